@@ -1,0 +1,28 @@
+// The markers that kernel sources use, and the namespace that holds our names.
+#ifndef MOBULA_BASE_H_
+#define MOBULA_BASE_H_
+
+#define USING_CUDA 0
+#define USING_HIP 0
+#ifdef _OPENMP
+#define USING_OPENMP 1
+#else
+#define USING_OPENMP 0
+#endif
+
+// None of these says `inline`, because sources add that themselves.
+#define MOBULA_KERNEL void
+#define MOBULA_FUNC
+#define MOBULA_DEVICE
+
+// A call left in a loop stops the loop from vectorising.
+#define MOBULA_INLINE MOBULA_DEVICE inline __attribute__((always_inline))
+
+// Our names live in `mobula_ops` and reach `mobula` through a using-directive. A source that
+// defines one of them again in `namespace mobula` then hides ours instead of clashing with it.
+namespace mobula_ops {}
+namespace mobula {
+using namespace ::mobula_ops;
+}
+
+#endif  // MOBULA_BASE_H_
