@@ -1,0 +1,265 @@
+"""Fit the polynomials of mobula::math and write them, with the bits of 1/pi, as a C++ header.
+
+    python scripts/fit_math.py           # rewrite the header
+    python scripts/fit_math.py --check   # fail if the header differs
+
+All arithmetic is mpmath's, so the output is the same on every machine.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from mpmath import mp  # type: ignore[import-untyped]
+
+Real: TypeAlias = Any  # mpmath ships no type information.
+
+HEADER = Path(__file__).resolve().parents[1] / "templates/include/mobula/math/coefficients.h"
+SIGNIFICAND_BITS = {"float": 24, "double": 53}
+# The normal equations square the condition number, so they need far more bits than the result.
+FIT_BITS = 400
+TABLE_BITS = 1500
+NODES = 200
+LAWSON_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A polynomial to fit: it minimises the largest `|p(v) - target(v)| * weight(v)`."""
+
+    name: str
+    meaning: str
+    target: Callable[[Real], Real]
+    weight: Callable[[Real], Real]  # Turns an error of p into the final function's relative error.
+    interval: tuple[float, float]
+    terms: dict[str, int]  # By C++ type.
+
+
+def twice_atanh(z: Real) -> Real:
+    """Return log((1 + s) / (1 - s)) / s, where z = s * s."""
+    return 2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z)
+
+
+def erfc_fit(ctype: str, end: float, terms: int) -> Fit:
+    """Return the fit of erf's upper part, which ends where erf rounds to 1 in `ctype`."""
+    return Fit(
+        "log_erfc_poly",
+        "log(erfc(1 + v))",
+        lambda v: mp.log(mp.erfc(1 + v)),
+        # Without a floor the far end would be free to drift, and erf would never reach 1.
+        lambda v: mp.erfc(1 + v) + 100 * mp.erfc(end),
+        (0, end - 1),
+        {ctype: terms},
+    )
+
+
+# Each interval is slightly wider than its argument reduction needs, to allow for rounding there.
+FITS = (
+    Fit(
+        "exp_poly",
+        "(exp(v) - 1 - v) / v^2",
+        lambda v: (mp.expm1(v) - v) / v**2,
+        lambda v: v**2 / abs(mp.expm1(v)),
+        (-0.3467, 0.3467),
+        {"float": 5, "double": 11},
+    ),
+    Fit(
+        "log1p_poly",
+        "(log(1 + v) - v) / v^2",
+        lambda v: (mp.log1p(v) - v) / v**2,
+        lambda v: v**2 / abs(mp.log1p(v)),
+        (-0.293, 0.4143),
+        {"float": 9},
+    ),
+    Fit(
+        "atanh_poly",
+        "(2 atanh(s) - 2 s) / s^3, v = s^2",
+        lambda v: (twice_atanh(v) - 2) / v,
+        lambda v: v / 2,
+        (0, 0.02944),
+        {"double": 7},
+    ),
+    Fit(
+        "atanh_tail_poly",
+        "(2 atanh(s) - 2 s - 2 s^3 / 3) / s^5, v = s^2",
+        lambda v: (twice_atanh(v) - 2 - 2 * v / 3) / v**2,
+        lambda v: v**2 / 2,
+        (0, 0.02944),
+        {"double": 8},
+    ),
+    Fit(
+        "short_log2_poly",
+        "2 atanh(s) / (s log(2)), v = s^2",
+        lambda v: twice_atanh(v) / mp.ln2,
+        lambda v: mp.ln2 / twice_atanh(v),
+        (0, 0.02944),
+        {"double": 5},
+    ),
+    Fit(
+        "short_exp2_poly",
+        "2^v",
+        lambda v: 2**v,
+        lambda v: 2**-v,
+        (-0.5, 0.5),
+        {"double": 7},
+    ),
+    Fit(
+        "erf_poly",
+        "erf(x) / x - 1, v = x^2",
+        lambda v: mp.erf(mp.sqrt(v)) / mp.sqrt(v) - 1,
+        lambda v: mp.sqrt(v) / mp.erf(mp.sqrt(v)),
+        (0, 1),
+        {"float": 7, "double": 13},
+    ),
+    erfc_fit("float", 4, 7),
+    erfc_fit("double", 6, 19),
+    Fit(
+        "short_sinpi_poly",
+        "sin(pi x) / x, v = x^2",
+        lambda v: mp.sinpi(mp.sqrt(v)) / mp.sqrt(v),
+        lambda v: mp.sqrt(v) / mp.sinpi(mp.sqrt(v)),
+        (0, 0.2551),
+        {"double": 5},
+    ),
+    Fit(
+        "sin_poly",
+        "(sin(x) - x) / x^3, v = x^2",
+        lambda v: (mp.sinc(mp.sqrt(v)) - 1) / v,
+        lambda v: v / mp.sinc(mp.sqrt(v)),
+        (0, 0.617),
+        {"double": 6},
+    ),
+    Fit(
+        "cos_poly",
+        "(cos(x) - 1 + x^2 / 2) / x^4, v = x^2",
+        lambda v: (mp.cos(mp.sqrt(v)) - 1 + v / 2) / v**2,
+        lambda v: v**2 / mp.cos(mp.sqrt(v)),
+        (0, 0.617),
+        {"double": 6},
+    ),
+)
+
+
+def solve_rest(moments: Sequence[Real], right: Sequence[Real], fixed: Sequence[Real]) -> list[Real]:
+    """Solve the normal equations for the coefficients that follow the `fixed` ones."""
+    free = range(len(fixed), len(right))
+    matrix = mp.matrix([[moments[i + j] for j in free] for i in free])
+    rest = [right[i] - mp.fdot(fixed, moments[i : i + len(fixed)]) for i in free]
+    return list(mp.lu_solve(matrix, mp.matrix(rest)))
+
+
+def fit_polynomial(fit: Fit, ctype: str) -> tuple[list[Real], Real]:
+    """Return coefficients that `ctype` holds exactly, lowest first, and their weighted error.
+
+    Lawson's method: least squares, with the weights pushed towards the nodes that err most.
+    """
+    terms = fit.terms[ctype]
+    low, high = map(mp.mpf, fit.interval)
+    nodes = [
+        low + (high - low) * (1 - mp.cospi((k + mp.mpf(0.5)) / NODES)) / 2 for k in range(NODES)
+    ]
+    targets = [fit.target(v) for v in nodes]
+    weights = [fit.weight(v) for v in nodes]
+    powers = [[v**k for v in nodes] for k in range(2 * terms - 1)]
+
+    def errors(coefficients: list[Real]) -> list[Real]:
+        return [
+            abs(mp.polyval(coefficients[::-1], v) - target) * weight
+            for v, target, weight in zip(nodes, targets, weights, strict=True)
+        ]
+
+    emphasis = [weight**2 for weight in weights]
+    for _ in range(LAWSON_STEPS):
+        pulled = [e * target for e, target in zip(emphasis, targets, strict=True)]
+        moments = [mp.fdot(emphasis, row) for row in powers]
+        right = [mp.fdot(pulled, row) for row in powers[:terms]]
+        misses = errors(solve_rest(moments, right, []))
+        worst = max(misses)
+        emphasis = [e * miss / worst for e, miss in zip(emphasis, misses, strict=True)]
+
+    # Rounding one at a time lets the later coefficients make up for the earlier ones.
+    rounded: list[Real] = []
+    for _ in range(terms):
+        exact = solve_rest(moments, right, rounded)[0]
+        with mp.workprec(SIGNIFICAND_BITS[ctype]):
+            rounded.append(+exact)
+    return rounded, max(errors(rounded))
+
+
+def literal(value: Real, ctype: str = "double") -> str:
+    """Return an exact C++ literal."""
+    if float(value) != value:
+        raise ValueError(f"{value} does not fit a double")
+    digits, exponent = float(value).hex().split("p")
+    return f"{digits.rstrip('0').rstrip('.')}p{exponent}{'f' if ctype == 'float' else ''}"
+
+
+def polynomial_source(fit: Fit, ctype: str) -> str:
+    """Return the C++ function that evaluates one fit."""
+    with mp.workprec(FIT_BITS):
+        coefficients, error = fit_polynomial(fit, ctype)
+    literals = [literal(c, ctype) for c in coefficients]
+    rows = ",\n      ".join(", ".join(literals[k : k + 3]) for k in range(0, len(literals), 3))
+    low, high = fit.interval
+    return (
+        f"// {fit.meaning}, on [{low}, {high}]. Error 2^{float(mp.log(error, 2)):.1f}.\n"
+        f"MOBULA_INLINE {ctype} {fit.name}({ctype} v) {{\n  return horner(v,\n      {rows});\n}}\n"
+    )
+
+
+def table_row(value: Real, top: int, widths: Sequence[int]) -> str:
+    """Cut `value` modulo 2^top into consecutive fields of the given numbers of bits."""
+    rest = mp.fmod(value, mp.ldexp(1, top))
+    fields = []
+    for width in widths:
+        top -= width
+        fields.append(mp.ldexp(mp.floor(mp.ldexp(rest, -top)), top))
+        rest -= fields[-1]
+    return "  {" + ", ".join(map(literal, fields)) + "},\n"
+
+
+def tables_source() -> str:
+    """Return the tables whose layout trigonometric.h explains."""
+    with mp.workprec(TABLE_BITS):
+        narrow = [table_row(1 / mp.pi, -1 - 26 * row, (29, 29, 53)) for row in range(4)]
+        wide = [table_row(mp.ldexp(2 / mp.pi, 32 * row), 21, (53,) * 4) for row in range(31)]
+    return (
+        "// Row k is 1 / pi modulo 2^(-1 - 26 k), cut into 29, 29 and 53 bits.\n"
+        f"constexpr double kInversePi[4][3] = {{\n{''.join(narrow)}}};\n\n"
+        "// Row k is 2^(32 k) * 2 / pi modulo 2^21, cut into four times 53 bits.\n"
+        f"constexpr double kTwoOverPi[31][4] = {{\n{''.join(wide)}}};\n"
+    )
+
+
+def header_source() -> str:
+    """Return the whole header."""
+    parts = [
+        "// Written by scripts/fit_math.py: change that script, not this file.\n"
+        "// Each error is the fit's share of the relative error of the function that uses it.\n"
+        "#ifndef MOBULA_MATH_COEFFICIENTS_H_\n#define MOBULA_MATH_COEFFICIENTS_H_\n",
+        '#include "arithmetic.h"\n',
+        "namespace mobula_ops::math::detail {\n// clang-format off\n",
+        *(polynomial_source(fit, ctype) for fit in FITS for ctype in fit.terms),
+        tables_source(),
+        "// clang-format on\n}  // namespace mobula_ops::math::detail\n",
+        "#endif  // MOBULA_MATH_COEFFICIENTS_H_\n",
+    ]
+    return "\n".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Fit the polynomials of mobula::math.")
+    parser.add_argument("--check", action="store_true", help="compare instead of writing")
+    check = parser.parse_args().check
+    source = header_source()
+    if not check:
+        HEADER.write_text(source)
+    elif HEADER.read_text() != source:
+        sys.exit(f"{HEADER} is out of date. Run scripts/fit_math.py.")
+
+
+if __name__ == "__main__":
+    main()

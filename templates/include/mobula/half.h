@@ -1,0 +1,189 @@
+// The 16-bit floating types, half and bfloat16. They store 16 bits and compute in float.
+#ifndef MOBULA_HALF_H_
+#define MOBULA_HALF_H_
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "base.h"
+#include "math/bits.h"
+
+// A namespace to themselves, so that argument-dependent lookup finds only their operators.
+namespace mobula_ops::detail::float16 {
+
+using math::detail::reinterpret;
+using math::detail::select;
+using math::detail::to_bits;
+
+// IEEE 754 binary16.
+struct Half {
+  static constexpr int kFractionBits = 10;
+  static constexpr std::uint32_t kRebias = (127 - 15) << 23;
+
+  MOBULA_INLINE static constexpr float decode(std::uint32_t bits) {
+    const std::uint32_t size = (bits & 0x7fff) << 13;
+    const float normal = reinterpret<float>(size + kRebias);
+    // Goes through normal floats only, so it holds when the processor flushes subnormals.
+    const float subnormal = reinterpret<float>(size + to_bits(0x1p-14f)) - 0x1p-14f;
+    const std::uint32_t finite = to_bits(select(normal < 0x1p-14f, subnormal, normal));
+    const std::uint32_t top = select(normal >= 0x1p16f, 0x7f800000u, 0u);
+    return reinterpret<float>(finite | top | (bits & 0x8000) << 16);
+  }
+
+  MOBULA_INLINE static constexpr std::uint32_t encode(float value) {
+    const std::uint32_t size = to_bits(value) & 0x7fffffff;
+    const float positive = reinterpret<float>(size);
+    const std::uint32_t normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
+    // The last place of 0.5f is the smallest half, so the addition does the rounding.
+    const std::uint32_t subnormal = to_bits(positive + 0.5f) - to_bits(0.5f);
+    const std::uint32_t finite = select(positive < 0x1p-14f, subnormal, normal);
+    const std::uint32_t beyond = select(value != value, 0x7e00u, 0x7c00u);
+    return select(positive < 0x1p16f, finite, beyond) | (to_bits(value) >> 16 & 0x8000);
+  }
+};
+
+// The upper half of a float.
+struct Brain {
+  static constexpr int kFractionBits = 7;
+
+  MOBULA_INLINE static constexpr float decode(std::uint32_t bits) {
+    return reinterpret<float>(bits << 16);
+  }
+
+  MOBULA_INLINE static constexpr std::uint32_t encode(float value) {
+    const std::uint32_t bits = to_bits(value);
+    // Rounding could turn a NaN into an infinity or a zero.
+    return select(value != value, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  }
+};
+
+// Converts to float, truncating and setting the last bit if anything is lost. A second rounding
+// to 16 bits then gives what a single one would have.
+template <typename T>
+MOBULA_INLINE constexpr float round_to_odd(T value) {
+  constexpr int digits = std::numeric_limits<T>::digits;
+  if constexpr (digits <= 24) {
+    return float(value);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    const float nearest = float(value);
+    const T back = nearest;
+    const bool grew = ((value > 0) & (back > value)) | ((value < 0) & (back < value));
+    return reinterpret<float>((to_bits(nearest) - grew) | (back != value));
+  } else if constexpr (digits <= 53) {
+    return round_to_odd(double(value));
+  } else {
+    const T odd = (value | ((value & 0x7ff) + 0x7ff)) & ~T(0x7ff);
+    const double nearest = double(value);
+    return round_to_odd(select(math::detail::magnitude(nearest) < 0x1p53, nearest, double(odd)));
+  }
+}
+
+template <typename Format>
+struct Float16 {
+  std::uint16_t bits;
+
+  Float16() = default;
+
+  template <typename T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  MOBULA_INLINE constexpr Float16(T value)
+      : bits(std::uint16_t(Format::encode(round_to_odd(value)))) {}
+
+  template <typename Other>
+  MOBULA_INLINE constexpr Float16(Float16<Other> value) : Float16(float(value)) {}
+
+  // g++ does not vectorise a copy of a whole struct, which `y[i] = c ? x[i] : T(0)` would be. As
+  // a template, this leaves the type trivially copyable.
+  template <typename = void>
+  MOBULA_INLINE constexpr Float16& operator=(const Float16&& other) {
+    bits = other.bits;
+    return *this;
+  }
+
+  MOBULA_INLINE static constexpr Float16 from_bits(std::uint16_t pattern) {
+    Float16 result{};
+    result.bits = pattern;
+    return result;
+  }
+
+  MOBULA_INLINE constexpr operator float() const { return Format::decode(bits); }
+
+  MOBULA_INLINE constexpr Float16 operator+() const { return *this; }
+  MOBULA_INLINE constexpr Float16 operator-() const { return from_bits(bits ^ 0x8000); }
+};
+
+// These are templates so that they match two equal types only. Every mixed expression is left to
+// the built-in operators, through float, and so is never ambiguous.
+#define MOBULA_FLOAT16_OPERATOR(op)                                                           \
+  template <typename Format>                                                                  \
+  MOBULA_INLINE constexpr Float16<Format> operator op(Float16<Format> a, Float16<Format> b) { \
+    return float(a) op float(b);                                                              \
+  }                                                                                           \
+  template <typename Format, typename T, typename = decltype(1.0f op std::declval<T>())>      \
+  MOBULA_INLINE constexpr Float16<Format>& operator op## = (Float16<Format> & a, T b) {       \
+    return a = float(a) op b;                                                                 \
+  }
+MOBULA_FLOAT16_OPERATOR(+)
+MOBULA_FLOAT16_OPERATOR(-)
+MOBULA_FLOAT16_OPERATOR(*)
+MOBULA_FLOAT16_OPERATOR(/)
+#undef MOBULA_FLOAT16_OPERATOR
+
+template <typename T>
+constexpr bool kIsFloat16 = false;
+template <typename Format>
+constexpr bool kIsFloat16<Float16<Format>> = true;
+
+}  // namespace mobula_ops::detail::float16
+
+namespace mobula_ops {
+
+using half = detail::float16::Float16<detail::float16::Half>;
+using bfloat16 = detail::float16::Float16<detail::float16::Brain>;
+
+// The type to accumulate values of T in.
+template <typename T>
+using acc_t = std::conditional_t<detail::float16::kIsFloat16<std::remove_cv_t<T>>, float, T>;
+
+}  // namespace mobula_ops
+
+template <typename Format>
+struct std::numeric_limits<mobula_ops::detail::float16::Float16<Format>> {
+ private:
+  using T = mobula_ops::detail::float16::Float16<Format>;
+  static constexpr int kFraction = Format::kFractionBits;
+  static constexpr int kBias = (1 << (14 - kFraction)) - 1;
+  static constexpr int kInfinity = (2 * kBias + 1) << kFraction;
+  static constexpr bool kIsHalf = std::is_same_v<T, mobula_ops::half>;
+
+ public:
+  static constexpr bool is_specialized = true, is_signed = true, is_bounded = true;
+  static constexpr bool is_integer = false, is_exact = false, is_modulo = false;
+  static constexpr bool is_iec559 = kIsHalf;
+  static constexpr bool has_infinity = true, has_quiet_NaN = true, has_signaling_NaN = true;
+  static constexpr bool has_denorm_loss = false, traps = false, tinyness_before = false;
+  static constexpr std::float_denorm_style has_denorm = std::denorm_present;
+  static constexpr std::float_round_style round_style = std::round_to_nearest;
+  static constexpr int radix = 2, digits = kFraction + 1;
+  static constexpr int digits10 = kIsHalf ? 3 : 2, max_digits10 = kIsHalf ? 5 : 4;
+  static constexpr int min_exponent = 2 - kBias, max_exponent = kBias + 1;
+  static constexpr int min_exponent10 = kIsHalf ? -4 : -37, max_exponent10 = kIsHalf ? 4 : 38;
+
+  MOBULA_INLINE static constexpr T min() noexcept { return T::from_bits(1 << kFraction); }
+  MOBULA_INLINE static constexpr T max() noexcept { return T::from_bits(kInfinity - 1); }
+  MOBULA_INLINE static constexpr T lowest() noexcept { return -max(); }
+  MOBULA_INLINE static constexpr T denorm_min() noexcept { return T::from_bits(1); }
+  MOBULA_INLINE static constexpr T infinity() noexcept { return T::from_bits(kInfinity); }
+  MOBULA_INLINE static constexpr T signaling_NaN() noexcept { return T::from_bits(kInfinity + 1); }
+  MOBULA_INLINE static constexpr T quiet_NaN() noexcept {
+    return T::from_bits(kInfinity + (1 << (kFraction - 1)));
+  }
+  MOBULA_INLINE static constexpr T epsilon() noexcept {
+    return T::from_bits((kBias - kFraction) << kFraction);
+  }
+  MOBULA_INLINE static constexpr T round_error() noexcept {
+    return T::from_bits((kBias - 1) << kFraction);
+  }
+};
+
+#endif  // MOBULA_HALF_H_

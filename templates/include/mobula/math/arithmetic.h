@@ -1,0 +1,89 @@
+// Polynomials, rounding, and sums and products that keep their rounding error.
+#ifndef MOBULA_MATH_ARITHMETIC_H_
+#define MOBULA_MATH_ARITHMETIC_H_
+
+#include "bits.h"
+
+namespace mobula_ops::math::detail {
+
+// Without the instruction, fma is a slow library call.
+#if defined(__FMA__) || defined(__FMA4__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
+constexpr bool kHasFma = true;
+#else
+constexpr bool kHasFma = false;
+#endif
+
+// The constant for T out of one for float and one for double.
+template <typename T>
+MOBULA_INLINE constexpr T by_type(float for_float, double for_double) {
+  return sizeof(T) == 4 ? T(for_float) : T(for_double);
+}
+
+// Adding this to a value below 2^(fraction bits - 1) rounds it to an integer, which then also
+// sits in the low bits of the sum. AVX2 has no conversion between double and int64 to do that.
+template <typename T>
+constexpr T kRounder = by_type<T>(0x1.8p23f, 0x1.8p52);
+
+// Below this, x + c x^2 rounds to x for any |c| <= 1.
+template <typename T>
+constexpr T kNegligible = std::numeric_limits<T>::epsilon() / 4;
+
+// log(2) in two parts. The first is short enough that its product with any exponent is exact.
+template <typename T>
+constexpr T kLn2High = by_type<T>(0x1.62e4p-1f, 0x1.62e42fefa38p-1);
+template <typename T>
+constexpr T kLn2Low = by_type<T>(0x1.7f7d1cp-20f, 0x1.ef35793c7673p-45);
+
+template <typename T>
+MOBULA_INLINE T mul_add(T a, T b, T c) {
+  if constexpr (!kHasFma) {
+    return a * b + c;
+  } else if constexpr (sizeof(T) == 4) {
+    return __builtin_fmaf(a, b, c);
+  } else {
+    return __builtin_fma(a, b, c);
+  }
+}
+
+// Coefficients go from the lowest power up.
+template <typename T, typename... Higher>
+MOBULA_INLINE T horner([[maybe_unused]] T x, T lowest, Higher... higher) {
+  if constexpr (sizeof...(higher) == 0) {
+    return lowest;
+  } else {
+    return mul_add(horner(x, higher...), x, lowest);
+  }
+}
+
+// The unevaluated sum high + low.
+struct DoubleDouble {
+  double high, low;
+};
+
+// Exact if `a` is a multiple of the last place of `b`, as it is when |a| >= |b|.
+MOBULA_INLINE DoubleDouble exact_sum(double a, double b) {
+  const double sum = a + b;
+  return {sum, b - (sum - a)};
+}
+
+// Two parts of 26 bits each, whose products are exact.
+MOBULA_INLINE DoubleDouble halves(double x) {
+  const double high = reinterpret<double>((to_bits(x) + (1 << 26)) >> 27 << 27);
+  return {high, x - high};
+}
+
+MOBULA_INLINE DoubleDouble exact_product(double a, double b) {
+  if constexpr (kHasFma) {
+    // A plain a * b could be fused into a later sum, which would then count the error twice.
+    const double product = mul_add(a, b, 0.0);
+    return {product, mul_add(a, b, -product)};
+  } else {
+    const double product = a * b;
+    const DoubleDouble x = halves(a), y = halves(b);
+    return {product, x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low};
+  }
+}
+
+}  // namespace mobula_ops::math::detail
+
+#endif  // MOBULA_MATH_ARITHMETIC_H_
