@@ -1,0 +1,47 @@
+"""`get_var_glue(x).Tensor(x).data_ptr`: how a struct's constructor gets an array's address."""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+from types import SimpleNamespace
+
+from mobula_ops._errors import ArgumentValueError, MobulaError, restated
+from mobula_ops.glue.protocol import CPU, Adapter, Array
+from mobula_ops.glue.registry import adapter_for_type, adapter_of
+
+__all__ = ["get_var_glue"]
+
+# The arrays behind the structs of the kernel call that is being prepared.
+Loan = tuple[Adapter, Array]
+loans: contextvars.ContextVar[list[Loan] | None] = contextvars.ContextVar("loans", default=None)
+
+
+class Tensor:
+    def __init__(self, array: Array) -> None:
+        self.tensor = array
+
+    @property
+    def data_ptr(self) -> ctypes.c_void_p:
+        array = self.tensor
+        try:
+            adapter = adapter_of(array)
+            device = adapter.describe(array).device
+            if device != CPU:
+                raise ArgumentValueError(f"is on {device}, but kernels run on the CPU.")
+            if adapter.strides(array) is not None:
+                raise ArgumentValueError("is not contiguous. Pass a contiguous copy, and keep it.")
+        except MobulaError as error:
+            raise restated(error, "data_ptr: the array") from None
+        if (current := loans.get()) is not None:
+            current.append((adapter, array))
+        try:
+            return ctypes.c_void_p(adapter.address(array, writes=True))
+        except ArgumentValueError:  # It is read-only, and only the struct knows what it is for.
+            return ctypes.c_void_p(adapter.address(array, writes=False))
+
+
+def get_var_glue(array: Array) -> SimpleNamespace | None:
+    """None for anything that is not an array."""
+    adapter = adapter_for_type(type(array))
+    return SimpleNamespace(Tensor=Tensor, F=adapter.module) if adapter else None

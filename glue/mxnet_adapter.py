@@ -1,0 +1,116 @@
+"""MXNet's arrays, `mx.nd` and `mx.np`. An operator always sees them as `mx.nd`."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import TYPE_CHECKING
+
+import mxnet as mx
+import numpy as np
+from mxnet.base import _LIB, check_call
+
+from mobula_ops._dtypes import DTYPES, from_numpy
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
+from mobula_ops.glue import mxnet_autograd
+from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Shape
+
+if TYPE_CHECKING:
+    from mobula_ops._operators.call import Call
+
+_MISSING_DTYPES = {DTYPES[name] for name in ("int16", "uint16", "uint32", "uint64")}
+
+
+class MxnetAdapter(Adapter):
+    name = "MXNet"
+    module = mx.nd
+    array_type = mx.nd.NDArray
+
+    def describe(self, array: Array) -> Description:
+        if array.stype != "default":
+            raise ArgumentTypeError(f"is a {array.stype} array. Use tostype('default') first.")
+        shape, dtype = array.shape, array.dtype and from_numpy(np.dtype(array.dtype))
+        if shape is None or dtype is None or -1 in shape:
+            raise ArgumentValueError("has no data: MXNet does not know its shape.")
+        context = array.context
+        device = Device("cuda", context.device_id) if context.device_type == "gpu" else CPU
+        return Description(dtype, shape, device)
+
+    def address(self, array: Array, writes: bool) -> int:
+        if writes and not array.writable:
+            raise ArgumentValueError("is read-only, but the kernel may write to it.")
+        check_call(
+            (_LIB.MXNDArrayWaitToWrite if writes else _LIB.MXNDArrayWaitToRead)(array.handle)
+        )
+        # This also turns an MKL-DNN layout into the plain one.
+        address = ctypes.c_void_p()
+        check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
+        return address.value or 0
+
+    def strides(self, array: Array) -> Shape | None:
+        return None
+
+    def copy(self, array: Array) -> Array:
+        result = self.empty(self.describe(array))
+        self.assign(result, array)
+        return result
+
+    def assign(self, target: Array, value: Array) -> None:
+        # Through NumPy: MXNet's own assignment fails on scalars, empty arrays and booleans.
+        source = value if isinstance(value, np.ndarray) else self._on_host(value, writes=False)
+        destination = self._on_host(target, writes=True)
+        NUMPY.assign(destination, source)
+        if destination.flags.owndata and destination.size:
+            target[:] = destination
+
+    def empty(self, description: Description) -> Array:
+        dtype, shape, device = description
+        if dtype in _MISSING_DTYPES:
+            raise ArgumentTypeError(f"MXNet has no arrays of {dtype}.")
+        context = mx.cpu() if device == CPU else mx.gpu(device.number)
+        return mx.nd.empty(shape, context, dtype.numpy)
+
+    def zeros(self, description: Description) -> Array:
+        result = self.empty(description)
+        self.assign(result, np.zeros((), description.dtype.numpy))
+        return result
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        with mxnet_autograd.numpy_shapes(True):
+            return mx.np.matmul(a.as_np_ndarray(), b.as_np_ndarray()).as_nd_ndarray()
+
+    def to_numpy(self, array: Array) -> Array:
+        return NUMPY.to_numpy(array.asnumpy())
+
+    def owns_memory(self, array: Array, is_buffer: bool) -> bool:
+        # MXNet does not say who shares memory. But a recorded output is copied on its way to the
+        # caller, and so is a gradient.
+        return is_buffer
+
+    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
+        classic = [None if x is None else x.as_nd_ndarray() for x in inputs]
+        return mxnet_autograd.record(self, call, classic)
+
+    def styled(self, array: Array, array_type: type) -> Array:
+        return array.as_np_ndarray() if issubclass(array_type, mx.np.ndarray) else array
+
+    def _on_host(self, array: Array, writes: bool) -> Array:
+        """A view that must not outlive the array, or a copy if that is on a GPU."""
+        dtype, shape, device = self.describe(array)
+        if 0 in shape:
+            return np.empty(shape, dtype.numpy)
+        if device != CPU:
+            return array.asnumpy()
+        data = (self.address(array, writes), False)
+        interface = {
+            "version": 3,
+            "data": data,
+            "shape": shape,
+            "typestr": f"|V{dtype.numpy.itemsize}",
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
+
+
+ADAPTER = MxnetAdapter()

@@ -1,0 +1,182 @@
+"""Records an operator call in MXNet's imperative autograd.
+
+This calls MXCustomFunctionRecord itself. `mx.autograd.Function` drops gradients under
+grad_req="add" and after an input that needs none, and `CustomOp` loses the errors of forward.
+"""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import ctypes
+import itertools
+import os
+import threading
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import mxnet as mx
+from mxnet.base import _LIB, MXCallbackList, c_handle_array, check_call
+
+from mobula_ops.glue.protocol import Adapter, Array
+
+if TYPE_CHECKING:
+    from mobula_ops._operators.call import Call
+
+# MXNet's codes for what to do with a gradient. The others both mean "write".
+_NULL, _ADD = 0, 3
+
+
+@dataclass
+class _Node:
+    adapter: Adapter
+    call: Call
+    saved_inputs: list[Array | None]
+    saved_outputs: list[Array | None]
+    # The positions that autograd knows of: the floating-point ones.
+    inputs: list[int]
+    outputs: list[int]
+    has_numpy_shapes: bool
+    # MXNet keeps a pointer to this.
+    callbacks: Any
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+_nodes: dict[int, _Node] = {}
+_keys = itertools.count(1)
+
+
+def numpy_shapes(is_needed: bool) -> AbstractContextManager[object]:
+    """Otherwise MXNet reads a length of 0, and a shape of (), as "unknown"."""
+    return mx.np_shape(True) if is_needed and not mx.is_np_shape() else contextlib.nullcontext()
+
+
+def record(adapter: Adapter, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
+    shapes = [array.shape for array in (*call.inputs, *call.outputs) if array]
+    floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
+    results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
+    was_recording = mx.autograd.set_recording(False)
+    call.records = bool(was_recording and floats and results)
+    try:
+        with numpy_shapes(any(not shape or 0 in shape for shape in shapes)):
+            outputs = call.forward(inputs)
+            has_numpy_shapes = mx.is_np_shape()
+    finally:
+        mx.autograd.set_recording(was_recording)
+    if not call.records:
+        return outputs[: call.visible]
+
+    # Backward runs later, on another thread. If it read the caller's arrays, then
+    # `y.backward(); x -= x.grad` would deadlock: each would wait for the other.
+    saved_inputs, saved_outputs = call.select_saved(inputs, outputs)
+    saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
+    call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
+    key = next(_keys)
+    callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))
+    _nodes[key] = _Node(
+        adapter, call, saved_inputs, saved_outputs, floats, results, has_numpy_shapes, callbacks
+    )
+    # New handles: a recorded one keeps the node alive, so the node must not hold it.
+    recorded = {k: outputs[k].detach() for k in results}
+    check_call(
+        _LIB.MXCustomFunctionRecord(
+            len(floats),
+            c_handle_array([inputs[k] for k in floats]),
+            len(recorded),
+            c_handle_array(list(recorded.values())),
+            ctypes.byref(callbacks),
+        )
+    )
+    # A gradient that comes straight from a Convolution is freed before the callback reads it.
+    # This product's backward puts a plain array in between.
+    with numpy_shapes(any(not y.shape or 0 in y.shape for y in call.outputs)):
+        return [
+            recorded[k] * 1 if k in recorded else adapter.copy(outputs[k])
+            for k in range(call.visible)
+        ]
+
+
+def _backward(
+    given: int, wanted: int, handles: Any, requests: Any, is_training: int, key: int
+) -> int:
+    arrays = [mx.nd.NDArray(ctypes.c_void_p(handle)) for handle in handles[: given + wanted]]
+    targets = {k: (arrays[given + k], requests[k]) for k in range(wanted) if requests[k] != _NULL}
+    try:
+        node = _nodes[key]
+        with node.lock, numpy_shapes(node.has_numpy_shapes):
+            _run_backward(node, arrays[:given], targets)
+    except BaseException:
+        _fail([target for target, _ in targets.values()], traceback.format_exc())
+    return True
+
+
+def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Array, int]]) -> None:
+    adapter, call = node.adapter, node.call
+    gradients: list[Array | None] = [None] * call.visible
+    for position, gradient in zip(node.outputs, given, strict=True):
+        # MXNet lends this memory only until the callback returns.
+        gradients[position] = adapter.copy(gradient)
+    wanted = {node.inputs[k] for k in targets}
+    results = call.backward(
+        gradients,
+        [position in wanted for position in range(len(call.inputs))],
+        lambda: node.saved_inputs,
+        lambda: node.saved_outputs,
+    )
+    for k, (target, request) in targets.items():
+        result = results[node.inputs[k]]
+        adapter.assign(target, target + result if request == _ADD else result)
+
+
+def _fail(targets: list[Array], message: str) -> None:
+    """Makes reading these gradients raise the message.
+
+    If the callback reported failure, the message would be lost, and might hit another operator.
+    """
+    with numpy_shapes(True):
+        # The attribute parser stops at a line break.
+        text = " | ".join(line.strip() for line in message.splitlines() if line.strip(" ^~"))
+        failed = mx.npx.constraint_check(mx.np.zeros((1,), dtype=bool), text).as_nd_ndarray()
+        for target in targets:
+            poison = failed.astype(target.dtype).as_in_context(target.context)
+            mx.nd.broadcast_add(mx.nd.zeros_like(target), poison, out=target)
+
+
+def _delete(key: int) -> int:
+    _nodes.pop(key, None)
+    return True
+
+
+_int, _pointer = ctypes.c_int, ctypes.c_void_p
+_BACKWARD = ctypes.CFUNCTYPE(
+    _int, _int, _int, ctypes.POINTER(_pointer), ctypes.POINTER(_int), _int, _pointer
+)(_backward)
+_DELETE = ctypes.CFUNCTYPE(_int, _pointer)(_delete)
+_callbacks = (_pointer * 2)(ctypes.cast(_BACKWARD, _pointer), ctypes.cast(_DELETE, _pointer))
+_FUNCTIONS = ctypes.cast(_callbacks, ctypes.POINTER(ctypes.CFUNCTYPE(_int)))
+# MXNet can call them while Python is shutting down, so they are never freed.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object((_BACKWARD, _DELETE, _callbacks, _nodes)))
+
+
+def _stop_callbacks() -> None:
+    """Exit and fork join MXNet's threads while holding the GIL, which a callback would wait for."""
+    if _nodes:
+        # An error that nobody has read is raised again by the array that it belongs to.
+        with contextlib.suppress(mx.MXNetError):
+            mx.nd.waitall()
+        _callbacks[1] = ctypes.cast(ctypes.CDLL(None).abs, _pointer)  # Any harmless C function.
+        time.sleep(0.005)  # For a deletion that has already read the old address.
+
+
+def _resume_callbacks() -> None:
+    _callbacks[1] = ctypes.cast(_DELETE, _pointer)
+
+
+atexit.register(_stop_callbacks)
+os.register_at_fork(
+    before=_stop_callbacks, after_in_parent=_resume_callbacks, after_in_child=_resume_callbacks
+)

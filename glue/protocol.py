@@ -1,0 +1,147 @@
+"""What the core needs from a framework: how to describe, allocate and record its arrays."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from mobula_ops._dtypes import DTYPES, DType
+from mobula_ops._errors import ArgumentTypeError, OperatorError
+
+if TYPE_CHECKING:
+    from mobula_ops._operators.call import Call
+
+Array = Any
+Shape = tuple[int, ...]
+
+
+class Device(NamedTuple):
+    kind: str
+    number: int
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.number}"
+
+
+CPU = Device("cpu", 0)
+
+
+class Description(NamedTuple):
+    dtype: DType
+    shape: Shape
+    device: Device
+
+
+class Adapter(abc.ABC):
+    """An error from one of these methods is a predicate, such as "is sparse".
+
+    The caller, which knows the kernel and the parameter, puts them in front.
+    """
+
+    name: str
+    # What an operator sees as `self.F`.
+    module: ModuleType
+    array_type: type
+
+    @abc.abstractmethod
+    def describe(self, array: Array) -> Description:
+        """Raises for an array whose elements are not simply values in memory."""
+
+    @abc.abstractmethod
+    def address(self, array: Array, writes: bool) -> int:
+        """Where the first element is, once all pending work on the array is done."""
+
+    @abc.abstractmethod
+    def strides(self, array: Array) -> Shape | None:
+        """In bytes, or None if the array is dense and a kernel can use its memory as it is."""
+
+    @abc.abstractmethod
+    def copy(self, array: Array) -> Array:
+        """A dense copy that no autograd records."""
+
+    @abc.abstractmethod
+    def assign(self, target: Array, value: Array) -> None:
+        """Broadcasts and casts `value`, which is this framework's array or NumPy's."""
+
+    @abc.abstractmethod
+    def empty(self, description: Description) -> Array: ...
+
+    @abc.abstractmethod
+    def zeros(self, description: Description) -> Array: ...
+
+    @abc.abstractmethod
+    def matmul(self, a: Array, b: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def to_numpy(self, array: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def owns_memory(self, array: Array, is_buffer: bool) -> bool:
+        """Whether no other array object can reach this one's memory. False is always safe.
+
+        `is_buffer` says that the toolkit allocated it.
+        """
+
+    @abc.abstractmethod
+    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
+        """Runs `call.forward`, records it in the autograd, and gives the visible outputs."""
+
+    def styled(self, array: Array, array_type: type) -> Array:
+        """For a framework with several kinds of array: the same data, as the caller's kind."""
+        return array
+
+    def mark_written(self, array: Array) -> None:  # noqa: B027
+        """Tells the framework that a kernel has changed the array behind its back."""
+
+    def stream(self, device: Device) -> int:
+        """The handle of the stream that work on the device is queued on."""
+        return 0
+
+    def thread_count(self) -> int | None:
+        """The framework's own setting for CPU threads, if kernels should follow it."""
+        return None
+
+    def direct(self, array: Array) -> Array:
+        """The array if it is dense, else a dense copy."""
+        return array if self.strides(array) is None else self.copy(array)
+
+
+def unsupported_dtype(dtype: object) -> ArgumentTypeError:
+    return ArgumentTypeError(f"has the dtype {dtype}. Convert it to one of {', '.join(DTYPES)}.")
+
+
+class Unavailable:
+    """Stands in `backward` for an array that was released or changed. Only its shape is left."""
+
+    def __init__(self, reason: str, shape: Shape) -> None:
+        self.reason = reason
+        self.shape = shape
+
+    def refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise OperatorError(self.reason)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self.refuse()
+
+    def __repr__(self) -> str:
+        return f"<unavailable: {self.reason}>"
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> NoReturn:
+        pending = [*args, *(kwargs or {}).values()]
+        while not isinstance(value := pending.pop(), cls):
+            pending += value if isinstance(value, list | tuple) else []
+        value.refuse()
+
+
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
+_OTHER_USES = ("array", "bool", "float", "getitem", "setitem", "neg", "abs", "invert")
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+for _use in (*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), *_OTHER_USES, *_COMPARISONS):
+    setattr(Unavailable, f"__{_use}__", Unavailable.refuse)

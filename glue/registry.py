@@ -1,0 +1,48 @@
+"""Finds the adapter for an array, looking only at frameworks that are already imported."""
+
+from __future__ import annotations
+
+import importlib
+import reprlib
+import sys
+
+from mobula_ops._errors import ArgumentTypeError
+from mobula_ops.glue.protocol import Adapter, Unavailable
+
+# (the framework's module, its array class there, our module for it)
+_FRAMEWORKS = (
+    ("numpy", "ndarray", ".numpy_adapter"),
+    ("torch", "Tensor", ".torch_adapter"),
+    ("mxnet.ndarray", "NDArray", ".mxnet_adapter"),
+)
+_by_type: dict[type, Adapter] = {}
+
+
+def adapter_for_type(cls: type) -> Adapter | None:
+    if cls not in _by_type:
+        for framework, class_name, module in _FRAMEWORKS:
+            if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
+                _by_type[cls] = importlib.import_module(module, __package__).ADAPTER
+    return _by_type.get(cls)
+
+
+def adapter_of(array: object) -> Adapter:
+    """Raises a predicate, as the adapters do."""
+    adapter = _by_type.get(type(array)) or adapter_for_type(type(array))
+    if adapter is None:
+        if isinstance(array, Unavailable):
+            array.refuse()
+        raise ArgumentTypeError(f"must be a NumPy, PyTorch or MXNet array, not {summary(array)}.")
+    return adapter
+
+
+def summary(value: object) -> str:
+    """Names a wrong argument in a few words."""
+    if value is None:
+        return "None"
+    kind = type(value)
+    if isinstance(value, int) and value.bit_length() > 200:  # Python refuses to print these.
+        return f"an integer of {value.bit_length()} bits"
+    if isinstance(value, str | bytes | int | float | complex | list | tuple):
+        return f"the {kind.__name__} {reprlib.repr(value)}"
+    return f"an object of type {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")

@@ -1,0 +1,116 @@
+"""The cache folder's contents: entries, locks, build folders and eviction.
+
+    KEY.json           the record of an entry, written last
+    KEY-DIGEST.so      its library. A path is never reused for other code, which dlopen would miss
+    locks/XX           held while an entry whose key starts with XX is built or evicted
+    builds/KEY-RANDOM  a build in progress
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._errors import CacheError
+from .location import refuse_if_shared
+
+_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
+
+
+@dataclass(frozen=True)
+class Record:
+    library: Path
+    # Digests of the files that the build read and the key does not cover.
+    dependencies: dict[str, str]
+    lacks_openmp: bool
+
+
+@dataclass(frozen=True)
+class Cache:
+    folder: Path
+
+    def find(self, key: str) -> Record | None:
+        """The entry, if it is whole. Opening a truncated library would kill the process."""
+        index = self.folder / f"{key}.json"
+        try:
+            checksum, _, body = index.read_bytes().partition(b"\n")
+            if checksum.decode() != _digest(key.encode() + body):
+                return None
+            digest, dependencies, lacks_openmp = json.loads(body)
+            library = self.folder / f"{key}-{digest}.so"
+            if _digest(library.read_bytes()) != digest:
+                return None
+            refuse_if_shared(index)
+            refuse_if_shared(library)
+        except (OSError, ValueError, CacheError):
+            return None
+        with contextlib.suppress(OSError):  # A read-only cache still serves what it has.
+            os.utime(index)
+        return Record(library, dependencies, lacks_openmp)
+
+    def publish(self, key: str, built: Record) -> Record:
+        """Moves a library from its build folder into the cache. Call it with the lock held."""
+        digest = _digest(built.library.read_bytes())
+        body = json.dumps([digest, built.dependencies, built.lacks_openmp]).encode()
+        index = built.library.with_name("record.json")
+        index.write_bytes(_digest(key.encode() + body).encode() + b"\n" + body)
+        library = self.folder / f"{key}-{digest}.so"
+        for made, place in ((built.library, library), (index, self.folder / f"{key}.json")):
+            made.chmod(made.stat().st_mode & 0o775)
+            made.replace(place)
+        return Record(library, built.dependencies, built.lacks_openmp)
+
+    @contextlib.contextmanager
+    def lock(self, key: str, *, wait: bool = True) -> Iterator[None]:
+        """The kernel releases it when its holder dies. Without `wait`, may raise TimeoutError."""
+        import filelock  # A warm start takes no lock, and should not wait for this import.
+
+        (self.folder / "locks").mkdir(0o775, exist_ok=True)
+        # A fixed set of lock files never needs cleaning, which could not be done safely.
+        with filelock.FileLock(self.folder / "locks" / key[:2], timeout=-1 if wait else 0):
+            yield
+
+    @contextlib.contextmanager
+    def build_folder(self, key: str) -> Iterator[Path]:
+        """Call it with the lock held."""
+        (self.folder / "builds").mkdir(0o775, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=f"{key}-", dir=self.folder / "builds")
+        try:
+            yield Path(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def tidy(self, size_limit: int, keep: str) -> None:
+        """Removes what killed builds left, then the least recently used entries over the limit.
+
+        A process that has loaded a library keeps it when the file goes.
+        """
+        for folder in (self.folder / "builds").glob("*-*"):
+            with contextlib.suppress(OSError), self.lock(folder.name, wait=False):
+                shutil.rmtree(folder)
+        entries: dict[str, list[tuple[str, os.stat_result]]] = {}
+        for file in os.scandir(self.folder):
+            if match := _ENTRY_FILE.fullmatch(file.name):
+                with contextlib.suppress(FileNotFoundError):
+                    entries.setdefault(match[1], []).append((file.path, file.stat()))
+        excess = sum(s.st_size for files in entries.values() for _, s in files) - size_limit
+        last_use = {k: max((s.st_mtime_ns for _, s in v), default=0) for k, v in entries.items()}
+        for key in sorted(entries.keys() - {keep}, key=last_use.__getitem__):
+            if excess <= 0:
+                break
+            with contextlib.suppress(OSError), self.lock(key, wait=False):
+                for path, status in entries[key]:
+                    excess -= status.st_size
+                    Path(path).unlink(missing_ok=True)
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]

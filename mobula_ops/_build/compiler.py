@@ -1,0 +1,172 @@
+"""Runs the compiler. No other module starts a process."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import logging
+import os
+import re
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import config
+from .._errors import CompileError
+from .._source.source import MAIN_NAME, Source
+from .._source.text import encode
+from ..templates import INCLUDE_DIR
+from .toolchain import GCC_FLAGS, OPENMP_FLAG, Toolchain
+
+_log = logging.getLogger("mobula_ops")
+
+_INCLUDE_LINK = "mobula_include"
+_WRAPPER = "mobula_wrapper.cpp"
+_OUTPUT = "mobula_library.so"
+_DEPENDENCIES = "mobula_library.d"
+_MAX_DIAGNOSTICS = 20_000
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    library: Path
+    # Every user header that the compiler read, by its name for it.
+    headers: tuple[str, ...]
+    # OpenMP was asked for, but this compiler does not have it.
+    lacks_openmp: bool
+
+
+def compile_library(
+    source: Source, wrapper: str, toolchain: Toolchain, folder: Path, title: str
+) -> Compiled:
+    """Builds in the empty `folder`. A full disk is an OSError, like any other failed write."""
+    (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
+    (folder / _WRAPPER).write_bytes(encode(wrapper))
+    (folder / _INCLUDE_LINK).symlink_to(INCLUDE_DIR)
+    search = ["-I", _INCLUDE_LINK]
+    for flag, link, target in source.links:
+        (folder / link).symlink_to(target)
+        search += [flag, link]
+
+    def attempt(flags: Sequence[str]) -> tuple[int, str]:
+        files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
+        command = [*toolchain.command, *flags, *files, *source.flags]
+        _log.debug("Compiling %s: %s", title, shlex.join(command))
+        if config.SHOW_BUILDING_COMMAND:
+            print(shlex.join(command), file=sys.stderr)
+        return _run(command, folder)
+
+    with _workers.slot():
+        is_gcc = "Free Software Foundation" in _run([*toolchain.command, "--version"], folder)[1]
+        flags = [*toolchain.flags, *(GCC_FLAGS if is_gcc else ())]
+        status, output = attempt(flags)
+        lacks_openmp = status != 0 and OPENMP_FLAG in flags and _lacks_openmp(toolchain, folder)
+        if lacks_openmp:
+            flags.remove(OPENMP_FLAG)
+            status, output = attempt(flags)
+
+    output = source.relabel(output).replace(_INCLUDE_LINK, str(INCLUDE_DIR)).strip()
+    if len(output) > _MAX_DIAGNOSTICS:
+        output = output[:_MAX_DIAGNOSTICS] + "\n[The compiler said more.]"
+    if status != 0:
+        _raise_if_disk_is_full(output, folder)
+        raise CompileError(
+            f"{title} in {source.file.label} does not compile:\n"
+            + (output or f"{toolchain.command[0]} ended with status {status} and no message.")
+        )
+    if not (folder / _OUTPUT).is_file():
+        raise CompileError(f"{toolchain.command[0]} wrote no library. Is it a C++ compiler?")
+    if output:
+        _log.warning("The compiler warns about %s:\n%s", title, output)
+    return Compiled(folder / _OUTPUT, _user_headers(folder / _DEPENDENCIES), lacks_openmp)
+
+
+def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:
+    shutil.copyfile(INCLUDE_DIR.parent / "openmp_probe.cpp", folder / "probe.cpp")
+    command = [*toolchain.command, "-shared", "-fPIC", "-Wl,-z,defs", "probe.cpp", "-o", "probe.so"]
+    status, output = _run([*command, OPENMP_FLAG], folder)
+    if status != 0:
+        _raise_if_disk_is_full(output, folder)
+    return status != 0 and _run(command, folder)[0] == 0
+
+
+def _raise_if_disk_is_full(output: str, folder: Path) -> None:
+    for code in _NO_SPACE:
+        if os.strerror(code) in output:
+            raise OSError(code, os.strerror(code), str(folder))
+    if signal.strsignal(signal.SIGXFSZ) in output:  # type: ignore[operator]
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), str(folder))
+
+
+def _user_headers(path: Path) -> tuple[str, ...]:
+    """Reads the Makefile rule that -MMD wrote."""
+    rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
+    words = re.findall(r"(?:\\ |[^ \n])+", rule)
+    names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
+    ours = (_INCLUDE_LINK, _WRAPPER, MAIN_NAME)
+    return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
+
+
+def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            # English, so that a full disk can be recognised; and no temporary file outlives us.
+            env={**os.environ, "LC_ALL": "C", "TMPDIR": "."},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # A group of its own lets us end the compiler's children along with it.
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise CompileError(f"Cannot start the compiler {command[0]}: {error.strerror}.") from None
+    with process:
+        try:
+            output = process.communicate(timeout=config.COMPILE_TIMEOUT)[0]
+        except BaseException as error:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            if isinstance(error, subprocess.TimeoutExpired):
+                raise CompileError(
+                    f"The compiler was stopped after {config.COMPILE_TIMEOUT} seconds. If the "
+                    "source needs longer, raise mobula.config.COMPILE_TIMEOUT."
+                ) from None
+            raise
+    return process.returncode, output.decode(errors="replace")
+
+
+class _Workers:
+    """Keeps the compilers that this process runs at once within MAX_BUILDING_WORKER_NUM."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._changed = threading.Condition()
+        self._running = 0
+
+    @contextlib.contextmanager
+    def slot(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._running < config.MAX_BUILDING_WORKER_NUM)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+
+_workers = _Workers()
+# The threads that were building do not exist in a forked child.
+os.register_at_fork(after_in_child=_workers.reset)

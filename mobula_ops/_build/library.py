@@ -1,0 +1,169 @@
+"""Gets a library from the cache, building it first if need be, and opens it through cffi."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from .. import config
+from .._errors import CompileError, warn
+from .._source.source import Source
+from ..templates import INCLUDE_DIR
+from .cache import Cache, Record
+from .compiler import compile_library
+from .location import cache_folder, cannot_write
+from .toolchain import Toolchain
+from .wrapper import Entry, render
+
+if TYPE_CHECKING:
+    import cffi
+
+# Installing an OpenMP library changes this file, which ends an entry that was built without one.
+_SYSTEM_LIBRARIES = "/etc/ld.so.cache"
+_STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs,ALL")
+_BUILD_ATTEMPTS = 4
+
+
+@dataclass(frozen=True)
+class Request:
+    source: Source
+    entries: tuple[Entry, ...]
+    toolchain: Toolchain
+    # What messages call it.
+    title: str
+
+
+@dataclass(frozen=True)
+class Library:
+    # (entry's index, packed arguments, where to put the result) -> the failure's text, or NULL.
+    # cffi releases the GIL while it runs.
+    call: Callable[[int, bytes, Any], Any]
+    # The digest of every user file that went into it.
+    dependencies: dict[str, str]
+
+
+class _RuntimeTooOld(CompileError):
+    """The process has loaded an older libstdc++ than the compiler's, as conda's Python does."""
+
+
+@functools.cache
+def ffi() -> cffi.FFI:
+    import cffi
+
+    instance = cffi.FFI()
+    instance.cdef("const char* mobula_call(int, const char*, void*);")
+    return instance
+
+
+def load_library(request: Request) -> Library:
+    try:
+        return _load(request)
+    except _RuntimeTooOld:
+        toolchain = replace(request.toolchain, flags=request.toolchain.flags + _STATIC_RUNTIME)
+        return _load(replace(request, toolchain=toolchain))
+
+
+def _load(request: Request) -> Library:
+    cache = Cache(cache_folder())
+    for _ in range(_BUILD_ATTEMPTS):
+        headers = request.source.headers()
+        key = _key(request, headers)
+        if record := _current(cache, key, request.source):
+            # Unless it has been evicted in the last instant.
+            with contextlib.suppress(FileNotFoundError):
+                return _open(record, headers, request)
+        if config.NO_COMPILE:
+            raise CompileError(
+                f"{request.title} is not in the cache {cache.folder}, and MOBULA_NO_COMPILE "
+                "forbids compiling it."
+            )
+        try:
+            with cache.lock(key):
+                record = _current(cache, key, request.source) or _build(cache, key, request)
+                library = record and _open(record, headers, request)
+            cache.tidy(config.CACHE_SIZE_LIMIT, keep=key)
+        except OSError as error:
+            raise cannot_write(cache.folder, error) from None
+        if library:
+            return library
+    raise CompileError(f"The headers of {request.title} keep changing while it is compiled.")
+
+
+def _current(cache: Cache, key: str, source: Source) -> Record | None:
+    record = cache.find(key)
+    return record if record and source.digests(record.dependencies) == record.dependencies else None
+
+
+def _build(cache: Cache, key: str, request: Request) -> Record | None:
+    """None if a header changed meanwhile, since nobody knows which version was compiled."""
+    source, wrapper = request.source, render(request.entries)
+    extra: dict[str, str] = {}
+    # A header that only the compiler finds has no digest from before the first build.
+    for _ in range(2):
+        with cache.build_folder(key) as folder:
+            compiled = compile_library(source, wrapper, request.toolchain, folder, request.title)
+            headers = source.headers()
+            if _key(request, headers) != key:
+                return None
+            covered = {os.path.realpath(source.relabel(name)) for name in headers}
+            before, extra = extra, source.digests(
+                name
+                for name in compiled.headers
+                if os.path.realpath(source.relabel(name)) not in covered
+            )
+            if extra == before:
+                extra |= source.digests([_SYSTEM_LIBRARIES] * compiled.lacks_openmp)
+                return cache.publish(key, Record(compiled.library, extra, compiled.lacks_openmp))
+    return None
+
+
+def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
+    try:
+        handle: Any = ffi().dlopen(str(record.library))
+    except OSError as error:
+        record.library.stat()  # Raises FileNotFoundError if it has been evicted.
+        is_old = re.search(r"version .(GLIBCXX|CXXABI)_", str(error))
+        raise (_RuntimeTooOld if is_old else CompileError)(
+            f"{request.title} was compiled, but cannot be loaded. If the cache is on a file system "
+            f"mounted noexec, name another folder in MOBULA_CACHE_DIR.\n{error}"
+        ) from None
+    if record.lacks_openmp:
+        _warn_of_one_thread(request.toolchain.command[0])
+    # The function outlives its handle, because libraries are linked never to be unloaded.
+    return Library(handle.mobula_call, headers | record.dependencies)
+
+
+@functools.cache
+def _warn_of_one_thread(compiler: str) -> None:
+    warn(
+        f"{compiler} has no OpenMP, so kernels run on one thread. For clang++, install libomp "
+        "(`apt install libomp-dev`). mobula.config.USING_OPENMP = False silences this."
+    )
+
+
+def _key(request: Request, headers: dict[str, str]) -> str:
+    source = request.source
+    recipe = (
+        source.text,
+        source.flags,
+        [flag for flag, _ in source.folders],
+        headers,
+        request.entries,
+        request.toolchain,
+        _own_files(),
+    )
+    return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
+
+
+@functools.cache
+def _own_files() -> str:
+    digest = hashlib.sha256()
+    for path in sorted([*INCLUDE_DIR.rglob("*.h"), *INCLUDE_DIR.parent.glob("*.j2")]):
+        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    return digest.hexdigest()

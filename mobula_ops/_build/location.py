@@ -1,0 +1,102 @@
+"""Chooses the cache folder, and checks that code from it can be trusted."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import os
+import shutil
+import stat
+import tempfile
+from pathlib import Path
+
+from .. import config
+from .._errors import CacheError, warn
+
+# The only thing that we put in a folder that the user names. A new layout gets a new name.
+_SUBFOLDER = "mobula-kernels-1"
+
+
+def cache_folder() -> Path:
+    chosen = config.CACHE_DIR if config.BUILD_IN_LOCAL_PATH else config.BUILD_PATH
+    base = Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else _default_base()
+    folder = base / _SUBFOLDER
+    try:
+        base.mkdir(0o700, parents=True, exist_ok=True)
+        _check_ancestors(base.resolve())
+        refuse_if_shared(base)
+        # In a folder that the user names, the umask says who else may read or write.
+        folder.mkdir(0o775 if chosen else 0o700, exist_ok=True)
+        refuse_if_shared(folder)
+    except OSError as error:
+        raise cannot_write(base, error) from None
+    return folder
+
+
+def cannot_write(folder: Path, error: OSError) -> CacheError:
+    return CacheError(
+        f"Cannot write to the kernel cache {folder}: {error.strerror or error}. Mend that, or name "
+        "another folder in MOBULA_CACHE_DIR."
+    )
+
+
+def refuse_if_shared(path: Path) -> None:
+    if path.stat().st_mode & stat.S_IWOTH:
+        raise _unsafe(f"every user can write to {path}. Run `chmod o-w` on it")
+
+
+def _check_ancestors(folder: Path) -> None:
+    """Whoever can rename a folder on the way can put another in its place."""
+    for child, parent in zip([folder, *folder.parents], folder.parents, strict=False):
+        mode = parent.stat().st_mode
+        if not mode & stat.S_ISVTX:
+            refuse_if_shared(parent)
+        elif mode & stat.S_IWOTH and child.stat().st_uid not in (0, os.geteuid()):
+            raise _unsafe(f"another user made {child}, in a folder open to all. Remove it")
+
+
+def _unsafe(reason: str) -> CacheError:
+    return CacheError(
+        f"Refusing to load compiled kernels, because {reason}, or name a private folder in "
+        "MOBULA_CACHE_DIR."
+    )
+
+
+def _default_base() -> Path:
+    import platformdirs
+
+    try:
+        base = Path(platformdirs.user_cache_dir("mobula_ops"))
+        home = Path.home()
+    except RuntimeError:  # The user has no entry in /etc/passwd.
+        return _temporary_base("there is no home folder")
+    if not base.is_absolute() or (base.is_relative_to(home) and not home.is_dir()):
+        return _temporary_base(f"the home folder {home} does not exist")
+    with contextlib.suppress(OSError):
+        base.mkdir(0o700, parents=True, exist_ok=True)
+    inner = base / _SUBFOLDER
+    if not (os.path.isdir(base) and os.access(inner if os.path.isdir(inner) else base, os.W_OK)):
+        return _temporary_base(f"{base} cannot be written to")
+    return base
+
+
+@functools.cache
+def _temporary_base(reason: str) -> Path:
+    # A fixed name lets this user's processes share their builds, unless someone else has taken it.
+    folder = Path(tempfile.gettempdir(), f"mobula_ops-{os.geteuid()}")
+    try:
+        folder.mkdir(0o700, exist_ok=True)
+        status = folder.lstat()
+        is_ours = status.st_uid == os.geteuid() and status.st_mode == stat.S_IFDIR | 0o700
+    except FileExistsError:
+        is_ours = False
+    if not is_ours:
+        folder = Path(tempfile.mkdtemp(prefix="mobula_ops-"))
+        owner = os.getpid()
+        atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
+    warn(
+        f"Compiled kernels go to the temporary folder {folder}, because {reason}. To keep them, "
+        "name a folder in MOBULA_CACHE_DIR."
+    )
+    return folder

@@ -1,0 +1,123 @@
+"""Which compiler builds a kernel, and with which flags. Nothing here runs it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .. import config
+from .._errors import CompileError
+from .._source.source import refuse_unsafe_math
+
+OPENMP_FLAG = "-fopenmp"
+
+_FLAGS = (
+    "-std=c++17",
+    "-shared",
+    "-fPIC",
+    # Otherwise statics inside templates are shared between separately built libraries.
+    "-fvisibility=hidden",
+    # Python takes `char` for int8, which on Arm it is not by default.
+    "-fsigned-char",
+    # With inline math, these two are all that vectorising needs, and they change no result.
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    # Unloading a library while OpenMP's threads are alive crashes the process at exit.
+    "-Wl,-z,nodelete",
+    # A missing definition is then an error of the build, not a crash in the middle of a call.
+    "-Wl,-z,defs",
+)
+# By default g++ gives up on a loop that needs more than ten overlap checks, which five arrays do.
+GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
+
+_ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
+_CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
+
+
+class Settings(NamedTuple):
+    """The part of mobula.config that changes a binary."""
+
+    compiler: str
+    debug: bool
+    optimise: bool
+    openmp: bool
+
+
+def current_settings() -> Settings:
+    return Settings(config.CXX, config.DEBUG, config.USING_OPTIMIZATION, config.USING_OPENMP)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+    # What else decides the binary: the compiler's own files, its environment and the CPU.
+    identity: tuple[object, ...]
+
+
+def host_toolchain(settings: Settings) -> Toolchain:
+    command = _find_compiler(settings.compiler)
+    refuse_unsafe_math(command)
+    flags = [*_FLAGS, "-O3" if settings.optimise else "-O0"]
+    if platform.machine() in ("x86_64", "aarch64"):
+        flags.append("-march=native")
+    flags += ["-g"] * settings.debug + [OPENMP_FLAG] * settings.openmp
+    programs = [path for word in command if (path := shutil.which(word))]
+    identity = (
+        [_program_identity(path) for path in programs],
+        [os.environ.get(name) for name in _ENVIRONMENT],
+        GCC_FLAGS,
+        cpu_identity(),
+    )
+    return Toolchain(command, tuple(flags), identity)
+
+
+@functools.cache
+def cpu_identity() -> tuple[str, ...]:
+    """What -march=native depends on, so that machines can share one cache."""
+    fields = [platform.machine()]
+    try:
+        with open("/proc/cpuinfo") as file:
+            for line in file:
+                if not line.strip():
+                    break
+                if line.partition(":")[0].strip() in _CPU_FIELDS:
+                    fields.append(line.strip())
+    except OSError:
+        fields.append(platform.node())
+    return tuple(fields)
+
+
+def _find_compiler(setting: str) -> tuple[str, ...]:
+    """`setting` is a program, whose path may hold spaces, or a command such as `ccache g++`."""
+    try:
+        words = [setting] if shutil.which(setting) else shlex.split(setting)
+    except ValueError:
+        words = []
+    # The default stands for whichever C++ compiler there is.
+    candidates = ["g++", "clang++", "c++"] if setting == "g++" else words[:1]
+    for candidate in candidates:
+        if path := shutil.which(candidate):
+            return (os.path.abspath(path), *words[1:])
+    raise CompileError(
+        f"The C++ compiler {setting!r} was not found. Install g++ (`apt install g++`, "
+        "`dnf install gcc-c++` or `conda install cxx-compiler`) or clang++, or name another in "
+        "the CXX environment variable or in mobula.config.CXX."
+    )
+
+
+def _program_identity(path: str) -> tuple[object, ...]:
+    """Tells versions apart without starting the program, which a warm start must not do."""
+    status = os.stat(path)
+    try:
+        with open(path, "rb") as file:
+            start = hashlib.sha256(file.read(1 << 16)).hexdigest()
+    except PermissionError:
+        start = ""
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns, start

@@ -1,0 +1,109 @@
+"""The C++ that gives a specialised function a plain C entry."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from .._dtypes import DType
+from .._source.signature import Form, Parameter, Signature, TemplateParameter
+from .._source.source import MAIN_NAME
+from .._source.text import encode
+from ..templates import INCLUDE_DIR
+
+if TYPE_CHECKING:
+    import jinja2
+
+# None leaves a template parameter to its default.
+TemplateValue = DType | int | None
+
+
+@dataclass(frozen=True)
+class TemplateArgument:
+    name: str
+    value_type: str | None
+    value: str
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    form: str
+    declared: str
+    element: str
+    rank: int | str | None
+    default: str | None
+
+
+@dataclass(frozen=True)
+class Entry:
+    """All that the template is told about one function. Its repr is part of the cache key."""
+
+    name: str
+    namespaces: tuple[str, ...]
+    is_kernel: bool
+    template_arguments: tuple[TemplateArgument, ...]
+    arguments: tuple[Argument, ...]
+    result: str
+    file: str
+    line: int
+    summary: str
+
+
+def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
+    return Entry(
+        signature.cpp_name,
+        signature.namespaces,
+        signature.is_kernel,
+        tuple(map(_template_argument, signature.templates, values)),
+        tuple(map(_argument, signature.parameters)),
+        signature.result.cpp,
+        signature.file.name,
+        signature.line,
+        f"{signature.result}({', '.join(str(p.type) for p in signature.parameters)})",
+    )
+
+
+def render(entries: Sequence[Entry]) -> str:
+    return _template().render(source_file=MAIN_NAME, entries=entries)
+
+
+def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:
+    if value is None:
+        text = str(parameter.default)
+    elif isinstance(value, DType):
+        text = value.cpp
+    else:
+        # The most negative integer has no literal.
+        text = f"{value:d}ULL" if value >= 0 else f"{value + 1:d}LL - 1"
+    value_type = parameter.value_type
+    return TemplateArgument(parameter.name, value_type.cpp if value_type else None, text)
+
+
+def _argument(parameter: Parameter) -> Argument:
+    kind = parameter.type
+    element = kind.element if kind.form is Form.NUMBER else kind.qualified_element
+    form = kind.form.name.lower()
+    return Argument(parameter.name, form, kind.cpp, element, kind.rank, parameter.default)
+
+
+def _string_literal(text: str) -> str:
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in encode(text))
+    return f'"{"".join(plain)}"'
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    import jinja2  # A warm start renders nothing, and should not wait for this import.
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(INCLUDE_DIR.parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["string_literal"] = _string_literal
+    return environment.get_template("library.cpp.j2")

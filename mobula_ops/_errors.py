@@ -1,0 +1,61 @@
+"""The exceptions and the warning that the toolkit raises."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from types import FrameType
+
+
+class MobulaError(Exception):
+    """The base of every error that the toolkit raises."""
+
+
+class CompileError(MobulaError):
+    """A source could not be read, compiled or loaded."""
+
+
+class SourceError(CompileError):
+    """A declaration could not be read. The message starts with its file and line."""
+
+
+class CacheError(MobulaError):
+    """The cache folder cannot be written to, or is not safe to load code from."""
+
+
+class KernelError(MobulaError, RuntimeError):
+    """A CHECK failed, or a C++ exception left a kernel."""
+
+
+class OperatorError(MobulaError, RuntimeError):
+    """An operator broke one of the rules, or was asked for a gradient that it cannot give."""
+
+
+class ArgumentTypeError(MobulaError, TypeError):
+    """An argument is missing, surplus or of the wrong kind."""
+
+
+class ArgumentValueError(MobulaError, ValueError):
+    """An argument is of the right kind, but has a wrong value, shape or device."""
+
+
+class MissingFileError(MobulaError, FileNotFoundError):
+    """There is nothing to load at a path."""
+
+
+class MobulaWarning(UserWarning):
+    """Something works, but probably not as intended."""
+
+
+def warn(message: str) -> None:
+    """Issues a MobulaWarning that points at the nearest line of the user's code."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("mobula_ops."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, MobulaWarning, stacklevel=level)
+
+
+def restated(error: MobulaError, subject: str) -> MobulaError:
+    """The same error, with the subject that its message is about put in front."""
+    return type(error)(f"{subject} {error}")

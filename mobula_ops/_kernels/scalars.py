@@ -1,0 +1,84 @@
+"""Reads the many kinds of Python number, and checks that one fits its parameter.
+
+Errors here are predicates: the caller puts the kernel and the parameter in front.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType, as_dtype
+from .._errors import ArgumentTypeError, ArgumentValueError
+from ..glue.registry import adapter_for_type, summary
+
+Number = int | float
+
+# Halfway from the largest value to the next power of two, where rounding starts to give infinity.
+_OVERFLOW = {
+    dtype: (dtype.highest + 2.0 ** math.ceil(math.log2(dtype.highest))) / 2
+    for dtype in (DTYPES["float16"], BFLOAT16, FLOAT32)
+}
+_OVERFLOW[FLOAT64] = math.inf
+
+
+def read_number(value: Any) -> tuple[Number, DType | None]:
+    """The number, and its dtype if it comes with one."""
+    if type(value) in (int, float, bool):
+        return value, None
+    if isinstance(value, ctypes._SimpleCData):
+        if not isinstance(value, ctypes.c_void_p) and isinstance(value.value, int | float):
+            return value.value, as_dtype(type(value))
+    elif isinstance(value, np.generic):
+        if dtype := as_dtype(value.dtype):
+            return (float(value) if dtype.is_float else value.item()), dtype
+        if isinstance(value, np.floating):
+            return float(value), None
+    elif isinstance(value, numbers.Integral):
+        return operator.index(value), None
+    elif isinstance(value, numbers.Real):
+        return float(value), None
+    elif adapter := adapter_for_type(type(value)):
+        dtype, shape, _ = adapter.describe(value)
+        if shape == ():
+            return adapter.to_numpy(value).item(), dtype
+        raise ArgumentTypeError(f"must be a number, not an array of shape {shape}.")
+    elif getattr(value, "__name__", None) == "size":
+        # `x.size` is the element count in NumPy and MXNet, but a method in PyTorch.
+        array = getattr(value, "__self__", None)
+        if adapter_for_type(type(array)):
+            return math.prod(array.shape), None  # type: ignore[union-attr]
+    raise ArgumentTypeError(f"must be a number, not {summary(value)}.")
+
+
+def fitted(number: Number, dtype: DType) -> Number:
+    """The number as an int or a float, whichever `dtype` is."""
+    if dtype.kind == "float":
+        try:
+            result = float(number)
+        except OverflowError:
+            raise ArgumentValueError(f"is {summary(number)}, too large for {dtype}.") from None
+        if _OVERFLOW[dtype] <= abs(result) < math.inf:
+            raise ArgumentValueError(f"is {number}, too large for {dtype}.")
+        return result
+    if isinstance(number, float):
+        if not number.is_integer():
+            raise ArgumentValueError(f"is {number}, but {dtype} holds only whole numbers.")
+        number = int(number)
+    if not dtype.lowest <= number <= dtype.highest:
+        shown = number if number.bit_length() < 200 else summary(number)
+        raise ArgumentValueError(
+            f"is {shown}, which does not fit {dtype} ({dtype.lowest} to {dtype.highest})."
+        )
+    return number
+
+
+def read_address(value: Any) -> int:
+    if isinstance(value, ctypes.c_void_p):
+        return value.value or 0
+    raise ArgumentTypeError(f"must be a ctypes.c_void_p, not {summary(value)}.")

@@ -1,0 +1,1 @@
+"""Loading sources and operator folders, and publishing what they define."""

@@ -1,0 +1,155 @@
+"""`op.load`: finds an operator folder, runs it once, and again only when it has changed."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import _stored
+from .._errors import ArgumentValueError, MissingFileError
+from .._source.source import StrPath
+from ..op_library import LIBRARY_DIR
+from .journal import Journal, current_journal
+from .namespace import Namespace
+from .packages import run_package
+from .published import KERNELS, OPERATORS
+from .sources import Kernels, absolute, load_file
+
+# MobulaOP's built-ins beat the working directory. Ours come last, so that adding one is no break.
+_FIRST_BUILT_INS = (
+    "ROIAlign",
+    "Softmax",
+    "Sum",
+    "FocalLoss",
+    "IoULoss",
+    "Convolution",
+    "Transpose",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Folder:
+    """What one folder defines, whatever has since replaced it in `mobula.func` or `mobula.op`."""
+
+    path: str
+    func: Namespace
+    op: Namespace
+    _journal: Journal = field(repr=False)
+
+    def __deepcopy__(self, memo: object) -> Folder:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stored.folder_recipe(self.path)
+
+
+_loaded: dict[str, Folder] = {}
+_loading: set[str] = set()
+_lock = threading.RLock()
+
+
+def load(name: StrPath, path: StrPath = "") -> Folder:
+    """Loads the folder `path/name`: Base.cpp, and Base.py or __init__.py. Nothing is compiled yet.
+
+    Its kernels appear in `mobula.func`, and its operators in `mobula.op`.
+    """
+    places = [absolute(os.path.join(absolute(path, "load", "path"), _text(name)), "load", "name")]
+    if path == "" and (built_in := built_in_folder(os.fspath(name))):
+        places.insert(0 if name in _FIRST_BUILT_INS else 1, built_in)
+    for place in places:
+        if any(_files(place)):
+            return load_folder(place, publishes=True)
+    base = os.path.basename(places[0])
+    raise MissingFileError(
+        f"Cannot load {os.fspath(name)!r}: there is no {base}.cpp, {base}.py or __init__.py in "
+        f"{places[0]}."
+    )
+
+
+def built_in_folder(name: str) -> str | None:
+    folder = os.path.join(LIBRARY_DIR, name)
+    return folder if name.isidentifier() and _files(folder)[1] else None
+
+
+def load_folder(path: str, *, publishes: bool) -> Folder:
+    with _lock:
+        if path in _loading:
+            raise ArgumentValueError(f"The folder {path} loads itself, directly or through others.")
+        folder = earlier = _loaded.get(path)
+        if folder is None or not folder._journal.is_current():
+            _loading.add(path)
+            try:
+                folder = _loaded[path] = _run(path, publishes)
+            finally:
+                _loading.discard(path)
+            if earlier and publishes:
+                _withdraw(earlier)
+        elif publishes:
+            folder._journal.publish()
+    if outer := current_journal.get():
+        outer.checks.append(folder._journal.is_current)
+        outer.publications += [folder._journal.publish] * publishes
+    return folder
+
+
+def _run(path: str, publishes: bool) -> Folder:
+    files = cpp, python = _files(path)
+    if not any(files):
+        raise MissingFileError(f"There is no operator folder at {path}.")
+    journal = Journal(checks=[lambda: _files(path) == files], publishes=publishes)
+    token = current_journal.set(journal)
+    try:
+        kernels = Namespace(f"kernels of {path}", {})
+        if cpp:
+            kernels = load_file(cpp)
+            journal.publications.append(functools.partial(_publish_kernels, kernels))
+            # Even for a quiet load: the folder's operators reach them through mobula.func.
+            journal.publish()
+        if python:
+            run_package(path, python, journal)
+    finally:
+        current_journal.reset(token)
+    return Folder(path, kernels, Namespace(f"operators of {path}", journal.operators), journal)
+
+
+def _publish_kernels(kernels: Kernels) -> None:
+    for name, kernel in vars(kernels).items():
+        KERNELS.publish(name, kernel, kernel._signature.file.label)
+    KERNELS.publish_unreadable(kernels._mobula_unreadable)
+
+
+def _withdraw(earlier: Folder) -> None:
+    """What an edit has removed must not go on running."""
+    for board, members in ((KERNELS, earlier.func), (OPERATORS, earlier.op)):
+        for name, member in vars(members).items():
+            board.withdraw(name, member)
+
+
+def _files(folder: str) -> tuple[str | None, str | None]:
+    base = os.path.basename(folder)
+    cpp, python, package = (
+        file if os.path.isfile(file := os.path.join(folder, name)) else None
+        for name in (f"{base}.cpp", f"{base}.py", "__init__.py")
+    )
+    return cpp, python or package
+
+
+def _text(name: StrPath) -> str:
+    absolute(name, "load", "name")
+    return os.fspath(name)
+
+
+def _reset_after_fork() -> None:
+    """Another thread may have been loading, and does not exist in the child."""
+    global _lock
+    if _lock.acquire(blocking=False):
+        _lock.release()
+    else:
+        _lock = threading.RLock()
+        _loading.clear()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)

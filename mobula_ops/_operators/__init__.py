@@ -1,0 +1,1 @@
+"""The rules of an operator, written once for every framework."""

@@ -1,0 +1,179 @@
+"""The results of a forward or backward: allocated when touched, or taken from what is returned."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import from_numpy
+from .._errors import MobulaError, OperatorError, restated
+from ..glue.protocol import Adapter, Array, Description, Shape, Unavailable
+from ..glue.registry import adapter_for_type, summary
+
+
+class Buffers(Sequence[Any]):
+    """`self.Y` in forward and `self.dX` in backward.
+
+    A None in a shape is a length that depends on the data. A None for a whole description is an
+    absent input.
+    """
+
+    def __init__(
+        self, adapter: Adapter, descriptions: Sequence[Description | None], labels: Sequence[str]
+    ) -> None:
+        self._adapter = adapter
+        self._descriptions = descriptions
+        self._labels = labels
+        self._arrays: list[Array | None] = [None] * len(descriptions)
+        self._offers: list[Any] = [None] * len(descriptions)
+
+    def __call__(self) -> Buffers:
+        return self
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[k] for k in range(len(self))[index]]
+        description = self._descriptions[index]
+        if self._arrays[index] is None and description is not None:
+            if None in description.shape:
+                raise OperatorError(
+                    f"{self._labels[index]} has a size that depends on the data, so forward must "
+                    "return it."
+                )
+            self._arrays[index] = self._adapter.empty(description)
+        return self._arrays[index]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if not isinstance(index, slice):
+            target = self[index]
+            if target is not None and value is not target:
+                store(self._adapter, target, value, self._labels[index])
+            return
+        places = range(len(self))[index]
+        if not isinstance(value, list | tuple | Buffers) or len(value) != len(places):
+            raise OperatorError(f"{self._labels[0]} and the rest take a list of {len(places)}.")
+        # Copies first, because the new values may be the old ones in another order.
+        values = [self._adapter.copy(v) if self._is_buffer(v) else v for v in value]
+        for place, item in zip(places, values, strict=True):
+            self[place] = item
+
+    def __add__(self, other: Sequence[Any]) -> list[Any]:
+        return [*self, *other]
+
+    def __radd__(self, other: Sequence[Any]) -> list[Any]:
+        return [*other, *self]
+
+    def __repr__(self) -> str:
+        return repr(["<untouched>" if array is None else array for array in self._arrays])
+
+    def offer(self, returned: Any) -> int:
+        """Takes over what a method returned, and counts it. The caller must not keep it."""
+        if returned is None or returned is self:
+            return 0
+        items = returned if isinstance(returned, list | tuple) else [returned]
+        self._offers[: len(items)] = items
+        return len(items)
+
+    def results(self, wanted: Sequence[bool], *, is_kept: bool) -> list[Array | None]:
+        """None for one that is not wanted, or was neither touched nor returned.
+
+        `is_kept` says that the instance lives on, and so might change a buffer that it holds.
+        """
+        arrays, offers = self._arrays, self._offers
+        results: list[Array | None] = [None] * len(self)
+        for k in range(len(self)):
+            if offers[k] is arrays[k] or not wanted[k]:
+                offers[k] = None
+        for k, description in enumerate(self._descriptions):
+            if offers[k] is not None and description is not None:
+                results[k] = self._taken(k, description)
+                offers[k] = None
+        for k in range(len(self)):
+            if results[k] is None and wanted[k] and arrays[k] is not None:
+                is_free = not is_kept or self._is_unshared(arrays, k, is_buffer=True)
+                results[k] = arrays[k] if is_free else self._adapter.copy(arrays[k])
+        return results
+
+    def _taken(self, k: int, description: Description) -> Array:
+        adapter, offers, label = self._adapter, self._offers, self._labels[k]
+        if None in description.shape:
+            description = description._replace(shape=self._measured(k, description.shape))
+        if (
+            isinstance(offers[k], adapter.array_type)
+            and self._is_unshared(offers, k, is_buffer=False)
+            and _described(adapter, offers[k], label) == description
+            and adapter.strides(offers[k]) is None
+        ):
+            return offers[k]
+        result = adapter.empty(description)
+        store(adapter, result, offers[k], label)
+        return result
+
+    def _measured(self, k: int, declared: Shape) -> Shape:
+        shape = tuple(_as_array(self._adapter, self._offers[k], self._labels[k]).shape)
+        pairs = zip(declared, shape, strict=False)
+        if len(shape) != len(declared) or any(want not in (None, got) for want, got in pairs):
+            raise OperatorError(f"{self._labels[k]} has shape {shape}, but must have {declared}.")
+        return shape
+
+    def _is_buffer(self, value: Any) -> bool:
+        return value is not None and any(value is array for array in self._arrays)
+
+    def _is_unshared(self, holder: list[Any], k: int, is_buffer: bool) -> bool:
+        is_alone = _references(holder, k) == _SOLE_REFERENCE
+        return is_alone and self._adapter.owns_memory(holder[k], is_buffer)
+
+
+def _references(holder: list[Any], k: int) -> int:
+    return sys.getrefcount(holder[k])
+
+
+_SOLE_REFERENCE = _references([object()], 0)
+
+
+def store(adapter: Adapter, target: Array, value: Any, label: str, *, adds: bool = False) -> None:
+    """Broadcasts and casts `value` into `target`."""
+    source = _as_array(adapter, value, label)
+    shape, given = tuple(target.shape), tuple(source.shape)
+    padded = (1,) * len(given) + shape
+    if any(got not in (1, want) for got, want in zip(given[::-1], padded[::-1], strict=False)):
+        raise OperatorError(f"{label} has shape {given}, which does not broadcast to {shape}.")
+    if adds:
+        addend = adapter.empty(adapter.describe(target))
+        adapter.assign(addend, source)
+        source = target + addend
+    adapter.assign(target, source)
+
+
+def _as_array(adapter: Adapter, value: Any, label: str) -> Array:
+    """The framework's array, or NumPy's."""
+    if isinstance(value, Unavailable):
+        value.refuse()
+    found = adapter_for_type(type(value))
+    if found is adapter:
+        _described(adapter, value, label)
+        return value
+    if found is None or isinstance(value, np.ndarray):
+        try:
+            array = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError):
+            pass
+        else:
+            if from_numpy(array.dtype):
+                return array
+    raise OperatorError(
+        f"{label} must be a {adapter.name} array or a number, not {summary(value)}."
+    )
+
+
+def _described(adapter: Adapter, array: Array, label: str) -> Description:
+    try:
+        return adapter.describe(array)
+    except MobulaError as error:
+        raise restated(error, label) from None

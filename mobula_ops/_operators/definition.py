@@ -1,0 +1,131 @@
+"""What an author's class declares, read and checked once, when it is registered."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import ArgumentTypeError, OperatorError
+from .members import Members
+
+_EMPTY = inspect.Parameter.empty
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The arguments of `__init__`."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+class Definition:
+    def __init__(self, cls: type, name: str) -> None:
+        self.name = name
+        self.authored = cls
+        for method in ("forward", "infer_shape"):
+            if not callable(getattr(cls, method, None)):
+                raise OperatorError(f"The operator {name} needs a method `{method}`.")
+        # The author's names win over ours.
+        attributes = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+        self.instance_class: Any = type(cls)(cls.__name__, (cls, Members), attributes)
+        self.has_backward = callable(getattr(cls, "backward", None))
+        # Some forward-only operators declare `backward(self)`.
+        self.takes_gradients = self.has_backward and bool(
+            _method_signature(cls, "backward").parameters
+        )
+
+        declared = list(_method_signature(cls, "forward").parameters.values())
+        self._inputs = [p for p in declared if p.kind in _POSITIONAL]
+        self._rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), None)
+        self.saves = self._read_saves(getattr(cls, "saves", None))
+        self.saves_outputs = bool(getattr(cls, "saves_outputs", True))
+        self.hidden_outputs = getattr(cls, "hidden_outputs", 0)
+        if type(self.hidden_outputs) is not int or self.hidden_outputs < 0:
+            raise OperatorError(
+                f"{name}.hidden_outputs must be a count, not {self.hidden_outputs!r}."
+            )
+
+    def _read_saves(self, saves: Any) -> frozenset[str] | None:
+        if saves is None:
+            return None
+        names = [p.name for p in self._inputs] + ([self._rest] if self._rest else [])
+        chosen = [saves] if isinstance(saves, str) else saves
+        if not isinstance(chosen, list | tuple | set) or any(n not in names for n in chosen):
+            raise OperatorError(
+                f"{self.name}.saves must list inputs of forward, which are {names}, not {saves!r}."
+            )
+        return frozenset(chosen)
+
+    def input_name(self, index: int) -> str:
+        extra = index - len(self._inputs)
+        return self._inputs[index].name if extra < 0 else f"{self._rest}[{extra}]"
+
+    def is_saved(self, index: int) -> bool:
+        return self.saves is None or self.input_name(index).partition("[")[0] in self.saves
+
+    def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Parameters]:
+        """The inputs, less the absent ones at the end, and what is left for `__init__`."""
+        count = len(args) if self._rest else len(self._inputs)
+        inputs, others = list(args[:count]), dict(kwargs)
+        for index, declared in enumerate(self._inputs):
+            if index >= len(args):
+                inputs.append(others.pop(declared.name, None))
+            elif declared.name in others:
+                raise ArgumentTypeError(f"{self.name}(): input '{declared.name}' was given twice.")
+            if inputs[index] is None and declared.default is _EMPTY:
+                raise ArgumentTypeError(
+                    f"{self.name}(): input '{declared.name}' is missing or None."
+                )
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        return inputs, Parameters(args[count:], others)
+
+    def forward_arguments(self, inputs: Sequence[Any]) -> list[Any]:
+        """Puts forward's own default in place of an absent input."""
+        defaults = [p.default for p in self._inputs] + [None] * len(inputs)
+        return [default if x is None else x for x, default in zip(inputs, defaults, strict=False)]
+
+    def initialise(self, instance: Any, parameters: Parameters) -> None:
+        if self.instance_class.__init__ is object.__init__:
+            if parameters.args or parameters.kwargs:
+                surplus = [f"'{name}'" for name in parameters.kwargs]
+                surplus += [f"{len(parameters.args)} more by position"] * bool(parameters.args)
+                raise ArgumentTypeError(
+                    f"{self.name}() takes the inputs {[p.name for p in self._inputs]} and no "
+                    f"parameters, but was given {', '.join(surplus)}."
+                )
+            return
+        try:
+            instance.__init__(*parameters.args, **parameters.kwargs)
+        except TypeError:
+            if reason := self.mismatch("__init__", parameters.args, parameters.kwargs):
+                raise ArgumentTypeError(
+                    f"{self.name}(): {reason}. Its inputs are {[p.name for p in self._inputs]}, "
+                    f"and its parameters are {_method_signature(self.authored, '__init__')}."
+                ) from None
+            raise
+
+    def mismatch(self, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+        """Why a method cannot be called with these arguments, if it cannot."""
+        try:
+            _method_signature(self.authored, method).bind(*args, **kwargs)
+        except TypeError as error:
+            return str(error)
+        return None
+
+    def parameter_names(self) -> list[str]:
+        return list(_method_signature(self.authored, "__init__").parameters)
+
+
+def _method_signature(cls: type, name: str) -> inspect.Signature:
+    """Without `self`."""
+    signature = inspect.signature(getattr(cls, name))
+    if isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod):
+        return signature
+    parameters = list(signature.parameters.values())
+    takes_self = bool(parameters) and parameters[0].kind in _POSITIONAL
+    return signature.replace(parameters=parameters[takes_self:])

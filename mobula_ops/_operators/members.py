@@ -1,0 +1,94 @@
+"""What an operator's methods find on `self`: X, Y, dX, dY, req, F and assign."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._errors import ArgumentValueError, MobulaError, OperatorError, restated
+from ..glue.protocol import Adapter, Array
+from ..glue.registry import adapter_of
+from .buffers import Buffers, store
+
+
+@dataclass
+class Frame:
+    """The arrays of the forward or backward that is running. It never refers to the instance."""
+
+    name: str
+    adapter: Adapter
+    # By member name. Backward's saved arrays are fetched only if it asks for them.
+    lists: dict[str, Callable[[], Any]]
+
+
+class _Member:
+    """An attribute that the author sets hides it, except where setting it stores a result."""
+
+    def __init__(self, list_name: str, is_first: bool = False) -> None:
+        self._list_name = list_name
+        self._is_first = is_first
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if self._name in instance.__dict__:
+            return instance.__dict__[self._name]
+        frame: Frame = instance._mobula_frame
+        if self._list_name not in frame.lists:
+            when = "backward" if self._list_name[0] == "d" else "forward and backward"
+            raise _AbsentMember(f"{frame.name}: self.{self._name} exists only during {when}.")
+        items = frame.lists[self._list_name]()
+        if self._is_first and not items:
+            raise _AbsentMember(f"{frame.name} has no inputs, so there is no self.{self._name}.")
+        return items[0] if self._is_first else items
+
+    def __set__(self, instance: Any, value: Any) -> None:
+        fetch = instance._mobula_frame.lists.get(self._list_name)
+        if not isinstance(fetch, Buffers) or self._name in instance.__dict__:
+            instance.__dict__[self._name] = value
+        else:
+            fetch[0 if self._is_first else slice(None)] = value
+
+    def __delete__(self, instance: Any) -> None:
+        if instance.__dict__.pop(self._name, self) is self:
+            raise AttributeError(self._name)
+
+
+class _AbsentMember(OperatorError, AttributeError):
+    pass
+
+
+class Members:
+    # A slot, so that the instance's dictionary holds the author's state alone.
+    __slots__ = ("__dict__", "_mobula_frame")
+    _mobula_frame: Frame
+
+    X, x = _Member("X"), _Member("X", is_first=True)
+    Y, y = _Member("Y"), _Member("Y", is_first=True)
+    dX, dx = _Member("dX"), _Member("dX", is_first=True)
+    dY, dy = _Member("dY"), _Member("dY", is_first=True)
+    req = _Member("req")
+
+    @functools.cached_property
+    def F(self) -> Any:
+        return self._mobula_frame.adapter.module
+
+    def assign(self, dst: Array, req: str, src: Any) -> None:
+        """Writes `src` to `dst`, adds it, or does nothing, as `req` says."""
+        subject = f"{self._mobula_frame.name}: self.assign():"
+        if req not in REQUESTS:
+            raise ArgumentValueError(f"{subject} req must be one of {REQUESTS}, not {req!r}.")
+        if req != "null":
+            try:
+                adapter = adapter_of(dst)
+            except MobulaError as error:
+                raise restated(error, f"{subject} the destination") from None
+            store(adapter, dst, src, f"{subject} the source", adds=req == "add")
+
+
+REQUESTS = ("null", "write", "inplace", "add")

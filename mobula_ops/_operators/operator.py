@@ -1,0 +1,84 @@
+"""The callable that `register` makes from an author's class."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _stored
+from .._errors import ArgumentTypeError
+from ..glue.protocol import Adapter
+from ..glue.registry import adapter_for_type, summary
+from .call import Call, as_result
+from .definition import Definition, Parameters
+from .numpy_gradients import NumpyInstance
+
+
+class Operator:
+    """Call it with any framework's arrays, or name the framework: `Op[np.ndarray]`."""
+
+    def __init__(self, cls: type, name: str) -> None:
+        self._definition = Definition(cls, name)
+        self.__name__ = name
+        self.__qualname__ = cls.__qualname__
+        self.__module__ = cls.__module__
+        self.__doc__ = cls.__doc__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._apply(None, *args, **kwargs)
+
+    def __getitem__(self, array_type: type) -> Callable[..., Any]:
+        adapter = adapter_for_type(array_type) if isinstance(array_type, type) else None
+        if adapter is None:
+            raise ArgumentTypeError(
+                f"{self.__name__}[...] takes np.ndarray, torch.Tensor, mx.nd.NDArray or "
+                f"mx.np.ndarray, not {array_type!r}."
+            )
+        if issubclass(array_type, np.ndarray):
+            return functools.partial(NumpyInstance, self)
+        return functools.partial(self._apply, array_type)
+
+    def _apply(self, array_type: type | None, /, *args: Any, **kwargs: Any) -> Any:
+        inputs, parameters = self._definition.split(args, kwargs)
+        array_type = array_type or self._array_type(inputs, parameters)
+        adapter: Adapter = adapter_for_type(array_type)  # type: ignore[assignment]
+        call = Call(self._definition, adapter, parameters)
+        call.prepare(inputs)
+        return as_result([adapter.styled(y, array_type) for y in adapter.run(call, inputs)])
+
+    def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
+        for value in inputs or (*parameters.args, *parameters.kwargs.values()):
+            if adapter_for_type(type(value)):
+                return type(value)
+        for index, value in enumerate(inputs):
+            if value is not None:
+                raise ArgumentTypeError(
+                    f"{self.__name__}(): input '{self._definition.input_name(index)}' must be a "
+                    f"NumPy, PyTorch or MXNet array, not {summary(value)}."
+                )
+        raise ArgumentTypeError(
+            f"{self.__name__}() has no array to tell the framework by. Name it, as in "
+            f"{self.__name__}[torch.Tensor](...)."
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        """The class's own constants and functions, since its name now stands for this object."""
+        if name.startswith("__") or name == "_definition":
+            raise AttributeError(name)
+        return getattr(self._definition.authored, name)
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """Lets another operator's class derive from this one."""
+        return (self._definition.authored,)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__name__}>"
+
+    def __deepcopy__(self, memo: object) -> Operator:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _stored.operator_recipe(self)

@@ -1,0 +1,1 @@
+"""From source text to signatures, with no compiler."""

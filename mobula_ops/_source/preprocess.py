@@ -1,0 +1,251 @@
+"""As much of the preprocessor as finding declarations takes: #if, #include and plain macros.
+
+A condition may depend on what only the compiler knows. Then every branch is passed on, each
+token marked with its certainty, so that no kernel is skipped on a guess.
+"""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from . import conditions
+from .conditions import Guess
+from .source import Source
+from .text import decode, read_bytes
+from .tokens import Certainty, File, Token, spell, tokenize
+
+MARKERS = ("MOBULA_KERNEL", "MOBULA_FUNC")
+MAX_NESTING = 100
+# Tokens that come from macros and repeated includes, which could otherwise grow without bound.
+MAX_EXTRA_TOKENS = 2_000_000
+
+_PREDEFINED = {"USING_CUDA": "0", "USING_HIP": "0", "USING_OPENMP": "1", "__cplusplus": "201703"}
+
+
+class Detour(enum.Enum):
+    """Brackets an unlikely branch. Reading goes on afterwards as if it had not been there."""
+
+    BEGIN = enum.auto()
+    END = enum.auto()
+
+
+@dataclass(frozen=True)
+class _Macro:
+    body: tuple[Token, ...] | None  # None: not defined.
+    sure: bool
+    takes_arguments: bool = False
+
+
+_UNSEEN = _Macro(None, sure=False)
+
+
+@dataclass
+class _Conditional:
+    """An open #if."""
+
+    outer: Certainty | None  # None: surely skipped.
+    current: Certainty | None = None
+    # The surest that an earlier branch was taken.
+    taken: Certainty | None = None
+    # The macros to put back when an unlikely branch ends.
+    undo: list[tuple[str, _Macro]] | None = None
+
+
+@dataclass
+class Preprocessor:
+    source: Source
+    _macros: dict[str, _Macro] = field(default_factory=dict)
+    _open: list[_Conditional] = field(default_factory=list)
+    _files: list[str] = field(default_factory=list)
+    _lines: dict[str, list[list[Token]]] = field(default_factory=dict)
+    _once: set[str] = field(default_factory=set)
+    _extra_tokens: int = 0
+
+    def tokens(self) -> Iterator[Token | Detour]:
+        main = self.source.file
+        for name, value in _PREDEFINED.items():
+            self._macros[name] = _Macro((Token(value, value, main, 1),), sure=False)
+        words = iter(self.source.flags)
+        for word in words:
+            if word[:2] in ("-D", "-U"):
+                name, equals, value = (word[2:] or next(words, "")).partition("=")
+                directive = "define" if word[1] == "D" else "undef"
+                for line in tokenize(f"{directive} {name} {value if equals else 1}", main):
+                    self._define(line)
+        yield from self._file(os.path.realpath(main.label), tokenize(self.source.text, main))
+
+    @property
+    def _certainty(self) -> Certainty | None:
+        return self._open[-1].current if self._open else Certainty.SURE
+
+    def _file(self, path: str, lines: list[list[Token]]) -> Iterator[Token | Detour]:
+        self._files.append(path)
+        depth = len(self._open)
+        for index, line in enumerate(lines):
+            certainty = self._certainty
+            directive = line[1].text if line[0].text == "#" and len(line) > 1 else None
+            if directive in ("if", "ifdef", "ifndef", "elif", "else", "endif"):
+                if not directive.startswith("if") and len(self._open) == depth:
+                    raise line[0].error(f"#{directive} has no #if.")
+                following = lines[index + 1] if index + 1 < len(lines) else []
+                yield from self._branch(line[1:], following)
+            elif certainty is None:
+                continue
+            elif directive in ("define", "undef"):
+                self._define(line[1:])
+            elif directive == "include":
+                yield from self._include(line[1:])
+            elif directive == "pragma" and spell(line[2:]) == "once":
+                if certainty is not Certainty.UNLIKELY:
+                    self._once.add(path)
+            elif line[0].text != "#":
+                for token in line:
+                    if certainty is not Certainty.SURE:
+                        token = token._replace(certainty=certainty)
+                    if token.text in self._macros:
+                        yield from self._expand(token)
+                    else:
+                        yield token
+        if len(self._open) > depth:
+            raise lines[-1][0].error("the file ends inside an #if.")
+        self._files.pop()
+
+    def _branch(self, line: list[Token], following: list[Token]) -> Iterator[Detour]:
+        directive = line[0].text
+        if directive.startswith("if"):
+            if len(self._open) >= MAX_NESTING:
+                raise line[0].error(f"#if is nested more than {MAX_NESTING} deep.")
+            self._open.append(_Conditional(self._certainty))
+        block = self._open[-1]
+        if block.undo is not None:
+            for name, macro in reversed(block.undo):
+                self._macros[name] = replace(macro, sure=False)
+            block.undo = None
+            yield Detour.END
+        block.current = None
+        if directive == "endif":
+            self._open.pop()
+            return
+        if block.outer is None or block.taken is Certainty.SURE:
+            return
+        holds, sure = self._condition(line, following)
+        if sure and not holds:
+            return
+        if not holds or block.taken is Certainty.LIKELY:
+            own = Certainty.UNLIKELY
+        else:
+            own = Certainty.SURE if sure and block.taken is None else Certainty.LIKELY
+        block.taken = Certainty.SURE if sure else max(own, block.taken or own)
+        block.current = min(block.outer, own)
+        if own is Certainty.UNLIKELY:
+            block.undo = []
+            yield Detour.BEGIN
+
+    def _condition(self, line: list[Token], following: list[Token]) -> Guess:
+        directive, words = line[0].text, [token.text for token in line[1:]]
+        if directive == "else":
+            return Guess(1, True)
+        words = {"ifdef": ["defined"], "ifndef": ["!", "defined"]}.get(directive, []) + words
+        bare = [word for word in words if word not in "()"]
+        # An include guard, which nothing unseen defines.
+        if bare[:2] == ["!", "defined"] and len(bare) == 3 and bare[2] not in self._macros:
+            guard = ["#", "define", bare[2]]
+            if [token.text for token in following] in (guard, [*guard, "1"]):
+                return Guess(1, True)
+        return conditions.evaluate(self._terms(words, line[0], ()))
+
+    def _terms(self, words: list[str], at: Token, within: tuple[str, ...]) -> list[str | Guess]:
+        self._spend(len(words) if within else 0, len(within), at)
+        terms: list[str | Guess] = []
+        pending = words[::-1]
+        while pending:
+            word = pending.pop()
+            if word == "defined" and pending:
+                if len(pending) > 2 and (pending[-1], pending[-3]) == ("(", ")"):
+                    pending[-3:] = [pending[-2]]
+                macro = self._macros.get(pending.pop(), _UNSEEN)
+                terms.append(Guess(macro.body is not None, macro.sure))
+            elif not word.isidentifier() or word in ("true", "false", "and", "or", "not"):
+                terms.append(word)
+            elif (macro := self._macros.get(word, _UNSEEN)).body is None or word in within:
+                terms.append(Guess(0, macro.sure))
+            else:
+                body = self._terms([token.text for token in macro.body], at, (*within, word))
+                terms += body if macro.sure else [Guess(conditions.evaluate(body).value, False)]
+        return terms
+
+    def _define(self, line: list[Token]) -> None:
+        if len(line) < 2 or line[1].text in MARKERS:
+            return
+        name, body = line[1].text, tuple(line[2:])
+        undo = next((block.undo for block in reversed(self._open) if block.undo is not None), None)
+        if undo is not None:
+            undo.append((name, self._macros.get(name, _UNSEEN)))
+        self._macros[name] = _Macro(
+            body if line[0].text == "define" else None,
+            sure=self._certainty is Certainty.SURE,
+            takes_arguments=bool(body) and body[0].written == "(",
+        )
+
+    def _expand(self, use: Token) -> Iterator[Token]:
+        written = use.written
+        for text in self._replacement(use.text, use, ()):
+            yield use._replace(text=text, written=written)
+            written = ""
+
+    def _replacement(self, name: str, use: Token, within: tuple[str, ...]) -> Iterator[str]:
+        macro = self._macros.get(name, _UNSEEN)
+        if macro.body is None or name in within:
+            yield name
+            return
+        self._spend(len(macro.body), len(within), use)
+        texts = (
+            text
+            for token in macro.body
+            for text in self._replacement(token.text, use, (*within, name))
+        )
+        if not macro.takes_arguments:
+            yield from texts
+        elif any(text in MARKERS for text in texts):
+            raise use.error(
+                f"{name}(...) declares a kernel inside a macro, where it cannot be read. Write the "
+                "declaration out, or make it a template."
+            )
+        else:
+            yield name
+
+    def _include(self, line: list[Token]) -> Iterator[Token | Detour]:
+        at, operand = line[0], line[1:]
+        if len(operand) == 1 and operand[0].is_name:
+            target = "".join(self._replacement(operand[0].text, at, ()))
+        else:
+            target = spell(operand)
+        header = self.source.find_header(target, at.file) if target[:1] in ('"', "<") else None
+        if header is None or (path := os.path.realpath(header.label)) in self._files:
+            return
+        if path in self._once:
+            return
+        if path in self._lines:
+            self._spend(sum(map(len, self._lines[path])), 0, at)
+        else:
+            self._lines[path] = _header_lines(header, is_library=target.startswith("<"))
+        self._spend(0, len(self._files), at)
+        yield from self._file(path, self._lines[path])
+
+    def _spend(self, tokens: int, depth: int, at: Token) -> None:
+        self._extra_tokens += tokens
+        if depth > MAX_NESTING:
+            raise at.error(f"macros or includes are nested more than {MAX_NESTING} deep.")
+        if self._extra_tokens > MAX_EXTRA_TOKENS:
+            raise at.error(f"macros and includes expand to more than {MAX_EXTRA_TOKENS:,} tokens.")
+
+
+def _header_lines(header: File, *, is_library: bool) -> list[list[Token]]:
+    data = read_bytes(header.label)
+    # Reading all of a library such as Eigen would take seconds, and find nothing.
+    if is_library and not any(marker.encode() in data for marker in MARKERS):
+        return []
+    return tokenize(decode(data, header.label, can_mend=False), header)

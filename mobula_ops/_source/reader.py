@@ -1,0 +1,215 @@
+"""Walks a source's namespaces and collects its marked functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from .._errors import SourceError
+from .declarations import python_name, read_declaration
+from .preprocess import MARKERS, MAX_NESTING, Detour, Preprocessor
+from .signature import Signature, Type
+from .source import MAIN_NAME, Source
+from .tokens import Certainty, Token
+from .types import Names, read_type
+
+_NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
+
+
+@dataclass
+class Contents:
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    # Why a function cannot be read, where that must not stop the rest of the source from loading:
+    # it stands in a header, or in a branch that is probably not compiled.
+    unreadable: dict[str, str] = field(default_factory=dict)
+    # For each global variable that is not const, the functions that name it.
+    variables: dict[str, set[str]] = field(default_factory=dict)
+
+
+def read(source: Source) -> Contents:
+    reader = _Reader()
+    for token in Preprocessor(source).tokens():
+        if isinstance(token, Detour):
+            reader.detour(token)
+        else:
+            reader.feed(token)
+    return reader.finish()
+
+
+@dataclass
+class _Position:
+    # The names that each open namespace or `extern "C"` block adds.
+    scopes: tuple[tuple[str, ...], ...] = ()
+    statement: list[Token] = field(default_factory=list)
+    parentheses: int = 0
+    # The depth inside a body that we only skip through, and the marked function it belongs to.
+    braces: int = 0
+    function: str | None = None
+
+    @property
+    def namespaces(self) -> tuple[str, ...]:
+        return sum(self.scopes, ())
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self._at = _Position()
+        self._detours: list[tuple[_Position, int]] = []
+        self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
+        self._contents = Contents()
+
+    def detour(self, event: Detour) -> None:
+        if event is Detour.BEGIN:
+            self._detours.append((replace(self._at), len(self._at.statement)))
+        else:
+            self._at, length = self._detours.pop()
+            del self._at.statement[length:]
+
+    def feed(self, token: Token) -> None:
+        at, text = self._at, token.text
+        if at.braces:
+            at.braces += (text == "{") - (text == "}")
+            if text in MARKERS:
+                raise token.error(
+                    f"{text} stands inside a class or a function, where Python cannot call it. "
+                    "If that was not meant, a `}` is missing above."
+                )
+            if at.function and text in self._contents.variables:
+                self._contents.variables[text].add(at.function)
+        elif at.parentheses or text not in ("{", "}", ";"):
+            at.parentheses = max(0, at.parentheses + (text == "(") - (text == ")"))
+            at.statement.append(token)
+        else:
+            statement, at.statement = at.statement, []
+            self._end_statement(statement, token)
+
+    def finish(self) -> Contents:
+        for token in self._at.statement:
+            if token.text in MARKERS:
+                raise token.error("the source ends before this declaration does. Is a `)` missing?")
+        return self._contents
+
+    def _end_statement(self, statement: list[Token], end: Token) -> None:
+        at, texts = self._at, [token.text for token in statement]
+        markers = [token for token in statement if token.text in MARKERS]
+        opens = end.text == "{"
+        at.function = None
+        if len(markers) > 1:
+            raise markers[0].error("this declaration does not end before the next one starts.")
+        if markers:
+            self._declare(statement, markers[0], has_body=opens)
+        elif opens and (
+            "namespace" in texts or texts[-2:] in (["extern", '"C"'], ["extern", '"C++"'])
+        ):
+            after = statement[texts.index("namespace") + 1 :] if "namespace" in texts else []
+            at.scopes += (tuple(t.text for t in after if t.is_name and t.text != "inline"),)
+            if len(at.scopes) > MAX_NESTING or len(at.namespaces) > MAX_NESTING:
+                raise end.error(f"namespaces are nested more than {MAX_NESTING} deep.")
+            return
+        elif texts[:1] in (["typedef"], ["using"]):
+            self._note_alias(statement, texts)
+        else:
+            self._note_variable(texts)
+        if opens:
+            at.braces = 1
+        elif end.text == "}":
+            at.scopes = at.scopes[:-1]
+
+    def _declare(self, statement: list[Token], marker: Token, has_body: bool) -> None:
+        signatures = self._contents.signatures
+        try:
+            found = read_declaration(statement, self._at.namespaces, self._find_alias, has_body)
+            if found is not None:
+                earlier = signatures.get(found.name)
+                signatures[found.name] = _merge(earlier, found, marker) if earlier else found
+                self._at.function = found.name
+        except SourceError as error:
+            name = python_name(statement)
+            is_aside = marker.file.name != MAIN_NAME or marker.certainty is Certainty.UNLIKELY
+            if name is None or not is_aside:
+                raise
+            self._contents.unreadable[name] = str(error)
+
+    def _note_alias(self, statement: list[Token], texts: list[str]) -> None:
+        is_using = texts[0] == "using"
+        tokens = statement[3:] if is_using else statement[1:]
+        if not tokens or (is_using and texts[2] != "="):
+            return
+        try:
+            found, name = read_type(tokens, Names({}, self._find_alias))
+        except SourceError:
+            return  # It matters only if a marked function uses it, which is then refused.
+        if name := texts[1] if is_using else name:
+            known = self._aliases.setdefault(name, {})
+            # The compiler checks the outcome, so the likely branch can safely win.
+            if statement[0].certainty is not Certainty.UNLIKELY or not known:
+                known[self._at.namespaces] = found
+
+    def _find_alias(self, path: Sequence[str]) -> Type | None:
+        known, here = self._aliases.get(path[-1], {}), self._at.namespaces
+        for length in range(len(here), -1, -1):
+            if found := known.get((*here[:length], *path[:-1])):
+                return found
+        # Perhaps a using-directive brings it here.
+        return next(reversed(known.values()), None) if len(path) == 1 else None
+
+    def _note_variable(self, texts: list[str]) -> None:
+        end = next((k for k, text in enumerate(texts) if text in ("=", "[")), len(texts))
+        is_class = texts[:1] in (["struct"], ["class"], ["union"])
+        if end > 1 and not is_class and _NOT_VARIABLES.isdisjoint(texts[:end]):
+            self._contents.variables.setdefault(texts[end - 1], set())
+
+
+def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:
+    """One signature for two declarations of one name."""
+    same_function = _identity(earlier) == _identity(later)
+    if same_function and not (earlier.has_body and later.has_body):
+        main, other = (earlier, later) if earlier.has_body else (later, earlier)
+        return _with_defaults(main, other, at)
+    likelier, other = sorted((earlier, later), key=lambda found: found.certainty, reverse=True)
+    if earlier == later:
+        return likelier
+    # If this guess is wrong, the compiler's check of the types says so.
+    is_checked = [p.type.cpp for p in earlier.parameters] != [p.type.cpp for p in later.parameters]
+    if is_checked and (likelier.certainty, other.certainty) == (
+        Certainty.LIKELY,
+        Certainty.UNLIKELY,
+    ):
+        return likelier
+    raise at.error(
+        f"{later.name} is declared differently at {earlier.place}. Python has one name for both, "
+        "so rename one of them."
+    )
+
+
+def _identity(signature: Signature) -> object:
+    """What C++ tells functions apart by. The names of parameters are not part of it."""
+    order = {template.name: index for index, template in enumerate(signature.templates)}
+    types = [parameter.type for parameter in signature.parameters]
+    return (
+        signature.namespaces,
+        signature.cpp_name,
+        len(order),
+        [
+            (t.form, t.const, t.dtype, t.accumulates, order.get(str(t.rank), t.rank))
+            + ((order[t.template],) if t.template else ())
+            for t in types
+        ],
+    )
+
+
+def _with_defaults(main: Signature, other: Signature, at: Token) -> Signature:
+    """C++ lets a forward declaration hold the defaults, which the definition then leaves out."""
+    pairs = list(zip(main.parameters, other.parameters, strict=True))
+    template_pairs = list(zip(main.templates, other.templates, strict=True))
+    defaults = [(ours.default, theirs.default) for ours, theirs in pairs]
+    defaults += [(ours.default, theirs.default) for ours, theirs in template_pairs]
+    if any(ours and theirs and ours != theirs for ours, theirs in defaults):
+        raise at.error(f"{main.name} has other defaults in an earlier declaration.")
+    return replace(
+        main,
+        parameters=tuple(
+            a if a.default else replace(b, name=a.name, type=a.type) for a, b in pairs
+        ),
+        templates=tuple(a if a.default else replace(b, name=a.name) for a, b in template_pairs),
+    )

@@ -1,0 +1,101 @@
+"""What the reader learns about one function."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, field
+
+from .._dtypes import DType
+from .tokens import Certainty, File
+
+
+class Form(enum.Enum):
+    VOID = enum.auto()
+    NUMBER = enum.auto()
+    POINTER = enum.auto()
+    VIEW = enum.auto()
+    ADDRESS = enum.auto()  # void*
+    STRUCT = enum.auto()  # A pointer to a type that we do not know.
+    UNKNOWN = enum.auto()  # Such a type by value.
+
+
+@dataclass(frozen=True)
+class Type:
+    form: Form
+    # The number, or what is pointed to, as generated code spells it.
+    element: str
+    # The element is either a fixed dtype, or a template parameter or its acc_t.
+    dtype: DType | None = None
+    template: str | None = None
+    accumulates: bool = False
+    const: bool = False
+    volatile: bool = False
+    # A View's: a number, or the name of a template parameter.
+    rank: int | str | None = None
+    reference: str = ""  # "", "&" or "const&".
+
+    @property
+    def is_array(self) -> bool:
+        return self.form in (Form.POINTER, Form.VIEW)
+
+    @property
+    def qualified_element(self) -> str:
+        return "const " * self.const + "volatile " * self.volatile + self.element
+
+    @property
+    def cpp(self) -> str:
+        if self.form is Form.VIEW:
+            value = f"::mobula_ops::View<{self.qualified_element}, {self.rank}>"
+        elif self.form in (Form.POINTER, Form.ADDRESS, Form.STRUCT):
+            value = f"{self.qualified_element}*"
+        else:
+            value = self.element
+        return f"{value} {self.reference}".strip()
+
+    def __str__(self) -> str:
+        return self.cpp.replace("::mobula_ops::", "").replace("::std::", "")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: Type
+    # C++ text, which the compiler evaluates.
+    default: str | None = None
+    accepts_none: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}" + (f" = {self.default}" if self.default else "")
+
+
+@dataclass(frozen=True)
+class TemplateParameter:
+    name: str
+    # None for `typename`.
+    value_type: Type | None
+    default: str | None = None
+    # The default of a `typename`, where it is a number type that we know.
+    default_type: Type | None = None
+
+
+@dataclass(frozen=True)
+class Signature:
+    # The name in Python.
+    name: str
+    cpp_name: str
+    namespaces: tuple[str, ...]
+    is_kernel: bool
+    templates: tuple[TemplateParameter, ...]
+    parameters: tuple[Parameter, ...]
+    result: Type
+    file: File = field(compare=False)
+    line: int = field(compare=False)
+    certainty: Certainty = field(compare=False)
+    has_body: bool = field(compare=False)
+
+    @property
+    def place(self) -> str:
+        return f"{self.file.label}:{self.line}"
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self.parameters))})"

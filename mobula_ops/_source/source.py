@@ -1,0 +1,156 @@
+"""A source with its options, and the headers that it reaches.
+
+The compiler never sees a user's path. It runs in a folder where the text is MAIN_NAME and each
+include folder is a link, so that neither binaries nor cache keys depend on where a checkout lies.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .._errors import ArgumentTypeError, ArgumentValueError
+from .text import encode
+from .tokens import File
+
+MAIN_NAME = "mobula_source.cpp"
+StrPath = str | os.PathLike[str]
+
+# In the order in which the compiler searches them.
+_FOLDER_FLAGS = ("-iquote", "-I", "-isystem", "-idirafter")
+_UNSAFE_MATH = {
+    "-Ofast",
+    "-ffast-math",
+    "-funsafe-math-optimizations",
+    "-fassociative-math",
+    "-ffinite-math-only",
+    "-ffp-model=fast",
+}
+_INCLUDE = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*("[^"\n]{1,4096}"|<[^<>\n]{1,4096}>)')
+_COMPILER_NAME = re.compile(rf"(?:\./)?(?:{re.escape(MAIN_NAME)}|mobula_folder(\d+)/)")
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+    path: str | None
+    flags: tuple[str, ...]
+    # (flag, absolute folder), in search order.
+    folders: tuple[tuple[str, str], ...]
+
+    @property
+    def file(self) -> File:
+        return File(MAIN_NAME, self.path or "<string>")
+
+    @property
+    def links(self) -> list[tuple[str, str, str]]:
+        """(flag, the link's name, folder) for each include folder."""
+        return [(flag, f"mobula_folder{k}", path) for k, (flag, path) in enumerate(self.folders)]
+
+    def relabel(self, text: str) -> str:
+        """Puts the user's paths in place of the compiler's names, in a message or a file name."""
+
+        def label(match: re.Match[str]) -> str:
+            if match[1] is None:
+                return self.file.label
+            known = int(match[1]) < len(self.folders)
+            return os.path.join(self.folders[int(match[1])][1], "") if known else match[0]
+
+        return _COMPILER_NAME.sub(label, text)
+
+    def find_header(self, target: str, includer: File) -> File | None:
+        """The user's file that `#include target` reads; `target` has its quotes or brackets."""
+        quoted = target.startswith('"')
+        starts = [link for flag, link, _ in self.links if quoted or flag != "-iquote"]
+        if quoted and includer.name != MAIN_NAME:
+            starts.insert(0, os.path.dirname(includer.name))
+        for start in starts or [""] * os.path.isabs(target[1:-1]):
+            name = os.path.join(start, target[1:-1])
+            if os.path.isfile(label := self.relabel(name)):
+                return File(name, label)
+        return None
+
+    def headers(self) -> dict[str, str]:
+        """The digest of each file that the build may read, by the compiler's name for it.
+
+        Conditions are ignored, so this errs towards too many. It misses only an include whose
+        name comes from a macro, which the compiler reports after a build.
+        """
+        named = [File(word, word) for word in self.flags if os.path.isabs(word)]
+        pending = [(self.file, encode(self.text)), *((f, _contents(f.label)) for f in named)]
+        digests = {file.name: _digest(data) for file, data in pending[1:]}
+        seen = set()
+        while pending:
+            includer, data = pending.pop()
+            for target in dict.fromkeys(_INCLUDE.findall(data)):
+                header = self.find_header(os.fsdecode(target), includer)
+                if header is not None and (place := _place(header.label)) not in seen:
+                    seen.add(place)
+                    pending.append((header, _contents(header.label)))
+                    digests[header.name] = _digest(pending[-1][1])
+        return digests
+
+    def digests(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: _digest(_contents(self.relabel(name))) for name in names}
+
+
+def make_source(
+    text: str, path: str | None, flags: Iterable[StrPath], include_dirs: Iterable[StrPath]
+) -> Source:
+    """Resolves relative paths now, because the build comes later and runs elsewhere."""
+    folders = [("-iquote", os.path.dirname(path))] if path else []
+    folders += [("-I", os.path.abspath(folder)) for folder in _words(include_dirs, "include_dirs")]
+    others = []
+    words = iter(_words(flags, "flags"))
+    for word in words:
+        flag = next((f for f in (*_FOLDER_FLAGS, "-L") if word.startswith(f)), None)
+        if flag is None:
+            is_file = not word.startswith("-") and os.path.isfile(word)
+            others.append(os.path.abspath(word) if is_file else word)
+            continue
+        folder = os.path.abspath(word.removeprefix(flag) or next(words, ""))
+        if flag == "-L":
+            others.append(flag + folder)
+        else:
+            folders.append((flag, folder))
+    refuse_unsafe_math(others)
+    folders.sort(key=lambda pair: _FOLDER_FLAGS.index(pair[0]))
+    return Source(text, path, tuple(others), tuple(folders))
+
+
+def refuse_unsafe_math(words: Iterable[str]) -> None:
+    for word in _UNSAFE_MATH.intersection(words):
+        raise ArgumentValueError(
+            f"The flag {word} is refused: fast math breaks mobula::math and tests for NaN, and can "
+            "flush subnormals in the whole process. Loops vectorise without it."
+        )
+
+
+def _words(values: Iterable[StrPath], parameter: str) -> list[str]:
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    words = list(values) if is_list else []
+    if not is_list or not all(isinstance(word, str | os.PathLike) for word in words):
+        raise ArgumentTypeError(f"'{parameter}' must be a list of strings, not {values!r}.")
+    if any("\0" in os.fspath(word) for word in words):
+        raise ArgumentValueError(f"'{parameter}' holds a NUL character: {words!r}.")
+    return [os.fspath(word) for word in words]
+
+
+def _place(path: str) -> tuple[str, str]:
+    """A linked header's own includes start from the link's folder, so only that is resolved."""
+    return os.path.realpath(os.path.dirname(path)), os.path.basename(path)
+
+
+def _contents(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b"\0unreadable"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

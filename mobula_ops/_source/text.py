@@ -1,0 +1,70 @@
+"""Turns the bytes of a file, however an editor saved them, into text that a compiler accepts."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import re
+
+from .._errors import MissingFileError, SourceError
+
+MAX_SOURCE_BYTES = 16 << 20
+
+_WIDE_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark it starts with.
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_HIGH_BYTE_THEN_BACKSLASH = re.compile(rb"[\x81-\xfe]\\[ \t]*$")
+
+
+def read_bytes(path: str) -> bytes:
+    if not os.path.isfile(path):
+        raise MissingFileError(f"There is no file {path}.")
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_SOURCE_BYTES + 1)
+    except OSError as error:
+        raise SourceError(f"{path}:1: cannot be read: {error.strerror}.") from None
+
+
+def decode(data: bytes, label: str, *, can_mend: bool = True) -> str:
+    """The text, with every line where it was. Bytes that are not UTF-8 become surrogates.
+
+    A header reaches the compiler as it is, so for one `can_mend` is false, and what would have
+    been mended is refused.
+    """
+    if len(data) > MAX_SOURCE_BYTES:
+        raise SourceError(f"{label}:1: the source is larger than {MAX_SOURCE_BYTES >> 20} MiB.")
+    encoding = next((name for mark, name in _WIDE_MARKS.items() if data.startswith(mark)), None)
+    if encoding and can_mend:
+        data = data.decode(encoding, "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if (at := data.find(b"\0")) >= 0:
+        line = data.count(b"\n", 0, at) + 1
+        raise SourceError(f"{label}:{line}: holds a NUL byte. Save the file as UTF-8 text.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        lines = data.split(b"\n")
+    for index, text in enumerate(lines):
+        if _ends_in_false_backslash(text):
+            if not can_mend:
+                raise SourceError(
+                    f"{label}:{index + 1}: the comment ends in a character whose second byte is a "
+                    "backslash, so the compiler would drop the next line. Save the file as UTF-8."
+                )
+            lines[index] = text.rstrip() + b"."
+    return b"\n".join(lines).decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _ends_in_false_backslash(line: bytes) -> bool:
+    """Whether a // comment ends in a GBK character that a compiler takes for a line splice."""
+    if b"//" not in line or not _HIGH_BYTE_THEN_BACKSLASH.search(line):
+        return False
+    return not line.partition(b"//")[2].decode("gbk", "replace").rstrip().endswith("\\")

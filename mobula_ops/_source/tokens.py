@@ -1,0 +1,109 @@
+"""Splits C++ text into lines of tokens, in time linear in its length."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .._errors import SourceError
+
+
+class File(NamedTuple):
+    """`name` is what the compiler calls a file, and `label` what the user does."""
+
+    name: str
+    label: str
+
+
+class Certainty(enum.IntEnum):
+    """Whether the compiler will see a token, as far as can be told without running it."""
+
+    UNLIKELY = 0
+    LIKELY = 1
+    SURE = 2
+
+
+class Token(NamedTuple):
+    text: str
+    # As in the file, with a space in front if one was there. A macro's name is kept on the first
+    # token of its expansion, so that what we hand back to the compiler is what the user wrote.
+    written: str
+    file: File
+    line: int
+    certainty: Certainty = Certainty.SURE
+
+    @property
+    def is_name(self) -> bool:
+        return _NAME.fullmatch(self.text) is not None
+
+    @property
+    def is_spaced(self) -> bool:
+        return self.written.startswith(" ")
+
+    def error(self, reason: str) -> SourceError:
+        return SourceError(f"{self.file.label}:{self.line}: {reason}")
+
+
+_NAME = re.compile(r"(?!\d)[\w$\x80-\U0010ffff]+")
+_SPLICE = re.compile(r"\\[ \t]*\n")
+# A quote that is never closed runs to the end of its line, as in the prose of an `#if 0` block.
+_TOKEN = re.compile(
+    r"""
+      (?P<newline> \n )
+    | (?P<space> [ \t\f\v]+ | //[^\n]* )
+    | (?P<comment> /\* )
+    | (?:u8|[uUL])? R" (?P<raw> [^\s()\\]{0,16} ) \(
+    | "(?:[^"\\\n]|\\.)*"? | '(?:[^'\\\n]|\\.)*'?
+    | \.?\d (?:[eEpP][+-]|'?\w|\.)*
+    | [\w$\x80-\U0010ffff]+
+    | :: | \.\.\. | -> | && | \|\| | << | [=!<>]= | .
+    """,
+    re.VERBOSE,
+)
+
+
+def tokenize(text: str, file: File) -> list[list[Token]]:
+    """The logical lines that hold any token. `>>` is two tokens, as it is after a template."""
+    pieces = _SPLICE.split(text)
+    text = "".join(pieces)
+    splices = [*itertools.accumulate(map(len, pieces[:-1])), len(text) + 1][::-1]
+    lines: list[list[Token]] = [[]]
+    position, line, space = 0, 1, " "
+    while match := _TOKEN.match(text, position):
+        start, position, kind = position, match.end(), match.lastgroup
+        while splices[-1] <= start:
+            splices.pop()
+            line += 1
+        if kind in ("comment", "raw"):
+            closer = "*/" if kind == "comment" else f'){match["raw"]}"'
+            end = text.find(closer, position)
+            if end < 0:
+                what = "comment" if kind == "comment" else "raw string"
+                raise Token("", "", file, line).error(f"this {what} is never closed.")
+            position = end + len(closer)
+        word = text[start:position]
+        if kind is None or kind == "raw":
+            lines[-1].append(Token(word, space + word, file, line))
+            space = ""
+        else:
+            space = " "
+        if kind == "newline" and lines[-1]:
+            lines.append([])
+        if kind is not None:
+            line += word.count("\n")
+    return lines if lines[-1] else lines[:-1]
+
+
+def spell(tokens: Iterable[Token]) -> str:
+    return "".join(token.written for token in tokens).strip()
+
+
+def integer_literal(text: str) -> int | None:
+    digits = text.replace("'", "").lower().rstrip("ulz")
+    try:
+        return int(digits, 8 if digits.startswith("0") and digits.isdigit() else 0)
+    except ValueError:
+        return None

@@ -1,0 +1,30 @@
+// atomic_add.
+#ifndef MOBULA_ATOMIC_H_
+#define MOBULA_ATOMIC_H_
+
+#include <type_traits>
+
+#include "base.h"
+
+namespace mobula_ops {
+
+// Adds `value` to `*address` in one indivisible step, and returns what was there before.
+template <typename T>
+MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
+  if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+    return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
+  } else {
+    // The exchange compares bits, so a NaN does not make it loop for ever.
+    T seen, sum;
+    __atomic_load(address, &seen, __ATOMIC_RELAXED);
+    do {
+      sum = static_cast<T>(seen + value);
+    } while (
+        !__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    return seen;
+  }
+}
+
+}  // namespace mobula_ops
+
+#endif  // MOBULA_ATOMIC_H_

@@ -1,0 +1,98 @@
+// parfor, the thread's place in its team, and the barrier.
+#ifndef MOBULA_PARALLEL_H_
+#define MOBULA_PARALLEL_H_
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "base.h"
+#include "failure.h"
+#include "team.h"
+
+namespace mobula_ops {
+
+MOBULA_INLINE int get_num_threads() { return detail::worker.size; }
+MOBULA_INLINE int get_thread_num() { return detail::worker.id; }
+
+// The share [*start, *end) of n iterations that thread `id` of `threads` gets.
+template <typename Index>
+MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) {
+  const int64_t count = n > 0 ? n : 0;
+  const int64_t share = count / threads, spare = count % threads;
+  const int64_t first = share * id + (id < spare ? id : spare);
+  *start = static_cast<Index>(first);
+  *end = static_cast<Index>(first + share + (id < spare));
+}
+
+namespace detail {
+
+template <typename R, typename F, typename A>
+A argument_of(R (F::*)(A) const);
+template <typename R, typename F, typename A>
+A argument_of(R (F::*)(A));
+template <typename R, typename A>
+A argument_of(R (*)(A));
+
+template <typename F>
+auto declared_index(F*, int) -> decltype(argument_of(&F::operator()));
+template <typename F>
+auto declared_index(F* function, int) -> decltype(argument_of(*function));
+template <typename F>
+int64_t declared_index(F*, long);
+
+// Counting in the type that the body takes matters: a loop that narrows its counter on every
+// iteration does not vectorise.
+template <typename Body,
+          typename Declared =
+              std::decay_t<decltype(declared_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>>
+using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
+
+class LoopScope {
+ public:
+  explicit LoopScope(int64_t count) : outer_(worker.loop_count) {
+    worker.loop_count = nested() ? kNested : count;
+  }
+  ~LoopScope() { worker.loop_count = outer_; }
+  bool nested() const { return outer_ >= 0; }
+
+ private:
+  static constexpr int64_t kNested = std::numeric_limits<int64_t>::max();
+  int64_t outer_;
+};
+
+}  // namespace detail
+
+// Shares the iterations 0..n-1 among the team. No barrier follows. Inside another parfor, where
+// the calling thread is on its own, that thread runs them all.
+//
+// There is no simd pragma: a body may rightly depend on its own thread's earlier iterations, so
+// the compiler has to check for overlap at run time.
+template <typename Body>
+MOBULA_DEVICE inline __attribute__((always_inline, flatten)) void parfor(
+    int64_t n, Body&& body, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  using Index = detail::LoopIndex<Body>;
+  if (n <= 0) return;
+  if (static_cast<uint64_t>(n) > static_cast<uint64_t>(std::numeric_limits<Index>::max())) {
+    detail::fail(file, line, "parfor's count does not fit the type of its index. Use int64_t.");
+  }
+  const detail::LoopScope scope(n);
+  Index start = 0, end = static_cast<Index>(n);
+  if (!scope.nested()) get_parfor_range(n, get_num_threads(), get_thread_num(), &start, &end);
+  for (Index i = start; i < end; ++i) body(Index{i});
+}
+
+// Waits until every thread of the team has come here or has returned from the kernel.
+inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  const detail::Worker& self = detail::worker;
+  if (self.loop_count > self.size) {
+    detail::fail(file, line,
+                 "__syncthreads() inside parfor cannot wait for iterations that have not started. "
+                 "Split the loop in two and put it between them.");
+  }
+  if (self.size > 1) self.team->wait(self.size);
+}
+
+}  // namespace mobula_ops
+
+#endif  // MOBULA_PARALLEL_H_

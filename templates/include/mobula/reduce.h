@@ -1,0 +1,126 @@
+// Reduce, which the whole team calls together, and the operations that it is usually given.
+#ifndef MOBULA_REDUCE_H_
+#define MOBULA_REDUCE_H_
+
+#include <cstdint>
+#include <type_traits>
+
+#include "base.h"
+#include "failure.h"
+#include "parallel.h"
+
+namespace mobula_ops {
+
+template <typename T>
+MOBULA_DEVICE void add_func(T& acc, const T& x) {
+  acc += x;
+}
+
+// A NaN wins, wherever it stands.
+template <typename T>
+MOBULA_DEVICE void max_func(T& acc, const T& x) {
+  acc = (x > acc) | (x != x) ? x : acc;
+}
+
+// Adds x to acc, and what rounding lost to residual.
+template <typename T>
+MOBULA_DEVICE void add_residual_reduce_func(T& acc, const T& x, T& residual) {
+  const T sum = acc + x;
+  const T taken = sum - acc;
+  const T lost = (acc - T(sum - taken)) + (x - taken);
+  // An infinite sum makes `lost` NaN, which would spoil the infinity.
+  residual += lost == lost ? lost : T(0);
+  acc = sum;
+}
+
+// Joins two compensated sums, and leaves in acc the nearest value to their total.
+template <typename T>
+MOBULA_DEVICE void add_residual_merge_func(T& acc, T& residual, const T& x, const T& x_residual) {
+  T carried = residual + x_residual;
+  add_residual_reduce_func(acc, x, carried);
+  residual = T(0);
+  add_residual_reduce_func(acc, carried, residual);
+}
+
+namespace detail {
+
+// The data is cut into blocks of a fixed length, and their results are joined in order, so the
+// result does not depend on the number of threads.
+constexpr int64_t kReduceBlock = 4096;
+// Independent running values within a block, which the compiler keeps in one vector.
+constexpr int kReduceLanes = 16;
+
+// Reduces data[0..n), n > 0, to `value` and `residual`.
+template <typename T, typename Step, typename Merge>
+MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge, T& value,
+                                T& residual) {
+  int64_t done = 1;
+  value = data[0];
+  if (n > kReduceLanes) {
+    T values[kReduceLanes], residuals[kReduceLanes] = {};
+    for (int k = 0; k < kReduceLanes; ++k) values[k] = data[1 + k];
+    for (done += kReduceLanes; done + kReduceLanes <= n; done += kReduceLanes) {
+#pragma GCC unroll 1
+      for (int k = 0; k < kReduceLanes; ++k) step(values[k], data[done + k], residuals[k]);
+    }
+    for (int k = 0; k < kReduceLanes; ++k) merge(value, residual, values[k], residuals[k]);
+  }
+  for (; done < n; ++done) step(value, data[done], residual);
+}
+
+template <typename T, typename Step, typename Merge>
+MOBULA_DEVICE inline __attribute__((always_inline, flatten)) void reduce(int64_t n, const T* data,
+                                                                         T* scratch, Step step,
+                                                                         Merge merge, const T init,
+                                                                         const char* file,
+                                                                         int line) {
+  if (worker.loop_count >= 0) {
+    fail(file, line, "Reduce must be called by all threads together, not inside parfor.");
+  }
+  // Other threads may still be writing the data, or reading the last result from scratch[0].
+  __syncthreads();
+  // A block's result goes to its own first two places, so scratch may be the data itself.
+  parfor((n + kReduceBlock - 1) / kReduceBlock, [&](int64_t block) {
+    const int64_t first = block * kReduceBlock;
+    const int64_t length = n - first < kReduceBlock ? n - first : kReduceBlock;
+    T value{}, residual{};
+    reduce_block(length, data + first, step, merge, value, residual);
+    scratch[first] = value;
+    if (length > 1) scratch[first + 1] = residual;
+  });
+  __syncthreads();
+  if (get_thread_num() == 0 && scratch != nullptr) {
+    T value = init, residual{};
+    for (int64_t first = 0; first < n; first += kReduceBlock) {
+      merge(value, residual, scratch[first], first + 1 < n ? scratch[first + 1] : T{});
+    }
+    scratch[0] = value;
+  }
+  __syncthreads();
+}
+
+}  // namespace detail
+
+// Folds `init` and data[0..n) with op(T& acc, const T& x) into scratch[0]. The operation must be
+// associative and commutative, and scratch must hold n elements.
+template <typename T, typename Op>
+MOBULA_INLINE void Reduce(int64_t n, const std::common_type_t<T>* data, T* scratch, Op op,
+                          const std::common_type_t<T>& init, const char* file = __builtin_FILE(),
+                          int line = __builtin_LINE()) {
+  detail::reduce<T>(
+      n, data, scratch, [op](T& acc, const T& x, T&) { op(acc, x); },
+      [op](T& acc, T&, const T& x, const T&) { op(acc, x); }, init, file, line);
+}
+
+// The compensated form, with step(acc, x, residual) and merge(acc, residual, x, x_residual).
+template <typename T, typename Step, typename Merge,
+          typename = std::enable_if_t<std::is_invocable_v<Merge, T&, T&, const T&, const T&>>>
+MOBULA_INLINE void Reduce(int64_t n, const std::common_type_t<T>* data, T* scratch, Step step,
+                          Merge merge, const std::common_type_t<T>& init,
+                          const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  detail::reduce<T>(n, data, scratch, step, merge, init, file, line);
+}
+
+}  // namespace mobula_ops
+
+#endif  // MOBULA_REDUCE_H_

@@ -1,0 +1,140 @@
+// The threads that run one kernel call: their barrier, and the first failure among them.
+#ifndef MOBULA_TEAM_H_
+#define MOBULA_TEAM_H_
+
+#include <cxxabi.h>
+
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+#include <typeinfo>
+
+#include "base.h"
+#include "failure.h"
+
+#if USING_OPENMP
+#include <omp.h>
+#endif
+
+namespace mobula_ops::detail {
+
+// Declared here because <unistd.h> would take names such as `read` and `sync` from every source.
+extern "C" int mobula_sleep_microseconds(unsigned) __asm__("usleep");
+extern "C" int mobula_yield() __asm__("sched_yield");
+
+// Words the exception that is being handled.
+inline std::string describe_exception() {
+  std::string what;
+  try {
+    throw;
+  } catch (const Failure& failure) {
+    return failure.what();
+  } catch (const std::exception& error) {
+    what = std::string(": ") + error.what();
+  } catch (const std::string& text) {
+    what = ": " + text;
+  } catch (const char* text) {
+    what = std::string(": ") + (text ? text : "");
+  } catch (...) {
+  }
+  const std::type_info* type = abi::__cxa_current_exception_type();
+  char* name = type ? abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr) : nullptr;
+  const std::string text = std::string("C++ exception ") + (name ? name : "") + what;
+  std::free(name);
+  return text;
+}
+
+// OpenMP's own barrier would wait for ever for a thread that has failed or returned.
+class Team {
+ public:
+  // Unwinds a thread whose team-mate has failed.
+  struct Cancelled {};
+
+  void wait(int size) {
+    const uint64_t round = arrive(size, kOneWaiting) / kOneRound;
+    for (int64_t tries = 0; __atomic_load_n(&state_, __ATOMIC_ACQUIRE) / kOneRound == round;) {
+      back_off(++tries);
+    }
+    if (__atomic_load_n(&failed_, __ATOMIC_RELAXED)) throw Cancelled{};
+  }
+
+  // A thread that has left counts as present at every later barrier.
+  void leave(int size) { arrive(size, kOneLeft); }
+
+  void record_exception() {
+    if (!__atomic_exchange_n(&failed_, true, __ATOMIC_RELAXED)) failure_ = describe_exception();
+  }
+
+  void raise_failure() const {
+    if (failed_) throw Failure(failure_);
+  }
+
+ private:
+  // Three counters share one word, so that a single atomic step both arrives and sees who has.
+  static constexpr uint64_t kOneWaiting = 1, kOneLeft = 1 << 16, kOneRound = uint64_t{1} << 32;
+
+  uint64_t arrive(int size, uint64_t step) {
+    const uint64_t state = __atomic_add_fetch(&state_, step, __ATOMIC_ACQ_REL);
+    const uint64_t waiting = state % kOneLeft, left = state % kOneRound / kOneLeft;
+    if (waiting > 0 && waiting + left == uint64_t(size)) {
+      __atomic_add_fetch(&state_, kOneRound - waiting, __ATOMIC_RELEASE);
+    }
+    return state;
+  }
+
+  static void back_off(int64_t tries) {
+    if (tries > 4000) {
+      mobula_sleep_microseconds(50);
+    } else if (tries > 200) {
+      mobula_yield();
+    } else {
+#if defined(__x86_64__)
+      __builtin_ia32_pause();
+#endif
+    }
+  }
+
+  uint64_t state_ = 0;
+  bool failed_ = false;
+  std::string failure_;
+};
+
+// Where the running thread stands. Outside a kernel it is a team of one.
+struct Worker {
+  Team* team = nullptr;
+  int id = 0;
+  int size = 1;
+  // The count of the parfor that this thread is inside, or -1.
+  int64_t loop_count = -1;
+};
+inline thread_local Worker worker;
+
+// Runs `body` on at most `threads` threads, and throws the first failure among them.
+template <typename Body>
+void run_team(int threads, const Body& body) {
+  Team team;
+  const auto member = [&](int id, int size) __attribute__((noinline)) {
+    worker = Worker{&team, id, size};
+    try {
+      body();
+    } catch (...) {
+      team.record_exception();
+    }
+    worker = Worker{};
+    team.leave(size);
+  };
+#if USING_OPENMP
+  // One thread never enters the OpenMP runtime, which hangs in a forked child.
+  if (threads > 1) {
+#pragma omp parallel num_threads(threads)
+    member(omp_get_thread_num(), omp_get_num_threads());
+    return team.raise_failure();
+  }
+#endif
+  member(0, 1);
+  team.raise_failure();
+}
+
+}  // namespace mobula_ops::detail
+
+#endif  // MOBULA_TEAM_H_

@@ -1,0 +1,17 @@
+// Everything that a kernel source can use. It is included before the source's first line.
+#ifndef MOBULA_OP_H_
+#define MOBULA_OP_H_
+
+#include "mobula/atomic.h"
+#include "mobula/base.h"
+#include "mobula/check.h"
+#include "mobula/compat.h"
+#include "mobula/half.h"
+#include "mobula/math.h"
+#include "mobula/parallel.h"
+#include "mobula/reduce.h"
+#include "mobula/view.h"
+
+using namespace mobula;
+
+#endif  // MOBULA_OP_H_
