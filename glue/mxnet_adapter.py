@@ -34,7 +34,7 @@ class MxnetAdapter(Adapter):
         shape, dtype = array.shape, array.dtype and from_numpy(np.dtype(array.dtype))
         if shape is None or dtype is None or -1 in shape:
             raise ArgumentValueError("has no data: MXNet does not know its shape.")
-        context = array.context
+        context = array.ctx
         device = Device("cuda", context.device_id) if context.device_type == "gpu" else CPU
         return Description(dtype, shape, device)
 

@@ -91,8 +91,8 @@ def record(adapter: Adapter, call: Call, inputs: Sequence[Array | None]) -> Sequ
             ctypes.byref(callbacks),
         )
     )
-    # A gradient that comes straight from a Convolution is freed before the callback reads it.
-    # This product's backward puts a plain array in between.
+    # The product gives the caller memory of its own. Its backward also keeps MKL-DNN layouts from
+    # the callback, since MXNet can free their plain copies before a Python callback has run.
     with numpy_shapes(any(not y.shape or 0 in y.shape for y in call.outputs)):
         return [
             recorded[k] * 1 if k in recorded else adapter.copy(outputs[k])
@@ -142,7 +142,7 @@ def _fail(targets: list[Array], message: str) -> None:
         text = " | ".join(line.strip() for line in message.splitlines() if line.strip(" ^~"))
         failed = mx.npx.constraint_check(mx.np.zeros((1,), dtype=bool), text).as_nd_ndarray()
         for target in targets:
-            poison = failed.astype(target.dtype).as_in_context(target.context)
+            poison = failed.astype(target.dtype).as_in_context(target.ctx)
             mx.nd.broadcast_add(mx.nd.zeros_like(target), poison, out=target)
 
 

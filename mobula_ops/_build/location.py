@@ -23,7 +23,7 @@ def cache_folder() -> Path:
     base = Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else _default_base()
     folder = base / _SUBFOLDER
     try:
-        base.mkdir(0o700, parents=True, exist_ok=True)
+        _make_private(base)
         _check_ancestors(base.resolve())
         refuse_if_shared(base)
         # In a folder that the user names, the umask says who else may read or write.
@@ -44,6 +44,13 @@ def cannot_write(folder: Path, error: OSError) -> CacheError:
 def refuse_if_shared(path: Path) -> None:
     if path.stat().st_mode & stat.S_IWOTH:
         raise _unsafe(f"every user can write to {path}. Run `chmod o-w` on it")
+
+
+def _make_private(folder: Path) -> None:
+    """mkdir's own `parents` would leave those to the umask, which may open them to everyone."""
+    for part in (*reversed(folder.parents), folder):
+        if not part.is_dir():
+            part.mkdir(0o700, exist_ok=True)
 
 
 def _check_ancestors(folder: Path) -> None:
@@ -74,7 +81,7 @@ def _default_base() -> Path:
     if not base.is_absolute() or (base.is_relative_to(home) and not home.is_dir()):
         return _temporary_base(f"the home folder {home} does not exist")
     with contextlib.suppress(OSError):
-        base.mkdir(0o700, parents=True, exist_ok=True)
+        _make_private(base)
     inner = base / _SUBFOLDER
     if not (os.path.isdir(base) and os.access(inner if os.path.isdir(inner) else base, os.W_OK)):
         return _temporary_base(f"{base} cannot be written to")

@@ -38,7 +38,7 @@ def read(source: Source) -> Contents:
 
 @dataclass
 class _Position:
-    # The names that each open namespace or `extern "C"` block adds.
+    # The names that each open namespace or `extern "C"` block adds. An unnamed one adds "".
     scopes: tuple[tuple[str, ...], ...] = ()
     statement: list[Token] = field(default_factory=list)
     parentheses: int = 0
@@ -102,7 +102,8 @@ class _Reader:
             "namespace" in texts or texts[-2:] in (["extern", '"C"'], ["extern", '"C++"'])
         ):
             after = statement[texts.index("namespace") + 1 :] if "namespace" in texts else []
-            at.scopes += (tuple(t.text for t in after if t.is_name and t.text != "inline"),)
+            names = tuple(t.text for t in after if t.is_name and t.text != "inline")
+            at.scopes += (names or ("",) * ("namespace" in texts),)
             if len(at.scopes) > MAX_NESTING or len(at.namespaces) > MAX_NESTING:
                 raise end.error(f"namespaces are nested more than {MAX_NESTING} deep.")
             return

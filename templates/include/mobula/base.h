@@ -13,10 +13,15 @@
 // None of these says `inline`, because sources add that themselves.
 #define MOBULA_KERNEL void
 #define MOBULA_FUNC
+// A call left in a loop stops the loop from vectorising. With g++, parfor inlines every call below
+// it. clang++ can do that for one level only, but lets a recursive function be always_inline.
+#ifdef __clang__
+#define MOBULA_DEVICE __attribute__((always_inline))
+#else
 #define MOBULA_DEVICE
+#endif
 
-// A call left in a loop stops the loop from vectorising.
-#define MOBULA_INLINE MOBULA_DEVICE inline __attribute__((always_inline))
+#define MOBULA_INLINE inline __attribute__((always_inline))
 
 // Our names live in `mobula_ops` and reach `mobula` through a using-directive. A source that
 // defines one of them again in `namespace mobula` then hides ours instead of clashing with it.

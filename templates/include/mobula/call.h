@@ -135,9 +135,9 @@ inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void*
 
 // Overloads that tell whether a function, perhaps one of several, has the type F.
 template <typename F>
-std::true_type mobula_has_type(std::enable_if_t<true, F>*, int);
-template <typename F, typename Other>
-std::false_type mobula_has_type(Other*, long);
+std::true_type mobula_has_type(std::enable_if_t<true, F>*);
+template <typename F>
+std::false_type mobula_has_type(...);
 
 }  // namespace mobula_ops::detail
 

@@ -61,6 +61,13 @@ class LoopScope {
   int64_t outer_;
 };
 
+// g++ ignores `flatten` on an always_inline function. As a static function with one caller, this
+// first takes in all that the body calls, and is then inlined itself.
+template <typename Index, typename Body>
+static inline __attribute__((flatten)) void run_loop(Index start, Index end, Body& body) {
+  for (Index i = start; i < end; ++i) body(Index{i});
+}
+
 }  // namespace detail
 
 // Shares the iterations 0..n-1 among the team. No barrier follows. Inside another parfor, where
@@ -69,8 +76,8 @@ class LoopScope {
 // There is no simd pragma: a body may rightly depend on its own thread's earlier iterations, so
 // the compiler has to check for overlap at run time.
 template <typename Body>
-MOBULA_DEVICE inline __attribute__((always_inline, flatten)) void parfor(
-    int64_t n, Body&& body, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_FILE(),
+                          int line = __builtin_LINE()) {
   using Index = detail::LoopIndex<Body>;
   if (n <= 0) return;
   if (static_cast<uint64_t>(n) > static_cast<uint64_t>(std::numeric_limits<Index>::max())) {
@@ -79,7 +86,7 @@ MOBULA_DEVICE inline __attribute__((always_inline, flatten)) void parfor(
   const detail::LoopScope scope(n);
   Index start = 0, end = static_cast<Index>(n);
   if (!scope.nested()) get_parfor_range(n, get_num_threads(), get_thread_num(), &start, &end);
-  for (Index i = start; i < end; ++i) body(Index{i});
+  detail::run_loop(start, end, body);
 }
 
 // Waits until every thread of the team has come here or has returned from the kernel.

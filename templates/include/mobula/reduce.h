@@ -19,7 +19,7 @@ MOBULA_DEVICE void add_func(T& acc, const T& x) {
 // A NaN wins, wherever it stands.
 template <typename T>
 MOBULA_DEVICE void max_func(T& acc, const T& x) {
-  acc = (x > acc) | (x != x) ? x : acc;
+  acc = ((x > acc) | (x != x)) ? x : acc;
 }
 
 // Adds x to acc, and what rounding lost to residual.
@@ -69,11 +69,8 @@ MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge
 }
 
 template <typename T, typename Step, typename Merge>
-MOBULA_DEVICE inline __attribute__((always_inline, flatten)) void reduce(int64_t n, const T* data,
-                                                                         T* scratch, Step step,
-                                                                         Merge merge, const T init,
-                                                                         const char* file,
-                                                                         int line) {
+MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge merge,
+                          const T init, const char* file, int line) {
   if (worker.loop_count >= 0) {
     fail(file, line, "Reduce must be called by all threads together, not inside parfor.");
   }
