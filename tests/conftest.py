@@ -1,0 +1,131 @@
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from frameworks import FRAMEWORKS
+from hypothesis import settings
+
+import mobula
+
+ROOT = Path(__file__).resolve().parents[1]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require",
+        default="",
+        help="comma-separated modules and programs whose absence fails the run instead of skipping",
+    )
+
+
+def is_available(name):
+    if name in ("torch", "torchvision", "mxnet"):
+        return importlib.util.find_spec(name) is not None
+    return shutil.which(name) is not None
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
+    required = filter(None, config.getoption("--require").split(","))
+    if missing := [name for name in required if not is_available(name)]:
+        raise pytest.UsageError(f"This run must test {', '.join(missing)}, which is not installed.")
+    if is_available("mxnet"):
+        mobula.glue.import_mxnet()
+
+
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for name in marker.args:
+            if not is_available(name):
+                pytest.skip(f"needs {name}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """Keeps the tests out of the user's cache. Workers and child processes share this one."""
+    if "MOBULA_CACHE_DIR" not in os.environ:
+        base = tmp_path_factory.getbasetemp()
+        base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+        os.environ["MOBULA_CACHE_DIR"] = mobula.config.CACHE_DIR = str(base / "kernels")
+
+
+@pytest.fixture(autouse=True)
+def own_names():
+    """Each test starts with only the names that were published at import."""
+    from mobula_ops._loading.published import KERNELS, OPERATORS
+
+    boards = {KERNELS: set(KERNELS._origins), OPERATORS: set(OPERATORS._origins)}
+    yield
+    for board, before in boards.items():
+        for name in set(board._origins) - before:
+            board.withdraw(name, board.get(name))
+
+
+@pytest.fixture(params=[pytest.param(f, id=f.name, marks=f.marks) for f in FRAMEWORKS])
+def framework(request):
+    return request.param
+
+
+class Python:
+    """Runs scripts in new processes, in the test's own folder."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.started = []
+
+    def start(self, code, *args, env=None, **options):
+        script = self.folder / f"script_{len(self.started)}.py"
+        script.write_text(textwrap.dedent(code), encoding="utf-8")
+        paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+        variables = {**os.environ, "PYTHONPATH": paths, **(env or {})}
+        process = subprocess.Popen(
+            [sys.executable, str(script), *map(str, args)],
+            env={name: str(value) for name, value in variables.items() if value is not None},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            **{"cwd": self.folder, **options},
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        out, self.stderr = process.communicate(timeout=180)
+        assert process.returncode == status, out + self.stderr
+        return out.strip()
+
+    def __call__(self, code, *args, status=0, **options):
+        return self.finish(self.start(code, *args, **options), status)
+
+
+@pytest.fixture
+def python(tmp_path):
+    runner = Python(tmp_path)
+    yield runner
+    for process in runner.started:
+        if process.poll() is None:
+            process.kill()
+            process.communicate()
+
+
+@pytest.fixture
+def write(tmp_path):
+    """Writes a file under the test's own folder, and returns its path."""
+
+    def write(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(
+            content if isinstance(content, bytes) else textwrap.dedent(content).encode()
+        )
+        return path
+
+    return write

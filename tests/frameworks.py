@@ -1,0 +1,114 @@
+"""One way to make arrays and take gradients, so that a test can run on every framework."""
+
+import numpy as np
+import pytest
+
+import mobula
+from mobula.testing import to_numpy, to_tuple
+
+
+class Numpy:
+    name, marks = "numpy", ()
+    module, array_type = np, np.ndarray
+
+    def array(self, values, dtype=None):
+        return np.array(values, dtype or getattr(values, "dtype", np.float32))
+
+    def differentiate(self, op, inputs, out_gradients=None, wanted=None, **parameters):
+        """NumPy inputs in; the outputs and the wanted inputs' gradients out, as NumPy lists."""
+        if wanted is None:
+            wanted = [x is not None and x.dtype.kind == "f" for x in inputs]
+        arrays = [None if x is None else self.array(x) for x in inputs]
+        outputs, gradients = self._differentiate(op, arrays, out_gradients, wanted, parameters)
+        assert all(isinstance(y, self.array_type) for y in outputs)
+        pairs = zip(gradients, wanted, strict=False)
+        return [to_numpy(y) for y in outputs], [to_numpy(g) if w else None for g, w in pairs]
+
+    def _seeds(self, outputs, out_gradients):
+        """(output, its gradient) for each floating-point output."""
+        values = [to_numpy(y) for y in outputs]
+        return [
+            (y, self.array(np.ones_like(v) if out_gradients is None else out_gradients[k], v.dtype))
+            for k, (y, v) in enumerate(zip(outputs, values, strict=True))
+            if v.dtype.kind == "f"
+        ]
+
+    def _differentiate(self, op, arrays, out_gradients, wanted, parameters):
+        instance = op[np.ndarray](**parameters)
+        outputs = to_tuple(instance(*arrays))
+        req = ["write" if is_wanted else "null" for is_wanted in wanted]
+        return outputs, to_tuple(instance.backward(out_gradients, req=req))
+
+
+class Torch(Numpy):
+    name, marks = "torch", pytest.mark.needs("torch")
+
+    @property
+    def module(self):
+        import torch
+
+        return torch
+
+    @property
+    def array_type(self):
+        return self.module.Tensor
+
+    def array(self, values, dtype=None):
+        return self.module.from_numpy(super().array(values, dtype))
+
+    def _differentiate(self, op, arrays, out_gradients, wanted, parameters):
+        for x, is_wanted in zip(arrays, wanted, strict=True):
+            if is_wanted:
+                x.requires_grad_()
+        outputs = to_tuple(op(*arrays, **parameters))
+        self.module.autograd.backward(*zip(*self._seeds(outputs, out_gradients), strict=True))
+        return outputs, [None if x is None else x.grad for x in arrays]
+
+
+class Mxnet(Numpy):
+    name, marks = "mxnet", pytest.mark.needs("mxnet")
+
+    @property
+    def mx(self):
+        return mobula.glue.import_mxnet()
+
+    @property
+    def module(self):
+        return self.mx.nd
+
+    @property
+    def array_type(self):
+        return self.mx.nd.NDArray
+
+    def array(self, values, dtype=None):
+        values = super().array(values, dtype)
+        with self.mx.np_shape(True):
+            return self.mx.nd.array(values, dtype=values.dtype)
+
+    def _differentiate(self, op, arrays, out_gradients, wanted, parameters):
+        mx = self.mx
+        is_degenerate = any(x is not None and (x.shape == () or x.size == 0) for x in arrays)
+        with mx.np_shape(is_degenerate):
+            for x, is_wanted in zip(arrays, wanted, strict=True):
+                if is_wanted:
+                    x.attach_grad()
+                    # A gradient that is left unwritten must not pass for zero.
+                    x.grad[() if x.shape == () else ...] = 777
+            with mx.autograd.record():
+                outputs = to_tuple(op(*arrays, **parameters))
+            mx.autograd.backward(*map(list, zip(*self._seeds(outputs, out_gradients), strict=True)))
+        return outputs, [None if x is None else x.grad for x in arrays]
+
+
+class MxnetNumpy(Mxnet):
+    name = "mxnet.np"
+
+    @property
+    def array_type(self):
+        return self.mx.np.ndarray
+
+    def array(self, values, dtype=None):
+        return super().array(values, dtype).as_np_ndarray()
+
+
+FRAMEWORKS = [Numpy(), Torch(), Mxnet(), MxnetNumpy()]

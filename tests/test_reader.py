@@ -1,0 +1,278 @@
+"""Reading declarations as people write them, and refusing what cannot be read."""
+
+import contextlib
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mobula
+from mobula_ops._source.reader import read
+from mobula_ops._source.source import make_source
+
+VARIED = r"""
+#include <cstdint>
+// MOBULA_KERNEL commented_kernel(int n, {
+/* MOBULA_FUNC int blocked(int a, int b) { */
+#if 0
+MOBULA_FUNC int disabled() { it isn't C++ at all
+#else
+MOBULA_FUNC int enabled() { return 1; }
+#endif
+#define REAL double
+#define RESTRICTED __restrict__
+typedef unsigned short Small;
+const char* text = "MOBULA_KERNEL quoted_kernel(int n) { , }";
+const char* raw = R"x(" } MOBULA_FUNC int raw_text() {)x";
+const char brace = '}';
+const int million = 1'000'000;
+
+template <class T> MOBULA_KERNEL same_line_kernel(int n, T const* __restrict__ x, T* RESTRICTED y) {
+  parfor(n, [&](int i) { y[i] = x[i] + 1; });
+}
+template <
+	class T  // the element, or {anything}
+>
+static inline MOBULA_FUNC
+T
+spread(T /* first, */ a,
+	const T& b) { return a - b; }
+MOBULA_FUNC long long spellings(unsigned int a, long long b, size_t c, std::int64_t d, unsigned e,
+                                long unsigned int f, signed char g, Small h, REAL i, uint j) {
+  return a + b + c + d + e + f + g + h + i + j;
+}
+MOBULA_FUNC int ahead(int, int b = std::max<int>(2, 3), int c = (1 < 2));
+namespace outer { namespace { namespace a::b {
+constexpr int kLocal = 5;
+[[nodiscard]] MOBULA_FUNC auto nested(const float x[], int k = kLocal) noexcept -> float {
+  return x[0] * k;
+}
+} } }
+extern "C" { MOBULA_FUNC int c_linkage(void) { return ','; } }
+MOBULA_FUNC int ahead(int a, int b, int c) { return 100 * a + 10 * b + c; }
+template <class T> MOBULA_FUNC int special(T) { return 0; }
+template <> MOBULA_FUNC int special<double>(double) { return 8; }
+MOBULA_FUNC int spl\
+iced() { return 2; }
+#ifdef __GNUC__
+MOBULA_FUNC int only_the_compiler_knows() { return 3; }
+#endif
+"""
+
+
+@pytest.mark.parametrize(
+    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
+)
+def test_varied_declarations_are_all_found_and_run(compiler):
+    k = mobula.load_source(VARIED)
+    assert " ".join(vars(k)) == (
+        "enabled same_line spread spellings ahead nested c_linkage special spliced "
+        "only_the_compiler_knows"
+    )
+    y = np.zeros(2)
+    with mobula.config.TempConfig(CXX=compiler):
+        k.same_line(2, np.array([1.0, 2.0]), y)
+        assert y.tolist() == [2, 3]
+        assert k.spread(b=2, a=7) == 5
+        assert k.spellings(1, 2**40, 3, 4, 5, 6, -7, 8, 9, 10) == 39 + 2**40
+        assert (k.ahead(a=1), k.nested(np.float32([2])), k.c_linkage()) == (131, 10, ord(","))
+        assert (k.special(1.0), k.spliced(), k.only_the_compiler_knows()) == (8, 2, 3)
+
+
+BODY = "// {}\nMOBULA_FUNC int line() {{\n\treturn __LINE__;\n}}\n"
+ENCODED = {
+    "CRLF": BODY.format("x").replace("\n", "\r\n").encode(),
+    "byte-order mark": BODY.format("é").encode("utf-8-sig"),
+    "UTF-16": BODY.format("é").encode("utf-16"),
+    "Latin-1": BODY.format("déjà vu").encode("latin-1"),
+    "GBK": BODY.format("计算梯度").encode("gbk"),
+    "GBK that ends in a backslash byte": BODY.format("@").encode().replace(b"@", b"\x95\x5c"),
+}
+
+
+@pytest.mark.parametrize("data", ENCODED.values(), ids=ENCODED)
+def test_any_editors_encoding_keeps_every_line(write, data):
+    assert mobula.load_file(write("k.cpp", data)).line() == 3
+
+
+def test_kernels_in_headers_and_under_flags_are_found(write):
+    write(
+        "lib/shared.h", "#pragma once\nusing Real = float;\nMOBULA_FUNC int shared() { return 4; }"
+    )
+    text = """#include <shared.h>
+        #include "shared.h"
+        #if WIDTH == 8
+        MOBULA_FUNC int64_t f(int64_t x) { return x; }
+        #else
+        MOBULA_FUNC Real f(Real x) { return -x; }
+        #endif"""
+    folder = write("lib/empty", "").parent
+    wide = mobula.load_source(text, flags=["-DWIDTH=8"], include_dirs=[folder])
+    assert (wide.f(2**60 + 1), wide.shared()) == (2**60 + 1, 4)
+    assert mobula.load_source(text, include_dirs=[folder]).f(0.5) == -0.5
+
+
+def test_the_compiler_catches_a_signature_that_was_misread():
+    text = """#ifdef __GNUC__
+        typedef double Real;
+        #else
+        typedef float Real;
+        #endif
+        MOBULA_FUNC void f(Real* x) {}"""
+    with pytest.raises(mobula.CompileError, match=r"<string>:6:.*the compiler does not agree"):
+        mobula.load_source(text).f(np.zeros(1, np.float32))
+
+
+REFUSED = {
+    "MOBULA_KERNEL a_kernel(float* x) {}": "first parameter .* must be an integer",
+    "MOBULA_KERNEL int a_kernel(int n) {}": "unexpected `int`",
+    "MOBULA_FUNC void f(float** x) {}": r"cannot read `float\*\* x`",
+    "MOBULA_FUNC void f(std::vector<int> x) {}": "cannot read `std::vector<int> x`",
+    "MOBULA_FUNC void f(Point p) {}": "`Point` .* is not a number type",
+    "MOBULA_FUNC void f(long double x) {}": "cannot read `long double x`",
+    "MOBULA_FUNC void f(int& x) {}": "cannot write back",
+    "MOBULA_FUNC void f(int (*g)(int)) {}": "cannot read",
+    "MOBULA_FUNC void f(int n, ...) {}": r"cannot read `\.\.\.`",
+    "MOBULA_FUNC std::string f() {}": "cannot read the return type",
+    "MOBULA_FUNC void f(View<float, 1 + 1> x) {}": "cannot read the rank",
+    "template <class... T> MOBULA_FUNC void f() {}": "cannot read the template parameter",
+    "MOBULA_FUNC void f(int a, int a) {}": "same name",
+    "MOBULA_FUNC void f(int a) {} MOBULA_FUNC void f(float a) {}": "declared differently",
+    "struct S { MOBULA_FUNC void f() {} };": "inside a class or a function",
+    "MOBULA_FUNC void f(int a {}": "source ends before",
+    "/* open": "comment is never closed",
+    "#endif": "has no #if",
+    "#if 1": "ends inside an #if",
+    "int a\0;": "NUL byte",
+    "namespace a {" * 101: "nested more than 100",
+    f"MOBULA_FUNC void f({', '.join(['int'] * 257)}) {{}}": "more than 256",
+}
+
+
+@pytest.mark.parametrize("text", REFUSED, ids=REFUSED.values())
+def test_what_cannot_be_read_is_refused_with_file_line_and_reason(write, text):
+    path = write("k.cpp", f"// one\n\n{text}".encode())
+    with pytest.raises(mobula.CompileError, match=f"^{path}:3: .*{REFUSED[text]}"):
+        mobula.load_file(path)
+
+
+def test_a_kernel_that_a_macro_declares_is_refused_not_skipped():
+    with pytest.raises(mobula.CompileError, match=r"<string>:2: MAKE\(...\) declares a kernel"):
+        mobula.load_source("#define MAKE(name) MOBULA_KERNEL name(int n) {}\nMAKE(a_kernel)")
+
+
+def test_huge_sources_and_macro_bombs_are_refused():
+    with pytest.raises(mobula.CompileError, match="larger than 16 MiB"):
+        mobula.load_source(" " * (16 << 20) + " ")
+    bomb = "".join(f"#define M{k} M{k + 1} M{k + 1}\n" for k in range(60))
+    with pytest.raises(mobula.CompileError, match="more than 2,000,000 tokens"):
+        mobula.load_source(bomb + "void f() { M0 }")
+
+
+def signatures(text):
+    return read(make_source(text, None, (), ())).signatures
+
+
+NUMBERS = {
+    "float": "float32",
+    "double": "float64",
+    "unsigned int": "uint32",
+    "long long": "int64",
+    "short unsigned": "uint16",
+    "size_t": "uint64",
+    "std :: int64_t": "int64",
+    "half": "float16",
+    "bool": "bool",
+}
+# How it is written: (is an array, is const).
+FORMS = {
+    "{}": (False, False),
+    "const {}": (False, False),
+    "{} *": (True, False),
+    "{} * const": (True, False),
+    "const {} *": (True, True),
+    "{} const * __restrict__": (True, True),
+    "View < const {} , 3 >": (True, True),
+}
+GAPS = [
+    " ",
+    "\t",
+    "\n",
+    " \\\n",
+    "/* , ) { MOBULA_KERNEL */",
+    " // } ; \n",
+    "\n#if 0\n( {\n#endif\n",
+]
+NOISE = ["", 'const char* s = "{ MOBULA_FUNC ,";', "struct S { int f() { return '{'; } };"]
+parameters = st.tuples(st.sampled_from(list(NUMBERS)), st.sampled_from(list(FORMS)))
+
+
+@given(st.lists(st.lists(parameters, max_size=5), max_size=4), st.randoms(use_true_random=False))
+def test_spacing_comments_and_other_code_never_change_what_is_read(functions, random):
+    text, expected = "", {}
+    for k, declared in enumerate(functions):
+        items = [f"{form.format(number)} p{j}" for j, (number, form) in enumerate(declared)]
+        words = f"namespace n{k} {{ MOBULA_FUNC void f{k} ( {' , '.join(items)} ) {{ }} }}".split()
+        text += random.choice(NOISE) + "".join(random.choice(GAPS) + word for word in words)
+        line = text[: text.rindex("MOBULA_FUNC")].count("\n") + 1
+        expected[f"f{k}"] = line, [(NUMBERS[number], *FORMS[form]) for number, form in declared]
+    assert expected == {
+        name: (
+            found.line,
+            [(p.type.dtype.name, p.type.is_array, p.type.const) for p in found.parameters],
+        )
+        for name, found in signatures(text).items()
+    }
+
+
+SOUND = "template < typename T > MOBULA_KERNEL f ( int n , View < T , 2 > x , T * y = 0 ) { }"
+PIECES = "MOBULA_KERNEL MOBULA_FUNC template typename namespace using typedef int T f View const "
+PIECES += (
+    "( ) { } < > [ ] [[ , ; = * & :: -> ... 0 \" ' /* \\ #if #else #endif #define #include defined"
+)
+
+
+@settings(max_examples=1500)
+@given(st.lists(st.sampled_from([*PIECES.split(), "\n", "\n#"]), max_size=12), st.integers(0, 30))
+def test_damaged_text_is_read_or_refused_with_a_line_and_never_crashes(pieces, place):
+    words = SOUND.split()
+    text = " ".join(words[:place] + pieces + words[place:])
+    try:
+        outcome = [found.place for found in signatures(text).values()]
+    except mobula.CompileError as error:
+        outcome = [str(error)]
+    assert all(line.startswith("<string>:") for line in outcome)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: "".join(f"MOBULA_FUNC int f{k}(int a) {{ return a; }}\n" for k in range(n)),
+        lambda n: "MOBULA_FUNC void f() {" + "{" * n + "}" * n + "}",
+        lambda n: "MOBULA_FUNC void f(int a = " + "(" * n + ")" * n + ") {}",
+        lambda n: "".join(f"#ifdef A{k}\ntypedef int T{k};\n#endif\n" for k in range(n)),
+        lambda n: "template <" * n + "MOBULA_FUNC void f() {}",
+        lambda n: "int a \\\n" * n + '"\n' * n,
+    ],
+)
+def test_the_readers_work_is_linear_in_the_sources_size(make):
+    def steps(size):
+        count, text = 0, make(size)
+
+        def trace(frame, event, argument):
+            nonlocal count
+            count += 1
+            return trace
+
+        earlier = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            with contextlib.suppress(mobula.CompileError):
+                mobula.load_source(text)
+        finally:
+            sys.settrace(earlier)
+        return count
+
+    assert steps(800) < 8.5 * steps(100)

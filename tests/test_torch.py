@@ -1,0 +1,193 @@
+import gc
+import weakref
+
+import pytest
+from operators import Affine, Exp, Mul, SumAndDifference, kernels, operator
+
+import mobula
+
+torch = pytest.importorskip("torch")
+
+MODIFIED = "modified by an inplace operation"
+
+
+def leaf(*values):
+    return torch.tensor(values or (0.5, -1.0, 2.0), dtype=torch.float64, requires_grad=True)
+
+
+def keeps_output(self, x):
+    self.y = x.exp()
+    self.kept = self.y
+
+
+KeepsOutput = operator(keeps_output, lambda self, dy: dy * self.kept)
+
+
+def test_torchs_own_gradcheck_passes():
+    assert torch.autograd.gradcheck(lambda a, b: Affine(Mul(Exp(a), b), b, a, 3), (leaf(), leaf()))
+
+
+def test_a_parameters_gradient_accumulates_over_backward_passes():
+    weight = torch.nn.Parameter(torch.tensor([1.0, 2.0]))
+    for _ in range(3):
+        Mul(weight, torch.tensor([3.0, 4.0])).sum().backward()
+    assert weight.grad.tolist() == [9, 12]
+
+
+def test_each_use_in_a_graph_has_its_own_state():
+    x = leaf()
+    Affine(Affine(x, scale=2), scale=5).sum().backward()
+    assert x.grad.tolist() == [10] * 3
+
+
+def test_retain_graph_allows_a_second_backward_and_its_absence_forbids_one():
+    x = leaf()
+    y = Mul(x, x).sum()
+    y.backward(retain_graph=True)
+    y.backward()
+    assert torch.equal(x.grad, 4 * x)
+    with pytest.raises(RuntimeError, match="backward through the graph a second time"):
+        y.backward()
+
+
+def test_an_unused_output_counts_as_zero_and_an_integer_one_has_no_gradient():
+    a, b = leaf(), leaf()
+    _, count, difference = SumAndDifference(a, b)
+    difference.sum().backward()
+    assert (a.grad.tolist(), b.grad.tolist(), count.requires_grad) == ([1] * 3, [-1] * 3, False)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_nothing_is_recorded_without_grad_mode(mode):
+    x = leaf()
+    with mode():
+        y = Mul(x, x)
+    assert not y.requires_grad
+    assert torch.equal(y, x * x)
+
+
+@pytest.mark.parametrize("op", [lambda x: Mul(x, x * x), lambda x: Affine(x, x * x)])
+def test_an_output_can_be_changed_in_place_if_backward_does_not_read_it(op):
+    x = leaf()
+    op(x).relu_().sum().backward()
+    assert torch.equal(x.grad, 3 * x * x * (x > 0))
+
+
+def test_changing_an_output_does_not_reach_the_state_that_held_it():
+    x = leaf()
+    KeepsOutput(x).mul_(2).sum().backward()
+    torch.testing.assert_close(x.grad, 2 * x.exp())
+
+
+CHANGES = {
+    "torch": lambda t: t.detach().add_(1),
+    "kernel": lambda t: kernels.mul(3, t, t, t),
+    "kernel on a strided view": lambda t: kernels.mul(2, t[::2], t[::2], t[::2]),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("what", ["input", "output", "state", "saved by torch"])
+def test_changing_what_backward_needs_raises_the_usual_error(what, change):
+    def remembers(self, x):
+        self.kept = {"x": [x]}
+        return x * x
+
+    x = leaf() * 1
+    y = {
+        "input": lambda: Mul(x, x),
+        "output": lambda: Exp(x),
+        "state": lambda: operator(remembers, lambda s, dy: dy * s.kept["x"][0] * 2, saves=())(x),
+        "saved by torch": x.sin,
+    }[what]()
+    change(y if what == "output" else x)
+    with pytest.raises(RuntimeError, match=MODIFIED):
+        y.sum().backward()
+
+
+def test_a_running_statistic_that_backward_ignores_may_change():
+    def forward(self, x):
+        self.count += 1
+        return 2 * x
+
+    op = operator(
+        forward, lambda s, dy: 2 * dy, __init__=lambda s, count: setattr(s, "count", count)
+    )
+    x, count = leaf(), torch.zeros(1)
+    op(op(x, count), count).sum().backward()
+    assert (x.grad.tolist(), count.item()) == ([4] * 3, 2)
+
+
+@pytest.mark.parametrize("op", [Exp, lambda x: Mul(x, x), KeepsOutput])
+def test_a_second_derivative_raises_even_beside_a_term_that_has_one(op):
+    x = leaf()
+    (gradient,) = torch.autograd.grad(op(x).sum(), x, create_graph=True)
+    assert torch.equal(gradient, torch.autograd.grad(op(x).sum(), x)[0])
+    with pytest.raises(mobula.OperatorError, match="no second derivative"):
+        torch.autograd.grad((gradient * x).sum(), x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_forward_mode_and_tracing_raise_instead_of_dropping_the_operator():
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        Exp(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+
+    def square(x):
+        out = torch.empty_like(x)
+        kernels.mul(2, x, x, out)
+        return out
+
+    with pytest.raises(ValueError, match="being traced"):
+        torch.jit.trace(square, torch.ones(2))
+
+
+def test_a_parameter_that_requires_a_gradient_warns():
+    with pytest.warns(mobula.MobulaWarning, match="parameter 'scale' requires a gradient"):
+        Affine(leaf(), None, None, leaf())
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpointing_gives_the_same_gradient(use_reentrant):
+    from torch.utils.checkpoint import checkpoint
+
+    x = leaf()
+    checkpoint(lambda v: Mul(Exp(v), v), x, use_reentrant=use_reentrant).sum().backward()
+    torch.testing.assert_close(x.grad, x.exp() * (1 + x))
+
+
+def memory_of(tensor):
+    return weakref.ref(tensor.untyped_storage())
+
+
+def test_what_is_not_saved_is_released_after_forward_and_the_rest_after_backward():
+    x = leaf() + 1
+    y = Exp(x)
+    loss = Affine(y, torch.ones(3)).sum()
+    of_input, of_output = memory_of(x), memory_of(y)
+    del x, y
+    assert of_input() is None
+    assert of_output() is not None
+    loss.backward()
+    assert of_output() is None
+
+
+@pytest.mark.parametrize("runs_backward", [False, True])
+@pytest.mark.parametrize("op", [Exp, KeepsOutput, lambda x: Affine(x, x), lambda x: Mul(x, x)])
+def test_steps_leave_nothing_behind_without_the_garbage_collector(op, runs_backward):
+    x = leaf()
+
+    def step():
+        y = op(x * 1)
+        if runs_backward:
+            y.sum().backward()
+        return memory_of(y)
+
+    step()
+    gc.collect()
+    gc.disable()
+    try:
+        before = len(gc.get_objects())
+        assert not any(step()() is not None for _ in range(200))
+        assert len(gc.get_objects()) - before < 20
+    finally:
+        gc.enable()
