@@ -1,0 +1,103 @@
+"""Sets up .venvs/, and runs the demo, the tests or the benchmarks. Needs Python and g++."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    # The arguments of each `pip install`.
+    installs: tuple[tuple[str, ...], ...]
+    frameworks: tuple[str, ...]
+
+    @property
+    def folder(self) -> Path:
+        return ROOT / ".venvs" / self.name
+
+    def prepare(self) -> None:
+        stamp = self.folder / "installed"
+        recipe = f"{self.installs}\n{ROOT}\n{(ROOT / 'setup.cfg').read_text()}"
+        if stamp.is_file() and stamp.read_text() == recipe:
+            return
+        print(f"Setting up {self.folder}. With PyTorch, that takes a few minutes.", flush=True)
+        if not (self.folder / "bin/pip").exists():
+            venv.create(self.folder, symlinks=True, with_pip=True)
+        for arguments in self.installs:
+            self.run("python", "-m", "pip", "install", "-qq", "--no-compile", *arguments)
+        stamp.write_text(recipe)
+
+    def run(self, program: str, *arguments: str) -> None:
+        status = subprocess.call([self.folder / "bin" / program, *arguments], cwd=ROOT)
+        if status != 0:
+            sys.exit(f"{program} {' '.join(arguments)[:200]} failed in {self.name}.")
+
+
+# MXNet imports unaided only on NumPy 1.23, which is why there are two.
+NUMPY_1 = Environment("numpy1", (("-e", ".[mxnet,test]", "torch==2.13.0"),), ("torch", "mxnet"))
+NUMPY_2 = Environment(
+    "numpy2",
+    (
+        ("-e", ".[test,lint]", "numpy>=2", "torch==2.14.1", "torchvision==0.29.1", "requests"),
+        # Its metadata forbids NumPy 2, where mobula.glue.import_mxnet() makes it work.
+        ("--no-deps", "mxnet==1.9.1"),
+    ),
+    ("torch", "torchvision", "mxnet"),
+)
+# Slow, and the same whichever NumPy and frameworks are installed.
+TESTED_ONCE = ("cache", "half", "math", "package", "parallel", "reader", "vectorisation")
+
+
+def lint() -> None:
+    folders = ("templates", "op_library", "examples", "benchmarks")
+    cpp = [str(p) for f in folders for kind in ("*.h", "*.cpp") for p in (ROOT / f).rglob(kind)]
+    NUMPY_2.run("ruff", "check", ".")
+    NUMPY_2.run("ruff", "format", "--check", ".")
+    NUMPY_2.run("mypy", "-p", "mobula_ops", "-p", "mobula")
+    NUMPY_2.run("clang-format", "--dry-run", "--Werror", *cpp)
+
+
+def test(required: list[str]) -> None:
+    NUMPY_2.prepare()
+    lint()
+    NUMPY_1.prepare()
+    ignored = [f"--ignore=tests/test_{name}.py" for name in TESTED_ONCE]
+    with tempfile.TemporaryDirectory() as cache:
+        # One binary serves both environments.
+        os.environ["MOBULA_CACHE_DIR"] = cache
+        for environment, options in ((NUMPY_2, []), (NUMPY_1, ignored)):
+            needs = ",".join([*environment.frameworks, *required])
+            parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
+            environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("task", choices=["demo", "test", "benchmark"])
+    parser.add_argument(
+        "--require", action="append", default=[], help="a program whose tests must not be skipped"
+    )
+    arguments = parser.parse_args()
+    if arguments.task == "test":
+        test(arguments.require)
+    elif arguments.task == "demo":
+        NUMPY_1.prepare()
+        NUMPY_1.run("python", "examples/demo.py")
+    else:
+        NUMPY_2.prepare()
+        for script in sorted((ROOT / "benchmarks").glob("*.py")):
+            NUMPY_2.run("python", str(script))
+
+
+if __name__ == "__main__":
+    main()
