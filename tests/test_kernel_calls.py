@@ -75,7 +75,7 @@ def test_each_dtype_multiplies_as_numpy_does(framework, dtype):
     a, b = (np.random.default_rng(seed).uniform(0, 11, 67).astype(dtype) for seed in (0, 1))
     out = framework.array(np.zeros_like(a))
     assert kernels.mul(67, framework.array(a), framework.array(b), out) is None
-    assert_array_equal(to_numpy(out), a * b, strict=False)
+    assert_array_equal(to_numpy(out), a * b)
 
 
 @pytest.mark.parametrize("storage", [ml_dtypes.bfloat16, mobula.bfloat16])
