@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING
 
 import mxnet as mx
 import numpy as np
@@ -13,12 +12,11 @@ from mxnet.base import _LIB, check_call
 
 from mobula_ops._dtypes import DTYPES, from_numpy
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops.glue import mxnet_autograd
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Shape
-
-if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
 
 _MISSING_DTYPES = {DTYPES[name] for name in ("int16", "uint16", "uint32", "uint64")}
 
@@ -89,7 +87,11 @@ class MxnetAdapter(Adapter):
         # caller, and so is a gradient.
         return is_buffer
 
-    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
+    def apply(
+        self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
+    ) -> Sequence[Array]:
+        call = Call(definition, self, take_name(definition, parameters)[1])
+        call.prepare(inputs)
         classic = [None if x is None else x.as_nd_ndarray() for x in inputs]
         return mxnet_autograd.record(self, call, classic)
 
@@ -111,6 +113,14 @@ class MxnetAdapter(Adapter):
             "typestr": f"|V{dtype.numpy.itemsize}",
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface)).view(dtype.numpy)
+
+
+def take_name(definition: Definition, parameters: Parameters) -> tuple[str | None, Parameters]:
+    """As MXNet's own operators do, ours take `name=`, so that one hybrid_forward serves both modes."""
+    if "name" not in parameters.kwargs or "name" in definition.parameter_names():
+        return None, parameters
+    others = dict(parameters.kwargs)
+    return others.pop("name"), Parameters(parameters.args, others)
 
 
 ADAPTER = MxnetAdapter()

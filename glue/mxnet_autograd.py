@@ -20,15 +20,17 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import mxnet as mx
+import numpy as np
 from mxnet.base import _LIB, MXCallbackList, c_handle_array, check_call
 
+from mobula_ops._errors import OperatorError, warn
 from mobula_ops.glue.protocol import Adapter, Array
 
 if TYPE_CHECKING:
     from mobula_ops._operators.call import Call
 
-# MXNet's codes for what to do with a gradient. The others both mean "write".
-_NULL, _ADD = 0, 3
+# By MXNet's code for each.
+_REQUESTS = ("null", "write", "inplace", "add")
 
 
 @dataclass
@@ -55,26 +57,48 @@ def numpy_shapes(is_needed: bool) -> AbstractContextManager[object]:
     return mx.np_shape(True) if is_needed and not mx.is_np_shape() else contextlib.nullcontext()
 
 
-def record(adapter: Adapter, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
-    shapes = [array.shape for array in (*call.inputs, *call.outputs) if array]
+def needs_numpy_shapes(call: Call) -> bool:
+    return any(not x.shape or 0 in x.shape for x in (*call.inputs, *call.outputs) if x)
+
+
+def copy_state(adapter: Adapter, call: Call) -> None:
+    call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
+
+
+def deliver(adapter: Adapter, target: Array, request: str, value: Array | None) -> None:
+    """None stands for zeros."""
+    if request == "add":
+        if value is not None:
+            adapter.assign(target, target + value)
+    elif request != "null":
+        adapter.assign(target, np.zeros(()) if value is None else value)
+
+
+def record(adapter: Adapter, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
     was_recording = mx.autograd.set_recording(False)
-    call.records = bool(was_recording and floats and results)
     try:
-        with numpy_shapes(any(not shape or 0 in shape for shape in shapes)):
+        with numpy_shapes(needs_numpy_shapes(call)):
             outputs = call.forward(inputs)
             has_numpy_shapes = mx.is_np_shape()
     finally:
         mx.autograd.set_recording(was_recording)
-    if not call.records:
+    if not (was_recording and floats and results):
         return outputs[: call.visible]
+    if not mx.is_np_shape() and any(
+        not array.shape for array in (*[inputs[k] for k in floats], *[outputs[k] for k in results])
+    ):
+        raise OperatorError(
+            f"{call.name} has an input or output of shape (), which MXNet can record only in its "
+            "NumPy mode. Call mx.npx.set_np() first, or use the shape (1,)."
+        )
 
     # Backward runs later, on another thread. If it read the caller's arrays, then
     # `y.backward(); x -= x.grad` would deadlock: each would wait for the other.
-    saved_inputs, saved_outputs = call.select_saved(inputs, outputs)
+    saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
     saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
-    call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
+    copy_state(adapter, call)
     key = next(_keys)
     callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))
     _nodes[key] = _Node(
@@ -104,17 +128,17 @@ def _backward(
     given: int, wanted: int, handles: Any, requests: Any, is_training: int, key: int
 ) -> int:
     arrays = [mx.nd.NDArray(ctypes.c_void_p(handle)) for handle in handles[: given + wanted]]
-    targets = {k: (arrays[given + k], requests[k]) for k in range(wanted) if requests[k] != _NULL}
+    targets = {k: (arrays[given + k], _REQUESTS[requests[k]]) for k in range(wanted) if requests[k]}
     try:
         node = _nodes[key]
         with node.lock, numpy_shapes(node.has_numpy_shapes):
             _run_backward(node, arrays[:given], targets)
     except BaseException:
-        _fail([target for target, _ in targets.values()], traceback.format_exc())
+        fail([target for target, _ in targets.values()], traceback.format_exc())
     return True
 
 
-def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Array, int]]) -> None:
+def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Array, str]]) -> None:
     adapter, call = node.adapter, node.call
     gradients: list[Array | None] = [None] * call.visible
     for position, gradient in zip(node.outputs, given, strict=True):
@@ -128,12 +152,11 @@ def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Arra
         lambda: node.saved_outputs,
     )
     for k, (target, request) in targets.items():
-        result = results[node.inputs[k]]
-        adapter.assign(target, target + result if request == _ADD else result)
+        deliver(adapter, target, request, results[node.inputs[k]])
 
 
-def _fail(targets: list[Array], message: str) -> None:
-    """Makes reading these gradients raise the message.
+def fail(targets: list[Array], message: str) -> None:
+    """Makes reading these arrays raise the message.
 
     If the callback reported failure, the message would be lost, and might hit another operator.
     """
@@ -164,12 +187,14 @@ ctypes.pythonapi.Py_IncRef(ctypes.py_object((_BACKWARD, _DELETE, _callbacks, _no
 
 def _stop_callbacks() -> None:
     """Exit and fork join MXNet's threads while holding the GIL, which a callback would wait for."""
-    if _nodes:
-        # An error that nobody has read is raised again by the array that it belongs to.
-        with contextlib.suppress(mx.MXNetError):
-            mx.nd.waitall()
-        _callbacks[1] = ctypes.cast(ctypes.CDLL(None).abs, _pointer)  # Any harmless C function.
-        time.sleep(0.005)  # For a deletion that has already read the old address.
+    try:
+        mx.nd.waitall()
+    except Exception as error:
+        warn(f"MXNet had an error that nobody had read: {error}")
+    finally:
+        if _nodes:
+            _callbacks[1] = ctypes.cast(ctypes.CDLL(None).abs, _pointer)  # Any harmless function.
+            time.sleep(0.005)  # For a deletion that has already read the old address.
 
 
 def _resume_callbacks() -> None:

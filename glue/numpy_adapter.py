@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mobula_ops._dtypes import BFLOAT16, bfloat16, from_numpy, numpy_storage
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Shape, unsupported_dtype
-
-if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
 
 
 class NumpyAdapter(Adapter):
@@ -80,7 +78,11 @@ class NumpyAdapter(Adapter):
         # A view holds a reference to its base, which the core's count of references sees.
         return type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
 
-    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
+    def apply(
+        self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
+    ) -> Sequence[Array]:
+        call = Call(definition, self, parameters)
+        call.prepare(inputs)
         return call.forward(inputs)[: call.visible]
 
 

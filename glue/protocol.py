@@ -11,7 +11,7 @@ from mobula_ops._dtypes import DTYPES, DType
 from mobula_ops._errors import ArgumentTypeError, OperatorError
 
 if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
+    from mobula_ops._operators.definition import Definition, Parameters
 
 Array = Any
 Shape = tuple[int, ...]
@@ -85,8 +85,10 @@ class Adapter(abc.ABC):
         """
 
     @abc.abstractmethod
-    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
-        """Runs `call.forward`, records it in the autograd, and gives the visible outputs."""
+    def apply(
+        self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
+    ) -> Sequence[Array]:
+        """Runs a Call and records it, or puts it in a graph. Gives the visible outputs."""
 
     def styled(self, array: Array, array_type: type) -> Array:
         """For a framework with several kinds of array: the same data, as the caller's kind."""
@@ -102,6 +104,12 @@ class Adapter(abc.ABC):
     def thread_count(self) -> int | None:
         """The framework's own setting for CPU threads, if kernels should follow it."""
         return None
+
+    def converted(self, value: Array, description: Description) -> Array:
+        """A new array, filled as by `assign`."""
+        result = self.empty(description)
+        self.assign(result, value)
+        return result
 
     def direct(self, array: Array) -> Array:
         """The array if it is dense, else a dense copy."""

@@ -14,6 +14,7 @@ _FRAMEWORKS = (
     ("numpy", "ndarray", ".numpy_adapter"),
     ("torch", "Tensor", ".torch_adapter"),
     ("mxnet.ndarray", "NDArray", ".mxnet_adapter"),
+    ("mxnet.symbol", "Symbol", ".mxnet_symbol"),
 )
 _by_type: dict[type, Adapter] = {}
 

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import torch
 
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
-from mobula_ops.glue import numpy_adapter, torch_autograd
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops.glue import numpy_adapter, torch_autograd, torch_graph, torch_second_order
 from mobula_ops.glue.protocol import (
     CPU,
     Adapter,
@@ -21,11 +24,10 @@ from mobula_ops.glue.protocol import (
     unsupported_dtype,
 )
 
-if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
-
-_TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in DTYPES.items()}
-_OUR_DTYPES = {theirs: ours for ours, theirs in _TORCH_DTYPES.items()}
+TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
+_OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
+_AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+_TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 
 
@@ -35,23 +37,17 @@ class TorchAdapter(Adapter):
     array_type = torch.Tensor
 
     def describe(self, array: Array) -> Description:
-        if array.layout is not torch.strided or array.is_nested:
-            kind = "nested" if array.is_nested else str(array.layout).removeprefix("torch.")
-            raise ArgumentTypeError(f"is a {kind} tensor. Make it dense first, as with to_dense().")
         if type(array) not in _PLAIN_CLASSES and _is_wrapper(array):
             raise ArgumentTypeError(
                 f"is a {type(array).__name__}, which has no memory of its own for a kernel to use."
             )
-        dtype = _OUR_DTYPES.get(array.dtype)
-        if dtype is None:
-            raise unsupported_dtype(array.dtype)
-        if array.is_cpu:
-            return Description(dtype, tuple(array.shape), CPU)
         if array.is_meta:
             raise ArgumentValueError("is a meta tensor, which has no data.")
-        return Description(dtype, tuple(array.shape), Device(array.device.type, array.device.index))
+        return _outline(array)
 
     def address(self, array: Array, writes: bool) -> int:
+        if name := torch_second_order.watched.get():
+            raise torch_second_order.refusal(name, "calls a kernel")
         try:
             address = int(array.data_ptr())
             # resize_ can shrink a storage under its tensor, as FSDP does to free parameters.
@@ -67,6 +63,12 @@ class TorchAdapter(Adapter):
             raise ArgumentValueError("is being traced, but torch.jit.trace cannot see a kernel.")
         return address
 
+    def direct(self, array: Array) -> Array:
+        # Autograd also delivers sparse gradients, and zeros that have no memory.
+        if array.layout is not torch.strided:
+            return array.to_dense().contiguous()
+        return self.zeros(_outline(array)) if array._is_zerotensor() else super().direct(array)
+
     def strides(self, array: Array) -> Shape | None:
         size = array.element_size()
         # A negated view holds the values before negation.
@@ -78,10 +80,7 @@ class TorchAdapter(Adapter):
         return array.detach().clone(memory_format=torch.contiguous_format)
 
     def assign(self, target: Array, value: Array) -> None:
-        if isinstance(value, np.ndarray):
-            value = torch.from_numpy(np.array(numpy_adapter.ADAPTER.to_numpy(value), order="C"))
-        if value.dim() > target.dim():
-            value = value.reshape(value.shape[value.dim() - target.dim() :])
+        value = _source_for(target, value)
         if target.is_inference():
             with torch.inference_mode():
                 target.copy_(value)
@@ -90,7 +89,7 @@ class TorchAdapter(Adapter):
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description
-        return torch.empty(shape, dtype=_TORCH_DTYPES[dtype], device=str(device))
+        return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
 
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
@@ -107,8 +106,17 @@ class TorchAdapter(Adapter):
         # A storage that cannot be resized is borrowed, as from NumPy.
         return bool(_users(array) == _SOLE_USER and array.untyped_storage().resizable())
 
-    def run(self, call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
-        return torch_autograd.record(call, inputs)
+    def apply(
+        self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
+    ) -> Sequence[Array]:
+        inputs = autocast_inputs(definition, inputs)
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        if _is_traced(tensors):
+            return torch_graph.trace(definition, inputs, parameters)
+        call = Call(definition, self, parameters)
+        call.prepare(inputs)
+        with without_autocast(call.outputs[0].device.kind):
+            return torch_autograd.record(call, inputs)
 
     def mark_written(self, array: Array) -> None:
         torch.autograd.graph.increment_version(array)
@@ -118,6 +126,96 @@ class TorchAdapter(Adapter):
 
     def thread_count(self) -> int | None:
         return int(torch.get_num_threads())
+
+
+class Outlining(TorchAdapter):
+    """For inference on tensors that have no data, and whose lengths may be symbolic."""
+
+    def __init__(self, fixes_shapes: bool = False) -> None:
+        self._fixes_shapes = fixes_shapes
+
+    def describe(self, array: Array) -> Description:
+        found = _outline(array)
+        return found._replace(shape=tuple(map(int, found.shape))) if self._fixes_shapes else found
+
+
+class _Recording(Outlining):
+    """For a backward that is itself being differentiated: autograd sees every copy."""
+
+    def strides(self, array: Array) -> Shape | None:
+        return None
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def assign(self, target: Array, value: Array) -> None:
+        target.copy_(_source_for(target, value))
+
+    def converted(self, value: Array, description: Description) -> Array:
+        # Not in place, which vmap forbids where only the value is batched.
+        model = self.empty(description)
+        return _source_for(model, value).to(model).expand(model.shape).clone()
+
+    def owns_memory(self, array: Array, is_buffer: bool) -> bool:
+        return False
+
+
+def autocast_inputs(definition: Definition, inputs: Sequence[Any]) -> list[Any]:
+    def cast(index: int, x: Any) -> Any:
+        if not isinstance(x, torch.Tensor) or x.dtype not in _AUTOCAST_DTYPES:
+            return x
+        if not _is_autocasting(x.device.type):
+            return x
+        is_narrow = definition.takes_16_bit(index)
+        return x.to(torch.get_autocast_dtype(x.device.type) if is_narrow else torch.float32)
+
+    if not torch._C._is_any_autocast_enabled():
+        return list(inputs)
+    return [cast(index, x) for index, x in enumerate(inputs)]
+
+
+def without_autocast(device: str) -> contextlib.AbstractContextManager[object]:
+    """An operator's own matrix products must stay in the dtypes that it was given."""
+    if _is_autocasting(device):
+        return torch.autocast(device, enabled=False)  # type: ignore[no-any-return]
+    return contextlib.nullcontext()
+
+
+def version(tensor: Array) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def _is_autocasting(device: str) -> bool:
+    return bool(device != "meta" and torch.is_autocast_enabled(device))
+
+
+def _is_traced(tensors: Sequence[Array]) -> bool:
+    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+        return True
+    if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
+        return True
+    return any(
+        x.is_meta or (type(x) not in _PLAIN_CLASSES and torch._subclasses.fake_tensor.is_fake(x))
+        for x in tensors
+    )
+
+
+def _outline(tensor: Array) -> Description:
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise ArgumentTypeError(f"is a {kind} tensor. Make it dense first, as with to_dense().")
+    dtype = _OUR_DTYPES.get(tensor.dtype)
+    if dtype is None:
+        raise unsupported_dtype(tensor.dtype)
+    device = CPU if tensor.is_cpu else Device(tensor.device.type, tensor.device.index or 0)
+    return Description(dtype, tuple(tensor.shape), device)
+
+
+def _source_for(target: Array, value: Array) -> Array:
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(np.array(numpy_adapter.ADAPTER.to_numpy(value), order="C"))
+    surplus = value.dim() - target.dim()
+    return value.reshape(value.shape[surplus:]) if surplus > 0 else value
 
 
 def _is_wrapper(tensor: Array) -> bool:
@@ -151,3 +249,4 @@ def _users(tensor: Array) -> tuple[int, int]:
 _SOLE_USER = _users(torch.empty(1, device="cpu"))
 
 ADAPTER = TorchAdapter()
+RECORDING = _Recording()

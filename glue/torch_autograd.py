@@ -2,110 +2,137 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from mobula_ops._errors import OperatorError, warn
+from mobula_ops._operators.call import Call, once
+from mobula_ops.glue import torch_adapter, torch_second_order
 from mobula_ops.glue.protocol import Array, Unavailable
-
-if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
 
 
 def record(call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
-    if torch.is_grad_enabled():
-        for name, tensor in call.array_parameters():
-            if tensor.requires_grad:
-                warn(
-                    f"{call.name}(): parameter '{name}' requires a gradient, but only the inputs "
-                    "of forward get one. Make it an input, or detach it."
-                )
-        call.records = any(tensor is not None and tensor.requires_grad for tensor in inputs)
+    warn_of_lost_gradients(call)
+    records = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
     # Even with nothing to record, since it is `apply` that refuses forward-mode derivatives.
-    outputs: Sequence[Array] = _Operator.apply(call, *inputs)
+    outputs: Sequence[Array] = _Operator.apply(call, records, *inputs)
     return outputs[: call.visible]
+
+
+def warn_of_lost_gradients(call: Call) -> None:
+    for name, tensor in call.array_parameters() if torch.is_grad_enabled() else ():
+        if tensor.requires_grad:
+            warn(
+                f"{call.name}(): parameter '{name}' requires a gradient, but only the inputs of "
+                "forward get one. Make it an input, or detach it."
+            )
 
 
 class _Operator(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: Call, *inputs: Array | None) -> tuple[Array, ...]:
+    def forward(ctx: Any, call: Call, records: bool, *inputs: Array | None) -> tuple[Array, ...]:
         outputs = call.forward(inputs)
         visible = outputs[: call.visible]
-        if not call.records:
+        if not records:
             return tuple(visible)
         ctx.call, ctx.operator_name = call, call.name
         ctx.set_materialize_grads(False)
-        saved_inputs, saved_outputs = call.select_saved(inputs, outputs)
-        # Saved under a version counter of their own, so that `op(x).relu_()` is an error only if
-        # backward goes on to read the output.
+        saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
+        # An output is saved as a twin with a version counter of its own, so that `op(x).relu_()`
+        # is an error only if backward goes on to read it.
         ctx.watches = [None if y is None else _Watch(y) for y in saved_outputs]
-        saved = [*saved_inputs, *(None if y is None else y.data for y in saved_outputs)]
-        ctx.state_versions = {id(t): (t, _version(t)) for t in call.state_arrays()}
-        if any(kept is not given for kept, given in zip(saved_inputs, inputs, strict=True)):
-            # An extra output, through which a gradient can be linked to the released inputs.
-            anchor = torch.empty(0, dtype=torch.float32, device="cpu")
-            saved.append(anchor)
-            visible.append(anchor)
-        ctx.save_for_backward(*saved)
-        return tuple(visible)
+        twins = [None if y is None else y.data for y in saved_outputs]
+        ctx.state_versions = {id(t): (t, torch_adapter.version(t)) for t in call.state_arrays()}
+        # Extra outputs, which link a gradient to the inputs for the sake of a second derivative.
+        if twins[0] is not None:
+            links = twins[: call.visible]
+        else:
+            links = [torch.empty(0, dtype=torch.float32, device="cpu")]
+            twins += links
+        ctx.save_for_backward(*saved_inputs, *twins)
+        return (*visible, *links)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Array | None) -> tuple[Array | None, ...]:
+    def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
         call: Call | None = ctx.call
         if call is None:
             raise OperatorError(
                 f"Trying to backward through the graph a second time, but {ctx.operator_name} has "
                 "freed what it saved. Specify retain_graph=True in the first backward pass."
             )
-        wanted = ctx.needs_input_grad[1:]
-        # Checkpointing allows one unpacking only.
-        unpack = functools.cache(lambda: ctx.saved_tensors)
-
-        def saved_outputs() -> list[Array | None]:
-            pairs = zip(ctx.watches, unpack()[len(wanted) :], strict=False)
-            return [
-                _modified(call, f"its output {k}", y) if watch and watch.has_changed() else y
-                for k, (watch, y) in enumerate(pairs)
-            ]
+        wanted, watches, versions = ctx.needs_input_grad[2:], ctx.watches, ctx.state_versions
+        gradients = list(given[: call.visible])
+        for k, of_twin in enumerate(given[call.visible :]):
+            if of_twin is not None and watches[k]:
+                gradients[k] = of_twin if gradients[k] is None else gradients[k] + of_twin
 
         def checked(name: str, tensor: Array) -> Array:
-            _, version = ctx.state_versions.get(id(tensor), (None, None))
-            is_intact = version is None or version == _version(tensor)
+            _, version = versions.get(id(tensor), (None, None))
+            is_intact = version is None or version == torch_adapter.version(tensor)
             return tensor if is_intact else _modified(call, f"self.{name}", tensor)
 
-        if ctx.state_versions:
+        if versions:
             call.replace_state_arrays(checked)
-        with torch.no_grad():
-            results = call.backward(
-                gradients[: call.visible], wanted, lambda: unpack()[: len(wanted)], saved_outputs
-            )
         if torch.is_grad_enabled():
-            links = [t for t in (*gradients, *unpack()) if t is not None and t.requires_grad]
-            results = _NoSecondDerivative.apply(call.name, results, *links)
+            results = _differentiable_backward(call, gradients, wanted, watches, ctx.saved_tensors)
+        else:
+            # Checkpointing allows one unpacking only.
+            unpack = once(lambda: ctx.saved_tensors)
+            with torch_adapter.without_autocast(call.outputs[0].device.kind):
+                results = call.backward(
+                    gradients,
+                    wanted,
+                    lambda: unpack()[: len(wanted)],
+                    lambda: _checked_outputs(call, watches, unpack()[len(wanted) :]),
+                )
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.call = ctx.state_versions = None
-        return None, *results
+        return None, None, *results
 
 
-class _NoSecondDerivative(torch.autograd.Function):  # type: ignore[misc]
-    """Stands between a gradient and all that it depends on.
+def _differentiable_backward(
+    call: Call,
+    gradients: Sequence[Array | None],
+    wanted: Sequence[bool],
+    watches: Sequence[_Watch | None],
+    saved: Sequence[Array | None],
+) -> list[Array | None]:
+    values = [*gradients, *saved]
+    is_present = [value is not None for value in values]
 
-    `once_differentiable` links to nothing, so autograd can prune it and drop a term in silence.
-    """
+    def parts(tensors: Sequence[Array]) -> tuple[list[Any], list[Any], list[Any]]:
+        pending = iter(tensors)
+        items = [next(pending) if present else None for present in is_present]
+        middle = call.visible + len(wanted)
+        outputs = _checked_outputs(call, watches, items[middle:])
+        return items[: call.visible], items[call.visible : middle], outputs
 
-    @staticmethod
-    def forward(ctx: Any, name: str, gradients: list[Array | None], *links: Array) -> Any:
-        ctx.operator_name = name
-        return tuple(gradients)
+    def unseen(tensors: Sequence[Array]) -> list[Array]:
+        dy, inputs, outputs = parts(tensors)
+        with torch_adapter.without_autocast(call.outputs[0].device.kind):
+            results = call.backward(dy, wanted, lambda: inputs, lambda: outputs)
+        return [result for result in results if result is not None]
 
-    @staticmethod
-    def backward(ctx: Any, *gradients: Array) -> Any:
-        raise OperatorError(
-            f"{ctx.operator_name} has no second derivative: autograd cannot see into its backward."
-        )
+    def recorded(tensors: Sequence[Array]) -> list[Array]:
+        dy, inputs, outputs = parts(tensors)
+        renewed = call.renewed(torch_adapter.RECORDING)
+        state = call.left_state(renewed)
+        return torch_second_order.recorded_backward(renewed, state, dy, wanted, inputs, outputs)
+
+    step = torch_second_order.Step(unseen, recorded)
+    results = iter(torch_second_order.Gradient.apply(step, *(v for v in values if v is not None)))
+    return [next(results) if is_wanted else None for is_wanted in wanted]
+
+
+def _checked_outputs(
+    call: Call, watches: Sequence[_Watch | None], twins: Sequence[Array | None]
+) -> list[Any]:
+    return [
+        _modified(call, f"its output {k}", y) if watch and watch.has_changed() else y
+        for k, (watch, y) in enumerate(zip(watches, twins, strict=False))
+    ]
 
 
 class _Watch:
@@ -118,10 +145,6 @@ class _Watch:
 
     def has_changed(self) -> bool:
         return bool(self._probe._version != self._version)
-
-
-def _version(tensor: Array) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
 
 
 def _modified(call: Call, what: str, tensor: Array) -> Unavailable:

@@ -6,6 +6,8 @@ from . import config, const, func, glue, op, testing, utils
 from ._arrays import empty, matmul, size, zeros
 from ._dtypes import bfloat16
 from ._errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
     CacheError,
     CompileError,
     KernelError,
@@ -21,6 +23,8 @@ function = _sys.modules[f"{__name__}.function"] = func
 operator = _sys.modules[f"{__name__}.operator"] = op
 
 __all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
     "CacheError",
     "CompileError",
     "KernelError",

@@ -83,6 +83,18 @@ def test_a_second_derivative_raises(leaf):
         x.grad.asnumpy()
 
 
+def test_a_scalar_is_refused_where_mxnet_would_crash_on_its_gradient(leaf):
+    total = operator(lambda s, x: x.sum(), lambda s, dy: dy, infer_shape=lambda s, i: (i, [()]))
+    x = leaf(1, 2)
+    with pytest.raises(mobula.OperatorError, match="set_np"), mx.autograd.record():
+        total(x)
+    with mx.np_shape(True):
+        with mx.autograd.record():
+            y = total(x)
+        y.backward()
+    assert x.grad.asnumpy().tolist() == [1, 1]
+
+
 def test_a_gluon_block_trains_through_an_operator():
     dense = mx.gluon.nn.Dense(1, use_bias=False, weight_initializer=mx.init.Constant(1))
     dense.initialize()

@@ -1,3 +1,6 @@
+from collections import OrderedDict
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -123,3 +126,22 @@ def test_backward_needs_a_forward_that_succeeded():
         instance(A, B.astype(float))
     with pytest.raises(mobula.OperatorError, match="needs a forward first"):
         instance.backward()
+
+
+def test_records_on_self_are_protected_and_keep_their_types():
+    def forward(self, x):
+        self.kept = OrderedDict(record=SimpleNamespace(x=x))
+        return x * x
+
+    op = operator(forward, lambda self, dy: 2 * dy * self.kept.popitem(last=False)[1].x)
+    x = A.copy()
+    _, pullback = mobula.vjp(op, x)
+    x[:] = 0
+    assert_array_equal(pullback(1)[0], 2 * A)
+
+
+def test_in_data_runs_forward_again_if_the_inputs_were_not_saved():
+    instance, x = Exp[np.ndarray](), A.copy()
+    instance(x)
+    x[:] = B
+    assert_allclose(instance.backward(in_data=x), np.exp(B), rtol=1e-6)

@@ -122,6 +122,20 @@ def test_the_authors_own_attributes_may_use_a_members_name(framework):
     assert_array_equal(to_numpy(op(framework.array(A), 2, 3)), A * 2 + 3)
 
 
+def test_setting_dx_in_backward_stores_the_gradient_even_if_forward_used_that_name(framework):
+    def forward(self, x):
+        self.dx = 2 * x
+        return x * x
+
+    op = operator(forward, lambda self, dy: setattr(self, "dx", self.dx * dy))
+    assert_array_equal(framework.differentiate(op, [A], [SEED])[1], [2 * A * SEED])
+
+
+def test_more_gradients_than_forward_declares_inputs_warn():
+    with pytest.warns(mobula.MobulaWarning, match="returned 2 gradients"):
+        mobula.vjp(operator(lambda self, x: x, lambda self, dy: (dy, dy)), A)[1](SEED)
+
+
 @pytest.mark.parametrize("source", ["input", "view", "parameter", "output"])
 def test_results_alias_nothing(framework, source):
     x, constant = framework.array(A), framework.array(A)
@@ -254,6 +268,8 @@ def test_a_class_that_cannot_be_an_operator_is_refused_when_registered():
         mobula.op.register(type("Empty", (), {}))
     with pytest.raises(mobula.OperatorError, match="saves must list inputs"):
         operator(lambda self, x: x, saves=("y",))
+    with pytest.raises(mobula.OperatorError, match="keyword-only argument 'mask'"):
+        operator(lambda self, x, *, mask=None: x)
     with pytest.raises(ValueError, match="cannot be called 'load'"):
         mobula.op.register("load")(Mul)
 

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 from operators import Affine, Exp, Mul, SumAndDifference, kernels, operator
@@ -90,14 +91,16 @@ CHANGES = {
 @pytest.mark.parametrize("what", ["input", "output", "state", "saved by torch"])
 def test_changing_what_backward_needs_raises_the_usual_error(what, change):
     def remembers(self, x):
-        self.kept = {"x": [x]}
+        self.kept = SimpleNamespace(parts={"x": [x]})
         return x * x
 
     x = leaf() * 1
     y = {
         "input": lambda: Mul(x, x),
         "output": lambda: Exp(x),
-        "state": lambda: operator(remembers, lambda s, dy: dy * s.kept["x"][0] * 2, saves=())(x),
+        "state": lambda: operator(remembers, lambda s, dy: dy * s.kept.parts["x"][0] * 2, saves=())(
+            x
+        ),
         "saved by torch": x.sin,
     }[what]()
     change(y if what == "output" else x)
@@ -118,17 +121,8 @@ def test_a_running_statistic_that_backward_ignores_may_change():
     assert (x.grad.tolist(), count.item()) == ([4] * 3, 2)
 
 
-@pytest.mark.parametrize("op", [Exp, lambda x: Mul(x, x), KeepsOutput])
-def test_a_second_derivative_raises_even_beside_a_term_that_has_one(op):
-    x = leaf()
-    (gradient,) = torch.autograd.grad(op(x).sum(), x, create_graph=True)
-    assert torch.equal(gradient, torch.autograd.grad(op(x).sum(), x)[0])
-    with pytest.raises(mobula.OperatorError, match="no second derivative"):
-        torch.autograd.grad((gradient * x).sum(), x)
-
-
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_forward_mode_and_tracing_raise_instead_of_dropping_the_operator():
+def test_forward_mode_and_tracing_a_bare_kernel_raise_instead_of_dropping_it():
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
         Exp(torch.autograd.forward_ad.make_dual(torch.ones(2), torch.ones(2)))
 
@@ -139,6 +133,15 @@ def test_forward_mode_and_tracing_raise_instead_of_dropping_the_operator():
 
     with pytest.raises(ValueError, match="being traced"):
         torch.jit.trace(square, torch.ones(2))
+
+
+def test_zero_and_sparse_gradients_arrive_dense():
+    x = leaf()
+    (torch.sgn(Mul(x, x)) + x).sum().backward()
+    assert x.grad.tolist() == [1] * 3
+    table = torch.full((2, 1), 3.0, requires_grad=True)
+    torch.nn.functional.embedding(torch.tensor([1]), Mul(table, table), sparse=True).backward()
+    assert table.grad.tolist() == [[0], [6]]
 
 
 def test_a_parameter_that_requires_a_gradient_warns():

@@ -13,6 +13,7 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError
 from .._source.signature import Form, Signature
+from ..glue import graphs
 from .arguments import Arguments, slot_layout, wire_code
 from .binding import Choices, bind, read_choice
 from .deduction import Kind, Resolved, resolve
@@ -38,6 +39,8 @@ class Kernel:
         self._unknown_keywords: set[str] = set()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if graphs.is_dynamo_reading():
+            return graphs.dynamo().untraced(self, args, kwargs)
         signature = self._signature
         values: Sequence[Any] = args
         choices: Choices = ()

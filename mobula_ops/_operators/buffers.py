@@ -80,11 +80,8 @@ class Buffers(Sequence[Any]):
         self._offers[: len(items)] = items
         return len(items)
 
-    def results(self, wanted: Sequence[bool], *, is_kept: bool) -> list[Array | None]:
-        """None for one that is not wanted, or was neither touched nor returned.
-
-        `is_kept` says that the instance lives on, and so might change a buffer that it holds.
-        """
+    def results(self, wanted: Sequence[bool]) -> list[Array | None]:
+        """None for one that is not wanted, or was neither touched nor returned."""
         arrays, offers = self._arrays, self._offers
         results: list[Array | None] = [None] * len(self)
         for k in range(len(self)):
@@ -96,7 +93,7 @@ class Buffers(Sequence[Any]):
                 offers[k] = None
         for k in range(len(self)):
             if results[k] is None and wanted[k] and arrays[k] is not None:
-                is_free = not is_kept or self._is_unshared(arrays, k, is_buffer=True)
+                is_free = self._is_unshared(arrays, k, is_buffer=True)
                 results[k] = arrays[k] if is_free else self._adapter.copy(arrays[k])
         return results
 
@@ -111,9 +108,7 @@ class Buffers(Sequence[Any]):
             and adapter.strides(offers[k]) is None
         ):
             return offers[k]
-        result = adapter.empty(description)
-        store(adapter, result, offers[k], label)
-        return result
+        return adapter.converted(_source(adapter, offers[k], description.shape, label), description)
 
     def _measured(self, k: int, declared: Shape) -> Shape:
         shape = tuple(_as_array(self._adapter, self._offers[k], self._labels[k]).shape)
@@ -139,27 +134,29 @@ _SOLE_REFERENCE = _references([object()], 0)
 
 def store(adapter: Adapter, target: Array, value: Any, label: str, *, adds: bool = False) -> None:
     """Broadcasts and casts `value` into `target`."""
+    source = _source(adapter, value, tuple(target.shape), label)
+    if adds:
+        source = target + adapter.converted(source, adapter.describe(target))
+    adapter.assign(target, source)
+
+
+def _source(adapter: Adapter, value: Any, shape: Shape, label: str) -> Array:
     source = _as_array(adapter, value, label)
-    shape, given = tuple(target.shape), tuple(source.shape)
+    given = tuple(source.shape)
     padded = (1,) * len(given) + shape
     if any(got not in (1, want) for got, want in zip(given[::-1], padded[::-1], strict=False)):
         raise OperatorError(f"{label} has shape {given}, which does not broadcast to {shape}.")
-    if adds:
-        addend = adapter.empty(adapter.describe(target))
-        adapter.assign(addend, source)
-        source = target + addend
-    adapter.assign(target, source)
+    return source
 
 
 def _as_array(adapter: Adapter, value: Any, label: str) -> Array:
     """The framework's array, or NumPy's."""
     if isinstance(value, Unavailable):
         value.refuse()
-    found = adapter_for_type(type(value))
-    if found is adapter:
+    if isinstance(value, adapter.array_type):
         _described(adapter, value, label)
         return value
-    if found is None or isinstance(value, np.ndarray):
+    if adapter_for_type(type(value)) is None or isinstance(value, np.ndarray):
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError):

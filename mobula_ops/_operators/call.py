@@ -6,18 +6,23 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
+from .._errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    MobulaError,
+    OperatorError,
+    restated,
+    warn,
+)
 from ..glue.protocol import CPU, Adapter, Array, Description, Unavailable
 from ..glue.registry import adapter_of
 from .buffers import Buffers
 from .definition import Definition, Parameters
 from .inference import infer_outputs
 from .members import Frame
+from .state import is_same, leaves, replaced
 
 Saved = Callable[[], Sequence[Array | None]]
-
-# State that is nested deeper is not looked into. This also ends a list that holds itself.
-_STATE_DEPTH = 4
 
 
 class Call:
@@ -31,11 +36,9 @@ class Call:
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
         self.name = definition.name
-        # Set by the adapter, before forward, if a backward may follow.
-        self.records = False
         self.inputs: list[Description | None] = []
         self.outputs: list[Description] = []
-        self._definition = definition
+        self.definition = definition
         self._adapter = adapter
         self._parameters = parameters
         self._frame = Frame(self.name, adapter, {})
@@ -47,20 +50,20 @@ class Call:
 
     @property
     def visible(self) -> int:
-        return len(self.outputs) - self._definition.hidden_outputs
+        return len(self.outputs) - self.definition.hidden_outputs
 
     def prepare(self, inputs: Sequence[Array | None]) -> None:
         """Checks the inputs, and works out what the outputs will be."""
         self.inputs = [None if x is None else self._describe(k, x) for k, x in enumerate(inputs)]
         devices = {x.device: k for k, x in enumerate(self.inputs) if x}
         if len(devices) > 1:
-            places = (f"'{self._definition.input_name(k)}' is on {d}" for d, k in devices.items())
+            places = (f"'{self.definition.input_name(k)}' is on {d}" for d, k in devices.items())
             raise ArgumentValueError(f"{self.name}(): {' and '.join(places)}. Move them together.")
         if not devices:
             arrays = (array for _, array in self.array_parameters())
             devices = {self._adapter.describe(array).device: 0 for array in arrays}
         device = next(iter(devices), CPU)
-        self.outputs = infer_outputs(self._definition, self.instance, self.inputs, device)
+        self.outputs = infer_outputs(self.definition, self.instance, self.inputs, device)
 
     def forward(self, inputs: Sequence[Array | None]) -> list[Array]:
         """All outputs, the hidden ones last."""
@@ -69,7 +72,7 @@ class Call:
         given, req = list(inputs), ["write"] * max(len(inputs), count)
         self._frame.lists = {"X": lambda: given, "Y": buffers, "req": lambda: req}
         try:
-            arguments = self._definition.forward_arguments(inputs)
+            arguments = self.definition.forward_arguments(inputs)
             returned = buffers.offer(self.instance.forward(*arguments))
         finally:
             self._frame.lists = {}
@@ -77,33 +80,21 @@ class Call:
             raise OperatorError(
                 f"{self.name}.forward returned {returned} values, but infer_shape declares {count}."
             )
-        results = buffers.results([True] * count, is_kept=self.records)
+        results = buffers.results([True] * count)
         for k, description in enumerate(self.outputs):
             if results[k] is None and (0 not in description.shape or None in description.shape):
                 raise OperatorError(
                     f"{self.name}.forward neither wrote to self.Y[{k}] nor returned that output."
                 )
         outputs = [buffers[k] if y is None else y for k, y in enumerate(results)]
-        self.outputs = [
-            declared._replace(shape=tuple(y.shape)) if None in declared.shape else declared
-            for declared, y in zip(self.outputs, outputs, strict=True)
-        ]
+        self.settle_shapes(outputs)
         return outputs
 
-    def select_saved(
-        self, inputs: Sequence[Array | None], outputs: Sequence[Array]
-    ) -> tuple[list[Array | None], list[Array | None]]:
-        """The same lists, with None for each array that backward does not need."""
-        definition = self._definition
-        if not definition.has_backward:
-            return [None] * len(inputs), [None] * len(outputs)
-        return (
-            [x if definition.is_saved(k) else None for k, x in enumerate(inputs)],
-            [
-                y if definition.saves_outputs or k >= self.visible else None
-                for k, y in enumerate(outputs)
-            ],
-        )
+    def settle_shapes(self, arrays: Sequence[Array]) -> None:
+        """Takes the lengths that depend on the data from the outputs, or from their gradients."""
+        for k, (declared, array) in enumerate(zip(self.outputs, arrays, strict=False)):
+            if None in declared.shape:
+                self.outputs[k] = declared._replace(shape=tuple(array.shape))
 
     def backward(
         self,
@@ -113,7 +104,7 @@ class Call:
         saved_outputs: Saved,
     ) -> list[Array | None]:
         """A gradient for each wanted input. A None among `gradients` stands for zeros."""
-        definition, adapter = self._definition, self._adapter
+        definition, adapter = self.definition, self._adapter
         if not definition.has_backward:
             raise OperatorError(f"{self.name} has no backward method, so it gives no gradient.")
         dy = [
@@ -126,17 +117,15 @@ class Call:
         buffers = Buffers(adapter, self.inputs, labels)
         req = ["write" if is_wanted else "null" for is_wanted in wanted]
         self._frame.lists = {
-            "X": _once(lambda: self._restored_inputs(saved_inputs())),
-            "Y": _once(lambda: self._restored_outputs(saved_outputs())),
+            "X": once(lambda: self._restored_inputs(saved_inputs())),
+            "Y": once(lambda: self._restored_outputs(saved_outputs())),
             "dX": buffers,
             "dY": lambda: dy,
             "req": lambda: req,
         }
         takes_gradients = definition.takes_gradients
         try:
-            buffers.offer(
-                self.instance.backward(*dy) if takes_gradients else self.instance.backward()
-            )
+            returned = buffers.offer(self.instance.backward(*(dy if takes_gradients else ())))
         except TypeError:
             if takes_gradients and (reason := definition.mismatch("backward", dy, {})):
                 raise OperatorError(
@@ -146,7 +135,11 @@ class Call:
             raise
         finally:
             self._frame.lists = {}
-        results = buffers.results(wanted, is_kept=True)
+        if returned > definition.most_inputs:
+            warn(
+                f"{self.name}.backward returned {returned} gradients, more than forward has inputs."
+            )
+        results = buffers.results(wanted)
         if not takes_gradients and any(wanted) and all(result is None for result in results):
             raise OperatorError(f"{self.name} is forward-only: its backward gives no gradient.")
         return [
@@ -155,42 +148,62 @@ class Call:
         ]
 
     def array_parameters(self) -> Iterator[tuple[str, Array]]:
-        args, kwargs = self._parameters.args, self._parameters.kwargs
-        for index, value in enumerate((*args, *kwargs.values())):
-            if isinstance(value, self._adapter.array_type):
-                names = [*self._definition.parameter_names(), *args][: len(args)]
-                yield str([*names, *kwargs][index]), value
+        kind, parameters = self._adapter.array_type, self._parameters
+        if any(isinstance(leaf, kind) for leaf in leaves([parameters.args, parameters.kwargs])):
+            for name, value in self.definition.named(parameters):
+                yield from ((name, leaf) for leaf in leaves(value) if isinstance(leaf, kind))
 
     def state_arrays(self) -> list[Array]:
         """The framework's arrays among the instance's attributes."""
-        found: list[Array] = []
-        self.replace_state_arrays(lambda _, array: (found.append(array), array)[1])  # type: ignore[func-returns-value]
-        return found
+        found = (leaf for value in vars(self.instance).values() for leaf in leaves(value))
+        return [leaf for leaf in found if isinstance(leaf, self._adapter.array_type)]
 
-    def replace_state_arrays(self, replace: Callable[[str, Array], Any]) -> None:
+    def replace_state_arrays(
+        self, replace: Callable[[str, Array], Any], *, spares_parameters: bool = False
+    ) -> None:
         """Calls `replace(attribute's name, array)` on each, and keeps what it returns."""
-        state = vars(self.instance)
+        state, parameters = vars(self.instance), self._parameters
+        spared = (*parameters.args, *parameters.kwargs.values()) if spares_parameters else ()
         for name, value in state.items():
-            state[name] = _replaced(value, self._adapter.array_type, replace, name, _STATE_DEPTH)
+            if not any(value is parameter for parameter in spared):
+                kind = self._adapter.array_type
+                state[name] = replaced(value, kind, functools.partial(replace, name))
+
+    def renewed(self, adapter: Adapter) -> Call:
+        """The same call with a new instance, on which forward has not run."""
+        call = Call(self.definition, adapter, self._parameters)
+        call.inputs = self.inputs
+        infer_outputs(self.definition, call.instance, self.inputs, CPU)
+        call.outputs = self.outputs
+        return call
+
+    def left_state(self, unused: Call) -> dict[str, Any]:
+        """The attributes that differ from those of a like call on which forward has not run."""
+        initial = {"F": self._adapter.module, **vars(unused.instance)}
+        return {
+            name: value
+            for name, value in vars(self.instance).items()
+            if name not in initial or not is_same(value, initial[name])
+        }
 
     def _describe(self, index: int, array: Array) -> Description:
         try:
             adapter = adapter_of(array)
-            if adapter is not self._adapter:
+            if not isinstance(array, self._adapter.array_type):
                 raise ArgumentTypeError(
                     f"is a {adapter.name} array, but this call is on {self._adapter.name}. "
                     "Convert it."
                 )
-            return adapter.describe(array)
+            return self._adapter.describe(array)
         except MobulaError as error:
-            subject = f"{self.name}(): input '{self._definition.input_name(index)}'"
+            subject = f"{self.name}(): input '{self.definition.input_name(index)}'"
             raise restated(error, subject) from None
 
     def _restored_inputs(self, saved: Sequence[Array | None]) -> list[Any]:
         restored = list(saved)
         for k, described in enumerate(self.inputs):
             if saved[k] is None and described is not None:
-                name = self._definition.input_name(k)
+                name = self.definition.input_name(k)
                 reason = f"{self.name}.backward reads the input '{name}'. Add that to `saves`."
                 restored[k] = Unavailable(reason, described.shape)
         return restored
@@ -213,7 +226,7 @@ def _output_labels(name: str, count: int) -> list[str]:
     return [f"{name}: output {k}" for k in range(count)]
 
 
-def _once(fetch: Callable[[], list[Any]]) -> Callable[[], list[Any]]:
+def once(fetch: Callable[[], list[Any]]) -> Callable[[], list[Any]]:
     """A much cheaper functools.cache, for one call's lifetime."""
     fetched: list[list[Any]] = []
 
@@ -223,20 +236,3 @@ def _once(fetch: Callable[[], list[Any]]) -> Callable[[], list[Any]]:
         return fetched[0]
 
     return get
-
-
-def _replaced(
-    value: Any, array_type: type, replace: Callable[[str, Array], Any], name: str, depth: int
-) -> Any:
-    """A container is rebuilt, never changed, since it may be the caller's."""
-    if isinstance(value, array_type):
-        return replace(name, value)
-    if depth == 0 or not isinstance(value, list | tuple | dict):
-        return value
-    old = list(value.values() if isinstance(value, dict) else value)
-    new = [_replaced(item, array_type, replace, name, depth - 1) for item in old]
-    if all(a is b for a, b in zip(old, new, strict=True)):
-        return value
-    if isinstance(value, dict):
-        return dict(zip(value, new, strict=True))
-    return value._make(new) if hasattr(value, "_make") else type(value)(new)

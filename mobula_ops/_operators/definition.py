@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import inspect
+import itertools
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +16,10 @@ from .members import Members
 
 _EMPTY = inspect.Parameter.empty
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+# A generation tells apart the namesakes within one process.
+_generations: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
+DEFINITIONS: weakref.WeakValueDictionary[str, Definition] = weakref.WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -41,31 +49,76 @@ class Definition:
         declared = list(_method_signature(cls, "forward").parameters.values())
         self._inputs = [p for p in declared if p.kind in _POSITIONAL]
         self._rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), None)
-        self.saves = self._read_saves(getattr(cls, "saves", None))
-        self.saves_outputs = bool(getattr(cls, "saves_outputs", True))
-        self.hidden_outputs = getattr(cls, "hidden_outputs", 0)
-        if type(self.hidden_outputs) is not int or self.hidden_outputs < 0:
+        if named := [p.name for p in declared if p.kind is p.KEYWORD_ONLY]:
             raise OperatorError(
-                f"{name}.hidden_outputs must be a count, not {self.hidden_outputs!r}."
+                f"{name}.forward has the keyword-only argument '{named[0]}'. Make it an ordinary "
+                "one if it is an input, or move it to __init__."
             )
+        self._saves = self._chosen_inputs("saves", default=True)
+        self._saves_outputs = bool(getattr(cls, "saves_outputs", True))
+        self._takes_16_bit = self._chosen_inputs("takes_16_bit", default=False)
+        self.hidden_outputs = self._count("hidden_outputs")
+        self._num_outputs = self._count("num_outputs")
+        self.generation = next(_generations[name])
+        # Text, because torch.compile would make an integer symbolic.
+        self.key = f"{name}#{self.generation}"
+        DEFINITIONS[self.key] = self
 
-    def _read_saves(self, saves: Any) -> frozenset[str] | None:
-        if saves is None:
-            return None
+    def _chosen_inputs(self, member: str, default: bool) -> frozenset[str]:
         names = [p.name for p in self._inputs] + ([self._rest] if self._rest else [])
-        chosen = [saves] if isinstance(saves, str) else saves
+        value = getattr(self.authored, member, None)
+        if value is None or isinstance(value, bool):
+            return frozenset(names if (default if value is None else value) else ())
+        chosen = [value] if isinstance(value, str) else value
         if not isinstance(chosen, list | tuple | set) or any(n not in names for n in chosen):
             raise OperatorError(
-                f"{self.name}.saves must list inputs of forward, which are {names}, not {saves!r}."
+                f"{self.name}.{member} must list inputs of forward, which are {names}, not "
+                f"{value!r}."
             )
         return frozenset(chosen)
+
+    def _count(self, member: str) -> int:
+        value = getattr(self.authored, member, 0)
+        if type(value) is not int or value < 0:
+            raise OperatorError(f"{self.name}.{member} must be a count, not {value!r}.")
+        return value
+
+    @property
+    def most_inputs(self) -> float:
+        return float("inf") if self._rest else len(self._inputs)
 
     def input_name(self, index: int) -> str:
         extra = index - len(self._inputs)
         return self._inputs[index].name if extra < 0 else f"{self._rest}[{extra}]"
 
-    def is_saved(self, index: int) -> bool:
-        return self.saves is None or self.input_name(index).partition("[")[0] in self.saves
+    def takes_16_bit(self, index: int) -> bool:
+        return self.input_name(index).partition("[")[0] in self._takes_16_bit
+
+    def select_saved(
+        self, inputs: Sequence[Any], outputs: Sequence[Any]
+    ) -> tuple[list[Any], list[Any]]:
+        """The same lists, with None for each item that backward does not need."""
+        if not self.has_backward:
+            return [None] * len(inputs), [None] * len(outputs)
+        names = (self.input_name(k).partition("[")[0] for k in range(len(inputs)))
+        unsaved = 0 if self._saves_outputs else len(outputs) - self.hidden_outputs
+        return (
+            [x if name in self._saves else None for name, x in zip(names, inputs, strict=True)],
+            [*[None] * unsaved, *outputs[unsaved:]],
+        )
+
+    def count_outputs(self, instance: Any, present: Sequence[bool]) -> int:
+        """For a graph that must know before there are any shapes. It checks the answer later."""
+        if count := self._num_outputs or vars(instance).get("num_outputs"):
+            return int(count)
+        if self.takes_gradients:
+            declared = _method_signature(self.authored, "backward").parameters.values()
+            if all(p.kind in _POSITIONAL and p.default is _EMPTY for p in declared):
+                return len(declared) + self.hidden_outputs
+        for rank in range(1, 6):
+            with contextlib.suppress(Exception):
+                return len(instance.infer_shape([(4,) * rank if p else None for p in present])[1])
+        return 1 + self.hidden_outputs
 
     def split(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[list[Any], Parameters]:
         """The inputs, less the absent ones at the end, and what is left for `__init__`."""
@@ -119,6 +172,11 @@ class Definition:
 
     def parameter_names(self) -> list[str]:
         return list(_method_signature(self.authored, "__init__").parameters)
+
+    def named(self, parameters: Parameters) -> list[tuple[str, Any]]:
+        declared = self.parameter_names() if parameters.args else []
+        names = itertools.chain(declared, itertools.repeat("*args"))
+        return [*zip(names, parameters.args, strict=False), *parameters.kwargs.items()]
 
 
 def _method_signature(cls: type, name: str) -> inspect.Signature:

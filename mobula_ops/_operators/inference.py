@@ -3,38 +3,44 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import FLOAT32, DType, as_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError, OperatorError
-from ..glue.protocol import Description, Device
+from ..glue.protocol import Description, Device, Shape
 from .definition import Definition
 
 
 def infer_outputs(
     definition: Definition, instance: Any, inputs: Sequence[Description | None], device: Device
 ) -> list[Description]:
-    shapes = _infer_shapes(definition, instance, inputs)
-    if hasattr(instance, "infer_type"):
-        dtypes = _infer_dtypes(definition, instance, inputs, len(shapes))
-    else:
-        dtypes = [next((x.dtype for x in inputs if x), FLOAT32)] * len(shapes)
+    shapes = infer_shapes(definition, instance, [x and x.shape for x in inputs])
+    dtypes = infer_dtypes(definition, instance, [x and x.dtype for x in inputs], len(shapes))
     return [Description(dtype, shape, device) for dtype, shape in zip(dtypes, shapes, strict=True)]
 
 
-def _infer_shapes(
-    definition: Definition, instance: Any, inputs: Sequence[Description | None]
+def suggested(method: Callable[[list[Any]], Any], partial: Sequence[Any]) -> list[Any]:
+    """What infer_shape or infer_type makes of inputs that a graph does not all know yet."""
+    try:
+        answer = list(method(list(partial))[0])
+    except Exception:  # It need not cope with gaps. A real fault shows once they are filled.
+        answer = []
+    return [*answer, *[None] * len(partial)][: len(partial)]
+
+
+def infer_shapes(
+    definition: Definition, instance: Any, inputs: Sequence[Shape | None]
 ) -> list[Any]:
     name = definition.name
-    answer = instance.infer_shape([x and x.shape for x in inputs])
+    answer = instance.infer_shape(list(inputs))
     expected, declared = _pair(answer, f"{name}.infer_shape", "in_shape, [out_shape, ...]")
     for index, (given, wanted) in enumerate(zip(inputs, expected, strict=False)):
-        if given is not None and wanted is not given.shape and not _agrees(given.shape, wanted):
+        if given is not None and wanted is not given and not _agrees(given, wanted):
             raise ArgumentValueError(
-                f"{name}(): input '{definition.input_name(index)}' has shape {given.shape}, but "
+                f"{name}(): input '{definition.input_name(index)}' has shape {given}, but "
                 f"infer_shape says that it must have {wanted}."
             )
     shapes = [_shape(shape) for shape in declared]
@@ -48,16 +54,18 @@ def _infer_shapes(
     return shapes
 
 
-def _infer_dtypes(
-    definition: Definition, instance: Any, inputs: Sequence[Description | None], count: int
+def infer_dtypes(
+    definition: Definition, instance: Any, inputs: Sequence[DType | None], count: int
 ) -> list[DType]:
+    if not hasattr(instance, "infer_type"):
+        return [next(filter(None, inputs), FLOAT32)] * count
     name = definition.name
-    answer = instance.infer_type([x and x.dtype.numpy for x in inputs])
+    answer = instance.infer_type([x and x.numpy for x in inputs])
     expected, declared = _pair(answer, f"{name}.infer_type", "in_type, [out_type, ...]")
     for index, (given, wanted) in enumerate(zip(inputs, map(as_dtype, expected), strict=False)):
-        if given is not None and wanted is not None and wanted is not given.dtype:
+        if given is not None and wanted is not None and wanted is not given:
             raise ArgumentTypeError(
-                f"{name}(): input '{definition.input_name(index)}' is {given.dtype}, but "
+                f"{name}(): input '{definition.input_name(index)}' is {given}, but "
                 f"infer_type says that it must be {wanted}. Convert it."
             )
     dtypes = [dtype for dtype in map(as_dtype, declared) if dtype]
@@ -83,11 +91,16 @@ def _shape(value: Any) -> tuple[int | None, ...] | None:
     """With plain ints, which MXNet insists on. None if it is not a shape."""
     if not _is_list(value):
         return None
+    lengths = []
     for length in value:
-        is_whole = type(length) is int or (isinstance(length, numbers.Real) and length % 1 == 0)
-        if length is not None and (not is_whole or length < 0):
+        if type(length) is int or (isinstance(length, numbers.Real) and length % 1 == 0):
+            length = int(length)  # type: ignore[call-overload]
+            if length < 0:
+                return None
+        elif length is not None and type(length).__name__ != "SymInt":  # A tracer's own integer.
             return None
-    return tuple(None if length is None else int(length) for length in value)
+        lengths.append(length)
+    return tuple(lengths)
 
 
 def _agrees(shape: tuple[int, ...], wanted: Any) -> bool:

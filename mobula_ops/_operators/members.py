@@ -49,7 +49,7 @@ class _Member:
 
     def __set__(self, instance: Any, value: Any) -> None:
         fetch = instance._mobula_frame.lists.get(self._list_name)
-        if not isinstance(fetch, Buffers) or self._name in instance.__dict__:
+        if not isinstance(fetch, Buffers):
             instance.__dict__[self._name] = value
         else:
             fetch[0 if self._is_first else slice(None)] = value
@@ -85,7 +85,8 @@ class Members:
             raise ArgumentValueError(f"{subject} req must be one of {REQUESTS}, not {req!r}.")
         if req != "null":
             try:
-                adapter = adapter_of(dst)
+                adapter = self._mobula_frame.adapter
+                adapter = adapter if isinstance(dst, adapter.array_type) else adapter_of(dst)
             except MobulaError as error:
                 raise restated(error, f"{subject} the destination") from None
             store(adapter, dst, src, f"{subject} the source", adds=req == "add")

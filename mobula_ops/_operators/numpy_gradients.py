@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -28,18 +27,17 @@ class _Tape:
 
     def __init__(self, call: Call, inputs: Sequence[Array | None]) -> None:
         self.call = call
-        call.records = True
         call.prepare(inputs)
         outputs = call.forward(inputs)
         self.inputs, self.outputs = (
             [None if array is None else ADAPTER.copy(array) for array in arrays]
-            for arrays in call.select_saved(inputs, outputs)
+            for arrays in call.definition.select_saved(inputs, outputs)
         )
         present = [x for x in inputs if x is not None]
         call.replace_state_arrays(
-            lambda _, a: a.copy() if any(np.may_share_memory(a, x) for x in present) else a
+            lambda _, a: a.copy() if any(np.may_share_memory(a, x) for x in present) else a,
+            spares_parameters=True,
         )
-        self._originals = [None if x is None else weakref.ref(x) for x in inputs]
         self._results: list[Array] = outputs[: call.visible]
 
     def take_result(self) -> Any:
@@ -47,19 +45,13 @@ class _Tape:
         return as_result(results)
 
     def was_run_on(self, inputs: Sequence[Any]) -> bool:
-        if len(inputs) != len(self.inputs):
-            return False
-        for given, saved, original in zip(inputs, self.inputs, self._originals, strict=True):
-            if saved is None or not isinstance(given, np.ndarray):
-                if given is not (original and original()):
-                    return False
-            elif (given.dtype, given.shape, given.tobytes()) != (
-                saved.dtype,
-                saved.shape,
-                saved.tobytes(),
-            ):
-                return False
-        return True
+        """False if that cannot be told, because an input was not saved."""
+
+        def contents(x: Any) -> Any:
+            return (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else x
+
+        is_whole = [x is None for x in self.inputs] == [x is None for x in self.call.inputs]
+        return is_whole and [*map(contents, inputs)] == [*map(contents, self.inputs)]
 
     def backward(
         self, gradients: Sequence[Any], wanted: Sequence[bool], outputs: Sequence[Any] = ()

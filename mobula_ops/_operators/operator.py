@@ -10,9 +10,10 @@ import numpy as np
 
 from .. import _stored
 from .._errors import ArgumentTypeError
+from ..glue import graphs
 from ..glue.protocol import Adapter
 from ..glue.registry import adapter_for_type, summary
-from .call import Call, as_result
+from .call import as_result
 from .definition import Definition, Parameters
 from .numpy_gradients import NumpyInstance
 
@@ -22,10 +23,12 @@ class Operator:
 
     def __init__(self, cls: type, name: str) -> None:
         self._definition = Definition(cls, name)
+        self._key = self._definition.key
         self.__name__ = name
         self.__qualname__ = cls.__qualname__
         self.__module__ = cls.__module__
         self.__doc__ = cls.__doc__
+        graphs.announce(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._apply(None, *args, **kwargs)
@@ -34,20 +37,29 @@ class Operator:
         adapter = adapter_for_type(array_type) if isinstance(array_type, type) else None
         if adapter is None:
             raise ArgumentTypeError(
-                f"{self.__name__}[...] takes np.ndarray, torch.Tensor, mx.nd.NDArray or "
-                f"mx.np.ndarray, not {array_type!r}."
+                f"{self.__name__}[...] takes np.ndarray, torch.Tensor, mx.nd.NDArray, "
+                f"mx.np.ndarray or mx.sym.Symbol, not {array_type!r}."
             )
         if issubclass(array_type, np.ndarray):
             return functools.partial(NumpyInstance, self)
         return functools.partial(self._apply, array_type)
 
     def _apply(self, array_type: type | None, /, *args: Any, **kwargs: Any) -> Any:
+        if graphs.is_dynamo_reading():
+            return graphs.dynamo().apply(self._key, args, kwargs)
         inputs, parameters = self._definition.split(args, kwargs)
         array_type = array_type or self._array_type(inputs, parameters)
         adapter: Adapter = adapter_for_type(array_type)  # type: ignore[assignment]
-        call = Call(self._definition, adapter, parameters)
-        call.prepare(inputs)
-        return as_result([adapter.styled(y, array_type) for y in adapter.run(call, inputs)])
+        outputs = adapter.apply(self._definition, inputs, parameters)
+        return as_result([adapter.styled(y, array_type) for y in outputs])
+
+    def as_module(self, /, **arguments: Any) -> Any:
+        """A torch.nn.Module that calls this operator with these parameters or inputs."""
+        return graphs.torch_module(self, arguments)
+
+    def as_block(self, /, **arguments: Any) -> Any:
+        """A Gluon HybridBlock that calls this operator with these parameters or inputs."""
+        return graphs.gluon_block(self, arguments)
 
     def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
         for value in inputs or (*parameters.args, *parameters.kwargs.values()):

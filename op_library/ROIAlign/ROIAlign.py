@@ -5,6 +5,8 @@ import numbers
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import mobula_ops as mobula
 
 kernels = mobula.load_file(Path(__file__).with_name("kernels.cpp"))
@@ -29,35 +31,43 @@ class ROIAlign:
         sampling_ratio: int,
         aligned: bool = False,
     ) -> None:
-        sides = list(pooled_size) if hasattr(pooled_size, "__len__") else [pooled_size] * 2  # type: ignore[arg-type]
+        sides = np.ravel(pooled_size).tolist() * (2 if np.ndim(pooled_size) == 0 else 1)
         if len(sides) != 2 or not all(_is_whole(side) and side > 0 for side in sides):
-            raise ValueError(
+            raise mobula.ArgumentValueError(
                 f"ROIAlign: pooled_size must be one or two positive integers, not {pooled_size!r}."
             )
         if not (isinstance(spatial_scale, numbers.Real) and 0 < float(spatial_scale) < math.inf):
-            raise ValueError(
+            raise mobula.ArgumentValueError(
                 f"ROIAlign: spatial_scale must be a positive finite number, not {spatial_scale!r}."
             )
         if not _is_whole(sampling_ratio):
-            raise ValueError(
+            raise mobula.ArgumentValueError(
                 f"ROIAlign: sampling_ratio must be an integer, not {sampling_ratio!r}."
             )
         if aligned not in (False, True):
-            raise ValueError(f"ROIAlign: aligned must be True or False, not {aligned!r}.")
+            raise mobula.ArgumentValueError(
+                f"ROIAlign: aligned must be True or False, not {aligned!r}."
+            )
         self.pooled_size = tuple(sides)
         self.sampling = (spatial_scale, sampling_ratio, aligned)
 
     def infer_shape(self: Any, in_shape: list[tuple[int, ...]]) -> Any:
         data, rois = in_shape
         if len(data) != 4:
-            raise ValueError(f"ROIAlign: data must have the shape (N, C, H, W), not {data}.")
+            raise mobula.ArgumentValueError(
+                f"ROIAlign: data must have the shape (N, C, H, W), not {data}."
+            )
         if len(rois) != 2 or rois[1] != 5:
-            raise ValueError(f"ROIAlign: rois must have the shape (K, 5), not {rois}.")
+            raise mobula.ArgumentValueError(
+                f"ROIAlign: rois must have the shape (K, 5), not {rois}."
+            )
         return in_shape, [(rois[0], data[1], *self.pooled_size)]
 
     def infer_type(self, in_type: list[Any]) -> Any:
         if in_type[0].kind != "f" and in_type[0] != mobula.bfloat16:
-            raise TypeError(f"ROIAlign: data must be floating-point, not {in_type[0]}.")
+            raise mobula.ArgumentTypeError(
+                f"ROIAlign: data must be floating-point, not {in_type[0]}."
+            )
         return in_type, [in_type[0]]
 
     def forward(self: Any, data: Any, rois: Any) -> None:

@@ -1,0 +1,256 @@
+"""Each operator as `torch.ops.mobula.Name`, for the modes that trace or transform a program.
+
+    Name(Tensor[] tensors, SymInt[] integers, str recipe) -> Tensor[]
+
+`tensors` holds the inputs and then the parameters that are tensors or symbolic floats. `integers`
+holds the symbolic integer parameters and then the outputs' lengths, with -1 for one that depends on
+the data. The results are all outputs, and a digest of the state that forward left.
+
+Exported programs store these calls, so the schema and the recipe's fields cannot change.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from mobula_ops._errors import OperatorError
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.recipe import Recipe
+from mobula_ops._operators.state import leaves
+from mobula_ops.glue import torch_adapter, torch_second_order
+from mobula_ops.glue.protocol import Adapter, Array, Unavailable
+
+_LIBRARY = torch.library.Library("mobula", "FRAGMENT")
+_SHARED = torch.library.Library("mobula_ops", "FRAGMENT")
+_defined: dict[str, Any] = {}
+
+
+class Node:
+    """What a call's arguments other than its tensors say."""
+
+    def __init__(self, integers: Sequence[Any], text: str) -> None:
+        self.integers, self.text = list(integers), text
+        self.recipe = Recipe(text)
+        self.name: str = self.recipe.details["operator"]
+        # Whether each input is present.
+        self.present: list[bool] = self.recipe.details["inputs"]
+        # For each output: its dtype, its rank, and whether backward gets it.
+        self.outputs: list[tuple[str, int, bool]] = self.recipe.details["outputs"]
+        self.visible: int = self.recipe.details["visible"]
+
+    def shapes(self) -> list[list[Any]]:
+        lengths = iter(self.integers[len(self.integers) - sum(o[1] for o in self.outputs) :])
+        return [[next(lengths) for _ in range(rank)] for _, rank, _ in self.outputs]
+
+    def spread(self, values: Sequence[Any], absent: Any = None) -> list[Any]:
+        """From one for each tensor, to one for each input."""
+        pending = iter(values)
+        return [next(pending) if is_present else absent for is_present in self.present]
+
+    def call(self, tensors: Sequence[Array], adapter: Adapter) -> Call:
+        def decode(tag: str, payload: Any) -> Any:
+            return {
+                "tensor": lambda: tensors[payload],
+                "as numpy": lambda: tensors[payload].numpy(force=True),
+                "as float": lambda: tensors[payload].item(),
+                "integer": lambda: self.integers[payload],
+                "size": lambda: torch.Size(payload),
+                "torch dtype": lambda: torch_adapter.TORCH_DTYPES[payload],
+            }[tag]()
+
+        call = Call(self.recipe.definition, adapter, self.recipe.parameters(decode))
+        call.prepare(self.spread(tensors))
+        expected = [(o[0], shape) for o, shape in zip(self.outputs, self.shapes(), strict=True)]
+        found = [(y.dtype.name, [-1 if n is None else n for n in y.shape]) for y in call.outputs]
+        if found != expected or call.visible != self.visible:
+            raise OperatorError(
+                f"{self.name} now gives the outputs {found}, but this graph was traced with "
+                f"{expected}. Trace it again."
+            )
+        return call
+
+    def split(self, tensors: Sequence[Array]) -> tuple[Any, list[Array | None], Array, Any]:
+        """Backward's tensors: forward's, the saved outputs, the digest, and the gradients."""
+        end = len(tensors) - self.visible - 1
+        start = end - sum(is_saved for _, _, is_saved in self.outputs)
+        saved = iter(tensors[start:end])
+        outputs = [next(saved) if is_saved else None for _, _, is_saved in self.outputs]
+        return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
+
+
+def library_operator(name: str) -> Any:
+    """Defines it on first use. Namesakes share one, since the recipe says which is meant."""
+    identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+    identifier += "_" * (identifier == "name")  # torch.ops.mobula.name is taken.
+    if identifier not in _defined:
+        _LIBRARY.define(
+            f"{identifier}(Tensor[] tensors, SymInt[] integers, str recipe) -> Tensor[]",
+            tags=(torch.Tag.pt2_compliant_tag,),
+        )
+        _LIBRARY.impl(identifier, _forward, "CompositeExplicitAutograd")
+        _LIBRARY.impl(identifier, _forward_with_autograd, "Autograd")
+        torch.library.register_fake(f"mobula::{identifier}", _fake_forward, lib=_LIBRARY)
+        _defined[identifier] = getattr(torch.ops.mobula, identifier).default
+    return _defined[identifier]
+
+
+def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str) -> list[Array]:
+    node = Node(integers, text)
+    versions = [torch_adapter.version(tensor) for tensor in tensors]
+    device = tensors[0].device.type if tensors else "cpu"
+    with torch.no_grad(), torch_adapter.without_autocast(device):
+        call = node.call(tensors, torch_adapter.ADAPTER)
+        outputs = call.forward(node.spread(tensors))
+        # From the recipe again: forward may have changed a list that was a parameter.
+        state = call.left_state(node.call(tensors, torch_adapter.ADAPTER))
+    if versions != [torch_adapter.version(tensor) for tensor in tensors]:
+        raise OperatorError(
+            f"{node.name}.forward writes to an input or a parameter, which a graph does not allow. "
+            "If its kernel only reads it, declare it const."
+        )
+    digest = _digest(outputs, state) if state and call.definition.has_backward else 0
+    return [*outputs, torch.tensor(digest, dtype=torch.int64, device="cpu")]
+
+
+def _fake_forward(tensors: Sequence[Array], integers: Sequence[Any], text: str) -> list[Array]:
+    node = Node(integers, text)
+    device = tensors[0].device if tensors else torch.device("cpu")
+
+    def length(value: Any) -> Any:
+        if type(value) is not int or value >= 0:
+            return value
+        if device.type == "meta" and torch._guards.detect_fake_mode(tensors) is None:
+            raise OperatorError(f"{node.name} needs real data to tell the size of its output.")
+        return torch.library.get_ctx().new_dynamic_size()
+
+    outputs = [
+        torch.empty([*map(length, shape)], dtype=torch_adapter.TORCH_DTYPES[dtype], device=device)
+        for (dtype, _, _), shape in zip(node.outputs, node.shapes(), strict=True)
+    ]
+    return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
+
+
+def _forward_with_autograd(tensors: Sequence[Array], integers: Sequence[Any], text: str) -> Any:
+    node = Node(integers, text)
+    records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    # It is `apply` that refuses forward-mode derivatives.
+    is_needed = records or torch.autograd.forward_ad._current_level >= 0
+    return list((Forward.apply if is_needed else Forward.forward)(node, *tensors))
+
+
+class Forward(torch.autograd.Function):  # type: ignore[misc]
+    """In the form that torch.func accepts, which torch.library.register_autograd is not."""
+
+    @staticmethod
+    def forward(node: Node, *tensors: Array) -> tuple[Array, ...]:
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(library_operator(node.name)(list(tensors), node.integers, node.text))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Array]) -> None:
+        ctx.node, *tensors = inputs
+        saved = [
+            y for y, (_, _, is_saved) in zip(output, ctx.node.outputs, strict=False) if is_saved
+        ]
+        # Every input, whatever `saves` says: whether forward must be repeated is not known yet.
+        ctx.save_for_backward(*tensors, *saved, output[-1])
+        ctx.mark_non_differentiable(*output[ctx.node.visible :])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array | None, ...]:
+        node: Node = ctx.node
+        needed = ctx.needs_input_grad[1:]
+        wanted = [is_needed and k < sum(node.present) for k, is_needed in enumerate(needed)]
+        if not any(wanted):
+            return (None,) * (1 + len(wanted))
+
+        def unseen(tensors: Sequence[Array]) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return torch.ops.mobula_ops.backward(
+                    list(tensors), node.integers, node.text, wanted
+                )
+
+        step = torch_second_order.Step(unseen, lambda tensors: _recorded(node, tensors, wanted))
+        tensors = (*ctx.saved_tensors, *gradients[: node.visible])
+        results = iter(torch_second_order.Gradient.apply(step, *tensors))
+        return None, *(next(results) if is_wanted else None for is_wanted in wanted)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
+        return torch_second_order.map_samples(
+            lambda *sample: Forward.apply(node, *sample), info, in_dims[1:], tensors
+        )
+
+
+def _backward(
+    tensors: Sequence[Array], integers: Sequence[int], text: str, wanted: Sequence[bool]
+) -> list[Array]:
+    node = Node(integers, text)
+    given, outputs, digest, gradients = node.split(tensors)
+    inputs = node.spread(given)
+    with torch.no_grad(), torch_adapter.without_autocast(gradients[0].device.type):
+        call = node.call(given, torch_adapter.ADAPTER)
+        if digest.item():
+            repeated = call.forward(inputs)
+            state = call.left_state(node.call(given, torch_adapter.ADAPTER))
+            if _digest(repeated, state) != digest.item():
+                vars(call.instance).update({name: _unrepeatable(node, name) for name in state})
+        call.settle_shapes(gradients)
+        saved = call.definition.select_saved(inputs, outputs)
+        results = call.backward(
+            gradients, node.spread(wanted, False), lambda: saved[0], lambda: saved[1]
+        )
+    return [result for result in results if result is not None]
+
+
+def _fake_backward(tensors: Sequence[Array], integers: Any, text: str, wanted: Any) -> list[Array]:
+    return [
+        x.new_empty(x.shape) for x, is_wanted in zip(tensors, wanted, strict=False) if is_wanted
+    ]
+
+
+def _recorded(node: Node, tensors: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
+    given, outputs, digest, gradients = node.split(tensors)
+    if torch.func.debug_unwrap(digest).any():
+        raise torch_second_order.refusal(node.name, "may read state that forward left on self")
+    call = node.call(given, torch_adapter.RECORDING)
+    call.settle_shapes(gradients)
+    saved = call.definition.select_saved(node.spread(given), outputs)
+    return torch_second_order.recorded_backward(
+        call, {}, gradients, node.spread(wanted, False), *saved
+    )
+
+
+def _unrepeatable(node: Node, name: str) -> Unavailable:
+    return Unavailable(
+        f"{node.name}.backward reads self.{name}. A graph cannot carry that, so forward was "
+        "repeated, but it gave other results. Make a random mask one of `hidden_outputs`.",
+        (),
+    )
+
+
+def _digest(outputs: Sequence[Array], state: dict[str, Any]) -> int:
+    """Never 0, which says that there is no state."""
+    digest = hashlib.sha256()
+    for value in leaves([outputs, *state.values()]):
+        if isinstance(value, torch.Tensor):
+            value = torch_adapter.ADAPTER.to_numpy(value)
+        if isinstance(value, np.ndarray | np.generic):
+            digest.update(value.tobytes())
+        elif isinstance(value, int | float | str):
+            digest.update(repr(value).encode())
+    return int.from_bytes(digest.digest()[:7], "little") + 1
+
+
+_SHARED.define(
+    "backward(Tensor[] tensors, SymInt[] integers, str recipe, bool[] wanted) -> Tensor[]",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_SHARED.impl("backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("mobula_ops::backward", _fake_backward, lib=_SHARED)

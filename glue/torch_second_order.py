@@ -1,0 +1,147 @@
+"""Second derivatives in PyTorch: right, or an error.
+
+A gradient is always computed unseen, as one node. Only if that node is differentiated does the
+author's backward run again, under autograd, watched for anything that autograd would miss.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from mobula_ops._errors import OperatorError
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.state import leaves
+from mobula_ops.glue.protocol import Array, Unavailable
+
+# The operator whose backward is being watched. An operator that it calls answers for itself.
+watched: contextvars.ContextVar[str | None] = contextvars.ContextVar("watched", default=None)
+
+_ESCAPES = {"data_ptr", "item", "tolist", "numpy", "__array__", "__float__", "__dlpack__"}
+
+
+@dataclass(frozen=True)
+class Step:
+    """One backward pass, as two functions from the same tensors to the same gradients."""
+
+    unseen: Callable[[Sequence[Array]], Sequence[Array]]
+    recorded: Callable[[Sequence[Array]], Sequence[Array]]
+
+
+class Gradient(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(step: Step, *tensors: Array) -> tuple[Array, ...]:
+        return tuple(step.unseen(tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
+        ctx.step = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
+        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
+
+        def gradients(*varied: Array) -> tuple[Array, ...]:
+            pending = iter(varied)
+            pairs = zip(tensors, needed, strict=True)
+            return tuple(ctx.step.recorded([next(pending) if n else t for t, n in pairs]))
+
+        varied = [tensor for tensor, is_needed in zip(tensors, needed, strict=True) if is_needed]
+        results = iter(torch.func.vjp(gradients, *varied)[1](cotangents))
+        return None, *(next(results) if is_needed else None for is_needed in needed)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], step: Step, *tensors: Array) -> Any:
+        return map_samples(
+            lambda *sample: Gradient.apply(step, *sample), info, in_dims[1:], tensors
+        )
+
+
+def map_samples(
+    function: Callable[..., Sequence[Array]],
+    info: Any,
+    in_dims: Sequence[int | None],
+    tensors: Sequence[Array],
+) -> tuple[tuple[Array, ...], int]:
+    """A vmap rule that holds for any operator: a loop."""
+
+    def sample(tensor: Array, dim: int | None, k: int) -> Array:
+        if dim is None:
+            return tensor
+        # An empty batch still needs the shapes of the results, which a sample of zeros gives.
+        return tensor.select(dim, k) if info.batch_size else tensor.sum(dim, dtype=tensor.dtype)
+
+    results = [
+        function(*(sample(t, dim, k) for t, dim in zip(tensors, in_dims, strict=True)))
+        for k in range(max(info.batch_size, 1))
+    ]
+    return tuple(torch.stack(column)[: info.batch_size] for column in zip(*results, strict=True)), 0
+
+
+def recorded_backward(
+    call: Call,
+    state: dict[str, Any],
+    gradients: Sequence[Array | None],
+    wanted: Sequence[bool],
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+) -> list[Array]:
+    """The wanted gradients. `call` has a new instance, and `state` is what forward left on it."""
+
+    def usable(value: Any, what: str) -> Any:
+        if all(map(_is_discrete, leaves(value))):
+            return value
+        reason = refusal(call.name, f"reads {what}, which forward computed out of autograd's sight")
+        return Unavailable(str(reason), getattr(value, "shape", ()))
+
+    vars(call.instance).update({name: usable(v, f"self.{name}") for name, v in state.items()})
+    hidden = [usable(y, "a hidden output") for y in outputs[call.visible :]]
+    token = watched.set(call.name)
+    try:
+        with _Watch():
+            results = call.backward(
+                gradients, wanted, lambda: inputs, lambda: [*outputs[: call.visible], *hidden]
+            )
+    finally:
+        watched.reset(token)
+    return [result for result in results if result is not None]
+
+
+def refusal(name: str, reason: str) -> OperatorError:
+    return OperatorError(
+        f"{name} has no second derivative: its backward {reason}. For one, compute the gradients "
+        "from self.X, self.Y and dy with torch operations or other operators."
+    )
+
+
+def _is_discrete(value: Any) -> bool:
+    """Whether it cannot vary smoothly with an input."""
+    if isinstance(value, torch.Tensor):
+        return not value.is_floating_point()
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind in "biu"
+    return value is None or isinstance(value, numbers.Integral | str | torch.dtype | torch.device)
+
+
+class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, watched.get()
+        tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
+        if name is None or not any(tensor.requires_grad for tensor in tensors):
+            return func(*args, **kwargs)
+        action = getattr(func, "__name__", "")
+        if action in _ESCAPES:
+            raise refusal(name, f"calls {action}()")
+        result = func(*args, **kwargs)
+        is_cut = action in ("detach", "detach_", "tensor") or func == torch.Tensor.data.__get__
+        writes = action == "__setitem__" or isinstance(result, torch.Tensor | tuple | list)
+        if is_cut or (writes and not torch.is_grad_enabled() and action != "__get__"):
+            raise refusal(name, "detaches a tensor, or turns autograd off")
+        return result

@@ -1,0 +1,171 @@
+"""An operator and its parameters as JSON, which is how a graph holds them.
+
+Exported graphs store this text, so every version of it must go on being read. Reading it runs no
+code but the named operator's, which the program has loaded itself.
+"""
+
+from __future__ import annotations
+
+import base64
+import functools
+import importlib
+import json
+import math
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import DTYPES, from_numpy, numpy_storage
+from .._errors import ArgumentTypeError, OperatorError
+from ..glue.registry import summary
+from .definition import DEFINITIONS, Definition, Parameters
+
+FORMAT_VERSION = 1
+
+# A framework's part in the encoding. A value that is not plain JSON is stored as {tag: payload}.
+Encoder = Callable[[Any], dict[str, Any] | None]
+Decoder = Callable[[str, Any], Any]
+
+_PROCESS = uuid.uuid4().hex[:12]
+# A graph holds only text, so an operator that has been put in one is kept for good.
+_in_graphs: set[Definition] = set()
+
+
+def write_recipe(
+    definition: Definition,
+    parameters: Parameters,
+    encoder: Encoder,
+    *,
+    may_travel: bool,
+    **details: Any,
+) -> str:
+    """If it cannot reach another process, the text is the same in every run, for caches' sake."""
+    _in_graphs.add(definition)
+
+    def encoded(name: str, value: Any) -> Any:
+        try:
+            return _encode(value, encoder)
+        except (_Unstorable, RecursionError) as error:
+            what = error if isinstance(error, _Unstorable) else "itself"
+            raise ArgumentTypeError(
+                f"{definition.name}(): parameter '{name}' holds {what}, which a graph cannot "
+                "store. Use numbers, strings, None, dtypes, arrays, and tuples, lists or dicts."
+            ) from None
+
+    values = [encoded(name, value) for name, value in definition.named(parameters)]
+    count = len(parameters.args)
+    return json.dumps(
+        {
+            "format": FORMAT_VERSION,
+            "operator": definition.name,
+            "generation": definition.generation,
+            "process": _PROCESS if may_travel else None,
+            "args": values[:count],
+            "kwargs": dict(zip(parameters.kwargs, values[count:], strict=True)),
+            **details,
+        }
+    )
+
+
+class Recipe:
+    def __init__(self, text: str) -> None:
+        self.details = _parsed(text)
+
+    @property
+    def definition(self) -> Definition:
+        """The very operator in the process that wrote this, and elsewhere the one of that name."""
+        name = self.details["operator"]
+        if self.details["process"] in (None, _PROCESS):
+            return DEFINITIONS[f"{name}#{self.details['generation']}"]
+        operator = getattr(importlib.import_module("mobula_ops.op"), name, None)
+        definition = getattr(operator, "_definition", None)
+        if not isinstance(definition, Definition):
+            raise OperatorError(
+                f"This graph needs the operator {name}. Load it first, with mobula.op.load()."
+            )
+        return definition
+
+    def parameters(self, decoder: Decoder) -> Parameters:
+        args, kwargs = self.details["args"], self.details["kwargs"]
+        return Parameters(
+            _decode(args, decoder), {k: _decode(v, decoder) for k, v in kwargs.items()}
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        details: dict[str, Any] = json.loads(text)
+        is_newer = details["format"] > FORMAT_VERSION
+    except (ValueError, TypeError, KeyError):
+        raise OperatorError(f"A graph holds a damaged operator: {text[:200]}") from None
+    if is_newer:
+        raise OperatorError(
+            f"This graph has format {details['format']}, and this release of mobula_ops reads up "
+            f"to {FORMAT_VERSION}. Upgrade it."
+        )
+    return details
+
+
+class _Unstorable(Exception):
+    pass
+
+
+def encode_array(array: Any) -> list[Any]:
+    dtype = from_numpy(array.dtype)
+    if dtype is None:
+        raise _Unstorable(f"values of dtype {array.dtype}")
+    return [dtype.name, list(array.shape), base64.b64encode(array.tobytes()).decode()]
+
+
+def decode_array(payload: list[Any]) -> Any:
+    dtype, shape, data = payload
+    values = np.frombuffer(base64.b64decode(data), numpy_storage(DTYPES[dtype]))
+    return values.reshape(shape).copy()
+
+
+def _encode(value: Any, encoder: Encoder) -> Any:
+    # Exact types: a subclass, such as an enum or a named tuple, would come back as something else.
+    kind = type(value)
+    if value is None or kind in (bool, int, str):
+        return value
+    if kind is float:
+        return value if math.isfinite(value) else {"float": repr(value)}
+    if kind is list:
+        return [_encode(item, encoder) for item in value]
+    if kind is tuple:
+        return {"tuple": _encode(list(value), encoder)}
+    if kind is dict:
+        return {"dict": _encode([list(pair) for pair in value.items()], encoder)}
+    if kind is np.ndarray or isinstance(value, np.generic):
+        return {"array" if kind is np.ndarray else "scalar": encode_array(value)}
+    if isinstance(value, np.dtype) and (dtype := from_numpy(value)):
+        return {"dtype": dtype.name}
+    if kind is type and issubclass(value, np.generic) and value.__name__.rstrip("_") in DTYPES:
+        return {"scalar type": value.__name__.rstrip("_")}
+    if (encoded := encoder(value)) is None:
+        raise _Unstorable(summary(value))
+    return {tag: _encode(payload, encoder) for tag, payload in encoded.items()}
+
+
+_DECODERS: dict[str, Callable[[Any], Any]] = {
+    "float": float,
+    "tuple": tuple,
+    "dict": dict,
+    "array": decode_array,
+    "scalar": lambda payload: decode_array(payload)[()],
+    "dtype": lambda name: DTYPES[name].numpy,
+    "scalar type": lambda name: numpy_storage(DTYPES[name]).type,
+}
+
+
+def _decode(value: Any, decoder: Decoder) -> Any:
+    if isinstance(value, list):
+        return [_decode(item, decoder) for item in value]
+    if not isinstance(value, dict):
+        return value
+    ((tag, payload),) = value.items()
+    payload = _decode(payload, decoder)
+    return _DECODERS[tag](payload) if tag in _DECODERS else decoder(tag, payload)

@@ -1,0 +1,66 @@
+"""Looks into the attributes of an operator's instance."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..glue.registry import adapter_for_type
+
+# State that is nested deeper is not looked into. This also ends a list that holds itself.
+_DEPTH = 5
+_SCALARS = (bool, int, float, str, bytes, np.generic, np.dtype)
+
+
+def leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
+    if depth and (parts := _parts(value)) is not None:
+        for part in parts.values():
+            yield from leaves(part, depth - 1)
+    else:
+        yield value
+
+
+def replaced(value: Any, kind: type, replace: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
+    """With `replace` applied to each leaf of that kind.
+
+    A container is rebuilt, never changed, since it may be the caller's.
+    """
+    if isinstance(value, kind):
+        return replace(value)
+    old = (depth and _parts(value)) or {}
+    new = {key: replaced(part, kind, replace, depth - 1) for key, part in old.items()}
+    if all(new[key] is part for key, part in old.items()):
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))(new.values())
+    rebuilt = copy.copy(value)
+    holder = rebuilt if isinstance(value, list | dict) else vars(rebuilt)
+    for key, part in new.items():
+        holder[key] = part
+    return rebuilt
+
+
+def is_same(first: Any, second: Any, depth: int = _DEPTH) -> bool:
+    """False where in doubt: arrays and opaque objects are the same only if they are one object."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    ours, theirs = _parts(first), _parts(second)
+    if not depth or ours is None or theirs is None:
+        return isinstance(first, _SCALARS) and bool(first == second)
+    return list(ours) == list(theirs) and all(is_same(ours[k], theirs[k], depth - 1) for k in ours)
+
+
+def _parts(value: Any) -> dict[Any, Any] | None:
+    """What a container or a plain record holds, by key. None for anything else."""
+    if value is None or isinstance(value, _SCALARS):
+        return None
+    if isinstance(value, list | tuple | dict):
+        return value if isinstance(value, dict) else dict(enumerate(value))
+    # Records are such as dataclasses. Models, functions, classes and operators are all callable.
+    is_opaque = callable(value) or isinstance(value, ModuleType) or adapter_for_type(type(value))
+    is_ours = type(value).__module__.startswith(("mobula_ops.", "torch"))
+    return None if is_opaque or is_ours else getattr(value, "__dict__", None)
