@@ -116,7 +116,7 @@ class MxnetAdapter(Adapter):
 
 
 def take_name(definition: Definition, parameters: Parameters) -> tuple[str | None, Parameters]:
-    """As MXNet's own operators do, ours take `name=`, so that one hybrid_forward serves both modes."""
+    """Like MXNet's own operators, ours take `name=`, so one hybrid_forward serves both modes."""
     if "name" not in parameters.kwargs or "name" in definition.parameter_names():
         return None, parameters
     others = dict(parameters.kwargs)

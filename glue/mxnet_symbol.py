@@ -180,7 +180,7 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
 
 
 class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
-    """MXNet makes one for each forward that is waiting for its backward, so it can hold the state."""
+    """MXNet makes one for each forward that awaits its backward, so it can hold the state."""
 
     def __init__(self, properties: _Properties) -> None:
         self._properties = properties

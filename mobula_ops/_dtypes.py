@@ -123,6 +123,15 @@ CPP_TYPES: dict[str, tuple[str, DType]] = {
 CPP_TYPES |= {
     f"{name}_t": (dtype.cpp, dtype) for name, dtype in DTYPES.items() if "int" in dtype.kind
 }
+# As glibc has them. Elsewhere the compiler's check of each signature would object.
+CPP_TYPES |= {
+    f"{sign}int_{kind}{bits}_t": CPP_TYPES[
+        f"{sign}int{64 if kind == 'fast' and bits > 8 else bits}_t"
+    ]
+    for sign in ("", "u")
+    for kind in ("fast", "least")
+    for bits in (8, 16, 32, 64)
+}
 CPP_TYPES |= {
     "char": ("char", DTYPES["int8"]),
     "size_t": ("::std::size_t", _of_ctype(ctypes.c_size_t)),

@@ -47,11 +47,16 @@ class MobulaWarning(UserWarning):
     """Something works, but probably not as intended."""
 
 
+def is_ours(module: str) -> bool:
+    """The packages that `op.load` makes are the user's."""
+    return module.startswith("mobula_ops.") and not module.startswith("mobula_ops._folders.")
+
+
 def warn(message: str) -> None:
     """Issues a MobulaWarning that points at the nearest line of the user's code."""
     level = 1
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_globals.get("__name__", "").startswith("mobula_ops."):
+    while frame is not None and is_ours(frame.f_globals.get("__name__", "")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, MobulaWarning, stacklevel=level)
 

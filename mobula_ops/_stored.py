@@ -48,11 +48,11 @@ def folder_recipe(path: str) -> Recipe:
 
 
 def operator_recipe(operator: Operator) -> Recipe:
-    from ._loading.packages import folder_of
+    from ._loading.packages import folder_of, operators_of
 
     name, cls = operator.__name__, operator._definition.authored
     folder = folder_of(cls.__module__)
-    if folder is not None and "<locals>" not in cls.__qualname__:
+    if folder is not None and name in operators_of(cls.__module__):
         return _recipe("folder operator", path=_portable(folder), name=name)
     if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
         return _recipe("module operator", module=cls.__module__, path=cls.__qualname__, name=name)
@@ -155,7 +155,7 @@ def _restore_local_operator(token: str, name: str) -> Any:
     if token not in _local_operators:
         raise RestoreError(
             f"The operator {name} was defined inside a function, so its pickle opens only in the "
-            "process that made it. Define it at the top of a module, or in an operator folder."
+            "process that made it. Define it at the top of a module, or while its folder loads."
         )
     return _local_operators[token]
 

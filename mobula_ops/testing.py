@@ -98,40 +98,49 @@ def gradcheck(
         raise ArgumentValueError("gradcheck() needs a floating-point input and output.")
     resolution = max(float(np.finfo(w.dtype).eps) for w in weights if w is not None)
 
+    def slope(x: Any, index: tuple[int, ...], step: float) -> tuple[float, float]:
+        """The weighted outputs' difference quotient, and how much of it rounding can explain."""
+        centre, places, results = x[index], [], []
+        for side in (step, -step):
+            x[index] = centre + side
+            places.append(float(x[index]))
+            results.append(to_tuple(op(*arrays, **parameters)))
+        x[index] = centre
+        change = noise = 0.0
+        for high, low, weight in zip(*results, weights, strict=True):
+            if weight is not None:
+                moved, size = high != low, np.abs(high, dtype=float)
+                change += float(np.sum((high[moved].astype(float) - low[moved]) * weight[moved]))
+                # A true gradient may be too small to move any output.
+                noise += float(np.sum(size[moved]) + np.max(size[np.isfinite(size)], initial=0))
+        width = places[0] - places[1]
+        return change / width, 4 * resolution * noise / width
+
+    def agrees(analytic: float, numeric: float, noise: float) -> bool:
+        bound = min(rtol * abs(numeric), math.inf if atol is None else atol)
+        return abs(analytic - numeric) <= bound + noise
+
     for number, (x, gradient) in enumerate(zip(arrays, gradients, strict=False)):
         if x is None or gradient is None:
             continue
         for flat in random.permutation(x.size)[: _sample_count(sampling, x.size)]:
             index = tuple(map(int, np.unravel_index(flat, x.shape)))
-            centre = float(x[index])
+            analytic, scale = float(gradient[index]), max(abs(float(x[index])), 1)
             # A step below this would be lost in rounding.
-            least = max(resolution, float(np.finfo(x.dtype).eps)) ** 0.5 * max(abs(centre), 1)
-            sides = []
-            for step in (max(eps, least), -max(eps, least)):
-                x[index] = centre + step
-                sides.append((float(x[index]), to_tuple(op(*arrays, **parameters))))
-            x[index] = centre
-            slope, noise = _slope(sides, weights, resolution)
-            error, analytic = abs(float(gradient[index]) - slope), float(gradient[index])
-            if not error <= min(rtol * abs(slope), math.inf if atol is None else atol) + noise:
+            step = max(eps, max(resolution, float(np.finfo(x.dtype).eps)) ** 0.5 * scale)
+            numeric, noise = slope(x, index, step)
+            if agrees(analytic, numeric, noise):
+                continue
+            # A second opinion, for float32 arithmetic inside and for a slope of zero on a curve:
+            # two long steps, combined so that the error from their length cancels.
+            step = max(step, 2e-3 * scale)
+            (near, noise), (far, _) = slope(x, index, step), slope(x, index, 2 * step)
+            if not agrees(analytic, (4 * near - far) / 3, 2 * noise):
                 raise AssertionError(
                     f"The gradient of input {number} of {op.__name__} is {analytic:.8g} at index "
-                    f"{index}, but central differences give {slope:.8g}."
+                    f"{index}, but central differences give {numeric:.8g}. The outputs have "
+                    "random weights, which backward gets as dy."
                 )
-
-
-def _slope(sides: list[Any], weights: list[Any], resolution: float) -> tuple[float, float]:
-    """The difference quotient of the weighted outputs, and how much of it rounding can explain."""
-    (above, highs), (below, lows) = sides
-    change = noise = 0.0
-    for high, low, weight in zip(highs, lows, weights, strict=True):
-        if weight is not None:
-            moved = high != low
-            change += float(np.sum((high[moved].astype(float) - low[moved]) * weight[moved]))
-            # A true gradient may be too small to move any output.
-            size = np.abs(high, dtype=float)
-            noise += float(np.sum(size[moved]) + np.max(size[np.isfinite(size)], initial=0))
-    return change / (above - below), 4 * resolution * noise / (above - below)
 
 
 def _sample_count(sampling: int | float | None, size: int) -> int:

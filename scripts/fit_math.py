@@ -241,10 +241,10 @@ def header_source() -> str:
         "// Each error is the fit's share of the relative error of the function that uses it.\n"
         "#ifndef MOBULA_MATH_COEFFICIENTS_H_\n#define MOBULA_MATH_COEFFICIENTS_H_\n",
         '#include "arithmetic.h"\n',
-        "namespace mobula_ops::math::detail {\n// clang-format off\n",
+        "namespace mobula_ops::math::mobula_detail {\n// clang-format off\n",
         *(polynomial_source(fit, ctype) for fit in FITS for ctype in fit.terms),
         tables_source(),
-        "// clang-format on\n}  // namespace mobula_ops::math::detail\n",
+        "// clang-format on\n}  // namespace mobula_ops::math::mobula_detail\n",
         "#endif  // MOBULA_MATH_COEFFICIENTS_H_\n",
     ]
     return "\n".join(parts)

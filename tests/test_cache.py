@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import stat
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +71,39 @@ def test_an_edit_to_the_source_or_a_nested_header_runs_the_new_code(bench, write
     assert mobula.load_file(source).f() == 12
     edit_in_disguise(source, "10", "20")
     assert mobula.load_file(source).f() == 22
+
+
+@pytest.mark.parametrize("include", ['"h.h"', "NAME"])
+def test_declarations_that_change_before_the_first_call_are_not_mixed_with_the_old(write, include):
+    folder = write("Sub/Sub.cpp", f'#define NAME "h.h"\n#include {include}').parent
+    write("Sub/h.h", "MOBULA_FUNC int subtract(int a, int b) { return a - b; }")
+    stale = mobula.op.load(folder).func.subtract
+    write("Sub/h.h", "MOBULA_FUNC int subtract(int b, int a) { return a - b; }")
+    with pytest.raises(mobula.CompileError, match="Load it again"):
+        stale(a=5, b=1)
+    assert mobula.op.load(folder).func.subtract(a=5, b=1) == 4
+
+
+@pytest.mark.parametrize("variable", ["CPATH", "CPLUS_INCLUDE_PATH", None])
+def test_headers_on_a_system_search_path_are_in_the_key(bench, write, monkeypatch, variable):
+    monkeypatch.chdir(write("include/v.h", "").parents[1])
+    if variable:
+        monkeypatch.setenv(variable, "include")
+    text = "#define NAME <v.h>\n#include NAME\n" + returning("V")
+    for value in (1, 2):
+        write("include/v.h", f"#define V {value}")
+        assert (
+            mobula.load_source(text, flags=[] if variable else ["-isystem", "include"]).f() == value
+        )
+
+
+def test_a_shared_library_of_the_users_is_found_when_the_kernel_loads(write):
+    source = write("lib/e.cpp", "int external() { return 6; }")
+    subprocess.run(
+        ["g++", "-shared", "-fPIC", source, "-o", source.with_name("libe.so")], check=True
+    )
+    flags = [f"-L{source.parent}", "-le"]
+    assert mobula.load_source("int external();" + returning("external()"), flags=flags).f() == 6
 
 
 def test_a_new_header_that_shadows_the_old_one_is_noticed(bench, write, tmp_path):

@@ -170,7 +170,8 @@ def test_plain_functions_share_the_sources_globals_and_templates_warn_that_they_
     structs.count()
     assert structs.counted() == before + 1
     text = """int n;
-        template <class T> MOBULA_FUNC void put(T x) { n = x; }
+        int& place() { return n; }
+        template <class T> MOBULA_FUNC void put(T x) { place() = x; }
         MOBULA_FUNC int get() { return n; }"""
     with pytest.warns(mobula.MobulaWarning, match="get, put all use the global variable 'n'"):
         mobula.load_source(text).put(1)
@@ -284,3 +285,33 @@ def test_the_version_and_the_list_of_gpus(python):
         python("import mobula; print(mobula.utils.list_gpus())", env={"CUDA_VISIBLE_DEVICES": ""})
         == "[]"
     )
+
+
+@pytest.mark.parametrize(
+    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
+)
+def test_a_source_may_define_the_names_that_mobulaop_left_free(compiler):
+    kernels = mobula.load_source("""
+        using namespace std;
+        namespace detail { int square(int x) { return x * x; } }
+        namespace math { int one() { return 1; } }
+        typedef double acc_t;
+        const float half = 0.5f;
+        struct View { int rank; };
+        template <class T> T clamp(T x, T low, T high) { return max(low, min(x, high)); }
+        namespace mobula {
+        MOBULA_FUNC acc_t f(acc_t x) {
+          register int k = View{3}.rank;
+          return detail::square(k) + math::one() + half + clamp(x, 0.0, 100.0);
+        }
+        }""")
+    with mobula.config.TempConfig(CXX=compiler):
+        assert kernels.f(200) == 110.5
+
+
+def test_a_struct_is_found_by_the_name_of_its_typedef():
+    mobula.glue.register_cstruct("Alias", Span)
+    text = """typedef struct Real Alias;
+        struct Real { void* data; int length; };
+        MOBULA_FUNC int f(Alias* s) { return s->length; }"""
+    assert mobula.load_source(text).f((None, 6)) == 6

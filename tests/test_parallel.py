@@ -32,7 +32,7 @@ MOBULA_KERNEL leave_early_kernel(int n, int* out) {
   __syncthreads();
   out[0] = 1;
 }
-MOBULA_KERNEL barrier_in_loop_kernel(int n) { parfor(n, [&](int) { __syncthreads(); }); }
+MOBULA_KERNEL barrier_in_loop_kernel(int n, int m) { parfor(m, [&](int) { __syncthreads(); }); }
 MOBULA_KERNEL reduce_in_loop_kernel(int n, float* x) {
   parfor(n, [&](int) { Reduce(n, x, x, add_func<float>, 0.f); });
 }
@@ -114,8 +114,9 @@ def test_a_thread_that_has_returned_does_not_hold_up_the_barrier(threads):
 
 
 def test_what_cannot_work_inside_parfor_raises(threads):
-    with pytest.raises(mobula.KernelError, match=r"<string>:\d+: __syncthreads\(\) inside parfor"):
-        kernels.barrier_in_loop(100)
+    for count in {100, threads - 1} - {0}:
+        with pytest.raises(mobula.KernelError, match=r"<string>:\d+: __syncthreads\(\) inside"):
+            kernels.barrier_in_loop(100, count)
     with pytest.raises(mobula.KernelError, match="Reduce must be called by all threads"):
         kernels.reduce_in_loop(4, np.ones(4, np.float32))
 

@@ -95,6 +95,32 @@ def test_a_moved_folder_is_found_once_loaded_and_explained_until_then(python, wr
     )
 
 
+def test_a_folders_own_classes_and_factory_made_operators_open_too(python, write, tmp_path):
+    text = """
+        import mobula
+        from .layers import Layer
+
+        def make(step):
+            @mobula.op.register(f"Add{step}")
+            class Add:
+                def infer_shape(self, in_shape): return in_shape, in_shape
+                def forward(self, x): return x + step
+            return Add
+
+        class Net(Layer): pass
+        mobula.testing.made = Net(make(5))
+    """
+    write("my net/layers.py", "class Layer:\n    def __init__(self, op): self.op = op")
+    write("my net/__init__.py", text)
+    save = "open('net', 'wb').write(pickle.dumps(mobula.testing.made))"
+    python(f"import pickle, mobula; mobula.op.load('my net'); {save}")
+    use = "import pickle, numpy as np; print(pickle.load(open('net', 'rb')).op(np.ones(1)))"
+    assert python(use) == "[6.]"
+    (tmp_path / "moved").mkdir()
+    (tmp_path / "my net").rename(tmp_path / "moved/my net")
+    assert python(f"import mobula; mobula.op.load('moved/my net'); {use}") == "[6.]"
+
+
 def test_an_operator_from_inside_a_function_is_explained_in_another_process(python, write):
     write("op", pickle.dumps(operator(lambda self, x: x)))
     python("import pickle; pickle.load(open('op', 'rb'))", status=1)

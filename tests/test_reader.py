@@ -253,6 +253,7 @@ def test_damaged_text_is_read_or_refused_with_a_line_and_never_crashes(pieces, p
         lambda n: "MOBULA_FUNC void f() {" + "{" * n + "}" * n + "}",
         lambda n: "MOBULA_FUNC void f(int a = " + "(" * n + ")" * n + ") {}",
         lambda n: "".join(f"#ifdef A{k}\ntypedef int T{k};\n#endif\n" for k in range(n)),
+        lambda n: "int x = 1" + "+ 1" * 2100 + "\n#ifdef X\n+ 1;\n#endif\n+ 1" * n,
         lambda n: "template <" * n + "MOBULA_FUNC void f() {}",
         lambda n: "int a \\\n" * n + '"\n' * n,
     ],
@@ -276,3 +277,49 @@ def test_the_readers_work_is_linear_in_the_sources_size(make):
         return count
 
     assert steps(800) < 8.5 * steps(100)
+
+
+@pytest.mark.parametrize("condition", ["!USING_CUDA", "!defined(__CUDACC__)", "!defined(UNHEARD)"])
+def test_plain_functions_in_an_if_share_their_state(condition):
+    kernels = mobula.load_source(f"""#if {condition}
+        int& state() {{ static int value; return value; }}
+        MOBULA_FUNC void put(int a) {{ state() = a; }}
+        MOBULA_FUNC int get() {{ return state(); }}
+        #endif""")
+    kernels.put(5)
+    assert kernels.get() == 5
+
+
+def test_a_branch_that_the_compiler_skips_does_not_break_the_rest():
+    kernels = mobula.load_source("""#if USING_CUDA
+        MOBULA_FUNC int f(int count) { return 0; }
+        MOBULA_FUNC int gpu_only() { return 0; }
+        #else
+        MOBULA_FUNC int f(int n) { return n; }
+        #endif
+        #ifndef __GNUC__
+        MOBULA_FUNC int elsewhere() { return 0; }
+        #endif""")
+    assert (kernels.f(n=2), hasattr(kernels, "gpu_only")) == (2, False)
+
+
+def test_angled_and_forced_headers_are_read_too(write):
+    write("lib/all.h", "#include <types.h>\n#include <kernels.h>")
+    write("lib/types.h", "typedef float real, *pointer;")
+    write("lib/kernels.h", "MOBULA_FUNC real twice(real x) { return 2 * x; }")
+    forced = write("lib/forced.h", "using Count = short;")
+    text = "#include <all.h>\nMOBULA_FUNC int_fast32_t forced(Count k = 3) { return k; }"
+    options = {"include_dirs": [forced.parent], "flags": ["-include", forced]}
+    kernels = mobula.load_source(text, **options)
+    assert (kernels.twice(0.25), kernels.forced()) == (0.5, 3)
+
+
+def test_macros_mean_what_they_meant_at_the_declaration():
+    text = """#define E (12 >> 2)
+        namespace a __attribute__((visibility("default"))) {
+        template <class T> MOBULA_FUNC T f(T x, int a = E) { return x + a + N; }
+        }
+        #undef E
+        #define E 7
+        #define T int"""
+    assert mobula.load_source(text, flags=["-DN=10"]).f(0.5) == 13.5

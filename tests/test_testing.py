@@ -63,6 +63,12 @@ def test_gradcheck_passes_right_gradients_and_leaves_the_inputs_alone(dtype):
     assert np.array_equal(x, X.astype(dtype))
 
 
+def test_gradcheck_allows_for_curvature_at_a_zero_slope_and_for_float32_inside():
+    cube = operator(lambda s, x: x**3, lambda s, dy: 3 * s.x**2 * dy)
+    single = operator(lambda s, x: np.exp(x.astype("f4")), lambda s, dy: s.y * dy)
+    assert (gradcheck(cube, np.zeros(2)), gradcheck(single, X)) == (None, None)
+
+
 def normalise(self, x):
     return np.exp(x) / np.exp(x).sum()
 

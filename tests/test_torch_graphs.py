@@ -183,7 +183,8 @@ def test_saved_programs_open_in_a_process_that_has_loaded_the_operators(python, 
         import {imports}
         for name, case in graph_cases.CASES.items():
             inputs = case.inputs(seed=1)
-            case.check(inputs, torch.export.load(name + ".pt2").module()(*map(torch.tensor, inputs)))
+            module = torch.export.load(name + ".pt2").module()
+            case.check(inputs, module(*map(torch.tensor, inputs)))
         print("right")
     """
     assert python(code) == "right"

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from .. import config
 from .._errors import CompileError
-from .._source.source import MAIN_NAME, Source
+from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .toolchain import GCC_FLAGS, OPENMP_FLAG, Toolchain
@@ -53,7 +53,8 @@ def compile_library(
     search = ["-I", _INCLUDE_LINK]
     for flag, link, target in source.links:
         (folder / link).symlink_to(target)
-        search += [flag, link]
+        # The compiler would leave a system folder's headers out of its list of dependencies.
+        search += ["-I" if flag == "-isystem" else flag, link]
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
@@ -115,12 +116,13 @@ def _user_headers(path: Path) -> tuple[str, ...]:
 
 
 def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in INCLUDE_VARIABLES}
     try:
         process = subprocess.Popen(
             command,
             cwd=folder,
             # English, so that a full disk can be recognised; and no temporary file outlives us.
-            env={**os.environ, "LC_ALL": "C", "TMPDIR": "."},
+            env={**inherited, "LC_ALL": "C", "TMPDIR": "."},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

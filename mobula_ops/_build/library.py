@@ -28,12 +28,15 @@ if TYPE_CHECKING:
 _SYSTEM_LIBRARIES = "/etc/ld.so.cache"
 _STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs,ALL")
 _BUILD_ATTEMPTS = 4
+_NOEXEC_ADVICE = "\nIf the cache is mounted noexec, name another folder in MOBULA_CACHE_DIR."
 
 
 @dataclass(frozen=True)
 class Request:
     source: Source
     entries: tuple[Entry, ...]
+    # Those of our names that the source declares for itself.
+    own_names: tuple[str, ...]
     toolchain: Toolchain
     # What messages call it.
     title: str
@@ -102,7 +105,7 @@ def _current(cache: Cache, key: str, source: Source) -> Record | None:
 
 def _build(cache: Cache, key: str, request: Request) -> Record | None:
     """None if a header changed meanwhile, since nobody knows which version was compiled."""
-    source, wrapper = request.source, render(request.entries)
+    source, wrapper = request.source, render(request.entries, request.own_names)
     extra: dict[str, str] = {}
     # A header that only the compiler finds has no digest from before the first build.
     for _ in range(2):
@@ -130,8 +133,8 @@ def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
         record.library.stat()  # Raises FileNotFoundError if it has been evicted.
         is_old = re.search(r"version .(GLIBCXX|CXXABI)_", str(error))
         raise (_RuntimeTooOld if is_old else CompileError)(
-            f"{request.title} was compiled, but cannot be loaded. If the cache is on a file system "
-            f"mounted noexec, name another folder in MOBULA_CACHE_DIR.\n{error}"
+            f"{request.title} was compiled, but cannot be loaded: {error}"
+            + _NOEXEC_ADVICE * ("failed to map" in str(error))
         ) from None
     if record.lacks_openmp:
         _warn_of_one_thread(request.toolchain.command[0])
@@ -155,6 +158,7 @@ def _key(request: Request, headers: dict[str, str]) -> str:
         [flag for flag, _ in source.folders],
         headers,
         request.entries,
+        request.own_names,
         request.toolchain,
         _own_files(),
     )

@@ -21,6 +21,8 @@ _FLAGS = (
     "-std=c++17",
     "-shared",
     "-fPIC",
+    # Old sources say `register`, which C++17 dropped.
+    "-Wno-register",
     # Otherwise statics inside templates are shared between separately built libraries.
     "-fvisibility=hidden",
     # Python takes `char` for int8, which on Arm it is not by default.
@@ -36,7 +38,7 @@ _FLAGS = (
 # By default g++ gives up on a loop that needs more than ten overlap checks, which five arrays do.
 GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
 
-_ENVIRONMENT = ("CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
+_ENVIRONMENT = ("LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
 
 

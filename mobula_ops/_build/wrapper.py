@@ -66,8 +66,8 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
     )
 
 
-def render(entries: Sequence[Entry]) -> str:
-    return _template().render(source_file=MAIN_NAME, entries=entries)
+def render(entries: Sequence[Entry], own_names: Sequence[str]) -> str:
+    return _template().render(source_file=MAIN_NAME, entries=entries, own_names=own_names)
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:

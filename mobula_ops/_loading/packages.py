@@ -5,29 +5,30 @@ Python's own loader would write __pycache__ beside them, and would trust a stale
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
 import linecache
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
+from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from .journal import Journal
 
-_PREFIX = "_mobula_folder_"
+# What follows spells the folder's path, so that a pickle of one of its classes can find it again.
+_PREFIX = "mobula_ops._folders."
 
 # By package name: its folder, and the journal of its latest load.
 _packages: dict[str, tuple[str, Journal]] = {}
 
 
 def run_package(folder: str, file: str, journal: Journal) -> None:
-    name = _PREFIX + hashlib.sha256(os.fsencode(file)).hexdigest()[:16]
+    name = _package_name(folder)
     previous, earlier_modules = _packages.get(name), _take_modules(name)
     _packages[name] = folder, journal
-    if _Finder not in sys.meta_path:
-        sys.meta_path.insert(0, _Finder)
     sys.path_importer_cache.pop(folder, None)  # It may list the folder as it was.
     spec = importlib.util.spec_from_file_location(
         name, file, loader=_Loader(name, file), submodule_search_locations=[folder]
@@ -44,12 +45,25 @@ def run_package(folder: str, file: str, journal: Journal) -> None:
 
 def folder_of(module: str) -> str | None:
     """The folder, if a module of this name came from `op.load`."""
-    found = _packages.get(module.partition(".")[0])
+    found = _packages.get(_package_of(module))
     return found and found[0]
 
 
+def operators_of(module: str) -> dict[str, Any]:
+    return _packages[_package_of(module)][1].operators
+
+
+def _package_name(folder: str) -> str:
+    escaped = re.sub(rb"[^A-Za-z0-9]", lambda match: b"_%02x" % ord(match[0]), os.fsencode(folder))
+    return _PREFIX + escaped.decode()
+
+
+def _package_of(module: str) -> str:
+    return ".".join(module.split(".")[:3])
+
+
 def _take_modules(package: str) -> dict[str, ModuleType]:
-    names = [name for name in list(sys.modules) if name.partition(".")[0] == package]
+    names = [name for name in list(sys.modules) if f"{name}.".startswith(f"{package}.")]
     return {name: sys.modules.pop(name) for name in names}
 
 
@@ -60,19 +74,45 @@ class _Loader(SourceFileLoader):
         def is_unchanged() -> bool:
             return os.path.isfile(self.path) and self.get_data(self.path) == data
 
-        _packages[fullname.partition(".")[0]][1].checks.append(is_unchanged)
+        _packages[_package_of(fullname)][1].checks.append(is_unchanged)
         linecache.cache.pop(self.path, None)
         return self.source_to_code(data, self.path)
 
 
 class _Finder:
-    """For the relative imports of a loaded folder."""
+    """For the relative imports of a loaded folder, and for a pickle's import of one."""
 
-    @staticmethod
     def find_spec(
-        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if path and folder_of(name) else None
+        if not name.startswith(_PREFIX):
+            return None
+        if name == _package_of(name):
+            return ModuleSpec(name, self)  # type: ignore[arg-type]
+        spec = PathFinder.find_spec(name, path)
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.origin)
         return spec
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        from .folders import load_folder
+
+        name = module.__name__
+        folder = os.fsdecode(unquote_to_bytes(name.removeprefix(_PREFIX).replace("_", "%")))
+        if os.path.isdir(folder):
+            load_folder(folder, publishes=False)
+            return
+        # It has moved, and the program may have loaded it from its new place.
+        for package, (place, _) in _packages.items():
+            if os.path.basename(place) == os.path.basename(folder) and package in sys.modules:
+                sys.modules[name] = sys.modules[package]
+                return
+        raise ModuleNotFoundError(
+            f"{folder} is gone. Call mobula.op.load() on it first.", name=name
+        )
+
+
+sys.meta_path.insert(0, _Finder())

@@ -94,7 +94,7 @@ def _shape(value: Any) -> tuple[int | None, ...] | None:
     lengths = []
     for length in value:
         if type(length) is int or (isinstance(length, numbers.Real) and length % 1 == 0):
-            length = int(length)  # type: ignore[call-overload]
+            length = int(length)  # type: ignore[arg-type]
             if length < 0:
                 return None
         elif length is not None and type(length).__name__ != "SymInt":  # A tracer's own integer.

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from .._errors import is_ours
 from ..glue.registry import adapter_for_type
 
 # State that is nested deeper is not looked into. This also ends a list that holds itself.
@@ -56,11 +57,13 @@ def is_same(first: Any, second: Any, depth: int = _DEPTH) -> bool:
 
 def _parts(value: Any) -> dict[Any, Any] | None:
     """What a container or a plain record holds, by key. None for anything else."""
-    if value is None or isinstance(value, _SCALARS):
-        return None
     if isinstance(value, list | tuple | dict):
         return value if isinstance(value, dict) else dict(enumerate(value))
+    # A tracer's symbolic numbers have attributes, but are not records.
+    if value is None or isinstance(value, _SCALARS) or type(value).__module__ == "torch":
+        return None
     # Records are such as dataclasses. Models, functions, classes and operators are all callable.
     is_opaque = callable(value) or isinstance(value, ModuleType) or adapter_for_type(type(value))
-    is_ours = type(value).__module__.startswith(("mobula_ops.", "torch"))
-    return None if is_opaque or is_ours else getattr(value, "__dict__", None)
+    return (
+        None if is_opaque or is_ours(type(value).__module__) else getattr(value, "__dict__", None)
+    )

@@ -20,7 +20,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 def python_name(statement: Sequence[Token]) -> str | None:
     """The name that a declaration has in Python, even if the rest of it cannot be read."""
-    tokens = _without_attributes(statement)
+    tokens = without_attributes(statement)
     marker = next(k for k, token in enumerate(tokens) if token.text in MARKERS)
     opening = next((k for k in range(marker, len(tokens)) if tokens[k].text == "("), marker)
     if opening < marker + 2 or not tokens[opening - 1].is_name:
@@ -36,7 +36,7 @@ def read_declaration(
     has_body: bool,
 ) -> Signature | None:
     """None for a specialisation or an instantiation, which the compiler picks up by itself."""
-    tokens = _without_attributes(statement)
+    tokens = without_attributes(statement)
     texts = [token.text for token in tokens]
     position = next(k for k, text in enumerate(texts) if text in MARKERS)
     marker, is_kernel = tokens[position], texts[position] == MARKERS[0]
@@ -207,10 +207,10 @@ def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], in
     )
 
 
-def _without_attributes(tokens: Sequence[Token]) -> list[Token]:
+def without_attributes(tokens: Sequence[Token]) -> list[Token]:
     kept: list[Token] = []
     depth = 0
-    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
+    for token, following in zip(tokens, [*tokens[1:], None], strict=False):
         pair = (token.text, following and following.text)
         if token.text in MARKERS:
             kept.append(token)

@@ -22,7 +22,18 @@ MAX_NESTING = 100
 # Tokens that come from macros and repeated includes, which could otherwise grow without bound.
 MAX_EXTRA_TOKENS = 2_000_000
 
-_PREDEFINED = {"USING_CUDA": "0", "USING_HIP": "0", "USING_OPENMP": "1", "__cplusplus": "201703"}
+# A library such as Eigen would take seconds to read, so of the <...> headers that declare no kernel
+# only this much is read, and after that the short ones, which may just include others.
+_LIBRARY_BYTES, _SHORT_HEADER_BYTES = 256 << 10, 2 << 10
+
+# Name: (its value or None, whether that is sure). The declarations are read for the CPU.
+_PREDEFINED = {
+    "USING_CUDA": ("0", True),
+    "USING_HIP": ("0", True),
+    "USING_OPENMP": ("1", False),
+    "__cplusplus": ("201703", False),
+    **dict.fromkeys(("__CUDACC__", "__CUDA_ARCH__", "__HIPCC__"), (None, True)),
+}
 
 
 class Detour(enum.Enum):
@@ -57,6 +68,9 @@ class _Conditional:
 @dataclass
 class Preprocessor:
     source: Source
+    # The compiler's name for each header that was opened.
+    headers: list[str] = field(default_factory=list)
+    _library_bytes: int = 0
     _macros: dict[str, _Macro] = field(default_factory=dict)
     _open: list[_Conditional] = field(default_factory=list)
     _files: list[str] = field(default_factory=list)
@@ -66,15 +80,20 @@ class Preprocessor:
 
     def tokens(self) -> Iterator[Token | Detour]:
         main = self.source.file
-        for name, value in _PREDEFINED.items():
-            self._macros[name] = _Macro((Token(value, value, main, 1),), sure=False)
-        words = iter(self.source.flags)
+        for name, (value, sure) in _PREDEFINED.items():
+            body = None if value is None else (Token(value, value, main, 1),)
+            self._macros[name] = _Macro(body, sure)
+        words, forced = iter(self.source.flags), []
         for word in words:
-            if word[:2] in ("-D", "-U"):
+            if word == "-include":
+                forced += tokenize(f'include "{next(words, "")}"', main)
+            elif word[:2] in ("-D", "-U"):
                 name, equals, value = (word[2:] or next(words, "")).partition("=")
                 directive = "define" if word[1] == "D" else "undef"
                 for line in tokenize(f"{directive} {name} {value if equals else 1}", main):
                     self._define(line)
+        for line in forced:
+            yield from self._include(line)
         yield from self._file(os.path.realpath(main.label), tokenize(self.source.text, main))
 
     @property
@@ -191,36 +210,39 @@ class Preprocessor:
         )
 
     def _expand(self, use: Token) -> Iterator[Token]:
-        written = use.written
-        for text in self._replacement(use.text, use, ()):
-            yield use._replace(text=text, written=written)
-            written = ""
+        """A sure macro is written out, since it may mean something else by the end of the file."""
+        tokens = list(self._replacement(use, use, ()))
+        is_sure = all(token.certainty is Certainty.SURE for token in tokens)
+        for index, token in enumerate(tokens):
+            written = token.written if is_sure else "" if index else use.written
+            yield use._replace(text=token.text, written=written)
 
-    def _replacement(self, name: str, use: Token, within: tuple[str, ...]) -> Iterator[str]:
+    def _replacement(self, token: Token, use: Token, within: tuple[str, ...]) -> Iterator[Token]:
+        name = token.text
         macro = self._macros.get(name, _UNSEEN)
         if macro.body is None or name in within:
-            yield name
+            yield token
             return
         self._spend(len(macro.body), len(within), use)
-        texts = (
-            text
-            for token in macro.body
-            for text in self._replacement(token.text, use, (*within, name))
+        parts = (
+            part if macro.sure else part._replace(certainty=Certainty.LIKELY)
+            for item in macro.body
+            for part in self._replacement(item, use, (*within, name))
         )
         if not macro.takes_arguments:
-            yield from texts
-        elif any(text in MARKERS for text in texts):
+            yield from parts
+        elif any(part.text in MARKERS for part in parts):
             raise use.error(
                 f"{name}(...) declares a kernel inside a macro, where it cannot be read. Write the "
                 "declaration out, or make it a template."
             )
         else:
-            yield name
+            yield token
 
     def _include(self, line: list[Token]) -> Iterator[Token | Detour]:
         at, operand = line[0], line[1:]
         if len(operand) == 1 and operand[0].is_name:
-            target = "".join(self._replacement(operand[0].text, at, ()))
+            target = spell(self._replacement(operand[0], at, ()))
         else:
             target = spell(operand)
         header = self.source.find_header(target, at.file) if target[:1] in ('"', "<") else None
@@ -231,7 +253,7 @@ class Preprocessor:
         if path in self._lines:
             self._spend(sum(map(len, self._lines[path])), 0, at)
         else:
-            self._lines[path] = _header_lines(header, is_library=target.startswith("<"))
+            self._lines[path] = self._header_lines(header, is_library=target.startswith("<"))
         self._spend(0, len(self._files), at)
         yield from self._file(path, self._lines[path])
 
@@ -242,10 +264,11 @@ class Preprocessor:
         if self._extra_tokens > MAX_EXTRA_TOKENS:
             raise at.error(f"macros and includes expand to more than {MAX_EXTRA_TOKENS:,} tokens.")
 
-
-def _header_lines(header: File, *, is_library: bool) -> list[list[Token]]:
-    data = read_bytes(header.label)
-    # Reading all of a library such as Eigen would take seconds, and find nothing.
-    if is_library and not any(marker.encode() in data for marker in MARKERS):
-        return []
-    return tokenize(decode(data, header.label, can_mend=False), header)
+    def _header_lines(self, header: File, *, is_library: bool) -> list[list[Token]]:
+        self.headers.append(header.name)
+        data = read_bytes(header.label)
+        if is_library and not any(marker.encode() in data for marker in MARKERS):
+            self._library_bytes += len(data)
+            if self._library_bytes > _LIBRARY_BYTES and len(data) > _SHORT_HEADER_BYTES:
+                return []
+        return tokenize(decode(data, header.label, can_mend=False), header)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from .._errors import SourceError
-from .declarations import python_name, read_declaration
+from .declarations import python_name, read_declaration, without_attributes
 from .preprocess import MARKERS, MAX_NESTING, Detour, Preprocessor
 from .signature import Signature, Type
 from .source import MAIN_NAME, Source
@@ -14,6 +14,10 @@ from .tokens import Certainty, Token
 from .types import Names, read_type
 
 _NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
+# Names that MobulaOP's C++11 sources were free to use, and that our headers or C++17 now take.
+_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "clamp"}
+# No declaration is longer. Rescanning a longer statement in each branch would take quadratic time.
+_LONGEST_DECLARATION = 4096
 
 
 @dataclass
@@ -24,16 +28,19 @@ class Contents:
     unreadable: dict[str, str] = field(default_factory=dict)
     # For each global variable that is not const, the functions that name it.
     variables: dict[str, set[str]] = field(default_factory=dict)
+    # Those of our names that the source declares for itself, at global scope.
+    own_names: set[str] = field(default_factory=set)
+    headers: list[str] = field(default_factory=list)
 
 
 def read(source: Source) -> Contents:
-    reader = _Reader()
-    for token in Preprocessor(source).tokens():
+    reader, preprocessor = _Reader(), Preprocessor(source)
+    for token in preprocessor.tokens():
         if isinstance(token, Detour):
             reader.detour(token)
         else:
             reader.feed(token)
-    return reader.finish()
+    return replace(reader.finish(), headers=preprocessor.headers)
 
 
 @dataclass
@@ -45,6 +52,8 @@ class _Position:
     # The depth inside a body that we only skip through, and the marked function it belongs to.
     braces: int = 0
     function: str | None = None
+    # Or else the unmarked function.
+    helper: str | None = None
 
     @property
     def namespaces(self) -> tuple[str, ...]:
@@ -57,10 +66,14 @@ class _Reader:
         self._detours: list[tuple[_Position, int]] = []
         self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
         self._contents = Contents()
+        # The global variables that a name leads to: itself, or those that a helper uses.
+        self._reaches: dict[str, set[str]] = {}
 
     def detour(self, event: Detour) -> None:
         if event is Detour.BEGIN:
             self._detours.append((replace(self._at), len(self._at.statement)))
+            if len(self._at.statement) > _LONGEST_DECLARATION:
+                self._at.statement = []
         else:
             self._at, length = self._detours.pop()
             del self._at.statement[length:]
@@ -74,8 +87,11 @@ class _Reader:
                     f"{text} stands inside a class or a function, where Python cannot call it. "
                     "If that was not meant, a `}` is missing above."
                 )
-            if at.function and text in self._contents.variables:
-                self._contents.variables[text].add(at.function)
+            if at.function:
+                for variable in self._reaches.get(text, ()):
+                    self._contents.variables[variable].add(at.function)
+            elif at.helper and text in self._reaches:
+                self._reaches.setdefault(at.helper, set()).update(self._reaches[text])
         elif at.parentheses or text not in ("{", "}", ";"):
             at.parentheses = max(0, at.parentheses + (text == "(") - (text == ")"))
             at.statement.append(token)
@@ -94,6 +110,9 @@ class _Reader:
         markers = [token for token in statement if token.text in MARKERS]
         opens = end.text == "{"
         at.function = None
+        at.helper = texts[texts.index("(") - 1] if "(" in texts else None
+        if not markers and not any(at.namespaces):
+            self._note_own_name(texts)
         if len(markers) > 1:
             raise markers[0].error("this declaration does not end before the next one starts.")
         if markers:
@@ -102,13 +121,17 @@ class _Reader:
             "namespace" in texts or texts[-2:] in (["extern", '"C"'], ["extern", '"C++"'])
         ):
             after = statement[texts.index("namespace") + 1 :] if "namespace" in texts else []
-            names = tuple(t.text for t in after if t.is_name and t.text != "inline")
+            names = tuple(
+                t.text for t in without_attributes(after) if t.is_name and t.text != "inline"
+            )
             at.scopes += (names or ("",) * ("namespace" in texts),)
             if len(at.scopes) > MAX_NESTING or len(at.namespaces) > MAX_NESTING:
                 raise end.error(f"namespaces are nested more than {MAX_NESTING} deep.")
             return
-        elif texts[:1] in (["typedef"], ["using"]):
-            self._note_alias(statement, texts)
+        elif starts := [k for k, text in enumerate(texts) if text in ("typedef", "using")]:
+            # A macro call with no semicolon may come first. A template alias is of no use.
+            if "template" not in texts:
+                self._note_alias(statement[starts[0] :], texts[starts[0] :])
         else:
             self._note_variable(texts)
         if opens:
@@ -133,7 +156,8 @@ class _Reader:
 
     def _note_alias(self, statement: list[Token], texts: list[str]) -> None:
         is_using = texts[0] == "using"
-        tokens = statement[3:] if is_using else statement[1:]
+        end = texts.index(",") if "," in texts and "<" not in texts else len(texts)
+        tokens = statement[3:] if is_using else statement[1:end]
         if not tokens or (is_using and texts[2] != "="):
             return
         try:
@@ -159,6 +183,13 @@ class _Reader:
         is_class = texts[:1] in (["struct"], ["class"], ["union"])
         if end > 1 and not is_class and _NOT_VARIABLES.isdisjoint(texts[:end]):
             self._contents.variables.setdefault(texts[end - 1], set())
+            self._reaches[texts[end - 1]] = {texts[end - 1]}
+
+    def _note_own_name(self, texts: list[str]) -> None:
+        end = next((k for k, text in enumerate(texts) if text in ("=", "(", "[", ":")), len(texts))
+        is_declared = end > 1 and texts[end - 2] != "::" and texts[:2] != ["using", "namespace"]
+        if is_declared and texts[end - 1] in _NEW_NAMES:
+            self._contents.own_names.add(texts[end - 1])
 
 
 def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:

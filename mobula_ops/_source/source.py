@@ -19,6 +19,8 @@ from .tokens import File
 MAIN_NAME = "mobula_source.cpp"
 StrPath = str | os.PathLike[str]
 
+# We search these ourselves, so that their headers are in the cache key.
+INCLUDE_VARIABLES = {"CPATH": "-I", "CPLUS_INCLUDE_PATH": "-isystem"}
 # In the order in which the compiler searches them.
 _FOLDER_FLAGS = ("-iquote", "-I", "-isystem", "-idirafter")
 _UNSAFE_MATH = {
@@ -113,9 +115,12 @@ def make_source(
             continue
         folder = os.path.abspath(word.removeprefix(flag) or next(words, ""))
         if flag == "-L":
-            others.append(flag + folder)
+            others += [flag + folder, "-Xlinker", f"-rpath={folder}"]
         else:
             folders.append((flag, folder))
+    for variable, flag in INCLUDE_VARIABLES.items():
+        paths = filter(None, os.environ.get(variable, "").split(os.pathsep))
+        folders += [(flag, os.path.abspath(folder)) for folder in paths]
     refuse_unsafe_math(others)
     folders.sort(key=lambda pair: _FOLDER_FLAGS.index(pair[0]))
     return Source(text, path, tuple(others), tuple(folders))

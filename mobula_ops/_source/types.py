@@ -124,7 +124,8 @@ class _TypeReader:
         if name == "void":
             return VOID
         if (alias := self._names.alias(path)) is not None:
-            return alias
+            # A struct is registered under the name that the parameter uses.
+            return replace(alias, element="::".join(path)) if alias.form is Form.UNKNOWN else alias
         if is_ours and name in CPP_TYPES:
             return Type(Form.NUMBER, *CPP_TYPES[name])
         if name == "auto" or path[0] in self._names.templates:

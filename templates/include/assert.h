@@ -11,5 +11,5 @@ extern "C++" {
 #define assert(...) \
   ((__VA_ARGS__)    \
        ? void()     \
-       : ::mobula_ops::detail::fail(__FILE__, __LINE__, "Assertion failed: " #__VA_ARGS__))
+       : ::mobula_ops::mobula_detail::fail(__FILE__, __LINE__, "Assertion failed: " #__VA_ARGS__))
 #endif

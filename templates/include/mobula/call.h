@@ -21,7 +21,7 @@
 #include "team.h"
 #include "view.h"
 
-namespace mobula_ops::detail {
+namespace mobula_ops::mobula_detail {
 
 // The type that a number of type T travels in.
 template <typename T>
@@ -139,6 +139,6 @@ std::true_type mobula_has_type(std::enable_if_t<true, F>*);
 template <typename F>
 std::false_type mobula_has_type(...);
 
-}  // namespace mobula_ops::detail
+}  // namespace mobula_ops::mobula_detail
 
 #endif  // MOBULA_CALL_H_

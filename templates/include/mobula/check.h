@@ -12,7 +12,7 @@
 // Keeps the code that words a failure out of the loop that checks for it.
 #define MOBULA_COLD __attribute__((noinline, cold))
 
-namespace mobula_ops::detail {
+namespace mobula_ops::mobula_detail {
 
 class Message {
  public:
@@ -96,20 +96,21 @@ MOBULA_INLINE const char* violation(const A& a, const B& b, Holds holds) {
                    std::conditional_t<std::is_arithmetic_v<B>, B, const B&>>(a, b);
 }
 
-}  // namespace mobula_ops::detail
+}  // namespace mobula_ops::mobula_detail
 
-#define MOBULA_MESSAGE(...) ::mobula_ops::detail::Message(__FILE__, __LINE__, __VA_ARGS__)
+#define MOBULA_MESSAGE(...) ::mobula_ops::mobula_detail::Message(__FILE__, __LINE__, __VA_ARGS__)
 
 // `while`, unlike `if`, cannot capture an `else` that follows the check.
 #define CHECK(...)                            \
   while (__builtin_expect(!(__VA_ARGS__), 0)) \
-  ::mobula_ops::detail::Raise{} & MOBULA_MESSAGE("Check failed: " #__VA_ARGS__)
+  ::mobula_ops::mobula_detail::Raise{} & MOBULA_MESSAGE("Check failed: " #__VA_ARGS__)
 
 #define MOBULA_CHECK_THAT(a, op, b)                                                            \
-  while (const char* mobula_values = ::mobula_ops::detail::violation(                          \
+  while (const char* mobula_values = ::mobula_ops::mobula_detail::violation(                   \
              (a), (b),                                                                         \
              [](const auto& mobula_a, const auto& mobula_b) { return mobula_a op mobula_b; })) \
-  ::mobula_ops::detail::Raise{} & MOBULA_MESSAGE("Check failed: " #a " " #op " " #b, mobula_values)
+  ::mobula_ops::mobula_detail::Raise{} &                                                       \
+      MOBULA_MESSAGE("Check failed: " #a " " #op " " #b, mobula_values)
 
 #define CHECK_EQ(a, b) MOBULA_CHECK_THAT(a, ==, b)
 #define CHECK_NE(a, b) MOBULA_CHECK_THAT(a, !=, b)
@@ -119,8 +120,8 @@ MOBULA_INLINE const char* violation(const A& a, const B& b, Holds holds) {
 #define CHECK_GE(a, b) MOBULA_CHECK_THAT(a, >=, b)
 
 #define LOG(level) MOBULA_LOG_##level
-#define MOBULA_LOG_INFO ::mobula_ops::detail::Print{stdout} & MOBULA_MESSAGE("")
-#define MOBULA_LOG_WARNING ::mobula_ops::detail::Print{stderr} & MOBULA_MESSAGE("Warning")
-#define MOBULA_LOG_FATAL ::mobula_ops::detail::Raise{} & MOBULA_MESSAGE("")
+#define MOBULA_LOG_INFO ::mobula_ops::mobula_detail::Print{stdout} & MOBULA_MESSAGE("")
+#define MOBULA_LOG_WARNING ::mobula_ops::mobula_detail::Print{stderr} & MOBULA_MESSAGE("Warning")
+#define MOBULA_LOG_FATAL ::mobula_ops::mobula_detail::Raise{} & MOBULA_MESSAGE("")
 
 #endif  // MOBULA_CHECK_H_

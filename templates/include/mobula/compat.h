@@ -34,16 +34,16 @@ using ulong = unsigned long;
 using longlong = long long;
 using ubyte = unsigned char;
 
-namespace detail {
+namespace mobula_detail {
 struct Anything {
   template <typename T>
   MOBULA_INLINE Anything(const T&) {}
 };
-}  // namespace detail
+}  // namespace mobula_detail
 
 // The conversion of the first argument makes this lose to a source's own UNUSED.
 template <typename... Rest>
-MOBULA_INLINE void UNUSED(detail::Anything = 0, const Rest&...) {}
+MOBULA_INLINE void UNUSED(mobula_detail::Anything = 0, const Rest&...) {}
 
 // Never empty, so that it can hold the result of a Reduce over nothing.
 template <typename T>

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <string>
 
-namespace mobula_ops::detail {
+namespace mobula_ops::mobula_detail {
 
 struct Failure : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -16,6 +16,6 @@ struct Failure : std::runtime_error {
   throw Failure(std::string(file) + ":" + std::to_string(line) + ": " + text);
 }
 
-}  // namespace mobula_ops::detail
+}  // namespace mobula_ops::mobula_detail
 
 #endif  // MOBULA_FAILURE_H_

@@ -10,11 +10,11 @@
 #include "math/bits.h"
 
 // A namespace to themselves, so that argument-dependent lookup finds only their operators.
-namespace mobula_ops::detail::float16 {
+namespace mobula_ops::mobula_detail::float16 {
 
-using math::detail::reinterpret;
-using math::detail::select;
-using math::detail::to_bits;
+using math::mobula_detail::reinterpret;
+using math::mobula_detail::select;
+using math::mobula_detail::to_bits;
 
 // IEEE 754 binary16.
 struct Half {
@@ -75,7 +75,8 @@ MOBULA_INLINE constexpr float round_to_odd(T value) {
   } else {
     const T odd = (value | ((value & 0x7ff) + 0x7ff)) & ~T(0x7ff);
     const double nearest = double(value);
-    return round_to_odd(select(math::detail::magnitude(nearest) < 0x1p53, nearest, double(odd)));
+    return round_to_odd(
+        select(math::mobula_detail::magnitude(nearest) < 0x1p53, nearest, double(odd)));
   }
 }
 
@@ -134,23 +135,23 @@ constexpr bool kIsFloat16 = false;
 template <typename Format>
 constexpr bool kIsFloat16<Float16<Format>> = true;
 
-}  // namespace mobula_ops::detail::float16
+}  // namespace mobula_ops::mobula_detail::float16
 
 namespace mobula_ops {
 
-using half = detail::float16::Float16<detail::float16::Half>;
-using bfloat16 = detail::float16::Float16<detail::float16::Brain>;
+using half = mobula_detail::float16::Float16<mobula_detail::float16::Half>;
+using bfloat16 = mobula_detail::float16::Float16<mobula_detail::float16::Brain>;
 
 // The type to accumulate values of T in.
 template <typename T>
-using acc_t = std::conditional_t<detail::float16::kIsFloat16<std::remove_cv_t<T>>, float, T>;
+using acc_t = std::conditional_t<mobula_detail::float16::kIsFloat16<std::remove_cv_t<T>>, float, T>;
 
 }  // namespace mobula_ops
 
 template <typename Format>
-struct std::numeric_limits<mobula_ops::detail::float16::Float16<Format>> {
+struct std::numeric_limits<mobula_ops::mobula_detail::float16::Float16<Format>> {
  private:
-  using T = mobula_ops::detail::float16::Float16<Format>;
+  using T = mobula_ops::mobula_detail::float16::Float16<Format>;
   static constexpr int kFraction = Format::kFractionBits;
   static constexpr int kBias = (1 << (14 - kFraction)) - 1;
   static constexpr int kInfinity = (2 * kBias + 1) << kFraction;

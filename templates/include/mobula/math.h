@@ -13,7 +13,7 @@
 #include "math/trigonometric.h"
 
 namespace mobula_ops::math {
-namespace detail {
+namespace mobula_detail {
 
 template <typename T>
 constexpr bool kIsNumber =
@@ -48,14 +48,14 @@ using Floating = std::conditional_t<std::is_integral_v<Common<A, B>>, double, Co
 template <typename... Extra>
 using IfEmpty = std::enable_if_t<sizeof...(Extra) == 0, int>;
 
-}  // namespace detail
+}  // namespace mobula_detail
 
 // The empty pack makes ours lose a tie against the standard library's own templates, so that
 // sqrt(2) and pow(x, 2) stay unambiguous when both namespaces are in use.
-#define MOBULA_MATH_FUNCTION(name)                                        \
-  template <typename T, typename... Extra, detail::IfEmpty<Extra...> = 0> \
-  MOBULA_INLINE detail::Floating<T> name(T x, Extra...) {                 \
-    return detail::name(static_cast<acc_t<detail::Floating<T>>>(x));      \
+#define MOBULA_MATH_FUNCTION(name)                                                 \
+  template <typename T, typename... Extra, mobula_detail::IfEmpty<Extra...> = 0>   \
+  MOBULA_INLINE mobula_detail::Floating<T> name(T x, Extra...) {                   \
+    return mobula_detail::name(static_cast<acc_t<mobula_detail::Floating<T>>>(x)); \
   }
 MOBULA_MATH_FUNCTION(exp)
 MOBULA_MATH_FUNCTION(expm1)
@@ -70,45 +70,45 @@ MOBULA_MATH_FUNCTION(sin)
 MOBULA_MATH_FUNCTION(cos)
 #undef MOBULA_MATH_FUNCTION
 
-template <typename A, typename B, typename... Extra, detail::IfEmpty<Extra...> = 0>
-MOBULA_INLINE detail::Floating<A, B> pow(A x, B y, Extra...) {
-  using Wide = acc_t<detail::Floating<A, B>>;
-  return detail::pow(static_cast<Wide>(x), static_cast<Wide>(y));
+template <typename A, typename B, typename... Extra, mobula_detail::IfEmpty<Extra...> = 0>
+MOBULA_INLINE mobula_detail::Floating<A, B> pow(A x, B y, Extra...) {
+  using Wide = acc_t<mobula_detail::Floating<A, B>>;
+  return mobula_detail::pow(static_cast<Wide>(x), static_cast<Wide>(y));
 }
 
 template <typename T>
-MOBULA_INLINE detail::Common<T> abs(T x) {
+MOBULA_INLINE mobula_detail::Common<T> abs(T x) {
   if constexpr (std::is_unsigned_v<T>) {
     return x;
   } else if constexpr (std::is_integral_v<T>) {
     // Negating the most negative value would be undefined; as in NumPy, it maps to itself.
     return x < 0 ? T(-std::make_unsigned_t<T>(x)) : x;
   } else if constexpr (std::is_floating_point_v<T>) {
-    return detail::magnitude(x);
+    return mobula_detail::magnitude(x);
   } else {
     return T::from_bits(x.bits & 0x7fff);
   }
 }
 
 template <typename A, typename B>
-MOBULA_INLINE detail::Common<A, B> min(A x, B y) {
-  using Wide = acc_t<detail::Common<A, B>>;
+MOBULA_INLINE mobula_detail::Common<A, B> min(A x, B y) {
+  using Wide = acc_t<mobula_detail::Common<A, B>>;
   const Wide a = static_cast<Wide>(x), b = static_cast<Wide>(y);
   if constexpr (std::is_integral_v<Wide>) {
     return a < b ? a : b;
   } else {
-    return detail::select((a < b) | (a != a), a, b);
+    return mobula_detail::select((a < b) | (a != a), a, b);
   }
 }
 
 template <typename A, typename B>
-MOBULA_INLINE detail::Common<A, B> max(A x, B y) {
-  using Wide = acc_t<detail::Common<A, B>>;
+MOBULA_INLINE mobula_detail::Common<A, B> max(A x, B y) {
+  using Wide = acc_t<mobula_detail::Common<A, B>>;
   const Wide a = static_cast<Wide>(x), b = static_cast<Wide>(y);
   if constexpr (std::is_integral_v<Wide>) {
     return a > b ? a : b;
   } else {
-    return detail::select((a > b) | (a != a), a, b);
+    return mobula_detail::select((a > b) | (a != a), a, b);
   }
 }
 

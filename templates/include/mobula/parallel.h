@@ -12,8 +12,8 @@
 
 namespace mobula_ops {
 
-MOBULA_INLINE int get_num_threads() { return detail::worker.size; }
-MOBULA_INLINE int get_thread_num() { return detail::worker.id; }
+MOBULA_INLINE int get_num_threads() { return mobula_detail::worker.size; }
+MOBULA_INLINE int get_thread_num() { return mobula_detail::worker.id; }
 
 // The share [*start, *end) of n iterations that thread `id` of `threads` gets.
 template <typename Index>
@@ -25,7 +25,7 @@ MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start
   *end = static_cast<Index>(first + share + (id < spare));
 }
 
-namespace detail {
+namespace mobula_detail {
 
 template <typename R, typename F, typename A>
 A argument_of(R (F::*)(A) const);
@@ -68,7 +68,7 @@ static inline __attribute__((flatten)) void run_loop(Index start, Index end, Bod
   for (Index i = start; i < end; ++i) body(Index{i});
 }
 
-}  // namespace detail
+}  // namespace mobula_detail
 
 // Shares the iterations 0..n-1 among the team. No barrier follows. Inside another parfor, where
 // the calling thread is on its own, that thread runs them all.
@@ -78,24 +78,26 @@ static inline __attribute__((flatten)) void run_loop(Index start, Index end, Bod
 template <typename Body>
 MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_FILE(),
                           int line = __builtin_LINE()) {
-  using Index = detail::LoopIndex<Body>;
+  using Index = mobula_detail::LoopIndex<Body>;
   if (n <= 0) return;
   if (static_cast<uint64_t>(n) > static_cast<uint64_t>(std::numeric_limits<Index>::max())) {
-    detail::fail(file, line, "parfor's count does not fit the type of its index. Use int64_t.");
+    mobula_detail::fail(file, line,
+                        "parfor's count does not fit the type of its index. Use int64_t.");
   }
-  const detail::LoopScope scope(n);
+  const mobula_detail::LoopScope scope(n);
   Index start = 0, end = static_cast<Index>(n);
   if (!scope.nested()) get_parfor_range(n, get_num_threads(), get_thread_num(), &start, &end);
-  detail::run_loop(start, end, body);
+  mobula_detail::run_loop(start, end, body);
 }
 
 // Waits until every thread of the team has come here or has returned from the kernel.
 inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  const detail::Worker& self = detail::worker;
-  if (self.loop_count > self.size) {
-    detail::fail(file, line,
-                 "__syncthreads() inside parfor cannot wait for iterations that have not started. "
-                 "Split the loop in two and put it between them.");
+  const mobula_detail::Worker& self = mobula_detail::worker;
+  // With one iteration each, all threads come here. Any other count would put them out of step.
+  if (self.loop_count >= 0 && self.loop_count != self.size) {
+    mobula_detail::fail(file, line,
+                        "__syncthreads() inside parfor is not reached once by every thread. "
+                        "Split the loop in two and put it between them.");
   }
   if (self.size > 1) self.team->wait(self.size);
 }

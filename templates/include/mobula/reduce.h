@@ -42,7 +42,7 @@ MOBULA_DEVICE void add_residual_merge_func(T& acc, T& residual, const T& x, cons
   add_residual_reduce_func(acc, carried, residual);
 }
 
-namespace detail {
+namespace mobula_detail {
 
 // The data is cut into blocks of a fixed length, and their results are joined in order, so the
 // result does not depend on the number of threads.
@@ -96,7 +96,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
   __syncthreads();
 }
 
-}  // namespace detail
+}  // namespace mobula_detail
 
 // Folds `init` and data[0..n) with op(T& acc, const T& x) into scratch[0]. The operation must be
 // associative and commutative, and scratch must hold n elements.
@@ -104,7 +104,7 @@ template <typename T, typename Op>
 MOBULA_INLINE void Reduce(int64_t n, const std::common_type_t<T>* data, T* scratch, Op op,
                           const std::common_type_t<T>& init, const char* file = __builtin_FILE(),
                           int line = __builtin_LINE()) {
-  detail::reduce<T>(
+  mobula_detail::reduce<T>(
       n, data, scratch, [op](T& acc, const T& x, T&) { op(acc, x); },
       [op](T& acc, T&, const T& x, const T&) { op(acc, x); }, init, file, line);
 }
@@ -115,7 +115,7 @@ template <typename T, typename Step, typename Merge,
 MOBULA_INLINE void Reduce(int64_t n, const std::common_type_t<T>* data, T* scratch, Step step,
                           Merge merge, const std::common_type_t<T>& init,
                           const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  detail::reduce<T>(n, data, scratch, step, merge, init, file, line);
+  mobula_detail::reduce<T>(n, data, scratch, step, merge, init, file, line);
 }
 
 }  // namespace mobula_ops

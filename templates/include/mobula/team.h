@@ -16,7 +16,7 @@
 #include <omp.h>
 #endif
 
-namespace mobula_ops::detail {
+namespace mobula_ops::mobula_detail {
 
 // Declared here because <unistd.h> would take names such as `read` and `sync` from every source.
 extern "C" int mobula_sleep_microseconds(unsigned) __asm__("usleep");
@@ -135,6 +135,6 @@ void run_team(int threads, const Body& body) {
   team.raise_failure();
 }
 
-}  // namespace mobula_ops::detail
+}  // namespace mobula_ops::mobula_detail
 
 #endif  // MOBULA_TEAM_H_

@@ -4,7 +4,7 @@
 
 #include "bits.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 // Without the instruction, fma is a slow library call.
 #if defined(__FMA__) || defined(__FMA4__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
@@ -84,6 +84,6 @@ MOBULA_INLINE DoubleDouble exact_product(double a, double b) {
   }
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_ARITHMETIC_H_

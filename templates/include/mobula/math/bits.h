@@ -8,7 +8,7 @@
 
 #include "../base.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 // Unsigned throughout: AVX2 has no 64-bit arithmetic shift, and garbage may wrap harmlessly.
 template <typename T>
@@ -82,6 +82,6 @@ MOBULA_INLINE T power_of_two(Bits<T> biased) {
   return reinterpret<T>(biased << kFractionBits<T>);
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_BITS_H_

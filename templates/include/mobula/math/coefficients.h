@@ -5,7 +5,7 @@
 
 #include "arithmetic.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 // clang-format off
 
 // (exp(v) - 1 - v) / v^2, on [-0.3467, 0.3467]. Error 2^-26.1.
@@ -166,6 +166,6 @@ constexpr double kTwoOverPi[31][4] = {
 };
 
 // clang-format on
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_COEFFICIENTS_H_

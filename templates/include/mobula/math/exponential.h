@@ -4,7 +4,7 @@
 
 #include "coefficients.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 // Beyond these, exp is infinite or zero.
 template <typename T>
@@ -88,6 +88,6 @@ MOBULA_INLINE T erf(T x) {
   return flip_sign(select(a < 1, below_one, above_one), to_bits(x));
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_EXPONENTIAL_H_

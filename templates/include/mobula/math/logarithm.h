@@ -4,7 +4,7 @@
 
 #include "coefficients.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 // x = 2^n m, with m in [sqrt(1/2), sqrt(2)) so that nothing cancels near x = 1.
 template <typename T>
@@ -69,6 +69,6 @@ MOBULA_INLINE T log1p(T x) {
   return select(magnitude(x) < kNegligible<T>, x, with_log_limits(sum, reduced_log(reduced.n, f)));
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_LOGARITHM_H_

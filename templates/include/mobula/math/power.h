@@ -8,7 +8,7 @@
 #include "exponential.h"
 #include "logarithm.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 MOBULA_INLINE float sqrt(float x) { return __builtin_sqrtf(x); }
 MOBULA_INLINE double sqrt(double x) { return __builtin_sqrt(x); }
@@ -92,6 +92,6 @@ MOBULA_INLINE T pow(T x, T y) {
   return select((x == 1) | (y == 0), T(1), result);
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_POWER_H_

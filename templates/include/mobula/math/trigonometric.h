@@ -8,7 +8,7 @@
 
 #include "coefficients.h"
 
-namespace mobula_ops::math::detail {
+namespace mobula_ops::math::mobula_detail {
 
 // Row k serves floats below 2^(51 + 26 k). With four rows, choosing is cheaper than a gather.
 template <int column>
@@ -97,6 +97,6 @@ MOBULA_INLINE T cos(T x) {
   return shifted_sin<1>(x);
 }
 
-}  // namespace mobula_ops::math::detail
+}  // namespace mobula_ops::math::mobula_detail
 
 #endif  // MOBULA_MATH_TRIGONOMETRIC_H_

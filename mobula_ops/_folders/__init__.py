@@ -1,0 +1,1 @@
+"""The parent of the packages that `op.load` makes. Pickles name it, so it cannot move."""
