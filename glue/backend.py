@@ -28,7 +28,7 @@ class Tensor:
             adapter = adapter_of(array)
             device = adapter.describe(array).device
             if device != CPU:
-                raise ArgumentValueError(f"is on {device}, but kernels run on the CPU.")
+                raise ArgumentValueError(f"is on {device}, but a struct can hold only host memory.")
             if adapter.strides(array) is not None:
                 raise ArgumentValueError("is not contiguous. Pass a contiguous copy, and keep it.")
         except MobulaError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from mobula_ops._errors import warn
@@ -45,8 +45,10 @@ def torch_module(operator: Callable[..., Any], arguments: Mapping[str, Any]) -> 
     return OperatorModule(operator, arguments)
 
 
-def gluon_block(operator: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+def gluon_block(
+    operator: Callable[..., Any], inputs: Collection[str], arguments: Mapping[str, Any]
+) -> Any:
     import_mxnet()
     from mobula_ops.glue.mxnet_block import OperatorBlock
 
-    return OperatorBlock(operator, arguments)
+    return OperatorBlock(operator, inputs, arguments)

@@ -25,6 +25,7 @@ class MxnetAdapter(Adapter):
     name = "MXNet"
     module = mx.nd
     array_type = mx.nd.NDArray
+    has_private_streams = True
 
     def describe(self, array: Array) -> Description:
         if array.stype != "default":
@@ -56,12 +57,21 @@ class MxnetAdapter(Adapter):
         return result
 
     def assign(self, target: Array, value: Array) -> None:
+        if target.ctx.device_type == "gpu" and target.size and target.shape:
+            with mx.autograd.pause():
+                if isinstance(value, np.ndarray) and value.size == 1:
+                    target[:] = value.item()
+                    return
+                if isinstance(value, mx.nd.NDArray) and value.shape == target.shape:
+                    # The source may be lent only until a callback returns.
+                    value.as_nd_ndarray().copyto(target.as_nd_ndarray().detach()).wait_to_read()
+                    return
         # Through NumPy: MXNet's own assignment fails on scalars, empty arrays and booleans.
         source = value if isinstance(value, np.ndarray) else self._on_host(value, writes=False)
         destination = self._on_host(target, writes=True)
         NUMPY.assign(destination, source)
         if destination.flags.owndata and destination.size:
-            target[:] = destination
+            target._sync_copyfrom(destination)
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description

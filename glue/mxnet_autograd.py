@@ -27,7 +27,7 @@ from mobula_ops._errors import OperatorError, warn
 from mobula_ops.glue.protocol import Adapter, Array
 
 if TYPE_CHECKING:
-    from mobula_ops._operators.call import Call
+    from mobula_ops._operators.call import Call, Saved
 
 # By MXNet's code for each.
 _REQUESTS = ("null", "write", "inplace", "add")
@@ -65,6 +65,18 @@ def copy_state(adapter: Adapter, call: Call) -> None:
     call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
 
 
+def gradients_of(
+    call: Call, given: Sequence[Any], wanted: Sequence[bool], inputs: Saved, outputs: Saved
+) -> list[Array | None]:
+    # MXNet runs backward even behind stop_gradient, with zeros. Nobody asked for that gradient.
+    is_idle = not call.definition.takes_gradients and not any(
+        dy is not None and dy.asnumpy().any() for dy in given
+    )
+    if is_idle or not any(wanted):
+        return [None] * len(wanted)
+    return call.backward(given, wanted, inputs, outputs)
+
+
 def deliver(adapter: Adapter, target: Array, request: str, value: Array | None) -> None:
     """None stands for zeros."""
     if request == "add":
@@ -99,29 +111,30 @@ def record(adapter: Adapter, call: Call, inputs: Sequence[Any]) -> Sequence[Arra
     saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
     saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
     copy_state(adapter, call)
+    guarded = [k for k in results if outputs[k].ndim > 2 and outputs[k].size]
     key = next(_keys)
     callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))
     _nodes[key] = _Node(
         adapter, call, saved_inputs, saved_outputs, floats, results, has_numpy_shapes, callbacks
     )
-    # New handles: a recorded one keeps the node alive, so the node must not hold it.
-    recorded = {k: outputs[k].detach() for k in results}
+    # A recorded handle keeps the node alive, so the node must not hold it. Nor may the caller
+    # share memory with a saved output.
+    visible = [
+        y.detach() if k in guarded else adapter.copy(y)
+        for k, y in enumerate(outputs[: call.visible])
+    ]
     check_call(
         _LIB.MXCustomFunctionRecord(
             len(floats),
             c_handle_array([inputs[k] for k in floats]),
-            len(recorded),
-            c_handle_array(list(recorded.values())),
+            len(results),
+            c_handle_array([visible[k] for k in results]),
             ctypes.byref(callbacks),
         )
     )
-    # The product gives the caller memory of its own. Its backward also keeps MKL-DNN layouts from
-    # the callback, since MXNet can free their plain copies before a Python callback has run.
-    with numpy_shapes(any(not y.shape or 0 in y.shape for y in call.outputs)):
-        return [
-            recorded[k] * 1 if k in recorded else adapter.copy(outputs[k])
-            for k in range(call.visible)
-        ]
+    # This copy's backward keeps a Convolution's MKL-DNN layout from the callback, since MXNet can
+    # free the plain form too early. `* 1` would crash it where the output's gradient is zero.
+    return [mx.nd.swapaxes(y, 0, 0) if k in guarded else y for k, y in enumerate(visible)]
 
 
 def _backward(
@@ -145,7 +158,8 @@ def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Arra
         # MXNet lends this memory only until the callback returns.
         gradients[position] = adapter.copy(gradient)
     wanted = {node.inputs[k] for k in targets}
-    results = call.backward(
+    results = gradients_of(
+        call,
         gradients,
         [position in wanted for position in range(len(call.inputs))],
         lambda: node.saved_inputs,

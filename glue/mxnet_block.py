@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import mxnet as mx
@@ -11,11 +11,16 @@ import mxnet as mx
 class OperatorBlock(mx.gluon.HybridBlock):  # type: ignore[misc]
     """An operator with some arguments set. A Gluon Parameter among them is an input to learn."""
 
-    def __init__(self, operator: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    def __init__(
+        self, operator: Callable[..., Any], inputs: Collection[str], arguments: Mapping[str, Any]
+    ) -> None:
         self._operator = operator
         super().__init__()
         self._constants = {}
         for name, value in arguments.items():
+            if isinstance(value, mx.nd.NDArray) and name in inputs:
+                value, array = self.params.get_constant(name, value.as_nd_ndarray()), value
+                value.initialize(ctx=array.ctx)
             if isinstance(value, mx.gluon.Parameter):
                 setattr(self, name, value)
                 self.params.update({value.name: value})

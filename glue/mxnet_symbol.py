@@ -81,7 +81,7 @@ def _copy(symbol: Any, name: str) -> Any:
     So each input and each output's gradient goes through this, whose result is plain already.
     `identity` and `* 1` would not do, because a graph runs them in place.
     """
-    return mx.sym.broadcast_like(symbol, symbol, name=name)
+    return mx.sym.tile(symbol, reps=(), name=name)
 
 
 def _encode(value: Any) -> dict[str, Any] | None:
@@ -194,9 +194,13 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             # New handles, which are writable: old kernels declare their inputs without const.
             inputs = self._properties.spread([x.detach() for x in in_data])
             call.prepare(inputs)
-            with mxnet_autograd.numpy_shapes(mxnet_autograd.needs_numpy_shapes(call)):
-                for target, request, y in zip(out_data, req, call.forward(inputs), strict=True):
-                    mxnet_autograd.deliver(adapter, target, request, y)
+            with (
+                mxnet_autograd.numpy_shapes(mxnet_autograd.needs_numpy_shapes(call)),
+                _refusing_writes(call, inputs, is_train),
+            ):
+                outputs = call.forward(inputs)
+            for target, request, y in zip(out_data, req, outputs, strict=True):
+                mxnet_autograd.deliver(adapter, target, request, y)
             if call.definition.has_backward:
                 mxnet_autograd.copy_state(adapter, call)
             self._call = call
@@ -220,14 +224,32 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             )
             with mxnet_autograd.numpy_shapes(mxnet_autograd.needs_numpy_shapes(call)):
                 gradients = [dy.detach() for dy in out_grad[: call.visible]]
-                results = [None] * len(wanted)
-                if any(wanted):
-                    results = call.backward(gradients, wanted, lambda: inputs, lambda: outputs)
+                results = mxnet_autograd.gradients_of(
+                    call, gradients, wanted, lambda: inputs, lambda: outputs
+                )
                 found = iter(dx for dx, x in zip(results, call.inputs, strict=True) if x)
                 for target, request in zip(in_grad, req, strict=True):
                     mxnet_autograd.deliver(adapter, target, request, next(found, None))
         except BaseException:
             mxnet_autograd.fail(targets, traceback.format_exc())
+
+
+_only_read: set[tuple[str, bool]] = set()
+
+
+@contextlib.contextmanager
+def _refusing_writes(call: Call, inputs: Sequence[Any], is_train: bool) -> Iterator[None]:
+    """They would go to copies, and be lost. Looking costs a pass, so it stops once all is well."""
+    key = call.definition.key, bool(is_train)
+    arrays = [] if key in _only_read else [*inputs, *(x for _, x in call.array_parameters())]
+    before = [x is not None and x.asnumpy().tobytes() for x in arrays]
+    yield
+    if before != [x is not None and x.asnumpy().tobytes() for x in arrays]:
+        raise OperatorError(
+            f"{call.name}.forward writes to an input or a parameter, which a graph does not allow. "
+            "Return the new value as an output."
+        )
+    _only_read.add(key)
 
 
 def _is_known(shape: Shape | None) -> bool:

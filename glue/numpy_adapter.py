@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Shape, un
 
 class NumpyAdapter(Adapter):
     name = "NumPy"
-    module = np
-    array_type = np.ndarray
+    module: ModuleType = np
+    array_type: type = np.ndarray
 
     def describe(self, array: Array) -> Description:
         dtype = from_numpy(array.dtype)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mobula_ops._dtypes import DTYPES, DType
 from mobula_ops._errors import ArgumentTypeError, OperatorError
+from mobula_ops.glue import driver
 
 if TYPE_CHECKING:
     from mobula_ops._operators.definition import Definition, Parameters
@@ -44,6 +45,8 @@ class Adapter(abc.ABC):
     # What an operator sees as `self.F`.
     module: ModuleType
     array_type: type
+    # Whether a GPU kernel must be waited for, because the framework's own work cannot queue after it.
+    has_private_streams = False
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:
@@ -100,6 +103,10 @@ class Adapter(abc.ABC):
     def stream(self, device: Device) -> int:
         """The handle of the stream that work on the device is queued on."""
         return 0
+
+    def architecture(self, device: Device) -> str:
+        """What a GPU's code must be compiled for, such as "sm_90"."""
+        return driver.architecture(device.number)
 
     def thread_count(self) -> int | None:
         """The framework's own setting for CPU threads, if kernels should follow it."""

@@ -12,6 +12,7 @@ from mobula_ops.glue.protocol import Adapter, Unavailable
 # (the framework's module, its array class there, our module for it)
 _FRAMEWORKS = (
     ("numpy", "ndarray", ".numpy_adapter"),
+    ("cupy", "ndarray", ".cupy_adapter"),
     ("torch", "Tensor", ".torch_adapter"),
     ("mxnet.ndarray", "NDArray", ".mxnet_adapter"),
     ("mxnet.symbol", "Symbol", ".mxnet_symbol"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ _OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+
+# By address, the storages that a graph's operator must not change, and what each held before a
+# kernel was first allowed to write to it.
+originals: ContextVar[dict[int, Array | None] | None] = ContextVar("originals", default=None)
 
 
 class TorchAdapter(Adapter):
@@ -61,6 +66,10 @@ class TorchAdapter(Adapter):
             )
         if torch._C._is_tracing():
             raise ArgumentValueError("is being traced, but torch.jit.trace cannot see a kernel.")
+        if writes and (watched := originals.get()):
+            storage = array.untyped_storage().data_ptr()
+            if storage in watched and watched[storage] is None:
+                watched[storage] = all_bytes(array).clone()
         return address
 
     def direct(self, array: Array) -> Array:
@@ -122,7 +131,12 @@ class TorchAdapter(Adapter):
         torch.autograd.graph.increment_version(array)
 
     def stream(self, device: Device) -> int:
-        return torch.cuda.current_stream(device.number).cuda_stream if device.kind == "cuda" else 0
+        return int(torch._C._cuda_getCurrentRawStream(device.number))
+
+    def architecture(self, device: Device) -> str:
+        if torch.version.hip is None:
+            return super().architecture(device)
+        return str(torch.cuda.get_device_properties(device.number).gcnArchName).partition(":")[0]
 
     def thread_count(self) -> int | None:
         return int(torch.get_num_threads())
@@ -179,6 +193,10 @@ def without_autocast(device: str) -> contextlib.AbstractContextManager[object]:
     if _is_autocasting(device):
         return torch.autocast(device, enabled=False)  # type: ignore[no-any-return]
     return contextlib.nullcontext()
+
+
+def all_bytes(tensor: Array) -> Array:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def version(tensor: Array) -> int:

@@ -117,8 +117,9 @@ def _differentiable_backward(
 
     def recorded(tensors: Sequence[Array]) -> list[Array]:
         dy, inputs, outputs = parts(tensors)
-        renewed = call.renewed(torch_adapter.RECORDING)
-        state = call.left_state(renewed)
+        with torch._C._DisableFuncTorch():  # So that the tensors that __init__ makes are plain.
+            renewed = call.renewed(torch_adapter.RECORDING)
+            state = call.left_state(renewed)
         return torch_second_order.recorded_backward(renewed, state, dy, wanted, inputs, outputs)
 
     step = torch_second_order.Step(unseen, recorded)

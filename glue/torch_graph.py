@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
+from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops._operators.recipe import write_recipe
@@ -32,7 +34,7 @@ def trace(
         if torch._C._are_functorch_transforms_active():
             outputs = torch_library.Forward.apply(node, *tensors)
         else:
-            outputs = torch_library.library_operator(node.name)(tensors, node.integers, node.text)
+            outputs = node.dispatch(tensors)
         # A copy, which a compiler removes, lets the caller change an output that is saved.
         protects = not torch.compiler.is_exporting()
         return [
@@ -49,7 +51,15 @@ def library_arguments(
     parameters: Parameters,
     were_numpy: Sequence[Array] = (),
 ) -> tuple[list[Array], torch_library.Node]:
-    call, parameters = _planned(definition, inputs, parameters)
+    try:
+        call, parameters = _planned(definition, inputs, parameters)
+    except Exception as error:
+        if not were_numpy:
+            raise
+        raise OperatorError(
+            f"{definition.name}: {error}\nWhile torch.compile traces, a NumPy parameter has a shape "
+            "but no values. If __init__ or infer_shape reads it, pass Python numbers."
+        ) from error
     torch_autograd.warn_of_lost_gradients(call)
     tensors, integers = [x for x in inputs if x is not None], []
 
@@ -93,23 +103,32 @@ def _planned(
 ) -> tuple[Call, Parameters]:
     """Code that cannot take symbolic numbers gets real ones, and the graph then holds for those."""
 
-    def attempt(adapter: torch_adapter.Outlining) -> tuple[Call, Parameters]:
-        call = Call(definition, adapter, parameters)
+    def plan(given: Parameters, fixes_shapes: bool = False) -> Call:
+        call = Call(definition, torch_adapter.Outlining(fixes_shapes), given)
         call.prepare(inputs)
-        return call, parameters
+        return call
 
-    values = [parameters.args, parameters.kwargs]
-    try:
-        return attempt(torch_adapter.Outlining())
-    except Exception:
-        shapes = [x.shape for x in inputs if isinstance(x, torch.Tensor)]
-        if not any(isinstance(leaf, _SYMBOLS) for leaf in leaves([*values, *shapes])):
-            raise
-    parameters = Parameters(*replaced(replaced(values, torch.SymInt, int), torch.SymFloat, float))
-    try:
-        return attempt(torch_adapter.Outlining())
-    except Exception:
-        return attempt(torch_adapter.Outlining(fixes_shapes=True))
+    def each_symbol(replace: Callable[[Any], Any]) -> Parameters:
+        return Parameters(*replaced([parameters.args, parameters.kwargs], _SYMBOLS, replace))
+
+    def outline(call: Call) -> Any:
+        return [(y.dtype, replaced(y.shape, _SYMBOLS, _example)) for y in call.outputs]
+
+    has_symbols = any(isinstance(x, _SYMBOLS) for x in leaves([parameters.args, parameters.kwargs]))
+    with contextlib.suppress(Exception):
+        call = plan(parameters)
+        # `isinstance(k, int)` would take another branch without any error.
+        if not has_symbols or outline(call) == outline(plan(each_symbol(_example))):
+            return call, parameters
+    fixed = each_symbol(lambda x: int(x) if isinstance(x, torch.SymInt) else float(x))
+    with contextlib.suppress(Exception):
+        return plan(fixed), fixed
+    return plan(fixed, fixes_shapes=True), fixed
+
+
+def _example(symbol: Any) -> Any:
+    """The value that it has in the call being traced, without fixing it to that."""
+    return symbol if symbol.node.hint is None else symbol.node.hint
 
 
 def _call_number(tensors: Sequence[Array]) -> int:

@@ -1,19 +1,21 @@
 """Each operator as `torch.ops.mobula.Name`, for the modes that trace or transform a program.
 
-    Name(Tensor[] tensors, SymInt[] integers, str recipe) -> Tensor[]
+    Name(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device) -> Tensor[]
 
 `tensors` holds the inputs and then the parameters that are tensors or symbolic floats. `integers`
 holds the symbolic integer parameters and then the outputs' lengths, with -1 for one that depends on
-the data. The results are all outputs, and a digest of the state that forward left.
+the data. The results are all outputs, and a digest of the state that forward left. `device` only
+tells checkpointing whose random generator to replay.
 
 Exported programs store these calls, so the schema and the recipe's fields cannot change.
 """
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,10 @@ class Node:
         self.outputs: list[tuple[str, int, bool]] = self.recipe.details["outputs"]
         self.visible: int = self.recipe.details["visible"]
 
+    def dispatch(self, tensors: Sequence[Array]) -> Any:
+        operator = library_operator(self.name)
+        return operator(list(tensors), self.integers, self.text, device=_device(tensors))
+
     def shapes(self) -> list[list[Any]]:
         lengths = iter(self.integers[len(self.integers) - sum(o[1] for o in self.outputs) :])
         return [[next(lengths) for _ in range(rank)] for _, rank, _ in self.outputs]
@@ -57,7 +63,8 @@ class Node:
         def decode(tag: str, payload: Any) -> Any:
             return {
                 "tensor": lambda: tensors[payload],
-                "as numpy": lambda: tensors[payload].numpy(force=True),
+                # Dynamo does not tell a NumPy scalar from an array of shape (), and those are rarer.
+                "as numpy": lambda: tensors[payload].numpy(force=True)[()],
                 "as float": lambda: tensors[payload].item(),
                 "integer": lambda: self.integers[payload],
                 "size": lambda: torch.Size(payload),
@@ -84,14 +91,20 @@ class Node:
         return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
 
 
+def _device(tensors: Sequence[Array]) -> Any:
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
 def library_operator(name: str) -> Any:
     """Defines it on first use. Namesakes share one, since the recipe says which is meant."""
     identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
     identifier += "_" * (identifier == "name")  # torch.ops.mobula.name is taken.
     if identifier not in _defined:
         _LIBRARY.define(
-            f"{identifier}(Tensor[] tensors, SymInt[] integers, str recipe) -> Tensor[]",
-            tags=(torch.Tag.pt2_compliant_tag,),
+            f"{identifier}(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device)"
+            " -> Tensor[]",
+            # It may be random, and then checkpointing must replay torch's generator.
+            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.nondeterministic_seeded),
         )
         _LIBRARY.impl(identifier, _forward, "CompositeExplicitAutograd")
         _LIBRARY.impl(identifier, _forward_with_autograd, "Autograd")
@@ -100,27 +113,44 @@ def library_operator(name: str) -> Any:
     return _defined[identifier]
 
 
-def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str) -> list[Array]:
+def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str, **_: Any) -> list[Array]:
     node = Node(integers, text)
-    versions = [torch_adapter.version(tensor) for tensor in tensors]
-    device = tensors[0].device.type if tensors else "cpu"
-    with torch.no_grad(), torch_adapter.without_autocast(device):
+    device = _device(tensors).type
+    with torch.no_grad(), torch_adapter.without_autocast(device), _refusing_writes(node, tensors):
         call = node.call(tensors, torch_adapter.ADAPTER)
         outputs = call.forward(node.spread(tensors))
         # From the recipe again: forward may have changed a list that was a parameter.
         state = call.left_state(node.call(tensors, torch_adapter.ADAPTER))
-    if versions != [torch_adapter.version(tensor) for tensor in tensors]:
-        raise OperatorError(
-            f"{node.name}.forward writes to an input or a parameter, which a graph does not allow. "
-            "If its kernel only reads it, declare it const."
-        )
     digest = _digest(outputs, state) if state and call.definition.has_backward else 0
     return [*outputs, torch.tensor(digest, dtype=torch.int64, device="cpu")]
 
 
-def _fake_forward(tensors: Sequence[Array], integers: Sequence[Any], text: str) -> list[Array]:
+@contextlib.contextmanager
+def _refusing_writes(node: Node, tensors: Sequence[Array]) -> Iterator[None]:
+    """Old kernels declare inputs without const, so what a kernel might have changed is compared."""
+    versions = [torch_adapter.version(tensor) for tensor in tensors]
+    originals: dict[int, Array | None] = {t.untyped_storage().data_ptr(): None for t in tensors}
+    token = torch_adapter.originals.set(originals)
+    try:
+        yield
+    finally:
+        torch_adapter.originals.reset(token)
+    for tensor, version in zip(tensors, versions, strict=True):
+        original = originals[tensor.untyped_storage().data_ptr()]
+        if original is None and version == torch_adapter.version(tensor):
+            continue
+        if original is None or not torch.equal(original, torch_adapter.all_bytes(tensor)):
+            raise OperatorError(
+                f"{node.name}.forward writes to an input or a parameter, which a graph does not "
+                "allow. Return the new value as an output."
+            )
+
+
+def _fake_forward(
+    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
+) -> list[Array]:
     node = Node(integers, text)
-    device = tensors[0].device if tensors else torch.device("cpu")
+    device = _device(tensors)
 
     def length(value: Any) -> Any:
         if type(value) is not int or value >= 0:
@@ -136,7 +166,9 @@ def _fake_forward(tensors: Sequence[Array], integers: Sequence[Any], text: str) 
     return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
 
 
-def _forward_with_autograd(tensors: Sequence[Array], integers: Sequence[Any], text: str) -> Any:
+def _forward_with_autograd(
+    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
+) -> Any:
     node = Node(integers, text)
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     # It is `apply` that refuses forward-mode derivatives.
@@ -150,7 +182,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(node: Node, *tensors: Array) -> tuple[Array, ...]:
         with torch._C._AutoDispatchBelowAutograd():
-            return tuple(library_operator(node.name)(list(tensors), node.integers, node.text))
+            return tuple(node.dispatch(tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Array]) -> None:
@@ -183,9 +215,22 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
-        return torch_second_order.map_samples(
-            lambda *sample: Forward.apply(node, *sample), info, in_dims[1:], tensors
-        )
+        # Only torch's generator for the CPU is followed, and a tracer runs nothing.
+        follows = info.randomness != "different" and not torch.compiler.is_compiling()
+        start = torch.default_generator.get_state() if follows else None
+
+        def run(*sample: Array) -> Any:
+            if start is not None:
+                torch.default_generator.set_state(start)
+            outputs = Forward.apply(node, *sample)
+            is_forbidden = start is not None and info.randomness == "error"
+            if is_forbidden and not torch.equal(start, torch.default_generator.get_state()):
+                raise OperatorError(
+                    f"{node.name} is random. Give vmap randomness='different' or 'same'."
+                )
+            return outputs
+
+        return torch_second_order.map_samples(run, info, in_dims[1:], tensors)
 
 
 def _backward(
@@ -217,7 +262,7 @@ def _fake_backward(tensors: Sequence[Array], integers: Any, text: str, wanted: A
 
 def _recorded(node: Node, tensors: Sequence[Array], wanted: Sequence[bool]) -> list[Array]:
     given, outputs, digest, gradients = node.split(tensors)
-    if torch.func.debug_unwrap(digest).any():
+    if not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
         raise torch_second_order.refusal(node.name, "may read state that forward left on self")
     call = node.call(given, torch_adapter.RECORDING)
     call.settle_shapes(gradients)

@@ -18,6 +18,7 @@ import torch
 from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.state import leaves
+from mobula_ops.glue import torch_adapter
 from mobula_ops.glue.protocol import Array, Unavailable
 
 # The operator whose backward is being watched. An operator that it calls answers for itself.
@@ -54,7 +55,8 @@ class Gradient(torch.autograd.Function):  # type: ignore[misc]
             return tuple(ctx.step.recorded([next(pending) if n else t for t, n in pairs]))
 
         varied = [tensor for tensor, is_needed in zip(tensors, needed, strict=True) if is_needed]
-        results = iter(torch.func.vjp(gradients, *varied)[1](cotangents))
+        with torch_adapter.without_autocast(cotangents[0].device.type):
+            results = iter(torch.func.vjp(gradients, *varied)[1](cotangents))
         return None, *(next(results) if is_needed else None for is_needed in needed)
 
     @staticmethod
@@ -132,16 +134,23 @@ def _is_discrete(value: Any) -> bool:
 
 class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, watched.get()
-        tensors = [leaf for leaf in leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
-        if name is None or not any(tensor.requires_grad for tensor in tensors):
+        kwargs, name, action = kwargs or {}, watched.get(), getattr(func, "__name__", "")
+        # Of some arguments, only the shape, the dtype or the device is used.
+        if action.startswith("new_") or action.endswith("_like"):
+            read = [args[1:], kwargs]
+        else:
+            read = [args[:1]] if action == "to" or action.endswith("_as") else [args, kwargs]
+        if name is None or not any(tensor.requires_grad for tensor in _floats(read)):
             return func(*args, **kwargs)
-        action = getattr(func, "__name__", "")
         if action in _ESCAPES:
             raise refusal(name, f"calls {action}()")
         result = func(*args, **kwargs)
-        is_cut = action in ("detach", "detach_", "tensor") or func == torch.Tensor.data.__get__
-        writes = action == "__setitem__" or isinstance(result, torch.Tensor | tuple | list)
-        if is_cut or (writes and not torch.is_grad_enabled() and action != "__get__"):
+        made = _floats(args[0] if action == "__setitem__" else result)
+        # Without grad mode, an in-place change to a tensor that requires one goes unrecorded too.
+        if made and not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in made)):
             raise refusal(name, "detaches a tensor, or turns autograd off")
         return result
+
+
+def _floats(value: Any) -> list[Array]:
+    return [x for x in leaves(value) if isinstance(x, torch.Tensor) and x.is_floating_point()]

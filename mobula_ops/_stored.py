@@ -15,6 +15,8 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ._errors import MissingFileError, MobulaError
 from ._source.source import Source
 from ._source.text import decode, read_bytes
@@ -62,10 +64,16 @@ def operator_recipe(operator: Operator) -> Recipe:
 
 
 def instance_recipe(
-    operator: Operator, parameters: Parameters, attributes: Mapping[str, Any]
+    operator: Operator, array_type: type, parameters: Parameters, attributes: Mapping[str, Any]
 ) -> Recipe:
     arguments = {"args": tuple(parameters.args), "kwargs": dict(parameters.kwargs)}
-    return _recipe("instance", operator=operator, attributes=dict(attributes), **arguments)
+    return _recipe(
+        "instance",
+        operator=operator,
+        array_type=array_type,
+        attributes=dict(attributes),
+        **arguments,
+    )
 
 
 def restore(version: int, kind: str, record: dict[str, Any]) -> Any:
@@ -160,10 +168,10 @@ def _restore_local_operator(token: str, name: str) -> Any:
     return _local_operators[token]
 
 
-def _restore_instance(operator: Operator, args: Any, kwargs: Any, attributes: Any) -> Any:
-    from ._operators.numpy_gradients import NumpyInstance
-
-    instance = NumpyInstance(operator, *args, **kwargs)
+def _restore_instance(
+    operator: Operator, args: Any, kwargs: Any, attributes: Any, array_type: type = np.ndarray
+) -> Any:
+    instance = operator[array_type](*args, **kwargs)
     for name, value in attributes.items():
         setattr(instance, name, value)
     return instance

@@ -61,6 +61,8 @@ def _checked(name: str, value: _Any) -> _Any:
         raise _ArgumentTypeError(
             f"mobula.config.{name} takes a value of type {expected.__name__}, not {value!r}."
         )
+    if name == "GPU_BACKEND" and value not in ("cuda", "hip"):
+        raise _ArgumentValueError(f"mobula.config.GPU_BACKEND is 'cuda' or 'hip', not {value!r}.")
     if name in _RANGES and value not in _RANGES[name]:
         allowed = _RANGES[name]
         raise _ArgumentValueError(

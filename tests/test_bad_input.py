@@ -111,7 +111,7 @@ def test_a_tensor_on_another_device_is_refused():
         is_cpu = False
         device = torch.device("cuda", 1)
 
-    with pytest.raises(ValueError, match=r"mul\(\): parameter 'b' is on cuda:1"):
+    with pytest.raises(ValueError, match=r"mul\(\): parameter 'b' is on cuda:1, but 'a' is on cpu"):
         kernels.mul(4, F, torch.ones(4).as_subclass(OnGpu), F)
 
 

@@ -95,6 +95,18 @@ def test_a_scalar_is_refused_where_mxnet_would_crash_on_its_gradient(leaf):
     assert x.grad.asnumpy().tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("shape", [(2,), (1, 2, 1, 1)])
+@pytest.mark.parametrize("cut", [lambda y: y > 0, mx.nd.stop_gradient], ids=["mask", "stop"])
+def test_an_output_may_be_used_without_its_gradient(shape, cut):
+    forward_only = operator(lambda self, x: x / x)
+    x = mx.nd.full(shape, 3)
+    x.attach_grad()
+    with mx.autograd.record():
+        y = x * cut(Exp(x - x)) * cut(forward_only(x))
+    y.backward()
+    assert_array_equal(x.grad.asnumpy(), np.ones(shape))
+
+
 def test_a_gluon_block_trains_through_an_operator():
     dense = mx.gluon.nn.Dense(1, use_bias=False, weight_initializer=mx.init.Constant(1))
     dense.initialize()

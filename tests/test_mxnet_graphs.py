@@ -284,3 +284,40 @@ def test_outputs_that_a_graph_cannot_know_are_explained(shapes, words):
     op = operator(lambda s, x: x, lambda s, dy: dy, infer_shape=lambda s, i: (i, shapes))
     with pytest.raises(mobula.OperatorError, match=words):
         op(mx.sym.var("x")).infer_shape(x=(1,))
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2)])
+def test_scalars_and_empty_batches_work_in_numpy_mode(shape):
+    with mx.np_shape(True):
+        x = mx.nd.full(shape, 3)
+        x.attach_grad()
+        with mx.autograd.record():
+            y = hybridized(lambda v: Mul(v, v))(x)
+        y.backward()
+        mx.nd.waitall()
+        assert_array_equal(x.grad.asnumpy(), np.full(shape, 6))
+
+
+def test_boolean_and_forward_only_results_can_feed_a_graph_that_is_differentiated():
+    positive = operator(lambda s, x: x > 0, infer_type=lambda s, types: (types, [bool]))
+    double = operator(lambda s, x: 2 * x)
+    block = hybridized(lambda v: v * mx.sym.stop_gradient(double(v)))
+    x = mx.nd.array([-1, 3])
+    x.attach_grad()
+    with mx.autograd.record():
+        y = block(x)
+    y.backward()
+    assert x.grad.asnumpy().tolist() == [-2, 6]
+    assert hybridized(positive)(x).asnumpy().tolist() == [False, True]
+
+
+def test_a_write_that_a_graph_would_lose_raises():
+    op = operator(lambda self, x, mean: mean.__iadd__(1))
+    with pytest.raises(ValueError, match="writes to an input"):
+        hybridized(op)(mx.nd.ones(1), mx.nd.ones(1)).asnumpy()
+
+
+def test_a_block_may_hold_an_input_as_a_constant():
+    block = Affine.as_block(weight=mx.nd.array([2, 3]))
+    block.hybridize()
+    assert block(mx.nd.ones(2)).asnumpy().tolist() == [2, 3]

@@ -300,7 +300,9 @@ def test_a_branch_that_the_compiler_skips_does_not_break_the_rest():
         #ifndef __GNUC__
         MOBULA_FUNC int elsewhere() { return 0; }
         #endif""")
-    assert (kernels.f(n=2), hasattr(kernels, "gpu_only")) == (2, False)
+    assert kernels.f(n=2) == 2
+    with pytest.raises(ValueError, match="leaves it out for cpu"):
+        kernels.gpu_only()
 
 
 def test_angled_and_forced_headers_are_read_too(write):

@@ -48,7 +48,9 @@ def test_the_library_operator_passes_opcheck(case):
     graph = make_fx(lambda *xs: case(*xs))(*tensors).graph
     target = getattr(torch.ops.mobula, case.op.__name__).default
     (node,) = graph.find_nodes(op="call_function", target=target)
-    assert set(torch.library.opcheck(target, (tensors, *node.args[1:])).values()) == {"SUCCESS"}
+    assert set(
+        torch.library.opcheck(target, (tensors, *node.args[1:]), dict(node.kwargs)).values()
+    ) == {"SUCCESS"}
 
 
 @each_case
@@ -259,3 +261,75 @@ def test_parameters_come_back_from_a_graph_as_they_went_in():
     values += (torch.bfloat16, torch.Size([2, 3]), torch.ones(2))
     torch.vmap(lambda x: op(x, *values))(torch.ones(1, 1))
     assert repr(seen[-1]) == repr(values)
+
+
+def test_parameters_keep_their_types_through_torch_compile():
+    seen = []
+    op = operator(lambda self, x: x, __init__=lambda self, *values: seen.append(values))
+    values = (
+        np.float32,
+        np.dtype("i4"),
+        (np.ones(2), [None]),
+        np.int64(2),
+        torch.Size([2]),
+        {"a": 1},
+    )
+    torch.compile(lambda x: op(x, *values), fullgraph=True, backend="aot_eager")(torch.ones(1))
+    assert repr(seen[-1]) == repr(values)
+
+
+def test_a_parameter_that_a_graph_cannot_store_breaks_the_graph():
+    op = operator(lambda s, x: s.f(x), __init__=lambda s, f: setattr(s, "f", f))
+    compiled = torch.compile(lambda x: op(x + 1, lambda v: 2 * v), backend="aot_eager")
+    assert compiled(torch.ones(1)).item() == 4
+
+
+def test_a_test_of_a_parameters_type_gives_the_same_shape_when_it_turns_symbolic():
+    op = operator(
+        lambda self, x: x,
+        __init__=lambda self, k: setattr(self, "shape", (k, k) if isinstance(k, int) else (k,)),
+        infer_shape=lambda self, shapes: (shapes, [self.shape]),
+    )
+    compiled = torch.compile(lambda x, k: op(x, k), fullgraph=True, backend="aot_eager")
+    assert [compiled(torch.ones(1), k).shape for k in (2, 3, 4)] == [(2, 2), (3, 3), (4, 4)]
+
+
+TorchDropout = operator(
+    lambda self, x: (x * (mask := torch.rand_like(x) < 0.5), mask),
+    lambda self, dy: dy * self.Y[1],
+    infer_shape=lambda self, shapes: (shapes, shapes * 2),
+    hidden_outputs=1,
+)
+
+
+def test_compiled_checkpointing_replays_a_random_mask():
+    from torch.utils.checkpoint import checkpoint
+
+    x = torch.ones(100, requires_grad=True)
+    function = lambda v: checkpoint(TorchDropout, v, use_reentrant=False)  # noqa: E731
+    y = torch.compile(function, fullgraph=True)(x)
+    y.sum().backward()
+    assert torch.equal(x.grad, y)
+
+
+def test_vmap_follows_its_setting_for_randomness():
+    x = torch.ones(2, 100)
+    assert torch.equal(*torch.vmap(TorchDropout, randomness="same")(x))
+    assert not torch.equal(*torch.vmap(TorchDropout, randomness="different")(x))
+    with pytest.raises(mobula.OperatorError, match="is random"):
+        torch.vmap(TorchDropout)(x)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_a_kernel_input_without_const_is_refused_only_if_it_really_changes(writes):
+    def forward(self, x):
+        kernels.mul(2, x, x, self.y)
+        kernels.mul(2 * writes, x, x, x)
+
+    op = operator(forward, lambda self, dy: 2 * self.x * dy)
+    gradient = torch.func.grad(lambda v: op(v * 1).sum())
+    if writes:
+        with pytest.raises(mobula.OperatorError, match="writes to an input"):
+            gradient(torch.tensor([2.0, 3]))
+    else:
+        assert gradient(torch.tensor([2.0, 3])).tolist() == [4, 6]

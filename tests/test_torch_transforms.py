@@ -100,6 +100,10 @@ TWICE_DIFFERENTIABLE = {
             s.shape
         )
     ),
+    "constants": cube(
+        lambda s, dy: s.three.to(dy) * dy.new_ones(3) * (s.x**2 + torch.zeros_like(dy)) * dy,
+        __init__=lambda self: setattr(self, "three", torch.tensor(3.0)),
+    ),
     "several outputs": lambda x: Times(*SumAndDifference(x, Exp(x))[::2]),
 }
 
@@ -144,6 +148,7 @@ ONCE_DIFFERENTIABLE = {
     ),
     "item": square(lambda x: x.item()),
     "numpy": square(lambda x: torch.from_numpy(x.detach().numpy())),
+    "new_tensor": square(lambda x: x.new_tensor(x)),
     "data": square(lambda x: x.data),
     "no_grad": square(torch.no_grad()(lambda x: x + 0)),
     "an operator without one": square(lambda x: Mul(x, torch.ones(1))),

@@ -22,6 +22,7 @@ from .._errors import CompileError
 from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
+from .gpu_toolchain import advice_for
 from .toolchain import GCC_FLAGS, OPENMP_FLAG, Toolchain
 
 _log = logging.getLogger("mobula_ops")
@@ -39,6 +40,8 @@ class Compiled:
     library: Path
     # Every user header that the compiler read, by its name for it.
     headers: tuple[str, ...]
+    # Files whose change means that the toolchain has changed.
+    toolkit: tuple[str, ...]
     # OpenMP was asked for, but this compiler does not have it.
     lacks_openmp: bool
 
@@ -47,6 +50,12 @@ def compile_library(
     source: Source, wrapper: str, toolchain: Toolchain, folder: Path, title: str
 ) -> Compiled:
     """Builds in the empty `folder`. A full disk is an OSError, like any other failed write."""
+    # These compilers hand the folder's path to a shell, in quotes.
+    if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
+        raise CompileError(
+            f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
+            "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
+        )
     (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
     (folder / _WRAPPER).write_bytes(encode(wrapper))
     (folder / _INCLUDE_LINK).symlink_to(INCLUDE_DIR)
@@ -65,7 +74,7 @@ def compile_library(
         return _run(command, folder)
 
     with _workers.slot():
-        is_gcc = "Free Software Foundation" in _run([*toolchain.command, "--version"], folder)[1]
+        is_gcc = toolchain.backend == "cpu" and "Free Software Foundation" in _run([*toolchain.command, "--version"], folder)[1]
         flags = [*toolchain.flags, *(GCC_FLAGS if is_gcc else ())]
         status, output = attempt(flags)
         lacks_openmp = status != 0 and OPENMP_FLAG in flags and _lacks_openmp(toolchain, folder)
@@ -81,12 +90,18 @@ def compile_library(
         raise CompileError(
             f"{title} in {source.file.label} does not compile:\n"
             + (output or f"{toolchain.command[0]} ended with status {status} and no message.")
+            + advice_for(output)
         )
     if not (folder / _OUTPUT).is_file():
         raise CompileError(f"{toolchain.command[0]} wrote no library. Is it a C++ compiler?")
     if output:
         _log.warning("The compiler warns about %s:\n%s", title, output)
-    return Compiled(folder / _OUTPUT, _user_headers(folder / _DEPENDENCIES), lacks_openmp)
+    # nvcc lists its own headers as the user's. The one that holds its version stands for them all.
+    headers = _user_headers(folder / _DEPENDENCIES)
+    versions = tuple(name for name in headers if name.endswith("/cuda_runtime_api.h"))
+    toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
+    own = tuple(name for name in headers if not name.startswith(toolkits))
+    return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
 
 
 def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:

@@ -105,7 +105,7 @@ def _current(cache: Cache, key: str, source: Source) -> Record | None:
 
 def _build(cache: Cache, key: str, request: Request) -> Record | None:
     """None if a header changed meanwhile, since nobody knows which version was compiled."""
-    source, wrapper = request.source, render(request.entries, request.own_names)
+    source, wrapper = request.source, render(request.entries, request.own_names, request.toolchain.backend != "cpu")
     extra: dict[str, str] = {}
     # A header that only the compiler finds has no digest from before the first build.
     for _ in range(2):
@@ -121,7 +121,8 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
                 if os.path.realpath(source.relabel(name)) not in covered
             )
             if extra == before:
-                extra |= source.digests([_SYSTEM_LIBRARIES] * compiled.lacks_openmp)
+                system = [*compiled.toolkit, *[_SYSTEM_LIBRARIES] * compiled.lacks_openmp]
+                extra |= source.digests(system)
                 return cache.publish(key, Record(compiled.library, extra, compiled.lacks_openmp))
     return None
 

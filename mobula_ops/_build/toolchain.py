@@ -49,6 +49,10 @@ class Settings(NamedTuple):
     debug: bool
     optimise: bool
     openmp: bool
+    # "cpu", "cuda" or "hip", and for the last two the GPU's architecture and how to find a compiler.
+    backend: str = "cpu"
+    architecture: str = ""
+    gpu_compiler: tuple[str, str] = ("", "")
 
 
 def current_settings() -> Settings:
@@ -61,10 +65,11 @@ class Toolchain:
     flags: tuple[str, ...]
     # What else decides the binary: the compiler's own files, its environment and the CPU.
     identity: tuple[object, ...]
+    backend: str = "cpu"
 
 
 def host_toolchain(settings: Settings) -> Toolchain:
-    command = _find_compiler(settings.compiler)
+    command = find_compiler(settings.compiler)
     refuse_unsafe_math(command)
     flags = [*_FLAGS, "-O3" if settings.optimise else "-O0"]
     if platform.machine() in ("x86_64", "aarch64"):
@@ -72,7 +77,7 @@ def host_toolchain(settings: Settings) -> Toolchain:
     flags += ["-g"] * settings.debug + [OPENMP_FLAG] * settings.openmp
     programs = [path for word in command if (path := shutil.which(word))]
     identity = (
-        [_program_identity(path) for path in programs],
+        [program_identity(path) for path in programs],
         [os.environ.get(name) for name in _ENVIRONMENT],
         GCC_FLAGS,
         cpu_identity(),
@@ -96,7 +101,7 @@ def cpu_identity() -> tuple[str, ...]:
     return tuple(fields)
 
 
-def _find_compiler(setting: str) -> tuple[str, ...]:
+def find_compiler(setting: str) -> tuple[str, ...]:
     """`setting` is a program, whose path may hold spaces, or a command such as `ccache g++`."""
     try:
         words = [setting] if shutil.which(setting) else shlex.split(setting)
@@ -114,7 +119,7 @@ def _find_compiler(setting: str) -> tuple[str, ...]:
     )
 
 
-def _program_identity(path: str) -> tuple[object, ...]:
+def program_identity(path: str) -> tuple[object, ...]:
     """Tells versions apart without starting the program, which a warm start must not do."""
     status = os.stat(path)
     try:

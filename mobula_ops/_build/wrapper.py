@@ -44,6 +44,7 @@ class Entry:
     name: str
     namespaces: tuple[str, ...]
     is_kernel: bool
+    takes_stream: bool
     template_arguments: tuple[TemplateArgument, ...]
     arguments: tuple[Argument, ...]
     result: str
@@ -57,6 +58,7 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
+        signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),
         signature.result.cpp,
@@ -66,8 +68,8 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
     )
 
 
-def render(entries: Sequence[Entry], own_names: Sequence[str]) -> str:
-    return _template().render(source_file=MAIN_NAME, entries=entries, own_names=own_names)
+def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
+    return _template().render(source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu)
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:

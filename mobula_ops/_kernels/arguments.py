@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from .. import config
 from .._dtypes import DType
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
 from .._source.signature import Form, Parameter, Signature
@@ -16,6 +17,7 @@ from ..glue.protocol import CPU, Device
 from ..glue.registry import adapter_of
 from .binding import ABSENT
 from .deduction import Kind, Resolved
+from .reports import REPORT_POINTER
 from .scalars import fitted, read_address, read_number
 from .strided import Borrowed, make_dense
 from .threads import thread_count
@@ -25,7 +27,7 @@ _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
 
 
 def slot_layout(signature: Signature, resolved: Resolved) -> struct.Struct:
-    codes = "qqQ"
+    codes = "qqQQqQ"
     for parameter, dtype, rank in zip(
         signature.parameters, resolved.dtypes, resolved.ranks, strict=True
     ):
@@ -77,22 +79,43 @@ class Arguments:
             return read_address(value), None
         adapter = adapter_of(value)
         description = adapter.describe(value)
-        if description.device != CPU:
+        if not self._arrays:
+            self.device = description.device
+            if self.device.kind not in ("cpu", "cuda"):
+                raise ArgumentValueError(f"is on {self.device}, where no kernel can run. Move it.")
+        elif description.device != self.device:
             raise ArgumentValueError(
-                f"is on {description.device}, but kernels run only on the CPU. Move it there."
+                f"is on {description.device}, but '{self._arrays[0].name}' is on {self.device}. "
+                "Move one of them."
             )
         array = Borrowed(parameter.name, value, adapter, description, not parameter.type.const)
         self._arrays.append(array)
         return array, (description.dtype, len(description.shape))
 
-    def slots(self, resolved: Resolved) -> list[int | float]:
+    def architecture(self) -> str:
+        return self._arrays[0].adapter.architecture(self.device)
+
+    def _queue(self) -> tuple[int, bool]:
+        """The GPU's stream, and whether to wait for it afterwards."""
+        first, *others = self._arrays
+        stream = first.adapter.stream(self.device)
+        for other in others:
+            if other.adapter is not first.adapter and other.adapter.stream(self.device) != stream:
+                raise ArgumentValueError(
+                    f"{self._signature.name}(): '{first.name}' and '{other.name}' belong to "
+                    "frameworks that are on different streams. Use one framework, or one stream."
+                )
+        return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
+
+    def slots(self, resolved: Resolved, origin: int) -> list[int | float]:
         """Call it after compiling, just before the launch: an address can go stale."""
         arrays, signature = self._arrays, self._signature
         self._borrow()
         adapters = [array.adapter for array in arrays]
         adapters += [adapter for adapter, _ in self._loans]
-        stream = adapters[0].stream(self.device) if adapters else 0
+        stream, waits = (0, False) if self.device == CPU else self._queue()
         slots: list[int | float] = [thread_count(adapters), self.device.number, stream]
+        slots += (REPORT_POINTER, origin, waits)
         for parameter, item, dtype, rank in zip(
             signature.parameters, self._items, resolved.dtypes, resolved.ranks, strict=True
         ):

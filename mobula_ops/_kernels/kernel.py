@@ -8,16 +8,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _stored
+from .._build.gpu_toolchain import gpu_settings
 from .._build.library import Library, ffi
 from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
-from .._errors import ArgumentTypeError, ArgumentValueError, KernelError
+from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
+from .._source.reader import Contents
 from .._source.signature import Form, Signature
-from ..glue import graphs
+from ..glue import driver, graphs
+from ..glue.protocol import CPU
+from . import reports
 from .arguments import Arguments, slot_layout, wire_code
 from .binding import Choices, bind, read_choice
 from .deduction import Kind, Resolved, resolve
-from .unit import Unit
+from .unit import Units
 
 
 class _Specialisation(NamedTuple):
@@ -30,10 +34,10 @@ class _Specialisation(NamedTuple):
 class Kernel:
     """A MOBULA_KERNEL or MOBULA_FUNC. Each combination of dtypes is compiled on first use."""
 
-    def __init__(self, unit: Unit, signature: Signature) -> None:
+    def __init__(self, units: Units, signature: Signature) -> None:
         self.__name__ = signature.name
         self.__doc__ = f"{signature}\n\nDefined at {signature.place}."
-        self._unit = unit
+        self._units = units
         self._signature = signature
         self._specialisations: dict[object, _Specialisation] = {}
         self._unknown_keywords: set[str] = set()
@@ -47,15 +51,19 @@ class Kernel:
         if kwargs or len(args) != len(signature.parameters):
             values, choices = bind(signature, args, kwargs, self._unknown_keywords)
         arguments = Arguments(signature, values)
-        settings = current_settings()
-        key = (*arguments.kinds, choices, arguments.device.kind, settings)
+        reports.raise_pending()
+        settings, origin = current_settings(), 0
+        if arguments.device != CPU:
+            settings = gpu_settings(settings, arguments.architecture())
+            origin = reports.origin_of(self._units.source)
+        key = (*arguments.kinds, choices, settings)
         found = self._specialisations.get(key)
         if found is None:
             found = self._specialisations[key] = self._specialise(
                 arguments.kinds, choices, settings
             )
 
-        slots = found.layout.pack(*arguments.slots(found.resolved))
+        slots = found.layout.pack(*arguments.slots(found.resolved, origin))
         result = ffi().NULL if signature.result.form is Form.VOID else ffi().new("char[8]")
         try:
             failure = found.library.call(found.entry, slots, result)
@@ -63,20 +71,34 @@ class Kernel:
         finally:
             arguments.give_back()
         if text is not None:
-            reason = self._unit.source.relabel(text.decode(errors="replace"))
+            reason = self._units.source.relabel(text.decode(errors="replace"))
             raise KernelError(f"{signature.name}(): {reason}")
+        if origin:
+            reports.raise_pending()
         if not result:
             return None
         dtype = found.resolved.result
         (value,) = struct.unpack(wire_code(dtype), ffi().buffer(result))
         return ctypes.c_void_p(value) if dtype is None else bool(value) if dtype is BOOL else value
 
-    def build(self, device: str, template_types: Sequence[Any] | Mapping[str, Any] = ()) -> None:
-        """Compiles ahead of a call: `build("cpu", ["float"])` or `build("cpu", {"T": "int"})`."""
-        signature = self._signature
-        if device != "cpu":
+    def build(
+        self,
+        device: str,
+        template_types: Sequence[Any] | Mapping[str, Any] = (),
+        *,
+        arch: str | None = None,
+    ) -> None:
+        """Compiles ahead of a call: `build("cpu", ["float"])` or `build("cpu", {"T": "int"})`.
+
+        With `arch`, as in `build("cuda", ["float"], arch="sm_90")`, no GPU is needed.
+        """
+        signature, settings = self._signature, current_settings()
+        if device in ("cuda", "hip"):
+            settings = gpu_settings(settings, arch or driver.architecture(0), device)
+        elif device != "cpu" or arch is not None:
             raise ArgumentValueError(
-                f"{signature.name}.build(): the device must be 'cpu', not {device!r}."
+                f"{signature.name}.build(): the device must be 'cpu', or 'cuda' or 'hip' with an "
+                f"optional arch, not {device!r} with arch={arch!r}."
             )
         templates = {template.name: template for template in signature.templates}
         given = template_types or ()
@@ -88,14 +110,43 @@ class Kernel:
                 f"{list(templates)}, not {template_types!r}."
             )
         choices = tuple((k, read_choice(signature, templates[k], v)) for k, v in given.items())
-        self._specialise([None] * len(signature.parameters), choices, current_settings())
+        self._specialise([None] * len(signature.parameters), choices, settings)
 
     def _specialise(
         self, kinds: Sequence[Kind], choices: Choices, settings: Settings
     ) -> _Specialisation:
-        resolved = resolve(self._signature, kinds, choices)
-        library, entry = self._unit.function(self._signature, resolved.values, settings)
-        return _Specialisation(resolved, slot_layout(self._signature, resolved), library, entry)
+        unit = self._units[settings.backend]
+        signature = self._as_seen_by(unit.contents, settings.backend)
+        resolved = resolve(signature, kinds, choices)
+        library, entry = unit.function(signature, resolved.values, settings)
+        return _Specialisation(resolved, slot_layout(signature, resolved), library, entry)
+
+    def _as_seen_by(self, contents: Contents, backend: str) -> Signature:
+        ours, theirs = self._signature, contents.signatures.get(self.__name__)
+        if ours.name in contents.unreadable:
+            raise SourceError(contents.unreadable[ours.name])
+        if theirs is None:
+            raise ArgumentValueError(
+                f"{ours.name}() at {ours.place} stands in an #if that leaves it out for {backend}. "
+                "Call it with arrays on another device."
+            )
+        if _interface(theirs) != _interface(ours):
+            raise SourceError(
+                f"{theirs.place}: {ours.name} has other parameters for {backend} than at "
+                f"{ours.place}. Make them agree, or rename one."
+            )
+        if backend != "cpu" and not (theirs.is_kernel or theirs.takes_stream):
+            raise ArgumentValueError(
+                f"{ours.name}() is a MOBULA_FUNC, which runs on the host and cannot read GPU "
+                "memory. If it launches GPU work itself, make `Stream stream` its first parameter."
+            )
+        structs = [p.name for p in theirs.parameters if p.type.form is Form.STRUCT]
+        if backend != "cpu" and theirs.is_kernel and structs:
+            raise ArgumentValueError(
+                f"{ours.name}(): parameter '{structs[0]}' points to a struct in host memory, which "
+                "a GPU kernel cannot read. Pass its fields."
+            )
+        return theirs
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature} at {self._signature.place}>"
@@ -104,4 +155,9 @@ class Kernel:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _stored.kernel_recipe(self._unit.source, self.__name__)
+        return _stored.kernel_recipe(self._units.source, self.__name__)
+
+
+def _interface(signature: Signature) -> object:
+    parameters = [(p.type, p.default is None) for p in signature.parameters]
+    return parameters, signature.templates, signature.result

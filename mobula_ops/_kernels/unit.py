@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
+from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, Request, load_library
 from .._build.toolchain import Settings, host_toolchain
 from .._build.wrapper import TemplateValue, make_entry
@@ -16,10 +18,13 @@ from .._source.tokens import Certainty
 
 
 class Unit:
-    def __init__(self, source: Source) -> None:
+    """As one back end sees it."""
+
+    def __init__(self, source: Source, backend: str = "cpu") -> None:
         self.source = source
+        self._backend = backend
         before = source.headers()
-        self.contents = read(source)
+        self.contents = read(source, backend)
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
         # These share a library, so that they share the source's global variables too.
@@ -27,6 +32,7 @@ class Unit:
             signature
             for signature in self.contents.signatures.values()
             if not signature.templates
+            and (backend == "cpu" or signature.is_kernel or signature.takes_stream)
             and signature.has_body
             and signature.certainty is not Certainty.UNLIKELY
         ]
@@ -43,7 +49,8 @@ class Unit:
             chosen = ", ".join(str(value) for value in values if value is not None)
             title = signature.name + (f"<{chosen}>" if chosen else "")
             own_names = tuple(sorted(self.contents.own_names))
-            request = Request(self.source, entries, own_names, host_toolchain(settings), title)
+            toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
+            request = Request(self.source, entries, own_names, toolchain, title)
             try:
                 library = load_library(request)
             except CompileError:
@@ -77,7 +84,7 @@ class Unit:
         """Headers are read at the load for their declarations, but compiled at the first call."""
         if (
             not self._has_same_headers()
-            and read(self.source).signatures != self.contents.signatures
+            and read(self.source, self._backend).signatures != self.contents.signatures
         ):
             raise SourceError(
                 f"{self.source.file.label}:1: a header has changed its declarations since this "
@@ -93,3 +100,27 @@ class Unit:
                     f"'{variable}', but a template, or a function in an #if that only the compiler "
                     "can settle, is built alone and gets its own copy. Pass the state in an array."
                 )
+
+
+class Units:
+    """One source for every back end. A GPU's reading is made when it is first needed."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._units = {"cpu": Unit(source)}
+        contents = self._units["cpu"].contents
+        self.unreadable = contents.unreadable
+        self.signatures = dict(contents.signatures)
+        for backend in ("cuda", "hip") if contents.tests_backend else ():
+            # What only a GPU build would trip over must not stop the source from loading.
+            with contextlib.suppress(SourceError):
+                for name, signature in self[backend].contents.signatures.items():
+                    self.signatures.setdefault(name, signature)
+
+    def __getitem__(self, backend: str) -> Unit:
+        if backend not in self._units:
+            self._units[backend] = Unit(self.source, backend)
+        return self._units[backend]
+
+    def is_current(self) -> bool:
+        return all(unit.is_current() for unit in list(self._units.values()))

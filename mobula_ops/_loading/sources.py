@@ -9,7 +9,7 @@ from typing import Any
 from .. import _stored
 from .._errors import ArgumentTypeError, SourceError
 from .._kernels.kernel import Kernel
-from .._kernels.unit import Unit
+from .._kernels.unit import Units
 from .._source.source import Source, StrPath, make_source
 from .._source.text import decode, encode, read_bytes
 from ..glue.registry import summary
@@ -23,11 +23,11 @@ class Kernels(Namespace):
     __slots__ = ("_mobula_unit",)
 
     def __init__(self, source: Source) -> None:
-        unit = self._mobula_unit = Unit(source)
-        unreadable = unit.contents.unreadable
+        unit = self._mobula_unit = Units(source)
+        unreadable = unit.unreadable
         kernels = {
             name: Kernel(unit, signature)
-            for name, signature in unit.contents.signatures.items()
+            for name, signature in unit.signatures.items()
             if name not in unreadable
         }
         super().__init__(f"kernels of {source.file.label}", kernels, unreadable)

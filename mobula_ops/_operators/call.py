@@ -39,8 +39,9 @@ class Call:
         self.inputs: list[Description | None] = []
         self.outputs: list[Description] = []
         self.definition = definition
-        self._adapter = adapter
+        self.adapter = adapter
         self._parameters = parameters
+        self._before_forward: dict[str, Any] = {}
         self._frame = Frame(self.name, adapter, {})
         self.instance = definition.instance_class.__new__(definition.instance_class)
         self.instance._mobula_frame = self._frame
@@ -61,16 +62,22 @@ class Call:
             raise ArgumentValueError(f"{self.name}(): {' and '.join(places)}. Move them together.")
         if not devices:
             arrays = (array for _, array in self.array_parameters())
-            devices = {self._adapter.describe(array).device: 0 for array in arrays}
+            devices = {self.adapter.describe(array).device: 0 for array in arrays}
         device = next(iter(devices), CPU)
         self.outputs = infer_outputs(self.definition, self.instance, self.inputs, device)
 
     def forward(self, inputs: Sequence[Array | None]) -> list[Array]:
         """All outputs, the hidden ones last."""
-        count = len(self.outputs)
-        buffers = Buffers(self._adapter, self.outputs, _output_labels(self.name, count))
+        count, device = len(self.outputs), self.outputs[0].device
+        buffers = Buffers(self.adapter, self.outputs, _output_labels(self.name, count))
+        self._before_forward = dict(vars(self.instance))
         given, req = list(inputs), ["write"] * max(len(inputs), count)
-        self._frame.lists = {"X": lambda: given, "Y": buffers, "req": lambda: req}
+        self._frame.lists = {
+            "X": lambda: given,
+            "Y": buffers,
+            "req": lambda: req,
+            "device": lambda: device,
+        }
         try:
             arguments = self.definition.forward_arguments(inputs)
             returned = buffers.offer(self.instance.forward(*arguments))
@@ -104,7 +111,7 @@ class Call:
         saved_outputs: Saved,
     ) -> list[Array | None]:
         """A gradient for each wanted input. A None among `gradients` stands for zeros."""
-        definition, adapter = self.definition, self._adapter
+        definition, adapter = self.definition, self.adapter
         if not definition.has_backward:
             raise OperatorError(f"{self.name} has no backward method, so it gives no gradient.")
         dy = [
@@ -121,6 +128,7 @@ class Call:
             "Y": once(lambda: self._restored_outputs(saved_outputs())),
             "dX": buffers,
             "dY": lambda: dy,
+            "device": lambda: self.outputs[0].device,
             "req": lambda: req,
         }
         takes_gradients = definition.takes_gradients
@@ -148,7 +156,7 @@ class Call:
         ]
 
     def array_parameters(self) -> Iterator[tuple[str, Array]]:
-        kind, parameters = self._adapter.array_type, self._parameters
+        kind, parameters = self.adapter.array_type, self._parameters
         if any(isinstance(leaf, kind) for leaf in leaves([parameters.args, parameters.kwargs])):
             for name, value in self.definition.named(parameters):
                 yield from ((name, leaf) for leaf in leaves(value) if isinstance(leaf, kind))
@@ -156,7 +164,7 @@ class Call:
     def state_arrays(self) -> list[Array]:
         """The framework's arrays among the instance's attributes."""
         found = (leaf for value in vars(self.instance).values() for leaf in leaves(value))
-        return [leaf for leaf in found if isinstance(leaf, self._adapter.array_type)]
+        return [leaf for leaf in found if isinstance(leaf, self.adapter.array_type)]
 
     def replace_state_arrays(
         self, replace: Callable[[str, Array], Any], *, spares_parameters: bool = False
@@ -166,7 +174,7 @@ class Call:
         spared = (*parameters.args, *parameters.kwargs.values()) if spares_parameters else ()
         for name, value in state.items():
             if not any(value is parameter for parameter in spared):
-                kind = self._adapter.array_type
+                kind = self.adapter.array_type
                 state[name] = replaced(value, kind, functools.partial(replace, name))
 
     def renewed(self, adapter: Adapter) -> Call:
@@ -178,23 +186,26 @@ class Call:
         return call
 
     def left_state(self, unused: Call) -> dict[str, Any]:
-        """The attributes that differ from those of a like call on which forward has not run."""
-        initial = {"F": self._adapter.module, **vars(unused.instance)}
+        """What forward has set, or has changed from how it is in a like call that is unused."""
+        initial, before = vars(unused.instance), self._before_forward
         return {
             name: value
             for name, value in vars(self.instance).items()
-            if name not in initial or not is_same(value, initial[name])
+            if value is not self.adapter.module
+            and not (
+                name in initial and before.get(name) is value and is_same(value, initial[name])
+            )
         }
 
     def _describe(self, index: int, array: Array) -> Description:
         try:
             adapter = adapter_of(array)
-            if not isinstance(array, self._adapter.array_type):
+            if not isinstance(array, self.adapter.array_type):
                 raise ArgumentTypeError(
-                    f"is a {adapter.name} array, but this call is on {self._adapter.name}. "
+                    f"is a {adapter.name} array, but this call is on {self.adapter.name}. "
                     "Convert it."
                 )
-            return self._adapter.describe(array)
+            return self.adapter.describe(array)
         except MobulaError as error:
             subject = f"{self.name}(): input '{self.definition.input_name(index)}'"
             raise restated(error, subject) from None

@@ -48,6 +48,7 @@ class Definition:
 
         declared = list(_method_signature(cls, "forward").parameters.values())
         self._inputs = [p for p in declared if p.kind in _POSITIONAL]
+        self.input_names = [p.name for p in self._inputs]
         self._rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), None)
         if named := [p.name for p in declared if p.kind is p.KEYWORD_ONLY]:
             raise OperatorError(
@@ -65,7 +66,7 @@ class Definition:
         DEFINITIONS[self.key] = self
 
     def _chosen_inputs(self, member: str, default: bool) -> frozenset[str]:
-        names = [p.name for p in self._inputs] + ([self._rest] if self._rest else [])
+        names = self.input_names + ([self._rest] if self._rest else [])
         value = getattr(self.authored, member, None)
         if value is None or isinstance(value, bool):
             return frozenset(names if (default if value is None else value) else ())
@@ -148,7 +149,7 @@ class Definition:
                 surplus = [f"'{name}'" for name in parameters.kwargs]
                 surplus += [f"{len(parameters.args)} more by position"] * bool(parameters.args)
                 raise ArgumentTypeError(
-                    f"{self.name}() takes the inputs {[p.name for p in self._inputs]} and no "
+                    f"{self.name}() takes the inputs {self.input_names} and no "
                     f"parameters, but was given {', '.join(surplus)}."
                 )
             return
@@ -157,7 +158,7 @@ class Definition:
         except TypeError:
             if reason := self.mismatch("__init__", parameters.args, parameters.kwargs):
                 raise ArgumentTypeError(
-                    f"{self.name}(): {reason}. Its inputs are {[p.name for p in self._inputs]}, "
+                    f"{self.name}(): {reason}. Its inputs are {self.input_names}, "
                     f"and its parameters are {_method_signature(self.authored, '__init__')}."
                 ) from None
             raise

@@ -1,4 +1,4 @@
-"""What an operator's methods find on `self`: X, Y, dX, dY, req, F and assign."""
+"""What an operator's methods find on `self`: X, Y, dX, dY, req, device, F and assign."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class _Member:
             return instance.__dict__[self._name]
         frame: Frame = instance._mobula_frame
         if self._list_name not in frame.lists:
-            when = "backward" if self._list_name[0] == "d" else "forward and backward"
+            when = "backward" if self._list_name in ("dX", "dY") else "forward and backward"
             raise _AbsentMember(f"{frame.name}: self.{self._name} exists only during {when}.")
         items = frame.lists[self._list_name]()
         if self._is_first and not items:
@@ -73,6 +73,7 @@ class Members:
     dX, dx = _Member("dX"), _Member("dX", is_first=True)
     dY, dy = _Member("dY"), _Member("dY", is_first=True)
     req = _Member("req")
+    device = _Member("device")
 
     @functools.cached_property
     def F(self) -> Any:

@@ -1,4 +1,4 @@
-"""Gradients for NumPy, which has no autograd: `mobula.vjp`, and `Op[np.ndarray]` instances."""
+"""Gradients for NumPy and CuPy, which have no autograd: `mobula.vjp`, and `Op[np.ndarray]` instances."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import numpy as np
 
 from .. import _stored
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
-from ..glue.numpy_adapter import ADAPTER
-from ..glue.protocol import Array, Description
-from ..glue.registry import summary
+from ..glue import numpy_adapter
+from ..glue.protocol import Adapter, Array, Description
+from ..glue.registry import adapter_for_type, summary
 from .buffers import store
 from .call import Call, as_result
 from .definition import Definition, Parameters
@@ -30,12 +30,13 @@ class _Tape:
         call.prepare(inputs)
         outputs = call.forward(inputs)
         self.inputs, self.outputs = (
-            [None if array is None else ADAPTER.copy(array) for array in arrays]
+            [None if array is None else call.adapter.copy(array) for array in arrays]
             for arrays in call.definition.select_saved(inputs, outputs)
         )
+        shares = call.adapter.module.may_share_memory
         present = [x for x in inputs if x is not None]
         call.replace_state_arrays(
-            lambda _, a: a.copy() if any(np.may_share_memory(a, x) for x in present) else a,
+            lambda _, a: a.copy() if any(shares(a, x) for x in present) else a,
             spares_parameters=True,
         )
         self._results: list[Array] = outputs[: call.visible]
@@ -48,7 +49,11 @@ class _Tape:
         """False if that cannot be told, because an input was not saved."""
 
         def contents(x: Any) -> Any:
-            return (x.dtype, x.shape, x.tobytes()) if isinstance(x, np.ndarray) else x
+            return (
+                (x.dtype, x.shape, x.tobytes())
+                if isinstance(x, self.call.adapter.array_type)
+                else x
+            )
 
         is_whole = [x is None for x in self.inputs] == [x is None for x in self.call.inputs]
         return is_whole and [*map(contents, inputs)] == [*map(contents, self.inputs)]
@@ -72,19 +77,19 @@ class _Tape:
         return [
             None
             if value is None
-            else _conformed(value, output, f"{call.name}: the {what} of output {k}")
+            else _conformed(call.adapter, value, output, f"{call.name}: the {what} of output {k}")
             for k, (value, output) in enumerate(zip(values, call.outputs, strict=False))
         ]
 
 
-def _conformed(value: Any, description: Description, label: str) -> Array:
+def _conformed(adapter: Adapter, value: Any, description: Description, label: str) -> Array:
     """Always a copy, so that a backward that works in place cannot change the caller's array."""
     if np.shape(value) not in ((), description.shape):
         raise ArgumentValueError(
             f"{label} has shape {np.shape(value)}, but that output has {description.shape}."
         )
-    array = ADAPTER.empty(description)
-    store(ADAPTER, array, value, label)
+    array = adapter.empty(description)
+    store(adapter, array, value, label)
     return array
 
 
@@ -93,7 +98,7 @@ def _as_list(value: Any) -> list[Any]:
 
 
 def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., Any]]:
-    """Runs an operator on NumPy arrays, and returns its result and a pullback.
+    """Runs an operator on NumPy or CuPy arrays, and returns its result and a pullback.
 
     The pullback takes one gradient for each output, and returns a tuple with one for each input.
     That of an integer or absent input is None.
@@ -102,7 +107,9 @@ def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable
     if not isinstance(definition, Definition):
         raise ArgumentTypeError(f"vjp() takes a registered operator, not {summary(operator)}.")
     inputs, parameters = definition.split(args, kwargs)
-    tape = _Tape(Call(definition, ADAPTER, parameters), inputs)
+    found = adapter_for_type(type(inputs[0])) if inputs else None
+    adapter = found if isinstance(found, numpy_adapter.NumpyAdapter) else numpy_adapter.ADAPTER
+    tape = _Tape(Call(definition, adapter, parameters), inputs)
     wanted = [x is not None and x.dtype.is_float for x in tape.call.inputs]
     # One instance cannot run two backward passes at once.
     lock = threading.Lock()
@@ -124,8 +131,8 @@ class NumpyInstance:
 
     _mobula: _InstanceState
 
-    def __init__(self, operator: Operator, /, *args: Any, **kwargs: Any) -> None:
-        vars(self)["_mobula"] = _InstanceState(operator, Parameters(args, kwargs))
+    def __init__(self, operator: Operator, adapter: Adapter, /, *args: Any, **kwargs: Any) -> None:
+        vars(self)["_mobula"] = _InstanceState(operator, adapter, Parameters(args, kwargs))
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self._mobula
@@ -164,14 +171,16 @@ class NumpyInstance:
         wanted = [x is not None and r != "null" for x, r in zip(described, requests, strict=True)]
         for k, (target, description) in enumerate(zip(targets, described, strict=True)):
             if target is not None and description is not None and wanted[k]:
-                _check_target(target, description, f"{name}.backward(): in_grad[{k}]")
+                _check_target(
+                    state.adapter, target, description, f"{name}.backward(): in_grad[{k}]"
+                )
 
         gradients = [1] * tape.call.visible if out_grad is None else _as_list(out_grad)
         results = tape.backward(gradients, wanted, [] if out_data is None else _as_list(out_data))
         for k, target in enumerate(targets):
             if target is not None:
                 if wanted[k]:
-                    store(ADAPTER, target, results[k], name, adds=requests[k] == "add")
+                    store(state.adapter, target, results[k], name, adds=requests[k] == "add")
                 results[k] = target
         return results[0] if len(results) == 1 else results
 
@@ -192,12 +201,15 @@ class NumpyInstance:
 
     def __reduce__(self) -> tuple[Any, ...]:
         state = self._mobula
-        return _stored.instance_recipe(state.operator, state.parameters, state.attributes)
+        return _stored.instance_recipe(
+            state.operator, state.adapter.array_type, state.parameters, state.attributes
+        )
 
 
 class _InstanceState:
-    def __init__(self, operator: Operator, parameters: Parameters) -> None:
+    def __init__(self, operator: Operator, adapter: Adapter, parameters: Parameters) -> None:
         self.operator = operator
+        self.adapter = adapter
         self.parameters = parameters
         self.attributes: dict[str, Any] = {}
         self._thread = threading.local()
@@ -213,7 +225,7 @@ class _InstanceState:
         self._thread.tape = self._latest = tape
 
     def new_call(self) -> Call:
-        return Call(self.operator._definition, ADAPTER, self.parameters, self.attributes)
+        return Call(self.operator._definition, self.adapter, self.parameters, self.attributes)
 
     def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
         inputs, surplus = self.operator._definition.split(args, kwargs)
@@ -239,11 +251,12 @@ def _per_input(name: str, parameter: str, value: Any, count: int, repeats: bool)
     return items[:count]
 
 
-def _check_target(target: Any, description: Description, label: str) -> None:
+def _check_target(adapter: Adapter, target: Any, description: Description, label: str) -> None:
     try:
-        if not isinstance(target, np.ndarray) or not target.flags.writeable:
-            raise ArgumentTypeError(f"must be a writable NumPy array, not {summary(target)}.")
-        dtype, shape, _ = ADAPTER.describe(target)
+        if not isinstance(target, adapter.array_type):
+            raise ArgumentTypeError(f"must be a {adapter.name} array, not {summary(target)}.")
+        dtype, shape, _ = adapter.describe(target)
+        adapter.address(target, writes=True)
         if shape != description.shape:
             raise ArgumentValueError(f"has shape {shape}, but its input has {description.shape}.")
         if description.dtype.is_float and not dtype.is_float:

@@ -6,11 +6,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import _stored
 from .._errors import ArgumentTypeError
 from ..glue import graphs
+from ..glue.numpy_adapter import NumpyAdapter
 from ..glue.protocol import Adapter
 from ..glue.registry import adapter_for_type, summary
 from .call import as_result
@@ -40,13 +39,13 @@ class Operator:
                 f"{self.__name__}[...] takes np.ndarray, torch.Tensor, mx.nd.NDArray, "
                 f"mx.np.ndarray or mx.sym.Symbol, not {array_type!r}."
             )
-        if issubclass(array_type, np.ndarray):
-            return functools.partial(NumpyInstance, self)
+        if isinstance(adapter, NumpyAdapter):
+            return functools.partial(NumpyInstance, self, adapter)
         return functools.partial(self._apply, array_type)
 
     def _apply(self, array_type: type | None, /, *args: Any, **kwargs: Any) -> Any:
         if graphs.is_dynamo_reading():
-            return graphs.dynamo().apply(self._key, args, kwargs)
+            return graphs.dynamo().apply(self._key, self._apply, array_type, args, kwargs)
         inputs, parameters = self._definition.split(args, kwargs)
         array_type = array_type or self._array_type(inputs, parameters)
         adapter: Adapter = adapter_for_type(array_type)  # type: ignore[assignment]
@@ -59,7 +58,7 @@ class Operator:
 
     def as_block(self, /, **arguments: Any) -> Any:
         """A Gluon HybridBlock that calls this operator with these parameters or inputs."""
-        return graphs.gluon_block(self, arguments)
+        return graphs.gluon_block(self, self._definition.input_names, arguments)
 
     def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
         for value in inputs or (*parameters.args, *parameters.kwargs.values()):

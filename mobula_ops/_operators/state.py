@@ -25,7 +25,7 @@ def leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
         yield value
 
 
-def replaced(value: Any, kind: type, replace: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
+def replaced(value: Any, kind: Any, replace: Callable[[Any], Any], depth: int = _DEPTH) -> Any:
     """With `replace` applied to each leaf of that kind.
 
     A container is rebuilt, never changed, since it may be the caller's.
@@ -46,9 +46,15 @@ def replaced(value: Any, kind: type, replace: Callable[[Any], Any], depth: int =
 
 
 def is_same(first: Any, second: Any, depth: int = _DEPTH) -> bool:
-    """False where in doubt: arrays and opaque objects are the same only if they are one object."""
+    """False where in doubt: opaque objects are the same only if they are one object."""
     if first is second or type(first) is not type(second):
         return first is second
+    if adapter := adapter_for_type(type(first)):
+        # torch counts the writes to a tensor, which may have put the same values there.
+        writes = [
+            getattr(x, "is_inference", bool)() or getattr(x, "_version", 0) for x in (first, second)
+        ]
+        return writes[0] == writes[1] and np.array_equal(*map(adapter.to_numpy, (first, second)))
     ours, theirs = _parts(first), _parts(second)
     if not depth or ours is None or theirs is None:
         return isinstance(first, _SCALARS) and bool(first == second)

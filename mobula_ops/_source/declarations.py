@@ -15,6 +15,7 @@ MAX_PARAMETERS = 256
 
 _SPECIFIERS = {"static", "inline", "constexpr", "extern", '"C"', '"C++"', "MOBULA_DEVICE"}
 _NULLS = (["nullptr"], ["NULL"], ["0"], ["{", "}"])
+_STREAMS = ("Stream", "cudaStream_t", "hipStream_t")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
 
@@ -64,6 +65,8 @@ def read_declaration(
         )
     if [[token.text for token in item] for item in items] == [["void"]]:
         items = []
+    takes_stream = not is_kernel and bool(items) and _is_stream(items[0])
+    items = items[takes_stream:]
     parameters = tuple(_parameter(item, index, names) for index, item in enumerate(items))
     every_name = [*templates, *(parameter.name for parameter in parameters)]
     if len(set(every_name)) < len(every_name):
@@ -86,11 +89,17 @@ def read_declaration(
         tuple(templates.values()),
         parameters,
         VOID if is_kernel else _result(marker, head, names),
+        takes_stream,
         marker.file,
         marker.line,
         marker.certainty,
         has_body,
     )
+
+
+def _is_stream(item: list[Token]) -> bool:
+    words = [token.text for token in item if token.text not in ("const", "mobula", "::")]
+    return 0 < len(words) <= 2 and words[0] in _STREAMS and words[-1].isidentifier()
 
 
 def _check_kernel(marker: Token, head: list[Token], parameters: Sequence[Parameter]) -> None:

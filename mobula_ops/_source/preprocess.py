@@ -26,14 +26,9 @@ MAX_EXTRA_TOKENS = 2_000_000
 # only this much is read, and after that the short ones, which may just include others.
 _LIBRARY_BYTES, _SHORT_HEADER_BYTES = 256 << 10, 2 << 10
 
-# Name: (its value or None, whether that is sure). The declarations are read for the CPU.
-_PREDEFINED = {
-    "USING_CUDA": ("0", True),
-    "USING_HIP": ("0", True),
-    "USING_OPENMP": ("1", False),
-    "__cplusplus": ("201703", False),
-    **dict.fromkeys(("__CUDACC__", "__CUDA_ARCH__", "__HIPCC__"), (None, True)),
-}
+# The macros that tell the back ends apart, and for which each holds.
+_SWITCHES = {"USING_CUDA": "cuda", "USING_HIP": "hip"}
+_COMPILER_MARKS = {"__CUDACC__": "cuda", "__CUDA_ARCH__": "cuda", "__HIPCC__": "hip"}
 
 
 class Detour(enum.Enum):
@@ -68,6 +63,9 @@ class _Conditional:
 @dataclass
 class Preprocessor:
     source: Source
+    backend: str
+    # Whether another back end might see other declarations.
+    tests_backend: bool = False
     # The compiler's name for each header that was opened.
     headers: list[str] = field(default_factory=list)
     _library_bytes: int = 0
@@ -80,9 +78,20 @@ class Preprocessor:
 
     def tokens(self) -> Iterator[Token | Detour]:
         main = self.source.file
-        for name, (value, sure) in _PREDEFINED.items():
-            body = None if value is None else (Token(value, value, main, 1),)
-            self._macros[name] = _Macro(body, sure)
+
+        def define(name: str, value: int | None, sure: bool) -> None:
+            text = str(value)
+            self._macros[name] = _Macro(
+                None if value is None else (Token(text, text, main, 1),), sure
+            )
+
+        define("USING_OPENMP", int(self.backend == "cpu"), sure=False)
+        define("__cplusplus", 201703, sure=False)
+        for name, backend in _SWITCHES.items():
+            define(name, int(backend == self.backend), sure=True)
+        for name, backend in _COMPILER_MARKS.items():
+            is_set = backend == self.backend
+            define(name, 1 if is_set else None, sure=not is_set or "ARCH" not in name)
         words, forced = iter(self.source.flags), []
         for word in words:
             if word == "-include":
@@ -178,6 +187,7 @@ class Preprocessor:
 
     def _terms(self, words: list[str], at: Token, within: tuple[str, ...]) -> list[str | Guess]:
         self._spend(len(words) if within else 0, len(within), at)
+        self.tests_backend |= any(word in _SWITCHES or word in _COMPILER_MARKS for word in words)
         terms: list[str | Guess] = []
         pending = words[::-1]
         while pending:

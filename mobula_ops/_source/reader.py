@@ -15,7 +15,7 @@ from .types import Names, read_type
 
 _NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
 # Names that MobulaOP's C++11 sources were free to use, and that our headers or C++17 now take.
-_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "clamp"}
+_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp"}
 # No declaration is longer. Rescanning a longer statement in each branch would take quadratic time.
 _LONGEST_DECLARATION = 4096
 
@@ -31,16 +31,20 @@ class Contents:
     # Those of our names that the source declares for itself, at global scope.
     own_names: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)
+    # Whether another back end might see other declarations.
+    tests_backend: bool = False
 
 
-def read(source: Source) -> Contents:
-    reader, preprocessor = _Reader(), Preprocessor(source)
+def read(source: Source, backend: str = "cpu") -> Contents:
+    reader, preprocessor = _Reader(), Preprocessor(source, backend)
     for token in preprocessor.tokens():
         if isinstance(token, Detour):
             reader.detour(token)
         else:
             reader.feed(token)
-    return replace(reader.finish(), headers=preprocessor.headers)
+    return replace(
+        reader.finish(), headers=preprocessor.headers, tests_backend=preprocessor.tests_backend
+    )
 
 
 @dataclass

@@ -88,6 +88,8 @@ class Signature:
     templates: tuple[TemplateParameter, ...]
     parameters: tuple[Parameter, ...]
     result: Type
+    # Its first parameter in C++ is a Stream, which Python does not pass.
+    takes_stream: bool
     file: File = field(compare=False)
     line: int = field(compare=False)
     certainty: Certainty = field(compare=False)

@@ -10,6 +10,9 @@ import numpy as np
 import mobula_ops as mobula
 
 kernels = mobula.load_file(Path(__file__).with_name("kernels.cpp"))
+gpu_kernels = mobula.load_file(Path(__file__).with_name("gpu_kernels.cpp"))
+
+GPU_LANES = 4
 
 
 @mobula.op.register
@@ -71,13 +74,22 @@ class ROIAlign:
         return in_type, [in_type[0]]
 
     def forward(self: Any, data: Any, rois: Any) -> None:
-        tasks, lanes = _blocks(data)
-        kernels.forward(tasks, data, rois, self.y, *self.sampling, Lanes=lanes)
+        if self.device.kind == "cpu":
+            tasks, lanes = _blocks(data)
+            kernels.forward(tasks, data, rois, self.y, *self.sampling, Lanes=lanes)
+        else:
+            gpu_kernels.forward(_bins(self.y), data, rois, self.y, *self.sampling, Lanes=GPU_LANES)
 
-    def backward(self: Any, dy: Any) -> None:
-        if self.req[0] != "null":
+    def backward(self: Any, dy: Any) -> Any:
+        if self.req[0] == "null":
+            return None
+        if self.device.kind == "cpu":
             tasks, lanes = _blocks(self.dx)
-            kernels.backward(tasks, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
+            return kernels.backward(tasks, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
+        wide = "float64" if "float64" in str(dy.dtype) else "float32"
+        sums = mobula.zeros(self.x.shape, like=dy, dtype=wide)
+        gpu_kernels.backward(_bins(dy), dy, self.X[1], sums, *self.sampling, Lanes=GPU_LANES)
+        return sums
 
 
 def _is_whole(value: Any) -> bool:
@@ -89,3 +101,9 @@ def _blocks(images: Any) -> tuple[int, int]:
     batch, channels = images.shape[:2]
     lanes = 32 if channels > 8 else 4
     return max(1, batch * math.ceil(channels / lanes)), lanes
+
+
+def _bins(pooled: Any) -> int:
+    """The GPU kernels' iterations."""
+    boxes, channels, height, width = pooled.shape
+    return int(boxes * max(1, math.ceil(channels / GPU_LANES)) * height * width)

@@ -1,4 +1,4 @@
-// ROIAlign. A task is one image and a block of its channels, which a thread copies to a
+// ROIAlign for a CPU. A task is one image and a block of its channels, which a thread copies to a
 // channels-last tile of its own. Each tap is then one vector operation, backward needs no atomics,
 // and no result depends on the number of threads.
 #include "pixels.h"
@@ -66,7 +66,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
   const int64_t height = out.shape(2), width = out.shape(3), bins = height * width;
   const int64_t plane = data.shape(2) * data.shape(3);
   const Plan<A> plan(rois, data.shape(0), data.shape(2), data.shape(3), height, width,
-                     spatial_scale, sampling_ratio, aligned);
+                     {spatial_scale, sampling_ratio, aligned});
   parfor(plan.padding.size(), [&](int64_t k) {
     const int64_t count = out.shape(1) * bins;
     std::fill_n(out.data() + plan.padding[k] * count, count, T(0));
@@ -115,7 +115,7 @@ MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View
   const int64_t bins = height * width, plane = gradient.shape(2) * gradient.shape(3);
   const int64_t batch = gradient.shape(0), depth = gradient.shape(1);
   const Plan<A> plan(rois, batch, gradient.shape(2), gradient.shape(3), height, width,
-                     spatial_scale, sampling_ratio, aligned);
+                     {spatial_scale, sampling_ratio, aligned});
 
   Tile<P> tile;
   std::vector<P> pooled(rois.shape(0) > 0 ? bins : 0);

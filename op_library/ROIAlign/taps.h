@@ -3,12 +3,9 @@
 #ifndef ROI_ALIGN_TAPS_H_
 #define ROI_ALIGN_TAPS_H_
 
-#include "mobula_op.h"
+#include "box.h"
 
 namespace roi_align {
-
-// Along one side of a box. Beyond it, float32 can no longer tell the samples apart.
-constexpr int64_t kMostSamples = 1 << 20;
 
 template <typename A>
 struct Tap {
@@ -36,14 +33,6 @@ struct Image {
   double reads = 0;
 };
 
-// Keeps a product from being fused with the sum that follows. Whether a sample lies inside the
-// image, and how many a bin takes, hang on the last bit, and must agree with other libraries.
-template <typename G>
-G rounded(G product) {
-  volatile G kept = product;
-  return kept;
-}
-
 template <typename A>
 class Plan {
  public:
@@ -52,36 +41,21 @@ class Plan {
 
   template <typename R>
   Plan(View<const R, 2> rois, int64_t batch, int64_t height, int64_t width, int64_t pooled_height,
-       int64_t pooled_width, double spatial_scale, int64_t sampling_ratio, bool aligned)
-      : images(batch),
-        pooled_height_(pooled_height),
-        bins_(pooled_height + pooled_width),
-        sampling_ratio_(sampling_ratio),
-        aligned_(aligned) {
-    using G = decltype(A() + acc_t<R>());
+       int64_t pooled_width, const Sampling& sampling)
+      : images(batch), pooled_height_(pooled_height), bins_(pooled_height + pooled_width) {
     starts_.reserve(rois.shape(0) * bins_ + 1);
     taps_.reserve(rois.shape(0) * bins_ * 4);
     for (int64_t row = 0; row < rois.shape(0); ++row) {
-      const G index = rois(row, 0);
-      if (index < 0 && std::isfinite(index)) {
+      const Box<Measure<A, R>> box(rois, row, batch, pooled_height, pooled_width, sampling);
+      if (box.image < 0) {
         padding.push_back(row);
         starts_.insert(starts_.end(), bins_, taps_.size());
         continue;
       }
-      CHECK(index >= 0 && index < batch && index == std::floor(index))
-          << "row " << row << " of rois has the batch index " << index << ", but data holds "
-          << batch << " images.";
-      G edges[4];
-      for (int k = 0; k < 4; ++k) {
-        const G coordinate = rois(row, k + 1);
-        CHECK(std::isfinite(coordinate))
-            << "row " << row << " of rois has the coordinate " << coordinate << ".";
-        edges[k] = rounded(coordinate * G(spatial_scale)) - G(aligned ? 0.5 : 0);
-      }
-      Image& image = images[int64_t(index)];
+      Image& image = images[box.image];
       image.boxes.push_back(row);
-      const double rows = add_side(row, edges[1], edges[3], pooled_height, height, image.rows);
-      image.reads += rows * add_side(row, edges[0], edges[2], pooled_width, width, image.columns);
+      const double rows = add_side(box.rows, pooled_height, height, image.rows);
+      image.reads += rows * add_side(box.columns, pooled_width, width, image.columns);
     }
     starts_.push_back(taps_.size());
   }
@@ -95,33 +69,14 @@ class Plan {
  private:
   // Adds the taps of the bins along one side of a box, and counts them.
   template <typename G>
-  size_t add_side(int64_t row, G low, G high, int64_t bins, int64_t length, Extent& extent) {
-    const G size = aligned_ ? high - low : std::max(high - low, G(1)), bin_size = size / bins;
-    const G wanted = sampling_ratio_ > 0 ? G(sampling_ratio_) : std::ceil(bin_size);
-    CHECK(std::isfinite(size) && wanted * bins <= kMostSamples)
-        << "row " << row << " of rois is too large: a side of " << size << " would take more than "
-        << kMostSamples << " samples.";
-    const int64_t samples = int64_t(std::max(wanted, G(0)));
+  size_t add_side(const Side<G>& side, int64_t bins, int64_t length, Extent& extent) {
     const size_t before = taps_.size();
     for (int64_t bin = 0; bin < bins; ++bin) {
       starts_.push_back(taps_.size());
-      const G start = low + rounded(bin * bin_size);
-      // In rising order, also for an aligned box that is inside out.
-      const auto position = [&](int64_t k) {
-        return start + (G(bin_size < 0 ? samples - 1 - k : k) + G(0.5)) * bin_size / G(samples);
-      };
-      // Samples outside the image count as zero. Skipping them bounds the cost of a huge box.
-      int64_t k = 0;
-      for (int64_t step = samples / 2; step > 4; step /= 2) {
-        if (k + step < samples && position(k + step) < -1) k += step;
-      }
-      for (G at; length > 0 && k < samples && (at = position(k)) <= length; ++k) {
-        if (at < -1) continue;
-        const int64_t cell = std::min(int64_t(std::max(at, G(0))), length - 1);
-        const G part = cell < length - 1 ? std::max(at, G(0)) - cell : 0;
-        add_tap(cell, A((1 - part) / samples), extent);
-        if (part > 0) add_tap(cell + 1, A(part / samples), extent);
-      }
+      side.for_each_sample(bin, length, [&](int64_t cell, G part) {
+        add_tap(cell, A((1 - part) / side.samples), extent);
+        if (part > 0) add_tap(cell + 1, A(part / side.samples), extent);
+      });
     }
     return taps_.size() - before;
   }
@@ -138,8 +93,7 @@ class Plan {
     extent = {std::min(extent.first, index), std::max(extent.last, index + 1)};
   }
 
-  int64_t pooled_height_, bins_, sampling_ratio_;
-  bool aligned_;
+  int64_t pooled_height_, bins_;
   std::vector<Tap<A>> taps_;
   // For each box, where the taps of each bin start: its rows' bins, then its columns'.
   std::vector<size_t> starts_;

@@ -3,10 +3,8 @@
 #pragma GCC system_header
 #include_next <assert.h>
 
-#if defined(__cplusplus) && !defined(NDEBUG)
-extern "C++" {
-#include "mobula/failure.h"
-}
+// A GPU runtime's own headers come before ours, and keep the usual assert.
+#if defined(MOBULA_FAILURE_H_) && !defined(NDEBUG)
 #undef assert
 #define assert(...) \
   ((__VA_ARGS__)    \

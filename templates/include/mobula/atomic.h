@@ -5,12 +5,19 @@
 #include <type_traits>
 
 #include "base.h"
+#include "half.h"
+#if MOBULA_FOR_GPU
+#include "gpu/threads.h"
+#endif
 
 namespace mobula_ops {
 
 // Adds `value` to `*address` in one indivisible step, and returns what was there before.
 template <typename T>
 MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
+#if MOBULA_ON_GPU
+  return mobula_detail::gpu::atomic_add(value, address);
+#else
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
   } else {
@@ -23,6 +30,7 @@ MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
         !__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     return seen;
   }
+#endif
 }
 
 }  // namespace mobula_ops

@@ -2,17 +2,48 @@
 #ifndef MOBULA_BASE_H_
 #define MOBULA_BASE_H_
 
-#define USING_CUDA 0
+#ifdef __HIPCC__
+#define USING_HIP 1
+#else
 #define USING_HIP 0
+#endif
+#if defined(__CUDACC__) && !USING_HIP
+#define USING_CUDA 1
+#else
+#define USING_CUDA 0
+#endif
 #ifdef _OPENMP
 #define USING_OPENMP 1
 #else
 #define USING_OPENMP 0
 #endif
 
+// A GPU build reads the source twice: for the host, and with MOBULA_ON_GPU for the device.
+#define MOBULA_FOR_GPU (USING_CUDA || USING_HIP)
+#if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
+#define MOBULA_ON_GPU 1
+#else
+#define MOBULA_ON_GPU 0
+#endif
+#ifdef __NVCC__
+#define MOBULA_NVIDIA_HALF 1
+// For a template that runs wherever its argument, such as a lambda, can.
+#define MOBULA_EITHER_SIDE _Pragma("nv_exec_check_disable")
+#else
+#define MOBULA_NVIDIA_HALF 0
+#define MOBULA_EITHER_SIDE
+#endif
+
 // None of these says `inline`, because sources add that themselves.
-#define MOBULA_KERNEL void
 #define MOBULA_FUNC
+#if MOBULA_FOR_GPU
+#include "gpu/runtime.h"
+#define MOBULA_KERNEL __device__ void
+#define MOBULA_DEVICE __host__ __device__
+#define MOBULA_INLINE __host__ __device__ inline __attribute__((always_inline))
+#else
+#define MOBULA_KERNEL void
+#define MOBULA_INLINE inline __attribute__((always_inline))
 // A call left in a loop stops the loop from vectorising. With g++, parfor inlines every call below
 // it. clang++ can do that for one level only, but lets a recursive function be always_inline.
 #ifdef __clang__
@@ -20,12 +51,18 @@
 #else
 #define MOBULA_DEVICE
 #endif
-
-#define MOBULA_INLINE inline __attribute__((always_inline))
+#endif
 
 // Our names live in `mobula_ops` and reach `mobula` through a using-directive. A source that
 // defines one of them again in `namespace mobula` then hides ours instead of clashing with it.
-namespace mobula_ops {}
+namespace mobula_ops {
+// As the first parameter of a MOBULA_FUNC, it lets that take GPU arrays and launch work on them.
+#if MOBULA_FOR_GPU
+using Stream = MOBULA_RUNTIME(Stream_t);
+#else
+using Stream = void*;
+#endif
+}  // namespace mobula_ops
 namespace mobula {
 using namespace ::mobula_ops;
 }

@@ -1,7 +1,8 @@
 // The C++ half of a call: what the generated wrappers use to unpack their arguments.
 //
 // A call arrives as 8-byte slots, which mobula_ops/_kernels/arguments.py packs:
-//   threads, device index, stream,
+//   threads, device index, stream, and for a GPU: where its Report is, the source's number, and
+//   whether to wait for the stream,
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -18,8 +19,12 @@
 #include <type_traits>
 
 #include "failure.h"
+#include "half.h"
 #include "team.h"
 #include "view.h"
+#if MOBULA_FOR_GPU
+#include "gpu/launch.h"
+#endif
 
 namespace mobula_ops::mobula_detail {
 
@@ -37,20 +42,23 @@ constexpr size_t size_if_complete(...) { return 0; }
 // The most threads that a kernel's first argument allows. An empty View still gets one, since
 // the kernel's other arrays need not be empty.
 template <typename Count>
-int thread_limit(Count count, int threads) {
-  return count <= 0 ? 0 : static_cast<uint64_t>(count) < uint64_t(threads) ? int(count) : threads;
+uint64_t thread_limit(Count count) {
+  return count > 0 ? static_cast<uint64_t>(count) : 0;
 }
 template <typename T, int N>
-int thread_limit(const View<T, N>& first, int threads) {
-  return first.size() > 0 ? thread_limit(first.size(), threads) : 1;
+uint64_t thread_limit(const View<T, N>& first) {
+  return first.size() > 0 ? first.size() : 1;
 }
 
 class Call {
  public:
   Call(const char* slots, void* result) : slots_(slots), result_(result) {
-    threads = mobula_number<int>();
-    device = mobula_number<int>();
-    stream = mobula_pointer<void>();
+    threads_ = mobula_number<int>();
+    device_ = mobula_number<int>();
+    mobula_stream = static_cast<Stream>(mobula_pointer<void>());
+    report_ = mobula_pointer<void>();
+    origin_ = mobula_number<int>();
+    waits_ = mobula_number<bool>();
   }
 
   template <typename T>
@@ -88,19 +96,40 @@ class Call {
     if constexpr (std::is_pointer_v<T>) {
       put(reinterpret_cast<uint64_t>(value));
     } else {
-      put(static_cast<Wire<T>>(value));
+      put(static_cast<Wire<T>>(acc_t<T>(value)));
     }
   }
 
+#if MOBULA_FOR_GPU
   template <typename First, typename Body>
   void mobula_launch(const First& first, const Body& body) const {
-    const int team_size = thread_limit(first, threads);
-    if (team_size > 0) run_team(team_size, body);
+    if (thread_limit(first) == 0) return;
+    gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
+    queue.launch(thread_limit(first), body);
+    queue.finish(waits_);
   }
 
-  int threads;
-  int device;
-  void* stream;
+  template <typename Body>
+  void mobula_on_host(const Body& body) const {
+    gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
+    queue.connect();
+    body();
+    queue.finish(waits_);
+  }
+#else
+  template <typename First, typename Body>
+  void mobula_launch(const First& first, const Body& body) const {
+    const uint64_t most = thread_limit(first);
+    if (most > 0) run_team(most < uint64_t(threads_) ? int(most) : threads_, body);
+  }
+
+  template <typename Body>
+  void mobula_on_host(const Body& body) const {
+    body();
+  }
+#endif
+
+  Stream mobula_stream;
 
  private:
   template <typename T>
@@ -118,6 +147,9 @@ class Call {
 
   const char* slots_;
   void* result_;
+  int threads_, device_, origin_;
+  void* report_;
+  bool waits_;
 };
 
 // Null on success, else what went wrong. The text lasts until this thread's next failure.

@@ -14,54 +14,6 @@
 
 namespace mobula_ops::mobula_detail {
 
-class Message {
- public:
-  MOBULA_COLD Message(const char* file, int line, const char* heading = "", const char* values = "")
-      : file_(file), line_(line), heading_(std::string(heading) + values) {}
-  MOBULA_COLD ~Message() {}
-
-  template <typename T>
-  MOBULA_INLINE Message& operator<<(const T& value) {
-    // A number goes by value, so that the caller's variable can stay in a register.
-    return append<std::conditional_t<std::is_arithmetic_v<T>, T, const T&>>(value);
-  }
-  Message& operator<<(std::ostream& (*manipulator)(std::ostream&)) { return append(manipulator); }
-
-  [[noreturn]] MOBULA_COLD void raise() const { fail(file_, line_, text().c_str()); }
-
-  MOBULA_COLD void print(std::FILE* stream) const {
-    std::fprintf(stream, "%s\n", text().c_str());
-    std::fflush(stream);
-  }
-
- private:
-  template <typename T>
-  MOBULA_COLD Message& append(T value) {
-    body_ << value;
-    return *this;
-  }
-
-  std::string text() const {
-    const std::string body = body_.str();
-    return heading_ + (heading_.empty() || body.empty() ? "" : ": ") + body;
-  }
-
-  const char* file_;
-  int line_;
-  std::string heading_;
-  std::ostringstream body_;
-};
-
-// `&` binds less tightly than `<<`, so these act once the whole message is there. Acting in a
-// destructor instead would end the process if a value in the message threw.
-struct Raise {
-  [[noreturn]] void operator&(const Message& message) const { message.raise(); }
-};
-struct Print {
-  std::FILE* stream;
-  void operator&(const Message& message) const { message.print(stream); }
-};
-
 template <typename T>
 auto show(std::ostream& out, const T& value, int) -> decltype(void(out << value)) {
   if constexpr (std::is_integral_v<T>) {
@@ -75,42 +27,120 @@ void show(std::ostream& out, const T&, long) {
   out << "?";
 }
 
-template <typename A, typename B>
-MOBULA_COLD __attribute__((returns_nonnull)) const char* show_both(A a, B b) {
-  static thread_local std::string text;
-  std::ostringstream out;
-  out << " (";
-  show(out, a, 0);
-  out << " vs. ";
-  show(out, b, 0);
-  out << ")";
-  text = out.str();
-  return text.c_str();
-}
+// A number goes by value, so that the caller's variable can stay in a register.
+template <typename T>
+using Passed = std::conditional_t<std::is_arithmetic_v<T>, T, const T&>;
 
-// Null if `holds(a, b)`, else the two values in words.
-template <typename A, typename B, typename Holds>
-MOBULA_INLINE const char* violation(const A& a, const B& b, Holds holds) {
-  if (__builtin_expect(holds(a, b), 1)) return nullptr;
-  return show_both<std::conditional_t<std::is_arithmetic_v<A>, A, const A&>,
-                   std::conditional_t<std::is_arithmetic_v<B>, B, const B&>>(a, b);
-}
+class HostMessage {
+ public:
+  MOBULA_COLD HostMessage(const char* file, int line, const char* heading, bool)
+      : file_(file), line_(line), heading_(heading) {}
+  MOBULA_COLD ~HostMessage() {}
+
+  template <typename T>
+  MOBULA_COLD void append(Passed<T> value) {
+    if constexpr (sizeof(T) == 2 && std::is_class_v<T> && std::is_convertible_v<T, float>) {
+      body_ << float(value);  // NVIDIA's half converts to too many types to be printed as it is.
+    } else {
+      body_ << value;
+    }
+  }
+
+  template <typename A, typename B>
+  MOBULA_COLD void compare(Passed<A> a, Passed<B> b) {
+    std::ostringstream out;
+    show(out << " (", a, 0);
+    show(out << " vs. ", b, 0);
+    heading_ += out.str() + ")";
+  }
+
+  [[noreturn]] MOBULA_COLD void raise() const { fail_on_host(file_, line_, text().c_str()); }
+
+  MOBULA_COLD void print(bool is_warning) const {
+    std::FILE* const stream = is_warning ? stderr : stdout;
+    std::fprintf(stream, "%s\n", text().c_str());
+    std::fflush(stream);
+  }
+
+ private:
+  std::string text() const {
+    const std::string body = body_.str();
+    return heading_ + (heading_.empty() || body.empty() ? "" : ": ") + body;
+  }
+
+  const char* file_;
+  int line_;
+  std::string heading_;
+  std::ostringstream body_;
+};
+
+// Code for the host and for a GPU can both name this, and each gets its own side's message.
+class Message {
+ public:
+  MOBULA_EITHER_SIDE
+  MOBULA_INLINE Message(const char* file, int line, const char* heading, bool is_failure = true)
+      : side_(file, line, heading, is_failure) {}
+  MOBULA_EITHER_SIDE
+  MOBULA_INLINE ~Message() {}
+
+  MOBULA_EITHER_SIDE
+  template <typename T>
+  MOBULA_INLINE Message& operator<<(const T& value) {
+    side_.template append<T>(value);
+    return *this;
+  }
+
+  using Manipulator = std::ostream& (*)(std::ostream&);
+  MOBULA_INLINE Message& operator<<(Manipulator manipulator) {
+    return operator<< <Manipulator>(manipulator);
+  }
+
+  MOBULA_EITHER_SIDE
+  template <typename A, typename B>
+  MOBULA_INLINE Message& mobula_values(const A& a, const B& b) {
+    side_.template compare<A, B>(a, b);
+    return *this;
+  }
+
+  MOBULA_EITHER_SIDE
+  [[noreturn]] MOBULA_INLINE void raise() const { side_.raise(); }
+  MOBULA_EITHER_SIDE
+  MOBULA_INLINE void print(bool is_warning) const { side_.print(is_warning); }
+
+ private:
+#if MOBULA_ON_GPU
+  gpu::Message side_;
+#else
+  HostMessage side_;
+#endif
+};
+
+// `&` binds less tightly than `<<`, so these act once the whole message is there. Acting in a
+// destructor instead would end the process if a value in the message threw.
+struct Raise {
+  [[noreturn]] MOBULA_INLINE void operator&(const Message& message) const { message.raise(); }
+};
+struct Print {
+  bool is_warning;
+  MOBULA_INLINE void operator&(const Message& message) const { message.print(is_warning); }
+};
 
 }  // namespace mobula_ops::mobula_detail
 
 #define MOBULA_MESSAGE(...) ::mobula_ops::mobula_detail::Message(__FILE__, __LINE__, __VA_ARGS__)
+#define MOBULA_RAISE(heading) ::mobula_ops::mobula_detail::Raise{} & MOBULA_MESSAGE(heading)
 
 // `while`, unlike `if`, cannot capture an `else` that follows the check.
-#define CHECK(...)                            \
-  while (__builtin_expect(!(__VA_ARGS__), 0)) \
-  ::mobula_ops::mobula_detail::Raise{} & MOBULA_MESSAGE("Check failed: " #__VA_ARGS__)
+#define CHECK(...) \
+  while (__builtin_expect(!(__VA_ARGS__), 0)) MOBULA_RAISE("Check failed: " #__VA_ARGS__)
 
-#define MOBULA_CHECK_THAT(a, op, b)                                                            \
-  while (const char* mobula_values = ::mobula_ops::mobula_detail::violation(                   \
-             (a), (b),                                                                         \
-             [](const auto& mobula_a, const auto& mobula_b) { return mobula_a op mobula_b; })) \
-  ::mobula_ops::mobula_detail::Raise{} &                                                       \
-      MOBULA_MESSAGE("Check failed: " #a " " #op " " #b, mobula_values)
+// Each side is evaluated once. The `switch` keeps compilers from warning of a dangling `else`.
+#define MOBULA_CHECK_THAT(a, op, b)                                              \
+  switch (const auto& mobula_a = (a); 0)                                         \
+  default:                                                                       \
+    if (const auto &mobula_b = (b); __builtin_expect(mobula_a op mobula_b, 1)) { \
+    } else                                                                       \
+      MOBULA_RAISE("Check failed: " #a " " #op " " #b).mobula_values(mobula_a, mobula_b)
 
 #define CHECK_EQ(a, b) MOBULA_CHECK_THAT(a, ==, b)
 #define CHECK_NE(a, b) MOBULA_CHECK_THAT(a, !=, b)
@@ -120,8 +150,9 @@ MOBULA_INLINE const char* violation(const A& a, const B& b, Holds holds) {
 #define CHECK_GE(a, b) MOBULA_CHECK_THAT(a, >=, b)
 
 #define LOG(level) MOBULA_LOG_##level
-#define MOBULA_LOG_INFO ::mobula_ops::mobula_detail::Print{stdout} & MOBULA_MESSAGE("")
-#define MOBULA_LOG_WARNING ::mobula_ops::mobula_detail::Print{stderr} & MOBULA_MESSAGE("Warning")
-#define MOBULA_LOG_FATAL ::mobula_ops::mobula_detail::Raise{} & MOBULA_MESSAGE("")
+#define MOBULA_LOG_INFO ::mobula_ops::mobula_detail::Print{false} & MOBULA_MESSAGE("", false)
+#define MOBULA_LOG_WARNING \
+  ::mobula_ops::mobula_detail::Print{true} & MOBULA_MESSAGE("Warning", false)
+#define MOBULA_LOG_FATAL MOBULA_RAISE("")
 
 #endif  // MOBULA_CHECK_H_

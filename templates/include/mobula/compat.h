@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "base.h"
+#include "failure.h"
 
 namespace mobula_ops {
 
@@ -48,7 +49,11 @@ MOBULA_INLINE void UNUSED(mobula_detail::Anything = 0, const Rest&...) {}
 // Never empty, so that it can hold the result of a Reduce over nothing.
 template <typename T>
 MOBULA_DEVICE T* new_array(size_t n) {
-  return new T[n > 0 ? n : 1];
+  T* const array = new T[n > 0 ? n : 1];
+  // A GPU's heap is small, and gives null instead of throwing.
+  if (MOBULA_ON_GPU && array == nullptr)
+    mobula_detail::fail(__FILE__, __LINE__, "Out of heap memory.");
+  return array;
 }
 
 template <typename T>

@@ -130,17 +130,23 @@ MOBULA_FLOAT16_OPERATOR(*)
 MOBULA_FLOAT16_OPERATOR(/)
 #undef MOBULA_FLOAT16_OPERATOR
 
-template <typename T>
-constexpr bool kIsFloat16 = false;
-template <typename Format>
-constexpr bool kIsFloat16<Float16<Format>> = true;
-
 }  // namespace mobula_ops::mobula_detail::float16
+
+#if MOBULA_NVIDIA_HALF
+#include "gpu/nvidia_half.h"
+#endif
 
 namespace mobula_ops {
 
+#if !MOBULA_NVIDIA_HALF
 using half = mobula_detail::float16::Float16<mobula_detail::float16::Half>;
 using bfloat16 = mobula_detail::float16::Float16<mobula_detail::float16::Brain>;
+
+namespace mobula_detail::float16 {
+template <typename T>
+constexpr bool kIsFloat16 = std::is_same_v<T, half> || std::is_same_v<T, bfloat16>;
+}
+#endif
 
 // The type to accumulate values of T in.
 template <typename T>
@@ -155,7 +161,7 @@ struct std::numeric_limits<mobula_ops::mobula_detail::float16::Float16<Format>> 
   static constexpr int kFraction = Format::kFractionBits;
   static constexpr int kBias = (1 << (14 - kFraction)) - 1;
   static constexpr int kInfinity = (2 * kBias + 1) << kFraction;
-  static constexpr bool kIsHalf = std::is_same_v<T, mobula_ops::half>;
+  static constexpr bool kIsHalf = kFraction == 10;
 
  public:
   static constexpr bool is_specialized = true, is_signed = true, is_bounded = true;
@@ -186,5 +192,16 @@ struct std::numeric_limits<mobula_ops::mobula_detail::float16::Float16<Format>> 
     return T::from_bits((kBias - 1) << kFraction);
   }
 };
+
+#if MOBULA_NVIDIA_HALF
+#define MOBULA_NVIDIA_LIMITS(type, Format)                           \
+  template <>                                                        \
+  struct std::numeric_limits<type>                                   \
+      : mobula_ops::mobula_detail::float16::Limits<type, type##_raw, \
+                                                   mobula_ops::mobula_detail::float16::Format> {};
+MOBULA_NVIDIA_LIMITS(__half, Half)
+MOBULA_NVIDIA_LIMITS(__nv_bfloat16, Brain)
+#undef MOBULA_NVIDIA_LIMITS
+#endif
 
 #endif  // MOBULA_HALF_H_

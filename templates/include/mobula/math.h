@@ -7,10 +7,14 @@
 
 #include "base.h"
 #include "half.h"
+#if MOBULA_FOR_GPU
+#include "gpu/math.h"
+#else
 #include "math/exponential.h"
 #include "math/logarithm.h"
 #include "math/power.h"
 #include "math/trigonometric.h"
+#endif
 
 namespace mobula_ops::math {
 namespace mobula_detail {
@@ -86,7 +90,11 @@ MOBULA_INLINE mobula_detail::Common<T> abs(T x) {
   } else if constexpr (std::is_floating_point_v<T>) {
     return mobula_detail::magnitude(x);
   } else {
+#if MOBULA_NVIDIA_HALF
+    return __habs(x);
+#else
     return T::from_bits(x.bits & 0x7fff);
+#endif
   }
 }
 

@@ -9,11 +9,19 @@
 #include "base.h"
 #include "failure.h"
 #include "team.h"
+#if MOBULA_FOR_GPU
+#include "gpu/threads.h"
+#endif
 
 namespace mobula_ops {
 
+#if MOBULA_ON_GPU
+MOBULA_INLINE int get_num_threads() { return mobula_detail::gpu::block().threads; }
+MOBULA_INLINE int get_thread_num() { return mobula_detail::gpu::thread_id(); }
+#else
 MOBULA_INLINE int get_num_threads() { return mobula_detail::worker.size; }
 MOBULA_INLINE int get_thread_num() { return mobula_detail::worker.id; }
+#endif
 
 // The share [*start, *end) of n iterations that thread `id` of `threads` gets.
 template <typename Index>
@@ -48,6 +56,10 @@ template <typename Body,
               std::decay_t<decltype(declared_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>>
 using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
 
+#define MOBULA_MISPLACED_BARRIER                                        \
+  "__syncthreads() inside parfor is not reached once by every thread. " \
+  "Split the loop in two and put it between them."
+
 class LoopScope {
  public:
   explicit LoopScope(int64_t count) : outer_(worker.loop_count) {
@@ -75,6 +87,7 @@ static inline __attribute__((flatten)) void run_loop(Index start, Index end, Bod
 //
 // There is no simd pragma: a body may rightly depend on its own thread's earlier iterations, so
 // the compiler has to check for overlap at run time.
+MOBULA_EITHER_SIDE
 template <typename Body>
 MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_FILE(),
                           int line = __builtin_LINE()) {
@@ -84,23 +97,36 @@ MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_F
     mobula_detail::fail(file, line,
                         "parfor's count does not fit the type of its index. Use int64_t.");
   }
+#if MOBULA_ON_GPU
+  if (!mobula_detail::gpu::loop<Index>(n, body)) {
+    mobula_detail::fail(file, line, MOBULA_MISPLACED_BARRIER);
+  }
+#else
   const mobula_detail::LoopScope scope(n);
   Index start = 0, end = static_cast<Index>(n);
   if (!scope.nested()) get_parfor_range(n, get_num_threads(), get_thread_num(), &start, &end);
   mobula_detail::run_loop(start, end, body);
+#endif
 }
 
 // Waits until every thread of the team has come here or has returned from the kernel.
+#if MOBULA_FOR_GPU
+MOBULA_INLINE void mobula_syncthreads() {
+#if MOBULA_ON_GPU
+  mobula_detail::gpu::barrier();
+#endif
+}
+#define __syncthreads() mobula_syncthreads()
+#else
 inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   const mobula_detail::Worker& self = mobula_detail::worker;
   // With one iteration each, all threads come here. Any other count would put them out of step.
   if (self.loop_count >= 0 && self.loop_count != self.size) {
-    mobula_detail::fail(file, line,
-                        "__syncthreads() inside parfor is not reached once by every thread. "
-                        "Split the loop in two and put it between them.");
+    mobula_detail::fail(file, line, MOBULA_MISPLACED_BARRIER);
   }
   if (self.size > 1) self.team->wait(self.size);
 }
+#endif
 
 }  // namespace mobula_ops
 

@@ -51,6 +51,7 @@ constexpr int64_t kReduceBlock = 4096;
 constexpr int kReduceLanes = 16;
 
 // Reduces data[0..n), n > 0, to `value` and `residual`.
+MOBULA_EITHER_SIDE
 template <typename T, typename Step, typename Merge>
 MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge, T& value,
                                 T& residual) {
@@ -60,7 +61,9 @@ MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge
     T values[kReduceLanes], residuals[kReduceLanes] = {};
     for (int k = 0; k < kReduceLanes; ++k) values[k] = data[1 + k];
     for (done += kReduceLanes; done + kReduceLanes <= n; done += kReduceLanes) {
+#if !MOBULA_FOR_GPU
 #pragma GCC unroll 1
+#endif
       for (int k = 0; k < kReduceLanes; ++k) step(values[k], data[done + k], residuals[k]);
     }
     for (int k = 0; k < kReduceLanes; ++k) merge(value, residual, values[k], residuals[k]);
@@ -68,12 +71,16 @@ MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge
   for (; done < n; ++done) step(value, data[done], residual);
 }
 
+MOBULA_EITHER_SIDE
 template <typename T, typename Step, typename Merge>
 MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge merge,
                           const T init, const char* file, int line) {
-  if (worker.loop_count >= 0) {
-    fail(file, line, "Reduce must be called by all threads together, not inside parfor.");
-  }
+  const char* const misplaced = "Reduce must be called by all threads together, not inside parfor.";
+#if MOBULA_ON_GPU
+  if (gpu::flags() & gpu::kInLoop) fail(file, line, misplaced);
+  gpu::reduce(n, data, scratch, step, merge, init);
+#else
+  if (worker.loop_count >= 0) fail(file, line, misplaced);
   // Other threads may still be writing the data, or reading the last result from scratch[0].
   __syncthreads();
   // A block's result goes to its own first two places, so scratch may be the data itself.
@@ -94,6 +101,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
     scratch[0] = value;
   }
   __syncthreads();
+#endif
 }
 
 }  // namespace mobula_detail

@@ -1,0 +1,109 @@
+"""Finds nvcc or hipcc, and chooses its flags. Nothing here runs it."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from .. import config
+from .._errors import ArgumentValueError, CompileError
+from .toolchain import Settings, Toolchain, find_compiler, program_identity
+
+_ARCHITECTURES = {"cuda": (r"sm_\d+[af]?", "sm_90"), "hip": (r"gfx[0-9a-f]+", "gfx90a")}
+_HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fsigned-char", "-Wno-register")
+_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+_ADVICE = {
+    "Unsupported gpu architecture": "This nvcc does not know this GPU. Name one that does in NVCC.",
+    "unsupported GNU version": "This nvcc needs an older host compiler. Name one in CXX.",
+    "unsupported clang version": "This nvcc needs another host compiler. Name one in CXX.",
+    "calling a __host__ function": "Put code that only a CPU can run under `#if !USING_CUDA`.",
+    "cannot find -lcudart_static": "Install the CUDA runtime too, as `pip install cuda-toolkit[nvcc,cudart,cccl]` does.",
+}
+
+
+def gpu_settings(host: Settings, architecture: str, backend: str | None = None) -> Settings:
+    # MobulaOP programs say build("cuda") and choose the compiler with GPU_BACKEND.
+    backend = "hip" if backend == "hip" else config.GPU_BACKEND
+    compiler = (config.HIPCC, "") if backend == "hip" else (config.NVCC, config.CUDA_DIR)
+    return Settings(host.compiler, host.debug, host.optimise, False, backend, architecture, compiler)
+
+
+def gpu_toolchain(settings: Settings) -> Toolchain:
+    backend, architecture = settings.backend, settings.architecture
+    pattern, example = _ARCHITECTURES[backend]
+    if not (isinstance(architecture, str) and re.fullmatch(pattern, architecture)):
+        raise ArgumentValueError(
+            f"{architecture!r} is not an architecture for {backend}, as {example!r} is. "
+            "mobula.config.GPU_BACKEND chooses between 'cuda' and 'hip'."
+        )
+    flags = ["-std=c++17", "-shared", "-O3" if settings.optimise else "-O0"]
+    flags += ["-g"] * settings.debug
+    if backend == "hip":
+        programs = [_find_hipcc(settings.gpu_compiler[0])]
+        flags += [*_HOST_FLAGS, "-Wl,-z,nodelete", f"--offload-arch={architecture}", "-x", "hip"]
+    else:
+        programs = [find_nvcc(*settings.gpu_compiler), _host_compiler(settings.compiler)]
+        flags += ["-x", "cu", f"-arch={architecture}", "-ccbin", programs[1]]
+        flags += ["-lineinfo"] * settings.debug
+        flags += [
+            # For std::max and std::numeric_limits in kernels.
+            "--expt-relaxed-constexpr",
+            # By default, a helper's call to host code only warns, and then misbehaves on the GPU.
+            "--Werror=cross-execution-space-call",
+            "--forward-unknown-to-host-compiler",
+            f"-Xcompiler={','.join(_HOST_FLAGS)}",
+            "-Xlinker=-z,nodelete,-z,defs,--exclude-libs,ALL",
+        ]
+        # NVIDIA's pip packages have lib where nvcc looks for lib64.
+        libraries = Path(programs[0]).resolve().parents[1] / "lib"
+        flags += [f"-L{libraries}"] * (libraries / "libcudart_static.a").is_file()
+    identity = [*map(program_identity, programs)], [*map(os.environ.get, _ENVIRONMENT)]
+    return Toolchain((programs[0],), tuple(flags), identity, backend)
+
+
+def advice_for(output: str) -> str:
+    return "".join(f"\n{advice}" for symptom, advice in _ADVICE.items() if symptom in output)
+
+
+def find_nvcc(setting: str, toolkit: str) -> str:
+    for candidate in _nvcc_candidates(setting, toolkit):
+        if path := shutil.which(candidate):
+            return os.path.abspath(path)
+    raise CompileError(
+        f"{setting!r} was not found{f' in {toolkit}' if toolkit else ''}, and GPU arrays need it. "
+        "Install the CUDA toolkit 12.2 or later, for example with `pip install "
+        '"cuda-toolkit[nvcc,cudart,cccl]"`, or say where it is in NVCC or CUDA_HOME.'
+    )
+
+
+def _nvcc_candidates(setting: str, toolkit: str) -> Iterator[str]:
+    """What the program has named is the only candidate, so that a typo is not passed over."""
+    if setting != "nvcc" or toolkit:
+        yield setting if setting != "nvcc" else os.path.join(toolkit, "bin", "nvcc")
+        return
+    for variable in ("CUDA_HOME", "CUDA_PATH"):
+        if folder := os.environ.get(variable):
+            yield os.path.join(folder, "bin", "nvcc")
+    yield "nvcc"
+    for folder in sys.path:
+        yield from map(str, sorted(Path(folder).glob("nvidia/*/bin/nvcc"), reverse=True))
+    yield "/usr/local/cuda/bin/nvcc"
+
+
+def _find_hipcc(setting: str) -> str:
+    if path := shutil.which(setting) or (setting == "hipcc" and shutil.which("/opt/rocm/bin/hipcc")):
+        return os.path.abspath(path)
+    raise CompileError(
+        f"{setting!r} was not found. Install ROCm or `apt install hipcc`, or say where it is in "
+        "mobula.config.HIPCC."
+    )
+
+
+def _host_compiler(setting: str) -> str:
+    """nvcc takes one program: of `ccache g++ -O2`, the last."""
+    programs = [path for word in find_compiler(setting) if (path := shutil.which(word))]
+    return programs[-1]

@@ -1,0 +1,62 @@
+"""Failures from GPU threads, which arrive after their call has returned."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import struct
+import threading
+
+from .._errors import KernelError
+from .._source.source import Source
+
+
+class _Report(ctypes.Structure):
+    """As in mobula/gpu/report.h."""
+
+    _fields_ = (
+        ("is_ready", ctypes.c_int32),
+        ("origin", ctypes.c_int32),
+        ("length", ctypes.c_int32),
+        ("count", ctypes.c_int32),
+        ("values", ctypes.c_uint64 * 16),
+        ("text", ctypes.c_ubyte * 880),
+    )
+
+
+# The first GPU call points it to pinned memory, which every library then shares.
+_report = ctypes.POINTER(_Report)()
+REPORT_POINTER = ctypes.addressof(_report)
+
+_origins: dict[Source, int] = {}
+_lock = threading.Lock()
+
+
+def origin_of(source: Source) -> int:
+    """A number, never 0, by which a failure can be traced to the source's files."""
+    if source not in _origins:
+        with _lock:
+            _origins.setdefault(source, len(_origins) + 1)
+    return _origins[source]
+
+
+def raise_pending() -> None:
+    if not (_report and _report[0].is_ready):
+        return
+    with _lock:
+        report = _Report.from_buffer_copy(_report[0])
+        _report[0].is_ready = 0
+    if not report.is_ready:  # Another thread has raised it.
+        return
+    values = iter(report.values)
+
+    def number(match: re.Match[str]) -> str:
+        code = "qQd"[ord(match[0]) - 1]
+        (value,) = struct.unpack(code, struct.pack("Q", next(values, 0)))
+        return f"{value:g}" if code == "d" else str(value)
+
+    text = re.sub("[\1-\3]", number, bytes(report.text[: report.length]).decode(errors="replace"))
+    source = list(_origins)[report.origin - 1]
+    raise KernelError(
+        f"A GPU kernel failed, in this call or an earlier one: {source.relabel(text)}"
+    )

@@ -1,0 +1,90 @@
+// ROIAlign for a GPU. An iteration is one bin in a few channels, which share the work of placing
+// its samples. Neighbouring threads take neighbouring bins, so their accesses coalesce.
+#include "box.h"
+
+namespace roi_align {
+
+// Calls body(box, first channel, channels, i, j, offset of that bin in the pooled array).
+template <int Lanes, typename G, typename R, typename Body>
+MOBULA_INLINE void for_each_bin(View<const R, 2> rois, int64_t batch, int64_t channels,
+                                int64_t height, int64_t width, const Sampling& sampling,
+                                Body body) {
+  // One block at least, to check the rois.
+  const int64_t bins = height * width, blocks = channels > 0 ? (channels + Lanes - 1) / Lanes : 1;
+  parfor(rois.shape(0) * blocks * bins, [&](int64_t k) {
+    const int64_t bin = k % bins, first = k / bins % blocks * Lanes, row = k / bins / blocks;
+    body(Box<G>(rois, row, batch, height, width, sampling), first,
+         int(math::min(channels - first, Lanes)), bin / width, bin % width,
+         (row * channels + first) * bins + bin);
+  });
+}
+
+// Calls body(offset in a plane, weight) for each of the four cells of each sample of a bin.
+template <typename A, typename G, typename Body>
+MOBULA_INLINE void for_each_cell(const Box<G>& box, int64_t i, int64_t j, int64_t height,
+                                 int64_t width, Body body) {
+  const A share = 1 / (A(box.rows.samples) * A(box.columns.samples));
+  box.rows.for_each_sample(i, height, [&](int64_t y, G down) {
+    box.columns.for_each_sample(j, width, [&](int64_t x, G right) {
+      const int64_t at = y * width + x;
+      body(at, share * A((1 - down) * (1 - right)));
+      if (right > 0) body(at + 1, share * A((1 - down) * right));
+      if (down > 0) body(at + width, share * A(down * (1 - right)));
+      if (down > 0 && right > 0) body(at + width + 1, share * A(down * right));
+    });
+  });
+}
+
+}  // namespace roi_align
+
+template <int Lanes, typename T, typename R>
+MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+                             View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
+                             bool aligned) {
+  using namespace roi_align;
+  using A = acc_t<T>;
+  const int64_t plane = data.shape(2) * data.shape(3), bins = out.shape(2) * out.shape(3);
+  for_each_bin<Lanes, Measure<T, R>>(
+      rois, data.shape(0), data.shape(1), out.shape(2), out.shape(3),
+      {spatial_scale, sampling_ratio, aligned},
+      [&](const auto& box, int64_t first, int channels, int64_t i, int64_t j, int64_t place) {
+        const int64_t start = (box.image * data.shape(1) + first) * plane;
+        A sums[Lanes] = {};
+        for_each_cell<A>(box, i, j, data.shape(2), data.shape(3), [&](int64_t cell, A weight) {
+          for (int c = 0; c < Lanes; ++c) {
+            if (c < channels) sums[c] += weight * A(data.data()[start + c * plane + cell]);
+          }
+        });
+        for (int c = 0; c < Lanes; ++c) {
+          if (c < channels) out.data()[place + c * bins] = T(sums[c]);
+        }
+      });
+}
+
+// Adds to `gradient`, which is wider than a 16-bit T so that small terms are not lost.
+template <int Lanes, typename T, typename R>
+MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
+                              View<acc_t<T>, 4> gradient, double spatial_scale,
+                              int64_t sampling_ratio, bool aligned) {
+  using namespace roi_align;
+  using A = acc_t<T>;
+  const int64_t plane = gradient.shape(2) * gradient.shape(3);
+  const int64_t bins = out_gradient.shape(2) * out_gradient.shape(3);
+  for_each_bin<Lanes, Measure<T, R>>(
+      rois, gradient.shape(0), gradient.shape(1), out_gradient.shape(2), out_gradient.shape(3),
+      {spatial_scale, sampling_ratio, aligned},
+      [&](const auto& box, int64_t first, int channels, int64_t i, int64_t j, int64_t place) {
+        const int64_t start = (box.image * gradient.shape(1) + first) * plane;
+        A given[Lanes] = {};
+        for (int c = 0; c < Lanes; ++c) {
+          if (c < channels) given[c] = A(out_gradient.data()[place + c * bins]);
+        }
+        for_each_cell<A>(
+            box, i, j, gradient.shape(2), gradient.shape(3), [&](int64_t cell, A weight) {
+              for (int c = 0; c < Lanes; ++c) {
+                if (c < channels)
+                  atomic_add(weight * given[c], gradient.data() + start + c * plane + cell);
+              }
+            });
+      });
+}

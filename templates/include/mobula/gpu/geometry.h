@@ -1,0 +1,46 @@
+// How a GPU launch is laid out, as plain functions that need no GPU.
+#ifndef MOBULA_GPU_GEOMETRY_H_
+#define MOBULA_GPU_GEOMETRY_H_
+
+#include <cstdint>
+
+#include "../base.h"
+
+namespace mobula_ops::mobula_detail::gpu {
+
+constexpr int kBlock = 256;
+// For a kernel with a barrier, which must cover all its threads and so gets one block.
+constexpr int kOnlyBlock = 512;
+// Several times what a multiprocessor runs at once. More would only add scheduling.
+constexpr int kBlocksPerProcessor = 32;
+
+struct Geometry {
+  int blocks, block;
+  // Those of the last block that come after this many return at once.
+  int threads;
+};
+
+// `most` is the kernel's first argument, and is positive.
+constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier) {
+  if (has_barrier) {
+    const int threads = most < kOnlyBlock ? int(most) : kOnlyBlock;
+    return {1, threads, threads};
+  }
+  const uint64_t limit = uint64_t(processors) * kBlocksPerProcessor * kBlock;
+  const int threads = int(most < limit ? most : limit);
+  // Small blocks spread a few heavy iterations over more multiprocessors.
+  int block = kBlock;
+  while (block > 32 && threads < processors * block) block /= 2;
+  return {(threads + block - 1) / block, block, threads};
+}
+
+// Neighbouring threads take neighbouring iterations, so that their accesses coalesce. The counter
+// is unsigned because the last step may pass the largest count.
+template <typename Index, typename Body>
+MOBULA_INLINE void grid_stride(int64_t n, int threads, int id, Body& body) {
+  for (uint64_t i = id; i < uint64_t(n); i += threads) body(static_cast<Index>(i));
+}
+
+}  // namespace mobula_ops::mobula_detail::gpu
+
+#endif  // MOBULA_GPU_GEOMETRY_H_

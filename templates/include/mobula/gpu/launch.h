@@ -1,0 +1,124 @@
+// The host's side of a GPU call: the device guard, the launch and its errors.
+#ifndef MOBULA_GPU_LAUNCH_H_
+#define MOBULA_GPU_LAUNCH_H_
+
+#include <cstring>
+#include <string>
+
+#include "../base.h"
+#include "../failure.h"
+#include "geometry.h"
+#include "report.h"
+#include "threads.h"
+
+namespace mobula_ops::mobula_detail::gpu {
+
+inline void require(MOBULA_RUNTIME(Error_t) status) {
+  if (status == MOBULA_RUNTIME(Success)) return;
+  static_cast<void>(MOBULA_RUNTIME(GetLastError)());  // So that the next call does not find it.
+  std::string text = std::string(USING_HIP ? "HIP" : "CUDA") + " error " +
+                     std::to_string(int(status)) + ": " + MOBULA_RUNTIME(GetErrorString)(status) +
+                     ".";
+  if (status == MOBULA_RUNTIME(ErrorInsufficientDriver)) {
+    text += " Install or update the driver, or name an older nvcc in NVCC.";
+  }
+  throw Failure(text);
+}
+
+template <typename Body>
+__global__ void __launch_bounds__(kOnlyBlock) entry(Connection link, int threads, Body body) {
+  if (threadIdx.x == 0) connection = link, block().threads = threads;
+  flags() = 0;
+  MOBULA_BLOCK_BARRIER();
+  if (thread_id() < threads) body();
+}
+
+struct Nothing {
+  __device__ void operator()() const {}
+};
+
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int device) : device_(device) {
+    require(MOBULA_RUNTIME(GetDevice)(&previous_));
+    if (previous_ != device) require(MOBULA_RUNTIME(SetDevice)(device));
+  }
+  ~DeviceGuard() {
+    if (previous_ != device_) static_cast<void>(MOBULA_RUNTIME(SetDevice)(previous_));
+  }
+
+ private:
+  int device_, previous_ = 0;
+};
+
+// One call's work on a device. `report` is the process's one pointer to its Report.
+class Queue {
+ public:
+  Queue(int device, Stream stream, Report** report, int origin)
+      : guard_(device), device_(device), stream_(stream), link_{shared_report(report), origin} {}
+
+  template <typename Body>
+  void launch(uint64_t most, Body body) {
+    static const bool has_barrier = shared_bytes<Body>() >= kBarrierBytes;
+    int processors = 1;
+    require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
+    Geometry shape = geometry(most, processors, has_barrier);
+    void* arguments[] = {&link_, &shape.threads, &body};
+    require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry<Body>), dim3(shape.blocks),
+                                         dim3(shape.block), arguments, 0, stream_));
+  }
+
+  // Lets CHECK work in a source's own __global__ kernels, by an empty launch on the first call.
+  template <typename Body = Nothing>
+  void connect() {
+    static bool is_connected[256];
+    bool& done = is_connected[device_ % 256];
+    if (__atomic_load_n(&done, __ATOMIC_RELAXED)) return;
+    launch(1, Body{});
+    __atomic_store_n(&done, !is_capturing(), __ATOMIC_RELAXED);
+  }
+
+  void finish(bool waits) const {
+    require(MOBULA_RUNTIME(GetLastError)());
+    if (waits && !is_capturing()) require(MOBULA_RUNTIME(StreamSynchronize)(stream_));
+  }
+
+ private:
+  template <typename Body>
+  static size_t shared_bytes() {
+    MOBULA_RUNTIME(FuncAttributes) attributes;
+    require(MOBULA_RUNTIME(FuncGetAttributes)(&attributes, MOBULA_KERNEL_HANDLE(entry<Body>)));
+    return attributes.sharedSizeBytes;
+  }
+
+  bool is_capturing() const {
+    MOBULA_RUNTIME(StreamCaptureStatus) status;
+    require(MOBULA_RUNTIME(StreamIsCapturing)(stream_, &status));
+    return status != MOBULA_RUNTIME(StreamCaptureStatusNone);
+  }
+
+  // The only allocation, made once in a process. Relaxed mode allows it during a graph capture.
+  static Report* shared_report(Report** cell) {
+    if (Report* const report = __atomic_load_n(cell, __ATOMIC_ACQUIRE)) return report;
+    auto mode = MOBULA_RUNTIME(StreamCaptureModeRelaxed);
+    void* memory = nullptr;
+    require(MOBULA_RUNTIME(ThreadExchangeStreamCaptureMode)(&mode));
+    const auto status = MOBULA_ALLOCATE_PINNED(&memory, sizeof(Report));
+    require(MOBULA_RUNTIME(ThreadExchangeStreamCaptureMode)(&mode));
+    require(status);
+    std::memset(memory, 0, sizeof(Report));
+    Report* earlier = nullptr;
+    const bool is_first = __atomic_compare_exchange_n(cell, &earlier, static_cast<Report*>(memory),
+                                                      false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);
+    return is_first ? static_cast<Report*>(memory) : earlier;
+  }
+
+  DeviceGuard guard_;
+  int device_;
+  Stream stream_;
+  Connection link_;
+};
+
+}  // namespace mobula_ops::mobula_detail::gpu
+
+#endif  // MOBULA_GPU_LAUNCH_H_

@@ -1,0 +1,79 @@
+// On CUDA, half and bfloat16 are NVIDIA's types. This adds what they lack beside the CPU's:
+// NVIDIA's convert both ways, which makes `2 * h` and `h < 0` ambiguous.
+#ifndef MOBULA_GPU_NVIDIA_HALF_H_
+#define MOBULA_GPU_NVIDIA_HALF_H_
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <limits>
+#include <type_traits>
+
+#include "../base.h"
+
+namespace mobula_ops {
+
+using half = ::__half;
+using bfloat16 = ::__nv_bfloat16;
+
+namespace mobula_detail::float16 {
+
+template <typename T>
+constexpr bool kIsFloat16 = std::is_same_v<T, half> || std::is_same_v<T, bfloat16>;
+
+// What an operand is computed as. It has no `type` for other classes, which keep their operators.
+template <typename T>
+using Wide = std::enable_if_t<std::is_arithmetic_v<T> || kIsFloat16<T>,
+                              std::conditional_t<kIsFloat16<T>, float, T>>;
+
+template <typename A, typename B>
+using IfMixed = std::enable_if_t<(kIsFloat16<A> || kIsFloat16<B>) && !std::is_same_v<A, B>,
+                                 decltype(Wide<A>(), Wide<B>(), int())>;
+
+// The CPU's type of the same format knows the limits.
+template <typename T, typename Raw, typename Format, typename Ours = Float16<Format>>
+struct Limits : std::numeric_limits<Ours> {
+#define MOBULA_LIMIT(name) \
+  MOBULA_INLINE static T name() noexcept { return Raw{std::numeric_limits<Ours>::name().bits}; }
+  MOBULA_LIMIT(min)
+  MOBULA_LIMIT(max)
+  MOBULA_LIMIT(lowest)
+  MOBULA_LIMIT(denorm_min)
+  MOBULA_LIMIT(infinity)
+  MOBULA_LIMIT(signaling_NaN)
+  MOBULA_LIMIT(quiet_NaN)
+  MOBULA_LIMIT(epsilon)
+  MOBULA_LIMIT(round_error)
+#undef MOBULA_LIMIT
+};
+
+}  // namespace mobula_detail::float16
+}  // namespace mobula_ops
+
+// At global scope, where argument-dependent lookup looks for NVIDIA's types.
+#define MOBULA_MIXED_OPERATOR(op)                                                            \
+  template <typename A, typename B, ::mobula_ops::mobula_detail::float16::IfMixed<A, B> = 0> \
+  MOBULA_INLINE auto operator op(const A& a, const B& b) {                                   \
+    using ::mobula_ops::mobula_detail::float16::Wide;                                        \
+    return Wide<A>(a) op Wide<B>(b);                                                         \
+  }
+#define MOBULA_MIXED_ARITHMETIC(op, assignment)                                              \
+  MOBULA_MIXED_OPERATOR(op)                                                                  \
+  template <typename A, typename B, ::mobula_ops::mobula_detail::float16::IfMixed<A, B> = 0> \
+  MOBULA_INLINE A& operator assignment(A& a, const B& b) {                                   \
+    return a = static_cast<A>(a op b);                                                       \
+  }
+MOBULA_MIXED_ARITHMETIC(+, +=)
+MOBULA_MIXED_ARITHMETIC(-, -=)
+MOBULA_MIXED_ARITHMETIC(*, *=)
+MOBULA_MIXED_ARITHMETIC(/, /=)
+MOBULA_MIXED_OPERATOR(==)
+MOBULA_MIXED_OPERATOR(!=)
+MOBULA_MIXED_OPERATOR(<)
+MOBULA_MIXED_OPERATOR(<=)
+MOBULA_MIXED_OPERATOR(>)
+MOBULA_MIXED_OPERATOR(>=)
+#undef MOBULA_MIXED_ARITHMETIC
+#undef MOBULA_MIXED_OPERATOR
+
+#endif  // MOBULA_GPU_NVIDIA_HALF_H_

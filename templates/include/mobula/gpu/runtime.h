@@ -1,0 +1,36 @@
+// One set of names for the CUDA and HIP runtimes.
+#ifndef MOBULA_GPU_RUNTIME_H_
+#define MOBULA_GPU_RUNTIME_H_
+
+#if USING_HIP
+
+#include <hip/hip_runtime.h>
+#define MOBULA_RUNTIME(name) hip##name
+#define MOBULA_ALLOCATE_PINNED(pointer, size) hipHostMalloc(pointer, size, hipHostMallocPortable)
+#define MOBULA_PROCESSOR_COUNT hipDeviceAttributeMultiprocessorCount
+#define MOBULA_KERNEL_HANDLE(kernel) reinterpret_cast<const void*>(kernel)
+#define MOBULA_BLOCK_BARRIER() (::__syncthreads)()
+#define MOBULA_END_THREAD() asm volatile("s_endpgm")
+#define MOBULA_TRAP() __builtin_trap()
+
+#else
+
+#include <cuda_runtime.h>
+#if CUDART_VERSION < 12020
+#error "mobula_ops needs the CUDA toolkit 12.2 or later. Name a newer nvcc in NVCC or CUDA_HOME."
+#endif
+#define MOBULA_RUNTIME(name) cuda##name
+#define MOBULA_ALLOCATE_PINNED(pointer, size) \
+  cudaHostAlloc(pointer, size, cudaHostAllocPortable | cudaHostAllocMapped)
+#define MOBULA_PROCESSOR_COUNT cudaDevAttrMultiProcessorCount
+#define MOBULA_KERNEL_HANDLE(kernel) kernel
+// Unlike __syncthreads, this one may be reached by a part of a warp at a time.
+#define MOBULA_BLOCK_BARRIER() __barrier_sync(0)
+#ifndef MOBULA_END_THREAD
+#define MOBULA_END_THREAD() asm volatile("exit;" ::: "memory")
+#endif
+#define MOBULA_TRAP() __trap()
+
+#endif
+
+#endif  // MOBULA_GPU_RUNTIME_H_

@@ -1,0 +1,114 @@
+// The GPU's side of parfor, the barrier and Reduce.
+#ifndef MOBULA_GPU_THREADS_H_
+#define MOBULA_GPU_THREADS_H_
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "../base.h"
+#include "geometry.h"
+
+namespace mobula_ops::mobula_detail::gpu {
+
+// The barrier uses this much shared memory, and a kernel without one uses less. So the compiler's
+// own account of a kernel says whether it can reach a barrier, by whatever helper or macro.
+constexpr int kBarrierBytes = 4096;
+
+enum : uint8_t { kInLoop = 1, kMetBarrier = 2 };
+
+// What the launch sets up for helpers, which get no argument to find it by.
+struct Block {
+  int threads;
+  uint8_t flags[1024];
+};
+
+static __device__ inline Block& block() {
+  __shared__ Block state;
+  return state;
+}
+
+static __device__ inline uint8_t& flags() { return block().flags[threadIdx.x]; }
+static __device__ inline int thread_id() { return blockIdx.x * blockDim.x + threadIdx.x; }
+
+// It may also run in a source's own __global__ kernel, where nothing has been set up, and so it
+// must not act on what it reads.
+static __device__ inline void barrier() {
+  __shared__ uint8_t marker[kBarrierBytes];
+  volatile uint8_t* const place = marker + threadIdx.x;
+  *place = 0;
+  flags() |= kMetBarrier;
+  MOBULA_BLOCK_BARRIER();
+}
+
+// False if a barrier in the body was not reached once by every thread.
+template <typename Index, typename Body>
+__device__ inline __attribute__((always_inline)) bool loop(int64_t n, Body& body) {
+  const uint8_t outer = flags();
+  const bool is_nested = outer & kInLoop;
+  const int threads = block().threads;
+  flags() = kInLoop;
+  grid_stride<Index>(n, is_nested ? 1 : threads, is_nested ? 0 : thread_id(), body);
+  const bool met_barrier = flags() & kMetBarrier;
+  flags() = outer;
+  return !met_barrier || (n == threads && !is_nested);
+}
+
+// The whole team is one block.
+template <typename T, typename Step, typename Merge>
+__device__ inline __attribute__((always_inline)) void reduce(int64_t n, const T* data, T* scratch,
+                                                             Step step, Merge merge, const T init) {
+  // As bytes, because shared memory cannot hold a type with a constructor.
+  alignas(T) __shared__ unsigned char storage[2 * kOnlyBlock * sizeof(T)];
+  T *const values = reinterpret_cast<T*>(storage), *const residuals = values + kOnlyBlock;
+  const int id = thread_id(), threads = block().threads, used = n < threads ? int(n) : threads;
+  barrier();
+  if (id < used) {
+    T value = data[id], residual{};
+    for (int64_t i = id + threads; i < n; i += threads) step(value, data[i], residual);
+    values[id] = value, residuals[id] = residual;
+  }
+  for (int count = used; count > 1; count = (count + 1) / 2) {
+    barrier();
+    const int other = id + (count + 1) / 2;
+    if (other < count) merge(values[id], residuals[id], values[other], residuals[other]);
+  }
+  if (id == 0 && scratch != nullptr) {
+    T value = init, residual{};
+    if (used > 0) merge(value, residual, values[0], residuals[0]);
+    scratch[0] = value;
+  }
+  barrier();
+}
+
+template <typename Word, typename T>
+__device__ inline T add_in_word(T value, T* address) {
+  const uintptr_t offset = reinterpret_cast<uintptr_t>(address) % sizeof(Word);
+  Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(address) - offset);
+  for (Word seen = *static_cast<volatile Word*>(word);;) {
+    T before;
+    memcpy(static_cast<void*>(&before), reinterpret_cast<char*>(&seen) + offset, sizeof(T));
+    const T sum = static_cast<T>(before + value);
+    Word wanted = seen;
+    memcpy(reinterpret_cast<char*>(&wanted) + offset, &sum, sizeof(T));
+    const Word found = atomicCAS(word, seen, wanted);
+    if (found == seen) return before;
+    seen = found;
+  }
+}
+
+template <typename T>
+__device__ inline T atomic_add(T value, T* address) {
+  if constexpr (sizeof(T) < 4 && (std::is_integral_v<T> || !MOBULA_NVIDIA_HALF)) {
+    return add_in_word<unsigned>(value, address);
+  } else if constexpr (std::is_integral_v<T>) {
+    using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+    return T(atomicAdd(reinterpret_cast<Word*>(address), Word(value)));
+  } else {
+    return atomicAdd(address, value);
+  }
+}
+
+}  // namespace mobula_ops::mobula_detail::gpu
+
+#endif  // MOBULA_GPU_THREADS_H_
