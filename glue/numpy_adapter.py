@@ -18,7 +18,7 @@ from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Shape, un
 class NumpyAdapter(Adapter):
     name = "NumPy"
     module: ModuleType = np
-    array_type: type = np.ndarray
+    array_type: type[Any] = np.ndarray
 
     def describe(self, array: Array) -> Description:
         dtype = from_numpy(array.dtype)

@@ -44,8 +44,8 @@ class Adapter(abc.ABC):
     name: str
     # What an operator sees as `self.F`.
     module: ModuleType
-    array_type: type
-    # Whether a GPU kernel must be waited for, because the framework's own work cannot queue after it.
+    array_type: type[Any]
+    # Whether a GPU kernel must be waited for, since the framework's work cannot queue after it.
     has_private_streams = False
 
     @abc.abstractmethod

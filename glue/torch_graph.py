@@ -57,8 +57,8 @@ def library_arguments(
         if not were_numpy:
             raise
         raise OperatorError(
-            f"{definition.name}: {error}\nWhile torch.compile traces, a NumPy parameter has a shape "
-            "but no values. If __init__ or infer_shape reads it, pass Python numbers."
+            f"{definition.name}: {error}\nWhile torch.compile traces, a NumPy parameter has a "
+            "shape but no values. If __init__ or infer_shape reads it, pass Python numbers."
         ) from error
     torch_autograd.warn_of_lost_gradients(call)
     tensors, integers = [x for x in inputs if x is not None], []

@@ -63,7 +63,7 @@ class Node:
         def decode(tag: str, payload: Any) -> Any:
             return {
                 "tensor": lambda: tensors[payload],
-                # Dynamo does not tell a NumPy scalar from an array of shape (), and those are rarer.
+                # Dynamo does not tell a NumPy scalar from an array of shape (), which is rarer.
                 "as numpy": lambda: tensors[payload].numpy(force=True)[()],
                 "as float": lambda: tensors[payload].item(),
                 "integer": lambda: self.integers[payload],

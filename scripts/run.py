@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 import os
 import subprocess
 import sys
@@ -55,11 +56,20 @@ NUMPY_2 = Environment(
     ("torch", "torchvision", "mxnet"),
 )
 # Slow, and the same whichever NumPy and frameworks are installed.
-TESTED_ONCE = ("cache", "half", "math", "package", "parallel", "reader", "vectorisation")
+TESTED_ONCE = (
+    "cache",
+    "gpu_build",
+    "half",
+    "math",
+    "package",
+    "parallel",
+    "reader",
+    "vectorisation",
+)
 
 
 def lint() -> None:
-    folders = ("templates", "op_library", "examples", "benchmarks")
+    folders = ("templates", "op_library", "examples", "tests")
     cpp = [str(p) for f in folders for kind in ("*.h", "*.cpp") for p in (ROOT / f).rglob(kind)]
     NUMPY_2.run("ruff", "check", ".")
     NUMPY_2.run("ruff", "format", "--check", ".")
@@ -81,22 +91,32 @@ def test(required: list[str]) -> None:
             environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
 
 
+def on_gpu() -> None:
+    """With this Python, since a GPU machine has its own builds of the frameworks."""
+    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
+    parallel = ["-n", "auto", "--maxprocesses=8"] if importlib.util.find_spec("xdist") else []
+    tests = ["-m", "pytest", "-q", "-m", "gpu", "--require=nvcc,torch on a GPU", *parallel]
+    commands = (tests, ["benchmarks/gpu.py"])
+    sys.exit(max(abs(subprocess.call([sys.executable, *words], cwd=ROOT)) for words in commands))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["demo", "test", "benchmark"])
+    parser.add_argument("task", choices=["demo", "test", "benchmark", "gpu"])
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
     arguments = parser.parse_args()
     if arguments.task == "test":
         test(arguments.require)
+    elif arguments.task == "gpu":
+        on_gpu()
     elif arguments.task == "demo":
         NUMPY_1.prepare()
         NUMPY_1.run("python", "examples/demo.py")
     else:
         NUMPY_2.prepare()
-        for script in sorted((ROOT / "benchmarks").glob("*.py")):
-            NUMPY_2.run("python", str(script))
+        NUMPY_2.run("python", "benchmarks/roi_align.py")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import importlib.util
 import os
 import shutil
@@ -7,10 +9,11 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from frameworks import FRAMEWORKS
+from frameworks import FRAMEWORKS, GPU_FRAMEWORKS
 from hypothesis import settings
 
 import mobula
+from mobula_ops._build.gpu_toolchain import find_nvcc
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -26,7 +29,17 @@ def pytest_addoption(parser):
     )
 
 
+@functools.cache
 def is_available(name):
+    if name.endswith(" on a GPU"):
+        framework = name.split()[0]
+        if not (mobula.utils.list_gpus() and importlib.util.find_spec(framework)):
+            return False
+        module = importlib.import_module(framework)
+        return module.context.num_gpus() > 0 if framework == "mxnet" else module.cuda.is_available()
+    if name == "nvcc":
+        with contextlib.suppress(mobula.CompileError):
+            return bool(find_nvcc(mobula.config.NVCC, ""))
     if name in ("torch", "torchvision", "mxnet"):
         return importlib.util.find_spec(name) is not None
     return shutil.which(name) is not None
@@ -34,6 +47,7 @@ def is_available(name):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
+    config.addinivalue_line("markers", "gpu: runs on a real GPU")
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:
         raise pytest.UsageError(f"This run must test {', '.join(missing)}, which is not installed.")
@@ -69,9 +83,34 @@ def own_names():
             board.withdraw(name, board.get(name))
 
 
-@pytest.fixture(params=[pytest.param(f, id=f.name, marks=f.marks) for f in FRAMEWORKS])
+def pytest_generate_tests(metafunc):
+    if "framework" in metafunc.fixturenames:
+        chosen = FRAMEWORKS + GPU_FRAMEWORKS * getattr(metafunc.module, "ON_GPU_TOO", False)
+        values = [pytest.param(f, id=f.name, marks=f.marks) for f in chosen]
+        metafunc.parametrize("framework", values, indirect=True)
+
+
+@pytest.fixture
 def framework(request):
-    return request.param
+    if request.param.name == "emulator":
+        request.getfixturevalue("emulator")
+    # Debug mode waits for a real GPU, so that a failure is raised by its own call.
+    with mobula.config.TempConfig(DEBUG=request.node.get_closest_marker("gpu") is not None):
+        yield request.param
+
+
+@pytest.fixture
+def emulator(monkeypatch):
+    """A stand-in for CuPy, whose kernels take the GPU's path and then run on the CPU."""
+    if mobula.utils.list_gpus():
+        pytest.skip("the emulator cannot share a process with a real GPU")
+    folder = ROOT / "tests/emulator"
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr("mobula_ops.glue.driver.architecture", lambda number: "sm_90")
+    cupy = importlib.import_module("cupy")
+    cupy.current.streams.clear()
+    with mobula.config.TempConfig(NVCC=folder / "nvcc"):
+        yield cupy
 
 
 class Python:

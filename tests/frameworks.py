@@ -1,5 +1,7 @@
 """One way to make arrays and take gradients, so that a test can run on every framework."""
 
+import importlib
+
 import numpy as np
 import pytest
 
@@ -8,7 +10,7 @@ from mobula.testing import to_numpy, to_tuple
 
 
 class Numpy:
-    name, marks = "numpy", ()
+    name, marks, is_gpu = "numpy", (), False
     module, array_type = np, np.ndarray
 
     def array(self, values, dtype=None):
@@ -34,7 +36,7 @@ class Numpy:
         ]
 
     def _differentiate(self, op, arrays, out_gradients, wanted, parameters):
-        instance = op[np.ndarray](**parameters)
+        instance = op[self.array_type](**parameters)
         outputs = to_tuple(instance(*arrays))
         req = ["write" if is_wanted else "null" for is_wanted in wanted]
         return outputs, to_tuple(instance.backward(out_gradients, req=req))
@@ -111,4 +113,38 @@ class MxnetNumpy(Mxnet):
         return super().array(values, dtype).as_np_ndarray()
 
 
+def on_gpu(name):
+    return pytest.mark.gpu, pytest.mark.needs(f"{name} on a GPU")
+
+
+class Cupy(Numpy):
+    name, marks, is_gpu = "cupy", on_gpu("cupy"), True
+    module = property(lambda self: importlib.import_module("cupy"))
+    array_type = property(lambda self: self.module.ndarray)
+
+    def array(self, values, dtype=None):
+        return self.module.asarray(super().array(values, dtype))
+
+
+class Emulated(Cupy):
+    name, marks = "emulator", ()
+
+
+class TorchCuda(Torch):
+    name, marks, is_gpu = "torch.cuda", on_gpu("torch"), True
+
+    def array(self, values, dtype=None):
+        return super().array(values, dtype).cuda()
+
+
+class MxnetGpu(Mxnet):
+    name, marks, is_gpu = "mxnet.gpu", on_gpu("mxnet"), True
+
+    def array(self, values, dtype=None):
+        with self.mx.np_shape(True):
+            return super().array(values, dtype).as_in_context(self.mx.gpu())
+
+
 FRAMEWORKS = [Numpy(), Torch(), Mxnet(), MxnetNumpy()]
+# For the test modules that say ON_GPU_TOO.
+GPU_FRAMEWORKS = [Emulated(), Cupy(), TorchCuda(), MxnetGpu()]

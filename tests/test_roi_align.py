@@ -7,6 +7,7 @@ from mobula.op_library.ROIAlign.reference import reference
 from mobula.op_library.ROIAlign.samples import samples
 from mobula.testing import to_numpy
 
+ON_GPU_TOO = True
 SAMPLES = samples()
 each_sample = pytest.mark.parametrize(("inputs", "parameters"), SAMPLES.values(), ids=SAMPLES)
 DATA = np.random.default_rng(0).normal(size=(2, 3, 8, 9)).astype(np.float32)

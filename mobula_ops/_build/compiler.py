@@ -63,7 +63,9 @@ def compile_library(
     for flag, link, target in source.links:
         (folder / link).symlink_to(target)
         # The compiler would leave a system folder's headers out of its list of dependencies.
-        search += ["-I" if flag == "-isystem" else flag, link]
+        words = ["-I" if flag == "-isystem" else flag, link]
+        is_unknown = toolchain.backend == "cuda" and words[0] != "-I"
+        search += [f"-Xcompiler={flag},{link}"] if is_unknown else words
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]

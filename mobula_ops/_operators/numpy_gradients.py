@@ -1,4 +1,4 @@
-"""Gradients for NumPy and CuPy, which have no autograd: `mobula.vjp`, and `Op[np.ndarray]` instances."""
+"""Gradients for NumPy and CuPy, which have no autograd: `mobula.vjp`, and instances."""
 
 from __future__ import annotations
 

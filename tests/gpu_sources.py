@@ -1,0 +1,68 @@
+"""Kernels that are run on the emulator and on real GPUs, and compiled by nvcc."""
+
+import mobula
+
+PLAIN = mobula.load_source("""
+template <typename T>
+MOBULA_KERNEL mul_kernel(const int64_t n, const T* a, const T* b, T* out) {
+  parfor(n, [&](int64_t i) { out[i] = a[i] * b[i]; });
+}
+template <typename T>
+MOBULA_KERNEL formula_kernel(View<const T, 2> x, T k, View<T, 2> y) {
+  parfor(x.shape(0), [&](int i) {
+    parfor(x.shape(1), [&](int64_t j) {
+      const T v = x(i, j);
+      const acc_t<T> w = math::abs(v);
+      y(i, j) = v > 0 ? T(1 - 0.5 * v) : std::max(k, std::numeric_limits<T>::lowest());
+      y(i, j) += math::sigmoid(v) + math::erf(w) * math::rsqrt(1 + w) + math::pow(w, 1.5f) +
+                 math::log1p(math::exp(-w)) + math::max(math::sin(v), 0) + abs(-w);
+    });
+  });
+}
+template <typename T>
+MOBULA_KERNEL histogram_kernel(int n, T* bins) {
+  parfor(n, [&](int i) { atomic_add(1, bins + i % 3); });
+}
+MOBULA_KERNEL owners_kernel(int most, int n, int* owner, int* team) {
+  parfor(n, [&](int i) { owner[i] = get_thread_num(), team[i] = get_num_threads(); });
+}
+MOBULA_KERNEL fail_kernel(int n, int how, const float* x) {
+  parfor(n, [&](int i) {
+    if (i < n - 1) return;
+    CHECK(how != 1) << "element " << i << " is " << x[i] << ", " << uint64_t(-1);
+    CHECK_LT(how, 2) << "too high";
+    assert(how != -1);
+  });
+}
+MOBULA_FUNC float on_host(const float* x) { return std::vector<float>(x, x + 1)[0]; }
+MOBULA_FUNC int64_t launcher(Stream stream, float* x) { return reinterpret_cast<int64_t>(stream); }
+#if USING_CUDA || USING_HIP
+MOBULA_KERNEL where_kernel(int n, int* out) { out[0] = 1; }
+#else
+MOBULA_KERNEL where_kernel(int n, int* out) { out[0] = std::vector<int>{2}[0]; }
+#endif
+""")
+
+TOGETHER = mobula.load_source("""
+#define WAIT() __syncthreads()
+MOBULA_DEVICE void wait_in_a_helper() { WAIT(); }
+MOBULA_KERNEL rotate_kernel(int n, int rounds, int* x, int* y) {
+  for (int round = 0; round < rounds; ++round) {
+    parfor(n, [&](int i) { (round % 2 ? x : y)[(i + 1) % n] = (round % 2 ? y : x)[i]; });
+    wait_in_a_helper();
+  }
+}
+MOBULA_KERNEL misplaced_kernel(int most, int n, int* x) { parfor(n, [&](int) { WAIT(); }); }
+template <typename T>
+MOBULA_KERNEL rows_kernel(int most, View<const T, 2> x, T* scratch, View<T, 2> out) {
+  for (int row = 0; row < x.shape(0); ++row) {
+    Reduce(x.shape(1), &x(row, 0), scratch, max_func<T>, -1000);
+    const T largest = scratch[0];
+    Reduce(x.shape(1), &x(row, 0), scratch, add_residual_reduce_func<T>,
+           add_residual_merge_func<T>, 100);
+    if (get_thread_num() == get_num_threads() - 1) out(row, 0) = largest, out(row, 1) = scratch[0];
+  }
+}
+template <typename T>
+MOBULA_KERNEL apart_kernel(int n, T* x) { parfor(n, [&](int i) { x[i] = 1; }); }
+""")

@@ -1,0 +1,150 @@
+"""Geometry, streams, devices and guards, against the emulator's log."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from gpu_sources import PLAIN, TOGETHER
+from hypothesis import given
+from hypothesis import strategies as st
+from operators import Mul
+
+import mobula
+
+geometry = mobula.load_source("""
+#include <mobula/gpu/geometry.h>
+namespace gpu = mobula_detail::gpu;
+MOBULA_FUNC void lay_out(uint64_t most, int processors, bool has_barrier, int* out) {
+  const gpu::Geometry shape = gpu::geometry(most, processors, has_barrier);
+  out[0] = shape.blocks, out[1] = shape.block, out[2] = shape.threads;
+}
+MOBULA_FUNC int64_t last_index(int64_t n, int threads, int id) {
+  int64_t last = -1;
+  const auto body = [&](int64_t i) { last = i; };
+  gpu::grid_stride<int64_t>(n, threads, id, body);
+  return last;
+}
+""")
+
+
+@given(st.integers(1, 2**64 - 1) | st.integers(1, 70_000), st.integers(1, 1000), st.booleans())
+def test_the_geometry_is_legal_and_wastes_less_than_a_block(most, processors, has_barrier):
+    out = np.zeros(3, np.int32)
+    geometry.lay_out(most, processors, has_barrier, out)
+    blocks, block, threads = out.tolist()
+    assert 1 <= threads <= most
+    assert (blocks - 1) * block < threads <= blocks * block
+    assert block <= 512
+    assert blocks == 1 if has_barrier else threads >= min(most, 2048 * processors)
+
+
+@given(st.integers(0, 2**36), st.integers(2**20, 2**31 - 1), st.integers(0, 2**20 - 1))
+def test_the_stride_reaches_the_end_of_a_64_bit_count(n, threads, thread):
+    assert geometry.last_index(n, threads, thread) == max(
+        range(thread, n, threads)[-1:], default=-1
+    )
+
+
+@pytest.fixture
+def log(emulator, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMULATOR_LOG", str(tmp_path / "log"))
+    (tmp_path / "log").touch()
+    return lambda: (tmp_path / "log").read_text().splitlines()
+
+
+def ones(cupy, device=0, size=4):
+    with cupy.cuda.Device(device):
+        return cupy.asarray(np.ones(size, np.float32))
+
+
+def test_a_launch_goes_to_the_arrays_device_and_its_current_stream_without_waiting(emulator, log):
+    x = ones(emulator, device=2, size=300)
+    emulator.current.streams.update({0: 10, 2: 12})
+    PLAIN.mul(300, x, x, x)
+    emulator.current.streams[2] = 22
+    assert Mul(x, x).device.id == 2
+    launches = [f"launch 2 x 256 on device 2, stream {stream}" for stream in (12, 22)]
+    assert log() == ["device 2", launches[0], "device 0", "device 2", launches[1], "device 0"]
+
+
+def test_a_count_of_zero_launches_nothing(emulator, log):
+    x = ones(emulator)
+    PLAIN.mul(0, x, x, x)
+    assert log() == []
+
+
+def test_debug_mode_and_private_streams_wait(emulator, log, monkeypatch):
+    x = ones(emulator)
+    with mobula.config.TempConfig(DEBUG=True):
+        PLAIN.mul(4, x, x, x)
+    monkeypatch.setattr("mobula_ops.glue.cupy_adapter.ADAPTER.has_private_streams", True)
+    PLAIN.mul(4, x, x, x)
+    assert log()[1::2] == ["wait for stream 0"] * 2
+
+
+def test_a_kernel_with_a_barrier_gets_one_block(emulator, log):
+    x = emulator.asarray(np.zeros(2000, np.int32))
+    TOGETHER.rotate(2000, 0, x, x)
+    assert log() == ["launch 1 x 512 on device 0, stream 0"]
+
+
+def test_a_strided_output_is_written_back(emulator):
+    x = 3 * ones(emulator)
+    PLAIN.mul(2, x[::2], x[::2], x[1::2])
+    assert x.tolist() == [3, 9, 3, 9]
+
+
+def test_a_runtime_error_raises(emulator):
+    x = ones(emulator, device=9)
+    with pytest.raises(mobula.KernelError, match=r"mul\(\): CUDA error 101: invalid device"):
+        PLAIN.mul(4, x, x, x)
+
+
+def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator, monkeypatch):
+    with monkeypatch.context() as still_running:
+        still_running.setattr("mobula_ops._kernels.reports.raise_pending", lambda: None)
+        PLAIN.fail(4, 1, ones(emulator))
+        PLAIN.fail(4, 2, ones(emulator))
+    with pytest.raises(mobula.KernelError, match=r"an earlier one: <string>:28: .*element 3"):
+        PLAIN.on_host(np.ones(1, np.float32))
+    assert PLAIN.on_host(np.ones(1, np.float32)) == 1
+
+
+def test_mixed_devices_name_both_parameters(emulator):
+    first, second = ones(emulator), ones(emulator, device=1)
+    with pytest.raises(ValueError, match="'out' is on cuda:1, but 'a' is on cuda:0"):
+        PLAIN.mul(4, first, first, second)
+    with pytest.raises(ValueError, match="'b' is on cpu, but 'a' is on cuda:0"):
+        PLAIN.mul(4, first, first.get(), first)
+    with pytest.raises(ValueError, match="'a' is on cuda:0 and 'b' is on cuda:1"):
+        Mul(first, second)
+
+
+def test_a_host_function_takes_device_memory_only_if_it_asks_for_the_stream(emulator):
+    x = ones(emulator)
+    with pytest.raises(ValueError, match=r"on_host\(\) is a MOBULA_FUNC.*`Stream stream`"):
+        PLAIN.on_host(x)
+    emulator.current.streams[0] = 77
+    assert (PLAIN.launcher(x), PLAIN.launcher(x=x.get())) == (77, 0)
+
+
+def test_host_structs_and_differing_declarations_are_refused(emulator):
+    kernels = mobula.load_source("""struct Pair { int a, b; };
+        MOBULA_KERNEL paired_kernel(int n, Pair* p, float* x) {}
+        #if USING_CUDA
+        MOBULA_KERNEL other_kernel(int64_t n, float* x) {}
+        #else
+        MOBULA_KERNEL other_kernel(int n, float* x) {}
+        #endif""")
+    fields = [("a", ctypes.c_int), ("b", ctypes.c_int)]
+    mobula.glue.register_cstruct("Pair", type("Pair", (ctypes.Structure,), {"_fields_": fields}))
+    with pytest.raises(ValueError, match="'p' points to a struct in host memory"):
+        kernels.paired(1, (1, 2), ones(emulator))
+    with pytest.raises(mobula.CompileError, match="other parameters for cuda"):
+        kernels.other(1, ones(emulator))
+
+
+def test_cupy_has_vjp_like_numpy(emulator):
+    y, pullback = mobula.vjp(Mul, 2 * ones(emulator), 3 * ones(emulator))
+    results = [y, *pullback(1)]
+    assert [(type(x), x[0]) for x in results] == [(emulator.ndarray, v) for v in (6, 3, 2)]
