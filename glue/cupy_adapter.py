@@ -36,6 +36,9 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
 
     def assign(self, target: Array, value: Array) -> None:
         with target.device:
+            if not isinstance(value, cupy.ndarray) and value.size == 1:
+                target.fill(value.astype(target.dtype).item())  # An upload would synchronise.
+                return
             source = cupy.asarray(value)
             surplus = max(source.ndim - target.ndim, 0)
             cupy.copyto(target, source.reshape(source.shape[surplus:]), casting="unsafe")

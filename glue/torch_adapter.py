@@ -90,11 +90,11 @@ class TorchAdapter(Adapter):
 
     def assign(self, target: Array, value: Array) -> None:
         value = _source_for(target, value)
-        if target.is_inference():
-            with torch.inference_mode():
-                target.copy_(value)
-        else:
-            target.detach().copy_(value.detach())
+        with torch.inference_mode() if target.is_inference() else contextlib.nullcontext():
+            if value.is_cpu and not target.is_cpu and value.numel() == 1:
+                target.detach().fill_(value.to(target.dtype).item())  # A copy would synchronise.
+            else:
+                target.detach().copy_(value.detach())
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description

@@ -34,6 +34,17 @@ MOBULA_KERNEL fail_kernel(int n, int how, const float* x) {
     assert(how != -1);
   });
 }
+constexpr int kMost = 100;
+MOBULA_DEVICE constexpr int twice(int k) { return 2 * k; }
+template <typename T>
+MOBULA_KERNEL old_style_kernel(const int n, T* x, T* y) {
+  CHECK_LT(n, kMost) << kMost << ' ';
+  parfor(n, [&](int i) {
+    const std::array<int, 2> steps = {1, twice(i)};
+    y[i] = exp(x[i]) + std::sqrt(abs(x[i])) + pow(x[i], 2) + floor(x[i]) + std::isnan(x[i]) +
+           max(x[i], T(0)) + fmin(x[i], 0.5f) + steps[i % 2];
+  });
+}
 MOBULA_FUNC float on_host(const float* x) { return std::vector<float>(x, x + 1)[0]; }
 MOBULA_FUNC int64_t launcher(Stream stream, float* x) { return reinterpret_cast<int64_t>(stream); }
 #if USING_CUDA || USING_HIP

@@ -61,6 +61,7 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, kernel, dty
     [
         (PLAIN.formula, "half", False),
         (PLAIN.formula, "bfloat16", False),
+        (PLAIN.old_style, "half", False),
         (PLAIN.histogram, "bfloat16", False),
         (PLAIN.histogram, "int8_t", False),
         (PLAIN.fail, "float", False),
@@ -82,6 +83,16 @@ def test_host_code_in_a_kernel_is_a_compile_error_with_advice():
         MOBULA_DEVICE int helper(int x) { return host_only(x); }
         MOBULA_KERNEL f_kernel(int n, int* out) { out[0] = helper(n); }"""
     with pytest.raises(mobula.CompileError, match=r"(?s)<string>\(2\): error.*#if !USING_CUDA"):
+        mobula.load_source(text).f.build("cuda", arch="sm_90")
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("call", "name"), [("act(n)", "act"), ("std::array{1}.at(n)", "at")])
+def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
+    text = f"""int leak(int x) {{ return x / 9; }}
+        constexpr int act(int x) {{ return x > 0 ? x : leak(x); }}
+        MOBULA_KERNEL f_kernel(int n, int* out) {{ out[0] = {call}; }}"""
+    with pytest.raises(mobula.CompileError, match=rf'(?s)<string>\(3\).*"{name}".*MOBULA_DEVICE'):
         mobula.load_source(text).f.build("cuda", arch="sm_90")
 
 

@@ -31,6 +31,23 @@ def test_views_math_and_nested_loops_match_the_cpu(framework, dtype, tolerance):
     assert_allclose(to_numpy(y), expected, rtol=tolerance)
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float16", "float64"])
+def test_each_dtype_multiplies_as_numpy_does(framework, dtype):
+    a, b = (np.random.default_rng(seed).uniform(0, 11, 67).astype(dtype) for seed in (0, 1))
+    out = zeros(framework, 67, dtype=dtype)
+    PLAIN.mul(67, framework.array(a), framework.array(b), out)
+    assert_array_equal(to_numpy(out), a * b)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_the_standard_functions_of_old_kernels_match_numpy(framework, dtype):
+    x, y = np.array([-1.5, 0.25, 2], dtype), zeros(framework, 3, dtype=dtype)
+    PLAIN.old_style(3, framework.array(x), y)
+    x = x.astype(float)
+    expected = np.exp(x) + abs(x) ** 0.5 + x * x + np.floor(x) + x.clip(0) + x.clip(max=0.5)
+    assert_allclose(to_numpy(y), expected + np.array([1, 2, 1]), rtol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float64"])
 def test_atomic_add_loses_nothing(framework, dtype):
     bins = zeros(framework, 4, dtype=dtype)

@@ -100,7 +100,7 @@ def test_a_runtime_error_raises(emulator):
         PLAIN.mul(4, x, x, x)
 
 
-def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator, monkeypatch):
+def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator, monkeypatch, log):
     with monkeypatch.context() as still_running:
         still_running.setattr("mobula_ops._kernels.reports.raise_pending", lambda: None)
         PLAIN.fail(4, 1, ones(emulator))
@@ -108,6 +108,7 @@ def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator,
     with pytest.raises(mobula.KernelError, match=r"an earlier one: <string>:28: .*element 3"):
         PLAIN.on_host(np.ones(1, np.float32))
     assert PLAIN.on_host(np.ones(1, np.float32)) == 1
+    assert log()[-1] == "wait for all"
 
 
 def test_mixed_devices_name_both_parameters(emulator):

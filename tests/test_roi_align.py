@@ -5,7 +5,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mobula
 from mobula.op_library.ROIAlign.reference import reference
 from mobula.op_library.ROIAlign.samples import samples
-from mobula.testing import to_numpy
 
 ON_GPU_TOO = True
 SAMPLES = samples()
@@ -166,8 +165,10 @@ def test_results_do_not_depend_on_the_thread_count(op):
 def test_half_precision_data_is_sampled_at_full_precision_boxes(op, framework):
     (data, rois), parameters = SAMPLES["small boxes far apart"]
     data, rois = data.astype(np.float16), rois.astype(np.float32)
-    out = to_numpy(op(framework.array(data), framework.array(rois), **parameters))
-    assert out.dtype == np.float16
+    (out,), (gradient, _) = framework.differentiate(op, [data, rois], **parameters)
+    assert out.dtype == gradient.dtype == np.float16
+    ones = reference(np.ones(data.shape), rois, **parameters)
+    assert gradient.sum(dtype=float) == pytest.approx(ones.sum(), rel=1e-3)
     assert_allclose(out, reference(data, rois, **parameters), rtol=1e-3, atol=1e-4)
 
 

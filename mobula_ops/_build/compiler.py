@@ -22,7 +22,7 @@ from .._errors import CompileError
 from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
-from .gpu_toolchain import advice_for
+from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .toolchain import GCC_FLAGS, OPENMP_FLAG, Toolchain
 
 _log = logging.getLogger("mobula_ops")
@@ -83,6 +83,12 @@ def compile_library(
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
             status, output = attempt(flags)
+        if status == 0 and RELAXED_CONSTEXPR in flags:
+            strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
+            files = [*search, "--cuda", "-o", "strict.ii", _WRAPPER, *source.flags]
+            if calls := unchecked_calls(_run([*toolchain.command, *strict, *files], folder)[1]):
+                advice = "Mark a constexpr helper MOBULA_DEVICE, so that nvcc checks what it does."
+                status, output = 1, "\n".join([*calls, advice])
 
     output = source.relabel(output).replace(_INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:

@@ -13,6 +13,15 @@ from .. import config
 from .._errors import ArgumentValueError, CompileError
 from .toolchain import Settings, Toolchain, find_compiler, program_identity
 
+# It lets kernels use std::max and std::numeric_limits. But it also lets in any other constexpr
+# function unchecked, and drops without a word whatever in that cannot run on a GPU.
+RELAXED_CONSTEXPR = "--expt-relaxed-constexpr"
+_CONSTEXPR_CALL = re.compile(r'^.*calling a constexpr __host__ function\("([^"(]+).*$', re.M)
+_SAFE_CONSTEXPR = re.compile(
+    r"max|min|minmax|clamp|lowest|infinity|epsilon|denorm_min|\w+_NaN|round_error|operator ?(\[\]|=)"
+    r"|size|data|begin|end|front|back|get|pair|make_pair|tuple|make_tuple|tie|forward|move"
+    r"|initializer_list|is(nan|inf|finite)|signbit"
+)
 _ARCHITECTURES = {"cuda": (r"sm_\d+[af]?", "sm_90"), "hip": (r"gfx[0-9a-f]+", "gfx90a")}
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fsigned-char", "-Wno-register")
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
@@ -20,7 +29,13 @@ _ADVICE = {
     "Unsupported gpu architecture": "This nvcc does not know this GPU. Name one that does in NVCC.",
     "unsupported GNU version": "This nvcc needs an older host compiler. Name one in CXX.",
     "unsupported clang version": "This nvcc needs another host compiler. Name one in CXX.",
-    "calling a __host__ function": "Put code that only a CPU can run under `#if !USING_CUDA`.",
+    "calling a __host__ function": (
+        "Mark a helper MOBULA_DEVICE, and put code that only a CPU can run under `#if !USING_CUDA`."
+    ),
+    "is undefined in device code": (
+        "A GPU cannot point to a host function or constant. Mark the function MOBULA_DEVICE, or "
+        "pass a copy of the constant, as in std::max(x, +kLimit)."
+    ),
     "cannot find -lcudart_static": "Install the CUDA runtime too, as `pip install cuda-toolkit[nvcc,cudart,cccl]` does.",
 }
 
@@ -50,8 +65,7 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
         flags += ["-x", "cu", f"-arch={architecture}", "-ccbin", programs[1]]
         flags += ["-lineinfo"] * settings.debug
         flags += [
-            # For std::max and std::numeric_limits in kernels.
-            "--expt-relaxed-constexpr",
+            RELAXED_CONSTEXPR,
             # By default, a helper's call to host code only warns, and then misbehaves on the GPU.
             "--Werror=cross-execution-space-call",
             "--forward-unknown-to-host-compiler",
@@ -63,6 +77,15 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
         flags += [f"-L{libraries}"] * (libraries / "libcudart_static.a").is_file()
     identity = [*map(program_identity, programs)], [*map(os.environ.get, _ENVIRONMENT)]
     return Toolchain((programs[0],), tuple(flags), identity, backend)
+
+
+def unchecked_calls(strict_output: str) -> list[str]:
+    """From what nvcc says without RELAXED_CONSTEXPR, the calls that it must not be trusted with."""
+    return [
+        match[0].partition(". The experimental")[0]
+        for match in _CONSTEXPR_CALL.finditer(strict_output)
+        if not _SAFE_CONSTEXPR.fullmatch(match[1].rpartition("::")[2])
+    ]
 
 
 def advice_for(output: str) -> str:

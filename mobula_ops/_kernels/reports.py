@@ -19,8 +19,10 @@ class _Report(ctypes.Structure):
         ("origin", ctypes.c_int32),
         ("length", ctypes.c_int32),
         ("count", ctypes.c_int32),
+        ("device", ctypes.c_int64),
+        ("drain", ctypes.CFUNCTYPE(None, ctypes.c_int)),
         ("values", ctypes.c_uint64 * 16),
-        ("text", ctypes.c_ubyte * 880),
+        ("text", ctypes.c_ubyte * 864),
     )
 
 
@@ -44,6 +46,7 @@ def raise_pending() -> None:
     if not (_report and _report[0].is_ready):
         return
     with _lock:
+        _report[0].drain(_report[0].device)
         report = _Report.from_buffer_copy(_report[0])
         _report[0].is_ready = 0
     if not report.is_ready:  # Another thread has raised it.

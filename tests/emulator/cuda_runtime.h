@@ -96,6 +96,7 @@ struct cudaFuncAttributes {
   size_t sharedSizeBytes;
 };
 
+inline cudaError_t cudaDeviceSynchronize() { return emulator::log("wait for all\n"), cudaSuccess; }
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 inline const char* cudaGetErrorString(cudaError_t) { return "invalid device ordinal"; }
 inline cudaError_t cudaGetDevice(int* device) { return *device = emulator::device, cudaSuccess; }

@@ -83,17 +83,25 @@ class Message {
   MOBULA_EITHER_SIDE
   MOBULA_INLINE ~Message() {}
 
+  // By value, because a GPU cannot refer to a constant that lives on the host.
+  template <typename T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
+  MOBULA_INLINE Message& operator<<(T value) {
+    return mobula_add(value);
+  }
+  template <typename T, std::enable_if_t<!std::is_arithmetic_v<T>, int> = 0>
+  MOBULA_INLINE Message& operator<<(const T& value) {
+    return mobula_add(value);
+  }
+
   MOBULA_EITHER_SIDE
   template <typename T>
-  MOBULA_INLINE Message& operator<<(const T& value) {
+  MOBULA_INLINE Message& mobula_add(const T& value) {
     side_.template append<T>(value);
     return *this;
   }
 
   using Manipulator = std::ostream& (*)(std::ostream&);
-  MOBULA_INLINE Message& operator<<(Manipulator manipulator) {
-    return operator<< <Manipulator>(manipulator);
-  }
+  MOBULA_INLINE Message& operator<<(Manipulator manipulator) { return mobula_add(manipulator); }
 
   MOBULA_EITHER_SIDE
   template <typename A, typename B>
@@ -135,11 +143,11 @@ struct Print {
   while (__builtin_expect(!(__VA_ARGS__), 0)) MOBULA_RAISE("Check failed: " #__VA_ARGS__)
 
 // Each side is evaluated once. The `switch` keeps compilers from warning of a dangling `else`.
-#define MOBULA_CHECK_THAT(a, op, b)                                              \
-  switch (const auto& mobula_a = (a); 0)                                         \
-  default:                                                                       \
-    if (const auto &mobula_b = (b); __builtin_expect(mobula_a op mobula_b, 1)) { \
-    } else                                                                       \
+#define MOBULA_CHECK_THAT(a, op, b)                                             \
+  switch (const auto mobula_a = (a); 0)                                         \
+  default:                                                                      \
+    if (const auto mobula_b = (b); __builtin_expect(mobula_a op mobula_b, 1)) { \
+    } else                                                                      \
       MOBULA_RAISE("Check failed: " #a " " #op " " #b).mobula_values(mobula_a, mobula_b)
 
 #define CHECK_EQ(a, b) MOBULA_CHECK_THAT(a, ==, b)

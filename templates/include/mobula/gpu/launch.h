@@ -51,11 +51,22 @@ class DeviceGuard {
   int device_, previous_ = 0;
 };
 
+inline void drain(int device) {
+  try {
+    const DeviceGuard guard(device);
+    require(MOBULA_RUNTIME(DeviceSynchronize)());
+  } catch (const Failure&) {  // Python is about to raise the first failure.
+  }
+}
+
 // One call's work on a device. `report` is the process's one pointer to its Report.
 class Queue {
  public:
   Queue(int device, Stream stream, Report** report, int origin)
-      : guard_(device), device_(device), stream_(stream), link_{shared_report(report), origin} {}
+      : guard_(device),
+        device_(device),
+        stream_(stream),
+        link_{shared_report(report), origin, device} {}
 
   template <typename Body>
   void launch(uint64_t most, Body body) {
@@ -75,6 +86,7 @@ class Queue {
     bool& done = is_connected[device_ % 256];
     if (__atomic_load_n(&done, __ATOMIC_RELAXED)) return;
     launch(1, Body{});
+    finish(true);  // A later call may be on another stream.
     __atomic_store_n(&done, !is_capturing(), __ATOMIC_RELAXED);
   }
 
@@ -107,6 +119,7 @@ class Queue {
     require(MOBULA_RUNTIME(ThreadExchangeStreamCaptureMode)(&mode));
     require(status);
     std::memset(memory, 0, sizeof(Report));
+    static_cast<Report*>(memory)->drain = drain;
     Report* earlier = nullptr;
     const bool is_first = __atomic_compare_exchange_n(cell, &earlier, static_cast<Report*>(memory),
                                                       false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE);

@@ -6,6 +6,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cmath>
 #include <limits>
 #include <type_traits>
 
@@ -25,6 +26,9 @@ constexpr bool kIsFloat16 = std::is_same_v<T, half> || std::is_same_v<T, bfloat1
 template <typename T>
 using Wide = std::enable_if_t<std::is_arithmetic_v<T> || kIsFloat16<T>,
                               std::conditional_t<kIsFloat16<T>, float, T>>;
+
+template <typename A, typename B>
+using Both = decltype(Wide<A>() + Wide<B>());
 
 template <typename A, typename B>
 using IfMixed = std::enable_if_t<(kIsFloat16<A> || kIsFloat16<B>) && !std::is_same_v<A, B>,
@@ -75,5 +79,35 @@ MOBULA_MIXED_OPERATOR(>)
 MOBULA_MIXED_OPERATOR(>=)
 #undef MOBULA_MIXED_ARITHMETIC
 #undef MOBULA_MIXED_OPERATOR
+
+// On the CPU, the standard functions take the 16-bit types through their one conversion, to float.
+#define MOBULA_THROUGH_FLOAT(name, parameters, condition, ...)                \
+  namespace mobula_ops::mobula_detail::float16 {                              \
+  template <typename A, typename B = A, std::enable_if_t<condition, int> = 0> \
+  MOBULA_INLINE auto name parameters {                                        \
+    return std::name(__VA_ARGS__);                                            \
+  }                                                                           \
+  }                                                                           \
+  using mobula_ops::mobula_detail::float16::name;                             \
+  namespace std {                                                             \
+  using mobula_ops::mobula_detail::float16::name;                             \
+  }
+#define MOBULA_UNARY(name) MOBULA_THROUGH_FLOAT(name, (A a), kIsFloat16<A>, float(a))
+#define MOBULA_BINARY(name)                                                                      \
+  MOBULA_THROUGH_FLOAT(name, (A a, B b), kIsFloat16<A> || kIsFloat16<B>, Both<A, B>(Wide<A>(a)), \
+                       Both<A, B>(Wide<B>(b)))
+// clang-format off
+MOBULA_UNARY(abs) MOBULA_UNARY(fabs) MOBULA_UNARY(sqrt) MOBULA_UNARY(cbrt)
+MOBULA_UNARY(exp) MOBULA_UNARY(exp2) MOBULA_UNARY(expm1) MOBULA_UNARY(erf) MOBULA_UNARY(erfc)
+MOBULA_UNARY(log) MOBULA_UNARY(log2) MOBULA_UNARY(log10) MOBULA_UNARY(log1p)
+MOBULA_UNARY(sin) MOBULA_UNARY(cos) MOBULA_UNARY(tan) MOBULA_UNARY(tanh) MOBULA_UNARY(atan)
+MOBULA_UNARY(asin) MOBULA_UNARY(acos) MOBULA_UNARY(sinh) MOBULA_UNARY(cosh)
+MOBULA_UNARY(floor) MOBULA_UNARY(ceil) MOBULA_UNARY(round) MOBULA_UNARY(trunc) MOBULA_UNARY(rint)
+MOBULA_UNARY(isnan) MOBULA_UNARY(isinf) MOBULA_UNARY(isfinite)
+MOBULA_BINARY(pow) MOBULA_BINARY(atan2) MOBULA_BINARY(fmax) MOBULA_BINARY(fmin) MOBULA_BINARY(fmod)
+// clang-format on
+#undef MOBULA_BINARY
+#undef MOBULA_UNARY
+#undef MOBULA_THROUGH_FLOAT
 
 #endif  // MOBULA_GPU_NVIDIA_HALF_H_

@@ -16,14 +16,17 @@ namespace mobula_ops::mobula_detail::gpu {
 // next of `values`, as an int64_t, a uint64_t or a double.
 struct Report {
   int32_t is_ready, origin, length, count;
+  int64_t device;
+  // Waits for a device, so that the failed launch's other threads do not report it again.
+  void (*drain)(int device);
   uint64_t values[16];
-  char text[880];
+  char text[864];
 };
 
 // Where this library's failures go, and the number that tells Python which source it came from.
 struct Connection {
   Report* report;
-  int origin;
+  int origin, device;
 };
 static __device__ Connection connection;
 static __device__ int is_reporting;
@@ -37,7 +40,7 @@ static __device__ __attribute__((noinline, unused)) Report* begin_report() {
     atomicExch(&is_reporting, 0);
     return nullptr;
   }
-  report->origin = connection.origin;
+  report->origin = connection.origin, report->device = connection.device;
   report->length = report->count = 0;
   return report;
 }
@@ -83,7 +86,12 @@ class Message {
   __device__ void append(const T& value) {
     if (needs_colon_) add(": ");
     needs_colon_ = false;
-    add(value);
+    if constexpr (std::is_same_v<T, char>) {
+      const char text[] = {value, 0};
+      add(text);
+    } else {
+      add(value);
+    }
   }
 
   template <typename A, typename B>

@@ -54,13 +54,18 @@ __device__ inline __attribute__((always_inline)) bool loop(int64_t n, Body& body
   return !met_barrier || (n == threads && !is_nested);
 }
 
+// One for all the operations on a type. As bytes, which need no constructor.
+template <typename T>
+__device__ inline T* reduce_storage() {
+  alignas(T) __shared__ unsigned char storage[2 * kOnlyBlock * sizeof(T)];
+  return reinterpret_cast<T*>(storage);
+}
+
 // The whole team is one block.
 template <typename T, typename Step, typename Merge>
 __device__ inline __attribute__((always_inline)) void reduce(int64_t n, const T* data, T* scratch,
                                                              Step step, Merge merge, const T init) {
-  // As bytes, because shared memory cannot hold a type with a constructor.
-  alignas(T) __shared__ unsigned char storage[2 * kOnlyBlock * sizeof(T)];
-  T *const values = reinterpret_cast<T*>(storage), *const residuals = values + kOnlyBlock;
+  T *const values = reduce_storage<T>(), *const residuals = values + kOnlyBlock;
   const int id = thread_id(), threads = block().threads, used = n < threads ? int(n) : threads;
   barrier();
   if (id < used) {
