@@ -78,6 +78,8 @@ def lint() -> None:
 
 
 def test(required: list[str]) -> None:
+    # Many tests start a process, and each would compile torch's sources again.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     NUMPY_2.prepare()
     lint()
     NUMPY_1.prepare()

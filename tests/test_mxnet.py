@@ -181,7 +181,8 @@ def test_exit_and_fork_are_clean_with_a_live_graph_or_a_pending_backward(python,
         {ending}
         print("done")
     """
-    assert python(code) == "done"
+    # From 3.12, Python itself warns of a fork in a process that has threads.
+    assert python(code, env={"PYTHONWARNINGS": "ignore::DeprecationWarning"}) == "done"
     assert python.stderr == ""
 
 
