@@ -47,6 +47,8 @@ class Adapter(abc.ABC):
     array_type: type[Any]
     # Whether a GPU kernel must be waited for, since the framework's work cannot queue after it.
     has_private_streams = False
+    # False for one that only plans or records, and whose arrays must not be looked into.
+    has_memory = True
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:

@@ -145,6 +145,8 @@ class TorchAdapter(Adapter):
 class Outlining(TorchAdapter):
     """For inference on tensors that have no data, and whose lengths may be symbolic."""
 
+    has_memory = False
+
     def __init__(self, fixes_shapes: bool = False) -> None:
         self._fixes_shapes = fixes_shapes
 

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Iterable
 from typing import Any
 
+from ._debug import unwritten
 from ._dtypes import as_dtype
 from ._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated
 from .glue.protocol import Adapter, Array, Description, Unavailable
@@ -21,7 +22,7 @@ def size(x: Array) -> int:
 def empty(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:
     """An uninitialised array in the framework of `like`, on its device, by default of its dtype."""
     adapter, description = _plan("empty", shape, like, dtype)
-    return adapter.styled(adapter.empty(description), type(like))
+    return adapter.styled(unwritten.empty(adapter, description), type(like))
 
 
 def zeros(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:

@@ -23,7 +23,7 @@ from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
-from .toolchain import GCC_FLAGS, OPENMP_FLAG, Toolchain
+from .toolchain import OPENMP_FLAG, Toolchain, family_flags
 
 _log = logging.getLogger("mobula_ops")
 
@@ -76,8 +76,9 @@ def compile_library(
         return _run(command, folder)
 
     with _workers.slot():
-        is_gcc = toolchain.backend == "cpu" and "Free Software Foundation" in _run([*toolchain.command, "--version"], folder)[1]
-        flags = [*toolchain.flags, *(GCC_FLAGS if is_gcc else ())]
+        flags = list(toolchain.flags)
+        if toolchain.backend == "cpu":
+            flags += family_flags(toolchain, _run([*toolchain.command, "--version"], folder)[1])
         status, output = attempt(flags)
         lacks_openmp = status != 0 and OPENMP_FLAG in flags and _lacks_openmp(toolchain, folder)
         if lacks_openmp:
@@ -110,6 +111,18 @@ def compile_library(
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
+
+
+def real_paths(source: Source) -> tuple[str, ...]:
+    """Flags that let a debugger find the files, which the compiler knows by other names."""
+    places = {_INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
+    places |= {MAIN_NAME: source.path} if source.path else {}
+    return tuple(
+        f"-fdebug-prefix-map={dot}{name}={path}"
+        for name, path in places.items()
+        for dot in ("", "./")
+        if "=" not in str(path)
+    )
 
 
 def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:

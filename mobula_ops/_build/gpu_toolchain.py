@@ -11,7 +11,7 @@ from pathlib import Path
 
 from .. import config
 from .._errors import ArgumentValueError, CompileError
-from .toolchain import Settings, Toolchain, find_compiler, program_identity
+from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity
 
 # It lets kernels use std::max and std::numeric_limits. But it also lets in any other constexpr
 # function unchecked, and drops without a word whatever in that cannot run on a GPU.
@@ -56,7 +56,7 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
             "mobula.config.GPU_BACKEND chooses between 'cuda' and 'hip'."
         )
     flags = ["-std=c++17", "-shared", "-O3" if settings.optimise else "-O0"]
-    flags += ["-g"] * settings.debug
+    flags += DEBUG_FLAGS * settings.debug
     if backend == "hip":
         programs = [_find_hipcc(settings.gpu_compiler[0])]
         flags += [*_HOST_FLAGS, "-Wl,-z,nodelete", f"--offload-arch={architecture}", "-x", "hip"]

@@ -36,7 +36,18 @@ _FLAGS = (
     "-Wl,-z,defs",
 )
 # By default g++ gives up on a loop that needs more than ten overlap checks, which five arrays do.
-GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
+_GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
+
+DEBUG_FLAGS = ("-g", "-DMOBULA_DEBUG_BUILD=1")
+# These let mobula/debug/hooks.h see the C library's copies too.
+_WATCH_FLAGS = (
+    *(f"-fno-builtin-{name}" for name in ("memcpy", "memmove", "memset")),
+    "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset",
+    "-U_FORTIFY_SOURCE",
+)
+# The sanitiser's calls without its library. g++'s driver does not look at what -Wp passes on.
+_GCC_HOOKS = ("-Wp,-fsanitize=thread", "-Wno-tsan")
+_CLANG_HOOKS = ("-Xclang", "-fsanitize=thread", "-mllvm", "-tsan-instrument-read-before-write")
 
 _ENVIRONMENT = ("LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
 _CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
@@ -71,18 +82,26 @@ class Toolchain:
 def host_toolchain(settings: Settings) -> Toolchain:
     command = find_compiler(settings.compiler)
     refuse_unsafe_math(command)
-    flags = [*_FLAGS, "-O3" if settings.optimise else "-O0"]
+    flags = [*_FLAGS, "-O0" if not settings.optimise else "-O1" if settings.debug else "-O3"]
     if platform.machine() in ("x86_64", "aarch64"):
         flags.append("-march=native")
-    flags += ["-g"] * settings.debug + [OPENMP_FLAG] * settings.openmp
+    flags += [*DEBUG_FLAGS, *_WATCH_FLAGS] * settings.debug + [OPENMP_FLAG] * settings.openmp
     programs = [path for word in command if (path := shutil.which(word))]
     identity = (
         [program_identity(path) for path in programs],
         [os.environ.get(name) for name in _ENVIRONMENT],
-        GCC_FLAGS,
+        (_GCC_FLAGS, _GCC_HOOKS, _CLANG_HOOKS),
         cpu_identity(),
     )
     return Toolchain(command, tuple(flags), identity)
+
+
+def family_flags(toolchain: Toolchain, version: str) -> tuple[str, ...]:
+    """What g++ and clang++ spell differently, given what the compiler says to --version."""
+    is_watched = _WATCH_FLAGS[0] in toolchain.flags
+    if "Free Software Foundation" in version:
+        return _GCC_FLAGS + _GCC_HOOKS * is_watched
+    return _CLANG_HOOKS * is_watched
 
 
 @functools.cache

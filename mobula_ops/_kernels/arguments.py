@@ -17,7 +17,6 @@ from ..glue.protocol import CPU, Device
 from ..glue.registry import adapter_of
 from .binding import ABSENT
 from .deduction import Kind, Resolved
-from .reports import REPORT_POINTER
 from .scalars import fitted, read_address, read_number
 from .strided import Borrowed, make_dense
 from .threads import thread_count
@@ -107,15 +106,13 @@ class Arguments:
                 )
         return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
 
-    def slots(self, resolved: Resolved, origin: int) -> list[int | float]:
-        """Call it after compiling, just before the launch: an address can go stale."""
+    def slots(self, resolved: Resolved, origin: int, report: int) -> list[int | float]:
         arrays, signature = self._arrays, self._signature
-        self._borrow()
         adapters = [array.adapter for array in arrays]
         adapters += [adapter for adapter, _ in self._loans]
         stream, waits = (0, False) if self.device == CPU else self._queue()
         slots: list[int | float] = [thread_count(adapters), self.device.number, stream]
-        slots += (REPORT_POINTER, origin, waits)
+        slots += (report, origin, waits)
         for parameter, item, dtype, rank in zip(
             signature.parameters, self._items, resolved.dtypes, resolved.ranks, strict=True
         ):
@@ -141,7 +138,8 @@ class Arguments:
                     raise self._about(parameter.name, error) from None
         return slots
 
-    def _borrow(self) -> None:
+    def borrow(self) -> list[Borrowed]:
+        """Call it after compiling, just before the launch: an address can go stale."""
         any_strided = False
         for array in self._arrays:
             try:
@@ -153,6 +151,7 @@ class Arguments:
                 any_strided |= array.strides is not None
         if any_strided:
             make_dense(self._signature.name, self._arrays)
+        return self._arrays
 
     def give_back(self) -> None:
         """Also after a failure, which may have come after some writes."""

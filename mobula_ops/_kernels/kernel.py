@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .. import _stored
@@ -63,12 +63,31 @@ class Kernel:
                 arguments.kinds, choices, settings
             )
 
-        slots = found.layout.pack(*arguments.slots(found.resolved, origin))
+        arrays = arguments.borrow()
+        if not settings.debug:
+            return self._launch(found, arguments, origin, reports.REPORT_POINTER)
+        from .._debug.watch import watching
+
+        with watching(signature, self._units.source, arrays) as watch:
+            return self._launch(found, arguments, origin, watch.address, watch.copy_back)
+
+    def _launch(
+        self,
+        found: _Specialisation,
+        arguments: Arguments,
+        origin: int,
+        report: int,
+        afterwards: Callable[[], None] | None = None,
+    ) -> Any:
+        signature = self._signature
+        slots = found.layout.pack(*arguments.slots(found.resolved, origin, report))
         result = ffi().NULL if signature.result.form is Form.VOID else ffi().new("char[8]")
         try:
             failure = found.library.call(found.entry, slots, result)
             text: Any = ffi().string(failure) if failure else None
         finally:
+            if afterwards:
+                afterwards()
             arguments.give_back()
         if text is not None:
             reason = self._units.source.relabel(text.decode(errors="replace"))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
+from .._build.compiler import real_paths
 from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, Request, load_library
 from .._build.toolchain import Settings, host_toolchain
@@ -50,6 +52,8 @@ class Unit:
             title = signature.name + (f"<{chosen}>" if chosen else "")
             own_names = tuple(sorted(self.contents.own_names))
             toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
+            if settings.debug and self._backend == "cpu":
+                toolchain = replace(toolchain, flags=toolchain.flags + real_paths(self.source))
             request = Request(self.source, entries, own_names, toolchain, title)
             try:
                 library = load_library(request)
@@ -59,7 +63,11 @@ class Unit:
                 if group is not self._plain or sure == group:
                     raise
                 self._plain = sure
-                return self.function(signature, values, settings)
+                try:
+                    return self.function(signature, values, settings)
+                except BaseException:
+                    self._plain = group
+                    raise
             self._refuse_changed_declarations()
             self._libraries[entries, settings] = library
         return self._libraries[entries, settings], group.index(signature)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .._debug import unwritten
 from .._dtypes import from_numpy
 from .._errors import MobulaError, OperatorError, restated
 from ..glue.protocol import Adapter, Array, Description, Shape, Unavailable
@@ -46,7 +47,7 @@ class Buffers(Sequence[Any]):
                     f"{self._labels[index]} has a size that depends on the data, so forward must "
                     "return it."
                 )
-            self._arrays[index] = self._adapter.empty(description)
+            self._arrays[index] = unwritten.empty(self._adapter, description)
         return self._arrays[index]
 
     def __setitem__(self, index: Any, value: Any) -> None:

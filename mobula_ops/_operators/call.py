@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from .. import config
+from .._debug import unwritten
 from .._errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -68,6 +70,12 @@ class Call:
 
     def forward(self, inputs: Sequence[Array | None]) -> list[Array]:
         """All outputs, the hidden ones last."""
+        if config.DEBUG:
+            labels = _output_labels(self.name, len(self.outputs))
+            return unwritten.checked(self.adapter, labels, lambda: self._forward(inputs))
+        return self._forward(inputs)
+
+    def _forward(self, inputs: Sequence[Array | None]) -> list[Array]:
         count, device = len(self.outputs), self.outputs[0].device
         buffers = Buffers(self.adapter, self.outputs, _output_labels(self.name, count))
         self._before_forward = dict(vars(self.instance))
@@ -111,15 +119,29 @@ class Call:
         saved_outputs: Saved,
     ) -> list[Array | None]:
         """A gradient for each wanted input. A None among `gradients` stands for zeros."""
-        definition, adapter = self.definition, self.adapter
+        definition = self.definition
         if not definition.has_backward:
             raise OperatorError(f"{self.name} has no backward method, so it gives no gradient.")
+        labels = [
+            f"{self.name}: the gradient of '{definition.input_name(k)}'" for k in range(len(wanted))
+        ]
+        run = functools.partial(
+            self._backward, gradients, wanted, labels, saved_inputs, saved_outputs
+        )
+        return unwritten.checked(self.adapter, labels, run) if config.DEBUG else run()
+
+    def _backward(
+        self,
+        gradients: Sequence[Array | None],
+        wanted: Sequence[bool],
+        labels: Sequence[str],
+        saved_inputs: Saved,
+        saved_outputs: Saved,
+    ) -> list[Array | None]:
+        definition, adapter = self.definition, self.adapter
         dy = [
             adapter.zeros(output) if gradient is None else adapter.direct(gradient)
             for gradient, output in zip(gradients, self.outputs, strict=False)
-        ]
-        labels = [
-            f"{self.name}: the gradient of '{definition.input_name(k)}'" for k in range(len(wanted))
         ]
         buffers = Buffers(adapter, self.inputs, labels)
         req = ["write" if is_wanted else "null" for is_wanted in wanted]

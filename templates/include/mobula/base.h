@@ -34,6 +34,19 @@
 #define MOBULA_EITHER_SIDE
 #endif
 
+// In debug mode, a View checks its indices, and on a CPU every access to an array is watched.
+#ifndef MOBULA_DEBUG_BUILD
+#define MOBULA_DEBUG_BUILD 0
+#endif
+#if MOBULA_DEBUG_BUILD && !MOBULA_FOR_GPU
+#include "debug/hooks.h"
+#define MOBULA_WATCHED 1
+#define MOBULA_TELL_WATCH(event) ::mobula_ops::mobula_detail::debug::event
+#else
+#define MOBULA_WATCHED 0
+#define MOBULA_TELL_WATCH(event) void()
+#endif
+
 // None of these says `inline`, because sources add that themselves.
 #define MOBULA_FUNC
 #if MOBULA_FOR_GPU

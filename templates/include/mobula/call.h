@@ -2,7 +2,7 @@
 //
 // A call arrives as 8-byte slots, which mobula_ops/_kernels/arguments.py packs:
 //   threads, device index, stream, and for a GPU: where its Report is, the source's number, and
-//   whether to wait for the stream,
+//   whether to wait for the stream (in debug mode on a CPU, the first of those is the Watch),
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -120,18 +120,28 @@ class Call {
   template <typename First, typename Body>
   void mobula_launch(const First& first, const Body& body) const {
     const uint64_t most = thread_limit(first);
-    if (most > 0) run_team(most < uint64_t(threads_) ? int(most) : threads_, body);
+    if (most == 0) return;
+    run_team(most < uint64_t(threads_) ? int(most) : threads_, [&] { run(most, body); });
   }
 
   template <typename Body>
   void mobula_on_host(const Body& body) const {
-    body();
+    run(1, body);
   }
 #endif
 
   Stream mobula_stream;
 
  private:
+  template <typename Body>
+  void run([[maybe_unused]] uint64_t most_threads, const Body& body) const {
+#if MOBULA_WATCHED
+    debug::run_watched(static_cast<debug::Watch*>(report_), worker.id, most_threads, body);
+#else
+    body();
+#endif
+  }
+
   template <typename T>
   T next() {
     T value;

@@ -20,7 +20,10 @@ MOBULA_INLINE int get_num_threads() { return mobula_detail::gpu::block().threads
 MOBULA_INLINE int get_thread_num() { return mobula_detail::gpu::thread_id(); }
 #else
 MOBULA_INLINE int get_num_threads() { return mobula_detail::worker.size; }
-MOBULA_INLINE int get_thread_num() { return mobula_detail::worker.id; }
+MOBULA_INLINE int get_thread_num() {
+  MOBULA_TELL_WATCH(tell_number());
+  return mobula_detail::worker.id;
+}
 #endif
 
 // The share [*start, *end) of n iterations that thread `id` of `threads` gets.
@@ -104,8 +107,17 @@ MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_F
 #else
   const mobula_detail::LoopScope scope(n);
   Index start = 0, end = static_cast<Index>(n);
-  if (!scope.nested()) get_parfor_range(n, get_num_threads(), get_thread_num(), &start, &end);
-  mobula_detail::run_loop(start, end, body);
+  const mobula_detail::Worker& self = mobula_detail::worker;
+  if (!scope.nested()) get_parfor_range(n, self.size, self.id, &start, &end);
+  if constexpr (MOBULA_WATCHED) {
+    for (Index i = start; i < end; ++i) {
+      if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(i, n));
+      body(Index{i});
+    }
+    if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(-1, n));
+  } else {
+    mobula_detail::run_loop(start, end, body);
+  }
 #endif
 }
 
@@ -124,6 +136,7 @@ inline void __syncthreads(const char* file = __builtin_FILE(), int line = __buil
   if (self.loop_count >= 0 && self.loop_count != self.size) {
     mobula_detail::fail(file, line, MOBULA_MISPLACED_BARRIER);
   }
+  MOBULA_TELL_WATCH(pass_barrier());
   if (self.size > 1) self.team->wait(self.size);
 }
 #endif

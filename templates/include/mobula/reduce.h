@@ -93,7 +93,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
     if (length > 1) scratch[first + 1] = residual;
   });
   __syncthreads();
-  if (get_thread_num() == 0 && scratch != nullptr) {
+  if (worker.id == 0 && scratch != nullptr) {
     T value = init, residual{};
     for (int64_t first = 0; first < n; first += kReduceBlock) {
       merge(value, residual, scratch[first], first + 1 < n ? scratch[first + 1] : T{});

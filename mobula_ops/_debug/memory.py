@@ -1,0 +1,23 @@
+"""Raw memory on the CPU, as NumPy arrays."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from typing import Any
+
+import numpy as np
+
+from ..glue.protocol import Description, Shape
+
+
+def bytes_at(address: int, size: int) -> Any:
+    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+
+
+def byte_count(description: Description) -> int:
+    return math.prod(description.shape) * description.dtype.numpy.itemsize
+
+
+def index_of(flat: int, shape: Shape) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat, shape)))

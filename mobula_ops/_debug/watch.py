@@ -1,0 +1,192 @@
+"""The Python half of mobula/debug/watch.h: lends a kernel copies, and words its faults."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import mmap
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .._errors import KernelError
+from .._kernels.reports import REPORT_POINTER
+from .._kernels.strided import Borrowed
+from .._source.signature import Form, Signature
+from .._source.source import Source
+from .._source.text import encode
+from ..glue.protocol import CPU
+from . import unwritten
+from .memory import byte_count, bytes_at, index_of
+
+# Unused address space on each side of a copy, besides the copy's own length.
+_MARGIN = 64 << 20
+_CELL_BYTES = 64
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+_OUTSIDE, _NULL, _CONSTANT, _RACE = range(1, 5)
+_VERBS = ("", "reads", "writes", "atomically updates")
+_OWN_THREADS = re.compile(
+    rb'#\s*pragma\s+omp\s+(?!simd|atomic|declare)|_Pragma\s*\(\s*"omp|mutex|\b(?:pthread|omp)_\w*lock'
+    rb"|\batomic(?:_flag|_ref)?\s*<|\batomic_flag\b|__ATOMIC_(?:ACQ|REL|SEQ)(?!AXED)|\b__sync_"
+)
+_VIEW_MESSAGE = re.compile(r"\S*view\.h:\d+: \x04(\d+)")
+
+
+def _structure(name: str, fields: str, **others: type) -> type[ctypes.Structure]:
+    layout = [*((field, ctypes.c_int64) for field in fields.split()), *others.items()]
+    return type(name, (ctypes.Structure,), {"_fields_": layout})
+
+
+_Region = _structure("Region", "low begin end high element_size cells")
+_Fault = _structure("Fault", "kind region offset action iteration other_action other_iteration")
+_Watch = _structure("Watch", "regions count synchronises", fault=_Fault)
+
+
+class _Copy:
+    """Of the memory that some overlapping arrays share, so that they still overlap."""
+
+    def __init__(self, arrays: Sequence[Borrowed]) -> None:
+        self.arrays = arrays
+        start = min(array.address for array in arrays)
+        size = max(map(_end, arrays)) - start
+        margin = _MARGIN + -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._memory, low = _mapped(size + 2 * margin + mmap.PAGESIZE)
+        begin = low + margin + start % mmap.PAGESIZE
+        self._original, self._copy = bytes_at(start, size), bytes_at(begin, size)
+        self._copy[:] = self._original
+        self._before = self._copy.copy() if any(array.writes for array in arrays) else None
+        element_size, cells = min(a.description.dtype.numpy.itemsize for a in arrays), 0
+        if self._before is not None:
+            self._cells, cells = _mapped((size // element_size + 1) * _CELL_BYTES)
+        self.region = _Region(low, begin, begin + size, begin + size + margin, element_size, cells)
+        for array in arrays:
+            array.address += begin - start
+
+    def copy_back(self) -> None:
+        """Only what has changed, since another thread may be writing to the rest."""
+        if self._before is not None:
+            np.copyto(self._original, self._copy, where=self._copy != self._before)
+
+    def nearest(self, offset: int) -> tuple[Borrowed, int]:
+        """The array that a byte is in or closest to, and the number of its element there."""
+        place = self.region.begin + offset
+        array = min(
+            self.arrays,
+            key=lambda a: (max(a.address - place, place + 1 - _end(a), 0), not a.writes),
+        )
+        return array, (place - array.address) // array.description.dtype.numpy.itemsize
+
+
+class Watch:
+    def __init__(self, signature: Signature, source: Source, arrays: Sequence[Borrowed]) -> None:
+        self._name, self._arrays = signature.name, arrays
+        if filling := unwritten.current.get():
+            filling.writers |= {a.address: (self._name, a.name) for a in arrays if a.writes}
+        # These may point into the arrays themselves, which copies would then be out of step with.
+        forms = {signature.result.form, *(p.type.form for p in signature.parameters)}
+        is_on_gpu = any(array.description.device != CPU for array in arrays)
+        is_watched = not is_on_gpu and forms.isdisjoint((Form.ADDRESS, Form.STRUCT))
+        self._copies = [*map(_Copy, _overlapping(arrays))] if is_watched else []
+        self._regions = (_Region * len(self._copies))(*(copy.region for copy in self._copies))
+        self._watch = _Watch(
+            ctypes.addressof(self._regions), len(self._copies), _has_own_threads(source)
+        )
+        self.address = REPORT_POINTER if is_on_gpu else ctypes.addressof(self._watch)
+
+    def copy_back(self) -> None:
+        for copy in self._copies:
+            copy.copy_back()
+
+    def raise_fault(self) -> None:
+        if self._watch.fault.kind:
+            raise KernelError(f"{self._name}(): {self._fault()}") from None
+
+    def named(self, error: KernelError) -> KernelError | None:
+        """A View's own failure, with the parameter's name in place of its address."""
+        found = _VIEW_MESSAGE.search(str(error))
+        if found is None:
+            return None
+        address = int(found[1])
+        holders = [a for a in self._arrays if a.address <= address < max(_end(a), a.address + 1)]
+        exact = [a for a in holders if f"shape {a.description.shape}," in str(error)]
+        exact = [a for a in exact or holders if a.address == address]
+        subject = "parameter {}" if exact else "a View of {}" if holders else "a View"
+        names = " or ".join(f"'{array.name}'" for array in exact or holders)
+        return KernelError(f"{self._name}(): {subject.format(names)}{str(error)[found.end() :]}")
+
+    def _fault(self) -> str:
+        fault = self._watch.fault
+        does = f"{_actor(fault.iteration)} {_VERBS[fault.action]}"
+        if fault.kind == _NULL:
+            empty = " or ".join(f"'{array.name}'" for array in self._arrays if not array.address)
+            return f"{does} through a null pointer" + (
+                f", as parameter {empty} is, being empty." if empty else "."
+            )
+        array, element = self._copies[fault.region].nearest(fault.offset)
+        shape, size = array.description.shape, np.prod(array.description.shape, dtype=int)
+        if fault.kind == _OUTSIDE:
+            return (
+                f"{does} element {element} of parameter '{array.name}', which has {size} elements "
+                f"(shape {shape})."
+            )
+        place = f"parameter '{array.name}' at index {index_of(element, shape)}"
+        if fault.kind == _CONSTANT:
+            return f"{does} {place}, but that is const."
+        other = _actor(fault.other_iteration, "another thread")
+        return (
+            f"a race on {place}: {does} it and {other} {_VERBS[fault.other_action]} it, with no "
+            "barrier between. Use atomic_add, give the element to one iteration, or put "
+            "__syncthreads() between two loops."
+        )
+
+
+@contextlib.contextmanager
+def watching(signature: Signature, source: Source, arrays: Sequence[Borrowed]) -> Iterator[Watch]:
+    watch = Watch(signature, source, arrays)
+    try:
+        yield watch
+    except KernelError as error:
+        watch.raise_fault()
+        if named := watch.named(error):
+            raise named from None
+        raise
+    watch.raise_fault()
+
+
+def _actor(iteration: int, otherwise: str = "a thread") -> str:
+    return f"iteration {iteration}" if iteration >= 0 else f"{otherwise} outside parfor"
+
+
+def _end(array: Borrowed) -> int:
+    return array.address + byte_count(array.description)
+
+
+def _overlapping(arrays: Sequence[Borrowed]) -> list[list[Borrowed]]:
+    groups: list[list[Borrowed]] = []
+    for array in sorted((a for a in arrays if a.address), key=lambda a: a.address):
+        if groups and array.address < max(map(_end, groups[-1])):
+            groups[-1].append(array)
+        else:
+            groups.append([array])
+    return groups
+
+
+def _mapped(size: int) -> tuple[mmap.mmap, int]:
+    """Zeros that take no memory until they are touched, and their address."""
+    try:
+        memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+    except OSError as error:
+        raise MemoryError(f"Debug mode cannot map {size} bytes: {error.strerror}.") from None
+    return memory, ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+
+@functools.lru_cache(maxsize=256)
+def _has_own_threads(source: Source) -> bool:
+    texts = [encode(source.text)]
+    for name in source.headers():
+        with contextlib.suppress(OSError):
+            texts.append(Path(source.relabel(name)).read_bytes())
+    return any(map(_OWN_THREADS.search, texts))

@@ -1,0 +1,227 @@
+// Debug mode's record of one call: which iteration has touched each element of each array.
+//
+// A debug build is compiled with the thread sanitiser's calls before every access to memory, and
+// hooks.h sends those here. So nothing in this file may itself be instrumented, or call what is.
+#ifndef MOBULA_DEBUG_WATCH_H_
+#define MOBULA_DEBUG_WATCH_H_
+
+#include <cstdint>
+
+#if defined(__clang__) && __clang_major__ >= 14
+#define MOBULA_UNSEEN __attribute__((disable_sanitizer_instrumentation, noinline))
+#else
+#define MOBULA_UNSEEN __attribute__((no_sanitize("thread"), noinline))
+#endif
+
+// For a debugger to break on: it is called where a fault is found.
+extern "C" MOBULA_UNSEEN __attribute__((used)) inline void mobula_fault() { __asm__(""); }
+
+namespace mobula_ops::mobula_detail::debug {
+
+// Declared here because <csetjmp> would take names from every source.
+extern "C" int mobula_set_jump(void*) __asm__("_setjmp") __attribute__((returns_twice));
+extern "C" [[noreturn]] void mobula_jump(void*, int) __asm__("_longjmp");
+
+// mobula_ops/_debug/watch.py has the same numbers and layouts.
+enum Action : int64_t { kNone, kRead, kWrite, kAtomic };
+enum Kind : int64_t { kNoFault, kOutside, kNull, kConstant, kRace };
+
+// An array's private copy, with unused memory on both sides.
+struct Region {
+  uintptr_t low, begin, end, high;
+  uint64_t element_size;
+  // One for each element. Null if the kernel may only read the array.
+  struct Cell* cells;
+};
+
+struct Fault {
+  Kind kind;
+  int64_t region, offset;
+  // This access, and for a race the earlier one. An iteration is -1 outside parfor.
+  int64_t action, iteration, other_action, other_iteration;
+};
+
+struct Watch {
+  Region* regions;
+  int64_t count;
+  // The source has locks or threads of its own, whose order cannot be seen from here.
+  int64_t synchronises;
+  Fault fault;
+};
+
+struct Touch {
+  int64_t iteration : 48;
+  uint64_t thread : 14, action : 2;
+  // The barriers passed so far, and the thread that this would be in the largest team allowed.
+  uint32_t epoch, owner;
+};
+
+struct Cell {
+  Touch writer, readers[2];
+  uint64_t value;
+  bool is_locked;
+};
+static_assert(sizeof(Cell) == 64);
+
+constexpr uint32_t kNoOwner = ~0u;
+
+// What one thread of the call is doing.
+struct Thread {
+  Watch* watch;
+  int id;
+  uint64_t most_threads;
+  int64_t iteration;
+  uint32_t epoch, owner;
+  // It may then keep a place of its own, which all its iterations rightly share.
+  bool knows_its_number;
+  // A hook comes before its store, so a write is judged later, once its value is there.
+  Region* written;
+  uintptr_t written_from, written_to;
+  alignas(16) char landing[512];
+};
+inline thread_local Thread self;
+
+MOBULA_UNSEEN inline void report(Kind kind, const Region* region, uintptr_t address, Action action,
+                                 const Touch* other = nullptr) {
+  Fault& fault = self.watch->fault;
+  int64_t expected = kNoFault;
+  if (!__atomic_compare_exchange_n(reinterpret_cast<int64_t*>(&fault.kind), &expected, kind, false,
+                                   __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+    return;
+  }
+  fault.region = region ? region - self.watch->regions : -1;
+  fault.offset = region ? address - region->begin : address;
+  fault.action = action, fault.iteration = self.iteration;
+  if (other) fault.other_action = other->action, fault.other_iteration = other->iteration;
+  mobula_fault();
+}
+
+// Whether nothing orders that access and this thread's next, on some number of threads.
+MOBULA_UNSEEN inline bool is_rival(const Touch& other) {
+  if (other.action == kNone || other.epoch != self.epoch) return false;
+  if (int(other.thread) != self.id) return true;
+  return !self.knows_its_number && other.owner != self.owner && other.owner != kNoOwner &&
+         self.owner != kNoOwner;
+}
+
+MOBULA_UNSEEN inline void sign(Touch& touch, Action action) {
+  touch.iteration = self.iteration, touch.thread = self.id, touch.action = action;
+  touch.epoch = self.epoch, touch.owner = self.owner;
+}
+
+// Records an access in `cell`, and gives the earlier one that it races with, if any.
+MOBULA_UNSEEN inline const Touch* rival_in(Cell& cell, Action action, uint64_t value) {
+  const bool has_rival = is_rival(cell.writer);
+  if (action == kRead) {
+    // A compare-and-swap loop starts with a plain read.
+    if (has_rival && cell.writer.action == kWrite) return &cell.writer;
+    // Of two readers that are rivals, one is a rival of any writer.
+    const bool is_second = is_rival(cell.readers[0]);
+    sign(cell.readers[is_second], kRead);
+    return nullptr;
+  }
+  const bool is_harmless =
+      cell.writer.action == action && (action == kAtomic || cell.value == value);
+  if (has_rival && !is_harmless) return &cell.writer;
+  for (int k = 0; k < 2 && action == kWrite; ++k) {
+    if (is_rival(cell.readers[k])) return &cell.readers[k];
+  }
+  sign(cell.writer, action);
+  cell.value = value;
+  return nullptr;
+}
+
+MOBULA_UNSEEN inline void record(Region& region, uintptr_t from, uintptr_t to, Action action) {
+  const uint64_t size = region.element_size;
+  for (uint64_t k = (from - region.begin) / size; region.begin + k * size < to; ++k) {
+    const auto* const bytes = reinterpret_cast<const volatile uint8_t*>(region.begin + k * size);
+    uint64_t value = 0;
+    for (uint64_t b = 0; b < size && action == kWrite; ++b) value = value << 8 | bytes[b];
+    Cell& cell = region.cells[k];
+    while (__atomic_test_and_set(&cell.is_locked, __ATOMIC_ACQUIRE)) {
+    }
+    if (const Touch* other = rival_in(cell, action, value)) {
+      report(kRace, &region, region.begin + k * size, action, other);
+    }
+    __atomic_clear(&cell.is_locked, __ATOMIC_RELEASE);
+  }
+}
+
+MOBULA_UNSEEN inline void settle() {
+  if (self.written) record(*self.written, self.written_from, self.written_to, kWrite);
+  self.written = nullptr;
+}
+
+// The compiler takes a hook for one that cannot throw, so a stray access is left by a jump.
+MOBULA_UNSEEN inline void access(const volatile void* place, uint64_t size, Action action) {
+  Watch* const watch = self.watch;
+  if (watch == nullptr || size == 0) return;
+  const uintptr_t from = reinterpret_cast<uintptr_t>(place), to = from + size;
+  if (from + (1 << 16) < (1 << 17)) {
+    report(kNull, nullptr, from, action);
+    mobula_jump(self.landing, 1);
+  }
+  for (Region* region = watch->regions; region < watch->regions + watch->count; ++region) {
+    if (from < region->low || from >= region->high) continue;
+    if (from < region->begin || to > region->end || to < from) {
+      report(kOutside, region, from < region->begin || from > region->end ? from : region->end,
+             action);
+      // A jump could leave a lock held, and the memory around the copy is there to be spoilt.
+      const bool is_near = to > from && from > region->low + 4096 && to + 4096 < region->high;
+      if (!(watch->synchronises && is_near)) mobula_jump(self.landing, 1);
+    } else if (region->cells == nullptr) {
+      if (action != kRead) report(kConstant, region, from, action);
+    } else if (watch->synchronises || self.most_threads < 2) {
+    } else if (action == kWrite) {
+      settle();
+      self.written = region, self.written_from = from, self.written_to = to;
+    } else {
+      record(*region, from, to, action);
+    }
+    return;
+  }
+}
+
+// Iteration -1 ends the loop.
+MOBULA_UNSEEN inline void begin_iteration(int64_t iteration, int64_t count) {
+  settle();
+  self.iteration = iteration;
+  if (iteration < 0 || self.watch == nullptr) {
+    self.owner = kNoOwner;
+    return;
+  }
+  // The inverse of get_parfor_range.
+  const uint64_t share = count / self.most_threads, spare = count % self.most_threads;
+  const uint64_t longer = spare * (share + 1), i = iteration;
+  self.owner = i < longer ? i / (share + 1) : spare + (i - longer) / share;
+}
+
+MOBULA_UNSEEN inline void pass_barrier() {
+  settle();
+  ++self.epoch;
+}
+
+MOBULA_UNSEEN inline void tell_number() { self.knows_its_number = true; }
+
+MOBULA_UNSEEN inline void* begin_thread(Watch* watch, int id, uint64_t most_threads) {
+  self.watch = watch, self.id = id, self.most_threads = most_threads;
+  self.iteration = -1, self.epoch = 0, self.owner = kNoOwner;
+  self.knows_its_number = false, self.written = nullptr;
+  return self.landing;
+}
+
+struct Stopped {};
+
+// Runs one thread's part of a call. Python words the fault.
+template <typename Body>
+void run_watched(Watch* watch, int id, uint64_t most_threads, const Body& body) {
+  struct End {
+    MOBULA_UNSEEN ~End() { settle(), self.watch = nullptr; }
+  } end;
+  if (mobula_set_jump(begin_thread(watch, id, most_threads)) != 0) throw Stopped{};
+  body();
+}
+
+}  // namespace mobula_ops::mobula_detail::debug
+
+#endif  // MOBULA_DEBUG_WATCH_H_
