@@ -68,6 +68,9 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
         with next((x.device for x in inputs if isinstance(x, cupy.ndarray)), cupy.cuda.Device()):
             return super().apply(definition, inputs, parameters)
 
+    def devices(self) -> list[Device]:
+        return [Device("cuda", 0)] if cupy.cuda.is_available() else []
+
     def stream(self, device: Device) -> int:
         with _device(device):
             return int(cupy.cuda.get_current_stream().ptr)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import itertools
 from collections.abc import Sequence
 from types import SimpleNamespace
+from typing import Any
 
 import mxnet as mx
 import numpy as np
@@ -16,7 +19,7 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops.glue import mxnet_autograd
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
-from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Shape
+from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Seed, Shape
 
 _MISSING_DTYPES = {DTYPES[name] for name in ("int16", "uint16", "uint32", "uint64")}
 
@@ -26,6 +29,7 @@ class MxnetAdapter(Adapter):
     module = mx.nd
     array_type = mx.nd.NDArray
     has_private_streams = True
+    has_strides = False
 
     def describe(self, array: Array) -> Description:
         if array.stype != "default":
@@ -78,7 +82,8 @@ class MxnetAdapter(Adapter):
         if dtype in _MISSING_DTYPES:
             raise ArgumentTypeError(f"MXNet has no arrays of {dtype}.")
         context = mx.cpu() if device == CPU else mx.gpu(device.number)
-        return mx.nd.empty(shape, context, dtype.numpy)
+        with mxnet_autograd.numpy_shapes(not shape or 0 in shape):
+            return mx.nd.empty(shape, context, dtype.numpy)
 
     def zeros(self, description: Description) -> Array:
         result = self.empty(description)
@@ -103,7 +108,36 @@ class MxnetAdapter(Adapter):
         call = Call(definition, self, take_name(definition, parameters)[1])
         call.prepare(inputs)
         classic = [None if x is None else x.as_nd_ndarray() for x in inputs]
-        return mxnet_autograd.record(self, call, classic)
+        return mxnet_autograd.record(call, classic)
+
+    def differentiate(
+        self,
+        definition: Definition,
+        inputs: Sequence[Any],
+        parameters: Parameters,
+        wanted: Sequence[bool],
+        seed: Seed,
+        passes: int,
+    ) -> tuple[Sequence[Array], Sequence[Array | None]]:
+        call = Call(definition, self, parameters)
+        with mxnet_autograd.numpy_shapes(True):
+            call.prepare(inputs)
+        with mxnet_autograd.numpy_shapes(mxnet_autograd.needs_numpy_shapes(call)):
+            for x in itertools.compress(inputs, wanted):
+                x.attach_grad("write" if passes == 1 else "add")
+            with mx.autograd.record():
+                outputs = self.apply(definition, inputs, parameters)
+            floats, gradients = self.seeds(outputs, seed)
+            if not (floats and any(wanted)):
+                return outputs, []
+            for _ in range(passes):
+                mx.autograd.backward(floats, gradients, retain_graph=True)
+            return outputs, [x.grad if w else None for x, w in zip(inputs, wanted, strict=True)]
+
+    def devices(self) -> list[Device]:
+        with contextlib.suppress(mx.MXNetError):
+            return [CPU, *[Device("cuda", 0)][: mx.context.num_gpus()]]
+        return [CPU]
 
     def styled(self, array: Array, array_type: type) -> Array:
         return array.as_np_ndarray() if issubclass(array_type, mx.np.ndarray) else array

@@ -35,7 +35,6 @@ _REQUESTS = ("null", "write", "inplace", "add")
 
 @dataclass
 class _Node:
-    adapter: Adapter
     call: Call
     saved_inputs: list[Array | None]
     saved_outputs: list[Array | None]
@@ -61,7 +60,8 @@ def needs_numpy_shapes(call: Call) -> bool:
     return any(not x.shape or 0 in x.shape for x in (*call.inputs, *call.outputs) if x)
 
 
-def copy_state(adapter: Adapter, call: Call) -> None:
+def copy_state(call: Call) -> None:
+    adapter = call.adapter
     call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
 
 
@@ -86,7 +86,8 @@ def deliver(adapter: Adapter, target: Array, request: str, value: Array | None) 
         adapter.assign(target, np.zeros(()) if value is None else value)
 
 
-def record(adapter: Adapter, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+    adapter = call.adapter
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
     was_recording = mx.autograd.set_recording(False)
@@ -110,12 +111,12 @@ def record(adapter: Adapter, call: Call, inputs: Sequence[Any]) -> Sequence[Arra
     # `y.backward(); x -= x.grad` would deadlock: each would wait for the other.
     saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
     saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
-    copy_state(adapter, call)
+    copy_state(call)
     guarded = [k for k in results if outputs[k].ndim > 2 and outputs[k].size]
     key = next(_keys)
     callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))
     _nodes[key] = _Node(
-        adapter, call, saved_inputs, saved_outputs, floats, results, has_numpy_shapes, callbacks
+        call, saved_inputs, saved_outputs, floats, results, has_numpy_shapes, callbacks
     )
     # A recorded handle keeps the node alive, so the node must not hold it. Nor may the caller
     # share memory with a saved output.
@@ -152,7 +153,7 @@ def _backward(
 
 
 def _run_backward(node: _Node, given: list[Array], targets: dict[int, tuple[Array, str]]) -> None:
-    adapter, call = node.adapter, node.call
+    adapter, call = node.call.adapter, node.call
     gradients: list[Array | None] = [None] * call.visible
     for position, gradient in zip(node.outputs, given, strict=True):
         # MXNet lends this memory only until the callback returns.

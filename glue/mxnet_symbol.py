@@ -22,7 +22,7 @@ from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops._operators.inference import infer_dtypes, infer_shapes, suggested
 from mobula_ops._operators.recipe import Recipe, write_recipe
 from mobula_ops.glue import mxnet_adapter, mxnet_autograd, numpy_adapter
-from mobula_ops.glue.protocol import Array, Description, Shape
+from mobula_ops.glue.protocol import Array, Description, Shape, spread
 from mobula_ops.glue.registry import summary
 
 
@@ -123,8 +123,7 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
 
     def spread(self, values: Sequence[Any]) -> list[Any]:
         """From one for each of the node's arguments, to one for each input."""
-        pending = iter(values)
-        return [next(pending) if is_present else None for is_present in self._present]
+        return spread(values, self._present)
 
     def _gathered(self, values: Sequence[Any]) -> list[Any]:
         given = [v for v, is_present in zip(values, self._present, strict=True) if is_present]
@@ -202,7 +201,7 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             for target, request, y in zip(out_data, req, outputs, strict=True):
                 mxnet_autograd.deliver(adapter, target, request, y)
             if call.definition.has_backward:
-                mxnet_autograd.copy_state(adapter, call)
+                mxnet_autograd.copy_state(call)
             self._call = call
         except BaseException:
             self._failure = traceback.format_exc()
@@ -211,16 +210,16 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
     def backward(
         self, req: Any, out_grad: Any, in_data: Any, out_data: Any, in_grad: Any, aux: Any
     ) -> None:
-        adapter, call, spread = mxnet_adapter.ADAPTER, self._call, self._properties.spread
+        adapter, call, per_input = mxnet_adapter.ADAPTER, self._call, self._properties.spread
         targets = [target for target, r in zip(in_grad, req, strict=True) if r != "null"]
         try:
             if call is None:
                 raise OperatorError(self._failure)
-            pairs = zip(call.inputs, spread(req), strict=True)
+            pairs = zip(call.inputs, per_input(req), strict=True)
             wanted = [bool(x and x.dtype.is_float and request != "null") for x, request in pairs]
             inputs, outputs = (
                 [None if array is None else array.detach() for array in arrays]
-                for arrays in call.definition.select_saved(spread(in_data), out_data)
+                for arrays in call.definition.select_saved(per_input(in_data), out_data)
             )
             with mxnet_autograd.numpy_shapes(mxnet_autograd.needs_numpy_shapes(call)):
                 gradients = [dy.detach() for dy in out_grad[: call.visible]]

@@ -13,7 +13,15 @@ from mobula_ops._dtypes import BFLOAT16, bfloat16, from_numpy, numpy_storage
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition, Parameters
-from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Shape, unsupported_dtype
+from mobula_ops.glue.protocol import (
+    CPU,
+    Adapter,
+    Array,
+    Description,
+    Seed,
+    Shape,
+    unsupported_dtype,
+)
 
 
 class NumpyAdapter(Adapter):
@@ -86,6 +94,19 @@ class NumpyAdapter(Adapter):
         call = Call(definition, self, parameters)
         call.prepare(inputs)
         return call.forward(inputs)[: call.visible]
+
+    def differentiate(
+        self,
+        definition: Definition,
+        inputs: Sequence[Array | None],
+        parameters: Parameters,
+        wanted: Sequence[bool],
+        seed: Seed,
+        passes: int,
+    ) -> tuple[Sequence[Array], Sequence[Array | None]]:
+        from mobula_ops._operators.numpy_gradients import differentiate
+
+        return differentiate(Call(definition, self, parameters), inputs, wanted, seed, passes)
 
 
 def round_to_bfloat16(values: Array) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -35,6 +35,10 @@ class Description(NamedTuple):
     device: Device
 
 
+# Gives a gradient for the output of this number and description.
+Seed = Callable[[int, Description], Array]
+
+
 class Adapter(abc.ABC):
     """An error from one of these methods is a predicate, such as "is sparse".
 
@@ -49,6 +53,7 @@ class Adapter(abc.ABC):
     has_private_streams = False
     # False for one that only plans or records, and whose arrays must not be looked into.
     has_memory = True
+    has_strides = True
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:
@@ -95,6 +100,29 @@ class Adapter(abc.ABC):
     ) -> Sequence[Array]:
         """Runs a Call and records it, or puts it in a graph. Gives the visible outputs."""
 
+    @abc.abstractmethod
+    def differentiate(
+        self,
+        definition: Definition,
+        inputs: Sequence[Any],
+        parameters: Parameters,
+        wanted: Sequence[bool],
+        seed: Seed,
+        passes: int,
+    ) -> tuple[Sequence[Array], Sequence[Array | None]]:
+        """For testing.check: the outputs, and by the framework's own autograd the wanted gradients,
+        accumulated over `passes`. With no floating-point output, there are none.
+        """
+
+    def devices(self) -> list[Device]:
+        """One of each kind that the framework can use here."""
+        return [CPU]
+
+    def seeds(self, outputs: Sequence[Array], seed: Seed) -> tuple[list[Array], list[Array]]:
+        """The floating-point outputs, and a gradient for each."""
+        floats = {k: y for k, y in enumerate(outputs) if self.describe(y).dtype.is_float}
+        return [*floats.values()], [seed(k, self.describe(y)) for k, y in floats.items()]
+
     def styled(self, array: Array, array_type: type) -> Array:
         """For a framework with several kinds of array: the same data, as the caller's kind."""
         return array
@@ -123,6 +151,12 @@ class Adapter(abc.ABC):
     def direct(self, array: Array) -> Array:
         """The array if it is dense, else a dense copy."""
         return array if self.strides(array) is None else self.copy(array)
+
+
+def spread(values: Iterable[Any], is_present: Iterable[bool], absent: Any = None) -> list[Any]:
+    """The values in the places that are present."""
+    pending = iter(values)
+    return [next(pending) if present else absent for present in is_present]
 
 
 def unsupported_dtype(dtype: object) -> ArgumentTypeError:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import reprlib
 import sys
 
 from mobula_ops._errors import ArgumentTypeError
+from mobula_ops.glue.mxnet_import import import_mxnet
 from mobula_ops.glue.protocol import Adapter, Unavailable
 
 # (the framework's module, its array class there, our module for it)
@@ -17,6 +19,12 @@ _FRAMEWORKS = (
     ("mxnet.ndarray", "NDArray", ".mxnet_adapter"),
     ("mxnet.symbol", "Symbol", ".mxnet_symbol"),
 )
+_CHECKED = (
+    ("NumPy", "numpy", ".numpy_adapter"),
+    ("PyTorch", "torch", ".torch_adapter"),
+    ("MXNet", "mxnet", ".mxnet_adapter"),
+    ("CuPy", "cupy", ".cupy_adapter"),
+)
 _by_type: dict[type, Adapter] = {}
 
 
@@ -26,6 +34,21 @@ def adapter_for_type(cls: type) -> Adapter | None:
             if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
                 _by_type[cls] = importlib.import_module(module, __package__).ADAPTER
     return _by_type.get(cls)
+
+
+def installed() -> dict[str, Adapter | str]:
+    """Imports every framework. By name: its adapter, or why there is none."""
+    found: dict[str, Adapter | str] = {}
+    for name, package, module in _CHECKED:
+        if package not in sys.modules and importlib.util.find_spec(package) is None:
+            found[name] = "not installed"
+            continue
+        try:
+            import_mxnet() if package == "mxnet" else importlib.import_module(package)
+            found[name] = importlib.import_module(module, __package__).ADAPTER
+        except Exception as error:
+            found[name] = f"cannot be imported: {error}".splitlines()[0]
+    return found
 
 
 def adapter_of(array: object) -> Adapter:

@@ -21,6 +21,7 @@ from mobula_ops.glue.protocol import (
     Array,
     Description,
     Device,
+    Seed,
     Shape,
     unsupported_dtype,
 )
@@ -126,6 +127,27 @@ class TorchAdapter(Adapter):
         call.prepare(inputs)
         with without_autocast(call.outputs[0].device.kind):
             return torch_autograd.record(call, inputs)
+
+    def differentiate(
+        self,
+        definition: Definition,
+        inputs: Sequence[Any],
+        parameters: Parameters,
+        wanted: Sequence[bool],
+        seed: Seed,
+        passes: int,
+    ) -> tuple[Sequence[Array], Sequence[Array | None]]:
+        with torch.enable_grad():
+            pairs = zip(inputs, wanted, strict=True)
+            leaves = [x.detach().requires_grad_() if is_wanted else x for x, is_wanted in pairs]
+            outputs = self.apply(definition, leaves, parameters)
+        floats, gradients = self.seeds(outputs, seed)
+        for _ in range(passes if floats and any(wanted) else 0):
+            torch.autograd.backward(floats, gradients, retain_graph=True)
+        return outputs, [None if x is None else x.grad for x in leaves]
+
+    def devices(self) -> list[Device]:
+        return [CPU, Device("cuda", 0)] if torch.cuda.is_available() else [CPU]
 
     def mark_written(self, array: Array) -> None:
         torch.autograd.graph.increment_version(array)

@@ -9,14 +9,14 @@ import torch
 
 from mobula_ops._errors import OperatorError, warn
 from mobula_ops._operators.call import Call, once
-from mobula_ops.glue import torch_adapter, torch_second_order
-from mobula_ops.glue.protocol import Array, Unavailable
+from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
+from mobula_ops.glue.protocol import Array, Unavailable, spread
 
 
 def record(call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
     warn_of_lost_gradients(call)
     records = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
-    # Even with nothing to record, since it is `apply` that refuses forward-mode derivatives.
+    # Even with nothing to record, since it is `apply` that sees to forward mode.
     outputs: Sequence[Array] = _Operator.apply(call, records, *inputs)
     return outputs[: call.visible]
 
@@ -35,10 +35,13 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, call: Call, records: bool, *inputs: Array | None) -> tuple[Array, ...]:
         outputs = call.forward(inputs)
         visible = outputs[: call.visible]
+        ctx.set_materialize_grads(False)
+        if torch.autograd.forward_ad._current_level >= 0:
+            ctx.call, ctx.records = call, records
+            ctx.save_for_forward(*inputs)
         if not records:
             return tuple(visible)
         ctx.call, ctx.operator_name = call, call.name
-        ctx.set_materialize_grads(False)
         saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
         # An output is saved as a twin with a version counter of its own, so that `op(x).relu_()`
         # is an error only if backward goes on to read it.
@@ -53,6 +56,11 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
             twins += links
         ctx.save_for_backward(*saved_inputs, *twins)
         return (*visible, *links)
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, _records: None, *tangents: Array | None) -> Any:
+        tangent = torch_formula.tangent(ctx.call, ctx.saved_tensors, tangents)
+        return (tangent, torch.empty(0, dtype=torch.float32)) if ctx.records else tangent
 
     @staticmethod
     def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
@@ -75,7 +83,7 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
 
         if versions:
             call.replace_state_arrays(checked)
-        if torch.is_grad_enabled():
+        if torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
             results = _differentiable_backward(call, gradients, wanted, watches, ctx.saved_tensors)
         else:
             # Checkpointing allows one unpacking only.
@@ -103,8 +111,7 @@ def _differentiable_backward(
     is_present = [value is not None for value in values]
 
     def parts(tensors: Sequence[Array]) -> tuple[list[Any], list[Any], list[Any]]:
-        pending = iter(tensors)
-        items = [next(pending) if present else None for present in is_present]
+        items = spread(tensors, is_present)
         middle = call.visible + len(wanted)
         outputs = _checked_outputs(call, watches, items[middle:])
         return items[: call.visible], items[call.visible : middle], outputs
@@ -123,8 +130,8 @@ def _differentiable_backward(
         return torch_second_order.recorded_backward(renewed, state, dy, wanted, inputs, outputs)
 
     step = torch_second_order.Step(unseen, recorded)
-    results = iter(torch_second_order.Gradient.apply(step, *(v for v in values if v is not None)))
-    return [next(results) if is_wanted else None for is_wanted in wanted]
+    tensors = [value for value in values if value is not None]
+    return spread(torch_second_order.Gradient.apply(step, *tensors), wanted)
 
 
 def _checked_outputs(

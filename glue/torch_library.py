@@ -25,8 +25,8 @@ from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.recipe import Recipe
 from mobula_ops._operators.state import leaves
-from mobula_ops.glue import torch_adapter, torch_second_order
-from mobula_ops.glue.protocol import Adapter, Array, Unavailable
+from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
+from mobula_ops.glue.protocol import Adapter, Array, Unavailable, spread
 
 _LIBRARY = torch.library.Library("mobula", "FRAGMENT")
 _SHARED = torch.library.Library("mobula_ops", "FRAGMENT")
@@ -56,8 +56,7 @@ class Node:
 
     def spread(self, values: Sequence[Any], absent: Any = None) -> list[Any]:
         """From one for each tensor, to one for each input."""
-        pending = iter(values)
-        return [next(pending) if is_present else absent for is_present in self.present]
+        return spread(values, self.present, absent)
 
     def call(self, tensors: Sequence[Array], adapter: Adapter) -> Call:
         def decode(tag: str, payload: Any) -> Any:
@@ -86,8 +85,7 @@ class Node:
         """Backward's tensors: forward's, the saved outputs, the digest, and the gradients."""
         end = len(tensors) - self.visible - 1
         start = end - sum(is_saved for _, _, is_saved in self.outputs)
-        saved = iter(tensors[start:end])
-        outputs = [next(saved) if is_saved else None for _, _, is_saved in self.outputs]
+        outputs = spread(tensors[start:end], (is_saved for _, _, is_saved in self.outputs))
         return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
 
 
@@ -120,8 +118,8 @@ def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str, **_: 
         call = node.call(tensors, torch_adapter.ADAPTER)
         outputs = call.forward(node.spread(tensors))
         # From the recipe again: forward may have changed a list that was a parameter.
-        state = call.left_state(node.call(tensors, torch_adapter.ADAPTER))
-    digest = _digest(outputs, state) if state and call.definition.has_backward else 0
+        state = call.definition.has_backward and call.left_state(node.call(tensors, call.adapter))
+    digest = _digest(outputs, state) if state else 0
     return [*outputs, torch.tensor(digest, dtype=torch.int64, device="cpu")]
 
 
@@ -171,7 +169,7 @@ def _forward_with_autograd(
 ) -> Any:
     node = Node(integers, text)
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    # It is `apply` that refuses forward-mode derivatives.
+    # It is `apply` that sees to forward mode.
     is_needed = records or torch.autograd.forward_ad._current_level >= 0
     return list((Forward.apply if is_needed else Forward.forward)(node, *tensors))
 
@@ -192,6 +190,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         ]
         # Every input, whatever `saves` says: whether forward must be repeated is not known yet.
         ctx.save_for_backward(*tensors, *saved, output[-1])
+        ctx.save_for_forward(*tensors, *saved, output[-1])
         ctx.mark_non_differentiable(*output[ctx.node.visible :])
 
     @staticmethod
@@ -210,11 +209,26 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
 
         step = torch_second_order.Step(unseen, lambda tensors: _recorded(node, tensors, wanted))
         tensors = (*ctx.saved_tensors, *gradients[: node.visible])
-        results = iter(torch_second_order.Gradient.apply(step, *tensors))
-        return None, *(next(results) if is_wanted else None for is_wanted in wanted)
+        return None, *spread(torch_second_order.Gradient.apply(step, *tensors), wanted)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Array | None) -> tuple[Array, None]:
+        node, tensors = ctx.node, ctx.saved_tensors[: len(tangents)]
+        call = node.call(tensors, torch_adapter.RECORDING)
+        return torch_formula.tangent(call, node.spread(tensors), node.spread(tangents)), None
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
+        if hasattr(node.recipe.definition.authored, "_mobula_partial") and len(tensors) == sum(
+            node.present
+        ):
+            dims = in_dims[1:]
+            pairs = zip(tensors, dims, strict=True)
+            first = [x if d is None else x.new_empty(x.movedim(d, 0).shape[1:]) for x, d in pairs]
+            call = node.call(first, torch_adapter.RECORDING)
+            if torch_formula.is_formula(call):
+                y = torch_formula.batched(call, node.spread(tensors), node.spread(dims))
+                return (y, torch.zeros((), dtype=torch.int64, device="cpu")), (0, None)
         # Only torch's generator for the CPU is followed, and a tracer runs nothing.
         follows = info.randomness != "different" and not torch.compiler.is_compiling()
         start = torch.default_generator.get_state() if follows else None

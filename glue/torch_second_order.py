@@ -7,6 +7,7 @@ author's backward run again, under autograd, watched for anything that autograd 
 from __future__ import annotations
 
 import contextvars
+import itertools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ import torch
 from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.state import leaves
-from mobula_ops.glue import torch_adapter
-from mobula_ops.glue.protocol import Array, Unavailable
+from mobula_ops.glue import torch_adapter, torch_formula
+from mobula_ops.glue.protocol import Array, Unavailable, spread
 
 # The operator whose backward is being watched. An operator that it calls answers for itself.
 watched: contextvars.ContextVar[str | None] = contextvars.ContextVar("watched", default=None)
@@ -44,26 +45,38 @@ class Gradient(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
         ctx.step = inputs[0]
         ctx.save_for_backward(*inputs[1:])
+        ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
-        tensors, needed = ctx.saved_tensors, ctx.needs_input_grad[1:]
-
-        def gradients(*varied: Array) -> tuple[Array, ...]:
-            pending = iter(varied)
-            pairs = zip(tensors, needed, strict=True)
-            return tuple(ctx.step.recorded([next(pending) if n else t for t, n in pairs]))
-
-        varied = [tensor for tensor, is_needed in zip(tensors, needed, strict=True) if is_needed]
+        needed = ctx.needs_input_grad[1:]
         with torch_adapter.without_autocast(cotangents[0].device.type):
-            results = iter(torch.func.vjp(gradients, *varied)[1](cotangents))
-        return None, *(next(results) if is_needed else None for is_needed in needed)
+            _, pullback = _linearised(ctx.step, ctx.saved_tensors, needed)
+            return None, *spread(pullback(cotangents), needed)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Array | None) -> Any:
+        """The pullback is linear, and so its own pullback is this."""
+        tensors = torch_formula.primals(ctx.saved_tensors)
+        needed = [t is not None and t.is_floating_point() for t in tangents]
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+            results, pullback = _linearised(ctx.step, tensors, needed)
+            pushforward = torch.func.vjp(pullback, tuple(map(torch.ones_like, results)))[1]
+            return pushforward(tuple(itertools.compress(tangents, needed)))[0]
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], step: Step, *tensors: Array) -> Any:
         return map_samples(
             lambda *sample: Gradient.apply(step, *sample), info, in_dims[1:], tensors
         )
+
+
+def _linearised(step: Step, tensors: Sequence[Array], needed: Sequence[bool]) -> Any:
+    def gradients(*varied: Array) -> tuple[Array, ...]:
+        pairs = zip(spread(varied, needed), tensors, strict=True)
+        return tuple(step.recorded([fixed if x is None else x for x, fixed in pairs]))
+
+    return torch.func.vjp(gradients, *itertools.compress(tensors, needed))
 
 
 def map_samples(
@@ -96,6 +109,9 @@ def recorded_backward(
     outputs: Sequence[Any],
 ) -> list[Array]:
     """The wanted gradients. `call` has a new instance, and `state` is what forward left on it."""
+
+    if torch_formula.is_formula(call):
+        return torch_formula.gradients(call, inputs, gradients[0], wanted)
 
     def usable(value: Any, what: str) -> Any:
         if all(map(_is_discrete, leaves(value))):

@@ -5,6 +5,7 @@ import sys as _sys
 from . import config, const, func, glue, op, testing, utils
 from ._arrays import empty, matmul, size, zeros
 from ._dtypes import bfloat16
+from ._elementwise.operator import elementwise
 from ._errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -35,6 +36,7 @@ __all__ = [
     "bfloat16",
     "config",
     "const",
+    "elementwise",
     "empty",
     "func",
     "function",

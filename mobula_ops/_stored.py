@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from ._operators.definition import Parameters
     from ._operators.operator import Operator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# A record has the version that brought its kind, so that the oldest release possible can read it.
+_VERSIONS = {"formula": 2}
 
 Recipe = tuple[Callable[..., Any], tuple[int, str, dict[str, Any]]]
 
@@ -56,6 +58,11 @@ def operator_recipe(operator: Operator) -> Recipe:
     folder = folder_of(cls.__module__)
     if folder is not None and name in operators_of(cls.__module__):
         return _recipe("folder operator", path=_portable(folder), name=name)
+    if formula := vars(cls).get("_mobula_formula"):
+        source = formula.source
+        return _recipe(
+            "formula", text=source.text, flags=source.flags, folders=source.folders, name=name
+        )
     if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
         return _recipe("module operator", module=cls.__module__, path=cls.__qualname__, name=name)
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
@@ -86,7 +93,7 @@ def restore(version: int, kind: str, record: dict[str, Any]) -> Any:
 
 
 def _recipe(kind: str, **record: Any) -> Recipe:
-    return restore, (FORMAT_VERSION, kind, record)
+    return restore, (_VERSIONS.get(kind, 1), kind, record)
 
 
 def _portable(folder: str) -> str:
@@ -159,6 +166,12 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
     return Operator(cls, name)
 
 
+def _restore_formula(text: str, flags: Any, folders: Any, name: str) -> Any:
+    from ._elementwise.operator import restored
+
+    return restored(Source(text, None, flags, folders), name)
+
+
 def _restore_local_operator(token: str, name: str) -> Any:
     if token not in _local_operators:
         raise RestoreError(
@@ -182,6 +195,7 @@ _RESTORERS: dict[str, Callable[..., Any]] = {
     "folder": _restore_folder,
     "folder operator": _restore_folder_operator,
     "module operator": _restore_module_operator,
+    "formula": _restore_formula,
     "local operator": _restore_local_operator,
     "instance": _restore_instance,
 }

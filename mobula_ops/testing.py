@@ -10,13 +10,22 @@ from typing import Any
 
 import numpy as np
 
+from ._checking.checks import check
+from ._checking.differences import Differences
 from ._dtypes import BFLOAT16
-from ._errors import ArgumentValueError
-from ._operators.numpy_gradients import vjp
+from ._errors import ArgumentTypeError, ArgumentValueError
+from ._operators.definition import Definition
 from ._operators.operator import Operator
-from .glue.registry import adapter_for_type
+from .glue.registry import adapter_for_type, summary
 
-__all__ = ["assert_almost_equal", "assert_file_exists", "gradcheck", "to_numpy", "to_tuple"]
+__all__ = [
+    "assert_almost_equal",
+    "assert_file_exists",
+    "check",
+    "gradcheck",
+    "to_numpy",
+    "to_tuple",
+]
 
 
 def to_numpy(x: Any) -> Any:
@@ -78,69 +87,18 @@ def gradcheck(
     `sampling` is how many elements of each input to try: a count, or a fraction as a float.
     Floating-point inputs are checked in float64 if the operator takes it.
     """
-    arrays = [None if x is None else np.array(to_numpy(x)) for x in to_tuple(inputs)]
-    wide = [x.astype(np.float64) if x is not None and x.dtype.kind == "f" else x for x in arrays]
-    parameters = dict(kwargs or {})
-    try:
-        result, pullback = vjp(op, *wide, **parameters)
-        arrays = wide
-    except TypeError:
-        result, pullback = vjp(op, *arrays, **parameters)
-    outputs = to_tuple(result)
-    random = np.random.default_rng(0)
-    # With equal weights, any softmax or normalisation would pass with a gradient of zero.
-    weights = [
-        random.uniform(0.5, 1.5, y.shape).astype(y.dtype) if y.dtype.kind == "f" else None
-        for y in outputs
-    ]
-    gradients = pullback(*weights)
-    if all(gradient is None for gradient in gradients) or all(w is None for w in weights):
-        raise ArgumentValueError("gradcheck() needs a floating-point input and output.")
-    resolution = max(float(np.finfo(w.dtype).eps) for w in weights if w is not None)
-
-    def slope(x: Any, index: tuple[int, ...], step: float) -> tuple[float, float]:
-        """The weighted outputs' difference quotient, and how much of it rounding can explain."""
-        centre, places, results = x[index], [], []
-        for side in (step, -step):
-            x[index] = centre + side
-            places.append(float(x[index]))
-            results.append(to_tuple(op(*arrays, **parameters)))
-        x[index] = centre
-        change = noise = 0.0
-        for high, low, weight in zip(*results, weights, strict=True):
-            if weight is not None:
-                moved, size = high != low, np.abs(high, dtype=float)
-                change += float(np.sum((high[moved].astype(float) - low[moved]) * weight[moved]))
-                # A true gradient may be too small to move any output.
-                noise += float(np.sum(size[moved]) + np.max(size[np.isfinite(size)], initial=0))
-        width = places[0] - places[1]
-        return change / width, 4 * resolution * noise / width
-
-    def agrees(analytic: float, numeric: float, noise: float) -> bool:
-        bound = min(rtol * abs(numeric), math.inf if atol is None else atol)
-        return abs(analytic - numeric) <= bound + noise
-
-    for number, (x, gradient) in enumerate(zip(arrays, gradients, strict=False)):
-        if x is None or gradient is None:
-            continue
-        for flat in random.permutation(x.size)[: _sample_count(sampling, x.size)]:
-            index = tuple(map(int, np.unravel_index(flat, x.shape)))
-            analytic, scale = float(gradient[index]), max(abs(float(x[index])), 1)
-            # A step below this would be lost in rounding.
-            step = max(eps, max(resolution, float(np.finfo(x.dtype).eps)) ** 0.5 * scale)
-            numeric, noise = slope(x, index, step)
-            if agrees(analytic, numeric, noise):
-                continue
-            # A second opinion, for float32 arithmetic inside and for a slope of zero on a curve:
-            # two long steps, combined so that the error from their length cancels.
-            step = max(step, 2e-3 * scale)
-            (near, noise), (far, _) = slope(x, index, step), slope(x, index, 2 * step)
-            if not agrees(analytic, (4 * near - far) / 3, 2 * noise):
-                raise AssertionError(
-                    f"The gradient of input {number} of {op.__name__} is {analytic:.8g} at index "
-                    f"{index}, but central differences give {numeric:.8g}. The outputs have "
-                    "random weights, which backward gets as dy."
-                )
+    definition = getattr(op, "_definition", None)
+    if not isinstance(definition, Definition):
+        raise ArgumentTypeError(f"gradcheck() takes a registered operator, not {summary(op)}.")
+    given, parameters = definition.split(to_tuple(inputs), kwargs or {})
+    arrays = [None if x is None else to_numpy(x) for x in given]
+    wanted = [x is not None and x.dtype.kind == "f" for x in arrays]
+    differences = Differences(definition, arrays, parameters, wanted)
+    for k in np.flatnonzero(wanted).tolist():
+        size = differences.inputs[k].size
+        for flat in differences.random.permutation(size)[: _sample_count(sampling, size)]:
+            if wrong := differences.mismatch(k, flat, eps, rtol, atol):
+                raise AssertionError(f"The gradient of input {k} of {op.__name__} {wrong}")
 
 
 def _sample_count(sampling: int | float | None, size: int) -> int:

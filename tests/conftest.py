@@ -109,6 +109,7 @@ def emulator(monkeypatch):
     monkeypatch.setattr("mobula_ops.glue.driver.architecture", lambda number: "sm_90")
     cupy = importlib.import_module("cupy")
     cupy.current.streams.clear()
+    monkeypatch.setattr(cupy.current, "is_available", True)
     with mobula.config.TempConfig(NVCC=folder / "nvcc"):
         yield cupy
 

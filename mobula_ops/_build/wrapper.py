@@ -69,7 +69,7 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
 
 
 def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
-    return _template().render(source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu)
+    return template("library.cpp.j2").render(source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu)
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:
@@ -97,7 +97,7 @@ def _string_literal(text: str) -> str:
 
 
 @functools.cache
-def _template() -> jinja2.Template:
+def template(name: str) -> jinja2.Template:
     import jinja2  # A warm start renders nothing, and should not wait for this import.
 
     environment = jinja2.Environment(
@@ -108,4 +108,4 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["string_literal"] = _string_literal
-    return environment.get_template("library.cpp.j2")
+    return environment.get_template(name)

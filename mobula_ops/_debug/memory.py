@@ -12,7 +12,7 @@ from ..glue.protocol import Description, Shape
 
 
 def bytes_at(address: int, size: int) -> Any:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+    return np.asarray((ctypes.c_uint8 * size).from_address(address))
 
 
 def byte_count(description: Description) -> int:

@@ -138,8 +138,8 @@ class Watch:
         other = _actor(fault.other_iteration, "another thread")
         return (
             f"a race on {place}: {does} it and {other} {_VERBS[fault.other_action]} it, with no "
-            "barrier between. Use atomic_add, give the element to one iteration, or put "
-            "__syncthreads() between two loops."
+            "barrier between, so the result depends on the threads. Use atomic_add, give the "
+            "element to one iteration, or put __syncthreads() between two loops."
         )
 
 

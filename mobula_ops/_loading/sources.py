@@ -49,12 +49,16 @@ def load_source(
         raise ArgumentTypeError(
             f"load_source() takes C++ text, not {summary(text)}. For a path, use load_file()."
         )
+    return Kernels(text_source(text, flags, include_dirs))
+
+
+def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrPath]) -> Source:
     try:
         data = encode(text)
     except UnicodeEncodeError as error:
         line = text.count("\n", 0, error.start) + 1
         raise SourceError(f"<string>:{line}: holds half of a surrogate pair.") from None
-    return Kernels(make_source(decode(data, "<string>"), None, flags, include_dirs))
+    return make_source(decode(data, "<string>"), None, flags, include_dirs)
 
 
 def load_file(

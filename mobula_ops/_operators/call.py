@@ -42,7 +42,7 @@ class Call:
         self.outputs: list[Description] = []
         self.definition = definition
         self.adapter = adapter
-        self._parameters = parameters
+        self.parameters = parameters
         self._before_forward: dict[str, Any] = {}
         self._frame = Frame(self.name, adapter, {})
         self.instance = definition.instance_class.__new__(definition.instance_class)
@@ -178,7 +178,7 @@ class Call:
         ]
 
     def array_parameters(self) -> Iterator[tuple[str, Array]]:
-        kind, parameters = self.adapter.array_type, self._parameters
+        kind, parameters = self.adapter.array_type, self.parameters
         if any(isinstance(leaf, kind) for leaf in leaves([parameters.args, parameters.kwargs])):
             for name, value in self.definition.named(parameters):
                 yield from ((name, leaf) for leaf in leaves(value) if isinstance(leaf, kind))
@@ -192,7 +192,7 @@ class Call:
         self, replace: Callable[[str, Array], Any], *, spares_parameters: bool = False
     ) -> None:
         """Calls `replace(attribute's name, array)` on each, and keeps what it returns."""
-        state, parameters = vars(self.instance), self._parameters
+        state, parameters = vars(self.instance), self.parameters
         spared = (*parameters.args, *parameters.kwargs.values()) if spares_parameters else ()
         for name, value in state.items():
             if not any(value is parameter for parameter in spared):
@@ -201,7 +201,7 @@ class Call:
 
     def renewed(self, adapter: Adapter) -> Call:
         """The same call with a new instance, on which forward has not run."""
-        call = Call(self.definition, adapter, self._parameters)
+        call = Call(self.definition, adapter, self.parameters)
         call.inputs = self.inputs
         infer_outputs(self.definition, call.instance, self.inputs, CPU)
         call.outputs = self.outputs

@@ -58,6 +58,8 @@ class Definition:
         self._saves = self._chosen_inputs("saves", default=True)
         self._saves_outputs = bool(getattr(cls, "saves_outputs", True))
         self._takes_16_bit = self._chosen_inputs("takes_16_bit", default=False)
+        # Set by mobula.elementwise, whose inputs may be numbers. Those go to `__init__` by name.
+        self._is_number = getattr(cls, "_mobula_is_number", None)
         self.hidden_outputs = self._count("hidden_outputs")
         self._num_outputs = self._count("num_outputs")
         self.generation = next(_generations[name])
@@ -134,9 +136,19 @@ class Definition:
                 raise ArgumentTypeError(
                     f"{self.name}(): input '{declared.name}' is missing or None."
                 )
+            if self._is_number and self._is_number(inputs[index]):
+                others[declared.name], inputs[index] = inputs[index], None
+        if self._is_number and len(args) > count:
+            raise ArgumentTypeError(
+                f"{self.name}() takes the arguments {self.input_names}, but {len(args)} were given."
+            )
         while inputs and inputs[-1] is None:
             inputs.pop()
         return inputs, Parameters(args[count:], others)
+
+    def has_unchecked_gradient(self, index: int) -> bool:
+        names = self._chosen_inputs("unchecked_gradients", default=False)
+        return self.input_name(index).partition("[")[0] in names
 
     def forward_arguments(self, inputs: Sequence[Any]) -> list[Any]:
         """Puts forward's own default in place of an absent input."""

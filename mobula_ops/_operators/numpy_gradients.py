@@ -11,7 +11,7 @@ import numpy as np
 from .. import _stored
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
 from ..glue import numpy_adapter
-from ..glue.protocol import Adapter, Array, Description
+from ..glue.protocol import Adapter, Array, Description, Seed
 from ..glue.registry import adapter_for_type, summary
 from .buffers import store
 from .call import Call, as_result
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .operator import Operator
 
 
-class _Tape:
+class Tape:
     """A finished forward. NumPy cannot tell when an array changes, so what is saved is copied."""
 
     def __init__(self, call: Call, inputs: Sequence[Array | None]) -> None:
@@ -39,10 +39,10 @@ class _Tape:
             lambda _, a: a.copy() if any(shares(a, x) for x in present) else a,
             spares_parameters=True,
         )
-        self._results: list[Array] = outputs[: call.visible]
+        self.results: list[Array] = outputs[: call.visible]
 
     def take_result(self) -> Any:
-        results, self._results = self._results, []
+        results, self.results = self.results, []
         return as_result(results)
 
     def was_run_on(self, inputs: Sequence[Any]) -> bool:
@@ -97,6 +97,24 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def differentiate(
+    call: Call, inputs: Sequence[Array | None], wanted: Sequence[bool], seed: Seed, passes: int
+) -> tuple[Sequence[Array], Sequence[Array | None]]:
+    """As Adapter.differentiate."""
+    tape, adapter = Tape(call, inputs), call.adapter
+    dy = [
+        seed(k, y) if y.dtype.is_float else None for k, y in enumerate(call.outputs[: call.visible])
+    ]
+    if not any(wanted) or all(gradient is None for gradient in dy):
+        return tape.results, []
+    gradients = tape.backward(dy, wanted)
+    for _ in range(passes - 1):
+        for total, more in zip(gradients, tape.backward(dy, wanted), strict=True):
+            if total is not None:
+                store(adapter, total, more, call.name, adds=True)
+    return tape.results, gradients
+
+
 def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., Any]]:
     """Runs an operator on NumPy or CuPy arrays, and returns its result and a pullback.
 
@@ -109,7 +127,7 @@ def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable
     inputs, parameters = definition.split(args, kwargs)
     found = adapter_for_type(type(inputs[0])) if inputs else None
     adapter = found if isinstance(found, numpy_adapter.NumpyAdapter) else numpy_adapter.ADAPTER
-    tape = _Tape(Call(definition, adapter, parameters), inputs)
+    tape = Tape(Call(definition, adapter, parameters), inputs)
     wanted = [x is not None and x.dtype.is_float for x in tape.call.inputs]
     # One instance cannot run two backward passes at once.
     lock = threading.Lock()
@@ -137,7 +155,7 @@ class NumpyInstance:
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         state = self._mobula
         state.set_tape(None)  # If this forward fails, backward must not use the one before.
-        state.set_tape(tape := _Tape(state.new_call(), state.inputs(args, kwargs)))
+        state.set_tape(tape := Tape(*state.planned(args, kwargs)))
         return tape.take_result()
 
     __call__ = forward
@@ -158,9 +176,10 @@ class NumpyInstance:
         state = self._mobula
         name, tape = state.operator.__name__, state.tape
         if in_data is not None:
-            inputs = state.inputs(_as_list(in_data), {})
-            if tape is None or not tape.was_run_on(inputs):
-                tape = _Tape(state.new_call(), inputs)
+            call, inputs = state.planned(_as_list(in_data), {})
+            has_numbers = call.parameters is not state.parameters
+            if tape is None or has_numbers or not tape.was_run_on(inputs):
+                tape = Tape(call, inputs)
         if tape is None:
             raise OperatorError(f"{name}.backward() needs a forward first, or `in_data`.")
         described = tape.call.inputs
@@ -213,22 +232,27 @@ class _InstanceState:
         self.parameters = parameters
         self.attributes: dict[str, Any] = {}
         self._thread = threading.local()
-        self._latest: _Tape | None = None
+        self._latest: Tape | None = None
         # Checks the parameters now, and answers for attributes until the first forward.
-        self.unused = self.new_call()
+        self.unused = self._new_call(parameters)
 
     @property
-    def tape(self) -> _Tape | None:
+    def tape(self) -> Tape | None:
         return getattr(self._thread, "tape", self._latest)
 
-    def set_tape(self, tape: _Tape | None) -> None:
+    def set_tape(self, tape: Tape | None) -> None:
         self._thread.tape = self._latest = tape
 
-    def new_call(self) -> Call:
-        return Call(self.operator._definition, self.adapter, self.parameters, self.attributes)
+    def _new_call(self, parameters: Parameters) -> Call:
+        return Call(self.operator._definition, self.adapter, parameters, self.attributes)
 
-    def inputs(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        inputs, surplus = self.operator._definition.split(args, kwargs)
+    def planned(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, list[Any]]:
+        """A new call, and its inputs."""
+        definition, parameters = self.operator._definition, self.parameters
+        inputs, surplus = definition.split(args, kwargs)
+        if surplus.kwargs and surplus.kwargs.keys() <= set(definition.input_names):
+            merged = Parameters(parameters.args, {**parameters.kwargs, **surplus.kwargs})
+            return self._new_call(merged), inputs
         if surplus.args or surplus.kwargs:
             name = self.operator.__name__
             raise ArgumentTypeError(
@@ -236,7 +260,7 @@ class _InstanceState:
                 f"position and {list(surplus.kwargs)} by name. Parameters go in "
                 f"{name}[np.ndarray](...)."
             )
-        return inputs
+        return self._new_call(parameters), inputs
 
 
 def _per_input(name: str, parameter: str, value: Any, count: int, repeats: bool) -> list[Any]:

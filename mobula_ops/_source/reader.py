@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .._errors import SourceError
@@ -20,6 +21,15 @@ _NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp"}
 _LONGEST_DECLARATION = 4096
 
 
+@dataclass(frozen=True)
+class Function:
+    """A definition that has no marker, up to its body."""
+
+    statement: list[Token]
+    namespaces: tuple[str, ...]
+    alias: Callable[[Sequence[str]], Type | None]
+
+
 @dataclass
 class Contents:
     signatures: dict[str, Signature] = field(default_factory=dict)
@@ -33,6 +43,7 @@ class Contents:
     headers: list[str] = field(default_factory=list)
     # Whether another back end might see other declarations.
     tests_backend: bool = False
+    last_function: Function | None = None
 
 
 def read(source: Source, backend: str = "cpu") -> Contents:
@@ -138,6 +149,8 @@ class _Reader:
                 self._note_alias(statement[starts[0] :], texts[starts[0] :])
         else:
             self._note_variable(texts)
+            if opens and "(" in texts:
+                self._note_function(statement, texts)
         if opens:
             at.braces = 1
         elif end.text == "}":
@@ -174,8 +187,8 @@ class _Reader:
             if statement[0].certainty is not Certainty.UNLIKELY or not known:
                 known[self._at.namespaces] = found
 
-    def _find_alias(self, path: Sequence[str]) -> Type | None:
-        known, here = self._aliases.get(path[-1], {}), self._at.namespaces
+    def _find_alias(self, path: Sequence[str], namespaces: tuple[str, ...] = ()) -> Type | None:
+        known, here = self._aliases.get(path[-1], {}), namespaces or self._at.namespaces
         for length in range(len(here), -1, -1):
             if found := known.get((*here[:length], *path[:-1])):
                 return found
@@ -188,6 +201,14 @@ class _Reader:
         if end > 1 and not is_class and _NOT_VARIABLES.isdisjoint(texts[:end]):
             self._contents.variables.setdefault(texts[end - 1], set())
             self._reaches[texts[end - 1]] = {texts[end - 1]}
+
+    def _note_function(self, statement: list[Token], texts: list[str]) -> None:
+        first = statement[0]
+        is_variable = "=" in texts[: texts.index("(")] and texts[0] != "template"
+        if first.file.name == MAIN_NAME and first.certainty and not is_variable:
+            namespaces = self._at.namespaces
+            alias = functools.partial(self._find_alias, namespaces=namespaces)
+            self._contents.last_function = Function(statement, namespaces, alias)
 
     def _note_own_name(self, texts: list[str]) -> None:
         end = next((k for k, text in enumerate(texts) if text in ("=", "(", "[", ":")), len(texts))

@@ -26,6 +26,7 @@ class ROIAlign:
 
     saves = ("rois",)
     saves_outputs = False
+    unchecked_gradients = ("rois",)
 
     def __init__(
         self: Any,

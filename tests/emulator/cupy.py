@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy import copyto, exp, matmul, may_share_memory  # noqa: F401
 
-current = SimpleNamespace(device=0, streams={})
+current = SimpleNamespace(device=0, streams={}, is_available=False)
 
 
 class Device:
@@ -44,5 +44,6 @@ def zeros(shape, dtype):
 
 cuda = SimpleNamespace(
     Device=Device,
+    is_available=lambda: current.is_available,
     get_current_stream=lambda: SimpleNamespace(ptr=current.streams.get(current.device, 0)),
 )

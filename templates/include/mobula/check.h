@@ -74,6 +74,12 @@ class HostMessage {
   std::ostringstream body_;
 };
 
+// A type that stands for a number overloads this.
+template <typename T>
+MOBULA_INLINE const T& mobula_shown(const T& value) {
+  return value;
+}
+
 // Code for the host and for a GPU can both name this, and each gets its own side's message.
 class Message {
  public:
@@ -90,7 +96,7 @@ class Message {
   }
   template <typename T, std::enable_if_t<!std::is_arithmetic_v<T>, int> = 0>
   MOBULA_INLINE Message& operator<<(const T& value) {
-    return mobula_add(value);
+    return mobula_add(mobula_shown(value));
   }
 
   MOBULA_EITHER_SIDE
@@ -106,7 +112,9 @@ class Message {
   MOBULA_EITHER_SIDE
   template <typename A, typename B>
   MOBULA_INLINE Message& mobula_values(const A& a, const B& b) {
-    side_.template compare<A, B>(a, b);
+    using ShownA = std::remove_cv_t<std::remove_reference_t<decltype(mobula_shown(a))>>;
+    using ShownB = std::remove_cv_t<std::remove_reference_t<decltype(mobula_shown(b))>>;
+    side_.template compare<ShownA, ShownB>(mobula_shown(a), mobula_shown(b));
     return *this;
   }
 

@@ -120,6 +120,12 @@ MOBULA_INLINE mobula_detail::Common<A, B> max(A x, B y) {
   }
 }
 
+// In a formula for mobula.elementwise, no gradient passes through this.
+template <typename T>
+MOBULA_INLINE mobula_detail::Common<T> stop_gradient(T x) {
+  return x;
+}
+
 }  // namespace mobula_ops::math
 
 #endif  // MOBULA_MATH_H_

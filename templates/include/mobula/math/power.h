@@ -78,6 +78,8 @@ MOBULA_INLINE bool is_integer(T x) {
 template <typename T>
 MOBULA_INLINE T pow(T x, T y) {
   if (__builtin_constant_p(y) && y == 2) return x * x;
+  if (__builtin_constant_p(y) && y == 1) return x;
+  if (__builtin_constant_p(y) && y == 0) return 1;
 
   // By 2^64, every base but 1 has overflowed or underflowed.
   const T base = magnitude(x);

@@ -1,0 +1,1 @@
+"""What mobula.testing.check and gradcheck are made of."""

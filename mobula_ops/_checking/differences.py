@@ -1,0 +1,120 @@
+"""Compares an operator's gradients with finite differences, on NumPy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import ArgumentValueError
+from .._operators.call import Call
+from .._operators.definition import Definition, Parameters
+from .._operators.numpy_gradients import Tape
+from ..glue.numpy_adapter import ADAPTER
+
+
+class Mismatch(NamedTuple):
+    place: tuple[int, ...]
+    analytic: float
+    numeric: float
+
+    def __str__(self) -> str:
+        return (
+            f"is {self.analytic:.8g} at index {self.place}, but central differences give "
+            f"{self.numeric:.8g}. The outputs have random weights, which backward gets as dy."
+        )
+
+
+class Differences:
+    """In float64, if the operator takes it."""
+
+    def __init__(
+        self,
+        definition: Definition,
+        inputs: Sequence[Any],
+        parameters: Parameters,
+        wanted: Sequence[bool],
+    ) -> None:
+        self._definition, self._parameters = definition, parameters
+        self.inputs: list[Any] = [
+            x if x is None else x.astype(np.float64 if x.dtype.kind == "f" else x.dtype, order="C")
+            for x in inputs
+        ]
+        try:
+            tape = Tape(Call(definition, ADAPTER, parameters), self.inputs)
+        except TypeError:
+            self.inputs = [x if x is None else x.copy() for x in inputs]
+            tape = Tape(Call(definition, ADAPTER, parameters), self.inputs)
+        self.random = np.random.default_rng(0)
+        # With equal weights, any softmax or normalisation would pass with a gradient of zero.
+        self._weights = [
+            self.random.uniform(0.5, 1.5, y.shape).astype(y.dtype) if y.dtype.kind == "f" else None
+            for y in tape.results
+        ]
+        if not any(wanted) or all(weight is None for weight in self._weights):
+            raise ArgumentValueError("gradcheck() needs a floating-point input and output.")
+        self.gradients: list[Any] = tape.backward(self._weights, wanted)
+        self._resolution = max(float(np.finfo(w.dtype).eps) for w in self._weights if w is not None)
+
+    def mismatch(
+        self, k: int, flat: int, eps: float, rtol: float, atol: float | None
+    ) -> Mismatch | None:
+        """For one element of input k."""
+        x = self.inputs[k]
+        analytic, scale = float(self.gradients[k].flat[flat]), max(abs(float(x.flat[flat])), 1)
+
+        def slope(step: float) -> tuple[float, float]:
+            change, noise, widths = self._change(k, np.array([flat]), step)
+            return change / widths[0], noise / widths[0]
+
+        def agrees(numeric: float, noise: float) -> bool:
+            bound = min(rtol * abs(numeric), math.inf if atol is None else atol)
+            return abs(analytic - numeric) <= bound + noise
+
+        step = max(eps, self._least_step(k) * scale)
+        numeric, noise = slope(step)
+        if agrees(numeric, noise):
+            return None
+        # A second opinion, for float32 arithmetic inside and for a slope of zero on a curve:
+        # two long steps, combined so that the error from their length cancels.
+        step = max(step, 2e-3 * scale)
+        (near, noise), (far, _) = slope(step), slope(2 * step)
+        if agrees((4 * near - far) / 3, 2 * noise):
+            return None
+        return Mismatch(tuple(map(int, np.unravel_index(flat, x.shape))), analytic, numeric)
+
+    def agree_together(self, k: int, group: Any) -> bool:
+        """Moves many elements at once. False only means that they need a closer look."""
+        scales = np.maximum(np.abs(self.inputs[k].flat[group]), 1)
+        signs = self.random.choice([-1, 1], len(group)) * self.random.uniform(0.5, 1, len(group))
+        change, noise, widths = self._change(
+            k, group, max(1e-6, self._least_step(k)) * scales * signs
+        )
+        terms = self.gradients[k].flat[group] * widths
+        return bool(abs(terms.sum() - change) <= noise + 1e-4 * np.abs(terms).mean())
+
+    def _least_step(self, k: int) -> float:
+        """A step below this would be lost in rounding."""
+        return math.sqrt(max(self._resolution, float(np.finfo(self.inputs[k].dtype).eps)))
+
+    def _change(self, k: int, group: Any, steps: Any) -> tuple[float, float, Any]:
+        """That of the weighted outputs, how much of it rounding can explain, and the real steps."""
+        x = self.inputs[k]
+        centre, places, results = x.flat[group], [], []
+        for side in (steps, -steps):
+            x.flat[group] = centre + side
+            places.append(x.flat[group].astype(float))
+            copies = [array if array is None else array.copy() for array in self.inputs]
+            results.append(ADAPTER.apply(self._definition, copies, self._parameters))
+        x.flat[group] = centre
+        change = noise = 0.0
+        for high, low, weight in zip(*results, self._weights, strict=True):
+            if weight is not None:
+                moved = (high != low) & ~(np.isnan(high) & np.isnan(low))
+                size = np.abs(high, dtype=float)
+                change += float(np.sum((high[moved].astype(float) - low[moved]) * weight[moved]))
+                # A true gradient may be too small to move any output.
+                noise += float(np.sum(size[moved]) + np.max(size[np.isfinite(size)], initial=0))
+        return change, 4 * self._resolution * noise, places[0] - places[1]

@@ -1,0 +1,91 @@
+"""The outputs and gradients of one run of an operator, and how two runs are compared."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._debug.memory import index_of
+from .._dtypes import DType
+
+# The relative error that is allowed, and the type's own resolution.
+_PRECISIONS = {
+    "float64": (1e-6, 2.0**-52),
+    "float32": (1e-4, 2.0**-23),
+    "float16": (1e-2, 2.0**-10),
+    "bfloat16": (5e-2, 2.0**-7),
+}
+
+
+class Values(NamedTuple):
+    # bfloat16 is held as float32.
+    array: Any
+    dtype: DType
+
+
+# By what a message calls each: "output 0", "the gradient of 'x'".
+Results = dict[str, Values]
+
+
+class Failure(Exception):
+    pass
+
+
+class Skip(Exception):
+    pass
+
+
+def compare(
+    found: Results,
+    expected: Results,
+    other: str,
+    *,
+    coarsest: DType | None = None,
+    scale: float = 1,
+) -> None:
+    """Raises Failure unless all that was found agrees to rounding with what `other` gave."""
+    for label, (array, dtype) in found.items():
+        wanted = expected[label].array
+        if array.shape != wanted.shape:
+            raise Failure(f"{label} has the shape {array.shape}, but {other} gives {wanted.shape}.")
+        kinds = [d.name for d in (dtype, expected[label].dtype, coarsest) if d and d.is_float]
+        with np.errstate(all="ignore"):
+            is_wrong = (array != wanted) & ~((array != array) & (wanted != wanted))
+            if dtype.is_float:
+                is_wrong &= ~_is_near(
+                    array, wanted, dtype, *max(map(_PRECISIONS.__getitem__, kinds)), scale
+                )
+        if is_wrong.any():
+            index = index_of(np.flatnonzero(is_wrong)[0], array.shape)
+            raise Failure(
+                f"{label} is {array[index]:.8g} at index {index}, but {other} gives "
+                f"{wanted[index]:.8g}. {is_wrong.sum()} of {array.size} elements differ."
+            )
+
+
+def _is_near(
+    array: Any, wanted: Any, dtype: DType, tolerance: float, resolution: float, scale: float
+) -> Any:
+    """Terms of the usual size may have cancelled in any element, or in all of them."""
+    wanted = np.asarray(wanted, np.float64)
+    size = np.abs(wanted)
+    sizes = size[np.isfinite(size) & (size > 0)]
+    usual = np.quantile(sizes, 0.75) if sizes.size else 0
+    bound = tolerance * (size + usual) + 4 * resolution * scale
+    overflows = np.isinf(array) & (np.sign(array) * wanted > dtype.highest * (1 - tolerance))
+    return (np.isfinite(wanted) & (np.abs(array - wanted) <= bound)) | overflows
+
+
+def first_difference(first: Any, second: Any) -> tuple[int, ...] | None:
+    """In their bits."""
+    bits = [np.ascontiguousarray(x).view(f"u{x.itemsize}") for x in (first, second)]
+    places = np.flatnonzero(bits[0] != bits[1])
+    return index_of(places[0], first.shape) if places.size else None
+
+
+def are_identical(first: Results, second: Results) -> bool:
+    return all(
+        np.array_equal(array, second[label].array, equal_nan=True)
+        for label, (array, _) in first.items()
+    )

@@ -1,0 +1,1 @@
+"""Operators from one scalar formula, whose gradients are derived with dual numbers."""

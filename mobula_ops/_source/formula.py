@@ -1,0 +1,54 @@
+"""Finds the last function of a text, which mobula.elementwise makes an operator from."""
+
+from __future__ import annotations
+
+from .._errors import SourceError
+from .declarations import read_declaration, without_attributes
+from .reader import Function, read
+from .signature import Form, Signature
+from .source import Source
+
+_EXAMPLE = "`template <typename T> MOBULA_DEVICE T name(T x, ...)`"
+
+
+def read_formula(source: Source) -> Signature:
+    last = read(source).last_function
+    if last is None:
+        raise SourceError(
+            f"{source.file.label}:1: there is no function. Define one, as {_EXAMPLE}."
+        )
+    signature = _signature(last)
+    where = f"{signature.place}: {signature.name}"
+    if len(signature.templates) != 1 or signature.templates[0].value_type:
+        raise SourceError(f"{where} must be a template over one type, as {_EXAMPLE}.")
+    name = signature.templates[0].name
+    for parameter in signature.parameters:
+        if parameter.type.form is not Form.NUMBER:
+            raise SourceError(
+                f"{where} takes one element of each argument, so `{parameter}` must be a {name}."
+            )
+    if not any(parameter.type.template for parameter in signature.parameters):
+        raise SourceError(f"{where} needs a parameter of type {name}.")
+    if not signature.result.template:
+        raise SourceError(f"{where} must return {name}, not {signature.result}.")
+    return signature
+
+
+def _signature(function: Function) -> Signature:
+    """Reads it as if it were a MOBULA_FUNC."""
+    tokens = without_attributes(function.statement)
+    texts = [token.text for token in tokens]
+    opening = texts.index("(")
+    found = None
+    if texts[:2] == ["template", "<"] and ">" in texts[:opening] and texts[2] != ">":
+        start = texts.index(">") + 1
+        head = [token for token in tokens[start:opening] if token.text != "MOBULA_INLINE"]
+        if "->" not in texts:  # Whatever `auto` turns out to be is converted to T.
+            head = [tokens[3] if token.text == "auto" else token for token in head]
+        marked = [*tokens[:start], tokens[start]._replace(text="MOBULA_FUNC"), *head]
+        found = read_declaration(
+            marked + tokens[opening:], function.namespaces, function.alias, True
+        )
+    if found is None:
+        raise tokens[0].error(f"the last function is the operator, and must be like {_EXAMPLE}.")
+    return found

@@ -1,0 +1,207 @@
+// The type that a formula's T stands for: a value with its derivatives in N directions. For
+// derivatives of a higher order, the value is itself a Dual.
+#ifndef MOBULA_ELEMENTWISE_DUAL_H_
+#define MOBULA_ELEMENTWISE_DUAL_H_
+
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "../math.h"
+
+namespace mobula_ops::mobula_detail::dual {
+
+template <typename V, int N>
+struct Dual;
+
+template <typename V>
+struct Parts {
+  using Real = V;
+};
+template <typename V, int N>
+struct Parts<Dual<V, N>> : Parts<V> {};
+// The float or double at the bottom.
+template <typename V>
+using Real = typename Parts<V>::Real;
+
+template <typename V>
+constexpr bool kIsDual = !std::is_same_v<V, Real<V>>;
+template <typename V>
+using IfNumber = std::enable_if_t<std::is_arithmetic_v<V> || std::is_enum_v<V>, int>;
+
+template <typename V>
+MOBULA_INLINE constexpr Real<V> real(const V& x) {
+  if constexpr (kIsDual<V>) {
+    return real(x.value);
+  } else {
+    return x;
+  }
+}
+
+template <typename V>
+MOBULA_INLINE constexpr V with_real(const V& x, Real<V> value) {
+  if constexpr (kIsDual<V>) {
+    return V(with_real(x.value, value), [&](int k) { return x.slopes[k]; });
+  } else {
+    return value;
+  }
+}
+
+template <typename V, int N>
+struct Dual {
+  V value;
+  V slopes[N > 0 ? N : 1];
+
+  MOBULA_INLINE constexpr Dual() : Dual(0) {}
+
+  // The compiler may drop the addition of a negative zero, but not of a positive one.
+  template <typename Number, IfNumber<Number> = 0>
+  MOBULA_INLINE constexpr Dual(Number number)
+      : Dual(V(Real<V>(number)), Constant{}, std::make_integer_sequence<int, N>()) {}
+
+  // From a value and slope(k). There is no loop, so that the parts are in registers early enough
+  // for the loop around the formula to vectorise.
+  template <typename Slope>
+  MOBULA_INLINE constexpr Dual(const V& value, const Slope& slope)
+      : Dual(value, slope, std::make_integer_sequence<int, N>()) {}
+
+  template <typename Number, IfNumber<Number> = 0>
+  MOBULA_INLINE constexpr explicit operator Number() const {
+    static_assert(!std::is_floating_point_v<Number>,
+                  "A cast from T to float or double would lose the gradient. Stay in T, and use "
+                  "math::stop_gradient(x) where none should pass.");
+    return Number(real(value));
+  }
+
+  MOBULA_INLINE constexpr Dual operator+() const { return *this; }
+  MOBULA_INLINE constexpr Dual operator-() const {
+    return Dual(-value, [&](int k) { return -slopes[k]; });
+  }
+
+ private:
+  struct Constant {
+    MOBULA_INLINE constexpr V operator()(int) const { return V(-Real<V>(0)); }
+  };
+
+  template <typename Slope, int... K>
+  MOBULA_INLINE constexpr Dual(const V& value, [[maybe_unused]] const Slope& slope,
+                               std::integer_sequence<int, K...>)
+      : value(value), slopes{slope(K)...} {}
+};
+
+template <typename V>
+MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
+  if constexpr (kIsDual<V>) {
+    return V(choose(condition, a.value, b.value),
+             [&](int k) { return choose(condition, a.slopes[k], b.slopes[k]); });
+  } else {
+    return math::mobula_detail::select(condition, a, b);
+  }
+}
+
+// factor * slope, except that a slope of zero gives zero even if the factor is infinite or NaN.
+// That keeps constants out of the chain rule. With `Either`, so does a factor of zero.
+template <bool Either = false, typename V>
+MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
+  if constexpr (kIsDual<V>) {
+    return V(times<Either>(factor.value, slope.value), [&](int k) {
+      return times<true>(factor.slopes[k], slope.value) +
+             times<Either>(factor.value, slope.slopes[k]);
+    });
+  } else {
+    return choose((slope == 0) | (Either & (factor == 0)), -V(0), factor * slope);
+  }
+}
+
+// The same for slope / divisor. The divisor's inverse could overflow where this does not.
+template <typename V>
+MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
+  if constexpr (kIsDual<V>) {
+    const auto quotient = over(slope.value, divisor.value);
+    return V(quotient, [&](int k) {
+      return over(slope.slopes[k] - times<true>(quotient, divisor.slopes[k]), divisor.value);
+    });
+  } else {
+    return choose(slope == 0, -V(0), slope / divisor);
+  }
+}
+
+// Declares `name` for two Duals, and for one with a plain number on either side.
+#define MOBULA_DUAL_BINARY(specifier, result, name)                              \
+  template <typename V, int N>                                                   \
+  MOBULA_INLINE specifier result name(const Dual<V, N>& x, const Dual<V, N>& y); \
+  template <typename V, int N, typename Number, IfNumber<Number> = 0>            \
+  MOBULA_INLINE specifier result name(const Dual<V, N>& x, Number y) {           \
+    return name(x, Dual<V, N>(y));                                               \
+  }                                                                              \
+  template <typename V, int N, typename Number, IfNumber<Number> = 0>            \
+  MOBULA_INLINE specifier result name(Number x, const Dual<V, N>& y) {           \
+    return name(Dual<V, N>(x), y);                                               \
+  }                                                                              \
+  template <typename V, int N>                                                   \
+  MOBULA_INLINE specifier result name(const Dual<V, N>& x, const Dual<V, N>& y)
+
+#define MOBULA_DUAL Dual<V, N>
+
+MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator+) {
+  return {x.value + y.value, [&](int k) { return x.slopes[k] + y.slopes[k]; }};
+}
+MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator-) {
+  return {x.value - y.value, [&](int k) { return x.slopes[k] - y.slopes[k]; }};
+}
+MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator*) {
+  return {x.value * y.value,
+          [&](int k) { return times(y.value, x.slopes[k]) + times(x.value, y.slopes[k]); }};
+}
+MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator/) {
+  const V quotient = x.value / y.value;
+  return {quotient,
+          [&](int k) { return over(x.slopes[k] + times(-quotient, y.slopes[k]), y.value); }};
+}
+
+#define MOBULA_DUAL_ASSIGNMENT(op)                                                       \
+  template <typename V, int N, typename Other>                                           \
+  MOBULA_INLINE constexpr Dual<V, N>& operator op## = (Dual<V, N> & x, const Other& y) { \
+    return x = x op y;                                                                   \
+  }
+MOBULA_DUAL_ASSIGNMENT(+)
+MOBULA_DUAL_ASSIGNMENT(-)
+MOBULA_DUAL_ASSIGNMENT(*)
+MOBULA_DUAL_ASSIGNMENT(/)
+#undef MOBULA_DUAL_ASSIGNMENT
+
+#define MOBULA_DUAL_STEP(op, step)                                     \
+  template <typename V, int N>                                         \
+  MOBULA_INLINE constexpr Dual<V, N>& operator op(Dual<V, N>& x) {     \
+    return x += step;                                                  \
+  }                                                                    \
+  template <typename V, int N>                                         \
+  MOBULA_INLINE constexpr Dual<V, N> operator op(Dual<V, N>& x, int) { \
+    const Dual<V, N> before = x;                                       \
+    x += step;                                                         \
+    return before;                                                     \
+  }
+MOBULA_DUAL_STEP(++, 1)
+MOBULA_DUAL_STEP(--, -1)
+#undef MOBULA_DUAL_STEP
+
+MOBULA_DUAL_BINARY(constexpr, bool, operator==) { return real(x) == real(y); }
+MOBULA_DUAL_BINARY(constexpr, bool, operator!=) { return real(x) != real(y); }
+MOBULA_DUAL_BINARY(constexpr, bool, operator<) { return real(x) < real(y); }
+MOBULA_DUAL_BINARY(constexpr, bool, operator<=) { return real(x) <= real(y); }
+MOBULA_DUAL_BINARY(constexpr, bool, operator>) { return real(x) > real(y); }
+MOBULA_DUAL_BINARY(constexpr, bool, operator>=) { return real(x) >= real(y); }
+
+// What CHECK and LOG show of it.
+template <typename V, int N>
+MOBULA_INLINE Real<V> mobula_shown(const Dual<V, N>& x) {
+  return real(x);
+}
+
+}  // namespace mobula_ops::mobula_detail::dual
+
+template <typename V, int N>
+struct std::numeric_limits<mobula_ops::mobula_detail::dual::Dual<V, N>>
+    : std::numeric_limits<mobula_ops::mobula_detail::dual::Real<V>> {};
+
+#endif  // MOBULA_ELEMENTWISE_DUAL_H_
