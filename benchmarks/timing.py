@@ -1,32 +1,65 @@
-"""What the benchmarks share."""
+"""How the benchmarks are timed and shown."""
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Callable
-from typing import Any
-
-import torch
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 ROUNDS = 15
 
 
-def roi_align_inputs() -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """A 1088 x 800 picture at stride 16, and 512 boxes of 32 to 272 pixels inside it."""
-    torch.manual_seed(0)
-    sizes = 32 + 240 * torch.rand(512, 2)
-    corners = torch.rand(512, 2) * (torch.tensor([1088, 800]) - sizes)
-    rois = torch.cat([torch.randint(2, (512, 1)), corners, corners + sizes], dim=1)
-    return torch.randn(2, 256, 50, 68, requires_grad=True), rois, torch.randn(512, 256, 7, 7)
+class Row(NamedTuple):
+    name: str
+    seconds: float
+    peer: str
+    peer_seconds: float
+    # How many times as fast as the peer we mean to be. None, if it is only reported.
+    target: float | None
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_seconds / self.seconds
+
+    def __str__(self) -> str:
+        is_missed = self.target is not None and self.ratio < self.target
+        target = "" if self.target is None else f"{self.target:.3g}{', missed' * is_missed}"
+        cells = (self.name, shown(self.seconds), self.peer, shown(self.peer_seconds))
+        return f"| {' | '.join(cells)} | {self.ratio:.3g} | {target} |"
 
 
-def median_seconds(contenders: dict[Any, Callable[[], object]]) -> dict[Any, float]:
-    """The contenders take turns, so that a busy moment slows them all."""
+HEADING = "| Case | Ours | Peer | Peer's time | Times as fast | Target |\n" + "|---" * 6 + "|"
+
+
+def shown(seconds: float) -> str:
+    unit, scale = next(
+        pair
+        for pair in (("s", 1), ("ms", 1e3), ("µs", 1e6))
+        if seconds * pair[1] >= 1 or pair[0] == "µs"
+    )
+    return f"{seconds * scale:.3g} {unit}"
+
+
+def median_seconds(
+    contenders: Mapping[Any, Callable[[], object]], rounds: int = ROUNDS, pause: float = 0
+) -> dict[Any, float]:
+    """The contenders take turns, so that a busy moment slows them all.
+
+    A pause lets one contender's threads stop spinning before the next one's start.
+    """
     times: dict[Any, list[float]] = {name: [] for name in contenders}
-    for _ in range(ROUNDS):
+    for _ in range(rounds):
         for name, run in contenders.items():
+            if pause:
+                time.sleep(pause)
+                run()
             start = time.perf_counter()
             run()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def against_best(name: str, times: dict[str, float], target: float | None) -> Row:
+    peer = min((key for key in times if key != "ours"), key=times.__getitem__)
+    return Row(name, times["ours"], peer, times[peer], target)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import mmap
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -31,6 +33,9 @@ _OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+_LARGE_BYTES = 4 << 20
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 # By address, the storages that a graph's operator must not change, and what each held before a
 # kernel was first allowed to write to it.
@@ -99,7 +104,10 @@ class TorchAdapter(Adapter):
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description
-        return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
+        array = torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
+        if self.has_memory and type(array) is torch.Tensor and array.is_cpu:
+            _prefer_huge_pages(array)
+        return array
 
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
@@ -225,6 +233,13 @@ def all_bytes(tensor: Array) -> Array:
 
 def version(tensor: Array) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
+
+
+def _prefer_huge_pages(tensor: Array) -> None:
+    """As NumPy does. Faulting in small pages can take longer than the kernel that fills them."""
+    if (size := tensor.nbytes) >= _LARGE_BYTES and not torch._C._are_functorch_transforms_active():
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        _madvise(tensor.data_ptr() + skipped, size - skipped, mmap.MADV_HUGEPAGE)
 
 
 def _is_autocasting(device: str) -> bool:

@@ -69,6 +69,8 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if isinstance(value, dict):
             if _ARRAY in value:
                 were_numpy.append(value[_ARRAY])
+                # Dynamo does not tell a NumPy scalar from an array of shape ().
+                value[_ARRAY].mobula_is_number = value[_ARRAY].dim() == 0
                 return value[_ARRAY]
             for mark, restore in restorers.items():
                 if mark in value:

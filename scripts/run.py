@@ -118,7 +118,7 @@ def main() -> None:
         NUMPY_1.run("python", "examples/demo.py")
     else:
         NUMPY_2.prepare()
-        NUMPY_2.run("python", "benchmarks/roi_align.py")
+        NUMPY_2.run("python", "benchmarks/run.py")
 
 
 if __name__ == "__main__":

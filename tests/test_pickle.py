@@ -138,6 +138,6 @@ def test_the_stored_pickle_of_format_1_opens():
 
 
 def test_a_newer_format_says_to_upgrade():
-    restore, (version, *rest) = Mul.__reduce__()
+    restore, (_, *rest) = Mul.__reduce__()
     with pytest.raises(pickle.UnpicklingError, match="Upgrade"):
-        restore(version + 1, *rest)
+        restore(99, *rest)

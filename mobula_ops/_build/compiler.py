@@ -23,6 +23,7 @@ from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
+from .prelude import lean_flags
 from .toolchain import OPENMP_FLAG, Toolchain, family_flags
 
 _log = logging.getLogger("mobula_ops")
@@ -79,7 +80,12 @@ def compile_library(
         flags = list(toolchain.flags)
         if toolchain.backend == "cpu":
             flags += family_flags(toolchain, _run([*toolchain.command, "--version"], folder)[1])
-        status, output = attempt(flags)
+        status = 1
+        if quick := _quick_flags(source, toolchain):
+            status, output = attempt([*flags, *quick])
+            flags += quick * (status == 0)
+        if status != 0:
+            status, output = attempt(flags)
         lacks_openmp = status != 0 and OPENMP_FLAG in flags and _lacks_openmp(toolchain, folder)
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
@@ -111,6 +117,19 @@ def compile_library(
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
+
+
+def _quick_flags(source: Source, toolchain: Toolchain) -> list[str]:
+    """What saves time on a first attempt, and cannot change what the library does."""
+    words = [word for word in source.flags if not word.startswith("mobula/")]
+    if any(word.startswith(("-include", "-imacros")) for word in toolchain.command) or (
+        words.count("-include") > len(source.flags) - len(words)
+    ):
+        return []
+    flags = list(lean_flags([*source.texts(), encode(" ".join(words))]))
+    has_gold = os.path.isfile(os.path.join(os.path.dirname(toolchain.command[0]), "ld.gold"))
+    # The usual linker spends a tenth of a second on the C++ library's symbols.
+    return flags + ["-fuse-ld=gold"] * (bool(flags) and has_gold and toolchain.backend == "cpu")
 
 
 def real_paths(source: Source) -> tuple[str, ...]:

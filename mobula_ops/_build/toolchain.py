@@ -21,6 +21,7 @@ _FLAGS = (
     "-std=c++17",
     "-shared",
     "-fPIC",
+    "-pipe",
     # Old sources say `register`, which C++17 dropped.
     "-Wno-register",
     # Otherwise statics inside templates are shared between separately built libraries.

@@ -8,7 +8,6 @@ import functools
 import mmap
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +16,6 @@ from .._kernels.reports import REPORT_POINTER
 from .._kernels.strided import Borrowed
 from .._source.signature import Form, Signature
 from .._source.source import Source
-from .._source.text import encode
 from ..glue.protocol import CPU
 from . import unwritten
 from .memory import byte_count, bytes_at, index_of
@@ -185,8 +183,4 @@ def _mapped(size: int) -> tuple[mmap.mmap, int]:
 
 @functools.lru_cache(maxsize=256)
 def _has_own_threads(source: Source) -> bool:
-    texts = [encode(source.text)]
-    for name in source.headers():
-        with contextlib.suppress(OSError):
-            texts.append(Path(source.relabel(name)).read_bytes())
-    return any(map(_OWN_THREADS.search, texts))
+    return any(map(_OWN_THREADS.search, source.texts()))

@@ -101,8 +101,11 @@ class Elementwise:
 
     @staticmethod
     def _mobula_is_number(value: Any) -> bool:
-        is_symbol = type(value).__module__ == "torch" and type(value).__name__.startswith("Sym")
-        return is_symbol or isinstance(value, numbers.Real | np.generic)
+        if isinstance(value, numbers.Real | np.generic):
+            return True
+        # What torch.compile makes of a Python number, and of a NumPy one.
+        is_symbol = type(value).__name__ in ("SymInt", "SymFloat")
+        return is_symbol or getattr(value, "mobula_is_number", None) is True
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
         signature = self._mobula_formula.signature

@@ -28,6 +28,8 @@ _FIRST_BUILT_INS = (
     "Convolution",
     "Transpose",
 )
+# The operators whose folders MobulaOP named otherwise.
+FOLDER_NAMES = {"Conv2D": "Convolution", "Transpose2D": "Transpose"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +72,8 @@ def load(name: StrPath, path: StrPath = "") -> Folder:
 
 
 def built_in_folder(name: str) -> str | None:
-    folder = os.path.join(LIBRARY_DIR, name)
-    return folder if name.isidentifier() and _files(folder)[1] else None
+    folder = os.path.join(LIBRARY_DIR, FOLDER_NAMES.get(name, name))
+    return folder if name.isidentifier() and name[0].isupper() and _files(folder)[1] else None
 
 
 def load_folder(path: str, *, publishes: bool) -> Folder:

@@ -10,7 +10,7 @@ from typing import Any, overload
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._operators.operator import Operator
 from ..glue.registry import summary
-from .folders import built_in_folder, load_folder
+from .folders import FOLDER_NAMES, built_in_folder, load_folder
 from .journal import current_journal
 from .published import OPERATORS
 
@@ -53,7 +53,7 @@ def _register(cls: Any, name: str | None) -> Operator:
 
 def find_built_in(name: str) -> Operator:
     """`mobula.op.Name` for a name that nobody has taken."""
-    if folder := built_in_folder(name):
+    if name not in FOLDER_NAMES.values() and (folder := built_in_folder(name)):
         operator: Operator = getattr(load_folder(folder, publishes=True).op, name)
         return operator
     return OPERATORS.refuse(name)  # type: ignore[no-any-return]

@@ -95,6 +95,10 @@ class Source:
                     digests[header.name] = _digest(pending[-1][1])
         return digests
 
+    def texts(self) -> list[bytes]:
+        """Its own, and those of its headers."""
+        return [encode(self.text), *(_contents(self.relabel(name)) for name in self.headers())]
+
     def digests(self, names: Iterable[str]) -> dict[str, str]:
         return {name: _digest(_contents(self.relabel(name))) for name in names}
 

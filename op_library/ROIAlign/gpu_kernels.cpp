@@ -2,7 +2,7 @@
 // its samples. Neighbouring threads take neighbouring bins, so their accesses coalesce.
 #include "box.h"
 
-namespace roi_align {
+namespace library {
 
 // Calls body(box, first channel, channels, i, j, offset of that bin in the pooled array).
 template <int Lanes, typename G, typename R, typename Body>
@@ -19,29 +19,13 @@ MOBULA_INLINE void for_each_bin(View<const R, 2> rois, int64_t batch, int64_t ch
   });
 }
 
-// Calls body(offset in a plane, weight) for each of the four cells of each sample of a bin.
-template <typename A, typename G, typename Body>
-MOBULA_INLINE void for_each_cell(const Box<G>& box, int64_t i, int64_t j, int64_t height,
-                                 int64_t width, Body body) {
-  const A share = 1 / (A(box.rows.samples) * A(box.columns.samples));
-  box.rows.for_each_sample(i, height, [&](int64_t y, G down) {
-    box.columns.for_each_sample(j, width, [&](int64_t x, G right) {
-      const int64_t at = y * width + x;
-      body(at, share * A((1 - down) * (1 - right)));
-      if (right > 0) body(at + 1, share * A((1 - down) * right));
-      if (down > 0) body(at + width, share * A(down * (1 - right)));
-      if (down > 0 && right > 0) body(at + width + 1, share * A(down * right));
-    });
-  });
-}
-
-}  // namespace roi_align
+}  // namespace library
 
 template <int Lanes, typename T, typename R>
 MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
                              View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
                              bool aligned) {
-  using namespace roi_align;
+  using namespace library;
   using A = acc_t<T>;
   const int64_t plane = data.shape(2) * data.shape(3), bins = out.shape(2) * out.shape(3);
   for_each_bin<Lanes, Measure<T, R>>(
@@ -66,7 +50,7 @@ template <int Lanes, typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
                               View<acc_t<T>, 4> gradient, double spatial_scale,
                               int64_t sampling_ratio, bool aligned) {
-  using namespace roi_align;
+  using namespace library;
   using A = acc_t<T>;
   const int64_t plane = gradient.shape(2) * gradient.shape(3);
   const int64_t bins = out_gradient.shape(2) * out_gradient.shape(3);

@@ -1,31 +1,7 @@
-// ROIAlign for a CPU. A task is one image and a block of its channels, which a thread copies to a
-// channels-last tile of its own. Each tap is then one vector operation, backward needs no atomics,
-// and no result depends on the number of threads.
-#include "pixels.h"
+// ROIAlign for a CPU.
 #include "taps.h"
 
-namespace roi_align {
-
-// The part of an image that its boxes read.
-template <typename P>
-class Tile {
- public:
-  void cover(const Image& image) {
-    top_ = image.rows.first, left_ = image.columns.first, width_ = image.columns.length();
-    pixels_.resize(image.rows.length() * width_);
-  }
-  void clear() { std::fill(pixels_.begin(), pixels_.end(), P{}); }
-  P& operator()(int64_t y, int64_t x) { return pixels_[(y - top_) * width_ + (x - left_)]; }
-
- private:
-  int64_t top_ = 0, left_ = 0, width_ = 0;
-  std::vector<P> pixels_;
-};
-
-// Whether the boxes read enough of the image to pay for the copy.
-inline bool needs_tile(const Image& image) {
-  return image.reads > 0.5 * image.rows.length() * image.columns.length();
-}
+namespace library {
 
 // Calls body(bin, y, x, weight) for each tap of a box, and done(bin) after each bin's last.
 template <typename A, typename Body, typename Done>
@@ -44,23 +20,13 @@ inline __attribute__((always_inline)) void for_each_tap(const Plan<A>& plan, int
   }
 }
 
-// Calls task(n, first channel, channels). A thread gets some channels of every image, so that its
-// share of the work is even however the boxes are spread.
-template <int Lanes, typename Task>
-void for_each_block(int64_t batch, int64_t channels, Task task) {
-  parfor((channels + Lanes - 1) / Lanes * batch, [&](int64_t k) {
-    const int64_t first = k / batch * Lanes;
-    task(k % batch, first, int(std::min<int64_t>(Lanes, channels - first)));
-  });
-}
-
-}  // namespace roi_align
+}  // namespace library
 
 template <int Lanes, typename T, typename R>
 MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
                              View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
                              bool aligned) {
-  using namespace roi_align;
+  using namespace library;
   using A = acc_t<T>;
   using P = Pixel<A, Lanes>;
   const int64_t height = out.shape(2), width = out.shape(3), bins = height * width;
@@ -69,7 +35,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
                      {spatial_scale, sampling_ratio, aligned});
   parfor(plan.padding.size(), [&](int64_t k) {
     const int64_t count = out.shape(1) * bins;
-    std::fill_n(out.data() + plan.padding[k] * count, count, T(0));
+    fill_with_zeros(out.data() + plan.padding[k] * count, count);
   });
 
   Tile<P> tile;
@@ -88,11 +54,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
     };
     if (needs_tile(image)) {
       tile.cover(image);
-      const int64_t left = image.columns.first;
-      for (int64_t y = image.rows.first; y < image.rows.last; ++y) {
-        interleave(&data(n, first, y, left), plane, channels, image.columns.length(),
-                   &tile(y, left));
-      }
+      tile.read(&data(n, first, 0, 0), channels, data.shape(2), data.shape(3));
       pool(tile);
     } else {
       pool([&](int64_t y, int64_t x) {
@@ -108,7 +70,7 @@ template <int Lanes, typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
                               View<T, 4> gradient, double spatial_scale, int64_t sampling_ratio,
                               bool aligned) {
-  using namespace roi_align;
+  using namespace library;
   using A = acc_t<T>;
   using P = Pixel<A, Lanes>;
   const int64_t height = out_gradient.shape(2), width = out_gradient.shape(3);
@@ -121,7 +83,7 @@ MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View
   std::vector<P> pooled(rois.shape(0) > 0 ? bins : 0);
   for_each_block<Lanes>(batch, depth, [&](int64_t n, int64_t first, int channels) {
     const Image& image = plan.images[n];
-    std::fill_n(gradient.data() + (n * depth + first) * plane, channels * plane, T(0));
+    fill_with_zeros(gradient.data() + (n * depth + first) * plane, channels * plane);
     if (image.reads == 0) return;
     tile.cover(image);
     tile.clear();
@@ -132,10 +94,6 @@ MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View
           [&](int64_t bin, int64_t y, int64_t x, A weight) { tile(y, x).add(weight, pooled[bin]); },
           [](int64_t) {});
     }
-    const int64_t left = image.columns.first;
-    for (int64_t y = image.rows.first; y < image.rows.last; ++y) {
-      deinterleave(&tile(y, left), image.columns.length(), channels, plane,
-                   &gradient(n, first, y, left));
-    }
+    tile.write(&gradient(n, first, 0, 0), channels, gradient.shape(2), gradient.shape(3));
   });
 }

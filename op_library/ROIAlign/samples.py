@@ -4,21 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from mobula_ops.op_library.common.samples import pooling_case as case
 
 
 def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
     """By name: the inputs, in float64, and the parameters."""
-    random = np.random.default_rng(0)
-
-    def case(shape: tuple[int, ...], count: int, reach: float, *parameters: Any) -> Any:
-        names = ("pooled_size", "spatial_scale", "sampling_ratio", "aligned")
-        extent = np.array(shape[:1:-1]) / parameters[1]
-        corners = random.uniform(-0.3, 1.1, (count, 2)) * extent
-        sizes = random.uniform(0, reach, (count, 2)) * extent
-        rois = np.column_stack([random.integers(0, shape[0], count), corners, corners + sizes])
-        return [random.normal(size=shape), rois], dict(zip(names, parameters, strict=False))
-
     return {
         "few channels": case((2, 3, 9, 11), 12, 0.8, (3, 2), 0.5, 2),
         "a block and a part": case((3, 37, 7, 6), 9, 0.8, (2, 3), 0.25, 3),

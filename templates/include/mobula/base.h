@@ -34,6 +34,12 @@
 #define MOBULA_EITHER_SIDE
 #endif
 
+// A lean build has only the standard headers that its source seems to use: see _build/prelude.py.
+#ifndef MOBULA_LEAN
+#define MOBULA_WITH_MATH 1
+#define MOBULA_WITH_C_LIBRARY 1
+#endif
+
 // In debug mode, a View checks its indices, and on a CPU every access to an array is watched.
 #ifndef MOBULA_DEBUG_BUILD
 #define MOBULA_DEBUG_BUILD 0
@@ -56,7 +62,11 @@
 #define MOBULA_INLINE __host__ __device__ inline __attribute__((always_inline))
 #else
 #define MOBULA_KERNEL void
+#ifdef __OPTIMIZE__
 #define MOBULA_INLINE inline __attribute__((always_inline))
+#else
+#define MOBULA_INLINE inline
+#endif
 // A call left in a loop stops the loop from vectorising. With g++, parfor inlines every call below
 // it. clang++ can do that for one level only, but lets a recursive function be always_inline.
 #ifdef __clang__

@@ -14,8 +14,6 @@
 #define MOBULA_CALL_H_
 
 #include <cstdint>
-#include <cstring>
-#include <string>
 #include <type_traits>
 
 #include "failure.h"
@@ -76,9 +74,10 @@ class Call {
     T* const address = mobula_pointer<T>();
     const size_t given = mobula_number<size_t>(), expected = size_if_complete(address);
     if (address != nullptr && expected != 0 && given != expected) {
-      throw Failure("parameter '" + std::string(name) + "' points to " + std::to_string(expected) +
-                    " bytes in C++, but its ctypes structure has " + std::to_string(given) +
-                    ". Make their fields agree.");
+      throw Failure((Text() << "parameter '" << name << "' points to " << expected
+                            << " bytes in C++, but its ctypes structure has " << given
+                            << ". Make their fields agree.")
+                        .c_str());
     }
     return address;
   }
@@ -145,14 +144,14 @@ class Call {
   template <typename T>
   T next() {
     T value;
-    std::memcpy(&value, slots_, sizeof value);
+    __builtin_memcpy(&value, slots_, sizeof value);
     slots_ += sizeof value;
     return value;
   }
 
   template <typename T>
   void put(T value) {
-    std::memcpy(result_, &value, sizeof value);
+    __builtin_memcpy(result_, &value, sizeof value);
   }
 
   const char* slots_;
@@ -164,13 +163,14 @@ class Call {
 
 // Null on success, else what went wrong. The text lasts until this thread's next failure.
 inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void* result) {
-  static thread_local std::string failure;
   try {
     Call call(slots, result);
     entry(call);
     return nullptr;
   } catch (...) {
-    failure = describe_exception();
+    static thread_local Text failure;
+    failure.clear();
+    describe_exception(failure);
     return failure.c_str();
   }
 }

@@ -2,29 +2,45 @@
 #ifndef MOBULA_CHECK_H_
 #define MOBULA_CHECK_H_
 
+#include <type_traits>
+#ifndef MOBULA_LEAN
 #include <cstdio>
 #include <sstream>
-#include <type_traits>
+#endif
 
 #include "base.h"
 #include "failure.h"
 
-// Keeps the code that words a failure out of the loop that checks for it.
-#define MOBULA_COLD __attribute__((noinline, cold))
-
 namespace mobula_ops::mobula_detail {
 
+#ifdef MOBULA_LEAN
+// A value that is neither text nor a number does not compile, and the build is repeated in full.
+using Output = Text;
+inline const char* text_of(const Output& out, Text&) { return out.c_str(); }
+#else
+using Output = std::ostringstream;
+inline const char* text_of(const Output& out, Text& holder) {
+  return (holder << out.str().c_str()).c_str();
+}
+
 template <typename T>
-auto show(std::ostream& out, const T& value, int) -> decltype(void(out << value)) {
+void show(Output& out, const T&, long) {
+  out << "?";
+}
+#endif
+
+template <typename T>
+constexpr bool kShowsAsFloat =
+    sizeof(T) == 2 && std::is_class_v<T> && std::is_convertible_v<T, float>;
+
+template <typename T>
+auto show(Output& out, const T& value, int)
+    -> decltype(void(out << std::conditional_t<kShowsAsFloat<T>, float, const T&>(value))) {
   if constexpr (std::is_integral_v<T>) {
     out << +value;  // An 8-bit integer is a number here, not a character.
   } else {
-    out << value;
+    out << std::conditional_t<kShowsAsFloat<T>, float, const T&>(value);
   }
-}
-template <typename T>
-void show(std::ostream& out, const T&, long) {
-  out << "?";
 }
 
 // A number goes by value, so that the caller's variable can stay in a register.
@@ -34,12 +50,14 @@ using Passed = std::conditional_t<std::is_arithmetic_v<T>, T, const T&>;
 class HostMessage {
  public:
   MOBULA_COLD HostMessage(const char* file, int line, const char* heading, bool)
-      : file_(file), line_(line), heading_(heading) {}
+      : file_(file), line_(line) {
+    heading_ << heading;
+  }
   MOBULA_COLD ~HostMessage() {}
 
   template <typename T>
   MOBULA_COLD void append(Passed<T> value) {
-    if constexpr (sizeof(T) == 2 && std::is_class_v<T> && std::is_convertible_v<T, float>) {
+    if constexpr (kShowsAsFloat<T>) {
       body_ << float(value);  // NVIDIA's half converts to too many types to be printed as it is.
     } else {
       body_ << value;
@@ -48,30 +66,33 @@ class HostMessage {
 
   template <typename A, typename B>
   MOBULA_COLD void compare(Passed<A> a, Passed<B> b) {
-    std::ostringstream out;
-    show(out << " (", a, 0);
-    show(out << " vs. ", b, 0);
-    heading_ += out.str() + ")";
+    Output out;
+    Text holder;
+    out << " (", show(out, a, 0), out << " vs. ", show(out, b, 0);
+    heading_ << text_of(out, holder) << ")";
   }
 
   [[noreturn]] MOBULA_COLD void raise() const { fail_on_host(file_, line_, text().c_str()); }
 
+#ifndef MOBULA_LEAN
   MOBULA_COLD void print(bool is_warning) const {
     std::FILE* const stream = is_warning ? stderr : stdout;
     std::fprintf(stream, "%s\n", text().c_str());
     std::fflush(stream);
   }
+#endif
 
  private:
-  std::string text() const {
-    const std::string body = body_.str();
-    return heading_ + (heading_.empty() || body.empty() ? "" : ": ") + body;
+  MOBULA_COLD Text text() const {
+    Text holder;
+    const char* const body = text_of(body_, holder);
+    return Text() << heading_.c_str() << (heading_.empty() || !*body ? "" : ": ") << body;
   }
 
   const char* file_;
   int line_;
-  std::string heading_;
-  std::ostringstream body_;
+  Text heading_;
+  Output body_;
 };
 
 // A type that stands for a number overloads this.
@@ -106,8 +127,12 @@ class Message {
     return *this;
   }
 
+#ifndef MOBULA_LEAN
   using Manipulator = std::ostream& (*)(std::ostream&);
   MOBULA_INLINE Message& operator<<(Manipulator manipulator) { return mobula_add(manipulator); }
+  MOBULA_EITHER_SIDE
+  MOBULA_INLINE void print(bool is_warning) const { side_.print(is_warning); }
+#endif
 
   MOBULA_EITHER_SIDE
   template <typename A, typename B>
@@ -120,8 +145,6 @@ class Message {
 
   MOBULA_EITHER_SIDE
   [[noreturn]] MOBULA_INLINE void raise() const { side_.raise(); }
-  MOBULA_EITHER_SIDE
-  MOBULA_INLINE void print(bool is_warning) const { side_.print(is_warning); }
 
  private:
 #if MOBULA_ON_GPU
@@ -136,10 +159,12 @@ class Message {
 struct Raise {
   [[noreturn]] MOBULA_INLINE void operator&(const Message& message) const { message.raise(); }
 };
+#ifndef MOBULA_LEAN
 struct Print {
   bool is_warning;
   MOBULA_INLINE void operator&(const Message& message) const { message.print(is_warning); }
 };
+#endif
 
 }  // namespace mobula_ops::mobula_detail
 

@@ -2,14 +2,24 @@
 #ifndef MOBULA_COMPAT_H_
 #define MOBULA_COMPAT_H_
 
+#include "base.h"
+#include "failure.h"
+
+#ifdef MOBULA_WITH_MATH
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <cstdlib>
+#endif
+#ifdef MOBULA_WITH_C_LIBRARY
 #include <cassert>
 #include <cfloat>
 #include <climits>
-#include <cmath>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#endif
+#ifndef MOBULA_LEAN
+#include <array>
 #include <iomanip>
 #include <iostream>
 #include <map>
@@ -18,17 +28,17 @@
 #include <string>
 #include <utility>
 #include <vector>
-
-#include "base.h"
-#include "failure.h"
+#endif
 
 namespace mobula_ops {
 
 // The very functions of `std`, so `using namespace std;` makes nothing ambiguous. Without them,
 // abs(-0.7f) is C's integer function and gives 0.
+#ifdef MOBULA_WITH_MATH
 using std::abs;
 using std::max;
 using std::min;
+#endif
 
 using uint = unsigned int;
 using ulong = unsigned long;
@@ -48,7 +58,7 @@ MOBULA_INLINE void UNUSED(mobula_detail::Anything = 0, const Rest&...) {}
 
 // Never empty, so that it can hold the result of a Reduce over nothing.
 template <typename T>
-MOBULA_DEVICE T* new_array(size_t n) {
+MOBULA_DEVICE T* new_array(std::size_t n) {
   T* const array = new T[n > 0 ? n : 1];
   // A GPU's heap is small, and gives null instead of throwing.
   if (MOBULA_ON_GPU && array == nullptr)

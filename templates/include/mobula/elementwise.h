@@ -5,6 +5,9 @@
 #include "../mobula_op.h"
 #include "elementwise/functions.h"
 #include "elementwise/loop.h"
+#ifdef MOBULA_WITH_MATH
+#include "elementwise/cmath.h"
+#endif
 
 namespace mobula_ops::mobula_detail::elementwise {
 
@@ -25,7 +28,8 @@ template <typename D, uint64_t Levels>
 MOBULA_INLINE D nested(dual::Real<D> value) {
   if constexpr (dual::kIsDual<D>) {
     using V = decltype(D::value);
-    return D(nested<V, Levels / 2>(value), [](int) { return Levels % 2 ? V(1) : V(-0.0f); });
+    return D(nested<V, Levels / 2>(value),
+             [](int) MOBULA_IN_PLACE { return Levels % 2 ? V(1) : V(-0.0f); });
   } else {
     return value;
   }
@@ -35,7 +39,8 @@ MOBULA_INLINE D nested(dual::Real<D> value) {
 template <typename D, uint64_t Levels, int Direction>
 MOBULA_INLINE D variable(dual::Real<D> value) {
   using V = decltype(D::value);
-  return D(nested<V, Levels>(value), [](int k) { return k == Direction ? V(1) : V(-0.0f); });
+  return D(nested<V, Levels>(value),
+           [](int k) MOBULA_IN_PLACE { return k == Direction ? V(1) : V(-0.0f); });
 }
 
 // The derivative by all levels.

@@ -5,8 +5,6 @@
 #include <cxxabi.h>
 
 #include <cstdint>
-#include <cstdlib>
-#include <string>
 #include <typeinfo>
 
 #include "base.h"
@@ -23,25 +21,27 @@ extern "C" int mobula_sleep_microseconds(unsigned) __asm__("usleep");
 extern "C" int mobula_yield() __asm__("sched_yield");
 
 // Words the exception that is being handled.
-inline std::string describe_exception() {
-  std::string what;
+MOBULA_COLD inline void describe_exception(Text& text) {
+  Text what;
   try {
     throw;
   } catch (const Failure& failure) {
-    return failure.what();
+    text << failure.what();
+    return;
   } catch (const std::exception& error) {
-    what = std::string(": ") + error.what();
-  } catch (const std::string& text) {
-    what = ": " + text;
-  } catch (const char* text) {
-    what = std::string(": ") + (text ? text : "");
+    what << ": " << error.what();
+#ifndef MOBULA_LEAN
+  } catch (const std::string& thrown) {
+    what << ": " << thrown.c_str();
+#endif
+  } catch (const char* thrown) {
+    what << ": " << thrown;
   } catch (...) {
   }
   const std::type_info* type = abi::__cxa_current_exception_type();
   char* name = type ? abi::__cxa_demangle(type->name(), nullptr, nullptr, nullptr) : nullptr;
-  const std::string text = std::string("C++ exception ") + (name ? name : "") + what;
-  std::free(name);
-  return text;
+  text << "C++ exception " << name << what.c_str();
+  __builtin_free(name);
 }
 
 // OpenMP's own barrier would wait for ever for a thread that has failed or returned.
@@ -62,11 +62,11 @@ class Team {
   void leave(int size) { arrive(size, kOneLeft); }
 
   void record_exception() {
-    if (!__atomic_exchange_n(&failed_, true, __ATOMIC_RELAXED)) failure_ = describe_exception();
+    if (!__atomic_exchange_n(&failed_, true, __ATOMIC_RELAXED)) describe_exception(failure_);
   }
 
   void raise_failure() const {
-    if (failed_) throw Failure(failure_);
+    if (failed_) throw Failure(failure_.c_str());
   }
 
  private:
@@ -96,7 +96,7 @@ class Team {
 
   uint64_t state_ = 0;
   bool failed_ = false;
-  std::string failure_;
+  Text failure_;
 };
 
 // Where the running thread stands. Outside a kernel it is a team of one.

@@ -9,6 +9,13 @@
 
 #include "../math.h"
 
+// For a lambda. One call left in the loop would stop it from vectorising.
+#ifdef __OPTIMIZE__
+#define MOBULA_IN_PLACE __attribute__((always_inline))
+#else
+#define MOBULA_IN_PLACE
+#endif
+
 namespace mobula_ops::mobula_detail::dual {
 
 template <typename V, int N>
@@ -41,7 +48,7 @@ MOBULA_INLINE constexpr Real<V> real(const V& x) {
 template <typename V>
 MOBULA_INLINE constexpr V with_real(const V& x, Real<V> value) {
   if constexpr (kIsDual<V>) {
-    return V(with_real(x.value, value), [&](int k) { return x.slopes[k]; });
+    return V(with_real(x.value, value), [&](int k) MOBULA_IN_PLACE { return x.slopes[k]; });
   } else {
     return value;
   }
@@ -65,6 +72,17 @@ struct Dual {
   MOBULA_INLINE constexpr Dual(const V& value, const Slope& slope)
       : Dual(value, slope, std::make_integer_sequence<int, N>()) {}
 
+#ifdef __clang__
+  // It would pass a plain struct as a short vector, and cannot vectorise a loop that holds one.
+  MOBULA_INLINE constexpr Dual(const Dual& other)
+      : Dual(other.value, [&](int k) MOBULA_IN_PLACE { return other.slopes[k]; }) {}
+  MOBULA_INLINE constexpr Dual& operator=(const Dual& other) {
+    value = other.value;
+    for (int k = 0; k < N; ++k) slopes[k] = other.slopes[k];
+    return *this;
+  }
+#endif
+
   template <typename Number, IfNumber<Number> = 0>
   MOBULA_INLINE constexpr explicit operator Number() const {
     static_assert(!std::is_floating_point_v<Number>,
@@ -75,7 +93,7 @@ struct Dual {
 
   MOBULA_INLINE constexpr Dual operator+() const { return *this; }
   MOBULA_INLINE constexpr Dual operator-() const {
-    return Dual(-value, [&](int k) { return -slopes[k]; });
+    return Dual(-value, [&](int k) MOBULA_IN_PLACE { return -slopes[k]; });
   }
 
  private:
@@ -93,7 +111,7 @@ template <typename V>
 MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
   if constexpr (kIsDual<V>) {
     return V(choose(condition, a.value, b.value),
-             [&](int k) { return choose(condition, a.slopes[k], b.slopes[k]); });
+             [&](int k) MOBULA_IN_PLACE { return choose(condition, a.slopes[k], b.slopes[k]); });
   } else {
     return math::mobula_detail::select(condition, a, b);
   }
@@ -104,7 +122,7 @@ MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
 template <bool Either = false, typename V>
 MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
   if constexpr (kIsDual<V>) {
-    return V(times<Either>(factor.value, slope.value), [&](int k) {
+    return V(times<Either>(factor.value, slope.value), [&](int k) MOBULA_IN_PLACE {
       return times<true>(factor.slopes[k], slope.value) +
              times<Either>(factor.value, slope.slopes[k]);
     });
@@ -118,7 +136,7 @@ template <typename V>
 MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
   if constexpr (kIsDual<V>) {
     const auto quotient = over(slope.value, divisor.value);
-    return V(quotient, [&](int k) {
+    return V(quotient, [&](int k) MOBULA_IN_PLACE {
       return over(slope.slopes[k] - times<true>(quotient, divisor.slopes[k]), divisor.value);
     });
   } else {
@@ -144,19 +162,21 @@ MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
 #define MOBULA_DUAL Dual<V, N>
 
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator+) {
-  return {x.value + y.value, [&](int k) { return x.slopes[k] + y.slopes[k]; }};
+  return {x.value + y.value, [&](int k) MOBULA_IN_PLACE { return x.slopes[k] + y.slopes[k]; }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator-) {
-  return {x.value - y.value, [&](int k) { return x.slopes[k] - y.slopes[k]; }};
+  return {x.value - y.value, [&](int k) MOBULA_IN_PLACE { return x.slopes[k] - y.slopes[k]; }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator*) {
-  return {x.value * y.value,
-          [&](int k) { return times(y.value, x.slopes[k]) + times(x.value, y.slopes[k]); }};
+  return {x.value * y.value, [&](int k) MOBULA_IN_PLACE {
+            return times(y.value, x.slopes[k]) + times(x.value, y.slopes[k]);
+          }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator/) {
   const V quotient = x.value / y.value;
-  return {quotient,
-          [&](int k) { return over(x.slopes[k] + times(-quotient, y.slopes[k]), y.value); }};
+  return {quotient, [&](int k) MOBULA_IN_PLACE {
+            return over(x.slopes[k] + times(-quotient, y.slopes[k]), y.value);
+          }};
 }
 
 #define MOBULA_DUAL_ASSIGNMENT(op)                                                       \

@@ -1,10 +1,6 @@
-// The derivatives of mobula::math and of <cmath>. A formula finds these under `math::`, `std::` and
-// no prefix at all, and gets mobula::math's vectorising version wherever there is one.
+// The derivatives of mobula::math.
 #ifndef MOBULA_ELEMENTWISE_FUNCTIONS_H_
 #define MOBULA_ELEMENTWISE_FUNCTIONS_H_
-
-#include <algorithm>
-#include <cmath>
 
 #include "dual.h"
 
@@ -12,12 +8,11 @@ namespace mobula_ops::mobula_detail::dual {
 
 // Brings in the same names for plain numbers, so that one rule serves every order of derivative.
 // clang-format off
-#define MOBULA_PLAIN_FUNCTIONS                                                                    \
-  using math::abs, math::cos, math::erf, math::exp, math::expm1, math::log, math::log1p,          \
-      math::pow, math::rsqrt, math::sigmoid, math::sin, math::sqrt, math::tanh, std::acos,        \
-      std::acosh, std::asin, std::asinh, std::atan, std::atan2, std::atanh, std::cbrt, std::cosh, \
-      std::erfc, std::exp2, std::fmod, std::hypot, std::log10, std::log2, std::sinh, std::tan
+#define MOBULA_MATH_FUNCTIONS                                                            \
+  using math::abs, math::cos, math::erf, math::exp, math::expm1, math::log, math::log1p, \
+      math::pow, math::rsqrt, math::sigmoid, math::sin, math::sqrt, math::tanh
 // clang-format on
+#define MOBULA_PLAIN_FUNCTIONS MOBULA_MATH_FUNCTIONS
 
 // In `slope`, u is the argument, y the result, and d the argument's own slope.
 #define MOBULA_DUAL_FUNCTION(name, slope)              \
@@ -25,102 +20,34 @@ namespace mobula_ops::mobula_detail::dual {
   MOBULA_INLINE Dual<V, N> name(const Dual<V, N>& x) { \
     MOBULA_PLAIN_FUNCTIONS;                            \
     const V u = x.value, y = name(u);                  \
-    return {y, [&](int k) {                            \
+    return {y, [&](int k) MOBULA_IN_PLACE {            \
               const V d = x.slopes[k];                 \
               return V(slope);                         \
             }};                                        \
   }
-#define MOBULA_CONSTANT(value) Real<V>(value)
 
 MOBULA_DUAL_FUNCTION(exp, times(y, d))
 MOBULA_DUAL_FUNCTION(expm1, times(exp(u), d))
-MOBULA_DUAL_FUNCTION(exp2, times(y* MOBULA_CONSTANT(0.6931471805599453), d))
 MOBULA_DUAL_FUNCTION(log, over(d, u))
 MOBULA_DUAL_FUNCTION(log1p, over(d, 1 + u))
-MOBULA_DUAL_FUNCTION(log2, over(d, u* MOBULA_CONSTANT(0.6931471805599453)))
-MOBULA_DUAL_FUNCTION(log10, over(d, u* MOBULA_CONSTANT(2.302585092994046)))
 MOBULA_DUAL_FUNCTION(sqrt, over(d, 2 * y))
 MOBULA_DUAL_FUNCTION(rsqrt, over(times(y, d), -2 * u))
-MOBULA_DUAL_FUNCTION(cbrt, over(d, 3 * y * y))
 MOBULA_DUAL_FUNCTION(sigmoid, times(y * (1 - y), d))
 MOBULA_DUAL_FUNCTION(tanh, times(1 - y * y, d))
-MOBULA_DUAL_FUNCTION(erf, times(MOBULA_CONSTANT(1.1283791670955126) * exp(-u * u), d))
-MOBULA_DUAL_FUNCTION(erfc, times(MOBULA_CONSTANT(-1.1283791670955126) * exp(-u * u), d))
+MOBULA_DUAL_FUNCTION(erf, times(Real<V>(1.1283791670955126) * exp(-u * u), d))
 MOBULA_DUAL_FUNCTION(sin, times(cos(u), d))
 MOBULA_DUAL_FUNCTION(cos, times(-sin(u), d))
-MOBULA_DUAL_FUNCTION(tan, times(1 + y * y, d))
-MOBULA_DUAL_FUNCTION(sinh, times(cosh(u), d))
-MOBULA_DUAL_FUNCTION(cosh, times(sinh(u), d))
-MOBULA_DUAL_FUNCTION(asin, over(d, sqrt((1 - u) * (1 + u))))
-MOBULA_DUAL_FUNCTION(acos, over(d, -sqrt((1 - u) * (1 + u))))
-MOBULA_DUAL_FUNCTION(atan, over(d, 1 + u * u))
-MOBULA_DUAL_FUNCTION(asinh, over(d, hypot(u, V(1))))
-MOBULA_DUAL_FUNCTION(acosh, over(d, sqrt(u - 1) * sqrt(u + 1)))
-MOBULA_DUAL_FUNCTION(atanh, over(d, (1 - u) * (1 + u)))
 MOBULA_DUAL_FUNCTION(abs, choose(u == 0, V(0), choose(u < 0, -d, d)))
-#undef MOBULA_DUAL_FUNCTION
-#undef MOBULA_CONSTANT
-
-#define MOBULA_DUAL_STEPS(result, name)            \
-  template <typename V, int N>                     \
-  MOBULA_INLINE result name(const Dual<V, N>& x) { \
-    return std::name(real(x));                     \
-  }
-MOBULA_DUAL_STEPS(MOBULA_DUAL, floor)
-MOBULA_DUAL_STEPS(MOBULA_DUAL, ceil)
-MOBULA_DUAL_STEPS(MOBULA_DUAL, trunc)
-MOBULA_DUAL_STEPS(MOBULA_DUAL, round)
-MOBULA_DUAL_STEPS(MOBULA_DUAL, rint)
-MOBULA_DUAL_STEPS(MOBULA_DUAL, nearbyint)
-MOBULA_DUAL_STEPS(bool, isnan)
-MOBULA_DUAL_STEPS(bool, isinf)
-MOBULA_DUAL_STEPS(bool, isfinite)
-MOBULA_DUAL_STEPS(bool, signbit)
-#undef MOBULA_DUAL_STEPS
-
-template <typename V, int N>
-MOBULA_INLINE Dual<V, N> fabs(const Dual<V, N>& x) {
-  return abs(x);
-}
 
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
   MOBULA_PLAIN_FUNCTIONS;
   const V power = pow(x.value, y.value);
-  return {power, [&](int k) {
+  return {power, [&](int k) MOBULA_IN_PLACE {
             // Each is zero where its second factor is: x^0 and 0^y are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
             const V by_exponent = times(log(x.value), power);
             return times(by_base, x.slopes[k]) + times(by_exponent, y.slopes[k]);
           }};
-}
-
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, hypot) {
-  MOBULA_PLAIN_FUNCTIONS;
-  const V length = hypot(x.value, y.value);
-  return {length, [&](int k) {
-            return times(over(x.value, length), x.slopes[k]) +
-                   times(over(y.value, length), y.slopes[k]);
-          }};
-}
-
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, atan2) {
-  MOBULA_PLAIN_FUNCTIONS;
-  return {atan2(x.value, y.value), [&](int k) {
-            const V length = hypot(x.value, y.value);
-            const V turn = times(y.value, x.slopes[k]) - times(x.value, y.slopes[k]);
-            return over(over(turn, length), length);
-          }};
-}
-
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, fmod) {
-  MOBULA_PLAIN_FUNCTIONS;
-  const V rest = fmod(x.value, y.value);
-  const V count = std::rint((real(x) - real(rest)) / real(y));
-  return {rest, [&](int k) { return x.slopes[k] - times(count, y.slopes[k]); }};
-}
-
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, copysign) {
-  return choose(std::signbit(real(x)) == std::signbit(real(y)), x, -x);
 }
 
 // At a tie each side gets half, which makes max(x, 0) + log1p(exp(-abs(x))) right at zero.
@@ -132,38 +59,11 @@ MOBULA_INLINE Dual<V, N> winner(bool is_first, const Dual<V, N>& x, const Dual<V
 
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, max) { return winner((x > y) | (x != x), x, y); }
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, min) { return winner((x < y) | (x != x), x, y); }
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, fmax) { return winner((x > y) | (y != y), x, y); }
-MOBULA_DUAL_BINARY(, MOBULA_DUAL, fmin) { return winner((x < y) | (y != y), x, y); }
-
-// As in PyTorch, x keeps its whole gradient at the bounds.
-template <typename V, int N>
-MOBULA_INLINE Dual<V, N> clamp(const Dual<V, N>& x, const Dual<V, N>& low, const Dual<V, N>& high) {
-  return choose(x < low, low, choose(high < x, high, x));
-}
-template <typename V, int N, typename Low, typename High>
-MOBULA_INLINE Dual<V, N> clamp(const Dual<V, N>& x, Low low, High high) {
-  return clamp(x, Dual<V, N>(low), Dual<V, N>(high));
-}
-
 }  // namespace mobula_ops::mobula_detail::dual
 
 namespace mobula_dual = mobula_ops::mobula_detail::dual;
 
 // clang-format off
-namespace std {
-using mobula_dual::abs, mobula_dual::acos, mobula_dual::acosh, mobula_dual::asin,
-    mobula_dual::asinh, mobula_dual::atan, mobula_dual::atan2, mobula_dual::atanh,
-    mobula_dual::cbrt, mobula_dual::ceil, mobula_dual::clamp, mobula_dual::copysign,
-    mobula_dual::cos, mobula_dual::cosh, mobula_dual::erf, mobula_dual::erfc, mobula_dual::exp,
-    mobula_dual::exp2, mobula_dual::expm1, mobula_dual::fabs, mobula_dual::floor, mobula_dual::fmax,
-    mobula_dual::fmin, mobula_dual::fmod, mobula_dual::hypot, mobula_dual::isfinite,
-    mobula_dual::isinf, mobula_dual::isnan, mobula_dual::log, mobula_dual::log10,
-    mobula_dual::log1p, mobula_dual::log2, mobula_dual::max, mobula_dual::min,
-    mobula_dual::nearbyint, mobula_dual::pow, mobula_dual::rint, mobula_dual::round,
-    mobula_dual::signbit, mobula_dual::sin, mobula_dual::sinh, mobula_dual::sqrt, mobula_dual::tan,
-    mobula_dual::tanh, mobula_dual::trunc;
-}  // namespace std
-
 namespace mobula_ops::math {
 using mobula_dual::abs, mobula_dual::cos, mobula_dual::erf, mobula_dual::exp, mobula_dual::expm1,
     mobula_dual::log, mobula_dual::log1p, mobula_dual::pow, mobula_dual::rsqrt,
@@ -177,9 +77,5 @@ MOBULA_INLINE mobula_dual::Dual<V, N> stop_gradient(const mobula_dual::Dual<V, N
 }
 
 }  // namespace mobula_ops::math
-
-#undef MOBULA_PLAIN_FUNCTIONS
-#undef MOBULA_DUAL_BINARY
-#undef MOBULA_DUAL
 
 #endif  // MOBULA_ELEMENTWISE_FUNCTIONS_H_

@@ -206,11 +206,12 @@ struct Summed {
 template <typename V, typename Element, typename... S>
 __attribute__((noinline, flatten)) void run_block(int count, const Element element,
                                                   S* __restrict__... arrays) {
+#if defined(__clang__) || !USING_OPENMP
+  for (int i = 0; i < count; ++i) element(arrays[i]...);
+#else
   std::exception_ptr failure;
   std::conditional_t<sizeof(V) == 4, int8_t, int16_t> marks[kBlock];
-#if USING_OPENMP && !defined(__clang__)
 #pragma omp simd
-#endif
   for (int i = 0; i < count; ++i) {
     marks[i] = i;
     try {
@@ -221,6 +222,7 @@ __attribute__((noinline, flatten)) void run_block(int count, const Element eleme
   }
   __asm__ volatile("" : : "m"(marks));
   if (failure) std::rethrow_exception(failure);
+#endif
 }
 
 template <typename V, int Rank, typename Element, typename... Ports>

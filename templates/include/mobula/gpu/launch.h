@@ -3,7 +3,6 @@
 #define MOBULA_GPU_LAUNCH_H_
 
 #include <cstring>
-#include <string>
 
 #include "../base.h"
 #include "../failure.h"
@@ -16,13 +15,13 @@ namespace mobula_ops::mobula_detail::gpu {
 inline void require(MOBULA_RUNTIME(Error_t) status) {
   if (status == MOBULA_RUNTIME(Success)) return;
   static_cast<void>(MOBULA_RUNTIME(GetLastError)());  // So that the next call does not find it.
-  std::string text = std::string(USING_HIP ? "HIP" : "CUDA") + " error " +
-                     std::to_string(int(status)) + ": " + MOBULA_RUNTIME(GetErrorString)(status) +
-                     ".";
+  Text text;
+  text << (USING_HIP ? "HIP" : "CUDA") << " error " << int(status) << ": "
+       << MOBULA_RUNTIME(GetErrorString)(status) << ".";
   if (status == MOBULA_RUNTIME(ErrorInsufficientDriver)) {
-    text += " Install or update the driver, or name an older nvcc in NVCC.";
+    text << " Install or update the driver, or name an older nvcc in NVCC.";
   }
-  throw Failure(text);
+  throw Failure(text.c_str());
 }
 
 template <typename Body>

@@ -1,11 +1,15 @@
-// Where ROIAlign reads. Bilinear sampling and averaging are both separable, so a bin's value is
-// the sum of data(y, x) * row weight * column weight over a few rows and columns: its taps.
-#ifndef ROI_ALIGN_TAPS_H_
-#define ROI_ALIGN_TAPS_H_
+// Where ROIAlign and PSROIAlign read. Bilinear sampling and averaging are both separable, so a
+// bin's value is the sum of data(y, x) * row weight * column weight over a few rows and columns:
+// its taps.
+#ifndef LIBRARY_TAPS_H_
+#define LIBRARY_TAPS_H_
+
+#include <vector>
 
 #include "box.h"
+#include "tile.h"
 
-namespace roi_align {
+namespace library {
 
 template <typename A>
 struct Tap {
@@ -18,19 +22,6 @@ struct Taps {
   const Tap<A>*first, *last;
   const Tap<A>* begin() const { return first; }
   const Tap<A>* end() const { return last; }
-};
-
-// The rows or columns [first, last) that some tap reads.
-struct Extent {
-  int64_t first = INT64_MAX, last = 0;
-  int64_t length() const { return std::max<int64_t>(last - first, 0); }
-};
-
-struct Image {
-  std::vector<int64_t> boxes;
-  Extent rows, columns;
-  // How many elements of one channel its boxes read, counting repeats.
-  double reads = 0;
 };
 
 template <typename A>
@@ -90,7 +81,7 @@ class Plan {
       }
     }
     taps_.push_back({index, weight});
-    extent = {std::min(extent.first, index), std::max(extent.last, index + 1)};
+    extent.include(index, index + 1);
   }
 
   int64_t pooled_height_, bins_;
@@ -99,6 +90,6 @@ class Plan {
   std::vector<size_t> starts_;
 };
 
-}  // namespace roi_align
+}  // namespace library
 
-#endif  // ROI_ALIGN_TAPS_H_
+#endif  // LIBRARY_TAPS_H_

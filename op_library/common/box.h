@@ -1,10 +1,10 @@
 // Where a box's samples lie. The CPU's kernels and the GPU's share this, and so agree.
-#ifndef ROI_ALIGN_BOX_H_
-#define ROI_ALIGN_BOX_H_
+#ifndef LIBRARY_BOX_H_
+#define LIBRARY_BOX_H_
 
-#include "mobula_op.h"
+#include "loops.h"
 
-namespace roi_align {
+namespace library {
 
 // Along one side of a box. Beyond it, float32 can no longer tell the samples apart.
 constexpr int kMostSamples = 1 << 20;
@@ -14,23 +14,6 @@ struct Sampling {
   int64_t ratio;
   bool aligned;
 };
-
-// A product that is not fused with the sum that follows. Whether a sample lies inside the image,
-// and how many a bin takes, hang on the last bit, and must agree with other libraries.
-template <typename G>
-MOBULA_INLINE G product(G a, G b) {
-#if defined(__NVCC__) && MOBULA_ON_GPU
-  return sizeof(G) == 4 ? G(__fmul_rn(a, b)) : G(__dmul_rn(a, b));
-#else
-  volatile G kept = a * b;
-  return kept;
-#endif
-}
-
-template <typename G>
-MOBULA_INLINE bool is_finite(G x) {
-  return math::abs(x) <= std::numeric_limits<G>::max();
-}
 
 template <typename G>
 struct Side {
@@ -60,15 +43,15 @@ struct Side {
   }
 };
 
+// A row of rois, scaled to the image.
 template <typename G>
-struct Box {
+struct Roi {
   // Negative for padding.
   int64_t image = -1;
-  Side<G> rows = {}, columns = {};
+  G left = 0, top = 0, right = 0, bottom = 0;
 
   template <typename R>
-  MOBULA_INLINE Box(View<const R, 2> rois, int64_t row, int64_t batch, int64_t pooled_height,
-                    int64_t pooled_width, const Sampling& sampling) {
+  MOBULA_INLINE Roi(View<const R, 2> rois, int64_t row, int64_t batch, double scale) {
     const G index = acc_t<R>(rois(row, 0));
     if (index < 0 && is_finite(index)) return;
     CHECK(index >= 0 && index < batch && index == G(int64_t(index)))
@@ -78,26 +61,57 @@ struct Box {
       const G coordinate = acc_t<R>(rois(row, column));
       CHECK(is_finite(coordinate))
           << "row " << row << " of rois has the coordinate " << coordinate << ".";
-      return product(coordinate, G(sampling.spatial_scale)) - G(sampling.aligned ? 0.5 : 0);
+      return product(coordinate, G(scale));
     };
+    image = int64_t(index);
+    left = edge(1), top = edge(2), right = edge(3), bottom = edge(4);
+    CHECK(is_finite(right - left) && is_finite(bottom - top))
+        << "row " << row << " of rois is too large.";
+  }
+};
+
+template <typename G>
+struct Box {
+  // Negative for padding.
+  int64_t image = -1;
+  Side<G> rows = {}, columns = {};
+
+  template <typename R>
+  MOBULA_INLINE Box(View<const R, 2> rois, int64_t row, int64_t batch, int64_t pooled_height,
+                    int64_t pooled_width, const Sampling& sampling) {
+    const Roi<G> roi(rois, row, batch, sampling.spatial_scale);
+    if (roi.image < 0) return;
+    const G shift = sampling.aligned ? 0.5 : 0;
     const auto side = [&](G low, G high, int64_t bins) {
       const G size = sampling.aligned || high - low > 1 ? high - low : 1, bin_size = size / bins;
-      const G wanted = sampling.ratio > 0 ? G(sampling.ratio) : std::ceil(bin_size);
-      CHECK(is_finite(high - low) && wanted * bins <= kMostSamples)
+      const G wanted = sampling.ratio > 0 ? G(sampling.ratio) : rounded_up(bin_size);
+      CHECK(wanted * bins <= kMostSamples)
           << "row " << row << " of rois is too large: a side of " << high - low
           << " would take more than " << +kMostSamples << " samples.";
       return Side<G>{low, bin_size, wanted > 0 ? int(wanted) : 0};
     };
-    image = int64_t(index);
-    columns = side(edge(1), edge(3), pooled_width);
-    rows = side(edge(2), edge(4), pooled_height);
+    image = roi.image;
+    columns = side(roi.left - shift, roi.right - shift, pooled_width);
+    rows = side(roi.top - shift, roi.bottom - shift, pooled_height);
   }
 };
 
-// The type that boxes are measured in.
-template <typename T, typename R>
-using Measure = decltype(acc_t<T>() + acc_t<R>());
+// Calls body(offset in a plane, weight) for each of the four cells of each sample of a bin.
+template <typename A, typename G, typename Body>
+MOBULA_INLINE void for_each_cell(const Box<G>& box, int64_t i, int64_t j, int64_t height,
+                                 int64_t width, Body body) {
+  const A share = 1 / (A(box.rows.samples) * A(box.columns.samples));
+  box.rows.for_each_sample(i, height, [&](int64_t y, G down) {
+    box.columns.for_each_sample(j, width, [&](int64_t x, G right) {
+      const int64_t at = y * width + x;
+      body(at, share * A((1 - down) * (1 - right)));
+      if (right > 0) body(at + 1, share * A((1 - down) * right));
+      if (down > 0) body(at + width, share * A(down * (1 - right)));
+      if (down > 0 && right > 0) body(at + width + 1, share * A(down * right));
+    });
+  });
+}
 
-}  // namespace roi_align
+}  // namespace library
 
-#endif  // ROI_ALIGN_BOX_H_
+#endif  // LIBRARY_BOX_H_

@@ -1,0 +1,44 @@
+"""Each operator's time and peak memory at ten times its benchmark's size, over those at that size."""
+
+from __future__ import annotations
+
+import ctypes
+import gc
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from library import CASES
+from timing import median_seconds
+
+HEADING = "| Case | Time | Peak memory |\n|---|---|---|"
+
+
+def peak_bytes(run: Callable[[], object]) -> int:
+    """Beyond what the process held before."""
+
+    def status(field: str) -> int:
+        return 1024 * int(
+            re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]
+        )
+
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = status("VmRSS")
+    run()
+    return status("VmHWM") - before
+
+
+def measure(is_chosen: Callable[[str], bool]) -> Iterator[str]:
+    for name in filter(is_chosen, CASES):
+        runs = {}
+        for scale in (1, 10):
+            case = CASES[name](scale)
+            runs[scale] = case.passes(case.ours, case.inputs)
+            runs[scale]()
+        times, peaks = (
+            median_seconds(runs, rounds=5),
+            [peak_bytes(run) / 2**20 for run in runs.values()],
+        )
+        yield f"| {name} | {times[10] / times[1]:.1f} times | {peaks[0]:.0f} to {peaks[1]:.0f} MiB |"

@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, floating, integer, require, shaped, wide
+from mobula_ops.op_library.common.convolving import Columns, Convolving, Pair
+from mobula_ops.op_library.common.sources import beside, transpose
+
+kernels = beside(__file__)
+
+
+@mobula.op.register
+class DeformConv2D(Convolving):
+    """A convolution whose taps are moved by `offset`, and scaled by `mask`.
+
+    `offset` is (N, offset groups * taps * 2, height, width), with y before x, and `mask` has half
+    as many channels. `groups` defaults to what the weight's shape implies.
+    """
+
+    def __init__(
+        self,
+        strides: Pair = (1, 1),
+        padding: Pair = (0, 0),
+        dilation: Pair = (1, 1),
+        groups: int | None = None,
+    ) -> None:
+        super().__init__(strides, padding, dilation)
+        self.groups = None if groups is None else integer(self, "groups", groups, 1)
+
+    def infer_shape(self, in_shape: list[Any]) -> Any:
+        x, offset, weight, bias, mask = [*in_shape, None, None][:5]
+        shaped(self, "x", x, "N", "C", "H", "W")
+        shaped(self, "weight", weight, "channels", "C / groups", "height", "width")
+        groups = self.groups or (max(x[1] // weight[1], 1) if weight[1] else 1)
+        holds = weight[1] * groups == x[1] and weight[0] % groups == 0
+        require(
+            self, holds, "weight", "have the shape (a multiple of groups, C / groups, ...)", weight
+        )
+        size, taps = self.out_size(x, weight[2:]), weight[2] * weight[3]
+        shaped(self, "offset", offset, x[0], "offset groups * taps * 2", *size)
+        parts = offset[1] // (2 * taps)
+        holds = parts > 0 and offset[1] == parts * 2 * taps and x[1] % parts == 0
+        require(self, holds, "offset's channels", "be 2 * taps * a divisor of C", offset[1])
+        if bias is not None:
+            shaped(self, "bias", bias, weight[0])
+        if mask is not None:
+            shaped(self, "mask", mask, x[0], parts * taps, *size)
+        return in_shape, [(x[0], weight[0], *size)]
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        x, offset, weight, bias, mask = [*in_type, None, None][:5]
+        floating(self, ["x", "weight", "bias"], [x, weight, bias])
+        floating(self, ["offset", "mask"], [offset, mask])
+        return in_type, [x]
+
+    def forward(
+        self: Any, x: Any, offset: Any, weight: Any, bias: Any = None, mask: Any = None
+    ) -> Any:
+        if 0 in (mobula.size(x), mobula.size(self.y)):
+            return self.only_bias(bias)
+        images, weights = self._channels_last()
+        return self.convolve(weights, self._columns(images, weights), bias)
+
+    def backward(self: Any, dy: Any) -> Any:
+        x, offset, weight, _, mask = [*self.X, None, None][:5]
+        if 0 in (mobula.size(x), mobula.size(dy)):
+            return self.only_bias_gradient(3)
+        (images, weights), window = self._channels_last(), self.window(weight, dy)
+        of_images, of_offset, of_mask = (
+            mobula.zeros(array.shape, like=images) if self.wants(k) else None
+            for k, array in ((0, images), (1, offset), (4, mask))
+        )
+
+        def spread(start: int, piece: Any) -> None:
+            columns = mobula.matmul(piece.swapaxes(1, 2), weights)
+            if self.wants(0):
+                kernels.scatter(columns, of_images, offset, start, *window, mask)
+            if self.wants(1) or self.wants(4):
+                kernels.geometry(columns, images, offset, start, *window, mask, of_offset, of_mask)
+
+        of_weights, of_bias = self.gradients(
+            weights,
+            self._columns(images, weights) if self.wants(2) else None,
+            spread if any(map(self.wants, (0, 1, 4))) else None,
+            self.wants(3),
+        )
+        for k, found in ((0, of_images), (2, of_weights)):
+            if found is not None:
+                shape = self.X[k].shape
+                transpose(found, math.prod(shape[2:]), shape[1], self.dX[k])
+        return None, of_offset, None, of_bias, of_mask
+
+    def _channels_last(self: Any) -> tuple[Any, Any]:
+        """x as (N, H, W, C), and the weight as (groups, outputs, taps * C / groups)."""
+        x, _, weight = self.X[:3]
+        groups, rows = x.shape[1] // weight.shape[1], math.prod(weight.shape[1:])
+
+        def moved(array: Any, shape: Shape) -> Any:
+            out = mobula.empty(shape, like=x, dtype=wide(x))
+            return transpose(array, array.shape[1], math.prod(array.shape[2:]), out)
+
+        images = moved(x, (x.shape[0], *x.shape[2:], x.shape[1]))
+        return images, moved(weight, (groups, weight.shape[0] // groups, rows))
+
+    def _columns(self: Any, images: Any, weights: Any) -> Columns:
+        _, offset, weight, _, mask = [*self.X, None, None][:5]
+        window = self.window(weight, offset)
+
+        def columns(start: int, length: int) -> Any:
+            found = mobula.empty((weights.shape[0], length, weights.shape[2]), like=weights)
+            kernels.gather(found, images, offset, start, *window, mask)
+            return found.swapaxes(1, 2)
+
+        return columns

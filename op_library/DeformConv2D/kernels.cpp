@@ -1,0 +1,83 @@
+// Between channels-last images and a piece's columns, which are (groups, positions, taps * C /
+// groups). A sample's channels lie side by side in both, so they fill a CPU's vectors and a GPU's
+// warps.
+#include "sampler.h"
+
+template <typename A, typename O>
+MOBULA_KERNEL gather_kernel(View<A, 3> columns, View<const A, 4> images, View<const O, 4> offset,
+                            int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
+  using namespace library;
+  const Sampler<A, O> sampler(LIBRARY_WINDOW, images, columns, start, offset, mask);
+  sampler.for_all([&](const Deformed<A>& d, int64_t first, int64_t last) {
+    const Sample<A> sample = d.sample;
+    const A scale = d.scale;
+    sampler.with_corners(d, images.data(), [&](auto read) {
+      sampler.for_channels(d, first, last, [&](int64_t c, int64_t at, int64_t count) {
+        A* const to = columns.data() + at;
+        LIBRARY_INDEPENDENT
+        for (int64_t k = 0; k < count; ++k) to[k] = scale * sample.value(read(c + k));
+      });
+    });
+  });
+}
+
+// Adds to `gradient`.
+template <typename A, typename O>
+MOBULA_KERNEL scatter_kernel(View<const A, 3> columns, View<A, 4> gradient, View<const O, 4> offset,
+                             int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
+  using namespace library;
+  const Sampler<A, O> sampler(LIBRARY_WINDOW, gradient, columns, start, offset, mask);
+  sampler.for_owned([&](const Deformed<A>& d, int64_t first, int64_t last) {
+    const Corners<A> w = d.sample.weights();
+    sampler.for_channels(d, first, last, [&](int64_t c, int64_t at, int64_t count) {
+      sampler.for_corners(d, [&](int64_t corner, int k) {
+        const A weight = d.scale * (k == 0 ? w.a : k == 1 ? w.b : k == 2 ? w.c : w.d);
+        A* const to = gradient.data() + corner + c;
+        const A* const from = columns.data() + at;
+        LIBRARY_INDEPENDENT
+        for (int64_t i = 0; i < count; ++i) add_to(to + i, weight * from[i]);
+      });
+    });
+  });
+}
+
+// Adds to the gradients of the offsets and of the mask.
+template <typename A, typename O>
+MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
+                              View<const O, 4> offset, int64_t start, LIBRARY_WINDOW_PARAMETERS,
+                              const O* mask = nullptr, A* of_offset = nullptr,
+                              A* of_mask = nullptr) {
+  using namespace library;
+  const Sampler<A, O> sampler(LIBRARY_WINDOW, images, columns, start, offset, mask);
+  sampler.for_all([&](const Deformed<A>& d, int64_t first, int64_t last) {
+    // The value and its slopes are linear in the corners, so those are summed first. Three are
+    // taken from the first, since a large common part would not cancel after rounding.
+    A common = 0;
+    Corners<A> sum = {};
+    sampler.with_corners(d, images.data(), [&](auto read) {
+      sampler.for_channels(d, first, last, [&](int64_t c, int64_t at, int64_t count) {
+        const A* const given = columns.data() + at;
+        constexpr int kLanes = kOnGpu ? 1 : 8;
+        A a[kLanes] = {}, b[kLanes] = {}, e[kLanes] = {}, f[kLanes] = {};
+        const auto add = [&](int64_t k, int lane) {
+          const Corners<A> v = read(c + k);
+          a[lane] += given[k] * v.a, b[lane] += given[k] * (v.b - v.a);
+          e[lane] += given[k] * (v.c - v.a), f[lane] += given[k] * (v.d - v.a);
+        };
+        int64_t k = 0;
+        for (; k + kLanes <= count; k += kLanes) {
+          LIBRARY_LANES
+          for (int lane = 0; lane < kLanes; ++lane) add(k + lane, lane);
+        }
+        for (; k < count; ++k) add(k, 0);
+        for (int lane = 0; lane < kLanes; ++lane) {
+          common += a[lane], sum.b += b[lane], sum.c += e[lane], sum.d += f[lane];
+        }
+      });
+    });
+    if (of_mask) add_to(of_mask + d.mask, common + d.sample.value(sum));
+    if (of_offset == nullptr) return;
+    add_to(of_offset + d.offset, d.scale * d.sample.by_y(sum));
+    add_to(of_offset + d.offset + sampler.positions(), d.scale * d.sample.by_x(sum));
+  });
+}

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, integer, positive, require
+
+formula: Any = mobula.elementwise(Path(__file__).with_name("formula.h").read_text())
+
+
+@mobula.op.register
+class FakeQuant(formula):  # type: ignore[misc]
+    """(clamp(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale
+
+    The gradient passes straight through the rounding. `scale` and `zero_point` are numbers, or
+    arrays of x's dtype that broadcast, which get gradients too.
+    """
+
+    def __init__(self, **numbers: Any) -> None:
+        for name, value in numbers.items():
+            if name in ("zero_point", "qmin", "qmax"):
+                integer(self, name, value)
+        positive(self, "scale", numbers.get("scale", 1))
+        if "qmin" in numbers and "qmax" in numbers:
+            low, high = numbers["qmin"], numbers["qmax"]
+            require(self, low <= high, "qmax", "be qmin or more", high)
+            zero = numbers.get("zero_point", low)
+            require(self, low <= zero <= high, "zero_point", "be from qmin to qmax", zero)
+        super().__init__(**numbers)
+
+    def infer_shape(self, in_shape: list[Shape | None]) -> Any:
+        bounds = [shape for shape in in_shape[3:] if shape is not None]
+        require(self, not bounds, "qmin and qmax", "be numbers", "arrays")
+        return super().infer_shape(in_shape)

@@ -1,0 +1,11 @@
+template <typename T>
+MOBULA_DEVICE T FakeQuant(T x, T scale, T zero_point, int64_t qmin, int64_t qmax) {
+  using math::stop_gradient;
+  // As in PyTorch, by the inverse, and to the nearest even.
+  const T steps = stop_gradient(x * (1 / scale)), whole = rint(steps);
+  if (whole + zero_point < qmin) return (qmin - zero_point) * scale;
+  if (whole + zero_point > qmax) return (qmax - zero_point) * scale;
+  if (x != x) return steps;
+  // The differences are zero, and carry the slopes that x / scale * scale would have.
+  return whole * scale + (x - stop_gradient(x)) - steps * (scale - stop_gradient(scale));
+}

@@ -1,0 +1,11 @@
+"""FakeQuant as its definition reads, in float64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def reference(x: Any, scale: Any, zero_point: Any, qmin: int, qmax: int) -> Any:
+    return (np.clip(np.rint(x / scale) + zero_point, qmin, qmax) - zero_point) * scale

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from typing import Any
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, around, floating, integer, require, shaped
+from mobula_ops.op_library.common.sources import beside
+
+kernels = beside(__file__)
+
+
+@mobula.op.register
+class IoULoss:
+    """-log(intersection / union) of two boxes round one point, with `axis` kept at length 1.
+
+    Along `axis` lie the distances to the left, top, right and bottom edges: their logarithms in
+    `preds`, and the distances in `targets`. A target with one that is not positive gives zero.
+    """
+
+    saves_outputs = False
+
+    def __init__(self, axis: int = 1) -> None:
+        self.axis = integer(self, "axis", axis)
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        shape = list(in_shape[0])
+        length = around(self, self.axis, in_shape[0])[1]
+        require(self, length == 4, "preds", f"have length 4 along axis {self.axis}", in_shape[0])
+        shaped(self, "targets", in_shape[1], *shape)
+        shape[self.axis] = 1
+        return in_shape, [shape]
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        floating(self, ["preds", "targets"], in_type)
+        return in_type, in_type[:1]
+
+    def forward(self: Any, preds: Any, targets: Any) -> None:
+        outer, _, inner = around(self, self.axis, preds.shape)
+        kernels.forward(outer * inner, inner, preds, targets, self.y, IsPacked=inner == 1)
+
+    def backward(self: Any, dy: Any) -> None:
+        outer, _, inner = around(self, self.axis, dy.shape)
+        for k in (0, 1):
+            if self.req[k] != "null":
+                arguments = outer * inner, inner, *self.X, dy, self.dX[k]
+                kernels.backward(*arguments, IsPacked=inner == 1, OfTargets=k)

@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, floating, integer, real, shaped, wide
+from mobula_ops.op_library.common.sources import beside
+
+kernels = beside(__file__, flags=["-ffp-contract=off"])
+gpu_kernels = beside(__file__, "gpu_kernels.cpp")
+
+# The boxes in one round on a GPU, and the fewest that pay for another thread on a CPU.
+GPU_ROUND, BOXES_PER_THREAD = 4096, 512
+
+
+@mobula.op.register
+class NMS:
+    """The int64 indices of the boxes (x1, y1, x2, y2) that no better one overlaps, best first.
+
+    A kept box suppresses those whose IoU with it is above the threshold. Of equal scores, the lower
+    index comes first.
+    """
+
+    def __init__(self, iou_threshold: float, max_output: int | None = None) -> None:
+        self.iou_threshold = real(self, "iou_threshold", iou_threshold, 0, 1)
+        self.max_output = None if max_output is None else integer(self, "max_output", max_output, 0)
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        boxes, scores = in_shape
+        shaped(self, "boxes", boxes, "K", 4)
+        shaped(self, "scores", scores, boxes[0])
+        return in_shape, [(0 if boxes[0] == 0 or self.max_output == 0 else None,)]
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        floating(self, ["boxes"], in_type)
+        return in_type, [np.int64]
+
+    def forward(self: Any, boxes: Any, scores: Any) -> Any:
+        n = boxes.shape[0]
+        most = n if self.max_output is None else min(n, self.max_output)
+        if most == 0:
+            return None
+        # No IoU lies between the threshold and this.
+        threshold = np.dtype(wide(boxes)).type(self.iou_threshold)
+        if float(threshold) > self.iou_threshold:
+            threshold = np.nextafter(threshold, threshold * 0)
+        run = _on_cpu if self.device.kind == "cpu" else _on_gpu
+        kept, counts = run(boxes, scores, float(threshold), most)
+        return kept[: min(int(mobula.testing.to_numpy(counts)[-1]), most)]
+
+
+def _on_cpu(boxes: Any, scores: Any, threshold: float, most: int) -> tuple[Any, Any]:
+    n = boxes.shape[0]
+    # An odd multiple of 16, so that the rows do not evict each other from the cache.
+    rows = mobula.empty((5, (most // 16 + 1 | 1) * 16), like=boxes, dtype=wide(boxes))
+    order, count = (mobula.empty(size, like=boxes, dtype="int64") for size in (n, 1))
+    is_out = mobula.empty(n, like=boxes, dtype="uint8")
+    threads = n // BOXES_PER_THREAD + 1
+    kernels.suppress(threads, boxes, scores, threshold, most, rows, order, is_out, count)
+    return order, count
+
+
+def _on_gpu(boxes: Any, scores: Any, threshold: float, _most: int) -> tuple[Any, Any]:
+    n = boxes.shape[0]
+    words = -(-min(n, GPU_ROUND) // 64)
+    order, picked, kept, struck, overlaps = (
+        mobula.empty(shape, like=boxes, dtype="int64")
+        for shape in (n, n, n, words, (words, 64 * words))
+    )
+    ordered, is_out = (
+        mobula.empty(boxes.shape, like=boxes),
+        mobula.zeros(n, like=boxes, dtype="uint8"),
+    )
+    counts = mobula.zeros(2, like=order)
+    gpu_kernels.sort(n, boxes, scores, order, ordered)
+    for start in range(0, n, GPU_ROUND):
+        end = min(start + GPU_ROUND, n)
+        gpu_kernels.pairs(overlaps, start, end - start, ordered, threshold)
+        gpu_kernels.settle(
+            struck, start, end - start, overlaps, is_out, order, picked, kept, counts
+        )
+        gpu_kernels.strike(n - end, end, ordered, threshold, picked, counts, is_out)
+    return kept, counts

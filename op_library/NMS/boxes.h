@@ -1,0 +1,46 @@
+// The order and the overlap of boxes. The CPU's kernels and the GPU's share this, and so agree.
+#ifndef NMS_BOXES_H_
+#define NMS_BOXES_H_
+
+#include "loops.h"
+
+namespace library {
+
+// By falling score, with NaN first as in torch.sort.
+template <typename S>
+MOBULA_INLINE bool outscores(S a, S b) {
+  return (a > b) | ((a != a) & (b == b));
+}
+
+// The CPU's kernels are compiled without fused products, so that their loops can vectorise.
+template <typename A>
+MOBULA_INLINE A area_of(A width, A height) {
+  return kOnGpu ? product(width, height) : width * height;
+}
+
+template <typename A>
+struct Rectangle {
+  A left, top, right, bottom, area;
+
+  template <typename T>
+  MOBULA_INLINE static Rectangle read(const T* row) {
+    const A left = A(row[0]), top = A(row[1]), right = A(row[2]), bottom = A(row[3]);
+    return {left, top, right, bottom, area_of(right - left, bottom - top)};
+  }
+
+  // NaN, which suppresses nothing, if a coordinate is NaN or neither box has any area.
+  MOBULA_INLINE A iou(const Rectangle& other) const {
+    const auto shared = [](A low, A other_low, A high, A other_high) {
+      const A length =
+          (other_high < high ? other_high : high) - (other_low > low ? other_low : low);
+      return length > 0 ? length : A(0);
+    };
+    const A both = area_of(shared(left, other.left, right, other.right),
+                           shared(top, other.top, bottom, other.bottom));
+    return both / (area + other.area - both);
+  }
+};
+
+}  // namespace library
+
+#endif  // NMS_BOXES_H_

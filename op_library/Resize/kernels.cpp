@@ -1,0 +1,76 @@
+// Bilinear resizing for a CPU, one axis at a time, in (planes, height, width).
+#include <vector>
+
+#include "axis.h"
+
+namespace library {
+
+template <typename A>
+std::vector<Between<A>> places(int64_t before, int64_t after, bool align_corners) {
+  const Axis axis(before, after, align_corners);
+  std::vector<Between<A>> all(after);
+  for (int64_t k = 0; k < after; ++k) all[k] = axis.at<A>(k);
+  return all;
+}
+
+}  // namespace library
+
+template <typename T>
+MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corners) {
+  using namespace library;
+  using A = acc_t<T>;
+  const int64_t height = y.shape(2), width = y.shape(3);
+  const auto rows = places<A>(x.shape(2), height, align_corners);
+  const auto columns = places<A>(x.shape(3), width, align_corners);
+  // Two rows of x at their new width, which the next rows of y are likely to need too.
+  std::vector<A> lines(2 * width);
+  for_spans<64>(y.shape(0) * y.shape(1), height, [&](int64_t plane, int64_t first, int64_t last) {
+    int64_t held[] = {-1, -1};
+    const auto line = [&](int64_t row) {
+      A* __restrict__ const to = &lines[row % 2 * width];
+      if (held[row % 2] == row) return to;
+      held[row % 2] = row;
+      const T* const from = x.data() + (plane * x.shape(2) + row) * x.shape(3);
+      for (int64_t j = 0; j < width; ++j)
+        to[j] = columns[j].mix(from[columns[j].low], from[columns[j].high]);
+      return to;
+    };
+    for (int64_t i = first; i < last; ++i) {
+      const Between<A> row = rows[i];
+      const A *const upper = line(row.low), *const lower = line(row.high);
+      T* __restrict__ const to = y.data() + (plane * height + i) * width;
+      for (int64_t j = 0; j < width; ++j) to[j] = row.mix(upper[j], lower[j]);
+    }
+  });
+}
+
+// Each row of dx gathers from the rows of dy that read it.
+template <typename T>
+MOBULA_KERNEL backward_kernel(View<T, 4> dx, View<const T, 4> dy, bool align_corners) {
+  using namespace library;
+  using A = acc_t<T>;
+  const int64_t height = dx.shape(2), width = dx.shape(3), count = dy.shape(2),
+                length = dy.shape(3);
+  const auto rows = places<A>(height, count, align_corners);
+  const auto columns = places<A>(width, length, align_corners);
+  std::vector<int64_t> firsts(height, count);
+  for (int64_t i = count - 1; i >= 0; --i) firsts[rows[i].low] = firsts[rows[i].high] = i;
+  std::vector<A> wide(length), narrow(width);
+  parfor(dx.size() / width, [&](int64_t k) {
+    const int64_t plane = k / height, row = k % height;
+    narrow.assign(width, 0);
+    if (firsts[row] < count) {
+      wide.assign(length, 0);
+      for (int64_t i = firsts[row]; i < count && rows[i].low <= row; ++i) {
+        const A weight = rows[i].low == row ? 1 - rows[i].part : rows[i].part;
+        const T* const from = dy.data() + (plane * count + i) * length;
+        A* __restrict__ const to = wide.data();
+        for (int64_t j = 0; j < length; ++j) to[j] += weight * A(from[j]);
+      }
+      for (int64_t j = 0; j < length; ++j)
+        narrow[columns[j].low] += (1 - columns[j].part) * wide[j];
+      for (int64_t j = 0; j < length; ++j) narrow[columns[j].high] += columns[j].part * wide[j];
+    }
+    for (int64_t j = 0; j < width; ++j) dx.data()[k * width + j] = narrow[j];
+  });
+}

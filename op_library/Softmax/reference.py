@@ -1,0 +1,12 @@
+"""Softmax as its definition reads, in float64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def reference(x: Any, axis: int = -1) -> Any:
+    powers = np.exp(x - np.max(x, axis, keepdims=True, initial=-np.inf))
+    return powers / np.sum(powers, axis, keepdims=True)

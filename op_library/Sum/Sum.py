@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, is_float
+from mobula_ops.op_library.common.sources import beside
+
+kernels = beside(__file__)
+
+# The elements in one part, and the most parts.
+CPU_PARTS, GPU_PARTS = (1 << 15, 1 << 12), (64, 1 << 17)
+
+
+@mobula.op.register
+class Sum:
+    """The sum of all elements, with the shape (1,). Integers and booleans give 64-bit integers."""
+
+    saves, saves_outputs = (), False
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        return in_shape, [(1,)]
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        (dtype,) = in_type
+        return in_type, [dtype if is_float(dtype) or dtype == np.uint64 else np.int64]
+
+    def forward(self: Any, x: Any) -> None:
+        length, most = CPU_PARTS if self.device.kind == "cpu" else GPU_PARTS
+        has_residuals = "int" not in str(self.y.dtype)
+        while (parts := min(mobula.size(x) // length, most)) > 1:
+            dtype = "float64" if has_residuals else None
+            sums = mobula.empty(parts * (1 + has_residuals), like=self.y, dtype=dtype)
+            kernels.parts(parts, mobula.size(x), x, sums)
+            x = sums
+        kernels.parts(1, mobula.size(x), x, self.y)
+
+    def backward(self, dy: Any) -> Any:
+        return dy

@@ -1,0 +1,60 @@
+// Sum, in rounds: each cuts what is left into parts, and sums each part.
+#include "loops.h"
+
+namespace library {
+
+// A sum of doubles with what rounding has lost. It is exact to about 30 digits.
+struct Compensated {
+  double value = 0, residual = 0;
+
+  template <typename T>
+  MOBULA_INLINE void add(const T* x, int64_t first, int64_t last) {
+#if !(USING_CUDA || USING_HIP)
+    constexpr int kLanes = 16;
+    if constexpr (sizeof(T) < 8) {
+      // A double has 29 bits to spare for these.
+      const double total = fold(
+          first, last, 0.0, [&](int64_t i) { return double(acc_t<T>(x[i])); },
+          [](double a, double b) { return a + b; });
+      return add_residual_reduce_func(value, total, residual);
+    }
+    double values[kLanes] = {}, residuals[kLanes] = {};
+    for (; first + kLanes <= last; first += kLanes) {
+      LIBRARY_LANES
+      for (int k = 0; k < kLanes; ++k) {
+        add_residual_reduce_func(values[k], double(acc_t<T>(x[first + k])), residuals[k]);
+      }
+    }
+    for (int k = 0; k < kLanes; ++k)
+      add_residual_merge_func(value, residual, values[k], residuals[k]);
+#endif
+    for (; first < last; ++first)
+      add_residual_reduce_func(value, double(acc_t<T>(x[first])), residual);
+  }
+};
+
+}  // namespace library
+
+// A part's floating-point sum takes two places in `sums`, unless it is the last.
+template <typename T, typename S>
+MOBULA_KERNEL parts_kernel(int64_t parts, int64_t count, const T* x, S* sums) {
+  using namespace library;
+  parfor(parts, [&](int64_t part) {
+    if constexpr (std::is_integral_v<T>) {
+      uint64_t total = 0;
+      for_share(count, part, parts, [&](int64_t first, int64_t last) {
+        for (int64_t i = first; i < last; ++i) total += uint64_t(x[i]);
+      });
+      sums[part] = S(total);
+    } else {
+      Compensated total;
+      for_share(count, part, parts,
+                [&](int64_t first, int64_t last) { total.add(x, first, last); });
+      if (parts == 1) {
+        *sums = S(total.value + total.residual);
+      } else {
+        sums[part] = S(total.value), sums[parts + part] = S(total.residual);
+      }
+    }
+  });
+}

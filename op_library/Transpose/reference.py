@@ -1,0 +1,11 @@
+"""Transpose2D as its definition reads, in float64."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+
+def reference(x: Any, continuous_input: bool = True) -> Any:
+    return np.transpose(x)

@@ -1,0 +1,12 @@
+import mobula_ops as mobula
+from mobula_ops.op_library.common.warping import Warping
+
+
+@mobula.op.register
+class WarpAffine(Warping):
+    """Samples x (N, C, H, W) where matrix (N, 2, 3) takes each output pixel (x, y, 1).
+
+    `size` is (height, width). `border` is "constant" (zero), "replicate", "reflect" or "wrap".
+    """
+
+    rows = 2

@@ -1,0 +1,111 @@
+"""Checks of shapes, dtypes and parameters, with messages that say what was expected."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import mobula_ops as mobula
+
+Shape = tuple[int, ...]
+# Products of a few of these still fit 64 bits.
+LARGEST = 2**31 - 1
+
+
+def require(op: object, holds: object, name: str, expected: str, given: object) -> None:
+    if not holds:
+        raise mobula.ArgumentValueError(
+            f"{type(op).__name__}: {name} must {expected}, not {given!r}."
+        )
+
+
+def whole(value: Any) -> Any:
+    """As an integer, or None. torch.compile's symbolic integers stay symbolic."""
+    if isinstance(value, numbers.Real):
+        return int(value) if value % 1 == 0 and not isinstance(value, bool) else None  # type: ignore[call-overload]
+    return value if type(value).__name__ == "SymInt" else None
+
+
+def integer(op: object, name: str, value: Any, least: int | None = None) -> Any:
+    found = whole(value)
+    holds = found is not None and (least is None or least <= found <= LARGEST)
+    expected = "be an integer" + ("" if least is None else f" from {least} to {LARGEST}")
+    require(op, holds, name, expected, value)
+    return found
+
+
+def pair(op: object, name: str, value: Any, least: int = 1) -> tuple[int, int]:
+    """One integer stands for both."""
+    given = value.tolist() if isinstance(value, np.ndarray) else value
+    sides = [*map(whole, given if isinstance(given, list | tuple) else (given, given))]
+    holds = len(sides) == 2 and all(side is not None and least <= side <= LARGEST for side in sides)
+    require(op, holds, name, f"be one or two integers from {least} to {LARGEST}", value)
+    return sides[0], sides[1]
+
+
+def real(op: object, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    is_real = isinstance(value, numbers.Real) or type(value).__name__ in ("SymInt", "SymFloat")
+    holds = is_real and low <= value <= high and -math.inf < value < math.inf
+    bounds = f" from {low:g}" * (low > -math.inf) + f" to {high:g}" * (high < math.inf)
+    require(op, holds, name, f"be a finite number{bounds}", value)
+    return value
+
+
+def positive(op: object, name: str, value: Any) -> Any:
+    require(op, real(op, name, value) > 0, name, "be positive", value)
+    return value
+
+
+def flag(op: object, name: str, value: Any) -> bool:
+    require(op, np.ndim(value) == 0 and value in (False, True), name, "be True or False", value)
+    return bool(value)
+
+
+def shaped(op: object, name: str, shape: Shape, *pattern: int | str) -> None:
+    """A letter stands for any length."""
+    holds = len(shape) == len(pattern) and all(
+        isinstance(wanted, str) or length == wanted
+        for length, wanted in zip(shape, pattern, strict=True)
+    )
+    if not holds:  # Printing a symbolic length would fix it.
+        text = ", ".join(map(str, pattern)) + "," * (len(pattern) == 1)
+        require(op, False, name, f"have the shape ({text})", tuple(shape))
+
+
+def around(op: object, axis: int, shape: Shape) -> tuple[int, int, int]:
+    """The elements before an axis, along it, and after it."""
+    shape = tuple(shape) or (1,)
+    expected = f"be from {-len(shape)} to {len(shape) - 1}"
+    require(op, -len(shape) <= axis < len(shape), "axis", expected, axis)
+    axis %= len(shape)
+    return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+def is_float(dtype: Any) -> bool:
+    return bool(dtype.kind == "f" or dtype == mobula.bfloat16)
+
+
+def floating(op: object, names: Sequence[str], dtypes: Sequence[Any]) -> None:
+    """Those that are given must have one floating-point dtype."""
+    given = [(name, dtype) for name, dtype in zip(names, dtypes, strict=False) if dtype is not None]
+    for name, dtype in given:
+        subject = f"{type(op).__name__}: {name} must be"
+        if not is_float(dtype):
+            raise mobula.ArgumentTypeError(f"{subject} floating-point, not {_name(dtype)}.")
+        if dtype != given[0][1]:
+            raise mobula.ArgumentTypeError(
+                f"{subject} {_name(given[0][1])}, as {given[0][0]} is, not {_name(dtype)}."
+            )
+
+
+def wide(*arrays: Any) -> str:
+    """The dtype to compute in: what acc_t is in C++."""
+    return "float64" if any("float64" in str(x.dtype) for x in arrays) else "float32"
+
+
+def _name(dtype: Any) -> str:
+    return "bfloat16" if dtype == mobula.bfloat16 else str(dtype)

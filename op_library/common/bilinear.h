@@ -1,0 +1,98 @@
+// The bilinear sampler of the warps and of DeformConv2D. Pixel centres are at whole coordinates.
+#ifndef LIBRARY_BILINEAR_H_
+#define LIBRARY_BILINEAR_H_
+
+#include "loops.h"
+
+namespace library {
+
+// What lies beyond a b c d: 0 0 0, d d d, d c b or a b c. warping.py has the same order.
+enum Border { kConstant, kReplicate, kReflect, kWrap };
+
+// The two cells round a coordinate, with -1 for a zero, and how far it is from one to the other.
+template <typename A>
+struct Neighbours {
+  int64_t low = -1, high = -1;
+  A part;
+
+  // A NaN reads nothing and gives NaN. So does an infinity, if the image repeats.
+  template <typename G>
+  MOBULA_INLINE Neighbours(G x, int64_t length, Border border) {
+    if (x >= 0 && x < G(length - 1)) {
+      low = math::min(int64_t(x), length - 2), high = low + 1, part = A(x - G(low));
+      return;
+    }
+    const bool repeats = border == kReflect || border == kWrap;
+    const int64_t period = border == kReflect ? 2 * length : length;
+    part = std::numeric_limits<A>::quiet_NaN();
+    if (x != x || (repeats && !is_finite(x))) return;
+    double at = x;
+    if (!repeats) {
+      at = math::min(math::max(at, -2), length + 1);
+    } else if (math::abs(at) > 0x1p62) {
+      at = __builtin_fmod(at, double(period));
+    }
+    const double whole = rounded_down(at);
+    const auto cell = [&](int64_t k) -> int64_t {
+      if (border == kConstant) return k >= 0 && k < length ? k : -1;
+      if (border == kReplicate) return math::min(math::max(k, 0), length - 1);
+      k %= period, k += k < 0 ? period : 0;
+      return k < length ? k : period - 1 - k;
+    };
+    low = cell(int64_t(whole)), high = cell(int64_t(whole) + 1), part = A(at - whole);
+  }
+};
+
+// The values at a sample's corners: upper left, upper right, lower left and lower right.
+template <typename A>
+struct Corners {
+  A a, b, c, d;
+};
+
+// A place in an image that is not empty.
+template <typename A>
+struct Sample {
+  // The corners' offsets in a plane, with -1 for a zero.
+  int64_t at[4];
+  A right, down;
+
+  Sample() = default;
+
+  template <typename G>
+  MOBULA_INLINE Sample(G x, G y, int64_t height, int64_t width, Border border) {
+    const Neighbours<A> row(y, height, border), column(x, width, border);
+    const auto offset = [&](int64_t i, int64_t j) { return (i | j) < 0 ? -1 : i * width + j; };
+    at[0] = offset(row.low, column.low), at[1] = offset(row.low, column.high);
+    at[2] = offset(row.high, column.low), at[3] = offset(row.high, column.high);
+    right = column.part, down = row.part;
+  }
+
+  MOBULA_INLINE bool is_inside() const { return (at[0] | at[3]) >= 0; }
+
+  template <typename T>
+  MOBULA_INLINE Corners<A> read(const T* plane) const {
+    if (is_inside()) return {A(plane[at[0]]), A(plane[at[1]]), A(plane[at[2]]), A(plane[at[3]])};
+    const auto value = [&](int k) { return at[k] < 0 ? A(0) : A(plane[at[k]]); };
+    return {value(0), value(1), value(2), value(3)};
+  }
+
+  MOBULA_INLINE Corners<A> weights() const {
+    return {(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right};
+  }
+
+  MOBULA_INLINE A value(const Corners<A>& v) const {
+    const Corners<A> w = weights();
+    return w.a * v.a + w.b * v.b + w.c * v.c + w.d * v.d;
+  }
+  // At a whole coordinate, these are the slopes towards the next cell. A NaN makes both NaN.
+  MOBULA_INLINE A by_x(const Corners<A>& v) const {
+    return (1 - down) * (v.b - v.a) + down * (v.d - v.c) + 0 * right;
+  }
+  MOBULA_INLINE A by_y(const Corners<A>& v) const {
+    return (1 - right) * (v.c - v.a) + right * (v.d - v.b) + 0 * down;
+  }
+};
+
+}  // namespace library
+
+#endif  // LIBRARY_BILINEAR_H_

@@ -1,0 +1,62 @@
+"""What the operators that pool boxes have in common."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from mobula_ops.op_library.common.arguments import (
+    Shape,
+    flag,
+    floating,
+    integer,
+    pair,
+    positive,
+    shaped,
+)
+
+
+class Pooling:
+    """`data` is (N, C, H, W). A row of `rois` is (batch index, x1, y1, x2, y2)."""
+
+    saves_outputs = False
+    unchecked_gradients = ("rois",)
+
+    def __init__(self, pooled_size: int | tuple[int, int], spatial_scale: float) -> None:
+        self.pooled_size = pair(self, "pooled_size", pooled_size)
+        self.spatial_scale = positive(self, "spatial_scale", spatial_scale)
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        data, rois = in_shape
+        shaped(self, "data", data, "N", "C", "H", "W")
+        shaped(self, "rois", rois, "K", 5)
+        return in_shape, [(rois[0], self.pooled_channels(data[1]), *self.pooled_size)]
+
+    def pooled_channels(self, channels: int) -> int:
+        return channels
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        floating(self, ["data"], in_type)
+        return in_type, in_type[:1]
+
+
+class Aligning(Pooling):
+    saves = ("rois",)
+
+    def __init__(
+        self,
+        pooled_size: int | tuple[int, int],
+        spatial_scale: float,
+        sampling_ratio: int,
+        aligned: bool = False,
+    ) -> None:
+        super().__init__(pooled_size, spatial_scale)
+        ratio = integer(self, "sampling_ratio", sampling_ratio)
+        self.sampling = (self.spatial_scale, ratio, flag(self, "aligned", aligned))
+
+
+def blocks(images: Any) -> tuple[int, int]:
+    """A CPU's tasks, and the channels in each. One task at least, to check the rois."""
+    batch, channels = images.shape[:2]
+    lanes = 32 if channels > 8 else 4
+    return max(1, batch * math.ceil(channels / lanes)), lanes

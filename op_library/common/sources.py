@@ -1,0 +1,24 @@
+"""Loads an operator's kernels, and holds those that several operators call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import mobula_ops as mobula
+
+
+def beside(file: str, name: str = "kernels.cpp", flags: Sequence[str] = ()) -> Any:
+    return mobula.load_file(
+        Path(file).with_name(name), flags=flags, include_dirs=[Path(__file__).parent]
+    )
+
+
+_transposing = beside(__file__, "transpose.cpp")
+
+
+def transpose(x: Any, rows: int, columns: int, out: Any) -> Any:
+    """Takes x as a batch of matrices, and converts each one's transpose into `out`."""
+    _transposing.transpose(mobula.size(x), rows, columns, x, out)
+    return out

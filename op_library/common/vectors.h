@@ -1,0 +1,50 @@
+// SIMD vectors for a CPU. They are explicit because g++ 12 turns a plain transposition into scalar
+// code.
+#ifndef LIBRARY_VECTORS_H_
+#define LIBRARY_VECTORS_H_
+
+#include <utility>
+
+#include "mobula_op.h"
+
+namespace library {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+// The elements of a and b in turn, from element `First` on.
+template <int First, typename Vector, int... K>
+MOBULA_INLINE Vector zip(const Vector& a, const Vector& b, std::integer_sequence<int, K...>) {
+  constexpr int N = sizeof...(K);
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (First + K / 2 + K % 2 * N)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){(First + K / 2 + K % 2 * N)...});
+#endif
+}
+
+// Zipping the upper rows with the lower ones log2(N) times transposes a square.
+template <int N, int Done = 1, typename Vector>
+MOBULA_INLINE void transpose(Vector* rows) {
+  if constexpr (Done < N) {
+    constexpr auto elements = std::make_integer_sequence<int, N>();
+    Vector zipped[N];
+#pragma GCC unroll 16
+    for (int k = 0; k < N / 2; ++k) {
+      zipped[2 * k] = zip<0>(rows[k], rows[k + N / 2], elements);
+      zipped[2 * k + 1] = zip<N / 2>(rows[k], rows[k + N / 2], elements);
+    }
+#pragma GCC unroll 16
+    for (int k = 0; k < N; ++k) rows[k] = zipped[k];
+    transpose<N, 2 * Done>(rows);
+  }
+}
+
+}  // namespace library
+
+#endif  // LIBRARY_VECTORS_H_

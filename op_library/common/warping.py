@@ -1,0 +1,90 @@
+"""Remap, and the warps, which turn their matrices into maps."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, floating, pair, require, shaped, wide
+from mobula_ops.op_library.common.sources import beside
+
+kernels = beside(__file__, "warping.cpp")
+
+# As in bilinear.h.
+BORDERS = ("constant", "replicate", "reflect", "wrap")
+
+
+class Remapping:
+    saves_outputs = False
+    geometry = "map_xy"
+
+    def __init__(self, border: str = "constant") -> None:
+        is_known = isinstance(border, str) and border in BORDERS
+        require(self, is_known, "border", f"be one of {BORDERS}", border)
+        self.border = BORDERS.index(border)
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        floating(self, ["x"], in_type)
+        floating(self, [self.geometry], in_type[1:])
+        return in_type, in_type[:1]
+
+    def map_of(self, x: Any, geometry: Any) -> Any:
+        return geometry
+
+    def geometry_gradient(self, of_map: Any) -> Any:
+        return of_map
+
+    def sample(self: Any, x: Any, geometry: Any) -> Any:
+        if 0 in (mobula.size(x), mobula.size(self.y)):
+            return 0
+        map_xy = self.map_of(x, geometry)
+        return kernels.remap(mobula.size(map_xy) // 2, x, map_xy, self.border, self.y)
+
+    def backward(self: Any, dy: Any) -> Any:
+        x, geometry = self.X
+        if 0 in (mobula.size(x), mobula.size(dy)):
+            return None
+        map_xy, of_x, of_geometry = self.map_of(x, geometry), None, None
+        pixels, (batch, channels) = mobula.size(map_xy) // 2, x.shape[:2]
+        if self.req[0] != "null":
+            of_x = mobula.zeros(x.shape, like=x, dtype=wide(x))
+            # Channels share the work of placing the samples, but a CPU's threads need rows.
+            block = min(max(batch * channels // 16, 1), 8) if self.device.kind == "cpu" else 8
+            tasks = pixels * math.ceil(channels / block)
+            kernels.image_gradient(tasks, block, dy, map_xy, self.border, of_x)
+        if self.req[1] != "null":
+            of_map = mobula.empty(map_xy.shape, like=map_xy)
+            kernels.map_gradient(pixels, x, map_xy, self.border, dy, of_map)
+            of_geometry = self.geometry_gradient(of_map)
+        return of_x, of_geometry
+
+
+class Warping(Remapping):
+    geometry = "matrix"
+    rows: int
+
+    def __init__(self, size: int | tuple[int, int], border: str = "constant") -> None:
+        super().__init__(border)
+        self.size = pair(self, "size", size)
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        x, matrix = in_shape
+        shaped(self, "x", x, "N", "C", "H", "W")
+        shaped(self, "matrix", matrix, x[0], self.rows, 3)
+        return in_shape, [(*x[:2], *self.size)]
+
+    def forward(self, x: Any, matrix: Any) -> Any:
+        return self.sample(x, matrix)
+
+    def map_of(self, x: Any, geometry: Any) -> Any:
+        map_xy = mobula.empty((x.shape[0], *self.size, 2), like=x, dtype=wide(x, geometry))
+        kernels.project(map_xy, geometry)
+        return map_xy
+
+    def geometry_gradient(self: Any, of_map: Any) -> None:
+        share = 4096 if self.device.kind == "cpu" else 32
+        parts = min(math.ceil(self.size[0] * self.size[1] / share), 2048)
+        sums = mobula.empty((of_map.shape[0], parts, 9), like=of_map, dtype="float64")
+        kernels.matrix_parts(sums, self.X[1], of_map)
+        kernels.matrix_gradient(self.dX[1], sums)

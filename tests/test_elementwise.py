@@ -1,0 +1,391 @@
+"""Operators from a formula. Expected gradients come from torch's autograd or from calculus."""
+
+import copy
+import itertools
+import logging
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from conftest import ROOT
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mobula
+
+ON_GPU_TOO = True
+needs_torch = pytest.mark.needs("torch")
+random = np.random.default_rng(0)
+
+SWISH = """
+template <typename T>
+MOBULA_DEVICE T swish(T x, T beta) { return x * math::sigmoid(beta * x); }
+"""
+swish = mobula.elementwise(SWISH)
+
+FAST = "exp expm1 log log1p tanh sigmoid erf sqrt rsqrt sin cos".split()  # noqa: SIM905
+OTHERS = "exp2 log2 log10 erfc tan sinh cosh asin acos atan asinh atanh".split()  # noqa: SIM905
+# What torch calls each, and the same in C++. x is in (0.1, 0.9) and y in (1.1, 1.9).
+EXPRESSIONS = {
+    **{f"torch.{name}(x * y)": f"math::{name}(x * y)" for name in FAST},
+    **{f"torch.{name}(x / y)": f"std::{name}(x / y)" for name in OTHERS},
+    **{
+        f"torch.{name}(x, y)": f"{name}(x, y)" for name in ["pow", "atan2", "hypot", "fmax", "fmin"]
+    },
+    "torch.acosh(x + y)": "acosh(x + y)",
+    "(x * y) ** (1 / 3)": "cbrt(x * y)",
+    "torch.fmod(y, x)": "std::fmod(y, x)",
+    "torch.copysign(x, x - 0.5) * y": "copysign(x, x - 0.5) * y",
+    "abs(x - 0.5) * abs(y - 1.5)": "math::abs(x - 0.5) * fabs(y - 1.5)",
+    "torch.maximum(x + 1, y) * torch.minimum(x + 1, y)": "math::max(x + 1, y) * std::min(x + 1, y)",
+    "x.clamp(0.3, 0.6) * y.clamp(min=1.5)": "std::clamp(x, 0.3, 0.6) * math::max(1.5, y)",
+    "torch.floor(5 * x) * y + torch.round(5 * y) * x": "floor(5 * x) * y + std::rint(5 * y) * x",
+    "2**x - y**2.5": "math::pow(2, x) - math::pow(y, 2.5)",
+    "(1 - x) / 3 - 2 / y": "(1 - x) / 3 - 2 / y",
+    "torch.where(x > 0.5, 0.5 * x * y, -y)": "x > 0.5 && y != 0 ? 0.5 * x * y : -y",
+    "1 + x * y + (x * y) ** 2 + (x * y) ** 3": "series(x * y, 4)",
+    "x.detach() * y * x": "math::stop_gradient(x) * y * x",
+}
+CASES = "".join(f"case {k}: return {text};\n" for k, text in enumerate(EXPRESSIONS.values()))
+every = mobula.elementwise(f"""
+template <typename T>
+MOBULA_DEVICE T series(T x, T terms) {{ T sum = 0, term = 1;
+  for (T k = 0; k < terms; ++k, term *= x) sum += term;
+  return sum;
+}}
+template <typename T>
+MOBULA_DEVICE T series(T x, int terms) {{ return series(x, T(terms)); }}
+namespace mine {{
+template <class Real>
+MOBULA_DEVICE inline auto every(const Real& x, Real y, int which) {{
+  switch (which) {{ {CASES} }}
+  return x;
+}}
+}}""")
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def swish_and_gradients(x, beta, dy):
+    s = sigmoid(beta * x)
+    slope = x * s * (1 - s)
+    return x * s, summed_to(dy * (s + beta * slope), x), summed_to(dy * x * slope, beta)
+
+
+def summed_to(values, like):
+    values = np.sum(values, tuple(range(np.ndim(values) - np.ndim(like))))
+    return np.sum(values, tuple(d for d, n in enumerate(np.shape(like)) if n == 1), keepdims=True)
+
+
+@pytest.mark.parametrize("shapes", [((2, 5), (2, 5)), ((3, 1, 4), (5, 1)), ((0, 3), (3,))])
+def test_values_and_gradients_on_every_framework(framework, shapes):
+    x, beta = map(random.standard_normal, shapes)
+    dy = random.standard_normal(np.broadcast_shapes(*shapes))
+    (y,), gradients = framework.differentiate(swish, [x, beta], [dy])
+    for found, expected in zip([y, *gradients], swish_and_gradients(x, beta, dy), strict=True):
+        assert_allclose(found, expected, atol=1e-12)
+
+
+def test_numbers_go_by_position_or_name(framework):
+    x = random.standard_normal(5)
+    for y in (swish(framework.array(x), 2.5), swish(beta=np.float32(2.5), x=framework.array(x))):
+        assert_allclose(mobula.testing.to_numpy(y), x * sigmoid(2.5 * x))
+    _, (dx,) = framework.differentiate(swish, [x], beta=2.5)
+    assert_allclose(dx, swish_and_gradients(x, 2.5, 1)[1])
+
+
+def test_numpys_interfaces_take_numbers():
+    beta = np.array([1.0, 2.0])
+    expected = swish_and_gradients(3, beta, 1)
+    y, pullback = mobula.vjp(swish, 3, beta)
+    instance = swish[np.ndarray]()
+    assert_allclose([y, instance(3, beta)], [expected[0]] * 2)
+    assert pullback(1)[0] is instance.backward()[0] is None
+    assert_allclose([pullback(1)[1], instance.backward()[1]], [expected[2]] * 2)
+
+
+@settings(max_examples=150)
+@given(mutually_broadcastable_shapes(num_shapes=2, max_dims=4, max_side=5), st.booleans())
+def test_any_shapes_broadcast_as_in_numpy(shapes, is_strided):
+    x, beta = (random.standard_normal(shape) for shape in shapes.input_shapes)
+    dy = random.standard_normal(shapes.result_shape)
+    y, pullback = mobula.vjp(swish, np.asarray(x.T.copy().T if is_strided else x), np.asarray(beta))
+    for found, expected in zip([y, *pullback(dy)], swish_and_gradients(x, beta, dy), strict=True):
+        assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((300, 1), (1, 700)),
+        ((3, 1), (1, 90_001)),
+        ((70_001, 1), (1, 3)),
+        ((2, 1, 50, 60), (1, 37, 1, 1)),
+        ((3, 1, 3, 1, 3, 1), (1, 5, 1, 5, 1, 40)),
+    ],
+)
+def test_large_sums_are_right_and_the_same_on_any_number_of_threads(shapes):
+    x, beta = map(random.standard_normal, shapes)
+    dy, found = random.standard_normal(np.broadcast_shapes(*shapes)), []
+    for threads in (1, 3):
+        with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+            y, pullback = mobula.vjp(swish, x, beta)
+            found.append([y, *pullback(dy)])
+    for one, three, expected in zip(*found, swish_and_gradients(x, beta, dy), strict=True):
+        assert_array_equal(one, three)
+        assert_allclose(one, expected, atol=1e-9)
+
+
+def test_broadcasting_expands_nothing_in_memory():
+    a, b = np.ones((2000, 1)), np.ones((1, 2000))
+    instance = swish[np.ndarray]()
+    instance(a[:2], b[:, :2]), instance.backward()
+    tracemalloc.start()
+    y = instance(a, b)
+    instance.backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.2 * y.nbytes  # The result and its gradient.
+
+
+def test_it_passes_the_generic_check_and_16_bit_inputs_are_computed_in_float32():
+    x, beta = np.float32(random.uniform(-3, 3, (2, 9000))), np.float32([[0.5], [1.5]])
+    product = mobula.elementwise("template <typename T> T product(T x, T k) { return x * k / k; }")
+    report = mobula.testing.check(swish, x, beta, reference=lambda x, beta: x * sigmoid(beta * x))
+    assert {report[name].outcome for name in ("float16", "gradient of 'beta'")} == {"passed"}
+    assert_array_equal(product(np.float16([300, -7]), 1e6), [300, -7])
+
+
+@needs_torch
+def test_each_function_has_torchs_values_and_first_and_second_derivatives():
+    import torch
+
+    x = torch.tensor(random.uniform(0.1, 0.9, 40), requires_grad=True)
+    y = torch.tensor(random.uniform(1.1, 1.9, 40), requires_grad=True)
+
+    def derivatives(value):
+        first = torch.autograd.grad(value.sum(), (x, y), create_graph=True)
+        second = torch.autograd.grad((first[0] + x * 0).sum(), (x, y), materialize_grads=True)
+        return [value, *first, *second]
+
+    with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+        for k, text in enumerate(EXPRESSIONS):
+            expected = derivatives(eval(text, {"torch": torch, "x": x, "y": y}))
+            torch.testing.assert_close(derivatives(every(x, y, k)), expected, msg=text)
+
+
+def test_a_constants_zero_derivative_does_not_become_nan():
+    power = mobula.elementwise("""template <typename T>
+        T power(T x, T k, T zero = 0) { return math::pow(x, k) + math::pow(x, 2) + sqrt(zero); }""")
+    x = np.array([-3.0, 0.0, 2.0])
+    for k, slope in [(2, 2 * x), (3, 3 * x**2), (1, 1), (0, 0)]:
+        y, pullback = mobula.vjp(power, x, k)
+        assert_allclose([y, pullback(1)[0]], [x**k + x**2, slope + 2 * x])
+
+
+def test_kinks_follow_torch_and_a_stable_softplus_is_right_at_zero():
+    softplus = mobula.elementwise("""template <typename T>
+        T softplus(T x) { return math::max(x, 0) + math::log1p(math::exp(-math::abs(x))); }""")
+    x = np.array([-800, -1, 0, 1, 800, np.nan])
+    y, pullback = mobula.vjp(softplus, x)
+    assert_allclose(y, [*np.logaddexp(x[:-1], 0), np.nan])
+    assert_allclose(pullback(1)[0], [0, sigmoid(-1), 0.5, sigmoid(1), 1, np.nan])
+
+
+def test_integer_and_boolean_parameters_take_arrays_and_a_check_raises():
+    pick = mobula.elementwise("""template <typename T>
+        T pick(bool mask, T x, int32_t k, float scale = 0.5) {
+          CHECK_GE(x, 0) << "x is " << x;
+          return mask ? x * k * scale : 0;
+        }""")
+    mask, x, k = np.array([[True], [False]]), np.array([1.0, 2.0]), np.int32([3, 4])
+    y, pullback = mobula.vjp(pick, mask, x, k)
+    assert_array_equal(y, [[1.5, 4], [0, 0]])
+    assert_array_equal(pullback(1)[1], [1.5, 2])
+    with pytest.raises(mobula.KernelError, match=r"pick\(\): <string>:3: .*\(-2 vs. 0\): x is -2"):
+        pick(mask, x * [1, -1], k)
+    with pytest.raises(TypeError, match=r"'k' is int64, but `int32_t k` needs int32"):
+        pick(mask, x, k.astype(np.int64))
+    with pytest.raises(TypeError, match=r"`float scale = 0\.5` takes only a number"):
+        pick(mask, x, k, np.float32([1]))
+
+
+X = np.ones(3, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("args", "kwargs", "error", "words"),
+    [
+        ((X, X[:2]), {}, ValueError, r"'x' \(3,\) and 'beta' \(2,\) do not broadcast"),
+        ((X, np.ones(3)), {}, TypeError, "'beta' is float64, but 'x' is float32"),
+        ((np.arange(3), 1), {}, TypeError, "'x' is int64, but must be floating-point"),
+        ((X,), {}, TypeError, "no argument for parameter 'beta'"),
+        ((X, 1, 2), {}, TypeError, "but 3 were given"),
+        ((X, 1), {"beta": 2}, TypeError, "'beta' was given twice"),
+        ((X, 1), {"gamma": 2}, TypeError, "no parameter 'gamma'"),
+        ((X, [1, 2, 3]), {}, TypeError, "'beta' must be a NumPy"),
+        ((X, 1e60), {}, ValueError, "'beta' is 1e\\+60, too large for float32"),
+        ((1.0, 2.0), {}, TypeError, "no array"),
+    ],
+)
+def test_a_wrong_argument_is_named(args, kwargs, error, words):
+    with pytest.raises(error, match=words):
+        swish(*args, **kwargs)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("// nothing", "there is no function"),
+        ("float f(float x) { return x; }", "the last function is the operator"),
+        ("template <class A, class B> A f(A x, B y) { return x; }", "over one type"),
+        ("template <class T> T f(const T* x) { return *x; }", "one element of each"),
+        ("template <class T> bool f(T x) { return x > 0; }", "must return T, not bool"),
+        ("template <class T> T f(int x) { return x; }", "needs a parameter of type T"),
+        ("template <class T>\nT f(T x) { return float(x); }", "(?s)<string>:2.*lose the gradient"),
+        ("template <class T>\nT f(T x) { return lgamma(x); }", "(?s)<string>:2.*carries its deriv"),
+    ],
+)
+def test_a_formula_that_cannot_be_differentiated_is_refused(text, words):
+    with pytest.raises(mobula.CompileError, match=words):
+        mobula.elementwise(text)(X)
+
+
+def test_a_subclass_can_check_the_arguments():
+    @mobula.op.register
+    class Positive(swish):
+        def __init__(self, **numbers):
+            if numbers.get("beta", 1) <= 0:
+                raise ValueError("beta must be positive")
+            super().__init__(**numbers)
+
+    assert_allclose(Positive(X, 3), sigmoid(3), rtol=1e-6)
+    with pytest.raises(ValueError, match="positive"):
+        Positive(X, -3)
+
+
+def test_pickles_hold_the_formula_and_that_of_format_2_opens(python, tmp_path):
+    assert pickle.loads(pickle.dumps(swish)) is copy.deepcopy(swish) is swish
+    (tmp_path / "new").write_bytes(pickle.dumps(swish))
+    script = """
+        import pickle, sys, numpy as np
+        for path in sys.argv[1:]:
+            print(pickle.load(open(path, "rb"))(np.float32([0, 50]), 3))
+    """
+    assert python(script, "new", ROOT / "tests/fixtures/format-2.pickle") == "[ 0. 50.]\n[ 0. 50.]"
+
+
+@pytest.fixture
+def tensors():
+    import torch
+
+    return [torch.tensor(random.standard_normal(s), requires_grad=True) for s in ((2, 3), (3,))]
+
+
+@needs_torch
+def test_torchs_checks_of_second_derivatives_and_forward_mode_pass(tensors):
+    import torch
+
+    assert torch.autograd.gradcheck(swish, tensors, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(swish, tensors, check_fwd_over_rev=True)
+
+
+@needs_torch
+def test_torch_func_agrees_with_torchs_own_formula(tensors):
+    import torch
+    from torch.func import grad, hessian, jacfwd, jacrev, jvp, vmap
+
+    x, beta = (tensor.detach() for tensor in tensors)
+    for transform in (
+        lambda f: jvp(f, (x, beta), (x + 1, beta - 1)),
+        lambda f: hessian(f, (0, 1))(x, beta),
+        lambda f: jacfwd(jacfwd(f, 1), 0)(x, beta),
+        lambda f: jacrev(jacfwd(f))(x, beta),
+        lambda f: vmap(f, (1, 0))(x, beta),
+        lambda f: vmap(grad(lambda b, x: f(x, b).sum()), (None, 0))(beta, x),
+    ):
+        expected = transform(lambda x, beta: x * torch.sigmoid(beta * x))
+        torch.testing.assert_close(transform(swish), expected)
+
+
+@needs_torch
+def test_a_constant_tensor_adds_no_nan_to_forward_mode():
+    import torch
+
+    power = mobula.elementwise("template <class T> T raised(T x, T k) { return math::pow(x, k); }")
+    x, k = torch.tensor([-3.0, 0.0]), torch.tensor([2.0, 2.0])
+    assert torch.func.jvp(power, (x, k), (torch.ones(2), torch.zeros(2)))[1].tolist() == [-6, 0]
+
+
+@needs_torch
+def test_it_compiles_whole_with_changing_shapes_and_numbers_and_exports(tensors):
+    import torch
+
+    x, beta = tensors
+    compiled = torch.compile(lambda x, beta: swish(x, beta), fullgraph=True, backend="aot_eager")
+    for rows, other in itertools.product((2, 4), (beta, 1.5, 2.5, np.float32(0.5))):
+        given = x.repeat(rows // 2, 1)
+        y = compiled(given, other)
+        expected = given * torch.sigmoid(given * other)
+        torch.testing.assert_close(
+            *[(v, torch.autograd.grad(v.sum(), given)) for v in (y, expected)]
+        )
+    program = torch.export.export(swish.as_module(beta=1.5), (x.detach(),))
+    torch.testing.assert_close(program.module()(x.detach()), x * torch.sigmoid(1.5 * x))
+
+
+@pytest.mark.needs("mxnet")
+def test_it_runs_in_a_hybridized_block():
+    mx = mobula.glue.import_mxnet()
+    block, values = swish.as_block(beta=2.5), random.standard_normal(5)
+    block.hybridize()
+    x = mx.nd.array(values, dtype="float64")
+    x.attach_grad()
+    with mx.autograd.record():
+        y = block(x)
+    y.backward()
+    assert_allclose([y.asnumpy(), x.grad.asnumpy()], swish_and_gradients(values, 2.5, 1)[:2])
+
+
+@pytest.mark.parametrize(
+    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
+)
+def test_a_formula_with_branches_vectorises_in_both_directions(compiler, caplog, tmp_path):
+    text = """template <typename T>
+        T hard(T x, T k) {
+          if (x < -3) return 0;
+          if (x > 3) return x;
+          return (x > k ? 0.5 * x : math::tanh(k)) + (x < 1 ? math::pow(x, 2) : 1 - math::exp(x));
+        }"""
+    flag = "-fopt-info-vec-optimized" if compiler == "g++" else "-Rpass=loop-vectorize"
+    lines = (ROOT / "templates/include/mobula/elementwise/loop.h").read_text().splitlines()
+    start = next(k for k, line in enumerate(lines, 1) if "omp simd" in line)
+    with (
+        mobula.config.TempConfig(CXX=compiler, CACHE_DIR=tmp_path),
+        caplog.at_level(logging.WARNING),
+    ):
+        _, pullback = mobula.vjp(mobula.elementwise(text, flags=[flag]), X * 2, X)
+        assert_allclose(pullback(1), [X * (0.5 - np.exp(2)), 0 * X], rtol=1e-6)
+    places = [f"loop.h:{line}:" for line in range(start - 4, start + 4)]
+    assert [any(place in r.message for place in places) for r in caplog.records] == [True, True]
+
+
+@pytest.mark.needs("nvcc")
+def test_nvcc_builds_forward_and_backward_without_warnings(emulator, monkeypatch, caplog):
+    """The emulator's arrays make the calls, and the real compiler builds what they ask for."""
+    from mobula_ops._kernels.kernel import Kernel
+
+    asked = []
+    monkeypatch.setattr(Kernel, "__call__", lambda kernel, *args: asked.append(kernel))
+    x = emulator.asarray(np.ones((2, 3), np.float16))
+    mobula.vjp(every, x, x[0], 0)[1](1)
+    assert len(asked) == 3
+    with mobula.config.TempConfig(NVCC="nvcc"), caplog.at_level(logging.WARNING):
+        for kernel in asked:
+            kernel.build("cuda", ["half"], arch="sm_90")
+    assert caplog.text == ""
