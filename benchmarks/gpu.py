@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 import torch
-from timing import median_seconds, roi_align_inputs
+from timing import median_seconds
 
 import mobula
 
@@ -40,8 +40,10 @@ def product_ratio(size: int, peer: Callable[..., object], repeats: int) -> float
 
 def roi_align_ratios() -> dict[str, float]:
     import torchvision
+    from library import CASES
 
-    data, rois, seed = (x.detach().cuda() for x in roi_align_inputs())
+    case = CASES["ROIAlign"](1)
+    data, rois, seed = (x.cuda() for x in (*case.inputs, case.out_gradient))
     data.requires_grad_()
 
     def forward(operator: Callable[..., torch.Tensor]) -> Callable[[], torch.Tensor]:

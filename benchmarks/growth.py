@@ -1,4 +1,4 @@
-"""Each operator's time and peak memory at ten times its benchmark's size, over those at that size."""
+"""How each operator's time and peak memory grow at ten times its benchmark's size."""
 
 from __future__ import annotations
 
@@ -41,4 +41,5 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[str]:
             median_seconds(runs, rounds=5),
             [peak_bytes(run) / 2**20 for run in runs.values()],
         )
-        yield f"| {name} | {times[10] / times[1]:.1f} times | {peaks[0]:.0f} to {peaks[1]:.0f} MiB |"
+        memory = f"{peaks[0]:.0f} to {peaks[1]:.0f} MiB"
+        yield f"| {name} | {times[10] / times[1]:.1f} times | {memory} |"

@@ -106,7 +106,7 @@ def iou(scale: int) -> Case:
 
 
 def warp(name: str, scale: int) -> Case:
-    """A turn of about 17 degrees. The peer's grid is in pixels too, and its time includes making it."""
+    """A turn of about 17 degrees. The peer's time includes making its grid."""
     rows, columns = torch.meshgrid(torch.arange(256.0), torch.arange(256.0), indexing="ij")
     pixels = torch.stack([columns, rows, torch.ones(256, 256)], dim=-1).reshape(-1, 3)
     matrix = torch.tensor([[0.95, -0.3, 45], [0.3, 0.95, -30], [1e-4, 2e-4, 1]]).repeat(

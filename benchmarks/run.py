@@ -11,7 +11,7 @@ from timing import HEADING
 # torch's best setting for large tensors, which it reads once. We and NumPy do the same unasked.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
-SUITES = ("library",)
+SUITES = ("calls", "starts", "library")
 
 
 def main() -> None:

@@ -142,6 +142,10 @@ class Adapter(abc.ABC):
         """The framework's own setting for CPU threads, if kernels should follow it."""
         return None
 
+    def native_functions(self) -> tuple[Sequence[type], Sequence[int], tuple[Any, ...]] | None:
+        """For the launcher's reader of torch tensors: their classes, its functions, its vetoes."""
+        return None
+
     def converted(self, value: Array, description: Description) -> Array:
         """A new array, filled as by `assign`."""
         result = self.empty(description)

@@ -16,7 +16,13 @@ from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition, Parameters
-from mobula_ops.glue import numpy_adapter, torch_autograd, torch_graph, torch_second_order
+from mobula_ops.glue import (
+    numpy_adapter,
+    torch_autograd,
+    torch_graph,
+    torch_launcher,
+    torch_second_order,
+)
 from mobula_ops.glue.protocol import (
     CPU,
     Adapter,
@@ -170,6 +176,10 @@ class TorchAdapter(Adapter):
 
     def thread_count(self) -> int | None:
         return int(torch.get_num_threads())
+
+    def native_functions(self) -> tuple[Sequence[type], Sequence[int], tuple[Any, ...]] | None:
+        found = torch_launcher.addresses()
+        return (_PLAIN_CLASSES, found, (torch_second_order.watched, originals)) if found else None
 
 
 class Outlining(TorchAdapter):

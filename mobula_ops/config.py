@@ -16,6 +16,7 @@ CXX: str = "g++"
 DEBUG: bool = False
 USING_OPENMP: bool = True
 USING_OPTIMIZATION: bool = True
+USING_LAUNCHER: bool = True
 HOST_NUM_THREADS: int = 0
 SHOW_BUILDING_COMMAND: bool = False
 MAX_BUILDING_WORKER_NUM: int = 8
@@ -50,6 +51,15 @@ _RANGES = {
 
 __all__ = ["TempConfig", *_TYPES]
 
+# Each is called after every change.
+_listeners: list[_Callable[[], None]] = []
+
+
+def _update(settings: dict[str, _Any]) -> None:
+    globals().update(settings)
+    for listener in _listeners:
+        listener()
+
 
 def _checked(name: str, value: _Any) -> _Any:
     if name not in _TYPES:
@@ -80,15 +90,18 @@ class TempConfig(_ContextDecorator):
 
     def __enter__(self) -> None:
         self._previous.append({name: globals()[name] for name in self._settings})
-        globals().update(self._settings)
+        _update(self._settings)
 
     def __exit__(self, *exception: object) -> None:
-        globals().update(self._previous.pop())
+        _update(self._previous.pop())
 
 
 class _Settings(_ModuleType):
     def __setattr__(self, name: str, value: _Any) -> None:
-        super().__setattr__(name, value if name.startswith("__") else _checked(name, value))
+        if name.startswith("__"):
+            super().__setattr__(name, value)
+        else:
+            _update({name: _checked(name, value)})
 
 
 def _switch(text: str) -> bool:
@@ -105,6 +118,7 @@ def _read_environment() -> None:
         "MOBULA_CACHE_SIZE_LIMIT": ("CACHE_SIZE_LIMIT", int),
         "MOBULA_NUM_THREADS": ("HOST_NUM_THREADS", int),
         "MOBULA_DEBUG": ("DEBUG", _switch),
+        "MOBULA_LAUNCHER": ("USING_LAUNCHER", _switch),
         "MOBULA_NO_COMPILE": ("NO_COMPILE", _switch),
     }
     for variable, (name, parse) in variables.items():

@@ -40,7 +40,8 @@ def test_values_follow_the_reference_and_gradients_the_differences(name, inputs,
     assert_allclose(
         op(*inputs, **parameters), expected(name, inputs, parameters), rtol=1e-9, atol=1e-11
     )
-    if name in ("NMS", "FakeQuant"):
+    # Of a large warp's pixels, some always cross a kink. test_library_peers.py has its gradients.
+    if name in ("NMS", "FakeQuant") or ("Warp" in name and np.prod(parameters["size"]) > 1000):
         return
     if "ROI" in name:  # The boxes are constants.
         inputs, parameters = (

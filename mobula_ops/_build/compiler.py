@@ -23,8 +23,8 @@ from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
-from .prelude import lean_flags
-from .toolchain import OPENMP_FLAG, Toolchain, family_flags
+from .prelude import bare_code, lean_flags, team_flags
+from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
 
 _log = logging.getLogger("mobula_ops")
 
@@ -80,8 +80,10 @@ def compile_library(
         flags = list(toolchain.flags)
         if toolchain.backend == "cpu":
             flags += family_flags(toolchain, _run([*toolchain.command, "--version"], folder)[1])
-        status = 1
-        if quick := _quick_flags(source, toolchain):
+        status, code = 1, _all_code(source, toolchain)
+        if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
+            flags += team_flags(code)
+        if code is not None and (quick := _quick_flags(code, toolchain)):
             status, output = attempt([*flags, *quick])
             flags += quick * (status == 0)
         if status != 0:
@@ -119,14 +121,19 @@ def compile_library(
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
 
 
-def _quick_flags(source: Source, toolchain: Toolchain) -> list[str]:
-    """What saves time on a first attempt, and cannot change what the library does."""
+def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
+    """None if a flag brings in a header that we have not read."""
     words = [word for word in source.flags if not word.startswith("mobula/")]
     if any(word.startswith(("-include", "-imacros")) for word in toolchain.command) or (
         words.count("-include") > len(source.flags) - len(words)
     ):
-        return []
-    flags = list(lean_flags([*source.texts(), encode(" ".join(words))]))
+        return None
+    return bare_code([*source.texts(), encode(" ".join(words))])
+
+
+def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
+    """What saves time on a first attempt, and cannot change what the library does."""
+    flags = list(lean_flags(code))
     has_gold = os.path.isfile(os.path.join(os.path.dirname(toolchain.command[0]), "ld.gold"))
     # The usual linker spends a tenth of a second on the C++ library's symbols.
     return flags + ["-fuse-ld=gold"] * (bool(flags) and has_gold and toolchain.backend == "cpu")

@@ -9,20 +9,17 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import config
 from .._errors import CompileError, warn
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
+from .abi import ffi
 from .cache import Cache, Record
-from .compiler import compile_library
 from .location import cache_folder, cannot_write
 from .toolchain import Toolchain
 from .wrapper import Entry, render
-
-if TYPE_CHECKING:
-    import cffi
 
 # Installing an OpenMP library changes this file, which ends an entry that was built without one.
 _SYSTEM_LIBRARIES = "/etc/ld.so.cache"
@@ -53,15 +50,6 @@ class Library:
 
 class _RuntimeTooOld(CompileError):
     """The process has loaded an older libstdc++ than the compiler's, as conda's Python does."""
-
-
-@functools.cache
-def ffi() -> cffi.FFI:
-    import cffi
-
-    instance = cffi.FFI()
-    instance.cdef("const char* mobula_call(int, const char*, void*);")
-    return instance
 
 
 def load_library(request: Request) -> Library:
@@ -105,6 +93,8 @@ def _current(cache: Cache, key: str, source: Source) -> Record | None:
 
 def _build(cache: Cache, key: str, request: Request) -> Record | None:
     """None if a header changed meanwhile, since nobody knows which version was compiled."""
+    from .compiler import compile_library  # A warm start should not wait for its imports.
+
     source, wrapper = request.source, render(request.entries, request.own_names, request.toolchain.backend != "cpu")
     extra: dict[str, str] = {}
     # A header that only the compiler finds has no digest from before the first build.
@@ -129,7 +119,7 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
 
 def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
     try:
-        handle: Any = ffi().dlopen(str(record.library))
+        handle: Any = ffi.dlopen(str(record.library))
     except OSError as error:
         record.library.stat()  # Raises FileNotFoundError if it has been evicted.
         is_old = re.search(r"version .(GLIBCXX|CXXABI)_", str(error))

@@ -1,6 +1,6 @@
-"""Which standard headers a source needs before its first line.
+"""What a source needs, as far as its words tell: standard headers, and threads of its own.
 
-Every source may count on all those that MobulaOP included, but reading them takes most of a build.
+Every source may count on all the headers that MobulaOP included, but reading them takes most of a build.
 So the first attempt leaves out what the source does not seem to use. If that guess is wrong, a name
 is missing, and the build is repeated with them all. The rules here only have to make sure that a
 source never compiles with part of an overload set.
@@ -35,10 +35,30 @@ _LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval"
 _OTHER_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CMATH))
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 
+# With these, a thread could wait for another, or tell which thread it is really on.
+_OWN_THREADING = re.compile(
+    rb"\bomp|_OPENMP|volatile|\b(?!atomic_add\b)\w*atomic|__sync_|mutex|thread_local|__thread\b"
+    rb"|pthread|_thread\b|\bthread\b|barrier|latch|sem(?:_|aphore)|##|#\s*include\s*\w"
+    # An atomic_add whose result is used.
+    rb"|(?:[^;{})\s\w]|return|\(\s*\w+\s*\))\s*atomic_add\b"
+)
 
-def lean_flags(texts: Iterable[bytes]) -> tuple[str, ...]:
+
+def bare_code(texts: Iterable[bytes]) -> bytes:
+    """Without comments and strings, apart from those that may be OpenMP's pragmas."""
+
+    def blanked(match: re.Match[bytes]) -> bytes:
+        return b" " if not match[1] else b'"omp"' if b"omp " in match[1] else b'""'
+
+    return b"\n".join(_COMMENT.sub(blanked, text) for text in texts)
+
+
+def team_flags(code: bytes) -> tuple[str, ...]:
+    return () if _OWN_THREADING.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
+
+
+def lean_flags(code: bytes) -> tuple[str, ...]:
     """For the first attempt. There are none if the source needs everything."""
-    code = b"\n".join(_COMMENT.sub(lambda m: b'""' if m[1] else b" ", text) for text in texts)
     if _EVERYTHING.search(code) or (_OTHER_NAMES.search(code) and not _OWN_INCLUDE.search(code)):
         return ()
     needs = {"MATH": _MATH, "C_LIBRARY": _C_LIBRARY}

@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .. import _stored
+from .. import _stored, config
+from .._build.abi import ffi
 from .._build.gpu_toolchain import gpu_settings
-from .._build.library import Library, ffi
+from .._build.library import Library
 from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
@@ -22,6 +23,11 @@ from .arguments import Arguments, slot_layout, wire_code
 from .binding import Choices, bind, read_choice
 from .deduction import Kind, Resolved, resolve
 from .unit import Units
+
+if TYPE_CHECKING:
+    from .launcher import Launcher, Plan
+
+_MOST_PLANS = 16
 
 
 class _Specialisation(NamedTuple):
@@ -41,8 +47,11 @@ class Kernel:
         self._signature = signature
         self._specialisations: dict[object, _Specialisation] = {}
         self._unknown_keywords: set[str] = set()
+        self._plans: tuple[Plan, ...] = ()
+        self._declined = 0
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The complete path. The native launcher replaces `__call__`, and falls back on this."""
         if graphs.is_dynamo_reading():
             return graphs.dynamo().untraced(self, args, kwargs)
         signature = self._signature
@@ -65,11 +74,39 @@ class Kernel:
 
         arrays = arguments.borrow()
         if not settings.debug:
+            if not origin and self._has_new_plan(found, settings, args, kwargs):
+                return self(*args, **kwargs)
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
 
         with watching(signature, self._units.source, arrays) as watch:
             return self._launch(found, arguments, origin, watch.address, watch.copy_back)
+
+    __call__ = _call
+
+    def _has_new_plan(
+        self,
+        found: _Specialisation,
+        settings: Settings,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> bool:
+        if not config.USING_LAUNCHER or not (launcher := _native.launcher or _native.count_call()):
+            return False
+        # Planning costs as much as the call, so a kernel that gains nothing by it tries less often.
+        self._declined += 1
+        if self._declined > _native.patience and self._declined % _native.patience:
+            return False
+        function = found.library, found.entry
+        plan = launcher.plan(self._signature, found.resolved, settings, function, args, kwargs)
+        if plan is None or any(known[::2] == plan[::2] for known in self._plans):
+            return False
+        self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0
+        return True
+
+    def _fail(self, text: bytes) -> NoReturn:
+        reason = self._units.source.relabel(text.decode(errors="replace"))
+        raise KernelError(f"{self._signature.name}(): {reason}")
 
     def _launch(
         self,
@@ -81,23 +118,22 @@ class Kernel:
     ) -> Any:
         signature = self._signature
         slots = found.layout.pack(*arguments.slots(found.resolved, origin, report))
-        result = ffi().NULL if signature.result.form is Form.VOID else ffi().new("char[8]")
+        result = ffi.NULL if signature.result.form is Form.VOID else ffi.new("char[8]")
         try:
             failure = found.library.call(found.entry, slots, result)
-            text: Any = ffi().string(failure) if failure else None
+            text: Any = ffi.string(failure) if failure else None
         finally:
             if afterwards:
                 afterwards()
             arguments.give_back()
         if text is not None:
-            reason = self._units.source.relabel(text.decode(errors="replace"))
-            raise KernelError(f"{signature.name}(): {reason}")
+            self._fail(text)
         if origin:
             reports.raise_pending()
         if not result:
             return None
         dtype = found.resolved.result
-        (value,) = struct.unpack(wire_code(dtype), ffi().buffer(result))
+        (value,) = struct.unpack(wire_code(dtype), ffi.buffer(result))
         return ctypes.c_void_p(value) if dtype is None else bool(value) if dtype is BOOL else value
 
     def build(
@@ -175,6 +211,28 @@ class Kernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _stored.kernel_recipe(self._units.source, self.__name__)
+
+
+class _Native:
+    """Brings in the launcher, once the process has made enough calls to repay loading it."""
+
+    def __init__(self) -> None:
+        self.launcher: Launcher | None = None
+        self.calls_left = 200
+        self.patience = 16
+
+    def count_call(self) -> Launcher | None:
+        self.calls_left -= 1
+        if self.calls_left == 0:
+            from .launcher import build
+
+            if launcher := build():
+                Kernel.__call__ = launcher.method  # type: ignore[method-assign]
+                self.launcher = launcher
+        return self.launcher
+
+
+_native = _Native()
 
 
 def _interface(signature: Signature) -> object:

@@ -20,11 +20,11 @@ from ..glue.registry import adapter_for_type, summary
 Number = int | float
 
 # Halfway from the largest value to the next power of two, where rounding starts to give infinity.
-_OVERFLOW = {
+OVERFLOW = {
     dtype: (dtype.highest + 2.0 ** math.ceil(math.log2(dtype.highest))) / 2
     for dtype in (DTYPES["float16"], BFLOAT16, FLOAT32)
 }
-_OVERFLOW[FLOAT64] = math.inf
+OVERFLOW[FLOAT64] = math.inf
 
 
 def read_number(value: Any) -> tuple[Number, DType | None]:
@@ -63,7 +63,7 @@ def fitted(number: Number, dtype: DType) -> Number:
             result = float(number)
         except OverflowError:
             raise ArgumentValueError(f"is {summary(number)}, too large for {dtype}.") from None
-        if _OVERFLOW[dtype] <= abs(result) < math.inf:
+        if OVERFLOW[dtype] <= abs(result) < math.inf:
             raise ArgumentValueError(f"is {number}, too large for {dtype}.")
         return result
     if isinstance(number, float):

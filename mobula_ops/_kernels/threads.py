@@ -17,19 +17,22 @@ _FORKED_WITHOUT_EXEC = 0x40
 
 
 def thread_count(adapters: Iterable[Adapter]) -> int:
-    # OpenMP hangs in a forked child if the parent ever ran a parallel region, torch's included.
-    if _is_forked:
-        return 1
-    if config.HOST_NUM_THREADS:
-        return config.HOST_NUM_THREADS
+    if fixed := fixed_count():
+        return fixed
     for adapter in adapters:
         if count := adapter.thread_count():
             return min(count, _MOST_THREADS)
-    return _default_count()
+    return default_count()
+
+
+def fixed_count() -> int:
+    """One that overrides a framework's, or 0."""
+    # OpenMP hangs in a forked child if the parent ever ran a parallel region, torch's included.
+    return 1 if _is_forked else config.HOST_NUM_THREADS
 
 
 @functools.cache
-def _default_count() -> int:
+def default_count() -> int:
     # The variable may list a count for each level of nesting.
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:

@@ -123,7 +123,8 @@ MOBULA_INLINE G product(G a, G b) {
 #if defined(__NVCC__) && MOBULA_ON_GPU
   return sizeof(G) == 4 ? G(__fmul_rn(a, b)) : G(__dmul_rn(a, b));
 #else
-  volatile G kept = a * b;
+  G kept = a * b;
+  __asm__("" : "+m"(kept));
   return kept;
 #endif
 }

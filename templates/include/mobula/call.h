@@ -52,16 +52,18 @@ class Call {
  public:
   Call(const char* slots, void* result) : slots_(slots), result_(result) {
     threads_ = mobula_number<int>();
-    device_ = mobula_number<int>();
+    device_ = int(next<int64_t>());
     mobula_stream = static_cast<Stream>(mobula_pointer<void>());
     report_ = mobula_pointer<void>();
-    origin_ = mobula_number<int>();
-    waits_ = mobula_number<bool>();
+    origin_ = int(next<int64_t>());
+    waits_ = next<int64_t>();
   }
 
   template <typename T>
   T mobula_number() {
-    return static_cast<T>(next<Wire<T>>());
+    const Wire<T> number = next<Wire<T>>();
+    likeness_.add(number);
+    return static_cast<T>(number);
   }
 
   template <typename T>
@@ -86,7 +88,7 @@ class Call {
   View<T, N> mobula_view() {
     T* const data = mobula_pointer<T>();
     int64_t shape[N + 1];
-    for (int d = 0; d < N; ++d) shape[d] = next<int64_t>();
+    for (int d = 0; d < N; ++d) shape[d] = mobula_number<int64_t>();
     return View<T, N>(data, shape);
   }
 
@@ -120,7 +122,9 @@ class Call {
   void mobula_launch(const First& first, const Body& body) const {
     const uint64_t most = thread_limit(first);
     if (most == 0) return;
-    run_team(most < uint64_t(threads_) ? int(most) : threads_, [&] { run(most, body); });
+    static Pace pace;
+    const auto member = [&] { run(most, body); };
+    Launch(member).run(most < uint64_t(threads_) ? int(most) : threads_, pace, likeness_);
   }
 
   template <typename Body>
@@ -159,6 +163,7 @@ class Call {
   int threads_, device_, origin_;
   void* report_;
   bool waits_;
+  Likeness likeness_;
 };
 
 // Null on success, else what went wrong. The text lasts until this thread's next failure.

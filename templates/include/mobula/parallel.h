@@ -130,7 +130,9 @@ MOBULA_INLINE void mobula_syncthreads() {
 }
 #define __syncthreads() mobula_syncthreads()
 #else
-inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+template <int Used = 0>
+void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  static_cast<void>(&mobula_detail::kNotesBarrier<Used>);
   const mobula_detail::Worker& self = mobula_detail::worker;
   // With one iteration each, all threads come here. Any other count would put them out of step.
   if (self.loop_count >= 0 && self.loop_count != self.size) {

@@ -9,9 +9,15 @@
 
 #include "base.h"
 #include "failure.h"
+#include "pace.h"
 
 #if USING_OPENMP
 #include <omp.h>
+#endif
+
+// _build/prelude.py sets it for a source whose threads cannot wait for each other unseen.
+#ifndef MOBULA_MAY_TAKE_TURNS
+#define MOBULA_MAY_TAKE_TURNS 0
 #endif
 
 namespace mobula_ops::mobula_detail {
@@ -109,31 +115,74 @@ struct Worker {
 };
 inline thread_local Worker worker;
 
-// Runs `body` on at most `threads` threads, and throws the first failure among them.
-template <typename Body>
-void run_team(int threads, const Body& body) {
-  Team team;
-  const auto member = [&](int id, int size) __attribute__((noinline)) {
-    worker = Worker{&team, id, size};
-    try {
-      body();
-    } catch (...) {
-      team.record_exception();
+// One call of a kernel's body on each member of a team.
+class Launch {
+ public:
+  template <typename Body>
+  explicit Launch(const Body& body)
+      : body_(&body), invoke_([](const void* own) { (*static_cast<const Body*>(own))(); }) {}
+
+  // The team has at most `size` members. Throws the first failure among them.
+  void run(int size, Pace& pace, Likeness call) {
+    // One thread never enters the OpenMP runtime, which hangs in a forked child.
+    if (!USING_OPENMP || size == 1) {
+      member(0, 1);
+    } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && pace.expects_brief(call)) {
+      if (!take_turns(size)) pace.record(call, false);
+    } else {
+      pace.record(call, together(0, size) < Pace::kBrief);
     }
-    worker = Worker{};
-    team.leave(size);
-  };
-#if USING_OPENMP
-  // One thread never enters the OpenMP runtime, which hangs in a forked child.
-  if (threads > 1) {
-#pragma omp parallel num_threads(threads)
-    member(omp_get_thread_num(), omp_get_num_threads());
-    return team.raise_failure();
+    team_.raise_failure();
   }
+
+ private:
+  // The caller plays each member in turn. That is one of the orders in which threads could have run
+  // them, so it changes no result. If it proves slow, threads take the rest and this gives false.
+  bool take_turns(int size) {
+    const uint64_t start = ticks();
+    for (int done = 1; done <= size; ++done) {
+      member(done - 1, size);
+      const bool looks = done < size ? (done & (done - 1)) == 0 : size > 2;
+      if (looks && ticks() - start > 2 * Pace::kBrief) {
+        if (done < size) together(done, size);
+        return false;
+      }
+    }
+    return true;
+  }
+
+  // Gives the members from `first` on a thread each, and adds up their times.
+  uint64_t together([[maybe_unused]] int first, [[maybe_unused]] int size) {
+    uint64_t total = 0;
+#if USING_OPENMP
+#pragma omp parallel num_threads(size - first)
+    {
+      // OpenMP may grant fewer threads. A team that has not begun is then smaller.
+      const int granted = omp_get_num_threads(), members = first ? size : granted;
+      const uint64_t start = ticks();
+      for (int id = first + omp_get_thread_num(); id < members; id += granted) member(id, members);
+      __atomic_add_fetch(&total, ticks() - start, __ATOMIC_RELAXED);
+    }
 #endif
-  member(0, 1);
-  team.raise_failure();
-}
+    return total;
+  }
+
+  __attribute__((noinline)) void member(int id, int size) {
+    Worker& self = worker;
+    self = Worker{&team_, id, size};
+    try {
+      invoke_(body_);
+    } catch (...) {
+      team_.record_exception();
+    }
+    self = Worker{};
+    if (library_has_barrier) team_.leave(size);
+  }
+
+  const void* body_;
+  void (*invoke_)(const void*);
+  Team team_;
+};
 
 }  // namespace mobula_ops::mobula_detail
 

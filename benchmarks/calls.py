@@ -1,0 +1,183 @@
+"""What a call costs, and how fast plain kernels run, beside the other ways to write a kernel."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+import timeit
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import sources
+import torch
+from timing import Row, against_best, median_seconds
+
+import mobula
+
+kernels = mobula.load_source(sources.MUL + sources.GELU)
+
+
+@mobula.op.register
+class Mul:
+    def infer_shape(self, in_shape: Any) -> Any:
+        return in_shape, [in_shape[0]]
+
+    def forward(self: Any, a: Any, b: Any) -> None:
+        kernels.mul(mobula.size(a), a, b, self.y)
+
+    def backward(self: Any, dy: Any) -> Any:
+        return dy * self.X[1], dy * self.X[0]
+
+
+def per_call(statements: Mapping[str, str], names: dict[str, Any], count: int) -> dict[str, float]:
+    timers = {key: timeit.Timer(text, globals=names) for key, text in statements.items()}
+    for timer in timers.values():
+        timer.timeit(1000)
+    runs = {key: (lambda timer=timer: timer.timeit(count)) for key, timer in timers.items()}
+    return {key: seconds / count for key, seconds in median_seconds(runs, rounds=31).items()}
+
+
+def agree(found: Any, expected: Any, tolerance: float = 0) -> None:
+    values = map(mobula.testing.to_numpy, (found, expected))
+    np.testing.assert_allclose(*values, rtol=tolerance, atol=tolerance)
+
+
+def kernel_calls(a: Any, b: Any, out: Any, peers: Mapping[str, Any]) -> dict[str, float]:
+    names = {"a": a, "b": b, "out": out, "mul": kernels.mul}
+    statements = {"ours": "mul(16, a, b, out)"}
+    for k, (peer, function) in enumerate(peers.items()):
+        names[f"peer{k}"], statements[peer] = function, f"peer{k}(a, b, out)"
+    for statement in statements.values():
+        out[:] = 0
+        exec(statement, names)
+        agree(out, a * b)
+    return per_call(statements, names, 20_000)
+
+
+def numpy_call(name: str) -> Iterator[Row]:
+    import numba
+
+    arrays = np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)
+    peers = {"Numba": numba.njit(sources.python_mul(range))}
+    yield against_best(name, kernel_calls(*arrays, peers), 1)
+
+
+def torch_call(name: str) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        peers = {"tvm-ffi": sources.tvm_mul(first), "torch extension": sources.torch_mul(second)}
+    times = kernel_calls(*(torch.randn(16) for _ in range(3)), peers)
+    for peer, target in zip(peers, (1, None), strict=True):
+        yield Row(name, times["ours"], peer, times[peer], target)
+
+
+def torch_operator(name: str) -> Iterator[Row]:
+    @torch.library.custom_op("benchmark::mul", mutates_args=())
+    def peer(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+        out = torch.empty_like(a)
+        kernels.mul(a.numel(), a, b, out)
+        return out
+
+    peer.register_autograd(
+        lambda ctx, dy: tuple(dy * x for x in ctx.saved_tensors[::-1]),
+        setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+    )
+    a, b, dy = (torch.randn(16, requires_grad=k < 2) for k in range(3))
+    for function in (Mul, peer):
+        agree(function(a, b), a * b)
+        agree(torch.autograd.grad(function(a, b), (a, b), dy)[0], dy * b)
+    names = {"Mul": Mul, "peer": peer, "a": a, "b": b, "dy": dy, "grad": torch.autograd.grad}
+    for title, form, target in (
+        (name, "{}(a, b)", 1 / 0.7),
+        (f"{name}, with backward", "grad({}(a, b), (a, b), dy)", 1),
+    ):
+        statements = {"ours": form.format("Mul"), "`custom_op`": form.format("peer")}
+        yield against_best(title, per_call(statements, names, 1000), target)
+
+
+def mxnet_operator(name: str) -> Iterator[Row]:
+    mx = mobula.glue.import_mxnet()
+
+    class Peer(mx.operator.CustomOp):
+        def forward(self, is_train: bool, req: Any, x: Any, y: Any, aux: Any) -> None:
+            kernels.mul(x[0].size, *x, *y)
+
+    @mx.operator.register("benchmark_mul")
+    class Properties(mx.operator.CustomOpProp):
+        def list_arguments(self) -> list[str]:
+            return ["a", "b"]
+
+        def create_operator(self, *_: Any) -> Peer:
+            return Peer()
+
+    a, b = mx.nd.random.normal(shape=16), mx.nd.random.normal(shape=16)
+    a.attach_grad(), b.attach_grad()
+    names = {"Mul": Mul, "Custom": mx.nd.Custom, "a": a, "b": b}
+    calls = {"ours": "Mul(a, b)", "`CustomOp`": "Custom(a, b, op_type='benchmark_mul')"}
+    with mx.autograd.record():
+        for call in calls.values():
+            agree(eval(call, names), a.asnumpy() * b.asnumpy())
+        times = per_call({k: f"{call}.wait_to_read()" for k, call in calls.items()}, names, 100)
+    yield against_best(name, times, 2.5)
+
+
+def throughput(name: str, runs: Mapping[str, Callable[[], Any]], out: Any, expected: Any) -> Row:
+    for run in runs.values():
+        out[:] = 0
+        result = run()
+        agree(out if result is None else result, expected, 1e-5)
+    return against_best(name, median_seconds(runs, rounds=25, pause=0.05), 1)
+
+
+def product(name: str) -> Iterator[Row]:
+    import numba
+
+    a, b, out = arrays = [np.random.default_rng(k).random(1 << 24, np.float32) for k in range(3)]
+    x, y, z = map(torch.from_numpy, arrays)
+    parallel = numba.njit(sources.python_mul(numba.prange), parallel=True)
+    runs = {
+        "ours": lambda: kernels.mul(a.size, a, b, out),
+        "NumPy": lambda: np.multiply(a, b, out),
+        "torch": lambda: torch.mul(x, y, out=z),
+        "parallel Numba": lambda: parallel(a, b, out),
+    }
+    yield throughput(name, runs, out, a * b)
+
+
+def gelu(name: str) -> Iterator[Row]:
+    import numba
+
+    scale, cubic, half, one = np.float32([math.sqrt(2 / math.pi), 0.044715, 0.5, 1])
+
+    @numba.njit(parallel=True, fastmath=True)
+    def with_numba(x: Any, out: Any) -> None:
+        for i in numba.prange(x.size):
+            out[i] = half * x[i] * (one + np.tanh(scale * (x[i] + cubic * x[i] * x[i] * x[i])))
+
+    @torch.compile
+    def compiled(x: Any, out: Any) -> None:
+        out.copy_(torch.nn.functional.gelu(x, approximate="tanh"))
+
+    x, out = torch.randn(1 << 22), torch.empty(1 << 22)
+    arrays, expected = (x.numpy(), out.numpy()), torch.nn.functional.gelu(x, approximate="tanh")
+    for peer, run in (
+        ("parallel Numba, `fastmath`", lambda: with_numba(*arrays)),
+        ("`torch.compile`", lambda: compiled(x, out)),
+    ):
+        runs = {"ours": lambda: kernels.gelu(x.numel(), x, out), peer: run}
+        yield throughput(name, runs, out, expected)
+
+
+CASES = {
+    "Kernel call, NumPy": numpy_call,
+    "Kernel call, torch": torch_call,
+    "Operator call, torch": torch_operator,
+    "Operator call, MXNet": mxnet_operator,
+    "`a * b`, 16M": product,
+    "tanh-GELU, 4M": gelu,
+}
+
+
+def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
+    for name in filter(is_chosen, CASES):
+        yield from CASES[name](name)

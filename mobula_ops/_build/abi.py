@@ -1,0 +1,18 @@
+"""The one C function of every library, as cffi knows it. Parsing it would triple a warm start.
+
+This is what cffi's `emit_python_code` writes for DECLARATION, in a format that cffi keeps stable.
+"""
+
+from typing import Any
+
+import _cffi_backend
+
+DECLARATION = "const char* mobula_call(int, const char*, void*);"
+
+_backend: Any = _cffi_backend
+ffi: Any = _backend.FFI(
+    __name__,
+    _version=0x2601,
+    _types=bytes.fromhex("0000020d 00000701 00000503 00000603 0000000f 00000201 00000001"),
+    _globals=(b"\x00\x00\x00\x23mobula_call", 0),
+)

@@ -1,0 +1,66 @@
+// Remembers which calls of a kernel are over sooner than other threads could be woken.
+#ifndef MOBULA_PACE_H_
+#define MOBULA_PACE_H_
+
+#include <cstdint>
+#include <type_traits>
+
+namespace mobula_ops::mobula_detail {
+
+// About three to a nanosecond.
+#if defined(__x86_64__)
+inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }
+#else
+extern "C" int mobula_read_clock(int, long*) __asm__("clock_gettime");
+inline uint64_t ticks() {
+  long time[2];
+  mobula_read_clock(1, time);
+  return 3 * (uint64_t(time[0]) * 1000000000 + time[1]);
+}
+#endif
+
+// A call's numbers and lengths, each to within a factor of two. Like calls take a like time.
+struct Likeness {
+  uint32_t hash = 0;
+
+  template <typename T>
+  void add(T number) {
+    uint64_t bits;
+    __builtin_memcpy(&bits, &number, sizeof bits);
+    const uint32_t order = std::is_integral_v<T> ? __builtin_clzll(bits | 1) : bits >> 52;
+    hash = (hash + order + 1) * 2654435761u;
+  }
+};
+
+// How many like calls in a row have been brief. Threads may race on it, since it is only a hint.
+class Pace {
+ public:
+  // The work of all threads together, in ticks.
+  static constexpr uint64_t kBrief = 24000;
+
+  bool expects_brief(Likeness call) const { return streak(call) == kTrusted; }
+
+  void record(Likeness call, bool was_brief) {
+    const uint32_t next = was_brief ? streak(call) + !expects_brief(call) : 0;
+    __atomic_store_n(&seen_[call.hash >> 26], call.hash << 4 | next, __ATOMIC_RELAXED);
+  }
+
+ private:
+  static constexpr uint32_t kTrusted = 8;
+
+  uint32_t streak(Likeness call) const {
+    const uint32_t found = __atomic_load_n(&seen_[call.hash >> 26], __ATOMIC_RELAXED);
+    return (found ^ call.hash << 4) < 16 ? found % 16 : 0;
+  }
+
+  uint32_t seen_[64] = {};
+};
+
+// Whether anything in this library can reach __syncthreads(). Using it instantiates the second.
+inline bool library_has_barrier = false;
+template <int>
+inline const bool kNotesBarrier = (library_has_barrier = true);
+
+}  // namespace mobula_ops::mobula_detail
+
+#endif  // MOBULA_PACE_H_

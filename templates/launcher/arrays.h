@@ -1,0 +1,121 @@
+// Reads NumPy arrays and torch tensors without a call into Python, or any header of theirs.
+#ifndef MOBULA_LAUNCHER_ARRAYS_H_
+#define MOBULA_LAUNCHER_ARRAYS_H_
+
+#include <Python.h>
+
+#include <cstdint>
+
+namespace launcher {
+
+// An array that a kernel can use as it is.
+struct Dense {
+  void* data;
+  int rank;
+  const int64_t* shape;
+  // What tells its dtype from others of the same framework.
+  uint64_t dtype;
+};
+
+namespace numpy {
+
+// The start of NumPy's own structs, which its ABI fixes from 1.7 to 2.x.
+struct Descriptor {
+  PyObject head;
+  PyTypeObject* scalar_type;
+  char kind, code, byte_order;
+};
+struct Array {
+  PyObject head;
+  void* data;
+  int rank;
+  const int64_t *shape, *strides;
+  PyObject* base;
+  const Descriptor* descriptor;
+  uint32_t flags;
+};
+
+inline bool read(PyObject* object, bool writes, Dense* dense) {
+  constexpr uint32_t kContiguous = 1, kAligned = 0x100, kWritable = 0x400, kWarnsOnWrite = 1u << 31;
+  const Array& array = *reinterpret_cast<Array*>(object);
+  const uint32_t needed = kContiguous | kAligned | kWritable * writes;
+  const Descriptor& type = *array.descriptor;
+  if ((array.flags & (needed | kWarnsOnWrite)) != needed || type.code == 'V') return false;
+  if (type.byte_order != '=' && type.byte_order != '|') return false;
+  *dense = {array.data, array.rank, array.shape, reinterpret_cast<uint64_t>(type.scalar_type)};
+  for (int d = 0; d < array.rank; ++d) {
+    if (array.shape[d] == 0) dense->data = nullptr;
+  }
+  return true;
+}
+
+}  // namespace numpy
+
+namespace torch {
+
+struct DLTensor {
+  void* data;
+  int32_t device_type, device, rank;
+  uint8_t code, bits;
+  uint16_t lanes;
+  const int64_t *shape, *strides;
+  uint64_t byte_offset;
+};
+
+// In the order of glue/torch_launcher.py. A handle points to an at::Tensor.
+struct Functions {
+  int (*describe)(PyObject*, DLTensor*);
+  int (*storage_size)(const void* handle, int64_t*);
+  int (*storage_offset)(const void* handle, int64_t*);
+  bool (*is_negated)(const void* handle);
+  bool (*is_inference)(const void* handle);
+  void (*bump_version)(const void* handle);
+  int (*thread_count)();
+  void* const* (*tracing_state)();
+};
+inline Functions functions;
+// Context variables. While one is set, the Python path has more to do for each tensor.
+inline PyObject* vetoes;
+
+inline const void* handle(PyObject* object) { return object + 1; }
+
+inline bool read(PyObject* object, Dense* dense) {
+  DLTensor tensor;
+  if (functions.describe(object, &tensor) != 0) return PyErr_Clear(), false;
+  constexpr int32_t kCpu = 1;
+  if (tensor.device_type != kCpu || !tensor.data || tensor.byte_offset) return false;
+  int64_t count = 1, bytes, offset;
+  for (int d = tensor.rank - 1; d >= 0; count *= tensor.shape[d--]) {
+    if (tensor.strides && tensor.shape[d] != 1 && tensor.strides[d] != count) return false;
+  }
+  const int64_t size = tensor.bits / 8;
+  if (count == 0 || size == 0 || reinterpret_cast<uint64_t>(tensor.data) & (size - 1)) return false;
+  if (functions.is_negated(handle(object)) || functions.storage_size(handle(object), &bytes) ||
+      functions.storage_offset(handle(object), &offset) || (offset + count) * size > bytes) {
+    return false;
+  }
+  const uint64_t dtype = uint64_t(tensor.lanes) << 16 | tensor.code << 8 | tensor.bits;
+  *dense = {tensor.data, tensor.rank, tensor.shape, dtype};
+  return true;
+}
+
+inline bool is_vetoed() {
+  if (*functions.tracing_state()) return true;
+  for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(vetoes); ++k) {
+    PyObject* value;
+    if (PyContextVar_Get(PyTuple_GET_ITEM(vetoes, k), nullptr, &value)) return PyErr_Clear(), true;
+    const bool is_set = value && PyObject_IsTrue(value);
+    Py_XDECREF(value);
+    if (is_set) return true;
+  }
+  return false;
+}
+
+inline void mark_written(PyObject* object) {
+  if (!functions.is_inference(handle(object))) functions.bump_version(handle(object));
+}
+
+}  // namespace torch
+}  // namespace launcher
+
+#endif  // MOBULA_LAUNCHER_ARRAYS_H_

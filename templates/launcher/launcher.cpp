@@ -1,0 +1,116 @@
+// The native Kernel.__call__. It tries the kernel's plans, and otherwise calls Kernel._call.
+#include "plan.h"
+
+namespace launcher {
+
+// _kernels/launcher.py writes to it whenever a setting changes.
+struct State {
+  // The number that stands for the settings in force, or 0 if the launcher is off.
+  int64_t settings;
+  // A count that overrides torch's, or 0; and the count otherwise.
+  int64_t fixed_threads, default_threads;
+  // The first field of a GPU's report says whether a failure is waiting to be raised.
+  const volatile int32_t* const volatile* report;
+} state;
+
+PyObject *plans_name, *call_name, *fail_name;
+
+PyObject* launch(const Plan& plan, PyObject* const* arguments, int64_t* slots) {
+  slots[0] = state.fixed_threads ? state.fixed_threads
+             : plan.has_tensors  ? math::min(torch::functions.thread_count(), 1024)
+                                 : state.default_threads;
+  int64_t result = 0;
+  PyThreadState* const thread = PyEval_SaveThread();
+  const char* const failure = plan.call(plan.entry, slots, &result);
+  PyEval_RestoreThread(thread);
+  plan.mark_written(arguments + 1);
+  if (!failure) return plan.returned(result);
+  PyObject* const text = PyBytes_FromString(failure);
+  PyObject* const raised =
+      text ? PyObject_CallMethodOneArg(arguments[0], fail_name, text) : nullptr;
+  Py_XDECREF(text);
+  return raised;
+}
+
+// Kernel._plans is a tuple of (settings, the plan's bytes, what those point to).
+PyObject* call(PyObject*, PyObject* const* arguments, size_t flags, PyObject* keywords) {
+  const Py_ssize_t count = PyVectorcall_NARGS(flags);
+  if (count == 0) return PyErr_Format(PyExc_TypeError, "Kernel.__call__ needs a kernel.");
+  if (!(*state.report && **state.report)) {
+    PyObject* const plans = PyObject_GetAttr(arguments[0], plans_name);
+    if (!plans) return nullptr;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(plans); ++k) {
+      PyObject* const item = PyTuple_GET_ITEM(plans, k);
+      const Plan& plan = *reinterpret_cast<Plan*>(PyBytes_AS_STRING(PyTuple_GET_ITEM(item, 1)));
+      int64_t slots[kMostSlots];
+      if (PyLong_AsLong(PyTuple_GET_ITEM(item, 0)) == state.settings &&
+          plan.read(arguments + 1, count - 1, keywords, slots)) {
+        PyObject* const result = launch(plan, arguments, slots);
+        Py_DECREF(plans);
+        return result;
+      }
+    }
+    Py_DECREF(plans);
+  }
+  return PyObject_VectorcallMethod(call_name, arguments, count, keywords);
+}
+
+// (reading, array, writes) -> what a rule knows its dtype by, or None if no rule would take it.
+PyObject* dtype_of(PyObject*, PyObject* arguments) {
+  Rule rule{};
+  PyObject* object;
+  if (!PyArg_ParseTuple(arguments, "LOL", &rule.reading, &object, &rule.writes)) return nullptr;
+  Dense array;
+  if (!rule.read_array(object, &array)) Py_RETURN_NONE;
+  return PyLong_FromUnsignedLongLong(array.dtype);
+}
+
+PyObject* connect_torch(PyObject*, PyObject* arguments) {
+  PyObject* addresses;
+  if (!PyArg_ParseTuple(arguments, "SO", &addresses, &torch::vetoes)) return nullptr;
+  Py_INCREF(torch::vetoes);
+  __builtin_memcpy(&torch::functions, PyBytes_AS_STRING(addresses), sizeof torch::functions);
+  Py_RETURN_NONE;
+}
+
+// As a method descriptor, it is called with the kernel in front and no bound method is made.
+struct Method {
+  PyObject head;
+  vectorcallfunc function;
+};
+
+PyObject* bind(PyObject* self, PyObject* kernel, PyObject*) {
+  return kernel && kernel != Py_None ? PyMethod_New(self, kernel) : Py_NewRef(self);
+}
+
+PyObject* make_method() {
+  static PyTypeObject type = {PyVarObject_HEAD_INIT(nullptr, 0)};
+  type.tp_name = "mobula_ops.launcher";
+  type.tp_basicsize = sizeof(Method);
+  type.tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_METHOD_DESCRIPTOR;
+  type.tp_vectorcall_offset = sizeof(PyObject);
+  type.tp_call = PyVectorcall_Call;
+  type.tp_descr_get = bind;
+  Method* const method = PyType_Ready(&type) ? nullptr : PyObject_New(Method, &type);
+  if (method) method->function = call;
+  return reinterpret_cast<PyObject*>(method);
+}
+
+}  // namespace launcher
+
+// A new reference to (the method, dtype_of, connect_torch, the state's address), or null.
+MOBULA_FUNC void* launcher_parts() {
+  using namespace launcher;
+  static PyMethodDef functions[] = {{"dtype_of", dtype_of, METH_VARARGS, nullptr},
+                                    {"connect_torch", connect_torch, METH_VARARGS, nullptr}};
+  const PyGILState_STATE held = PyGILState_Ensure();
+  plans_name = PyUnicode_InternFromString("_plans");
+  call_name = PyUnicode_InternFromString("_call");
+  fail_name = PyUnicode_InternFromString("_fail");
+  PyObject* const parts =
+      Py_BuildValue("NNNN", make_method(), PyCFunction_New(functions, nullptr),
+                    PyCFunction_New(functions + 1, nullptr), PyLong_FromVoidPtr(&state));
+  PyErr_Clear();
+  PyGILState_Release(held);
+  return parts;
+}

@@ -1,0 +1,105 @@
+// A plan repeats a call that the Python path has made, for other arguments of the same kinds.
+//
+// It raises nothing of its own. Whatever is in the least unusual is left to the Python path.
+#ifndef MOBULA_LAUNCHER_PLAN_H_
+#define MOBULA_LAUNCHER_PLAN_H_
+
+#include "arrays.h"
+
+namespace launcher {
+
+// These three are as _kernels/launcher.py has them.
+constexpr int kMostSlots = 128;
+enum Reading : int64_t { kConstant, kInteger, kReal, kNumpy, kTorch };
+enum Result : int64_t { kNothing, kSigned, kUnsigned, kFloat, kBool };
+
+// For one argument. The plan's list of objects keeps `example` alive.
+struct Rule {
+  Reading reading;
+  // A constant's value, or else the argument's type.
+  PyObject* example;
+  int64_t slot;
+  // For an array: its dtype, and a View's rank or -1.
+  uint64_t dtype;
+  int64_t rank, writes;
+  int64_t lowest, highest;
+  double overflow;
+
+  bool read(PyObject* argument, int64_t* slots) const {
+    if (reading == kConstant) {
+      return argument == example || (Py_TYPE(argument) == Py_TYPE(example) &&
+                                     PyObject_RichCompareBool(argument, example, Py_EQ) == 1);
+    }
+    if (reinterpret_cast<PyObject*>(Py_TYPE(argument)) != example) return false;
+    if (reading == kInteger) {
+      int overflows;
+      const int64_t number = slots[slot] = PyLong_AsLongLongAndOverflow(argument, &overflows);
+      if (number == -1 && PyErr_Occurred()) return PyErr_Clear(), false;
+      return !overflows && lowest <= number && number <= highest;
+    }
+    if (reading == kReal) {
+      const double number = PyFloat_AsDouble(argument);
+      if (number == -1 && PyErr_Occurred()) return PyErr_Clear(), false;
+      __builtin_memcpy(slots + slot, &number, sizeof number);
+      return !(__builtin_fabs(number) >= overflow) || __builtin_isinf(number);
+    }
+    Dense array;
+    if (!read_array(argument, &array) || array.dtype != dtype) return false;
+    if (rank >= 0 && array.rank != rank) return false;
+    slots[slot] = reinterpret_cast<int64_t>(array.data);
+    for (int d = 0; d < rank; ++d) slots[slot + 1 + d] = array.shape[d];
+    return true;
+  }
+
+  bool read_array(PyObject* argument, Dense* array) const {
+    return reading == kNumpy ? numpy::read(argument, writes, array) : torch::read(argument, array);
+  }
+};
+
+// The bytes of a plan: this, its rules, and the slots to start from.
+struct Plan {
+  const char* (*call)(int, const int64_t*, void*);
+  int64_t entry;
+  Result result;
+  int64_t has_tensors, slot_count, rule_count;
+  // The keywords, as a tuple.
+  PyObject* names;
+
+  const Rule* rules() const { return reinterpret_cast<const Rule*>(this + 1); }
+
+  bool read(PyObject* const* arguments, Py_ssize_t count, PyObject* keywords,
+            int64_t* slots) const {
+    const Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
+    if (count + named != rule_count || named != PyTuple_GET_SIZE(names)) return false;
+    for (Py_ssize_t k = 0; k < named; ++k) {
+      PyObject *const given = PyTuple_GET_ITEM(keywords, k), *const known =
+                                                                 PyTuple_GET_ITEM(names, k);
+      if (given != known && PyUnicode_Compare(given, known) != 0) return false;
+    }
+    __builtin_memcpy(slots, rules() + rule_count, slot_count * sizeof *slots);
+    for (int64_t k = 0; k < rule_count; ++k) {
+      if (!rules()[k].read(arguments[k], slots)) return false;
+    }
+    return !(has_tensors && torch::is_vetoed());
+  }
+
+  void mark_written(PyObject* const* arguments) const {
+    for (int64_t k = 0; has_tensors && k < rule_count; ++k) {
+      if (rules()[k].reading == kTorch && rules()[k].writes) torch::mark_written(arguments[k]);
+    }
+  }
+
+  PyObject* returned(int64_t bits) const {
+    if (result == kNothing) Py_RETURN_NONE;
+    if (result == kBool) return PyBool_FromLong(bits != 0);
+    if (result == kSigned) return PyLong_FromLongLong(bits);
+    if (result == kUnsigned) return PyLong_FromUnsignedLongLong(bits);
+    double number;
+    __builtin_memcpy(&number, &bits, sizeof number);
+    return PyFloat_FromDouble(number);
+  }
+};
+
+}  // namespace launcher
+
+#endif  // MOBULA_LAUNCHER_PLAN_H_

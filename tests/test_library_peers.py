@@ -1,0 +1,166 @@
+"""The built-in operators' values and gradients against torch, torchvision and SciPy."""
+
+import numpy as np
+import pytest
+from frameworks import Torch
+from library import each_sample, seed_like
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mobula
+
+pytestmark = pytest.mark.needs("torchvision")
+
+
+def pair(value):
+    return tuple(np.broadcast_to(value, 2).tolist())
+
+
+def peer_of(name, parameters):
+    import torch
+    import torch.nn.functional as F
+    from torchvision import ops
+
+    get = parameters.get
+    window = {
+        "stride": pair(get("strides", 1)),
+        "padding": pair(get("padding", 0)),
+        "dilation": pair(get("dilation", 1)),
+    }
+    pooling = get("pooled_size") and (pair(get("pooled_size")), get("spatial_scale"))
+    return {
+        "Softmax": lambda x: torch.softmax(x, get("axis", -1)),
+        "Conv2D": lambda *inputs: F.conv2d(*inputs, groups=get("groups", 1), **window),
+        "DeformConv2D": lambda x, offset, weight, bias=None, mask=None: ops.deform_conv2d(
+            x, offset, weight, bias, mask=mask, **window
+        ),
+        "Resize": lambda x: F.interpolate(
+            x, pair(get("size")), mode="bilinear", align_corners=get("align_corners", False)
+        ),
+        "ROIPool": lambda data, rois: ops.roi_pool(data, rois, *pooling),
+        "PSROIAlign": lambda data, rois: ops.ps_roi_align(
+            data, rois, *pooling, get("sampling_ratio")
+        ),
+    }[name]
+
+
+def assert_agree(op, peer, inputs, parameters, wanted=None, tolerance=1e-10):
+    seed = [seed_like(op(*inputs, **parameters))]
+    ours = Torch().differentiate(op, inputs, seed, wanted, **parameters)
+    theirs = Torch().differentiate(peer, inputs, seed, wanted)
+    for found, expected in zip(ours[0] + ours[1], theirs[0] + theirs[1], strict=True):
+        if expected is not None:
+            assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+
+
+@each_sample("Softmax", "Conv2D", "DeformConv2D", "Resize", "ROIPool", "PSROIAlign")
+def test_values_and_gradients_match(name, inputs, parameters):
+    if name == "PSROIAlign":
+        parameters = {**parameters, "aligned": True}
+    wanted = [True, False] if "ROI" in name else None
+    # torchvision rounds ROIPool's and PSROIAlign's scale to float32 on some paths.
+    tolerance = 1e-6 if "ROI" in name else 1e-10
+    op, peer = getattr(mobula.op, name), peer_of(name, parameters)
+    assert_agree(op, peer, inputs, parameters, wanted, tolerance)
+
+
+@pytest.mark.parametrize("name", ["ROIPool", "PSROIAlign"])
+def test_pooling_matches_where_boxes_land_on_edges_and_values_tie(name):
+    random = np.random.default_rng(0)
+    corners = np.sort(random.integers(-12, 45, (600, 2, 2)), axis=1).reshape(-1, 4)
+    corners[:, 2:] += 1
+    rois = np.column_stack([np.arange(600) % 2, corners]).astype(np.float32)
+    data = random.integers(0, 4, (2, 42, 8, 9)).astype(np.float32)
+    parameters = {"pooled_size": (3, 7), "spatial_scale": 0.25}
+    parameters |= {"sampling_ratio": 2} if name == "PSROIAlign" else {}
+    op, peer = getattr(mobula.op, name), peer_of(name, parameters)
+    assert_agree(op, peer, [data, rois], parameters, [True, False], 3e-4)
+
+
+@pytest.mark.parametrize("gamma", [0, 0.5, 2])
+def test_focal_loss_matches_for_hard_targets(gamma):
+    from torchvision.ops import sigmoid_focal_loss
+
+    random = np.random.default_rng(0)
+    inputs = [random.normal(0, 3, 99), random.integers(0, 2, 99).astype(float)]
+    parameters = {"alpha": 0.3, "gamma": gamma}
+
+    def peer(*tensors):
+        return sigmoid_focal_loss(*tensors, **parameters)
+
+    assert_agree(mobula.op.FocalLoss, peer, inputs, parameters, [True, False])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("threshold", [0, 0.25, 0.5, 0.7, 1])
+def test_nms_matches_with_tied_scores_and_overlaps_at_the_threshold(dtype, threshold):
+    import torch
+    from torchvision.ops import nms
+
+    random = np.random.default_rng(0)
+    corners = random.integers(0, 40, (3000, 2))
+    boxes = np.hstack([corners, corners + random.integers(0, 9, (3000, 2))]).astype(dtype)
+    scores = random.integers(0, 500, 3000).astype(dtype)
+    expected = nms(torch.tensor(boxes), torch.tensor(scores), threshold)
+    assert_array_equal(mobula.op.NMS(boxes, scores, threshold), expected)
+    assert_array_equal(mobula.op.NMS(boxes, scores, threshold, max_output=70), expected[:70])
+
+
+def test_fake_quantisation_matches_at_halves_and_bounds():
+    import torch
+
+    x = (np.arange(-200, 200) / 8).astype(np.float32)
+    parameters = {"scale": 0.25, "zero_point": 3, "qmin": -16, "qmax": 15}
+
+    def peer(x):
+        return torch.fake_quantize_per_tensor_affine(x, *parameters.values())
+
+    assert_agree(mobula.op.FakeQuant, peer, [x], parameters, tolerance=1e-6)
+
+
+def places(geometry, size):
+    """(N, height, width, 2), from a map or from matrices."""
+    import torch
+
+    if geometry.dim() == 4:
+        return geometry
+    rows, columns = np.indices(size)
+    pixels = torch.tensor(np.stack([columns, rows, np.ones(size)], -1))
+    found = torch.einsum("hwk,njk->nhwj", pixels, geometry)
+    return found if geometry.shape[1] == 2 else found[..., :2] / found[..., 2:]
+
+
+@each_sample("Remap", "WarpAffine", "WarpPerspective")
+@pytest.mark.parametrize(
+    ("border", "in_torch", "in_scipy"),
+    [
+        ("constant", "zeros", "grid-constant"),
+        ("replicate", "border", "nearest"),
+        ("reflect", "reflection", "reflect"),
+        ("wrap", None, "grid-wrap"),
+    ],
+)
+def test_warps_match_grid_sample_and_map_coordinates(
+    name, inputs, parameters, border, in_torch, in_scipy
+):
+    import torch
+    from scipy.ndimage import map_coordinates
+
+    x, geometry = inputs
+    op, parameters = getattr(mobula.op, name), {**parameters, "border": border}
+    size = pair(parameters.get("size", 1))
+
+    def peer(x, geometry):
+        grid = (2 * places(geometry, size) + 1) / torch.tensor(x.shape[:1:-1]) - 1
+        return torch.nn.functional.grid_sample(x, grid, "bilinear", in_torch, align_corners=False)
+
+    if in_torch:
+        assert_agree(op, peer, inputs, parameters, tolerance=1e-8)
+    maps = places(torch.tensor(geometry), size).numpy()
+    expected = [
+        [
+            map_coordinates(plane, [xy[..., 1], xy[..., 0]], order=1, mode=in_scipy)
+            for plane in image
+        ]
+        for image, xy in zip(x, maps, strict=True)
+    ]
+    assert_allclose(op(x, geometry, **parameters), expected, atol=1e-10)
