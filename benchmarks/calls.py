@@ -99,8 +99,8 @@ def mxnet_operator(name: str) -> Iterator[Row]:
     mx = mobula.glue.import_mxnet()
 
     class Peer(mx.operator.CustomOp):
-        def forward(self, is_train: bool, req: Any, x: Any, y: Any, aux: Any) -> None:
-            kernels.mul(x[0].size, *x, *y)
+        def forward(self, in_data: Any, out_data: Any, **_: Any) -> None:
+            kernels.mul(in_data[0].size, *in_data, *out_data)
 
     @mx.operator.register("benchmark_mul")
     class Properties(mx.operator.CustomOpProp):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
+import math
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -13,11 +14,12 @@ import mxnet as mx
 import numpy as np
 from mxnet.base import _LIB, check_call
 
-from mobula_ops._dtypes import DTYPES, from_numpy
+from mobula_ops._debug.memory import byte_count
+from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition, Parameters
-from mobula_ops.glue import mxnet_autograd
+from mobula_ops.glue import mxnet_autograd, mxnet_memory
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Seed, Shape
 
@@ -32,14 +34,11 @@ class MxnetAdapter(Adapter):
     has_strides = False
 
     def describe(self, array: Array) -> Description:
+        if description := mxnet_memory.describe(array):
+            return description
         if array.stype != "default":
             raise ArgumentTypeError(f"is a {array.stype} array. Use tostype('default') first.")
-        shape, dtype = array.shape, array.dtype and from_numpy(np.dtype(array.dtype))
-        if shape is None or dtype is None or -1 in shape:
-            raise ArgumentValueError("has no data: MXNet does not know its shape.")
-        context = array.ctx
-        device = Device("cuda", context.device_id) if context.device_type == "gpu" else CPU
-        return Description(dtype, shape, device)
+        raise ArgumentValueError("has no data: MXNet does not know its shape.")
 
     def address(self, array: Array, writes: bool) -> int:
         if writes and not array.writable:
@@ -47,17 +46,18 @@ class MxnetAdapter(Adapter):
         check_call(
             (_LIB.MXNDArrayWaitToWrite if writes else _LIB.MXNDArrayWaitToRead)(array.handle)
         )
-        # This also turns an MKL-DNN layout into the plain one.
-        address = ctypes.c_void_p()
-        check_call(_LIB.MXNDArrayGetData(array.handle, ctypes.byref(address)))
-        return address.value or 0
+        return mxnet_memory.data(array)
 
     def strides(self, array: Array) -> Shape | None:
         return None
 
     def copy(self, array: Array) -> Array:
-        result = self.empty(self.describe(array))
-        self.assign(result, array)
+        description = self.describe(array)
+        result, size = self.empty(description), byte_count(description)
+        if description.device != CPU:
+            self.assign(result, array)
+        elif size:  # Nothing is pending on a new array, and a wait to write wakes another thread.
+            ctypes.memmove(mxnet_memory.data(result), self.address(array, writes=False), size)
         return result
 
     def assign(self, target: Array, value: Array) -> None:
@@ -81,6 +81,8 @@ class MxnetAdapter(Adapter):
         dtype, shape, device = description
         if dtype in _MISSING_DTYPES:
             raise ArgumentTypeError(f"MXNet has no arrays of {dtype}.")
+        if shape and 0 < math.prod(shape) < 2**31:
+            return mxnet_memory.allocate(description)
         context = mx.cpu() if device == CPU else mx.gpu(device.number)
         with mxnet_autograd.numpy_shapes(not shape or 0 in shape):
             return mx.nd.empty(shape, context, dtype.numpy)

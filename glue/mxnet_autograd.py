@@ -99,9 +99,8 @@ def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
         mx.autograd.set_recording(was_recording)
     if not (was_recording and floats and results):
         return outputs[: call.visible]
-    if not mx.is_np_shape() and any(
-        not array.shape for array in (*[inputs[k] for k in floats], *[outputs[k] for k in results])
-    ):
+    recorded: list[Any] = [*[call.inputs[k] for k in floats], *[call.outputs[k] for k in results]]
+    if not all(x.shape for x in recorded) and not mx.is_np_shape():
         raise OperatorError(
             f"{call.name} has an input or output of shape (), which MXNet can record only in its "
             "NumPy mode. Call mx.npx.set_np() first, or use the shape (1,)."
@@ -112,7 +111,7 @@ def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
     saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
     copy_state(call)
-    guarded = [k for k in results if outputs[k].ndim > 2 and outputs[k].size]
+    guarded = [k for k in results if len(shape := call.outputs[k].shape) > 2 and 0 not in shape]
     key = next(_keys)
     callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))
     _nodes[key] = _Node(

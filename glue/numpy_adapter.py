@@ -20,6 +20,7 @@ from mobula_ops.glue.protocol import (
     Description,
     Seed,
     Shape,
+    described,
     unsupported_dtype,
 )
 
@@ -40,7 +41,7 @@ class NumpyAdapter(Adapter):
             raise unsupported_dtype(array.dtype)
         if type(array) is not np.ndarray and _is_masked(array):
             raise ArgumentTypeError("is a masked array, whose mask would be ignored. Use filled().")
-        return Description(dtype, array.shape, CPU)
+        return described((dtype, array.shape, CPU))
 
     def address(self, array: Array, writes: bool) -> int:
         address, is_read_only = array.__array_interface__["data"]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from mobula_ops._dtypes import DTYPES, DType
-from mobula_ops._errors import ArgumentTypeError, OperatorError
+from mobula_ops._errors import ArgumentTypeError, MobulaError, OperatorError
 from mobula_ops.glue import driver
 
 if TYPE_CHECKING:
+    from mobula_ops._kernels.launcher import Launcher
     from mobula_ops._operators.definition import Definition, Parameters
 
 Array = Any
@@ -34,6 +36,11 @@ class Description(NamedTuple):
     shape: Shape
     device: Device
 
+
+# From a tuple of the fields, in half the time of the class's own constructor.
+described: Callable[[tuple[DType, Shape, Device]], Description] = functools.partial(
+    tuple.__new__, Description
+)
 
 # Gives a gradient for the output of this number and description.
 Seed = Callable[[int, Description], Array]
@@ -114,6 +121,26 @@ class Adapter(abc.ABC):
         accumulated over `passes`. With no floating-point output, there are none.
         """
 
+    def apply_quickly(self, definition: Definition, inputs: Sequence[Any]) -> Any:
+        """The result of a call with no parameters, if these inputs allow a short way. Else None."""
+        return None
+
+    def can_adopt(self, array: Array, description: Description) -> bool:
+        """Whether what an operator has returned can be its result, as it is."""
+        try:
+            is_like = (
+                isinstance(array, self.array_type)
+                and self.owns_memory(array, False)
+                and self.describe(array) == description
+            )
+        except MobulaError:  # Converting it explains.
+            return False
+        return is_like and self.strides(array) is None
+
+    def sizer(self, array_type: type) -> Callable[[Array], int] | None:
+        """A quicker way than `describe` to count the elements of that class's arrays."""
+        return None
+
     def devices(self) -> list[Device]:
         """One of each kind that the framework can use here."""
         return [CPU]
@@ -142,9 +169,8 @@ class Adapter(abc.ABC):
         """The framework's own setting for CPU threads, if kernels should follow it."""
         return None
 
-    def native_functions(self) -> tuple[Sequence[type], Sequence[int], tuple[Any, ...]] | None:
-        """For the launcher's reader of torch tensors: their classes, its functions, its vetoes."""
-        return None
+    def connect(self, launcher: Launcher) -> None:  # noqa: B027
+        """Called once, if the native launcher meets this framework's arrays."""
 
     def converted(self, value: Array, description: Description) -> Array:
         """A new array, filled as by `assign`."""

@@ -25,15 +25,16 @@ _CHECKED = (
     ("MXNet", "mxnet", ".mxnet_adapter"),
     ("CuPy", "cupy", ".cupy_adapter"),
 )
-_by_type: dict[type, Adapter] = {}
+# By the classes of array that have been seen.
+ADAPTERS: dict[type, Adapter] = {}
 
 
 def adapter_for_type(cls: type) -> Adapter | None:
-    if cls not in _by_type:
+    if cls not in ADAPTERS:
         for framework, class_name, module in _FRAMEWORKS:
             if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
-                _by_type[cls] = importlib.import_module(module, __package__).ADAPTER
-    return _by_type.get(cls)
+                ADAPTERS[cls] = importlib.import_module(module, __package__).ADAPTER
+    return ADAPTERS.get(cls)
 
 
 def installed() -> dict[str, Adapter | str]:
@@ -53,7 +54,7 @@ def installed() -> dict[str, Adapter | str]:
 
 def adapter_of(array: object) -> Adapter:
     """Raises a predicate, as the adapters do."""
-    adapter = _by_type.get(type(array)) or adapter_for_type(type(array))
+    adapter = ADAPTERS.get(type(array)) or adapter_for_type(type(array))
     if adapter is None:
         if isinstance(array, Unavailable):
             array.refuse()

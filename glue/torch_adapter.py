@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import mmap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ import torch
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops._operators.definition import NO_PARAMETERS, Definition, Parameters
 from mobula_ops.glue import (
     numpy_adapter,
     torch_autograd,
@@ -31,14 +31,25 @@ from mobula_ops.glue.protocol import (
     Device,
     Seed,
     Shape,
+    described,
     unsupported_dtype,
 )
+
+if TYPE_CHECKING:
+    from mobula_ops._kernels.launcher import Launcher
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+_STRIDED, _CPU = torch.strided, torch.device("cpu")
+_storage_users, _storage_address = torch._C._storage_Use_Count, torch._C._storage_address
+_AS_IT_IS = contextlib.nullcontext()
+_is_any_autocast_on = torch._C._is_any_autocast_enabled
+_is_transformed = torch._C._are_functorch_transforms_active
+_count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_unwrap_if_dead = torch._C._functorch.unwrap_if_dead
 _LARGE_BYTES = 4 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
@@ -53,7 +64,15 @@ class TorchAdapter(Adapter):
     module = torch
     array_type = torch.Tensor
 
+    def __init__(self) -> None:
+        # With the launcher: for a list of dense CPU tensors, a key for their dtypes and shapes.
+        self._outline: Callable[[Any], bytes | None] = lambda tensors: None
+
     def describe(self, array: Array) -> Description:
+        if type(array) in _PLAIN_CLASSES and array.is_cpu and array.layout is _STRIDED:
+            dtype = _OUR_DTYPES.get(array.dtype)
+            if dtype and not array.is_nested:
+                return described((dtype, (*array.shape,), CPU))
         if type(array) not in _PLAIN_CLASSES and _is_wrapper(array):
             raise ArgumentTypeError(
                 f"is a {type(array).__name__}, which has no memory of its own for a kernel to use."
@@ -85,13 +104,15 @@ class TorchAdapter(Adapter):
         return address
 
     def direct(self, array: Array) -> Array:
+        if self._outline([array]):
+            return array
         # Autograd also delivers sparse gradients, and zeros that have no memory.
         if array.layout is not torch.strided:
             return array.to_dense().contiguous()
         return self.zeros(_outline(array)) if array._is_zerotensor() else super().direct(array)
 
     def strides(self, array: Array) -> Shape | None:
-        size = array.element_size()
+        size = array.itemsize
         # A negated view holds the values before negation.
         if array.is_contiguous() and not array.is_neg() and _is_aligned(array, size):
             return None
@@ -110,8 +131,10 @@ class TorchAdapter(Adapter):
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description
-        array = torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
-        if self.has_memory and type(array) is torch.Tensor and array.is_cpu:
+        if device != CPU:
+            return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
+        array = torch.empty(size=shape, dtype=TORCH_DTYPES[dtype.name], device=_CPU)
+        if self.has_memory and type(array) is torch.Tensor and array.nbytes >= _LARGE_BYTES:
             _prefer_huge_pages(array)
         return array
 
@@ -127,20 +150,47 @@ class TorchAdapter(Adapter):
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
         if type(array) is not torch.Tensor or array.requires_grad or array._base is not None:
             return False
+        is_alone = array._use_count() == 1 == _storage_users(_storage_address(array))
+        if is_alone and is_buffer:
+            return True
         # A storage that cannot be resized is borrowed, as from NumPy.
-        return bool(_users(array) == _SOLE_USER and array.untyped_storage().resizable())
+        return bool(
+            (is_alone or _users(array) == _SOLE_USER) and array.untyped_storage().resizable()
+        )
+
+    def can_adopt(self, array: Array, description: Description) -> bool:
+        if not self._outline([array]):
+            return super().can_adopt(array, description)
+        dtype, shape, device = description
+        is_like = array.shape == shape and array.dtype is TORCH_DTYPES[dtype.name] and device == CPU
+        return is_like and self.owns_memory(array, False)
 
     def apply(
         self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
     ) -> Sequence[Array]:
+        outline = self._outline(inputs)
+        if outline and not (_is_any_autocast_on() or _is_transformed() or _count_dispatch_modes()):
+            call = Call(definition, self, parameters)
+            call.prepare(inputs, outline)
+            return torch_autograd.record(call, inputs)
         inputs = autocast_inputs(definition, inputs)
-        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
-        if _is_traced(tensors):
+        if _is_traced(inputs):
             return torch_graph.trace(definition, inputs, parameters)
+        # What torch.func has left behind is unwrapped, as torch's own operators do.
+        inputs = [_unwrap_if_dead(x) if isinstance(x, torch.Tensor) else x for x in inputs]
         call = Call(definition, self, parameters)
         call.prepare(inputs)
         with without_autocast(call.outputs[0].device.kind):
             return torch_autograd.record(call, inputs)
+
+    def apply_quickly(self, definition: Definition, inputs: Sequence[Any]) -> Any:
+        outline = self._outline(inputs)
+        if not outline or _is_any_autocast_on() or _is_transformed() or _count_dispatch_modes():
+            return None
+        call = Call(definition, self, NO_PARAMETERS)
+        call.prepare(inputs, outline)
+        outputs = torch_autograd.record(call, inputs)
+        return outputs[0] if len(outputs) == 1 else (*outputs,)
 
     def differentiate(
         self,
@@ -177,9 +227,14 @@ class TorchAdapter(Adapter):
     def thread_count(self) -> int | None:
         return int(torch.get_num_threads())
 
-    def native_functions(self) -> tuple[Sequence[type], Sequence[int], tuple[Any, ...]] | None:
-        found = torch_launcher.addresses()
-        return (_PLAIN_CLASSES, found, (torch_second_order.watched, originals)) if found else None
+    def sizer(self, array_type: type) -> Callable[[Array], int] | None:
+        return torch.Tensor.numel if array_type in _PLAIN_CLASSES else None
+
+    def connect(self, launcher: Launcher) -> None:
+        if functions := torch_launcher.addresses():
+            vetoes = torch_second_order.watched, originals
+            launcher.read_tensors(_PLAIN_CLASSES, functions, vetoes)
+            self._outline = launcher.outline
 
 
 class Outlining(TorchAdapter):
@@ -188,6 +243,7 @@ class Outlining(TorchAdapter):
     has_memory = False
 
     def __init__(self, fixes_shapes: bool = False) -> None:
+        super().__init__()
         self._fixes_shapes = fixes_shapes
 
     def describe(self, array: Array) -> Description:
@@ -234,7 +290,7 @@ def without_autocast(device: str) -> contextlib.AbstractContextManager[object]:
     """An operator's own matrix products must stay in the dtypes that it was given."""
     if _is_autocasting(device):
         return torch.autocast(device, enabled=False)  # type: ignore[no-any-return]
-    return contextlib.nullcontext()
+    return _AS_IT_IS
 
 
 def all_bytes(tensor: Array) -> Array:
@@ -247,24 +303,29 @@ def version(tensor: Array) -> int:
 
 def _prefer_huge_pages(tensor: Array) -> None:
     """As NumPy does. Faulting in small pages can take longer than the kernel that fills them."""
-    if (size := tensor.nbytes) >= _LARGE_BYTES and not torch._C._are_functorch_transforms_active():
+    if not torch._C._are_functorch_transforms_active():
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
-        _madvise(tensor.data_ptr() + skipped, size - skipped, mmap.MADV_HUGEPAGE)
+        _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
 
 
 def _is_autocasting(device: str) -> bool:
     return bool(device != "meta" and torch.is_autocast_enabled(device))
 
 
-def _is_traced(tensors: Sequence[Array]) -> bool:
+def _is_traced(inputs: Sequence[Any]) -> bool:
     if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
         return True
     if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
         return True
-    return any(
-        x.is_meta or (type(x) not in _PLAIN_CLASSES and torch._subclasses.fake_tensor.is_fake(x))
-        for x in tensors
-    )
+    for x in inputs:
+        if type(x) in _PLAIN_CLASSES:
+            if x.is_meta:
+                return True
+        elif isinstance(x, torch.Tensor) and (
+            x.is_meta or torch._subclasses.fake_tensor.is_fake(x)
+        ):
+            return True
+    return False
 
 
 def _outline(tensor: Array) -> Description:

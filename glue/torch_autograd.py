@@ -8,17 +8,35 @@ from typing import Any
 import torch
 
 from mobula_ops._errors import OperatorError, warn
-from mobula_ops._operators.call import Call, once
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.definition import NO_PARAMETERS
 from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
 from mobula_ops.glue.protocol import Array, Unavailable, spread
 
+_forward_ad = torch.autograd.forward_ad
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
 
 def record(call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
-    warn_of_lost_gradients(call)
-    records = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
-    # Even with nothing to record, since it is `apply` that sees to forward mode.
-    outputs: Sequence[Array] = _Operator.apply(call, records, *inputs)
-    return outputs[: call.visible]
+    is_enabled, records = torch.is_grad_enabled(), False
+    if is_enabled:
+        if call.parameters is not NO_PARAMETERS:
+            warn_of_lost_gradients(call)
+        for x in inputs:
+            if x is not None and x.requires_grad:
+                records = True
+                break
+    if records or _forward_ad._current_level >= 0:
+        outputs: Sequence[Array] = _apply((call, records, None), *inputs)
+        if len(outputs) == 1:
+            return outputs
+    else:
+        torch._C._set_grad_enabled(False)
+        try:
+            outputs = call.forward(inputs)
+        finally:
+            torch._C._set_grad_enabled(is_enabled)
+    return outputs[: len(call.outputs) - call.definition.hidden_outputs]
 
 
 def warn_of_lost_gradients(call: Call) -> None:
@@ -31,24 +49,38 @@ def warn_of_lost_gradients(call: Call) -> None:
 
 
 class _Operator(torch.autograd.Function):  # type: ignore[misc]
+    """An output is not saved as such, so that `op(x).relu_()` fails only if backward reads it.
+
+    A second derivative needs the outputs that backward reads to be linked to the inputs. If all the
+    inputs are saved, a replay makes that link when it is needed. Otherwise, or if hooks must see
+    all that is saved, each output has a twin, which is an extra output.
+    """
+
     @staticmethod
-    def forward(ctx: Any, call: Call, records: bool, *inputs: Array | None) -> tuple[Array, ...]:
-        outputs = call.forward(inputs)
-        visible = outputs[: call.visible]
-        ctx.set_materialize_grads(False)
-        if torch.autograd.forward_ad._current_level >= 0:
-            ctx.call, ctx.records = call, records
+    def forward(ctx: Any, job: tuple[Call, bool, Any], *inputs: Array | None) -> tuple[Array, ...]:
+        call, records, replayed = job
+        definition = call.definition
+        outputs = replayed or call.forward(inputs)
+        visible = (*outputs[: -definition.hidden_outputs or None],)
+        ctx.materialize_grads = False
+        node = ctx.node = _Node()
+        node.call, node.is_replay = call, replayed is not None
+        if _forward_ad._current_level >= 0:
             ctx.save_for_forward(*inputs)
         if not records:
-            return tuple(visible)
-        ctx.call, ctx.operator_name = call, call.name
-        saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
-        # An output is saved as a twin with a version counter of its own, so that `op(x).relu_()`
-        # is an error only if backward goes on to read it.
-        ctx.watches = [None if y is None else _Watch(y) for y in saved_outputs]
+            return visible
+        if call.instance.__dict__:
+            node.state = {id(t): (t, torch_adapter.version(t)) for t in call.state_arrays()}
+        if replayed or (definition.saves_all_inputs and _saved_tensor_hooks(True) is None):
+            ctx.to_save, node.kept = inputs, []
+            for y in (
+                outputs if definition.saves_outputs else definition.select_saved((), outputs)[1]
+            ):
+                node.kept.append(y if y is None else (y.detach(), y._version))
+            return visible
+        saved_inputs, saved_outputs = definition.select_saved(inputs, outputs)
+        node.watches = [None if y is None else _Watch(y) for y in saved_outputs]
         twins = [None if y is None else y.data for y in saved_outputs]
-        ctx.state_versions = {id(t): (t, torch_adapter.version(t)) for t in call.state_arrays()}
-        # Extra outputs, which link a gradient to the inputs for the sake of a second derivative.
         if twins[0] is not None:
             links = twins[: call.visible]
         else:
@@ -58,63 +90,107 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
         return (*visible, *links)
 
     @staticmethod
-    def jvp(ctx: Any, _call: None, _records: None, *tangents: Array | None) -> Any:
-        tangent = torch_formula.tangent(ctx.call, ctx.saved_tensors, tangents)
-        return (tangent, torch.empty(0, dtype=torch.float32)) if ctx.records else tangent
+    def jvp(ctx: Any, _job: None, *tangents: Array | None) -> Any:
+        tangent = torch_formula.tangent(ctx.node.call, ctx.saved_tensors, tangents)
+        return (tangent, torch.empty(0, dtype=torch.float32)) if ctx.node.watches else tangent
 
     @staticmethod
     def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
-        call: Call | None = ctx.call
-        if call is None:
+        node: _Node | str = ctx.node
+        if isinstance(node, str):
             raise OperatorError(
-                f"Trying to backward through the graph a second time, but {ctx.operator_name} has "
+                f"Trying to backward through the graph a second time, but {node} has "
                 "freed what it saved. Specify retain_graph=True in the first backward pass."
             )
-        wanted, watches, versions = ctx.needs_input_grad[2:], ctx.watches, ctx.state_versions
-        gradients = list(given[: call.visible])
-        for k, of_twin in enumerate(given[call.visible :]):
-            if of_twin is not None and watches[k]:
-                gradients[k] = of_twin if gradients[k] is None else gradients[k] + of_twin
-
-        def checked(name: str, tensor: Array) -> Array:
-            _, version = versions.get(id(tensor), (None, None))
-            is_intact = version is None or version == torch_adapter.version(tensor)
-            return tensor if is_intact else _modified(call, f"self.{name}", tensor)
-
-        if versions:
-            call.replace_state_arrays(checked)
-        if torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
-            results = _differentiable_backward(call, gradients, wanted, watches, ctx.saved_tensors)
-        else:
+        call, wanted = node.call, ctx.needs_input_grad[1:]
+        gradients = [*given]
+        if node.watches:
+            del gradients[call.visible :]
+            for k, of_twin in enumerate(given[call.visible :]):
+                if of_twin is not None and node.watches[k]:
+                    gradients[k] = of_twin if gradients[k] is None else gradients[k] + of_twin
+        if node.state:
+            call.replace_state_arrays(node.checked)
+        if node.is_replay and all(gradient is None for gradient in gradients):
+            results: list[Array | None] = [None] * len(wanted)
+        elif torch.is_grad_enabled() or _forward_ad._current_level >= 0:
+            saved = ctx.saved_tensors
+            inputs = saved[: len(wanted)]
+            outputs = node.linked(inputs, node.outputs(saved[len(wanted) :]))
+            results = _differentiable_backward(call, gradients, wanted, [*inputs, *outputs])
+        elif node.watches or torch._C._is_any_autocast_enabled():
             # Checkpointing allows one unpacking only.
-            unpack = once(lambda: ctx.saved_tensors)
+            unpacked: list[Array | None] = []
+
+            def unpack() -> list[Array | None]:
+                unpacked[:] = unpacked or ctx.saved_tensors
+                return unpacked
+
             with torch_adapter.without_autocast(call.outputs[0].device.kind):
                 results = call.backward(
                     gradients,
                     wanted,
                     lambda: unpack()[: len(wanted)],
-                    lambda: _checked_outputs(call, watches, unpack()[len(wanted) :]),
+                    lambda: node.outputs(unpack()[len(wanted) :] if node.watches else ()),
                 )
+        else:
+            results = call.backward(gradients, wanted, lambda: ctx.saved_tensors, node.outputs)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.call = ctx.state_versions = None
-        return None, None, *results
+            ctx.node = call.name
+        return None, *results
+
+
+# `Function.apply` only adds what `record` has seen to, and takes as long again.
+_apply = super(torch.autograd.Function, _Operator).apply
+
+
+class _Node:
+    """What backward needs beside the saved tensors."""
+
+    call: Call
+    is_replay: bool
+    # By id, each tensor on the instance, and its version.
+    state: dict[int, tuple[Array, int]] | None = None
+    # For each output, (itself, its version) or else a watch on its twin. None if it is not saved.
+    kept: Any = ()
+    watches: Sequence[_Watch | None] = ()
+
+    def checked(self, name: str, tensor: Array) -> Array:
+        _, version = (self.state or {}).get(id(tensor), (None, None))
+        is_intact = version is None or version == torch_adapter.version(tensor)
+        return tensor if is_intact else _modified(self.call, f"self.{name}", tensor)
+
+    def outputs(self, twins: Sequence[Array | None] = ()) -> list[Any]:
+        found = [(y, w and w.has_changed()) for w, y in zip(self.watches, twins, strict=False)]
+        found += [(k[0], k[0]._version != k[1]) if k else (None, False) for k in self.kept]
+        return [
+            _modified(self.call, f"its output {k}", y) if has_changed else y
+            for k, (y, has_changed) in enumerate(found)
+        ]
+
+    def linked(self, inputs: Sequence[Array | None], outputs: list[Any]) -> list[Any]:
+        if not (self.kept and self.kept[0]):
+            return outputs
+        replayed = [kept[0].detach() for kept in self.kept if kept]
+        fresh = _apply((self.call, True, replayed), *inputs)
+        pairs = zip([*fresh, *outputs[len(fresh) :]], outputs, strict=True)
+        return [y if isinstance(y, Unavailable) else linked for linked, y in pairs]
 
 
 def _differentiable_backward(
     call: Call,
     gradients: Sequence[Array | None],
     wanted: Sequence[bool],
-    watches: Sequence[_Watch | None],
-    saved: Sequence[Array | None],
+    saved: Sequence[Any],
 ) -> list[Array | None]:
     values = [*gradients, *saved]
-    is_present = [value is not None for value in values]
+    is_present = [isinstance(value, torch.Tensor) for value in values]
 
     def parts(tensors: Sequence[Array]) -> tuple[list[Any], list[Any], list[Any]]:
-        items = spread(tensors, is_present)
+        pairs = zip(spread(tensors, is_present), values, strict=True)
+        items = [value if tensor is None else tensor for tensor, value in pairs]
         middle = call.visible + len(wanted)
-        outputs = _checked_outputs(call, watches, items[middle:])
-        return items[: call.visible], items[call.visible : middle], outputs
+        return items[: call.visible], items[call.visible : middle], items[middle:]
 
     def unseen(tensors: Sequence[Array]) -> list[Array]:
         dy, inputs, outputs = parts(tensors)
@@ -130,17 +206,8 @@ def _differentiable_backward(
         return torch_second_order.recorded_backward(renewed, state, dy, wanted, inputs, outputs)
 
     step = torch_second_order.Step(unseen, recorded)
-    tensors = [value for value in values if value is not None]
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
     return spread(torch_second_order.Gradient.apply(step, *tensors), wanted)
-
-
-def _checked_outputs(
-    call: Call, watches: Sequence[_Watch | None], twins: Sequence[Array | None]
-) -> list[Any]:
-    return [
-        _modified(call, f"its output {k}", y) if watch and watch.has_changed() else y
-        for k, (watch, y) in enumerate(zip(watches, twins, strict=False))
-    ]
 
 
 class _Watch:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from ._debug import unwritten
@@ -13,10 +13,18 @@ from ._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restate
 from .glue.protocol import Adapter, Array, Description, Unavailable
 from .glue.registry import adapter_of, summary
 
+_sizers: dict[type, Callable[[Array], int] | None] = {}
+
 
 def size(x: Array) -> int:
     """The number of elements."""
-    return math.prod(x.shape if isinstance(x, Unavailable) else _read(x, "size", "x")[1].shape)
+    if sizer := _sizers.get(type(x)):
+        return sizer(x)
+    if isinstance(x, Unavailable):
+        return math.prod(x.shape)
+    adapter, description = _read(x, "size", "x")
+    _sizers[type(x)] = adapter.sizer(type(x))
+    return math.prod(description.shape)
 
 
 def empty(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:

@@ -43,10 +43,10 @@ Plan = tuple[int, bytes, object]
 
 class Launcher:
     def __init__(self, parts: Sequence[Any]) -> None:
-        self.method, self._dtype_of, self._connect_torch, state = parts
+        self.method, self._dtype_of, self._connect_torch, self.outline, state = parts
         self._state = (ctypes.c_int64 * 4).from_address(state)
         self._numbers: dict[Settings, int] = {}
-        self._readings = {np.ndarray: _NUMPY}
+        self._readings: dict[type, int] = {np.ndarray: _NUMPY}
         self._asked: set[object] = set()
         self._follow_settings()
         config._listeners.append(self._follow_settings)
@@ -60,6 +60,13 @@ class Launcher:
     def _number(self, settings: Settings) -> int:
         # The table keeps the first of these alive, so that its id is never used again.
         return self._numbers.setdefault(settings, id(settings))
+
+    def read_tensors(
+        self, classes: tuple[type, type], functions: Sequence[int], vetoes: tuple[Any, ...]
+    ) -> None:
+        """Sets up arrays.h's reader of torch tensors."""
+        self._connect_torch(struct.pack(f"={len(functions)}Q", *functions), vetoes, *classes)
+        self._readings |= dict.fromkeys(classes, _TORCH)
 
     def plan(
         self,
@@ -122,10 +129,7 @@ class Launcher:
         adapter = adapter_for_type(array_type)
         if adapter and adapter not in self._asked:
             self._asked.add(adapter)
-            if native := adapter.native_functions():
-                types, addresses, vetoes = native
-                self._connect_torch(struct.pack(f"={len(addresses)}Q", *addresses), vetoes)
-                self._readings |= dict.fromkeys(types, _TORCH)
+            adapter.connect(self)
         return self._readings.get(array_type)
 
 

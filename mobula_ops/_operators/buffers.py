@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Buffers(Sequence[Any]):
     absent input.
     """
 
+    __slots__ = ("_adapter", "_arrays", "_descriptions", "_labels", "_offers")
+
     def __init__(
         self, adapter: Adapter, descriptions: Sequence[Description | None], labels: Sequence[str]
     ) -> None:
@@ -29,26 +31,28 @@ class Buffers(Sequence[Any]):
         self._descriptions = descriptions
         self._labels = labels
         self._arrays: list[Array | None] = [None] * len(descriptions)
-        self._offers: list[Any] = [None] * len(descriptions)
-
-    def __call__(self) -> Buffers:
-        return self
+        self._offers: list[Any] = []
 
     def __len__(self) -> int:
         return len(self._arrays)
 
     def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
+        if type(index) is slice:
             return [self[k] for k in range(len(self))[index]]
-        description = self._descriptions[index]
-        if self._arrays[index] is None and description is not None:
+        array = self._arrays[index]
+        if array is None and (description := self._descriptions[index]) is not None:
             if None in description.shape:
                 raise OperatorError(
                     f"{self._labels[index]} has a size that depends on the data, so forward must "
                     "return it."
                 )
-            self._arrays[index] = unwritten.empty(self._adapter, description)
-        return self._arrays[index]
+            is_filled = unwritten.current.get()
+            array = self._arrays[index] = (
+                unwritten.empty(self._adapter, description)
+                if is_filled
+                else self._adapter.empty(description)
+            )
+        return array
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not isinstance(index, slice):
@@ -77,39 +81,44 @@ class Buffers(Sequence[Any]):
         """Takes over what a method returned, and counts it. The caller must not keep it."""
         if returned is None or returned is self:
             return 0
-        items = returned if isinstance(returned, list | tuple) else [returned]
-        self._offers[: len(items)] = items
-        return len(items)
+        self._offers = [*returned] if isinstance(returned, _SEQUENCES) else [returned]
+        return len(self._offers)
 
-    def results(self, wanted: Sequence[bool]) -> list[Array | None]:
+    def sole(self) -> list[Array] | None:
+        """What `results` gives in the usual case: one buffer, which nothing else can reach."""
+        arrays = self._arrays
+        is_free = (
+            arrays[0] is not None
+            and getrefcount(arrays[0]) == _ALONE
+            and self._adapter.owns_memory(arrays[0], True)
+        )
+        return [*arrays] if is_free else None
+
+    def results(self, wanted: Sequence[bool] | None = None) -> list[Array | None]:
         """None for one that is not wanted, or was neither touched nor returned."""
-        arrays, offers = self._arrays, self._offers
-        results: list[Array | None] = [None] * len(self)
-        for k in range(len(self)):
-            if offers[k] is arrays[k] or not wanted[k]:
+        arrays, offers, adapter = self._arrays, self._offers, self._adapter
+        count = len(arrays)
+        results: list[Array | None] = [None] * count
+        del offers[count:]
+        for k in range(len(offers)):
+            if offers[k] is arrays[k] or (wanted and not wanted[k]):
                 offers[k] = None
-        for k, description in enumerate(self._descriptions):
-            if offers[k] is not None and description is not None:
-                results[k] = self._taken(k, description)
+        for k in range(len(offers)):
+            if offers[k] is not None and (description := self._descriptions[k]):
+                if None in description.shape:
+                    description = description._replace(shape=self._measured(k, description.shape))
+                if getrefcount(offers[k]) == _ALONE and adapter.can_adopt(offers[k], description):
+                    results[k] = offers[k]
+                else:
+                    results[k] = adapter.converted(
+                        _source(adapter, offers[k], description.shape, self._labels[k]), description
+                    )
                 offers[k] = None
-        for k in range(len(self)):
-            if results[k] is None and wanted[k] and arrays[k] is not None:
-                is_free = self._is_unshared(arrays, k, is_buffer=True)
-                results[k] = arrays[k] if is_free else self._adapter.copy(arrays[k])
+        for k in range(count):
+            if arrays[k] is not None and results[k] is None and (not wanted or wanted[k]):
+                is_free = getrefcount(arrays[k]) == _ALONE and adapter.owns_memory(arrays[k], True)
+                results[k] = arrays[k] if is_free else adapter.copy(arrays[k])
         return results
-
-    def _taken(self, k: int, description: Description) -> Array:
-        adapter, offers, label = self._adapter, self._offers, self._labels[k]
-        if None in description.shape:
-            description = description._replace(shape=self._measured(k, description.shape))
-        if (
-            isinstance(offers[k], adapter.array_type)
-            and self._is_unshared(offers, k, is_buffer=False)
-            and _described(adapter, offers[k], label) == description
-            and adapter.strides(offers[k]) is None
-        ):
-            return offers[k]
-        return adapter.converted(_source(adapter, offers[k], description.shape, label), description)
 
     def _measured(self, k: int, declared: Shape) -> Shape:
         shape = tuple(_as_array(self._adapter, self._offers[k], self._labels[k]).shape)
@@ -121,16 +130,14 @@ class Buffers(Sequence[Any]):
     def _is_buffer(self, value: Any) -> bool:
         return value is not None and any(value is array for array in self._arrays)
 
-    def _is_unshared(self, holder: list[Any], k: int, is_buffer: bool) -> bool:
-        is_alone = _references(holder, k) == _SOLE_REFERENCE
-        return is_alone and self._adapter.owns_memory(holder[k], is_buffer)
-
 
 def _references(holder: list[Any], k: int) -> int:
-    return sys.getrefcount(holder[k])
+    return getrefcount(holder[k])
 
 
-_SOLE_REFERENCE = _references([object()], 0)
+# For an item that only its list refers to.
+_ALONE = _references([object()], 0)
+_SEQUENCES = (list, tuple)
 
 
 def store(adapter: Adapter, target: Array, value: Any, label: str, *, adds: bool = False) -> None:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from types import MappingProxyType
 from typing import Any
 
 from .. import config
@@ -16,19 +17,26 @@ from .._errors import (
     restated,
     warn,
 )
-from ..glue.protocol import CPU, Adapter, Array, Description, Unavailable
+from ..glue.protocol import CPU, Adapter, Array, Description, Device, Unavailable
 from ..glue.registry import adapter_of
 from .buffers import Buffers
-from .definition import Definition, Parameters
-from .inference import infer_outputs
-from .members import Frame
-from .state import is_same, leaves, replaced
+from .definition import NO_PARAMETERS, Definition, Parameters
+from .inference import Inference
+from .state import arrays_among, is_same, replaced
 
 Saved = Callable[[], Sequence[Array | None]]
+
+_MOST_INFERENCES = 64
+_NO_LISTS: Mapping[str, Any] = MappingProxyType({})
 
 
 class Call:
     """It holds no input or output. The adapter keeps those, in the way that its autograd needs."""
+
+    # Each is replaced, never changed: other calls may share it.
+    inputs: Sequence[Description | None] = ()
+    outputs: Sequence[Description] = ()
+    _before_forward: Mapping[str, Any] = _NO_LISTS
 
     def __init__(
         self,
@@ -37,79 +45,125 @@ class Call:
         parameters: Parameters,
         attributes: Mapping[str, Any] | None = None,
     ) -> None:
-        self.name = definition.name
-        self.inputs: list[Description | None] = []
-        self.outputs: list[Description] = []
         self.definition = definition
         self.adapter = adapter
         self.parameters = parameters
-        self._before_forward: dict[str, Any] = {}
-        self._frame = Frame(self.name, adapter, {})
-        self.instance = definition.instance_class.__new__(definition.instance_class)
-        self.instance._mobula_frame = self._frame
-        definition.initialise(self.instance, parameters)
-        for name, value in (attributes or {}).items():
-            setattr(self.instance, name, value)
+        cls = definition.instance_class
+        instance = self.instance = cls.__new__(cls)
+        instance._mobula_adapter, instance._mobula_lists = adapter, _NO_LISTS
+        if parameters is not NO_PARAMETERS or definition.has_init:
+            definition.initialise(instance, parameters)
+        if attributes:
+            for name, value in attributes.items():
+                setattr(instance, name, value)
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
 
     @property
     def visible(self) -> int:
         return len(self.outputs) - self.definition.hidden_outputs
 
-    def prepare(self, inputs: Sequence[Array | None]) -> None:
-        """Checks the inputs, and works out what the outputs will be."""
-        self.inputs = [None if x is None else self._describe(k, x) for k, x in enumerate(inputs)]
-        devices = {x.device: k for k, x in enumerate(self.inputs) if x}
-        if len(devices) > 1:
-            places = (f"'{self.definition.input_name(k)}' is on {d}" for d, k in devices.items())
-            raise ArgumentValueError(f"{self.name}(): {' and '.join(places)}. Move them together.")
-        if not devices:
+    def prepare(self, inputs: Sequence[Array | None], outline: object = None) -> None:
+        """Checks the inputs, and works out what the outputs will be.
+
+        An `outline` is a key that stands for the inputs' descriptions, and spares making them.
+        """
+        known = self.definition.inferences
+        inference = known.get(outline)
+        if inference is None:
+            device = self._describe(inputs)
+            if not self.adapter.has_memory:  # Its lengths may be symbolic.
+                inference = Inference(self.inputs, device)
+            else:
+                if len(known) >= _MOST_INFERENCES:
+                    known.clear()
+                key = outline or (*self.inputs, device)
+                inference = known.get(key) or known.setdefault(key, Inference(self.inputs, device))
+        self.inputs = inference.inputs
+        self.outputs = inference.outputs(self.definition, self.instance)
+
+    def _describe(self, inputs: Sequence[Array | None]) -> Device:
+        adapter, device = self.adapter, None
+        found: list[Description | None] = []
+        self.inputs = found
+        for x in inputs:
+            if x is None:
+                found.append(None)
+                continue
+            try:
+                if not isinstance(x, adapter.array_type):
+                    raise ArgumentTypeError(
+                        f"is a {adapter_of(x).name} array, but this call is on {adapter.name}. "
+                        "Convert it."
+                    )
+                description = adapter.describe(x)
+            except MobulaError as error:
+                subject = f"{self.name}(): input '{self.definition.input_name(len(found))}'"
+                raise restated(error, subject) from None
+            found.append(description)
+            if device is None:
+                device = description.device
+            elif description.device != device:
+                self._refuse_two_devices()
+        if device is None:
             arrays = (array for _, array in self.array_parameters())
-            devices = {self.adapter.describe(array).device: 0 for array in arrays}
-        device = next(iter(devices), CPU)
-        self.outputs = infer_outputs(self.definition, self.instance, self.inputs, device)
+            device = next((adapter.describe(array).device for array in arrays), CPU)
+        return device
 
-    def forward(self, inputs: Sequence[Array | None]) -> list[Array]:
+    def _refuse_two_devices(self) -> None:
+        devices = {x.device: k for k, x in enumerate(self.inputs) if x}
+        places = (f"'{self.definition.input_name(k)}' is on {d}" for d, k in devices.items())
+        raise ArgumentValueError(f"{self.name}(): {' and '.join(places)}. Move them together.")
+
+    def forward(self, inputs: Sequence[Array | None], is_checked: bool = False) -> list[Array]:
         """All outputs, the hidden ones last."""
-        if config.DEBUG:
-            labels = _output_labels(self.name, len(self.outputs))
-            return unwritten.checked(self.adapter, labels, lambda: self._forward(inputs))
-        return self._forward(inputs)
-
-    def _forward(self, inputs: Sequence[Array | None]) -> list[Array]:
-        count, device = len(self.outputs), self.outputs[0].device
-        buffers = Buffers(self.adapter, self.outputs, _output_labels(self.name, count))
-        self._before_forward = dict(vars(self.instance))
-        given, req = list(inputs), ["write"] * max(len(inputs), count)
-        self._frame.lists = {
-            "X": lambda: given,
+        declared, instance = self.outputs, self.instance
+        count = len(declared)
+        labels = _output_labels(self.definition.name, count)
+        if config.DEBUG and not is_checked:
+            return unwritten.checked(self.adapter, labels, partial(self.forward, inputs, True))
+        buffers = Buffers(self.adapter, declared, labels)
+        if instance.__dict__:
+            self._before_forward = instance.__dict__.copy()
+        instance._mobula_lists = {
+            "X": [*inputs],
             "Y": buffers,
-            "req": lambda: req,
-            "device": lambda: device,
+            "req": ["write"] * (len(inputs) if len(inputs) > count else count),
+            "device": declared[0].device,
         }
         try:
-            arguments = self.definition.forward_arguments(inputs)
-            returned = buffers.offer(self.instance.forward(*arguments))
+            if None in self.inputs:
+                inputs = self.definition.forward_arguments(inputs)
+            offered = [instance.forward(*inputs)]
         finally:
-            self._frame.lists = {}
+            instance._mobula_lists = _NO_LISTS
+        if offered[0] is None and count == 1 and (output := buffers.sole()):
+            return output
+        returned = buffers.offer(offered.pop())
         if returned > count:
             raise OperatorError(
                 f"{self.name}.forward returned {returned} values, but infer_shape declares {count}."
             )
-        results = buffers.results([True] * count)
-        for k, description in enumerate(self.outputs):
-            if results[k] is None and (0 not in description.shape or None in description.shape):
-                raise OperatorError(
-                    f"{self.name}.forward neither wrote to self.Y[{k}] nor returned that output."
-                )
-        outputs = [buffers[k] if y is None else y for k, y in enumerate(results)]
-        self.settle_shapes(outputs)
+        outputs = buffers.results()
+        for k in range(count):
+            if outputs[k] is None:
+                if 0 not in declared[k].shape or None in declared[k].shape:
+                    reason = f"neither wrote to self.Y[{k}] nor returned that output"
+                    raise OperatorError(f"{self.name}.forward {reason}.")
+                outputs[k] = buffers[k]
+        if returned:
+            self.settle_shapes(outputs)
         return outputs
 
     def settle_shapes(self, arrays: Sequence[Array]) -> None:
         """Takes the lengths that depend on the data from the outputs, or from their gradients."""
-        for k, (declared, array) in enumerate(zip(self.outputs, arrays, strict=False)):
+        settled = [*self.outputs]
+        for k, (declared, array) in enumerate(zip(settled, arrays, strict=False)):
             if None in declared.shape:
-                self.outputs[k] = declared._replace(shape=tuple(array.shape))
+                settled[k] = declared._replace(shape=tuple(array.shape))
+        self.outputs = settled
 
     def backward(
         self,
@@ -117,45 +171,31 @@ class Call:
         wanted: Sequence[bool],
         saved_inputs: Saved,
         saved_outputs: Saved,
+        is_checked: bool = False,
     ) -> list[Array | None]:
         """A gradient for each wanted input. A None among `gradients` stands for zeros."""
-        definition = self.definition
+        definition, adapter, instance = self.definition, self.adapter, self.instance
         if not definition.has_backward:
             raise OperatorError(f"{self.name} has no backward method, so it gives no gradient.")
-        labels = [
-            f"{self.name}: the gradient of '{definition.input_name(k)}'" for k in range(len(wanted))
-        ]
-        run = functools.partial(
-            self._backward, gradients, wanted, labels, saved_inputs, saved_outputs
-        )
-        return unwritten.checked(self.adapter, labels, run) if config.DEBUG else run()
-
-    def _backward(
-        self,
-        gradients: Sequence[Array | None],
-        wanted: Sequence[bool],
-        labels: Sequence[str],
-        saved_inputs: Saved,
-        saved_outputs: Saved,
-    ) -> list[Array | None]:
-        definition, adapter = self.definition, self.adapter
-        dy = [
-            adapter.zeros(output) if gradient is None else adapter.direct(gradient)
-            for gradient, output in zip(gradients, self.outputs, strict=False)
-        ]
+        labels = definition.gradient_labels(len(wanted))
+        if config.DEBUG and not is_checked:
+            run = partial(self.backward, gradients, wanted, saved_inputs, saved_outputs, True)
+            return unwritten.checked(adapter, labels, run)
+        dy = [*gradients]
+        for k, gradient in enumerate(dy):
+            dy[k] = adapter.zeros(self.outputs[k]) if gradient is None else adapter.direct(gradient)
         buffers = Buffers(adapter, self.inputs, labels)
-        req = ["write" if is_wanted else "null" for is_wanted in wanted]
-        self._frame.lists = {
-            "X": once(lambda: self._restored_inputs(saved_inputs())),
-            "Y": once(lambda: self._restored_outputs(saved_outputs())),
+        instance._mobula_lists = {
+            "X": lambda: self._restored_inputs(saved_inputs()),
+            "Y": lambda: self._restored_outputs(saved_outputs()),
             "dX": buffers,
-            "dY": lambda: dy,
-            "device": lambda: self.outputs[0].device,
-            "req": lambda: req,
+            "dY": dy,
+            "device": self.outputs[0].device,
+            "req": lambda: ["write" if is_wanted else "null" for is_wanted in wanted],
         }
         takes_gradients = definition.takes_gradients
         try:
-            returned = buffers.offer(self.instance.backward(*(dy if takes_gradients else ())))
+            returned = buffers.offer(instance.backward(*(dy if takes_gradients else ())))
         except TypeError:
             if takes_gradients and (reason := definition.mismatch("backward", dy, {})):
                 raise OperatorError(
@@ -164,7 +204,7 @@ class Call:
                 ) from None
             raise
         finally:
-            self._frame.lists = {}
+            instance._mobula_lists = _NO_LISTS
         if returned > definition.most_inputs:
             warn(
                 f"{self.name}.backward returned {returned} gradients, more than forward has inputs."
@@ -172,21 +212,21 @@ class Call:
         results = buffers.results(wanted)
         if not takes_gradients and any(wanted) and all(result is None for result in results):
             raise OperatorError(f"{self.name} is forward-only: its backward gives no gradient.")
-        return [
-            adapter.zeros(x) if result is None and is_wanted and x else result
-            for result, is_wanted, x in zip(results, wanted, self.inputs, strict=True)
-        ]
+        for k, x in enumerate(self.inputs):
+            if results[k] is None and wanted[k] and x:
+                results[k] = adapter.zeros(x)
+        return results
 
-    def array_parameters(self) -> Iterator[tuple[str, Array]]:
+    def array_parameters(self) -> list[tuple[str, Array]]:
         kind, parameters = self.adapter.array_type, self.parameters
-        if any(isinstance(leaf, kind) for leaf in leaves([parameters.args, parameters.kwargs])):
-            for name, value in self.definition.named(parameters):
-                yield from ((name, leaf) for leaf in leaves(value) if isinstance(leaf, kind))
+        if not arrays_among((*parameters.args, *parameters.kwargs.values()), kind):
+            return []
+        named = self.definition.named(parameters)
+        return [(name, array) for name, value in named for array in arrays_among([value], kind)]
 
     def state_arrays(self) -> list[Array]:
         """The framework's arrays among the instance's attributes."""
-        found = (leaf for value in vars(self.instance).values() for leaf in leaves(value))
-        return [leaf for leaf in found if isinstance(leaf, self.adapter.array_type)]
+        return arrays_among(self.instance.__dict__.values(), self.adapter.array_type)
 
     def replace_state_arrays(
         self, replace: Callable[[str, Array], Any], *, spares_parameters: bool = False
@@ -197,13 +237,13 @@ class Call:
         for name, value in state.items():
             if not any(value is parameter for parameter in spared):
                 kind = self.adapter.array_type
-                state[name] = replaced(value, kind, functools.partial(replace, name))
+                state[name] = replaced(value, kind, partial(replace, name))
 
     def renewed(self, adapter: Adapter) -> Call:
         """The same call with a new instance, on which forward has not run."""
         call = Call(self.definition, adapter, self.parameters)
         call.inputs = self.inputs
-        infer_outputs(self.definition, call.instance, self.inputs, CPU)
+        Inference(self.inputs, CPU).outputs(self.definition, call.instance)
         call.outputs = self.outputs
         return call
 
@@ -219,22 +259,9 @@ class Call:
             )
         }
 
-    def _describe(self, index: int, array: Array) -> Description:
-        try:
-            adapter = adapter_of(array)
-            if not isinstance(array, self.adapter.array_type):
-                raise ArgumentTypeError(
-                    f"is a {adapter.name} array, but this call is on {self.adapter.name}. "
-                    "Convert it."
-                )
-            return self.adapter.describe(array)
-        except MobulaError as error:
-            subject = f"{self.name}(): input '{self.definition.input_name(index)}'"
-            raise restated(error, subject) from None
-
     def _restored_inputs(self, saved: Sequence[Array | None]) -> list[Any]:
-        restored = list(saved)
-        for k, described in enumerate(self.inputs):
+        restored = [*saved]
+        for k, described in () if self.definition.saves_all_inputs else enumerate(self.inputs):
             if saved[k] is None and described is not None:
                 name = self.definition.input_name(k)
                 reason = f"{self.name}.backward reads the input '{name}'. Add that to `saves`."
@@ -254,18 +281,6 @@ def as_result(outputs: Sequence[Array]) -> Any:
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-@functools.cache
+@cache
 def _output_labels(name: str, count: int) -> list[str]:
     return [f"{name}: output {k}" for k in range(count)]
-
-
-def once(fetch: Callable[[], list[Any]]) -> Callable[[], list[Any]]:
-    """A much cheaper functools.cache, for one call's lifetime."""
-    fetched: list[list[Any]] = []
-
-    def get() -> list[Any]:
-        if not fetched:
-            fetched.append(fetch())
-        return fetched[0]
-
-    return get

@@ -8,8 +8,7 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import ArgumentTypeError, OperatorError
 from .members import Members
@@ -22,12 +21,14 @@ _generations: dict[str, itertools.count[int]] = collections.defaultdict(itertool
 DEFINITIONS: weakref.WeakValueDictionary[str, Definition] = weakref.WeakValueDictionary()
 
 
-@dataclass(frozen=True)
-class Parameters:
+class Parameters(NamedTuple):
     """The arguments of `__init__`."""
 
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
+
+
+NO_PARAMETERS = Parameters((), {})
 
 
 class Definition:
@@ -39,6 +40,7 @@ class Definition:
                 raise OperatorError(f"The operator {name} needs a method `{method}`.")
         # The author's names win over ours.
         attributes = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
+        attributes["_mobula_name"] = name
         self.instance_class: Any = type(cls)(cls.__name__, (cls, Members), attributes)
         self.has_backward = callable(getattr(cls, "backward", None))
         # Some forward-only operators declare `backward(self)`.
@@ -50,18 +52,26 @@ class Definition:
         self._inputs = [p for p in declared if p.kind in _POSITIONAL]
         self.input_names = [p.name for p in self._inputs]
         self._rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), None)
+        self.most_inputs = float("inf") if self._rest else len(self._inputs)
         if named := [p.name for p in declared if p.kind is p.KEYWORD_ONLY]:
             raise OperatorError(
                 f"{name}.forward has the keyword-only argument '{named[0]}'. Make it an ordinary "
                 "one if it is an input, or move it to __init__."
             )
         self._saves = self._chosen_inputs("saves", default=True)
-        self._saves_outputs = bool(getattr(cls, "saves_outputs", True))
+        self.saves_all_inputs = self.has_backward and len(self._saves) == len(declared)
+        self.saves_outputs = self.has_backward and bool(getattr(cls, "saves_outputs", True))
         self._takes_16_bit = self._chosen_inputs("takes_16_bit", default=False)
         # Set by mobula.elementwise, whose inputs may be numbers. Those go to `__init__` by name.
         self._is_number = getattr(cls, "_mobula_is_number", None)
+        # So many arrays by position, and nothing else, need no sorting out.
+        self.plain_count = len(self._inputs) if self._inputs else -1
+        self.has_init = self.instance_class.__init__ is not object.__init__
         self.hidden_outputs = self._count("hidden_outputs")
         self._num_outputs = self._count("num_outputs")
+        self._labels: dict[int, list[str]] = {}
+        # By the inputs of recent calls.
+        self.inferences: dict[object, Any] = {}
         self.generation = next(_generations[name])
         # Text, because torch.compile would make an integer symbolic.
         self.key = f"{name}#{self.generation}"
@@ -86,13 +96,15 @@ class Definition:
             raise OperatorError(f"{self.name}.{member} must be a count, not {value!r}.")
         return value
 
-    @property
-    def most_inputs(self) -> float:
-        return float("inf") if self._rest else len(self._inputs)
-
     def input_name(self, index: int) -> str:
         extra = index - len(self._inputs)
         return self._inputs[index].name if extra < 0 else f"{self._rest}[{extra}]"
+
+    def gradient_labels(self, count: int) -> list[str]:
+        if count not in self._labels:
+            names = map(self.input_name, range(count))
+            self._labels[count] = [f"{self.name}: the gradient of '{name}'" for name in names]
+        return self._labels[count]
 
     def takes_16_bit(self, index: int) -> bool:
         return self.input_name(index).partition("[")[0] in self._takes_16_bit
@@ -103,12 +115,11 @@ class Definition:
         """The same lists, with None for each item that backward does not need."""
         if not self.has_backward:
             return [None] * len(inputs), [None] * len(outputs)
-        names = (self.input_name(k).partition("[")[0] for k in range(len(inputs)))
-        unsaved = 0 if self._saves_outputs else len(outputs) - self.hidden_outputs
-        return (
-            [x if name in self._saves else None for name, x in zip(names, inputs, strict=True)],
-            [*[None] * unsaved, *outputs[unsaved:]],
-        )
+        if not self.saves_all_inputs:
+            names = (self.input_name(k).partition("[")[0] for k in range(len(inputs)))
+            inputs = [x if n in self._saves else None for n, x in zip(names, inputs, strict=True)]
+        unsaved = 0 if self.saves_outputs else len(outputs) - self.hidden_outputs
+        return [*inputs], [*[None] * unsaved, *outputs[unsaved:]]
 
     def count_outputs(self, instance: Any, present: Sequence[bool]) -> int:
         """For a graph that must know before there are any shapes. It checks the answer later."""
@@ -144,7 +155,7 @@ class Definition:
             )
         while inputs and inputs[-1] is None:
             inputs.pop()
-        return inputs, Parameters(args[count:], others)
+        return inputs, Parameters(args[count:], others) if others or args[count:] else NO_PARAMETERS
 
     def has_unchecked_gradient(self, index: int) -> bool:
         names = self._chosen_inputs("unchecked_gradients", default=False)

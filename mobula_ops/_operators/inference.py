@@ -10,16 +10,66 @@ import numpy as np
 
 from .._dtypes import FLOAT32, DType, as_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError, OperatorError
-from ..glue.protocol import Description, Device, Shape
+from ..glue.protocol import Description, Device, Shape, described
 from .definition import Definition
 
 
-def infer_outputs(
-    definition: Definition, instance: Any, inputs: Sequence[Description | None], device: Device
-) -> list[Description]:
-    shapes = infer_shapes(definition, instance, [x and x.shape for x in inputs])
-    dtypes = infer_dtypes(definition, instance, [x and x.dtype for x in inputs], len(shapes))
-    return [Description(dtype, shape, device) for dtype, shape in zip(dtypes, shapes, strict=True)]
+class Inference:
+    """The outputs for one list of inputs. An answer that the operator repeats is checked once."""
+
+    __slots__ = ("_device", "_last", "_shapes", "_types", "inputs")
+
+    def __init__(self, inputs: Sequence[Description | None], device: Device) -> None:
+        self.inputs = [*inputs]
+        self._device = device
+        self._shapes = [x and x.shape for x in inputs]
+        self._types = [x and x.dtype.numpy for x in inputs]
+        self._last: tuple[Any, Any, list[Description]] | None = None
+
+    def outputs(self, definition: Definition, instance: Any) -> list[Description]:
+        of_shapes, last = instance.infer_shape([*self._shapes]), self._last
+        try:
+            is_same = last is not None and of_shapes == last[0]
+        except (ValueError, RuntimeError):  # It holds an array.
+            is_same = False
+        if last and is_same and last[1] is None:
+            return last[2]
+        shapes = (
+            [y.shape for y in last[2]]
+            if last and is_same
+            else _checked_shapes(definition, self._shapes, of_shapes)
+        )
+        dtypes = [x and x.dtype for x in self.inputs]
+        if not hasattr(instance, "infer_type"):
+            of_types, found = None, infer_dtypes(definition, instance, dtypes, len(shapes))
+        else:
+            of_types = instance.infer_type([*self._types])
+            if last and is_same and _frozen(of_types) == last[1]:
+                return last[2]
+            found = _checked_dtypes(definition, dtypes, of_types, len(shapes))
+        outputs = [described((*pair, self._device)) for pair in zip(found, shapes, strict=True)]
+        if (plain := _plain(of_shapes)) is not _OTHER:
+            self._last = plain, None if of_types is None else _frozen(of_types), outputs
+        return outputs
+
+
+_OTHER = object()
+
+
+def _plain(answer: Any) -> Any:
+    """A copy of nested lists and tuples of integers and None. Anything else gives _OTHER."""
+    if type(answer) in (list, tuple):
+        items = [*map(_plain, answer)]
+        return _OTHER if any(item is _OTHER for item in items) else type(answer)(items)
+    return answer if answer is None or type(answer) is int else _OTHER
+
+
+def _frozen(answer: Any) -> Any:
+    """With each item's class, since a dtype is equal to many things that are not one."""
+    try:
+        return [[(type(item), item) for item in side] for side in answer]
+    except TypeError:
+        return object()
 
 
 def suggested(method: Callable[[list[Any]], Any], partial: Sequence[Any]) -> list[Any]:
@@ -34,8 +84,11 @@ def suggested(method: Callable[[list[Any]], Any], partial: Sequence[Any]) -> lis
 def infer_shapes(
     definition: Definition, instance: Any, inputs: Sequence[Shape | None]
 ) -> list[Any]:
+    return _checked_shapes(definition, inputs, instance.infer_shape([*inputs]))
+
+
+def _checked_shapes(definition: Definition, inputs: Sequence[Any], answer: Any) -> list[Any]:
     name = definition.name
-    answer = instance.infer_shape(list(inputs))
     expected, declared = _pair(answer, f"{name}.infer_shape", "in_shape, [out_shape, ...]")
     for index, (given, wanted) in enumerate(zip(inputs, expected, strict=False)):
         if given is not None and wanted is not given and not _agrees(given, wanted):
@@ -59,8 +112,14 @@ def infer_dtypes(
 ) -> list[DType]:
     if not hasattr(instance, "infer_type"):
         return [next(filter(None, inputs), FLOAT32)] * count
-    name = definition.name
     answer = instance.infer_type([x and x.numpy for x in inputs])
+    return _checked_dtypes(definition, inputs, answer, count)
+
+
+def _checked_dtypes(
+    definition: Definition, inputs: Sequence[DType | None], answer: Any, count: int
+) -> list[DType]:
+    name = definition.name
     expected, declared = _pair(answer, f"{name}.infer_type", "in_type, [out_type, ...]")
     for index, (given, wanted) in enumerate(zip(inputs, map(as_dtype, expected), strict=False)):
         if given is not None and wanted is not None and wanted is not given:

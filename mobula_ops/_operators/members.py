@@ -3,24 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from types import FunctionType
 from typing import Any
 
 from .._errors import ArgumentValueError, MobulaError, OperatorError, restated
 from ..glue.protocol import Adapter, Array
 from ..glue.registry import adapter_of
 from .buffers import Buffers, store
-
-
-@dataclass
-class Frame:
-    """The arrays of the forward or backward that is running. It never refers to the instance."""
-
-    name: str
-    adapter: Adapter
-    # By member name. Backward's saved arrays are fetched only if it asks for them.
-    lists: dict[str, Callable[[], Any]]
 
 
 class _Member:
@@ -38,17 +28,24 @@ class _Member:
             return self
         if self._name in instance.__dict__:
             return instance.__dict__[self._name]
-        frame: Frame = instance._mobula_frame
-        if self._list_name not in frame.lists:
+        items = instance._mobula_lists.get(self._list_name)
+        if items is None:
             when = "backward" if self._list_name in ("dX", "dY") else "forward and backward"
-            raise _AbsentMember(f"{frame.name}: self.{self._name} exists only during {when}.")
-        items = frame.lists[self._list_name]()
-        if self._is_first and not items:
-            raise _AbsentMember(f"{frame.name} has no inputs, so there is no self.{self._name}.")
-        return items[0] if self._is_first else items
+            raise _AbsentMember(
+                f"{instance._mobula_name}: self.{self._name} exists only during {when}."
+            )
+        if type(items) is FunctionType:
+            items = instance._mobula_lists[self._list_name] = items()
+        if not self._is_first:
+            return items
+        try:
+            return items[0]
+        except IndexError:
+            reason = f"{instance._mobula_name} has no inputs, so there is no self.{self._name}."
+            raise _AbsentMember(reason) from None
 
     def __set__(self, instance: Any, value: Any) -> None:
-        fetch = instance._mobula_frame.lists.get(self._list_name)
+        fetch = instance._mobula_lists.get(self._list_name)
         if not isinstance(fetch, Buffers):
             instance.__dict__[self._name] = value
         else:
@@ -64,9 +61,13 @@ class _AbsentMember(OperatorError, AttributeError):
 
 
 class Members:
-    # A slot, so that the instance's dictionary holds the author's state alone.
-    __slots__ = ("__dict__", "_mobula_frame")
-    _mobula_frame: Frame
+    # Slots, so that the instance's dictionary holds the author's state alone.
+    __slots__ = ("__dict__", "_mobula_adapter", "_mobula_lists")
+    _mobula_name: str
+    _mobula_adapter: Adapter
+    # By member name, the arrays of the forward or backward that is running. For backward's saved
+    # arrays, a function that fetches them if it asks for them.
+    _mobula_lists: Mapping[str, Any]
 
     X, x = _Member("X"), _Member("X", is_first=True)
     Y, y = _Member("Y"), _Member("Y", is_first=True)
@@ -77,16 +78,16 @@ class Members:
 
     @functools.cached_property
     def F(self) -> Any:
-        return self._mobula_frame.adapter.module
+        return self._mobula_adapter.module
 
     def assign(self, dst: Array, req: str, src: Any) -> None:
         """Writes `src` to `dst`, adds it, or does nothing, as `req` says."""
-        subject = f"{self._mobula_frame.name}: self.assign():"
+        subject = f"{self._mobula_name}: self.assign():"
         if req not in REQUESTS:
             raise ArgumentValueError(f"{subject} req must be one of {REQUESTS}, not {req!r}.")
         if req != "null":
             try:
-                adapter = self._mobula_frame.adapter
+                adapter = self._mobula_adapter
                 adapter = adapter if isinstance(dst, adapter.array_type) else adapter_of(dst)
             except MobulaError as error:
                 raise restated(error, f"{subject} the destination") from None

@@ -11,7 +11,7 @@ from .._errors import ArgumentTypeError
 from ..glue import graphs
 from ..glue.numpy_adapter import NumpyAdapter
 from ..glue.protocol import Adapter
-from ..glue.registry import adapter_for_type, summary
+from ..glue.registry import ADAPTERS, adapter_for_type, summary
 from .call import as_result
 from .definition import Definition, Parameters
 from .numpy_gradients import NumpyInstance
@@ -30,6 +30,13 @@ class Operator:
         graphs.announce(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if graphs.is_dynamo_reading():
+            return graphs.dynamo().apply(self._key, self._apply, None, args, kwargs)
+        definition = self._definition
+        if len(args) == definition.plain_count and not kwargs:
+            adapter = ADAPTERS.get(type(args[0]))
+            if adapter and (result := adapter.apply_quickly(definition, args)) is not None:
+                return result
         return self._apply(None, *args, **kwargs)
 
     def __getitem__(self, array_type: type) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,7 @@ from ..glue.registry import adapter_for_type
 # State that is nested deeper is not looked into. This also ends a list that holds itself.
 _DEPTH = 5
 _SCALARS = (bool, int, float, str, bytes, np.generic, np.dtype)
+_PLAIN = frozenset((bool, int, float, str, type(None)))
 
 
 def leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
@@ -23,6 +24,19 @@ def leaves(value: Any, depth: int = _DEPTH) -> Iterator[Any]:
             yield from leaves(part, depth - 1)
     else:
         yield value
+
+
+def arrays_among(values: Iterable[Any], kind: Any, depth: int = _DEPTH) -> list[Any]:
+    """The leaves of that kind. It is run on every call, mostly over a few numbers."""
+    found = []
+    for value in values:
+        if type(value) in _PLAIN:
+            continue
+        if isinstance(value, kind):
+            found.append(value)
+        elif depth and (parts := value if type(value) is tuple else (_parts(value) or {}).values()):
+            found += arrays_among(parts, kind, depth - 1)
+    return found
 
 
 def replaced(value: Any, kind: Any, replace: Callable[[Any], Any], depth: int = _DEPTH) -> Any:

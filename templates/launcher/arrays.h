@@ -74,6 +74,8 @@ struct Functions {
   void* const* (*tracing_state)();
 };
 inline Functions functions;
+// Tensor and Parameter.
+inline PyObject* classes[2];
 // Context variables. While one is set, the Python path has more to do for each tensor.
 inline PyObject* vetoes;
 

@@ -67,10 +67,34 @@ PyObject* dtype_of(PyObject*, PyObject* arguments) {
 
 PyObject* connect_torch(PyObject*, PyObject* arguments) {
   PyObject* addresses;
-  if (!PyArg_ParseTuple(arguments, "SO", &addresses, &torch::vetoes)) return nullptr;
+  if (!PyArg_ParseTuple(arguments, "SOOO", &addresses, &torch::vetoes, torch::classes,
+                        torch::classes + 1)) {
+    return nullptr;
+  }
   Py_INCREF(torch::vetoes);
   __builtin_memcpy(&torch::functions, PyBytes_AS_STRING(addresses), sizeof torch::functions);
   Py_RETURN_NONE;
+}
+
+// For a list of dense CPU tensors, their dtypes and shapes as bytes. For anything else, None.
+PyObject* outline(PyObject*, PyObject* tensors) {
+  if (!state.settings || !(PyList_Check(tensors) || PyTuple_Check(tensors)) ||
+      *torch::functions.tracing_state())
+    Py_RETURN_NONE;
+  int64_t words[kMostSlots], count = 0;
+  for (Py_ssize_t k = 0; k < PySequence_Fast_GET_SIZE(tensors); ++k) {
+    PyObject *const tensor = PySequence_Fast_GET_ITEM(tensors, k), *const type =
+                                                                       reinterpret_cast<PyObject*>(
+                                                                           Py_TYPE(tensor));
+    Dense dense;
+    if ((type != torch::classes[0] && type != torch::classes[1]) || !torch::read(tensor, &dense) ||
+        count + 1 + dense.rank > kMostSlots) {
+      Py_RETURN_NONE;
+    }
+    words[count++] = dense.dtype << 32 | dense.rank;
+    for (int d = 0; d < dense.rank; ++d) words[count++] = dense.shape[d];
+  }
+  return PyBytes_FromStringAndSize(reinterpret_cast<char*>(words), count * sizeof *words);
 }
 
 // As a method descriptor, it is called with the kernel in front and no bound method is made.
@@ -98,18 +122,20 @@ PyObject* make_method() {
 
 }  // namespace launcher
 
-// A new reference to (the method, dtype_of, connect_torch, the state's address), or null.
+// A new reference to (the method, dtype_of, connect_torch, outline, the state's address), or null.
 MOBULA_FUNC void* launcher_parts() {
   using namespace launcher;
   static PyMethodDef functions[] = {{"dtype_of", dtype_of, METH_VARARGS, nullptr},
-                                    {"connect_torch", connect_torch, METH_VARARGS, nullptr}};
+                                    {"connect_torch", connect_torch, METH_VARARGS, nullptr},
+                                    {"outline", outline, METH_O, nullptr}};
   const PyGILState_STATE held = PyGILState_Ensure();
   plans_name = PyUnicode_InternFromString("_plans");
   call_name = PyUnicode_InternFromString("_call");
   fail_name = PyUnicode_InternFromString("_fail");
   PyObject* const parts =
-      Py_BuildValue("NNNN", make_method(), PyCFunction_New(functions, nullptr),
-                    PyCFunction_New(functions + 1, nullptr), PyLong_FromVoidPtr(&state));
+      Py_BuildValue("NNNNN", make_method(), PyCFunction_New(functions, nullptr),
+                    PyCFunction_New(functions + 1, nullptr),
+                    PyCFunction_New(functions + 2, nullptr), PyLong_FromVoidPtr(&state));
   PyErr_Clear();
   PyGILState_Release(held);
   return parts;

@@ -1,0 +1,54 @@
+"""MXNet's C interface for an array's layout and memory. Its Python one takes four times as long."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import byref, c_int, c_void_p
+
+import mxnet as mx
+import numpy as np
+from mxnet.base import _LIB, check_call
+from mxnet.ndarray.ndarray import _DTYPE_MX_TO_NP, _int64_enabled
+
+from mobula_ops._dtypes import from_numpy
+from mobula_ops.glue.protocol import CPU, Array, Description, Device, described
+
+_DTYPES = {code: kind and from_numpy(np.dtype(kind)) for code, kind in _DTYPE_MX_TO_NP.items()}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CPU, _GPU = 1, 2
+_LENGTH = ctypes.c_int64 if _int64_enabled() else c_int
+_LENGTHS = ctypes.POINTER(_LENGTH)
+_get_shape = _LIB.MXNDArrayGetShapeEx64 if _int64_enabled() else _LIB.MXNDArrayGetShapeEx
+_create = _LIB.MXNDArrayCreateEx64 if _int64_enabled() else _LIB.MXNDArrayCreateEx
+
+
+def describe(array: Array) -> Description | None:
+    """None for one that is sparse, or whose shape or dtype is not known."""
+    handle, code, number, lengths = array.handle, c_int(), c_int(), _LENGTHS()
+    first, second = byref(code), byref(number)
+    if _LIB.MXNDArrayGetStorageType(handle, first) or code.value != 0:
+        return None
+    if _LIB.MXNDArrayGetDType(handle, first) or not (dtype := _DTYPES.get(code.value)):
+        return None
+    if _get_shape(handle, first, byref(lengths)) or code.value < 0:
+        return None
+    shape = (*lengths[: code.value],)
+    if -1 in shape or _LIB.MXNDArrayGetContext(handle, first, second):
+        return None
+    return described((dtype, shape, Device("cuda", number.value) if code.value == _GPU else CPU))
+
+
+def allocate(description: Description) -> Array:
+    """For a dtype that MXNet has, and fewer than 2**31 elements."""
+    dtype, shape, device = description
+    handle, kind = c_void_p(), _CPU if device == CPU else _GPU
+    lengths = (_LENGTH * len(shape))(*shape)
+    check_call(_create(lengths, len(shape), kind, device.number, 0, _CODES[dtype], byref(handle)))
+    return mx.nd.NDArray(handle)
+
+
+def data(array: Array) -> int:
+    """The address, with no wait. This also turns an MKL-DNN layout into the plain one."""
+    address = c_void_p()
+    check_call(_LIB.MXNDArrayGetData(array.handle, byref(address)))
+    return address.value or 0
