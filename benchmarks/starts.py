@@ -47,8 +47,8 @@ _numbers = itertools.count()
 def seconds(text: str, cache: str | None, is_new: bool = True) -> list[float]:
     """With the imports, and without. None is for an empty cache."""
     with tempfile.TemporaryDirectory() as folder:
-        variables = {**os.environ, "MOBULA_CACHE_DIR": cache or folder}
-        variables.pop("PYTHONDONTWRITEBYTECODE", None)
+        variables = {**os.environ, "XDG_CACHE_HOME": cache or folder}
+        variables |= {"MOBULA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": ""}
         command = [sys.executable, "-c", text, folder, f"// {next(_numbers) * is_new}"]
         printed = subprocess.check_output(command, env=variables, cwd=Path(__file__).parent)
     return [*map(float, printed.split()[-2:])]

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import cupy
 
 from mobula_ops._dtypes import from_numpy, numpy_storage
-from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops._operators.definition import Definition
+from mobula_ops._operators.parameters import Parameters
 from mobula_ops.glue import numpy_adapter
 from mobula_ops.glue.protocol import Array, Description, Device, Shape, unsupported_dtype
 

@@ -18,7 +18,8 @@ from mobula_ops._debug.memory import byte_count
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops._operators.definition import Definition
+from mobula_ops._operators.parameters import Parameters
 from mobula_ops.glue import mxnet_autograd, mxnet_memory
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 from mobula_ops.glue.protocol import CPU, Adapter, Array, Description, Device, Seed, Shape
@@ -43,21 +44,23 @@ class MxnetAdapter(Adapter):
     def address(self, array: Array, writes: bool) -> int:
         if writes and not array.writable:
             raise ArgumentValueError("is read-only, but the kernel may write to it.")
-        check_call(
-            (_LIB.MXNDArrayWaitToWrite if writes else _LIB.MXNDArrayWaitToRead)(array.handle)
-        )
+        if type(array) is not mxnet_memory.Unseen:
+            wait = _LIB.MXNDArrayWaitToWrite if writes else _LIB.MXNDArrayWaitToRead
+            check_call(wait(array.handle))
         return mxnet_memory.data(array)
 
     def strides(self, array: Array) -> Shape | None:
         return None
 
-    def copy(self, array: Array) -> Array:
-        description = self.describe(array)
+    def copy(self, array: Array, known: Description | None = None) -> Array:
+        description = known or self.describe(array)
         result, size = self.empty(description), byte_count(description)
         if description.device != CPU:
             self.assign(result, array)
-        elif size:  # Nothing is pending on a new array, and a wait to write wakes another thread.
-            ctypes.memmove(mxnet_memory.data(result), self.address(array, writes=False), size)
+        elif size:
+            ctypes.memmove(
+                self.address(result, writes=True), self.address(array, writes=False), size
+            )
         return result
 
     def assign(self, target: Array, value: Array) -> None:
@@ -110,7 +113,7 @@ class MxnetAdapter(Adapter):
         call = Call(definition, self, take_name(definition, parameters)[1])
         call.prepare(inputs)
         classic = [None if x is None else x.as_nd_ndarray() for x in inputs]
-        return mxnet_autograd.record(call, classic)
+        return mxnet_autograd.record(self, call, classic)
 
     def differentiate(
         self,
@@ -142,7 +145,11 @@ class MxnetAdapter(Adapter):
         return [CPU]
 
     def styled(self, array: Array, array_type: type) -> Array:
-        return array.as_np_ndarray() if issubclass(array_type, mx.np.ndarray) else array
+        return (
+            array.as_np_ndarray()
+            if issubclass(array_type, mx.np.ndarray)
+            else mxnet_memory.ordinary(array)
+        )
 
     def _on_host(self, array: Array, writes: bool) -> Array:
         """A view that must not outlive the array, or a copy if that is on a GPU."""

@@ -28,6 +28,7 @@ from mobula_ops.glue.protocol import Adapter, Array
 
 if TYPE_CHECKING:
     from mobula_ops._operators.call import Call, Saved
+    from mobula_ops.glue.mxnet_adapter import MxnetAdapter
 
 # By MXNet's code for each.
 _REQUESTS = ("null", "write", "inplace", "add")
@@ -62,7 +63,8 @@ def needs_numpy_shapes(call: Call) -> bool:
 
 def copy_state(call: Call) -> None:
     adapter = call.adapter
-    call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
+    if vars(call.instance):
+        call.replace_state_arrays(lambda _, array: adapter.styled(adapter.copy(array), type(array)))
 
 
 def gradients_of(
@@ -86,8 +88,7 @@ def deliver(adapter: Adapter, target: Array, request: str, value: Array | None) 
         adapter.assign(target, np.zeros(()) if value is None else value)
 
 
-def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
-    adapter = call.adapter
+def record(adapter: MxnetAdapter, call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
     was_recording = mx.autograd.set_recording(False)
@@ -109,7 +110,9 @@ def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     # Backward runs later, on another thread. If it read the caller's arrays, then
     # `y.backward(); x -= x.grad` would deadlock: each would wait for the other.
     saved_inputs, saved_outputs = call.definition.select_saved(inputs, outputs)
-    saved_inputs = [None if x is None else adapter.copy(x) for x in saved_inputs]
+    saved_inputs = [
+        x if x is None else adapter.copy(x, call.inputs[k]) for k, x in enumerate(saved_inputs)
+    ]
     copy_state(call)
     guarded = [k for k in results if len(shape := call.outputs[k].shape) > 2 and 0 not in shape]
     key = next(_keys)
@@ -120,7 +123,7 @@ def record(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
     # A recorded handle keeps the node alive, so the node must not hold it. Nor may the caller
     # share memory with a saved output.
     visible = [
-        y.detach() if k in guarded else adapter.copy(y)
+        y.detach() if k in guarded else adapter.copy(y, call.outputs[k])
         for k, y in enumerate(outputs[: call.visible])
     ]
     check_call(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from ctypes import byref, c_int, c_void_p
+from types import MemberDescriptorType
 
 import mxnet as mx
 import numpy as np
@@ -21,10 +22,43 @@ _LENGTHS = ctypes.POINTER(_LENGTH)
 _get_shape = _LIB.MXNDArrayGetShapeEx64 if _int64_enabled() else _LIB.MXNDArrayGetShapeEx
 _create = _LIB.MXNDArrayCreateEx64 if _int64_enabled() else _LIB.MXNDArrayCreateEx
 
+_HANDLE = mx.nd.NDArray.handle
+
+
+class Unseen(mx.nd.NDArray):  # type: ignore[misc]
+    """A new array, on which no work can be pending, since every MXNet call reads `handle` first.
+
+    Waiting to write goes through another thread, and takes longer than all the rest of a call.
+    """
+
+    __slots__ = ()
+
+    @property
+    def handle(self) -> c_void_p:
+        return ordinary(self).handle  # type: ignore[no-any-return]
+
+    @handle.setter
+    def handle(self, value: c_void_p) -> None:
+        ordinary(self).handle = value
+
+
+# With MXNet's Cython classes, C code would reach the handle unnoticed.
+_NEW = Unseen if isinstance(_HANDLE, MemberDescriptorType) else mx.nd.NDArray
+
+
+def ordinary(array: Array) -> Array:
+    if type(array) is Unseen:
+        array.__class__ = mx.nd.NDArray
+    return array
+
+
+def _handle(array: Array) -> c_void_p:
+    return _HANDLE.__get__(array) if type(array) is Unseen else array.handle  # type: ignore[no-any-return]
+
 
 def describe(array: Array) -> Description | None:
     """None for one that is sparse, or whose shape or dtype is not known."""
-    handle, code, number, lengths = array.handle, c_int(), c_int(), _LENGTHS()
+    handle, code, number, lengths = _handle(array), c_int(), c_int(), _LENGTHS()
     first, second = byref(code), byref(number)
     if _LIB.MXNDArrayGetStorageType(handle, first) or code.value != 0:
         return None
@@ -44,11 +78,13 @@ def allocate(description: Description) -> Array:
     handle, kind = c_void_p(), _CPU if device == CPU else _GPU
     lengths = (_LENGTH * len(shape))(*shape)
     check_call(_create(lengths, len(shape), kind, device.number, 0, _CODES[dtype], byref(handle)))
-    return mx.nd.NDArray(handle)
+    array = mx.nd.NDArray(handle)
+    array.__class__ = _NEW
+    return array
 
 
 def data(array: Array) -> int:
     """The address, with no wait. This also turns an MKL-DNN layout into the plain one."""
     address = c_void_p()
-    check_call(_LIB.MXNDArrayGetData(array.handle, byref(address)))
+    check_call(_LIB.MXNDArrayGetData(_handle(array), byref(address)))
     return address.value or 0

@@ -18,8 +18,9 @@ import numpy as np
 from mobula_ops._dtypes import FLOAT32, DType, as_dtype
 from mobula_ops._errors import ArgumentTypeError, OperatorError
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops._operators.definition import Definition
 from mobula_ops._operators.inference import infer_dtypes, infer_shapes, suggested
+from mobula_ops._operators.parameters import Parameters
 from mobula_ops._operators.recipe import Recipe, write_recipe
 from mobula_ops.glue import mxnet_adapter, mxnet_autograd, numpy_adapter
 from mobula_ops.glue.protocol import Array, Description, Shape, spread

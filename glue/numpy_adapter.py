@@ -5,14 +5,12 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mobula_ops._dtypes import BFLOAT16, bfloat16, from_numpy, numpy_storage
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
-from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import Definition, Parameters
 from mobula_ops.glue.protocol import (
     CPU,
     Adapter,
@@ -23,6 +21,10 @@ from mobula_ops.glue.protocol import (
     described,
     unsupported_dtype,
 )
+
+if TYPE_CHECKING:
+    from mobula_ops._operators.definition import Definition
+    from mobula_ops._operators.parameters import Parameters
 
 
 class NumpyAdapter(Adapter):
@@ -92,7 +94,7 @@ class NumpyAdapter(Adapter):
     def apply(
         self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
     ) -> Sequence[Array]:
-        call = Call(definition, self, parameters)
+        call = definition.call(self, parameters)
         call.prepare(inputs)
         return call.forward(inputs)[: call.visible]
 
@@ -107,7 +109,7 @@ class NumpyAdapter(Adapter):
     ) -> tuple[Sequence[Array], Sequence[Array | None]]:
         from mobula_ops._operators.numpy_gradients import differentiate
 
-        return differentiate(Call(definition, self, parameters), inputs, wanted, seed, passes)
+        return differentiate(definition.call(self, parameters), inputs, wanted, seed, passes)
 
 
 def round_to_bfloat16(values: Array) -> Array:

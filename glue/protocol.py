@@ -14,7 +14,8 @@ from mobula_ops.glue import driver
 
 if TYPE_CHECKING:
     from mobula_ops._kernels.launcher import Launcher
-    from mobula_ops._operators.definition import Definition, Parameters
+    from mobula_ops._operators.definition import Definition
+    from mobula_ops._operators.parameters import Parameters
 
 Array = Any
 Shape = tuple[int, ...]

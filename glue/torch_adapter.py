@@ -15,7 +15,8 @@ import torch
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import NO_PARAMETERS, Definition, Parameters
+from mobula_ops._operators.definition import Definition
+from mobula_ops._operators.parameters import NO_PARAMETERS, Parameters
 from mobula_ops.glue import (
     numpy_adapter,
     torch_autograd,

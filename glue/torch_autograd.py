@@ -9,7 +9,7 @@ import torch
 
 from mobula_ops._errors import OperatorError, warn
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import NO_PARAMETERS
+from mobula_ops._operators.parameters import NO_PARAMETERS
 from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
 from mobula_ops.glue.protocol import Array, Unavailable, spread
 

@@ -10,7 +10,8 @@ import torch
 
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._operators.call import as_result
-from mobula_ops._operators.definition import DEFINITIONS, Parameters
+from mobula_ops._operators.definition import DEFINITIONS
+from mobula_ops._operators.parameters import Parameters
 from mobula_ops.glue import torch_adapter, torch_graph
 
 # Dynamo would hand these on as something else, so each goes as {mark: what Dynamo keeps}.

@@ -12,7 +12,8 @@ import torch
 
 from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.definition import Definition, Parameters
+from mobula_ops._operators.definition import Definition
+from mobula_ops._operators.parameters import Parameters
 from mobula_ops._operators.recipe import write_recipe
 from mobula_ops._operators.state import leaves, replaced
 from mobula_ops.glue import torch_adapter, torch_autograd, torch_library, torch_second_order

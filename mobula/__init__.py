@@ -4,9 +4,12 @@ import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import mobula_ops
-from mobula_ops import *  # noqa: F403  For type checkers, which do not run what follows.
+
+if TYPE_CHECKING:  # They do not run what follows.
+    from mobula_ops import *  # noqa: F403
 
 
 class _Alias:

@@ -1,11 +1,13 @@
 """Write one C++ kernel, and get an autograd operator for NumPy, PyTorch and MXNet."""
 
 import sys as _sys
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
-from . import config, const, func, glue, op, testing, utils
+from . import config, const, func, glue, utils
 from ._arrays import empty, matmul, size, zeros
 from ._dtypes import bfloat16
-from ._elementwise.operator import elementwise
 from ._errors import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -17,11 +19,36 @@ from ._errors import (
     OperatorError,
 )
 from ._loading.sources import load_file, load_source
-from ._operators.numpy_gradients import vjp
 from ._version import __version__
 
+if _TYPE_CHECKING:
+    from . import op, testing
+    from . import op as operator
+    from ._elementwise.operator import elementwise
+    from ._operators.numpy_gradients import vjp
+
+# By name, the modules that are imported when they are first used.
+_LATER = {
+    "elementwise": "._elementwise.operator",
+    "op": ".op",
+    "operator": ".op",
+    "testing": ".testing",
+    "vjp": "._operators.numpy_gradients",
+}
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _LATER:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = _import_module(_LATER[name], __name__)
+    return globals().setdefault(name, getattr(module, name, module))
+
+
+def __dir__() -> list[str]:
+    return [*__all__]
+
+
 function = _sys.modules[f"{__name__}.function"] = func
-operator = _sys.modules[f"{__name__}.operator"] = op
 
 __all__ = [
     "ArgumentTypeError",

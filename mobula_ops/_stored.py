@@ -10,7 +10,6 @@ import functools
 import importlib
 import os
 import pickle
-import uuid
 import weakref
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -23,8 +22,8 @@ from ._source.text import decode, read_bytes
 from .op_library import LIBRARY_DIR
 
 if TYPE_CHECKING:
-    from ._operators.definition import Parameters
     from ._operators.operator import Operator
+    from ._operators.parameters import Parameters
 
 FORMAT_VERSION = 2
 # A record has the version that brought its kind, so that the oldest release possible can read it.
@@ -65,6 +64,8 @@ def operator_recipe(operator: Operator) -> Recipe:
         )
     if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
         return _recipe("module operator", module=cls.__module__, path=cls.__qualname__, name=name)
+    import uuid
+
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
     _local_operators[token] = operator
     return _recipe("local operator", token=token, name=name)

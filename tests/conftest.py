@@ -14,6 +14,7 @@ from hypothesis import settings
 
 import mobula
 from mobula_ops._build.gpu_toolchain import find_nvcc
+from mobula_ops._kernels.kernel import _native
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -71,6 +72,19 @@ def shared_cache(tmp_path_factory):
         os.environ["MOBULA_CACHE_DIR"] = mobula.config.CACHE_DIR = str(base / "kernels")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def eager_launcher(shared_cache):
+    """Every call that the launcher can make goes through it, the first one too."""
+    _native.calls_left, _native.patience = 1, sys.maxsize
+    assert _native.count_call(), "The tests need Python's headers."
+
+
+@pytest.fixture(params=["launcher", "python"])
+def both_paths(request):
+    with mobula.config.TempConfig(USING_LAUNCHER=request.param == "launcher"):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def own_names():
     """Each test starts with only the names that were published at import."""
@@ -110,7 +124,7 @@ def emulator(monkeypatch):
     cupy = importlib.import_module("cupy")
     cupy.current.streams.clear()
     monkeypatch.setattr(cupy.current, "is_available", True)
-    with mobula.config.TempConfig(NVCC=folder / "nvcc"):
+    with mobula.config.TempConfig(NVCC=folder / "nvcc", USING_OPTIMIZATION=False):
         yield cupy
 
 

@@ -7,6 +7,8 @@ import pytest
 
 import mobula
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 kernels = mobula.load_source("""
 template <typename T>
 MOBULA_KERNEL mul_kernel(const int n, const T* a, const T* b, T* out) {

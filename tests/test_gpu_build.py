@@ -12,25 +12,39 @@ from gpu_sources import PLAIN, TOGETHER
 
 import mobula
 from mobula.op_library import LIBRARY_DIR
-from mobula_ops._build.gpu_toolchain import find_nvcc
-from mobula_ops._loading.sources import Kernels
-from mobula_ops._source.source import make_source
+from mobula_ops._build.gpu_toolchain import find_nvcc, gpu_settings, gpu_toolchain
+from mobula_ops._build.library import Request, load_library
+from mobula_ops._build.toolchain import current_settings
+from mobula_ops._build.wrapper import make_entry
+from mobula_ops._dtypes import CPP_TYPES
 
 needs_nvcc = pytest.mark.needs("nvcc")
 
 
+def build_together(source, wanted, architecture):
+    """One library with each (signature, dtype), since nvcc takes seconds to start."""
+    gpu = gpu_settings(current_settings(), architecture)
+    entries = tuple(
+        make_entry(signature, [template_value(t, dtype) for t in signature.templates])
+        for signature, dtype in wanted
+    )
+    load_library(Request(source, entries, (), gpu_toolchain(gpu), "the kernels"))
+
+
+def template_value(template, dtype):
+    if template.value_type:
+        return 1 if template.value_type.element == "bool" else 4
+    # Sum's partial sums, and the warps' maps, are never 16-bit.
+    return CPP_TYPES["double" if template.name in "SG" else dtype][1]
+
+
 @pytest.fixture
 def resources(caplog, tmp_path):
-    """Builds a kernel afresh, and gives what ptxas says of its entry."""
+    """Builds kernels afresh, and gives what ptxas says of their entries."""
 
-    def build(kernel, dtype="float"):
-        source = kernel._units.source
-        folders = [folder for _, folder in source.folders]
-        verbose = Kernels(make_source(source.text, source.path, ["-Xptxas=-v"], folders))
-        choices = {t.name: 4 if t.value_type else dtype for t in kernel._signature.templates}
-        caplog.clear()
+    def build(source, wanted):
         with mobula.config.TempConfig(CACHE_DIR=tmp_path), caplog.at_level(logging.WARNING):
-            getattr(verbose, kernel.__name__).build("cuda", choices, arch="sm_90")
+            build_together(source._replace(flags=("-Xptxas=-v",)), wanted, "sm_90")
         assert "warning" not in caplog.text
         assert "bytes spill" in caplog.text
         spills = sum(map(int, re.findall(r"(\d+) bytes spill", caplog.text)))
@@ -39,40 +53,46 @@ def resources(caplog, tmp_path):
     return build
 
 
-def shipped_kernels():
+def shipped_sources():
     """Those of each example and library operator: gpu_kernels.cpp if it has one, else all."""
+    common = Path(LIBRARY_DIR, "common")
     for folder in sorted([*Path(LIBRARY_DIR).iterdir(), *(ROOT / "examples").iterdir()]):
         for path in [*folder.glob("gpu_kernels.cpp")] or sorted(folder.glob("*.cpp")):
-            for name, kernel in vars(mobula.load_file(path)).items():
-                if kernel._signature.is_kernel or kernel._signature.takes_stream:
-                    yield pytest.param(kernel, id=f"{folder.name}.{name}")
+            units = mobula.load_file(path, include_dirs=[common])._mobula_unit
+            found = [
+                s
+                for s in units["cuda"].contents.signatures.values()
+                if s.is_kernel or s.takes_stream
+            ]
+            wanted = [(s, dtype) for s in found for dtype in ("float", "half")]
+            yield pytest.param(units.source, wanted, id=f"{folder.name}/{path.name}")
 
 
 @needs_nvcc
-@pytest.mark.parametrize("dtype", ["float", "half"])
-@pytest.mark.parametrize("kernel", list(shipped_kernels()))
-def test_shipped_kernels_build_without_warnings_or_spills(resources, kernel, dtype):
-    assert resources(kernel, dtype)[0] == 0
+@pytest.mark.parametrize(("source", "wanted"), list(shipped_sources()))
+def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wanted):
+    assert resources(source, wanted)[0] == 0
 
 
 @needs_nvcc
 @pytest.mark.parametrize(
-    ("kernel", "dtype", "has_barrier"),
+    ("kernels", "names", "has_barrier"),
     [
-        (PLAIN.formula, "half", False),
-        (PLAIN.formula, "bfloat16", False),
-        (PLAIN.old_style, "half", False),
-        (PLAIN.histogram, "bfloat16", False),
-        (PLAIN.histogram, "int8_t", False),
-        (PLAIN.fail, "float", False),
-        (TOGETHER.apart, "float", False),
-        (TOGETHER.rotate, "float", True),
-        (TOGETHER.rows, "half", True),
+        (
+            PLAIN,
+            "formula:half formula:bfloat16 old_style:half histogram:bfloat16 histogram:int8_t "
+            "fail:float",
+            False,
+        ),
+        (TOGETHER, "apart:float", False),
+        (TOGETHER, "rotate:float rows:half", True),
     ],
-    ids=lambda value: getattr(value, "__name__", value),
+    ids=["plain", "beside a barrier", "with a barrier"],
 )
-def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernel, dtype, has_barrier):
-    _, entries = resources(kernel, dtype)
+def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
+    pairs = (name.split(":") for name in names.split())
+    wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
+    _, entries = resources(kernels._mobula_unit.source, wanted)
     # Newer GPUs reserve a kilobyte, which must not tip the balance.
     assert {size >= 4096 if has_barrier else size + 1024 < 4096 for size in entries} == {True}
 
@@ -147,12 +167,9 @@ def test_a_cache_path_that_nvcc_would_give_to_a_shell_is_refused(emulator, tmp_p
 
 
 @pytest.mark.needs("hipcc")
-@pytest.mark.parametrize("dtype", ["float", "half"])
-@pytest.mark.parametrize("kernel", [*shipped_kernels(), PLAIN.formula, TOGETHER.rows])
-def test_hipcc_builds_the_same_sources(kernel, dtype, tmp_path):
-    choices = {t.name: 4 if t.value_type else dtype for t in kernel._signature.templates}
-    fresh = getattr(Kernels(kernel._units.source), kernel.__name__)
+@pytest.mark.parametrize(("source", "wanted"), list(shipped_sources()))
+def test_hipcc_builds_the_same_sources(source, wanted, tmp_path):
     with mobula.config.TempConfig(GPU_BACKEND="hip", CACHE_DIR=tmp_path):
-        fresh.build("cuda", choices, arch="gfx90a")
+        build_together(source, wanted, "gfx90a")
     (library,) = tmp_path.rglob("*.so")
     assert b"gfx90a" in library.read_bytes()

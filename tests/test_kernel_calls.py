@@ -15,6 +15,8 @@ from numpy.testing import assert_array_equal
 import mobula
 from mobula.testing import to_numpy
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 kernels = mobula.load_source("""
 template <typename T>
 MOBULA_KERNEL mul_kernel(const int64_t n, const T* a, const T* b, T* out) {

@@ -8,6 +8,8 @@ from operators import Affine, Exp, Mul, SumAndDifference, operator
 import mobula
 from mobula.testing import to_numpy
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 ON_GPU_TOO = True
 A, B, C, SEED = np.random.default_rng(0).normal(size=(4, 2, 3)).astype(np.float32)
 

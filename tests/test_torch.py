@@ -7,6 +7,8 @@ from operators import Affine, Exp, Mul, SumAndDifference, kernels, operator
 
 import mobula
 
+pytestmark = pytest.mark.usefixtures("both_paths")
+
 torch = pytest.importorskip("torch")
 
 MODIFIED = "modified by an inplace operation"

@@ -7,14 +7,13 @@
 """
 
 from __future__ import annotations
+from typing import NamedTuple
 
 import contextlib
 import hashlib
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,16 +24,14 @@ from .location import refuse_if_shared
 _ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(NamedTuple):
     library: Path
     # Digests of the files that the build read and the key does not cover.
     dependencies: dict[str, str]
     lacks_openmp: bool
 
 
-@dataclass(frozen=True)
-class Cache:
+class Cache(NamedTuple):
     folder: Path
 
     def find(self, key: str) -> Record | None:
@@ -81,6 +78,9 @@ class Cache:
     @contextlib.contextmanager
     def build_folder(self, key: str) -> Iterator[Path]:
         """Call it with the lock held."""
+        import shutil
+        import tempfile
+
         (self.folder / "builds").mkdir(0o775, exist_ok=True)
         folder = tempfile.mkdtemp(prefix=f"{key}-", dir=self.folder / "builds")
         try:
@@ -93,6 +93,8 @@ class Cache:
 
         A process that has loaded a library keeps it when the file goes.
         """
+        import shutil
+
         for folder in (self.folder / "builds").glob("*-*"):
             with contextlib.suppress(OSError), self.lock(folder.name, wait=False):
                 shutil.rmtree(folder)

@@ -13,9 +13,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from .. import config
 from .._errors import CompileError
@@ -23,10 +24,13 @@ from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
-from .prelude import bare_code, lean_flags, team_flags
+from .prelude import LEAN_FLAG, bare_code, lean_flags, may_call_constexpr, team_flags
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
 
 _log = logging.getLogger("mobula_ops")
+
+_Job = TypeVar("_Job")
+_Built = TypeVar("_Built")
 
 _INCLUDE_LINK = "mobula_include"
 _WRAPPER = "mobula_wrapper.cpp"
@@ -92,7 +96,8 @@ def compile_library(
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
             status, output = attempt(flags)
-        if status == 0 and RELAXED_CONSTEXPR in flags:
+        is_plain = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
+        if status == 0 and RELAXED_CONSTEXPR in flags and not is_plain:
             strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
             files = [*search, "--cuda", "-o", "strict.ii", _WRAPPER, *source.flags]
             if calls := unchecked_calls(_run([*toolchain.command, *strict, *files], folder)[1]):
@@ -119,6 +124,19 @@ def compile_library(
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
+
+
+def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[_Built]:
+    """Runs jobs that mostly wait for a compiler, one for each CPU at a time."""
+    if len(jobs) < 2:
+        return [*map(build, jobs)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), config.MAX_BUILDING_WORKER_NUM))
+    try:
+        return [*pool.map(build, jobs)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import config
 from .._errors import ArgumentValueError, CompileError
-from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity
+from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity, which
 
 # It lets kernels use std::max and std::numeric_limits. But it also lets in any other constexpr
 # function unchecked, and drops without a word whatever in that cannot run on a GPU.
@@ -94,7 +93,7 @@ def advice_for(output: str) -> str:
 
 def find_nvcc(setting: str, toolkit: str) -> str:
     for candidate in _nvcc_candidates(setting, toolkit):
-        if path := shutil.which(candidate):
+        if path := which(candidate):
             return os.path.abspath(path)
     raise CompileError(
         f"{setting!r} was not found{f' in {toolkit}' if toolkit else ''}, and GPU arrays need it. "
@@ -118,7 +117,7 @@ def _nvcc_candidates(setting: str, toolkit: str) -> Iterator[str]:
 
 
 def _find_hipcc(setting: str) -> str:
-    if path := shutil.which(setting) or (setting == "hipcc" and shutil.which("/opt/rocm/bin/hipcc")):
+    if path := which(setting) or (setting == "hipcc" and which("/opt/rocm/bin/hipcc")):
         return os.path.abspath(path)
     raise CompileError(
         f"{setting!r} was not found. Install ROCm or `apt install hipcc`, or say where it is in "
@@ -128,5 +127,5 @@ def _find_hipcc(setting: str) -> str:
 
 def _host_compiler(setting: str) -> str:
     """nvcc takes one program: of `ccache g++ -O2`, the last."""
-    programs = [path for word in find_compiler(setting) if (path := shutil.which(word))]
+    programs = [path for word in find_compiler(setting) if (path := which(word))]
     return programs[-1]

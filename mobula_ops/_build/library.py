@@ -1,6 +1,7 @@
 """Gets a library from the cache, building it first if need be, and opens it through cffi."""
 
 from __future__ import annotations
+from typing import NamedTuple
 
 import contextlib
 import functools
@@ -28,8 +29,7 @@ _BUILD_ATTEMPTS = 4
 _NOEXEC_ADVICE = "\nIf the cache is mounted noexec, name another folder in MOBULA_CACHE_DIR."
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     source: Source
     entries: tuple[Entry, ...]
     # Those of our names that the source declares for itself.
@@ -39,8 +39,7 @@ class Request:
     title: str
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     # (entry's index, packed arguments, where to put the result) -> the failure's text, or NULL.
     # cffi releases the GIL while it runs.
     call: Callable[[int, bytes, Any], Any]
@@ -56,8 +55,8 @@ def load_library(request: Request) -> Library:
     try:
         return _load(request)
     except _RuntimeTooOld:
-        toolchain = replace(request.toolchain, flags=request.toolchain.flags + _STATIC_RUNTIME)
-        return _load(replace(request, toolchain=toolchain))
+        toolchain = request.toolchain._replace(flags=request.toolchain.flags + _STATIC_RUNTIME)
+        return _load(request._replace(toolchain=toolchain))
 
 
 def _load(request: Request) -> Library:
@@ -159,6 +158,8 @@ def _key(request: Request, headers: dict[str, str]) -> str:
 @functools.cache
 def _own_files() -> str:
     digest = hashlib.sha256()
-    for path in sorted([*INCLUDE_DIR.rglob("*.h"), *INCLUDE_DIR.parent.glob("*.j2")]):
-        digest.update(path.name.encode() + b"\0" + path.read_bytes())
+    paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
+    for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(os.path.basename(path).encode() + b"\0" + file.read())
     return digest.hexdigest()

@@ -6,9 +6,7 @@ import atexit
 import contextlib
 import functools
 import os
-import shutil
 import stat
-import tempfile
 from pathlib import Path
 
 from .. import config
@@ -71,11 +69,10 @@ def _unsafe(reason: str) -> CacheError:
 
 
 def _default_base() -> Path:
-    import platformdirs
-
+    # Importing platformdirs for this would take longer than all the rest of a warm start.
     try:
-        base = Path(platformdirs.user_cache_dir("mobula_ops"))
         home = Path.home()
+        base = Path(os.environ.get("XDG_CACHE_HOME", "").strip() or home / ".cache", "mobula_ops")
     except RuntimeError:  # The user has no entry in /etc/passwd.
         return _temporary_base("there is no home folder")
     if not base.is_absolute() or (base.is_relative_to(home) and not home.is_dir()):
@@ -90,6 +87,9 @@ def _default_base() -> Path:
 
 @functools.cache
 def _temporary_base(reason: str) -> Path:
+    import shutil
+    import tempfile
+
     # A fixed name lets this user's processes share their builds, unless someone else has taken it.
     folder = Path(tempfile.gettempdir(), f"mobula_ops-{os.geteuid()}")
     try:

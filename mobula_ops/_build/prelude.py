@@ -11,6 +11,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+LEAN_FLAG = "-DMOBULA_LEAN"
+
 _COMMENT = re.compile(rb"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)')|//[^\n]*|/\*.*?\*/""", re.S)
 _CMATH = (
     rb"abs|fabs|min|max|clamp|a?(?:sin|cos|tan)h?|atan2|exp(?:2|m1)?|log(?:10|2|1p|b)?|pow|sqrt|cbrt"
@@ -53,6 +55,11 @@ def bare_code(texts: Iterable[bytes]) -> bytes:
     return b"\n".join(_COMMENT.sub(blanked, text) for text in texts)
 
 
+def may_call_constexpr(code: bytes) -> bool:
+    """For a lean source: whether it has constexpr functions or global lambdas, or may include any."""
+    return bool(re.search(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)", code))
+
+
 def team_flags(code: bytes) -> tuple[str, ...]:
     return () if _OWN_THREADING.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
@@ -62,4 +69,4 @@ def lean_flags(code: bytes) -> tuple[str, ...]:
     if _EVERYTHING.search(code) or (_OTHER_NAMES.search(code) and not _OWN_INCLUDE.search(code)):
         return ()
     needs = {"MATH": _MATH, "C_LIBRARY": _C_LIBRARY}
-    return "-DMOBULA_LEAN", *(f"-DMOBULA_WITH_{k}" for k, names in needs.items() if names.search(code))
+    return LEAN_FLAG, *(f"-DMOBULA_WITH_{k}" for k, names in needs.items() if names.search(code))

@@ -7,7 +7,6 @@ import hashlib
 import os
 import platform
 import shlex
-import shutil
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,8 +70,7 @@ def current_settings() -> Settings:
     return Settings(config.CXX, config.DEBUG, config.USING_OPTIMIZATION, config.USING_OPENMP)
 
 
-@dataclass(frozen=True)
-class Toolchain:
+class Toolchain(NamedTuple):
     command: tuple[str, ...]
     flags: tuple[str, ...]
     # What else decides the binary: the compiler's own files, its environment and the CPU.
@@ -87,7 +85,7 @@ def host_toolchain(settings: Settings) -> Toolchain:
     if platform.machine() in ("x86_64", "aarch64"):
         flags.append("-march=native")
     flags += [*DEBUG_FLAGS, *_WATCH_FLAGS] * settings.debug + [OPENMP_FLAG] * settings.openmp
-    programs = [path for word in command if (path := shutil.which(word))]
+    programs = [path for word in command if (path := which(word))]
     identity = (
         [program_identity(path) for path in programs],
         [os.environ.get(name) for name in _ENVIRONMENT],
@@ -124,19 +122,26 @@ def cpu_identity() -> tuple[str, ...]:
 def find_compiler(setting: str) -> tuple[str, ...]:
     """`setting` is a program, whose path may hold spaces, or a command such as `ccache g++`."""
     try:
-        words = [setting] if shutil.which(setting) else shlex.split(setting)
+        words = [setting] if which(setting) else shlex.split(setting)
     except ValueError:
         words = []
     # The default stands for whichever C++ compiler there is.
     candidates = ["g++", "clang++", "c++"] if setting == "g++" else words[:1]
     for candidate in candidates:
-        if path := shutil.which(candidate):
+        if path := which(candidate):
             return (os.path.abspath(path), *words[1:])
     raise CompileError(
         f"The C++ compiler {setting!r} was not found. Install g++ (`apt install g++`, "
         "`dnf install gcc-c++` or `conda install cxx-compiler`) or clang++, or name another in "
         "the CXX environment variable or in mobula.config.CXX."
     )
+
+
+def which(name: str) -> str | None:
+    """As shutil's, whose import would add a tenth to a warm start."""
+    folders = [""] if os.sep in name else os.get_exec_path()
+    paths = (os.path.join(folder, name) for folder in folders)
+    return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
 
 
 def program_identity(path: str) -> tuple[object, ...]:

@@ -1,6 +1,7 @@
 """The C++ that gives a specialised function a plain C entry."""
 
 from __future__ import annotations
+from typing import NamedTuple
 
 import functools
 from collections.abc import Sequence
@@ -20,15 +21,13 @@ if TYPE_CHECKING:
 TemplateValue = DType | int | None
 
 
-@dataclass(frozen=True)
-class TemplateArgument:
+class TemplateArgument(NamedTuple):
     name: str
     value_type: str | None
     value: str
 
 
-@dataclass(frozen=True)
-class Argument:
+class Argument(NamedTuple):
     name: str
     form: str
     declared: str
@@ -37,8 +36,7 @@ class Argument:
     default: str | None
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """All that the template is told about one function. Its repr is part of the cache key."""
 
     name: str

@@ -10,8 +10,9 @@ import numpy as np
 
 from .._errors import ArgumentValueError
 from .._operators.call import Call
-from .._operators.definition import Definition, Parameters
+from .._operators.definition import Definition
 from .._operators.numpy_gradients import Tape
+from .._operators.parameters import Parameters
 from ..glue.numpy_adapter import ADAPTER
 
 

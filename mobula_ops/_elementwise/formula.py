@@ -6,7 +6,7 @@ import functools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from .._arrays import zeros
@@ -120,7 +120,7 @@ class Formula:
         )
         source = self.source
         kernels = Kernels(
-            replace(source, text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE)
+            source._replace(text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE)
         )
         kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
         return kernel  # type: ignore[no-any-return]

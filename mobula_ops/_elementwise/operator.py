@@ -17,8 +17,9 @@ from .._loading.journal import current_journal
 from .._loading.published import OPERATORS
 from .._loading.registration import register
 from .._loading.sources import text_source
-from .._operators.definition import Definition, Parameters
+from .._operators.definition import Definition
 from .._operators.operator import Operator
+from .._operators.parameters import Parameters
 from .._source.source import Source, StrPath
 from ..glue.protocol import Array, Shape
 from ..glue.registry import summary

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, FLOAT64, INT64, DType
@@ -17,8 +16,7 @@ from .binding import Choices
 Kind = Any
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(NamedTuple):
     """A signature with its template parameters filled in."""
 
     values: tuple[TemplateValue, ...]

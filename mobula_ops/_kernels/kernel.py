@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
-from .. import _stored, config
+from .. import config
 from .._build.abi import ffi
 from .._build.gpu_toolchain import gpu_settings
 from .._build.library import Library
@@ -140,11 +140,12 @@ class Kernel:
         self,
         device: str,
         template_types: Sequence[Any] | Mapping[str, Any] = (),
-        *,
+        *others: Sequence[Any] | Mapping[str, Any],
         arch: str | None = None,
     ) -> None:
         """Compiles ahead of a call: `build("cpu", ["float"])` or `build("cpu", {"T": "int"})`.
 
+        Several, as in `build("cpu", ["float"], ["double"])`, are compiled side by side.
         With `arch`, as in `build("cuda", ["float"], arch="sm_90")`, no GPU is needed.
         """
         signature, settings = self._signature, current_settings()
@@ -155,6 +156,14 @@ class Kernel:
                 f"{signature.name}.build(): the device must be 'cpu', or 'cuda' or 'hip' with an "
                 f"optional arch, not {device!r} with arch={arch!r}."
             )
+        from .._build.compiler import side_by_side
+
+        kinds = [None] * len(signature.parameters)
+        choices = [self._chosen(types) for types in (template_types, *others)]
+        side_by_side(lambda chosen: self._specialise(kinds, chosen, settings), choices)
+
+    def _chosen(self, template_types: Any) -> Choices:
+        signature = self._signature
         templates = {template.name: template for template in signature.templates}
         given = template_types or ()
         if isinstance(given, list | tuple) and len(given) <= len(templates):
@@ -164,8 +173,7 @@ class Kernel:
                 f"{signature.name}.build() takes a list or a dict for the template parameters "
                 f"{list(templates)}, not {template_types!r}."
             )
-        choices = tuple((k, read_choice(signature, templates[k], v)) for k, v in given.items())
-        self._specialise([None] * len(signature.parameters), choices, settings)
+        return tuple((k, read_choice(signature, templates[k], v)) for k, v in given.items())
 
     def _specialise(
         self, kinds: Sequence[Kind], choices: Choices, settings: Settings
@@ -210,6 +218,8 @@ class Kernel:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from .. import _stored
+
         return _stored.kernel_recipe(self._units.source, self.__name__)
 
 

@@ -55,7 +55,7 @@ class Launcher:
     def _follow_settings(self) -> None:
         number = self._number(current_settings()) * config.USING_LAUNCHER
         counts = threads.fixed_count(), threads.default_count()
-        self._state[:] = (number, *counts, reports.REPORT_POINTER)
+        self._state[:] = [number, *counts, reports.REPORT_POINTER]
 
     def _number(self, settings: Settings) -> int:
         # The table keeps the first of these alive, so that its id is never used again.

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
 
-from .._build.compiler import real_paths
 from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, Request, load_library
 from .._build.toolchain import Settings, host_toolchain
@@ -53,7 +51,9 @@ class Unit:
             own_names = tuple(sorted(self.contents.own_names))
             toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
             if settings.debug and self._backend == "cpu":
-                toolchain = replace(toolchain, flags=toolchain.flags + real_paths(self.source))
+                from .._build.compiler import real_paths
+
+                toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
             request = Request(self.source, entries, own_names, toolchain, title)
             try:
                 library = load_library(request)

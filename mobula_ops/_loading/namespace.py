@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -32,6 +31,8 @@ class Namespace:
 
 
 def missing(title: str, name: str, known: Iterable[str], advice: str = "") -> AttributeError:
+    import difflib
+
     if close := difflib.get_close_matches(name.removesuffix("_kernel"), list(known), 1):
         advice = f"Did you mean '{close[0]}'?"
     return AttributeError(f"There is no '{name}' among the {title}. {advice}".rstrip())

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 from .journal import Journal
 
@@ -98,6 +97,8 @@ class _Finder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
+        from urllib.parse import unquote_to_bytes
+
         from .folders import load_folder
 
         name = module.__name__

@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from .. import _stored
 from .._errors import ArgumentTypeError, SourceError
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -38,6 +37,8 @@ class Kernels(Namespace):
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        from .. import _stored
+
         return _stored.kernel_recipe(self._mobula_unit.source, None)
 
 

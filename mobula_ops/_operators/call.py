@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from types import MappingProxyType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import config
 from .._debug import unwritten
@@ -20,9 +20,12 @@ from .._errors import (
 from ..glue.protocol import CPU, Adapter, Array, Description, Device, Unavailable
 from ..glue.registry import adapter_of
 from .buffers import Buffers
-from .definition import NO_PARAMETERS, Definition, Parameters
 from .inference import Inference
+from .parameters import NO_PARAMETERS, Parameters
 from .state import arrays_among, is_same, replaced
+
+if TYPE_CHECKING:
+    from .definition import Definition
 
 Saved = Callable[[], Sequence[Array | None]]
 

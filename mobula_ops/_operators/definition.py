@@ -8,10 +8,13 @@ import inspect
 import itertools
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._errors import ArgumentTypeError, OperatorError
+from ..glue.protocol import Adapter
+from . import call as calls
 from .members import Members
+from .parameters import NO_PARAMETERS, Parameters
 
 _EMPTY = inspect.Parameter.empty
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -19,16 +22,6 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 # A generation tells apart the namesakes within one process.
 _generations: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
 DEFINITIONS: weakref.WeakValueDictionary[str, Definition] = weakref.WeakValueDictionary()
-
-
-class Parameters(NamedTuple):
-    """The arguments of `__init__`."""
-
-    args: Sequence[Any]
-    kwargs: Mapping[str, Any]
-
-
-NO_PARAMETERS = Parameters((), {})
 
 
 class Definition:
@@ -66,7 +59,7 @@ class Definition:
         self._is_number = getattr(cls, "_mobula_is_number", None)
         # So many arrays by position, and nothing else, need no sorting out.
         self.plain_count = len(self._inputs) if self._inputs else -1
-        self.has_init = self.instance_class.__init__ is not object.__init__
+        self.has_init = self.instance_class.__init__ is not object.__init__  # type: ignore[misc]
         self.hidden_outputs = self._count("hidden_outputs")
         self._num_outputs = self._count("num_outputs")
         self._labels: dict[int, list[str]] = {}
@@ -95,6 +88,10 @@ class Definition:
         if type(value) is not int or value < 0:
             raise OperatorError(f"{self.name}.{member} must be a count, not {value!r}.")
         return value
+
+    def call(self, adapter: Adapter, parameters: Parameters) -> calls.Call:
+        """A new call. Through this, an adapter that only serves kernels imports none of it."""
+        return calls.Call(self, adapter, parameters)
 
     def input_name(self, index: int) -> str:
         extra = index - len(self._inputs)

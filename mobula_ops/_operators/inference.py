@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._dtypes import FLOAT32, DType, as_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError, OperatorError
 from ..glue.protocol import Description, Device, Shape, described
-from .definition import Definition
+
+if TYPE_CHECKING:
+    from .definition import Definition
 
 
 class Inference:

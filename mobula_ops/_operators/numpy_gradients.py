@@ -15,8 +15,9 @@ from ..glue.protocol import Adapter, Array, Description, Seed
 from ..glue.registry import adapter_for_type, summary
 from .buffers import store
 from .call import Call, as_result
-from .definition import Definition, Parameters
+from .definition import Definition
 from .members import REQUESTS
+from .parameters import Parameters
 
 if TYPE_CHECKING:
     from .operator import Operator

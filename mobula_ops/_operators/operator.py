@@ -13,8 +13,9 @@ from ..glue.numpy_adapter import NumpyAdapter
 from ..glue.protocol import Adapter
 from ..glue.registry import ADAPTERS, adapter_for_type, summary
 from .call import as_result
-from .definition import Definition, Parameters
+from .definition import Definition
 from .numpy_gradients import NumpyInstance
+from .parameters import Parameters
 
 
 class Operator:

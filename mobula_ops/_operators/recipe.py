@@ -20,7 +20,8 @@ import numpy as np
 from .._dtypes import DTYPES, from_numpy, numpy_storage
 from .._errors import ArgumentTypeError, OperatorError
 from ..glue.registry import summary
-from .definition import DEFINITIONS, Definition, Parameters
+from .definition import DEFINITIONS, Definition
+from .parameters import Parameters
 
 FORMAT_VERSION = 1
 

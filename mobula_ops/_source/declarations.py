@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from .._errors import SourceError
 from .preprocess import MARKERS
@@ -140,7 +139,7 @@ def _parameter(item: list[Token], index: int, names: Names) -> Parameter:
             "known here. Pass a struct by pointer, and an enum as an integer."
         )
     if found.form is Form.NUMBER:
-        found = replace(found, const=False, volatile=False)
+        found = found._replace(const=False, volatile=False)
     is_pointer = found.form in (Form.POINTER, Form.ADDRESS, Form.STRUCT)
     accepts_none = is_pointer and [token.text for token in default] in _NULLS
     return Parameter(name or f"_{index}", found, spell(default) or None, accepts_none)

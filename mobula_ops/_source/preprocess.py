@@ -9,7 +9,8 @@ from __future__ import annotations
 import enum
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from . import conditions
 from .conditions import Guess
@@ -38,8 +39,7 @@ class Detour(enum.Enum):
     END = enum.auto()
 
 
-@dataclass(frozen=True)
-class _Macro:
+class _Macro(NamedTuple):
     body: tuple[Token, ...] | None  # None: not defined.
     sure: bool
     takes_arguments: bool = False
@@ -150,7 +150,7 @@ class Preprocessor:
         block = self._open[-1]
         if block.undo is not None:
             for name, macro in reversed(block.undo):
-                self._macros[name] = replace(macro, sure=False)
+                self._macros[name] = macro._replace(sure=False)
             block.undo = None
             yield Detour.END
         block.current = None

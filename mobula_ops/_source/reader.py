@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from .._errors import SourceError
 from .declarations import python_name, read_declaration, without_attributes
@@ -21,8 +22,7 @@ _NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp"}
 _LONGEST_DECLARATION = 4096
 
 
-@dataclass(frozen=True)
-class Function:
+class Function(NamedTuple):
     """A definition that has no marker, up to its body."""
 
     statement: list[Token]
@@ -266,7 +266,7 @@ def _with_defaults(main: Signature, other: Signature, at: Token) -> Signature:
     return replace(
         main,
         parameters=tuple(
-            a if a.default else replace(b, name=a.name, type=a.type) for a, b in pairs
+            a if a.default else b._replace(name=a.name, type=a.type) for a, b in pairs
         ),
-        templates=tuple(a if a.default else replace(b, name=a.name) for a, b in template_pairs),
+        templates=tuple(a if a.default else b._replace(name=a.name) for a, b in template_pairs),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .._dtypes import DType
 from .tokens import Certainty, File
@@ -19,8 +20,7 @@ class Form(enum.Enum):
     UNKNOWN = enum.auto()  # Such a type by value.
 
 
-@dataclass(frozen=True)
-class Type:
+class Type(NamedTuple):
     form: Form
     # The number, or what is pointed to, as generated code spells it.
     element: str
@@ -56,8 +56,7 @@ class Type:
         return self.cpp.replace("::mobula_ops::", "").replace("::std::", "")
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     name: str
     type: Type
     # C++ text, which the compiler evaluates.
@@ -68,8 +67,7 @@ class Parameter:
         return f"{self.type} {self.name}" + (f" = {self.default}" if self.default else "")
 
 
-@dataclass(frozen=True)
-class TemplateParameter:
+class TemplateParameter(NamedTuple):
     name: str
     # None for `typename`.
     value_type: Type | None

@@ -10,7 +10,7 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .text import encode
@@ -35,8 +35,7 @@ _INCLUDE = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*("[^"\n]{1,4096}"|
 _COMPILER_NAME = re.compile(rf"(?:\./)?(?:{re.escape(MAIN_NAME)}|mobula_folder(\d+)/)")
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     text: str
     path: str | None
     flags: tuple[str, ...]

@@ -47,7 +47,8 @@ class Token(NamedTuple):
         return SourceError(f"{self.file.label}:{self.line}: {reason}")
 
 
-_NAME = re.compile(r"(?!\d)[\w$\x80-\U0010ffff]+")
+# A name is of letters, digits, `_`, `$` and all beyond ASCII. Negated, that compiles much faster.
+_NAME = re.compile(r"(?!\d)[^\0-#%-/:-@[-^`{-\x7f]+")
 _SPLICE = re.compile(r"\\[ \t]*\n")
 # A quote that is never closed runs to the end of its line, as in the prose of an `#if 0` block.
 _TOKEN = re.compile(
@@ -58,7 +59,7 @@ _TOKEN = re.compile(
     | (?:u8|[uUL])? R" (?P<raw> [^\s()\\]{0,16} ) \(
     | "(?:[^"\\\n]|\\.)*"? | '(?:[^'\\\n]|\\.)*'?
     | \.?\d (?:[eEpP][+-]|'?\w|\.)*
-    | [\w$\x80-\U0010ffff]+
+    | [^\0-#%-/:-@[-^`{-\x7f]+
     | :: | \.\.\. | -> | && | \|\| | << | [=!<>]= | .
     """,
     re.VERBOSE,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .._dtypes import CPP_TYPES
 from .signature import Form, TemplateParameter, Type
@@ -17,8 +17,7 @@ _OUR_NAMESPACES = {"std", "mobula", "mobula_ops"}
 _SUPPORTED = "a number, a pointer to numbers, a View, void* or a pointer to a registered struct"
 
 
-@dataclass(frozen=True)
-class Names:
+class Names(NamedTuple):
     """What a name in a declaration may stand for."""
 
     templates: Mapping[str, TemplateParameter]
@@ -78,7 +77,7 @@ class _TypeReader:
         is_const = "const" in qualifiers
         if found.form in (Form.NUMBER, Form.VOID, Form.UNKNOWN):
             is_const |= found.const
-            found = replace(found, const=is_const, volatile="volatile" in qualifiers)
+            found = found._replace(const=is_const, volatile="volatile" in qualifiers)
         while self.accept("*"):
             found, is_const = self.pointer_to(found), False
             while self.peek() in ("const", "volatile"):
@@ -89,14 +88,14 @@ class _TypeReader:
                     f"`{spell(self._tokens)}` is a reference that Python cannot write back to. "
                     "Make it const, or take a pointer."
                 )
-            found = replace(found, reference="const&" if is_const else "&")
+            found = found._replace(reference="const&" if is_const else "&")
         return found
 
     def pointer_to(self, target: Type) -> Type:
         forms = {Form.NUMBER: Form.POINTER, Form.VOID: Form.ADDRESS, Form.UNKNOWN: Form.STRUCT}
         if target.form not in forms or target.reference:
             raise self.unsupported()
-        return replace(target, form=forms[target.form])
+        return target._replace(form=forms[target.form])
 
     def _builtin(self, words: list[str]) -> Type:
         signs = [word for word in words if word in ("signed", "unsigned")]
@@ -125,7 +124,7 @@ class _TypeReader:
             return VOID
         if (alias := self._names.alias(path)) is not None:
             # A struct is registered under the name that the parameter uses.
-            return replace(alias, element="::".join(path)) if alias.form is Form.UNKNOWN else alias
+            return alias._replace(element="::".join(path)) if alias.form is Form.UNKNOWN else alias
         if is_ours and name in CPP_TYPES:
             return Type(Form.NUMBER, *CPP_TYPES[name])
         if name == "auto" or path[0] in self._names.templates:
@@ -147,7 +146,7 @@ class _TypeReader:
                     f"cannot read the rank in `{spell(self._tokens)[:200]}`. Write View<T, N> "
                     "with a literal or a template parameter for N."
                 )
-            found = replace(element, form=Form.VIEW, rank=rank)
+            found = element._replace(form=Form.VIEW, rank=rank)
         else:
             found = Type(
                 Form.NUMBER,

@@ -19,7 +19,7 @@ def reference(
     stride, pad, gap = (np.broadcast_to(value, 2) for value in (strides, padding, dilation))
     padded = np.pad(x, [(0, 0), (0, 0), (pad[0], pad[0]), (pad[1], pad[1])])
     span = gap * (np.array(weight.shape[2:]) - 1) + 1
-    windows = np.lib.stride_tricks.sliding_window_view(padded, tuple(span), axis=(2, 3))  # type: ignore[call-overload]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, tuple(span), axis=(2, 3))
     taps = windows[:, :, :: stride[0], :: stride[1], :: gap[0], :: gap[1]]
     parts = zip(np.split(taps, groups, axis=1), np.split(weight, groups), strict=True)
     out = np.concatenate(

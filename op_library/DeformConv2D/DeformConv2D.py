@@ -30,7 +30,7 @@ class DeformConv2D(Convolving):
         self.groups = None if groups is None else integer(self, "groups", groups, 1)
 
     def infer_shape(self, in_shape: list[Any]) -> Any:
-        x, offset, weight, bias, mask = [*in_shape, None, None][:5]
+        x, offset, weight, bias, mask = _all_five(in_shape)
         shaped(self, "x", x, "N", "C", "H", "W")
         shaped(self, "weight", weight, "channels", "C / groups", "height", "width")
         groups = self.groups or (max(x[1] // weight[1], 1) if weight[1] else 1)
@@ -50,7 +50,7 @@ class DeformConv2D(Convolving):
         return in_shape, [(x[0], weight[0], *size)]
 
     def infer_type(self, in_type: list[Any]) -> Any:
-        x, offset, weight, bias, mask = [*in_type, None, None][:5]
+        x, offset, weight, bias, mask = _all_five(in_type)
         floating(self, ["x", "weight", "bias"], [x, weight, bias])
         floating(self, ["offset", "mask"], [offset, mask])
         return in_type, [x]
@@ -64,7 +64,7 @@ class DeformConv2D(Convolving):
         return self.convolve(weights, self._columns(images, weights), bias)
 
     def backward(self: Any, dy: Any) -> Any:
-        x, offset, weight, _, mask = [*self.X, None, None][:5]
+        x, offset, weight, _, mask = _all_five(self.X)
         if 0 in (mobula.size(x), mobula.size(dy)):
             return self.only_bias_gradient(3)
         (images, weights), window = self._channels_last(), self.window(weight, dy)
@@ -105,7 +105,7 @@ class DeformConv2D(Convolving):
         return images, moved(weight, (groups, weight.shape[0] // groups, rows))
 
     def _columns(self: Any, images: Any, weights: Any) -> Columns:
-        _, offset, weight, _, mask = [*self.X, None, None][:5]
+        _, offset, weight, _, mask = _all_five(self.X)
         window = self.window(weight, offset)
 
         def columns(start: int, length: int) -> Any:
@@ -114,3 +114,7 @@ class DeformConv2D(Convolving):
             return found.swapaxes(1, 2)
 
         return columns
+
+
+def _all_five(items: list[Any]) -> list[Any]:
+    return [*items, None, None][:5]
