@@ -3,8 +3,22 @@
 Only this package imports a framework, and only one that the user has imported already.
 """
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
 from mobula_ops.glue import backend
 from mobula_ops.glue.cstruct import register_cstruct
 from mobula_ops.glue.mxnet_import import import_mxnet
 
-__all__ = ["backend", "import_mxnet", "register_cstruct"]
+if _TYPE_CHECKING:
+    from mobula_ops.glue.hosted import HostAdapter, Step
+
+__all__ = ["HostAdapter", "Step", "backend", "import_mxnet", "register_cstruct"]
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in ("HostAdapter", "Step"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from mobula_ops.glue import hosted  # A warm start should not wait for it.
+
+    return getattr(hosted, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -62,6 +63,8 @@ class Adapter(abc.ABC):
     # False for one that only plans or records, and whose arrays must not be looked into.
     has_memory = True
     has_strides = True
+    # Whether its operators also take NumPy arrays, beside its own.
+    takes_numpy = False
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:
@@ -121,6 +124,14 @@ class Adapter(abc.ABC):
         """For testing.check: the outputs, and by the framework's own autograd the wanted gradients,
         accumulated over `passes`. With no floating-point output, there are none.
         """
+
+    def for_kernel(self, array: Array, writes: bool) -> Array:
+        """The array itself, or else another adapter's view of it, which kernels then get."""
+        return array
+
+    def checking(self) -> AbstractContextManager[object]:
+        """The settings under which testing.check runs the framework."""
+        return nullcontext()
 
     def apply_quickly(self, definition: Definition, inputs: Sequence[Any]) -> Any:
         """The result of a call with no parameters, if these inputs allow a short way. Else None."""

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import importlib.util
 import reprlib
 import sys
+from typing import Any
 
-from mobula_ops._errors import ArgumentTypeError
+from mobula_ops._errors import ArgumentTypeError, warn
 from mobula_ops.glue.mxnet_import import import_mxnet
 from mobula_ops.glue.protocol import Adapter, Unavailable
+
+ENTRY_POINTS = "mobula_ops.adapters"
 
 # (the framework's module, its array class there, our module for it)
 _FRAMEWORKS = (
@@ -18,37 +22,78 @@ _FRAMEWORKS = (
     ("torch", "Tensor", ".torch_adapter"),
     ("mxnet.ndarray", "NDArray", ".mxnet_adapter"),
     ("mxnet.symbol", "Symbol", ".mxnet_symbol"),
+    ("jax", "Array", ".jax_adapter"),
+    ("jax.core", "Tracer", ".jax_adapter"),
+    ("autograd.numpy.numpy_boxes", "ArrayBox", ".autograd_adapter"),
+    ("megengine", "Tensor", ".megengine_adapter"),
 )
-_CHECKED = (
-    ("NumPy", "numpy", ".numpy_adapter"),
-    ("PyTorch", "torch", ".torch_adapter"),
-    ("MXNet", "mxnet", ".mxnet_adapter"),
-    ("CuPy", "cupy", ".cupy_adapter"),
-)
+# By name, the package of each that is worth importing to check an operator on.
+PACKAGES = {
+    "NumPy": "numpy",
+    "PyTorch": "torch",
+    "MXNet": "mxnet",
+    "CuPy": "cupy",
+    "JAX": "jax",
+    "autograd": "autograd",
+    "MegEngine": "megengine",
+}
 # By the classes of array that have been seen.
 ADAPTERS: dict[type, Adapter] = {}
 
 
 def adapter_for_type(cls: type) -> Adapter | None:
-    if cls not in ADAPTERS:
-        for framework, class_name, module in _FRAMEWORKS:
-            if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
-                ADAPTERS[cls] = importlib.import_module(module, __package__).ADAPTER
-    return ADAPTERS.get(cls)
+    return ADAPTERS.get(cls) or _search(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _search(cls: type) -> Adapter | None:
+    """A miss is final too, since a class cannot exist before its framework does."""
+    for framework, class_name, module in _FRAMEWORKS:
+        if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
+            return ADAPTERS.setdefault(cls, importlib.import_module(module, __package__).ADAPTER)
+    packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__}
+    if packages := packages - sys.stdlib_module_names - {"numpy", "torch", "mobula_ops"}:
+        for entry in _entry_points():
+            if entry.name in packages and not isinstance(adapter := _plugged_in(entry), str):
+                if issubclass(cls, adapter.array_type):
+                    return ADAPTERS.setdefault(cls, adapter)
+    return None
+
+
+@functools.cache
+def _entry_points() -> list[Any]:
+    from importlib.metadata import entry_points
+
+    return [*entry_points(group=ENTRY_POINTS)]
+
+
+@functools.cache
+def _plugged_in(entry: Any) -> Adapter | str:
+    try:
+        if isinstance(adapter := entry.load(), Adapter):
+            return adapter
+        reason = f"{entry.value} is not an instance of an adapter"
+    except Exception as error:
+        reason = f"{entry.value} cannot be loaded: {error!r}"
+    warn(f"The adapter for {entry.name} is ignored, since {reason}.")
+    return reason
 
 
 def installed() -> dict[str, Adapter | str]:
     """Imports every framework. By name: its adapter, or why there is none."""
     found: dict[str, Adapter | str] = {}
-    for name, package, module in _CHECKED:
+    for name, package in PACKAGES.items():
         if package not in sys.modules and importlib.util.find_spec(package) is None:
             found[name] = "not installed"
             continue
         try:
             import_mxnet() if package == "mxnet" else importlib.import_module(package)
-            found[name] = importlib.import_module(module, __package__).ADAPTER
+            found[name] = importlib.import_module(f".{package}_adapter", __package__).ADAPTER
         except Exception as error:
             found[name] = f"cannot be imported: {error}".splitlines()[0]
+    for entry in _entry_points():
+        adapter = _plugged_in(entry)
+        found.setdefault(entry.name if isinstance(adapter, str) else adapter.name, adapter)
     return found
 
 
@@ -58,7 +103,7 @@ def adapter_of(array: object) -> Adapter:
     if adapter is None:
         if isinstance(array, Unavailable):
             array.refuse()
-        raise ArgumentTypeError(f"must be a NumPy, PyTorch or MXNet array, not {summary(array)}.")
+        raise ArgumentTypeError(f"must be an array, not {summary(array)}.")
     return adapter
 
 

@@ -7,6 +7,8 @@ import os
 
 import torch
 
+from mobula_ops.glue.foreign import capsule_pointer
+
 # In the order of templates/launcher/arrays.h. A C++ name spells its parameters' types, so one that
 # torch has changed is not found.
 _SYMBOLS = (
@@ -36,14 +38,11 @@ def addresses() -> list[int] | None:
     probe = torch._C.TensorBase.__new__(torch.Tensor)
     if ctypes.c_uint64.from_address(id(probe) + object.__basicsize__).value != probe._cdata:
         return None
-    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
     try:
         library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
         found = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS]
-        capsule = torch.Tensor.__dlpack_c_exchange_api__
-        exchange = _Exchange.from_address(pointer_in(capsule, b"dlpack_exchange_api"))
-    except (OSError, AttributeError, ValueError):
+        address = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    except (OSError, AttributeError):
         return None
+    exchange = _Exchange.from_address(address) if address else _Exchange()
     return [exchange.describe, *found] if exchange.major == 1 and exchange.describe else None

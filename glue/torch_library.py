@@ -13,20 +13,18 @@ Exported programs store these calls, so the schema and the recipe's fields canno
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from mobula_ops._errors import OperatorError
+from mobula_ops._operators import repeating
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.recipe import Recipe
-from mobula_ops._operators.state import leaves
 from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
-from mobula_ops.glue.protocol import Adapter, Array, Unavailable, spread
+from mobula_ops.glue.protocol import Adapter, Array, spread
 
 _LIBRARY = torch.library.Library("mobula", "FRAGMENT")
 _SHARED = torch.library.Library("mobula_ops", "FRAGMENT")
@@ -117,9 +115,7 @@ def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str, **_: 
     with torch.no_grad(), torch_adapter.without_autocast(device), _refusing_writes(node, tensors):
         call = node.call(tensors, torch_adapter.ADAPTER)
         outputs = call.forward(node.spread(tensors))
-        # From the recipe again: forward may have changed a list that was a parameter.
-        state = call.definition.has_backward and call.left_state(node.call(tensors, call.adapter))
-    digest = _digest(outputs, state) if state else 0
+        digest = repeating.digest_of(call, outputs, node.call(tensors, call.adapter))
     return [*outputs, torch.tensor(digest, dtype=torch.int64, device="cpu")]
 
 
@@ -256,10 +252,7 @@ def _backward(
     with torch.no_grad(), torch_adapter.without_autocast(gradients[0].device.type):
         call = node.call(given, torch_adapter.ADAPTER)
         if digest.item():
-            repeated = call.forward(inputs)
-            state = call.left_state(node.call(given, torch_adapter.ADAPTER))
-            if _digest(repeated, state) != digest.item():
-                vars(call.instance).update({name: _unrepeatable(node, name) for name in state})
+            repeating.restore_state(call, inputs, digest.item(), node.call(given, call.adapter))
         call.settle_shapes(gradients)
         saved = call.definition.select_saved(inputs, outputs)
         results = call.backward(
@@ -284,27 +277,6 @@ def _recorded(node: Node, tensors: Sequence[Array], wanted: Sequence[bool]) -> l
     return torch_second_order.recorded_backward(
         call, {}, gradients, node.spread(wanted, False), *saved
     )
-
-
-def _unrepeatable(node: Node, name: str) -> Unavailable:
-    return Unavailable(
-        f"{node.name}.backward reads self.{name}. A graph cannot carry that, so forward was "
-        "repeated, but it gave other results. Make a random mask one of `hidden_outputs`.",
-        (),
-    )
-
-
-def _digest(outputs: Sequence[Array], state: dict[str, Any]) -> int:
-    """Never 0, which says that there is no state."""
-    digest = hashlib.sha256()
-    for value in leaves([outputs, *state.values()]):
-        if isinstance(value, torch.Tensor):
-            value = torch_adapter.ADAPTER.to_numpy(value)
-        if isinstance(value, np.ndarray | np.generic):
-            digest.update(value.tobytes())
-        elif isinstance(value, int | float | str):
-            digest.update(repr(value).encode())
-    return int.from_bytes(digest.digest()[:7], "little") + 1
 
 
 _SHARED.define(

@@ -124,7 +124,7 @@ def emulator(monkeypatch):
     cupy = importlib.import_module("cupy")
     cupy.current.streams.clear()
     monkeypatch.setattr(cupy.current, "is_available", True)
-    with mobula.config.TempConfig(NVCC=folder / "nvcc", USING_OPTIMIZATION=False):
+    with mobula.config.TempConfig(NVCC=folder / "nvcc"):
         yield cupy
 
 

@@ -1,6 +1,7 @@
 """Gets a library from the cache, building it first if need be, and opens it through cffi."""
 
 from __future__ import annotations
+from pathlib import Path
 from typing import NamedTuple
 
 import contextlib
@@ -28,6 +29,8 @@ _STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs,ALL")
 _BUILD_ATTEMPTS = 4
 _NOEXEC_ADVICE = "\nIf the cache is mounted noexec, name another folder in MOBULA_CACHE_DIR."
 
+_handles: dict[Path, Any] = {}
+
 
 class Request(NamedTuple):
     source: Source
@@ -45,6 +48,7 @@ class Library(NamedTuple):
     call: Callable[[int, bytes, Any], Any]
     # The digest of every user file that went into it.
     dependencies: dict[str, str]
+    path: Path
 
 
 class _RuntimeTooOld(CompileError):
@@ -118,7 +122,7 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
 
 def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
     try:
-        handle: Any = ffi.dlopen(str(record.library))
+        call = open_entry(record.library)
     except OSError as error:
         record.library.stat()  # Raises FileNotFoundError if it has been evicted.
         is_old = re.search(r"version .(GLIBCXX|CXXABI)_", str(error))
@@ -128,8 +132,14 @@ def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
         ) from None
     if record.lacks_openmp:
         _warn_of_one_thread(request.toolchain.command[0])
-    # The function outlives its handle, because libraries are linked never to be unloaded.
-    return Library(handle.mobula_call, headers | record.dependencies)
+    return Library(call, headers | record.dependencies, record.library)
+
+
+def open_entry(path: Path) -> Any:
+    """The library's `mobula_call`, which stays loaded for good."""
+    if path not in _handles:
+        _handles[path] = ffi.dlopen(str(path))
+    return _handles[path].mobula_call
 
 
 @functools.cache

@@ -279,6 +279,10 @@ class _Checks:
             raise Skip(f"not supported: {_brief(error)}") from None
 
     def _framework(self, adapter: Adapter, device: Device) -> None:
+        with adapter.checking():
+            self._compare_framework(adapter, device)
+
+    def _compare_framework(self, adapter: Adapter, device: Device) -> None:
         sample = self.sample
         try:
             for values in (*filter(None, sample.inputs), *self._baseline.values()):

@@ -13,8 +13,8 @@ from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, Operat
 from .._source.signature import Form, Parameter, Signature
 from ..glue.backend import Loan
 from ..glue.cstruct import make_struct
-from ..glue.protocol import CPU, Device
-from ..glue.registry import adapter_of
+from ..glue.protocol import CPU, Adapter, Device, Unavailable
+from ..glue.registry import adapter_for_type, adapter_of
 from .binding import ABSENT
 from .deduction import Kind, Resolved
 from .scalars import fitted, read_address, read_number
@@ -39,6 +39,16 @@ def slot_layout(signature: Signature, resolved: Resolved) -> struct.Struct:
 def wire_code(dtype: DType | None) -> str:
     """What `struct` calls the type that a number, or with None an address, travels in."""
     return _WIRE_CODES[dtype.kind] if dtype else "Q"
+
+
+def _stand_in(value: Any, adapter: Adapter | None, writes: bool) -> Any:
+    """A view of a hosted or foreign array. Anything else stays as it is."""
+    if adapter:
+        return adapter.for_kernel(value, writes)
+    from ..glue.foreign import borrowed
+
+    view = None if isinstance(value, Unavailable) else borrowed(value)
+    return value if view is None else view
 
 
 class Arguments:
@@ -76,7 +86,10 @@ class Arguments:
             return make_struct(parameter.type.element, value, self._loans), None
         if form is not _POINTER and form is not _VIEW:
             return read_address(value), None
-        adapter = adapter_of(value)
+        adapter = adapter_for_type(type(value))
+        if adapter is None or adapter.takes_numpy:
+            value = _stand_in(value, adapter, not parameter.type.const)
+            adapter = adapter_of(value)
         description = adapter.describe(value)
         if not self._arrays:
             self.device = description.device

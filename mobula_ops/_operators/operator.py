@@ -6,6 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _stored
 from .._errors import ArgumentTypeError
 from ..glue import graphs
@@ -69,14 +71,20 @@ class Operator:
         return graphs.gluon_block(self, self._definition.input_names, arguments)
 
     def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
+        found = None
         for value in inputs or (*parameters.args, *parameters.kwargs.values()):
-            if adapter_for_type(type(value)):
-                return type(value)
+            adapter = adapter_for_type(type(value))
+            if adapter and (found is None or adapter.takes_numpy):
+                found = type(value)
+                if not isinstance(value, np.ndarray):
+                    break
+        if found:
+            return found
         for index, value in enumerate(inputs):
             if value is not None:
                 raise ArgumentTypeError(
                     f"{self.__name__}(): input '{self._definition.input_name(index)}' must be a "
-                    f"NumPy, PyTorch or MXNet array, not {summary(value)}."
+                    f"framework's array, not {summary(value)}."
                 )
         raise ArgumentTypeError(
             f"{self.__name__}() has no array to tell the framework by. Name it, as in "

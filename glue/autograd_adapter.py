@@ -1,0 +1,84 @@
+"""The `autograd` package, which traces NumPy code by putting its arrays in boxes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import autograd
+import numpy as np
+from autograd.extend import defjvp_argnums, defvjp_argnums, primitive
+from autograd.numpy.numpy_boxes import ArrayBox
+from autograd.tracer import getval
+
+from mobula_ops._errors import ArgumentValueError, OperatorError
+from mobula_ops.glue.hosted import HostAdapter, Step
+from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+from mobula_ops.glue.protocol import Array, Description
+
+
+class AutogradAdapter(HostAdapter):
+    name = "autograd"
+    array_type = ArrayBox
+
+    def describe(self, array: Array) -> Description:
+        return NUMPY.describe(np.asarray(getval(array)))
+
+    def view(self, array: Array) -> Array:
+        raise ArgumentValueError(
+            "is being traced by autograd, which can follow only the inputs of an operator."
+        )
+
+    def wrap(self, values: Array) -> Array:
+        return values
+
+    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+        outputs = _forward(*inputs, step=step)
+        return [outputs[k] if _is_float(y) else y for k, y in enumerate(getval(outputs))]
+
+    def pull_back(
+        self,
+        function: Callable[..., Sequence[Array]],
+        inputs: Sequence[Array],
+        gradients: Sequence[Array],
+    ) -> Sequence[Array] | None:
+        traced = autograd.make_vjp(lambda xs: autograd.builtins.list(function(*xs)))
+        return traced([*inputs])[0]([*gradients])  # type: ignore[no-any-return]
+
+
+def _is_float(array: Array) -> bool:
+    return NUMPY.describe(array).dtype.is_float
+
+
+def _run_forward(*inputs: Array, step: Step) -> tuple[Array, ...]:
+    return tuple(step.forward([*map(np.asarray, inputs)]))
+
+
+def _run_backward(dy: Sequence[Array], *inputs: Array, step: Step, wanted: Sequence[int]) -> Any:
+    found = step.backward(dy, [k in wanted for k in range(len(inputs))])
+    return tuple(np.zeros(np.shape(inputs[k])) if found[k] is None else found[k] for k in wanted)
+
+
+def _pullback(wanted: Sequence[int], _outputs: Any, inputs: Sequence[Array], named: Any) -> Any:
+    # Those that an outer trace follows are passed on, so that a second derivative is noticed.
+    held = [x if isinstance(x, ArrayBox) else np.broadcast_to(0, np.shape(x)) for x in inputs]
+
+    def pull(dy: Sequence[Array]) -> list[Array]:
+        found = _backward(dy, *held, wanted=wanted, **named)
+        return [found[k] for k in range(len(wanted))]
+
+    return pull
+
+
+def _refuse(*arguments: Any) -> NoReturn:
+    name = arguments[-1]["step"].name
+    raise OperatorError(f"{name} has no second derivative and no forward mode under autograd.")
+
+
+_forward, _backward = primitive(_run_forward), primitive(_run_backward)
+defvjp_argnums(_forward, _pullback)
+defvjp_argnums(_backward, lambda *arguments: lambda _: _refuse(*arguments))
+defjvp_argnums(_forward, _refuse)
+defjvp_argnums(_backward, _refuse)
+
+ADAPTER = AutogradAdapter()

@@ -1,0 +1,202 @@
+"""An operator inside jax.jit or jax.vmap, where forward and backward are separate callbacks."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import jax
+import numpy as np
+
+from mobula_ops._dtypes import DTYPES, numpy_storage
+from mobula_ops._errors import OperatorError
+from mobula_ops._operators import repeating
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.parameters import Parameters
+from mobula_ops.glue.hosted import Step, narrowed, placeholder
+from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+from mobula_ops.glue.protocol import CPU, Array, Description, spread
+
+_DIGEST = Description(DTYPES["int64"], (), CPU)
+
+
+class Callbacks:
+    def __init__(self, step: Step, inputs: Sequence[Description]) -> None:
+        self._step = step
+        self._inputs = inputs
+
+    def forward(self, inputs: Sequence[Array], saves: bool = False) -> tuple[list[Array], Any]:
+        """The outputs, and what `backward` needs."""
+        step, plan = self._step, self._plan
+        if any(None in y.shape for y in plan.outputs):
+            raise OperatorError(
+                f"The size of {step.name}'s result depends on the data, which jax.jit and jax.vmap "
+                "do not allow. Call it outside them."
+            )
+        is_narrow = [_is_lacking(y) for y in plan.outputs[: plan.visible]]
+        visible = [_narrow(y) for y in plan.outputs[: plan.visible]]
+        saved = plan.definition.select_saved((), plan.outputs)[1] if saves else []
+        # One that JAX has rounded is saved once more, as it was.
+        extra = [bool(y) and (k >= plan.visible or is_narrow[k]) for k, y in enumerate(saved)]
+
+        def run(*arrays: Array) -> list[Array]:
+            call, given = self._new_call(), step._spread(arrays)
+            outputs = call.forward(given)
+            pairs = zip(outputs, is_narrow, strict=False)
+            results = [narrowed(y, "JAX without x64") if is_so else y for y, is_so in pairs]
+            if saves:
+                results += itertools.compress(outputs, extra)
+                results.append(
+                    np.array(repeating.digest_of(call, outputs, self._new_call()), np.int64)
+                )
+            return results
+
+        kept = [*itertools.compress(saved, extra), *[_DIGEST] * saves]
+        results = self._on_host(run, [*visible, *kept], inputs, self._inputs)
+        outputs = [*map(_unpacked, results, visible)]
+        return outputs, ([*inputs], results[: plan.visible], results[plan.visible :])
+
+    def backward(
+        self, residuals: Any, gradients: Sequence[Array | None], wanted: Sequence[bool]
+    ) -> list[Array | None]:
+        step, plan = self._step, self._plan
+        inputs, visible, extra = residuals
+        saved = plan.definition.select_saved((), plan.outputs)[1]
+        pending = iter(extra)
+        outputs = [
+            visible[k] if k < plan.visible and not _is_lacking(y) else next(pending)
+            for k, y in enumerate(saved)
+            if y
+        ]
+
+        def run(dy: list[Any], chosen: list[bool], *arrays: Array) -> list[Array | None]:
+            call, given = self._new_call(), step._spread(arrays[: len(inputs)])
+            if digest := int(arrays[-1]):
+                repeating.restore_state(call, given, digest, self._new_call())
+            kept = spread(arrays[len(inputs) : -1], map(bool, saved))
+            pairs = zip(dy, call.outputs, strict=False)
+            dy = [g if g is None else np.array(g, numpy_storage(y.dtype)) for g, y in pairs]
+            found = call.backward(
+                dy,
+                spread(chosen, step._is_present, False),
+                lambda: call.definition.select_saved(given, call.outputs)[0],
+                lambda: kept,
+            )
+            return [*itertools.compress(found, step._is_present)]
+
+        described = [*self._inputs, *filter(None, saved), _DIGEST]
+        return self._gradients(run, gradients, wanted, [*inputs, *outputs, extra[-1]], described)
+
+    def backward_of(
+        self, step: Step, gradients: Sequence[Array | None], wanted: Sequence[bool]
+    ) -> list[Array | None]:
+        """After a forward that ran at once, as under jax.jacrev."""
+        return self._gradients(step.backward, gradients, wanted, [], [])
+
+    def _gradients(
+        self,
+        run: Callable[..., Sequence[Array | None]],
+        gradients: Sequence[Array | None],
+        wanted: Sequence[bool],
+        others: Sequence[Array],
+        described: Sequence[Description],
+    ) -> list[Array | None]:
+        chosen = [w and x.dtype.is_float for w, x in zip(wanted, self._inputs, strict=True)]
+        given = [g for g in gradients if g is not None]
+
+        def pull(*arrays: Array) -> list[Array]:
+            dy = spread(arrays[: len(given)], [g is not None for g in gradients])
+            return [*itertools.compress(run(dy, chosen, *arrays[len(given) :]), chosen)]
+
+        of_given = [Description(DTYPES[g.dtype.name], g.shape, CPU) for g in given]
+        results = [*itertools.compress(self._inputs, chosen)]
+        found = self._on_host(pull, results, [*given, *others], [*of_given, *described])
+        return spread(map(_unpacked, found, results), chosen)
+
+    @functools.cached_property
+    def _plan(self) -> Call:
+        return self._new_call()
+
+    def _new_call(self) -> Call:
+        step = self._step
+        call = Call(step._definition, NUMPY, Parameters(*_with_new_containers([*step._parameters])))
+        call.prepare(self._step._spread([*map(placeholder, self._inputs)]))
+        return call
+
+    def _on_host(
+        self,
+        function: Callable[..., Sequence[Array]],
+        results: Sequence[Description],
+        arrays: Sequence[Array],
+        described: Sequence[Description],
+    ) -> list[Array]:
+        """64-bit values travel as pairs of words, and the results stay so.
+
+        A callback's thread does not see a `with jax.enable_x64()`, and would round them.
+        """
+
+        def run(*words: Array) -> list[Array]:
+            values = map(_from_words, words, described)
+            return [_to_words(np.asarray(y, order="C")) for y in function(*values)]
+
+        @jax.custom_jvp  # type: ignore[untyped-decorator]
+        def opaque(*given: Array) -> Any:
+            words = [
+                jax.lax.bitcast_convert_type(x, np.uint32) if _is_wide(x) else x for x in given
+            ]
+            shapes = [_words_for(y) for y in results]
+            return jax.pure_callback(run, shapes, *words, vmap_method="sequential")
+
+        def refuse(*_: Any) -> NoReturn:
+            name = self._step.name
+            raise OperatorError(f"{name} has no second derivative and no forward mode under JAX.")
+
+        opaque.defjvp(refuse)
+        return [*opaque(*arrays)]
+
+
+def _with_new_containers(value: Any) -> Any:
+    """A compiled function runs many times, and forward may change a list that is a parameter."""
+    if type(value) is dict:
+        return {name: _with_new_containers(item) for name, item in value.items()}
+    return type(value)(map(_with_new_containers, value)) if type(value) in (list, tuple) else value
+
+
+def _is_wide(array: Array) -> bool:
+    return bool(array.dtype.itemsize == 8)
+
+
+def _is_lacking(description: Description) -> bool:
+    return description.dtype.numpy.itemsize == 8 and not jax.config.jax_enable_x64
+
+
+def _narrow(description: Description) -> Description:
+    name = description.dtype.name.replace("64", "32")
+    return description._replace(dtype=DTYPES[name]) if _is_lacking(description) else description
+
+
+def _words_for(description: Description) -> Any:
+    dtype = numpy_storage(description.dtype)
+    if dtype.itemsize == 8:
+        return jax.ShapeDtypeStruct((*description.shape, 2), np.uint32)
+    return jax.ShapeDtypeStruct(description.shape, dtype)
+
+
+def _to_words(values: Array) -> Array:
+    return (
+        values.reshape(-1).view(np.uint32).reshape(*values.shape, 2) if _is_wide(values) else values
+    )
+
+
+def _from_words(words: Array, description: Description) -> Array:
+    dtype = numpy_storage(description.dtype)
+    values = np.asarray(words, order="C").reshape(-1).view(dtype).reshape(description.shape)
+    values.flags.writeable = False
+    return values
+
+
+def _unpacked(words: Array, description: Description) -> Array:
+    dtype = numpy_storage(description.dtype)
+    return jax.lax.bitcast_convert_type(words, dtype) if dtype.itemsize == 8 else words
