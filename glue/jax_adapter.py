@@ -105,7 +105,7 @@ class JaxAdapter(HostAdapter):
         return jnp.matmul(a, b)
 
     def checking(self) -> Any:
-        return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True)
+        return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
 def _is_traced(array: Array) -> bool:

@@ -54,9 +54,9 @@ def _search(cls: type) -> Adapter | None:
     packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__}
     if packages := packages - sys.stdlib_module_names - {"numpy", "torch", "mobula_ops"}:
         for entry in _entry_points():
-            if entry.name in packages and not isinstance(adapter := _plugged_in(entry), str):
-                if issubclass(cls, adapter.array_type):
-                    return ADAPTERS.setdefault(cls, adapter)
+            adapter = entry.name in packages and _plugged_in(entry)
+            if isinstance(adapter, Adapter) and issubclass(cls, adapter.array_type):
+                return ADAPTERS.setdefault(cls, adapter)
     return None
 
 

@@ -44,6 +44,13 @@ def __getattr__(name: str) -> _Any:
     return globals().setdefault(name, getattr(module, name, module))
 
 
+def load_ipython_extension(shell: _Any) -> None:
+    """What `%load_ext mobula_ops` calls."""
+    from ._notebook import register
+
+    register(shell)
+
+
 def __dir__() -> list[str]:
     return [*__all__]
 

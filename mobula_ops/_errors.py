@@ -19,6 +19,10 @@ class SourceError(CompileError):
     """A declaration could not be read. The message starts with its file and line."""
 
 
+class NoCompilerError(CompileError):
+    """There is no compiler, or compiling is forbidden."""
+
+
 class CacheError(MobulaError):
     """The cache folder cannot be written to, or is not safe to load code from."""
 

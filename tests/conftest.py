@@ -9,12 +9,13 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from frameworks import FRAMEWORKS, GPU_FRAMEWORKS
+from frameworks import FRAMEWORKS, GPU_FRAMEWORKS, HOSTED_FRAMEWORKS
 from hypothesis import settings
 
 import mobula
 from mobula_ops._build.gpu_toolchain import find_nvcc
 from mobula_ops._kernels.kernel import _native
+from mobula_ops.glue.registry import adapter_for_type
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -41,7 +42,7 @@ def is_available(name):
     if name == "nvcc":
         with contextlib.suppress(mobula.CompileError):
             return bool(find_nvcc(mobula.config.NVCC, ""))
-    if name in ("torch", "torchvision", "mxnet"):
+    if name in ("torch", "torchvision", "mxnet", "jax", "autograd", "megengine", "IPython"):
         return importlib.util.find_spec(name) is not None
     return shutil.which(name) is not None
 
@@ -100,6 +101,7 @@ def own_names():
 def pytest_generate_tests(metafunc):
     if "framework" in metafunc.fixturenames:
         chosen = FRAMEWORKS + GPU_FRAMEWORKS * getattr(metafunc.module, "ON_GPU_TOO", False)
+        chosen += HOSTED_FRAMEWORKS * getattr(metafunc.module, "HOSTED_TOO", False)
         values = [pytest.param(f, id=f.name, marks=f.marks) for f in chosen]
         metafunc.parametrize("framework", values, indirect=True)
 
@@ -108,8 +110,11 @@ def pytest_generate_tests(metafunc):
 def framework(request):
     if request.param.name == "emulator":
         request.getfixturevalue("emulator")
+    stack = contextlib.ExitStack()
+    if "jax" in request.param.name:
+        stack.enter_context(adapter_for_type(request.param.array_type).checking())
     # Debug mode waits for a real GPU, so that a failure is raised by its own call.
-    with mobula.config.TempConfig(DEBUG=request.node.get_closest_marker("gpu") is not None):
+    with stack, mobula.config.TempConfig(DEBUG=request.node.get_closest_marker("gpu") is not None):
         yield request.param
 
 
@@ -168,6 +173,14 @@ def python(tmp_path):
         if process.poll() is None:
             process.kill()
             process.communicate()
+
+
+@pytest.fixture
+def command(python):
+    """Runs `mobula` with these words."""
+    return functools.partial(
+        python, "import runpy; runpy.run_module('mobula_ops', run_name='__main__')"
+    )
 
 
 @pytest.fixture

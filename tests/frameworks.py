@@ -1,16 +1,20 @@
 """One way to make arrays and take gradients, so that a test can run on every framework."""
 
 import importlib
+from itertools import compress
 
 import numpy as np
 import pytest
 
 import mobula
 from mobula.testing import to_numpy, to_tuple
+from mobula_ops.glue.protocol import spread
 
 
 class Numpy:
     name, marks, is_gpu = "numpy", (), False
+    # Whether operators see NumPy views, of arrays that cannot be written to.
+    is_hosted = False
     module, array_type = np, np.ndarray
 
     def array(self, values, dtype=None):
@@ -113,6 +117,68 @@ class MxnetNumpy(Mxnet):
         return super().array(values, dtype).as_np_ndarray()
 
 
+class Hosted(Numpy):
+    is_hosted = True
+
+    def _differentiate(self, op, arrays, out_gradients, wanted, parameters):
+        outputs = to_tuple(self.prepared(lambda *given: op(*given, **parameters))(*arrays))
+        is_float = [to_numpy(y).dtype.kind == "f" for y in outputs]
+
+        def function(*varied):
+            pairs = zip(spread(varied, wanted), arrays, strict=True)
+            results = op(*(fixed if x is None else x for x, fixed in pairs), **parameters)
+            return [*compress(to_tuple(results), is_float)]
+
+        seeds = [seed for _, seed in self._seeds(outputs, out_gradients)]
+        return outputs, spread(self.pull_back(function, [*compress(arrays, wanted)], seeds), wanted)
+
+    def prepared(self, function):
+        return function
+
+
+class Jax(Hosted):
+    name, marks = "jax", pytest.mark.needs("jax")
+    jax = property(lambda self: importlib.import_module("jax"))
+    array_type = property(lambda self: self.jax.Array)
+
+    def array(self, values, dtype=None):
+        return self.jax.numpy.asarray(super().array(values, dtype))
+
+    def pull_back(self, function, inputs, seeds):
+        return self.prepared(lambda xs, dy: self.jax.vjp(function, *xs)[1](dy))(inputs, seeds)
+
+
+class JaxJit(Jax):
+    name = "jax.jit"
+
+    def prepared(self, function):
+        return lambda *given: self.jax.block_until_ready(self.jax.jit(function)(*given))
+
+
+class Autograd(Hosted):
+    name, marks = "autograd", pytest.mark.needs("autograd")
+
+    def pull_back(self, function, inputs, seeds):
+        import autograd
+
+        return autograd.make_vjp(lambda xs: autograd.builtins.list(function(*xs)))(inputs)[0](seeds)
+
+
+class MegEngine(Hosted):
+    name, marks = "megengine", pytest.mark.needs("megengine")
+    array_type = property(lambda self: importlib.import_module("megengine").Tensor)
+
+    def array(self, values, dtype=None):
+        return self.array_type(super().array(values, dtype), no_cache=True)
+
+    def pull_back(self, function, inputs, seeds):
+        from megengine.autodiff import GradManager
+
+        with GradManager().attach(inputs) as manager:
+            manager.backward(function(*inputs), seeds)
+        return [x.grad for x in inputs]
+
+
 def on_gpu(name):
     return pytest.mark.gpu, pytest.mark.needs(f"{name} on a GPU")
 
@@ -148,3 +214,5 @@ class MxnetGpu(Mxnet):
 FRAMEWORKS = [Numpy(), Torch(), Mxnet(), MxnetNumpy()]
 # For the test modules that say ON_GPU_TOO.
 GPU_FRAMEWORKS = [Emulated(), Cupy(), TorchCuda(), MxnetGpu()]
+# For those that say HOSTED_TOO.
+HOSTED_FRAMEWORKS = [Jax(), JaxJit(), Autograd(), MegEngine()]

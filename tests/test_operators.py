@@ -10,7 +10,7 @@ from mobula.testing import to_numpy
 
 pytestmark = pytest.mark.usefixtures("both_paths")
 
-ON_GPU_TOO = True
+ON_GPU_TOO = HOSTED_TOO = True
 A, B, C, SEED = np.random.default_rng(0).normal(size=(4, 2, 3)).astype(np.float32)
 
 
@@ -151,7 +151,12 @@ def test_results_alias_nothing(framework, source):
 
     op = operator(forward, infer_shape=lambda self, shapes: (shapes, shapes * 2))
     first, second = op(x)
-    second[:] = 0
+    if framework.is_hosted:
+        assert not any(
+            np.shares_memory(to_numpy(second), to_numpy(v)) for v in (x, constant, first)
+        )
+    else:
+        second[:] = 0
     assert_array_equal([to_numpy(v) for v in (x, constant, first)], [A] * 3)
 
 
@@ -188,6 +193,10 @@ def test_an_outputs_size_may_depend_on_the_data(framework):
         backward,
         infer_shape=lambda self, shapes: (shapes, [(None,)]),
     )
+    if framework.name == "jax.jit":
+        with pytest.raises(mobula.OperatorError, match="depends on the data"):
+            framework.differentiate(op, [A])
+        return
     (y,), (dx,) = framework.differentiate(op, [A])
     assert_array_equal(y, A[A > 0])
     assert_array_equal(dx, A > 0)
@@ -259,7 +268,10 @@ def test_a_wrong_call_is_a_type_error(call, words):
 
 
 def test_inputs_of_two_frameworks_are_refused(framework):
-    if framework.name != "numpy":
+    if framework.is_hosted:  # These take NumPy arrays beside their own.
+        assert_array_equal(to_numpy(Mul(A, framework.array(B))), A * B)
+        assert isinstance(Mul(A, framework.array(B)), framework.array_type)
+    elif framework.name != "numpy":
         with pytest.raises(TypeError, match="input 'b' is a NumPy array, but this call is on"):
             Mul(framework.array(A), B)
     else:
@@ -294,7 +306,7 @@ def test_the_portable_helpers_stay_in_the_framework(framework):
         mobula.matmul(x, framework.array(B.T)),
         mobula.matmul(framework.array([A, B]), framework.array(C[0])),
     ]
-    assert {type(array) for array in made} == {framework.array_type}
+    assert {type(array) for array in made} == {type(x)}
     zeros, empty, product, batched = map(to_numpy, made)
     assert (zeros.tolist(), zeros.dtype) == ([[0, 0], [0, 0]], np.float32)
     assert (empty.shape, empty.dtype, mobula.size(x)) == ((4,), np.int32, 6)

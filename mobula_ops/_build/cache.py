@@ -88,6 +88,15 @@ class Cache(NamedTuple):
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def entries(self) -> dict[str, list[tuple[str, os.stat_result]]]:
+        """By key, the path and status of each file."""
+        entries: dict[str, list[tuple[str, os.stat_result]]] = {}
+        for file in os.scandir(self.folder):
+            if match := _ENTRY_FILE.fullmatch(file.name):
+                with contextlib.suppress(FileNotFoundError):
+                    entries.setdefault(match[1], []).append((file.path, file.stat()))
+        return entries
+
     def tidy(self, size_limit: int, keep: str) -> None:
         """Removes what killed builds left, then the least recently used entries over the limit.
 
@@ -95,14 +104,10 @@ class Cache(NamedTuple):
         """
         import shutil
 
-        for folder in (self.folder / "builds").glob("*-*"):
+        for folder in (self.folder / "builds").glob("[0-9a-f]" * 40 + "-*"):
             with contextlib.suppress(OSError), self.lock(folder.name, wait=False):
                 shutil.rmtree(folder)
-        entries: dict[str, list[tuple[str, os.stat_result]]] = {}
-        for file in os.scandir(self.folder):
-            if match := _ENTRY_FILE.fullmatch(file.name):
-                with contextlib.suppress(FileNotFoundError):
-                    entries.setdefault(match[1], []).append((file.path, file.stat()))
+        entries = self.entries()
         excess = sum(s.st_size for files in entries.values() for _, s in files) - size_limit
         last_use = {k: max((s.st_mtime_ns for _, s in v), default=0) for k, v in entries.items()}
         for key in sorted(entries.keys() - {keep}, key=last_use.__getitem__):

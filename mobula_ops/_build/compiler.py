@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ from .._errors import CompileError
 from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
+from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .prelude import LEAN_FLAG, bare_code, lean_flags, may_call_constexpr, team_flags
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
@@ -61,6 +63,7 @@ def compile_library(
             f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
             "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
         )
+    start = time.monotonic()
     (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
     (folder / _WRAPPER).write_bytes(encode(wrapper))
     (folder / _INCLUDE_LINK).symlink_to(INCLUDE_DIR)
@@ -80,10 +83,10 @@ def compile_library(
             print(shlex.join(command), file=sys.stderr)
         return _run(command, folder)
 
-    with _workers.slot():
+    with _workers.slot(), progress.shown(title):
         flags = list(toolchain.flags)
         if toolchain.backend == "cpu":
-            flags += family_flags(toolchain, _run([*toolchain.command, "--version"], folder)[1])
+            flags += family_flags(toolchain, version_of(toolchain.command, folder))
         status, code = 1, _all_code(source, toolchain)
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
@@ -116,6 +119,7 @@ def compile_library(
         )
     if not (folder / _OUTPUT).is_file():
         raise CompileError(f"{toolchain.command[0]} wrote no library. Is it a C++ compiler?")
+    _log.info("Compiled %s in %.1f s.", title, time.monotonic() - start)
     if output:
         _log.warning("The compiler warns about %s:\n%s", title, output)
     # nvcc lists its own headers as the user's. The one that holds its version stands for them all.
@@ -124,6 +128,10 @@ def compile_library(
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
+
+
+def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
+    return _run([*command, "--version"], folder)[1] or "no version"
 
 
 def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[_Built]:

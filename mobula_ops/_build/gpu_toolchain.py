@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .. import config
-from .._errors import ArgumentValueError, CompileError
+from .._errors import ArgumentValueError, NoCompilerError
 from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity, which
 
 # It lets kernels use std::max and std::numeric_limits. But it also lets in any other constexpr
@@ -95,7 +95,7 @@ def find_nvcc(setting: str, toolkit: str) -> str:
     for candidate in _nvcc_candidates(setting, toolkit):
         if path := which(candidate):
             return os.path.abspath(path)
-    raise CompileError(
+    raise NoCompilerError(
         f"{setting!r} was not found{f' in {toolkit}' if toolkit else ''}, and GPU arrays need it. "
         "Install the CUDA toolkit 12.2 or later, for example with `pip install "
         '"cuda-toolkit[nvcc,cudart,cccl]"`, or say where it is in NVCC or CUDA_HOME.'
@@ -119,7 +119,7 @@ def _nvcc_candidates(setting: str, toolkit: str) -> Iterator[str]:
 def _find_hipcc(setting: str) -> str:
     if path := which(setting) or (setting == "hipcc" and which("/opt/rocm/bin/hipcc")):
         return os.path.abspath(path)
-    raise CompileError(
+    raise NoCompilerError(
         f"{setting!r} was not found. Install ROCm or `apt install hipcc`, or say where it is in "
         "mobula.config.HIPCC."
     )

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .. import config
-from .._errors import CompileError, warn
+from .._errors import CompileError, NoCompilerError, warn
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from .abi import ffi
@@ -73,7 +73,7 @@ def _load(request: Request) -> Library:
             with contextlib.suppress(FileNotFoundError):
                 return _open(record, headers, request)
         if config.NO_COMPILE:
-            raise CompileError(
+            raise NoCompilerError(
                 f"{request.title} is not in the cache {cache.folder}, and MOBULA_NO_COMPILE "
                 "forbids compiling it."
             )

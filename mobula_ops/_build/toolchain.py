@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import config
-from .._errors import CompileError
+from .._errors import NoCompilerError
 from .._source.source import refuse_unsafe_math
 
 OPENMP_FLAG = "-fopenmp"
@@ -60,8 +60,9 @@ class Settings(NamedTuple):
     debug: bool
     optimise: bool
     openmp: bool
-    # "cpu", "cuda" or "hip", and for the last two the GPU's architecture and how to find a compiler.
+    # "cpu", "cuda" or "hip".
     backend: str = "cpu"
+    # The GPU's, or a CPU's other than this one.
     architecture: str = ""
     gpu_compiler: tuple[str, str] = ("", "")
 
@@ -83,7 +84,7 @@ def host_toolchain(settings: Settings) -> Toolchain:
     refuse_unsafe_math(command)
     flags = [*_FLAGS, "-O0" if not settings.optimise else "-O1" if settings.debug else "-O3"]
     if platform.machine() in ("x86_64", "aarch64"):
-        flags.append("-march=native")
+        flags.append(f"-march={settings.architecture or 'native'}")
     flags += [*DEBUG_FLAGS, *_WATCH_FLAGS] * settings.debug + [OPENMP_FLAG] * settings.openmp
     programs = [path for word in command if (path := which(word))]
     identity = (
@@ -130,7 +131,7 @@ def find_compiler(setting: str) -> tuple[str, ...]:
     for candidate in candidates:
         if path := which(candidate):
             return (os.path.abspath(path), *words[1:])
-    raise CompileError(
+    raise NoCompilerError(
         f"The C++ compiler {setting!r} was not found. Install g++ (`apt install g++`, "
         "`dnf install gcc-c++` or `conda install cxx-compiler`) or clang++, or name another in "
         "the CXX environment variable or in mobula.config.CXX."

@@ -13,7 +13,7 @@ from .._arrays import zeros
 from .._build.wrapper import template
 from .._errors import CompileError
 from .._kernels.kernel import Kernel
-from .._loading.sources import Kernels, load_file
+from .._loading.sources import Kernels
 from .._source.formula import read_formula
 from .._source.source import Source
 from ..glue.protocol import Array, Shape
@@ -120,7 +120,8 @@ class Formula:
         )
         source = self.source
         kernels = Kernels(
-            source._replace(text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE)
+            source._replace(text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE),
+            origin=(source, repr((rank, forms, order, wanted))),
         )
         kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
         return kernel  # type: ignore[no-any-return]
@@ -128,4 +129,5 @@ class Formula:
 
 @functools.cache
 def _sums() -> Kernels:
-    return load_file(INCLUDE_DIR.parent / "elementwise_sums.cpp")
+    text = (INCLUDE_DIR.parent / "elementwise_sums.cpp").read_text()
+    return Kernels(Source(text, None, (), ()), origin=(Source("", None, (), ()), "sums"))

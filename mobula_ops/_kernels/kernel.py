@@ -25,6 +25,8 @@ from .deduction import Kind, Resolved, resolve
 from .unit import Units
 
 if TYPE_CHECKING:
+    import inspect
+
     from .launcher import Launcher, Plan
 
 _MOST_PLANS = 16
@@ -181,7 +183,7 @@ class Kernel:
         unit = self._units[settings.backend]
         signature = self._as_seen_by(unit.contents, settings.backend)
         resolved = resolve(signature, kinds, choices)
-        library, entry = unit.function(signature, resolved.values, settings)
+        library, entry = self._units.function(signature, resolved.values, settings)
         return _Specialisation(resolved, slot_layout(signature, resolved), library, entry)
 
     def _as_seen_by(self, contents: Contents, backend: str) -> Signature:
@@ -210,6 +212,12 @@ class Kernel:
                 "a GPU kernel cannot read. Pass its fields."
             )
         return theirs
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        from .introspection import python_signature
+
+        return python_signature(self._signature)
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature} at {self._signature.place}>"

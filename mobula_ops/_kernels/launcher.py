@@ -170,8 +170,8 @@ def build() -> Launcher | None:
     try:
         unit, result = Unit(source), ffi.new("void**")
         settings = Settings(config.CXX, debug=False, optimise=True, openmp=False)
-        library, entry = unit.function(unit.contents.signatures["launcher_parts"], (), settings)
-        library.call(entry, bytes(8 * _HEADER_SLOTS), result)
+        library, _ = unit.compiled(unit.contents.signatures["launcher_parts"], (), settings)
+        library.call(0, bytes(8 * _HEADER_SLOTS), result)
     except MobulaError as error:
         logging.getLogger("mobula_ops").info("Calls stay in Python, with no launcher: %s", error)
         return None

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, Request, load_library
-from .._build.toolchain import Settings, host_toolchain
+from .._build.toolchain import Settings, current_settings, host_toolchain
 from .._build.wrapper import TemplateValue, make_entry
-from .._errors import CompileError, MobulaError, SourceError, warn
+from .._errors import CompileError, MobulaError, NoCompilerError, SourceError, warn
+from .._prebuilt import known
 from .._source.reader import read
 from .._source.signature import Signature
 from .._source.source import Source
 from .._source.text import decode, read_bytes
 from .._source.tokens import Certainty
+
+if TYPE_CHECKING:
+    from .._prebuilt.bundle import Bundle
 
 
 class Unit:
@@ -28,35 +34,28 @@ class Unit:
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
         # These share a library, so that they share the source's global variables too.
-        self._plain = [
+        self._plain = [signature for signature in self.buildable() if not signature.templates]
+
+    def buildable(self) -> list[Signature]:
+        return [
             signature
             for signature in self.contents.signatures.values()
-            if not signature.templates
-            and (backend == "cpu" or signature.is_kernel or signature.takes_stream)
+            if (self._backend == "cpu" or signature.is_kernel or signature.takes_stream)
             and signature.has_body
             and signature.certainty is not Certainty.UNLIKELY
         ]
 
-    def function(
+    def compiled(
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
-    ) -> tuple[Library, int]:
-        """The library that holds this specialisation, and its index there."""
+    ) -> tuple[Library, Sequence[Signature]]:
+        """The library that holds this specialisation, and all its functions in order."""
         group = self._plain if signature in self._plain else [signature]
-        entries = tuple(make_entry(member, values) for member in group)
-        if (entries, settings) not in self._libraries:
+        key = (*(member.name for member in group), *values, settings)
+        if key not in self._libraries:
             self._refuse_changed_declarations()
             self._warn_of_split_variables(signature)
-            chosen = ", ".join(str(value) for value in values if value is not None)
-            title = signature.name + (f"<{chosen}>" if chosen else "")
-            own_names = tuple(sorted(self.contents.own_names))
-            toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
-            if settings.debug and self._backend == "cpu":
-                from .._build.compiler import real_paths
-
-                toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
-            request = Request(self.source, entries, own_names, toolchain, title)
             try:
-                library = load_library(request)
+                library = load_library(self.request(group, values, settings, signature))
             except CompileError:
                 # Perhaps the compiler does not see one that stands in an #if.
                 sure = [member for member in group if member.certainty is Certainty.SURE]
@@ -64,13 +63,40 @@ class Unit:
                     raise
                 self._plain = sure
                 try:
-                    return self.function(signature, values, settings)
+                    return self.compiled(signature, values, settings)
                 except BaseException:
                     self._plain = group
                     raise
             self._refuse_changed_declarations()
-            self._libraries[entries, settings] = library
-        return self._libraries[entries, settings], group.index(signature)
+            self._libraries[key] = library
+        return self._libraries[key], group
+
+    def prebuilt(
+        self, bundle: Bundle, identity: str, entry: str, settings: Settings
+    ) -> tuple[Library, int] | None:
+        if found := bundle.find(self.source, identity, entry, settings):
+            self._refuse_changed_declarations()
+            self._libraries[found[0].path] = found[0]
+        return found
+
+    def request(
+        self,
+        group: Sequence[Signature],
+        values: Sequence[TemplateValue],
+        settings: Settings | None = None,
+        wanted: Signature | None = None,
+    ) -> Request:
+        settings = settings or current_settings()
+        chosen = ", ".join(str(value) for value in values if value is not None)
+        title = (wanted or group[0]).name + (f"<{chosen}>" if chosen else "")
+        toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
+        if settings.debug and self._backend == "cpu":
+            from .._build.compiler import real_paths
+
+            toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
+        entries = tuple(make_entry(member, values) for member in group)
+        own_names = tuple(sorted(self.contents.own_names))
+        return Request(self.source, entries, own_names, toolchain, title)
 
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""
@@ -113,8 +139,10 @@ class Unit:
 class Units:
     """One source for every back end. A GPU's reading is made when it is first needed."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
+        """Generated text goes into a bundle by its `origin`: what it came from, and how."""
         self.source = source
+        self._origin = origin or (source, "")
         self._units = {"cpu": Unit(source)}
         contents = self._units["cpu"].contents
         self.unreadable = contents.unreadable
@@ -124,6 +152,39 @@ class Units:
             with contextlib.suppress(SourceError):
                 for name, signature in self[backend].contents.signatures.items():
                     self.signatures.setdefault(name, signature)
+        if source.path:
+            known.look_in(os.path.dirname(source.path))
+        for listener in known.source_listeners:
+            listener(self)
+
+    @property
+    def identity(self) -> str:
+        from .._prebuilt.bundle import fingerprint
+
+        return fingerprint(*self._origin)
+
+    def function(
+        self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
+    ) -> tuple[Library, int]:
+        """A library with this specialisation, from a bundle if one has it, and its index there."""
+        unit, reasons = self[settings.backend], []
+        for listener in known.use_listeners:
+            listener(self, signature, tuple(values))
+        if bundles := known.bundles():
+            from .._prebuilt.bundle import entry_name
+
+            identity, entry = self.identity, entry_name(signature.name, values)
+            for bundle in bundles:
+                if found := unit.prebuilt(bundle, identity, entry, settings):
+                    return found
+            path = self.source.path or ""
+            near = [b for b in bundles if path.startswith(f"{b.folder.parent}/") or b.has(identity)]
+            reasons = [bundle.lack(identity, entry) for bundle in near or bundles]
+        try:
+            library, group = unit.compiled(signature, values, settings)
+        except NoCompilerError as error:
+            raise NoCompilerError("\n".join([*reasons, str(error)])) from None
+        return library, group.index(signature)
 
     def __getitem__(self, backend: str) -> Unit:
         if backend not in self._units:

@@ -10,6 +10,7 @@ from typing import Any
 
 from .. import _stored
 from .._errors import ArgumentValueError, MissingFileError
+from .._prebuilt import known
 from .._source.source import StrPath
 from ..op_library import LIBRARY_DIR
 from .journal import Journal, current_journal
@@ -90,6 +91,7 @@ def load_folder(path: str, *, publishes: bool) -> Folder:
             if earlier and publishes:
                 _withdraw(earlier)
         elif publishes:
+            known.look_in(path)
             folder._journal.publish()
     if outer := current_journal.get():
         outer.checks.append(folder._journal.is_current)
@@ -101,6 +103,7 @@ def _run(path: str, publishes: bool) -> Folder:
     files = cpp, python = _files(path)
     if not any(files):
         raise MissingFileError(f"There is no operator folder at {path}.")
+    known.look_in(path)
     journal = Journal(checks=[lambda: _files(path) == files], publishes=publishes)
     token = current_journal.set(journal)
     try:

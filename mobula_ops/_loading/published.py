@@ -27,6 +27,9 @@ class Board:
     def get(self, name: str) -> Any:
         return self._members.get(name) if name in self._origins else None
 
+    def names(self) -> list[str]:
+        return [*self._origins]
+
     def publish(self, name: str, member: Any, origin: str) -> None:
         """`origin` is the file that defines it."""
         if self.get(name) is member:

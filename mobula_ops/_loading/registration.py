@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any, overload
@@ -10,6 +11,7 @@ from typing import Any, overload
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._operators.operator import Operator
 from ..glue.registry import summary
+from ..op_library import LIBRARY_DIR
 from .folders import FOLDER_NAMES, built_in_folder, load_folder
 from .journal import current_journal
 from .published import OPERATORS
@@ -57,3 +59,10 @@ def find_built_in(name: str) -> Operator:
         operator: Operator = getattr(load_folder(folder, publishes=True).op, name)
         return operator
     return OPERATORS.refuse(name)  # type: ignore[no-any-return]
+
+
+def all_names() -> list[str]:
+    """For tab completion, with the built-ins that have not been loaded."""
+    renamed = {folder: name for name, folder in FOLDER_NAMES.items()}
+    built_in = (renamed.get(name, name) for name in os.listdir(LIBRARY_DIR) if name[0].isupper())
+    return sorted({"load", "register", *built_in, *OPERATORS.names()})

@@ -21,8 +21,8 @@ class Kernels(Namespace):
 
     __slots__ = ("_mobula_unit",)
 
-    def __init__(self, source: Source) -> None:
-        unit = self._mobula_unit = Units(source)
+    def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
+        unit = self._mobula_unit = Units(source, origin)
         unreadable = unit.unreadable
         kernels = {
             name: Kernel(unit, signature)

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import ArgumentTypeError, OperatorError
+from .._kernels.introspection import Text
 from ..glue.protocol import Adapter
 from . import call as calls
 from .members import Members
@@ -190,6 +191,28 @@ class Definition:
         except TypeError as error:
             return str(error)
         return None
+
+    def signature(self) -> inspect.Signature:
+        """Of a call: the inputs, then the parameters, by name where Python's order requires."""
+        found = [*_method_signature(self.authored, "forward").parameters.values()]
+        found = [p.replace(annotation=_EMPTY) for p in found if p.kind is not p.VAR_KEYWORD]
+        if self._is_number:
+            declared = self.authored._mobula_formula.signature.parameters  # type: ignore[attr-defined]
+            defaults = [_EMPTY if p.default is None else Text(p.default) for p in declared]
+            found = [p.replace(default=d) for p, d in zip(found, defaults, strict=False)]
+        elif self.has_init:
+            by_name = bool(self._rest)
+            for p in _method_signature(self.authored, "__init__").parameters.values():
+                has_default = any(earlier.default is not _EMPTY for earlier in found)
+                by_name |= has_default and p.default is _EMPTY and p.kind in _POSITIONAL
+                if p.kind in _POSITIONAL:
+                    p = p.replace(kind=p.KEYWORD_ONLY if by_name else p.POSITIONAL_OR_KEYWORD)
+                if not (by_name and p.kind is p.VAR_POSITIONAL) and p.name not in self.input_names:
+                    found.append(p.replace(annotation=_EMPTY))
+        try:
+            return inspect.Signature(found)
+        except ValueError:  # Forward and __init__ share a starred name.
+            return inspect.signature(lambda *arguments, **keywords: None)
 
     def parameter_names(self) -> list[str]:
         return list(_method_signature(self.authored, "__init__").parameters)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -29,7 +30,10 @@ class Operator:
         self.__name__ = name
         self.__qualname__ = cls.__qualname__
         self.__module__ = cls.__module__
-        self.__doc__ = cls.__doc__
+        self.__signature__ = self._definition.signature()
+        self.__doc__ = (
+            f"{name}{self.__signature__}\n\n{inspect.cleandoc(cls.__doc__ or '')}".strip()
+        )
         graphs.announce(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -96,6 +100,9 @@ class Operator:
         if name.startswith("__") or name == "_definition":
             raise AttributeError(name)
         return getattr(self._definition.authored, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._definition.authored)})
 
     def __mro_entries__(self, bases: object) -> tuple[type]:
         """Lets another operator's class derive from this one."""

@@ -32,7 +32,7 @@ def digest_of(call: Call, outputs: Sequence[Array], unused: Call) -> int:
 
 
 def restore_state(call: Call, inputs: Sequence[Array | None], digest: int, unused: Call) -> None:
-    """Repeats forward on a new call. If that gives another digest, backward cannot read the state."""
+    """Repeats forward on a new call. With another digest, backward cannot read the state."""
     if digest_of(call, call.forward(inputs), unused) != digest:
         for name in call.left_state(unused):
             vars(call.instance)[name] = Unavailable(

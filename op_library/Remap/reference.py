@@ -9,7 +9,8 @@ import numpy as np
 
 def reference(x: Any, map_xy: Any, border: str = "constant") -> Any:
     batch, _, height, width = x.shape
-    images, out = np.arange(batch)[:, None, None], 0
+    images = np.arange(batch)[:, None, None]
+    out: Any = 0
     for shift in np.ndindex(2, 2):
         corner = np.floor(map_xy) + shift
         weight = np.prod(1 - np.abs(map_xy - corner), axis=-1)

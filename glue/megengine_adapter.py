@@ -1,0 +1,101 @@
+"""MegEngine's eager tensors on the CPU. An operator sees them as read-only NumPy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import megengine
+import numpy as np
+from megengine.autodiff import Function, GradManager
+from megengine.core._imperative_rt import core2
+from megengine.core.autodiff.grad import Grad
+from megengine.jit import tracing
+
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, OperatorError
+from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
+from mobula_ops.glue.protocol import Array
+
+
+class MegEngineAdapter(HostAdapter):
+    name = "MegEngine"
+    array_type = megengine.Tensor
+
+    def view(self, array: Array) -> Array:
+        if tracing.is_tracing():
+            raise ArgumentValueError(
+                "is being traced, but megengine.jit.trace cannot see a kernel."
+            )
+        if not str(array.device.physical_name).startswith("cpu"):
+            raise ArgumentValueError(
+                f"is on {array.device}, but MegEngine is served only on the CPU."
+            )
+        if array.dtype.metadata:
+            raise ArgumentTypeError("is quantised. Convert it with astype('float32').")
+        # This waits for pending work. MegEngine caches the result, so it must not be written to.
+        values = array.numpy().view()
+        values.flags.writeable = False
+        return values
+
+    def wrap(self, values: Array) -> Array:
+        return megengine.Tensor(narrowed(values, self.name), device=_cpu(), no_cache=True)
+
+    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+        tensors = [self.wrap(np.array(x)) if isinstance(x, np.ndarray) else x for x in inputs]
+        wanted = [core2.get_grad_key((x,)) is not None for x in tensors]
+        if not any(wanted):
+            return super().record(step, tensors)
+        # Only a second manager could ask for a second derivative.
+        return _Operator(step, wanted, tensors if len(Grad.stack) > 1 else ())(*tensors)  # type: ignore[no-any-return]
+
+    def pull_back(
+        self,
+        function: Callable[..., Sequence[Array]],
+        inputs: Sequence[Array],
+        gradients: Sequence[Array],
+    ) -> Sequence[Array] | None:
+        leaves = [x.detach() for x in inputs]
+        with GradManager().attach(leaves) as manager:
+            manager.backward([*function(*leaves)], [*gradients])
+        return [x.grad for x in leaves]
+
+
+def _cpu() -> str:
+    default = str(megengine.get_default_device())
+    is_cpu = default.startswith("cpu") or not megengine.is_cuda_available()
+    return default if is_cpu else "cpu0"
+
+
+class _Operator(Function):  # type: ignore[misc]
+    def __init__(self, step: Step, wanted: Sequence[bool], watched: Sequence[Array]) -> None:
+        super().__init__()
+        self._step, self._wanted, self._watched = step, wanted, watched
+
+    def forward(self, *inputs: Array) -> tuple[Array, ...]:
+        return tuple(map(ADAPTER.wrap, self._step.forward([*map(ADAPTER.view, inputs)])))
+
+    def backward(self, *given: Array | None) -> tuple[Array | None, ...]:
+        dy = [gradient if gradient is None else ADAPTER.view(gradient) for gradient in given]
+        found = self._step.backward(dy, self._wanted)
+        sources = [*self._watched, *(gradient for gradient in given if gradient is not None)]
+        return tuple(
+            dx if dx is None else _Final(self._step.name)(ADAPTER.wrap(dx), *sources)
+            for dx in found
+        )
+
+
+class _Final(Function):  # type: ignore[misc]
+    """Without it, an outer manager would take a gradient for a constant."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._name = name
+
+    def forward(self, gradient: Array, *_: Array) -> Any:
+        return gradient
+
+    def backward(self, _: Array) -> NoReturn:
+        raise OperatorError(f"{self._name} has no second derivative under MegEngine.")
+
+
+ADAPTER = MegEngineAdapter()

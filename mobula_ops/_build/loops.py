@@ -1,0 +1,118 @@
+"""Asks the compiler which loops it has vectorised, through its optimisation record."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._source.source import MAIN_NAME
+from .compiler import compile_library, version_of
+from .library import Request
+from .wrapper import render
+
+_GCC_FLAGS = ("-fsave-optimization-record",)
+_CLANG_FLAGS = (
+    *_GCC_FLAGS,
+    "-foptimization-record-passes=loop-vectorize",
+    "-foptimization-record-file=record.yaml",
+)
+_PARFOR_FILE = "mobula/parallel.h"
+_WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "pace", "team", "text"))
+_CLANG_RECORD = re.compile(
+    r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
+)
+# The compilers' words for the usual reasons.
+_REASONS = {
+    "function is not vectorizable|call instruction|clobbers memory": "it calls a function",
+    "control flow|number of loop iterations|number of iterations|multiple exits": (
+        "it branches, or may end early"
+    ),
+    "loop nest|nested loops|inner.loop": "it holds other loops",
+    "reorder floating-point": "it sums floats in order",
+    "dependen|alias": "an iteration may depend on another",
+}
+
+
+class Loop(NamedTuple):
+    file: str
+    # 0 for a parfor under clang++, which does not say where that was called.
+    line: int
+    kind: str
+    is_vectorised: bool
+    reason: str
+
+
+def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
+    """Leaves out the loops of the functions with the `others` names."""
+    is_gcc = "Free Software Foundation" in version_of(request.toolchain.command)
+    flags = request.toolchain.flags + (_GCC_FLAGS if is_gcc else _CLANG_FLAGS)
+    wrapper = render(request.entries, request.own_names, for_gpu=False)
+    with tempfile.TemporaryDirectory() as name:
+        toolchain, folder = request.toolchain._replace(flags=flags), Path(name)
+        compile_library(request.source, wrapper, toolchain, folder, request.title)
+        found = [*(_from_gcc if is_gcc else _from_clang)(folder)]
+    loops: dict[object, Loop] = {}
+    for k, (function, loop) in enumerate(found):
+        if not any(re.search(rf"^{name}$|(?<!\d){len(name)}{name}", function) for name in others):
+            # A loop may have several copies, such as one for its last few elements.
+            place = loop[:3] if loop.line else k
+            if loop.is_vectorised or place not in loops:
+                loops[place] = loop._replace(file=request.source.relabel(loop.file))
+    return sorted(loops.values(), key=lambda loop: loop[:2])
+
+
+def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
+    (path,) = folder.glob("*.opt-record.json.gz")
+    reasons = ""
+    for record in json.loads(gzip.decompress(path.read_bytes()))[2]:
+        text = _text(record)
+        is_vectorised = text.startswith("loop vectorized")
+        if not (is_vectorised or text.startswith("couldn't vectorize loop")):
+            reasons += _failures(record)
+            continue
+        sites = [record, *record.get("inlining_chain", [])]
+        places = [p for site in sites if (p := site.get("location") or site.get("site"))]
+        own = next((place for place in places if _is_users(place["file"])), None)
+        if own and not places[0]["file"].endswith(_WRAPPER_FILES):
+            kind = "parfor" if places[0]["file"].endswith(_PARFOR_FILE) else "loop"
+            reason = "" if is_vectorised else _explained(reasons)
+            yield record["function"], Loop(own["file"], own["line"], kind, is_vectorised, reason)
+        reasons = ""
+
+
+def _text(record: Any) -> str:
+    return "".join(part for part in record["message"] if isinstance(part, str))
+
+
+def _failures(record: Any) -> str:
+    own = _text(record) if record["kind"] == "failure" and "inline" not in _text(record) else ""
+    return own + "".join(map(_failures, record.get("children", [])))
+
+
+def _from_clang(folder: Path) -> Iterator[tuple[str, Loop]]:
+    reasons = ""
+    for record in (folder / "record.yaml").read_text(errors="replace").split("\n--- "):
+        match = _CLANG_RECORD.match("--- " + record.removeprefix("--- "))
+        if match is None or (match[1] != "Missed" and "vectorized loop" not in match[5]):
+            reasons += record
+            continue
+        is_parfor, is_vectorised = match[2].endswith(_PARFOR_FILE), match[1] != "Missed"
+        verdict = is_vectorised, "" if is_vectorised else _explained(reasons)
+        if is_parfor:
+            yield match[4], Loop("", 0, "a parfor", *verdict)
+        elif _is_users(match[2]):
+            yield match[4], Loop(match[2], int(match[3]), "loop", *verdict)
+        reasons = ""
+
+
+def _is_users(file: str) -> bool:
+    return file.removeprefix("./").startswith((MAIN_NAME, "mobula_folder"))
+
+
+def _explained(text: str) -> str:
+    return next((reason for words, reason in _REASONS.items() if re.search(words, text)), "")

@@ -1,0 +1,1 @@
+"""The `mobula` command: one module for each of its tasks."""

@@ -1,0 +1,66 @@
+"""`mobula inspect`."""
+
+from __future__ import annotations
+
+import argparse
+import inspect
+import os
+
+from .._build.compiler import side_by_side
+from .._build.loops import Loop, loops_of
+from .._build.wrapper import TemplateValue
+from .._errors import CompileError
+from .._kernels.unit import Units
+from .._loading.folders import load
+from .._prebuilt.bundle import entry_name
+from .._prebuilt.survey import specialisations, survey
+from .._source.signature import Signature
+
+# Stands for an integer template parameter that has no default.
+_GUESS = 4
+
+_Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    sources, _ = survey(arguments.folder)
+    for name, operator in vars(load(arguments.folder).op).items():
+        print(f"operator {name}{inspect.signature(operator)}")
+    has_failed = False
+    for units in sources:
+        for reason in units.unreadable.values():
+            print(f"unreadable: {reason}")
+        for signature in units["cpu"].buildable():
+            kind = "kernel" if signature.is_kernel else "function"
+            print(f"{kind} {signature} at {_short(signature.place)}")
+            chosen = specialisations(signature, arguments.dtypes, _GUESS)
+            jobs = [(units, signature, values) for values in chosen]
+            results = side_by_side(_loops, jobs)
+            has_failed |= bool(jobs) and all(isinstance(r, CompileError) for r in results)
+            for job, loops in zip(jobs, results, strict=True):
+                _show(entry_name(signature.name, job[2]), loops)
+    return int(has_failed)
+
+
+def _loops(job: _Job) -> list[Loop] | CompileError:
+    units, signature, values = job
+    others = [s.cpp_name for s in units["cpu"].buildable() if s.name != signature.name]
+    try:
+        return loops_of(units["cpu"].request([signature], values), others)
+    except CompileError as error:
+        return error
+
+
+def _show(title: str, loops: list[Loop] | CompileError) -> None:
+    if isinstance(loops, CompileError):
+        print("  " + str(loops).replace("\n", "\n  "))
+        return
+    print(f"  {title}" + ": no loop is left after optimisation" * (not loops))
+    for loop in loops:
+        verdict = "vectorised" if loop.is_vectorised else "not vectorised"
+        place = f"{_short(loop.file)}:{loop.line}: " if loop.line else ""
+        print(f"    {place}{loop.kind} {verdict}" + f" ({loop.reason})" * bool(loop.reason))
+
+
+def _short(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))

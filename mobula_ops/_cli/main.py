@@ -1,0 +1,80 @@
+"""Reads the command line. The exit status is 0 for success, 1 for a failure and 2 for misuse."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import logging
+import os
+import re
+import sys
+from collections.abc import Sequence
+
+from .._dtypes import DTYPES, DType
+from .._errors import MobulaError
+from .._prebuilt.targets import cpu_targets
+from .._version import __version__
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(words)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("mobula_ops").setLevel(
+        logging.DEBUG if arguments.verbose else logging.WARNING
+    )
+    try:
+        return importlib.import_module(f".{arguments.task}", __package__).run(arguments) or 0
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except (MobulaError, OSError) as error:
+        print(f"mobula {arguments.task}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("mobula", description="Tools for mobula_ops operators.")
+    parser.add_argument("--version", action="version", version=f"mobula_ops {__version__}")
+    parser.add_argument("-v", "--verbose", action="store_true", help="log each compiler command")
+    tasks = parser.add_subparsers(dest="task", required=True)
+
+    def task(name: str, purpose: str) -> argparse.ArgumentParser:
+        return tasks.add_parser(name, help=purpose, description=purpose)
+
+    new = task("new", "write an operator folder with a kernel, a class and a test")
+    new.add_argument("name", help="such as MyOp, or path/to/MyOp")
+    task("doctor", "check the compilers, OpenMP, CUDA, the frameworks and the cache")
+    inspect = task("inspect", "list a folder's kernels and operators, and which loops vectorise")
+    build = task("build", "compile a folder's kernels into FOLDER/prebuilt, to ship with it")
+    for command, default in ((inspect, "float32"), (build, "float32,float64")):
+        command.add_argument("folder", type=os.path.abspath, help="an operator folder")
+        command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
+    everything = ",".join(cpu_targets())
+    build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
+    build.add_argument("--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none")
+    build.add_argument("--run", metavar="SCRIPT", help="also build all that this script calls")
+    cache = task("cache", "describe or empty the cache of compiled kernels")
+    cache.add_argument("action", choices=["info", "clear"])
+    return parser
+
+
+def _listed(text: str, pattern: str, expected: str) -> list[str]:
+    names = [*dict.fromkeys(name.strip() for name in text.split(","))]
+    for name in names:
+        if not re.fullmatch(pattern, name):
+            raise argparse.ArgumentTypeError(f"{name!r} is not {expected}")
+    return names
+
+
+def _dtypes(text: str) -> list[DType]:
+    return [DTYPES[name] for name in _listed(text, "|".join(DTYPES), f"one of {', '.join(DTYPES)}")]
+
+
+def _cpus(text: str) -> list[str]:
+    return _listed(text, "|".join(cpu_targets()), f"one of {', '.join(cpu_targets())}")
+
+
+def _gpus(text: str) -> list[str]:
+    return _listed(text, r"sm_\d+[af]?", "a CUDA architecture, as sm_90 is")

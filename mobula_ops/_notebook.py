@@ -1,0 +1,39 @@
+"""The `%%mobula` cell magic."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from ._elementwise.operator import elementwise
+from ._errors import ArgumentValueError, SourceError
+from ._loading.published import KERNELS
+from ._loading.sources import load_source
+
+
+def register(shell: Any) -> None:
+    def mobula(line: str, cell: str) -> None:
+        """Defines the cell's C++ kernels, under their names and in `mobula.func`.
+
+        Compiler flags may follow `%%mobula`. With `--elementwise` among them, the cell is a formula
+        and defines one operator.
+        """
+        flags = [word for word in shlex.split(line) if word != "--elementwise"]
+        text = "\n" + cell  # So that errors count lines as the cell does.
+        if "--elementwise" in shlex.split(line):
+            operator = elementwise(text, flags=flags)
+            shell.push({operator.__name__: operator})
+            return
+        kernels = load_source(text, flags=flags)
+        for reason in kernels._mobula_unreadable.values():
+            raise SourceError(reason)
+        if not vars(kernels):
+            raise ArgumentValueError(
+                "This cell has no MOBULA_KERNEL or MOBULA_FUNC. A formula needs "
+                "`%%mobula --elementwise`."
+            )
+        for name, kernel in vars(kernels).items():
+            KERNELS.publish(name, kernel, "<notebook>")
+        shell.push(dict(vars(kernels)))
+
+    shell.register_magic_function(mobula, "cell")

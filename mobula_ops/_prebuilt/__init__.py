@@ -1,0 +1,1 @@
+"""Bundles: an operator folder's kernels, compiled ahead for machines that have no compiler."""

@@ -1,0 +1,122 @@
+"""Reads bundles. This is a stored format: tests/fixtures/Bundled1 must go on running.
+
+    prebuilt/manifest.json     {"format": 1, "libraries": [Record's fields, ...]}
+    prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
+
+Format 1 also fixes `fingerprint`, `entry_name`, and the parameters of a formula's kernels.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from .._build.library import Library, open_entry
+from .._build.toolchain import Settings
+from .._build.wrapper import TemplateValue
+from .._errors import warn
+from .._source.source import Source
+from . import targets
+
+FORMAT_VERSION = 1
+LIBRARY_FILE = re.compile(r"[\w-]+-([0-9a-f]{32})\.so")
+
+_log = logging.getLogger("mobula_ops")
+
+
+class Record(NamedTuple):
+    file: str
+    target: str
+    # The source's fingerprint, and the digests of the headers that only the compiler found.
+    source: str
+    dependencies: dict[str, str]
+    entries: list[str]
+
+
+def fingerprint(source: Source, variety: str = "") -> str:
+    """It covers all that the author wrote, and nothing of this release or of where it lies."""
+    headers = sorted([os.path.basename(name), digest] for name, digest in source.headers().items())
+    return digest_of(json.dumps([source.text, source.flags, headers, variety]).encode())
+
+
+def entry_name(name: str, values: Sequence[TemplateValue]) -> str:
+    shown = ", ".join("default" if value is None else str(value) for value in values)
+    return f"{name}<{shown}>" if values else name
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+class Bundle:
+    def __init__(self, manifest: str) -> None:
+        self.folder = Path(manifest).parent
+        self.records: list[Record] = []
+        self._faults: dict[str, str] = {}
+        try:
+            contents = json.loads(Path(manifest).read_bytes())
+            if contents["format"] > FORMAT_VERSION:
+                raise ValueError(f"its format {contents['format']} needs a newer mobula_ops")
+            records = [Record(**fields) for fields in contents["libraries"]]
+            for record in records:
+                if [*map(type, record)] != [str, str, str, dict, list]:
+                    raise ValueError("a record is damaged")
+            self.records = records
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            warn(f"The prebuilt kernels in {self.folder} are ignored: {error}.")
+
+    def find(
+        self, source: Source, identity: str, entry: str, settings: Settings
+    ) -> tuple[Library, int] | None:
+        offered = {
+            record.target: record
+            for record in self.records
+            if record.source == identity
+            and entry in record.entries
+            and source.digests(record.dependencies) == record.dependencies
+        }
+        for target in targets.ranked(settings, offered):
+            record, path = offered[target], self.folder / offered[target].file
+            try:
+                named = LIBRARY_FILE.fullmatch(record.file)
+                # Opening a truncated library would kill the process.
+                if not named or digest_of(path.read_bytes()) != named[1]:
+                    raise OSError(f"{record.file} is damaged")
+                call = open_entry(path)
+            except OSError as error:
+                self._faults[target] = str(error)
+                continue
+            if self._faults:
+                warn(f"Prebuilt kernels run as built for {target}, since {self._first_fault}.")
+            _log.debug("Using %s for %s", path, entry)
+            dependencies = source.headers() | record.dependencies
+            return Library(call, dependencies, path), record.entries.index(entry)
+        return None
+
+    def has(self, identity: str) -> bool:
+        return any(record.source == identity for record in self.records)
+
+    def lack(self, identity: str, entry: str) -> str:
+        """Why `find` found nothing."""
+        own = [record for record in self.records if record.source == identity]
+        holders = [record.target for record in own if entry in record.entries]
+        if not own:
+            reason = f"were not built from the source of {entry} as it now is"
+        elif not holders:
+            names = sorted({name for record in own for name in record.entries})
+            reason = f"lack {entry}, and hold {', '.join(names)}"
+        elif self._faults:
+            reason = f"cannot be loaded: {self._first_fault}"
+        else:
+            reason = f"hold {entry} for {', '.join(holders)}, not for this device, build or header"
+        return f"The prebuilt kernels in {self.folder} {reason}. `mobula build` makes them."
+
+    @property
+    def _first_fault(self) -> str:
+        return next(iter(self._faults.values()))

@@ -1,0 +1,47 @@
+"""The processors that a bundle is built for, and which of them this machine is."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Iterable
+
+from .._build.toolchain import Settings, cpu_identity
+
+# For a machine without OpenMP's library, which usually comes with a compiler.
+SERIAL = "-serial"
+
+_V3 = "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3 abm avx avx2 bmi1 bmi2 f16c fma movbe xsave"
+# Best first: each value of -march, and what /proc/cpuinfo must list for it.
+_LEVELS = {
+    "x86_64": {
+        "x86-64-v4": f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl",
+        "x86-64-v3": _V3,
+        "x86-64": "",
+    },
+    "aarch64": {"armv8-a": ""},
+}
+
+
+def cpu_targets(only_usable: bool = False) -> list[str]:
+    """Those of this kind of machine, best first."""
+    features = set(" ".join(cpu_identity()).split())
+    levels = _LEVELS.get(platform.machine(), {})
+    found = [
+        name for name, needs in levels.items() if not only_usable or {*needs.split()} <= features
+    ]
+    return found + [name + SERIAL for name in found[-1:]]
+
+
+def ranked(settings: Settings, offered: Iterable[str]) -> list[str]:
+    """Those of a bundle's targets that can serve a call, best first."""
+    if settings.debug or not settings.optimise or settings.backend == "hip":
+        return []
+    if settings.backend == "cpu":
+        usable = cpu_targets(only_usable=True)
+        return [name for name in usable[0 if settings.openmp else -1 :] if name in offered]
+    # A newer GPU compiles the intermediate code that a library holds beside the binary.
+    own = re.fullmatch(r"sm_(\d+)\w?", settings.architecture)
+    older = [int(found[1]) for name in offered if (found := re.fullmatch(r"sm_(\d+)", name))]
+    fitting = [f"sm_{number}" for number in sorted(older)[::-1] if own and number <= int(own[1])]
+    return [name for name in dict.fromkeys([settings.architecture, *fitting]) if name in offered]

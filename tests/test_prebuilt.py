@@ -1,0 +1,156 @@
+"""Bundles: `mobula build`, and loading what it made with no compiler."""
+
+import json
+import platform
+import shutil
+import zipfile
+
+import pytest
+from conftest import ROOT
+from test_package import pip
+
+from mobula_ops._build.toolchain import Settings
+from mobula_ops._prebuilt import targets
+
+pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the bundles are x86's")
+
+USE_FIXTURE = """
+    import numpy as np, mobula
+    folder = mobula.op.load("Bundled1")
+    x, y = np.float32([1, 2]), np.zeros(2, np.float32)
+    folder.func.shift(x, y)
+    print(y, folder.func.twice(4), *mobula.vjp(folder.op.scaled, x, np.float32([3]))[1](1))
+    try:
+        folder.func.shift(np.float32([0, "nan"]), y, 1, Negate=True)
+    except mobula.KernelError as error:
+        print(str(error).endswith("NaN at 1"))
+"""
+FIXTURES_RESULT = "[11. 12.] 8 [ 6. 12.] [5.]\nTrue"
+
+
+@pytest.fixture
+def bare(tmp_path):
+    """The environment of a machine with no compiler and an empty cache."""
+    return {"PATH": "", "CXX": None, "MOBULA_CACHE_DIR": tmp_path / "empty"}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return shutil.copytree(ROOT / "tests/fixtures/Bundled1", tmp_path / "Bundled1")
+
+
+def test_a_wheel_with_a_bundle_runs_without_a_compiler(command, python, bare, tmp_path):
+    project = shutil.copytree(ROOT / "examples/shipping", tmp_path / "project")
+    command("build", project / "squareplus/Squareplus", "--dtypes", "float32")
+    pip("wheel", "--wheel-dir", tmp_path, project)
+    (wheel,) = tmp_path.glob("*linux_x86_64.whl")
+    zipfile.ZipFile(wheel).extractall(tmp_path)
+    shutil.rmtree(project)
+    script = """
+        import re, numpy as np, mobula
+        from squareplus import squareplus
+        for _ in range(200):
+            y, pullback = mobula.vjp(squareplus, np.float32([0, 1.5]))
+        print(y, *pullback(1), *set(re.findall(r"prebuilt/(.*)-", open("/proc/self/maps").read())))
+        squareplus(np.ones(1))
+    """
+    flags = open("/proc/cpuinfo").read()  # noqa: SIM115
+    best = "x86-64-v4" if "avx512vl" in flags else "x86-64-v3" if "avx2" in flags else "x86-64"
+    assert python(script, env=bare, status=1) == f"[1. 2.] [0.5 0.8] {best}"
+    assert "lack squareplus<float64>, and hold squareplus<float32>" in python.stderr
+    assert "Install g++" in python.stderr
+    python(script)
+
+
+def test_a_bundle_of_format_1_still_runs(folder, python, bare):
+    assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
+    assert not python.stderr
+
+
+def test_a_script_adds_formulas_and_a_new_build_replaces_only_the_old(
+    folder, command, python, bare, write
+):
+    stranger = write("Bundled1/prebuilt/mine.so", "")
+    options = ("--dtypes", "float32", "--cpu", "x86-64-serial")
+    assert "Left out the formula scaled" in command("build", folder, *options)
+    assert [path for path in stranger.parent.glob("*.so") if "serial" not in path.name] == [
+        stranger
+    ]
+    python(USE_FIXTURE, env=bare, status=1)
+    command("build", folder, *options, "--run", write("use.py", USE_FIXTURE))
+    assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"), [("offset.h", "10", "20"), ("Bundled1.cpp", "+ by", "+ 2 * by")]
+)
+def test_a_bundle_that_no_longer_matches_is_never_used(folder, python, bare, file, old, new):
+    (folder / file).write_text((folder / file).read_text().replace(old, new))
+    python(USE_FIXTURE, env=bare, status=1)
+    assert "were not built from the source of shift<float32, default> as it now is" in python.stderr
+    assert python(USE_FIXTURE).startswith("[21. 22.]")
+
+
+def test_a_damaged_library_gives_way_to_the_next_best_or_is_named(folder, python, bare):
+    for path in (libraries := [*folder.glob("prebuilt/*.so")]):
+        if "serial" not in path.name:
+            path.write_bytes(path.read_bytes()[:5000])
+    assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
+    assert "run as built for x86-64-serial" in python.stderr
+    for path in libraries:
+        path.unlink()
+    python(USE_FIXTURE, env=bare, status=1)
+    assert "cannot be loaded" in python.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "words"), [('{"format": 99}', "needs a newer"), ("[1", "ignored"), ("[]", "ignored")]
+)
+def test_an_unreadable_manifest_warns_and_the_source_is_compiled(folder, python, text, words):
+    (folder / "prebuilt/manifest.json").write_text(text)
+    assert python(USE_FIXTURE) == FIXTURES_RESULT
+    assert words in python.stderr
+
+
+def test_debug_mode_does_not_use_a_bundle(folder, python, bare):
+    python(USE_FIXTURE, env={**bare, "MOBULA_DEBUG": 1}, status=1)
+    assert "not for this device, build or header" in python.stderr
+
+
+@pytest.mark.parametrize(
+    ("lacking", "best"), [("", "x86-64-v4"), ("avx512bw", "x86-64-v3"), ("fma", "x86-64")]
+)
+def test_the_best_target_that_the_processor_has_comes_first(monkeypatch, lacking, best):
+    flags = {*targets._LEVELS["x86_64"]["x86-64-v4"].split()} - {lacking}
+    monkeypatch.setattr(targets, "cpu_identity", lambda: (f"flags : {' '.join(flags)}",))
+    settings = Settings("g++", debug=False, optimise=True, openmp=True)
+    assert targets.ranked(settings, targets.cpu_targets())[0] == best
+    on_gpu = settings._replace(backend="cuda", architecture="sm_89")
+    assert targets.ranked(on_gpu, ["sm_75", "sm_80", "sm_86a", "sm_90", "x86-64"]) == [
+        "sm_80",
+        "sm_75",
+    ]
+
+
+@pytest.mark.needs("nvcc")
+def test_a_cuda_build_needs_no_nvcc_later(command, python, bare, write):
+    folder = write("One/One.cpp", "MOBULA_KERNEL one_kernel(int n, int* y) { *y = 1; }").parent
+    command("build", folder, "--cpu", "x86-64", "--cuda", "sm_80")
+    records = json.loads((folder / "prebuilt/manifest.json").read_text())["libraries"]
+    assert {record["target"] for record in records} == {"sm_80", "x86-64"}
+    script = "import mobula, sys; mobula.op.load('One').func.one.build('cuda', arch=sys.argv[1])"
+    python(script, "sm_90", env={**bare, "NVCC": "absent"})
+    python(script, "sm_75", env={**bare, "NVCC": "absent"}, status=1)
+    assert "hold one for" in python.stderr
+
+
+def test_a_kernel_that_compiles_for_no_dtype_fails_the_build(command, python, write):
+    folder = write(
+        "Bits/Bits.cpp", "template <typename T> MOBULA_FUNC T odd(T x) { return x & 1; }"
+    ).parent
+    command("build", folder, "--cpu", "x86-64", status=1)
+    assert "does not compile" in python.stderr
+    assert not (folder / "prebuilt").exists()
+    assert "Left out odd<float32>" in command(
+        "build", folder, "--cpu", "x86-64", "--dtypes", "float32,int8"
+    )
