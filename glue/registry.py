@@ -48,7 +48,7 @@ def adapter_for_type(cls: type) -> Adapter | None:
 @functools.lru_cache(maxsize=1024)
 def _search(cls: type) -> Adapter | None:
     """A miss is final too, since a class cannot exist before its framework does."""
-    for framework, class_name, module in _FRAMEWORKS:
+    for framework, class_name, module in reversed(_FRAMEWORKS):  # One may derive from NumPy's.
         if issubclass(cls, getattr(sys.modules.get(framework), class_name, ())):
             return ADAPTERS.setdefault(cls, importlib.import_module(module, __package__).ADAPTER)
     packages = {str(base.__module__).partition(".")[0] for base in cls.__mro__}

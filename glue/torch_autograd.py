@@ -117,7 +117,8 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
             saved = ctx.saved_tensors
             inputs = saved[: len(wanted)]
             outputs = node.linked(inputs, node.outputs(saved[len(wanted) :]))
-            results = _differentiable_backward(call, gradients, wanted, [*inputs, *outputs])
+            link = saved[len(wanted) + len(outputs) :]
+            results = _differentiable_backward(call, gradients, wanted, [*inputs, *outputs, *link])
         elif node.watches or torch._C._is_any_autocast_enabled():
             # Checkpointing allows one unpacking only.
             unpacked: list[Array | None] = []
@@ -190,7 +191,11 @@ def _differentiable_backward(
         pairs = zip(spread(tensors, is_present), values, strict=True)
         items = [value if tensor is None else tensor for tensor, value in pairs]
         middle = call.visible + len(wanted)
-        return items[: call.visible], items[call.visible : middle], items[middle:]
+        return (
+            items[: call.visible],
+            items[call.visible : middle],
+            items[middle:][: len(call.outputs)],
+        )
 
     def unseen(tensors: Sequence[Array]) -> list[Array]:
         dy, inputs, outputs = parts(tensors)

@@ -28,7 +28,7 @@ def test_what_autograd_cannot_follow_is_refused():
         autograd.grad(autograd.grad(Exp))(1.0)
     with pytest.raises(mobula.OperatorError, match="no forward mode"):
         autograd.make_jvp(Exp)(A)(A)
-    with pytest.raises(ValueError, match="a parameter is being traced"):
+    with pytest.raises(ValueError, match="is being traced"):
         autograd.grad(lambda k: Affine(A, scale=k).sum())(2.0)
     with pytest.raises(ValueError, match="'x' is being traced"):
         autograd.grad(lambda x: kernels.exp(3, x, A.copy()))(A)

@@ -228,7 +228,7 @@ X = np.ones(3, np.float32)
         ((X, 1, 2), {}, TypeError, "but 3 were given"),
         ((X, 1), {"beta": 2}, TypeError, "'beta' was given twice"),
         ((X, 1), {"gamma": 2}, TypeError, "no parameter 'gamma'"),
-        ((X, [1, 2, 3]), {}, TypeError, "'beta' must be a NumPy"),
+        ((X, [1, 2, 3]), {}, TypeError, "'beta' must be an array"),
         ((X, 1e60), {}, ValueError, "'beta' is 1e\\+60, too large for float32"),
         ((1.0, 2.0), {}, TypeError, "no array"),
     ],

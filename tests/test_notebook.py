@@ -20,23 +20,25 @@ def test_cells_define_and_replace_kernels_in_real_ipython(python, tmp_path):
         def run(cell):
             error = shell.run_cell(cell).error_in_exec
             if error:
-                print(type(error).__name__, "<string>:3" in str(error), "--elementwise" in str(error))
+                words = ("<string>:3", "--elementwise")
+                print(type(error).__name__, *(word in str(error) for word in words))
 
         run("%load_ext mobula_ops")
         run("import mobula, numpy as np")
         for factor in (2, 3):
-            run(f"%%mobula -DFACTOR={factor}\nMOBULA_FUNC int times(int value) {{ return FACTOR * value; }}")
+            run(f"%%mobula -DK={factor}\nMOBULA_FUNC int times(int value) {{ return K * value; }}")
             run("print(times(5), mobula.func.times(5))")
         run("%%mobula\nMOBULA_FUNC int times(int value) { return 4 * value; }")
         run("print(times(5))")
-        run("%%mobula --elementwise\ntemplate <typename T> MOBULA_DEVICE T cube(T x) { return x * x * x; }")
+        run("%%mobula --elementwise\ntemplate <typename T> T cube(T x) { return x * x * x; }")
         run("print(mobula.vjp(cube, np.array([2.0]))[1](1)[0])")
         run("%%mobula\n\nMOBULA_FUNC int bad(int** x) { return 0; }")
         run("%%mobula\nint plain() { return 0; }")
         shell.Completer.use_jedi = False
         with provisionalcompleter():
             for text in ("mobula.op.Softm", "mobula.func.tim", "times(valu", "cube.as_mod"):
-                print(*(c.text.rpartition(".")[2] for c in shell.Completer.completions(text, len(text))))
+                found = shell.Completer.completions(text, len(text))
+                print(*(completion.text.rpartition(".")[2] for completion in found))
     """
     assert python(script, env={"IPYTHONDIR": tmp_path}).splitlines() == [
         *("10 10", "15 15", "20", "[12.]", "SourceError True False"),

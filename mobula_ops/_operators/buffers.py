@@ -164,7 +164,12 @@ def _as_array(adapter: Adapter, value: Any, label: str) -> Array:
     if isinstance(value, adapter.array_type):
         _described(adapter, value, label)
         return value
-    if adapter_for_type(type(value)) is None or isinstance(value, np.ndarray):
+    if (other := adapter_for_type(type(value))) and other.takes_numpy:
+        try:
+            return other.to_numpy(value)
+        except MobulaError as error:
+            raise restated(error, label) from None
+    if other is None or isinstance(value, np.ndarray):
         try:
             array = np.asarray(value)
         except (TypeError, ValueError, RuntimeError):

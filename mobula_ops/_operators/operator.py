@@ -87,8 +87,8 @@ class Operator:
         for index, value in enumerate(inputs):
             if value is not None:
                 raise ArgumentTypeError(
-                    f"{self.__name__}(): input '{self._definition.input_name(index)}' must be a "
-                    f"framework's array, not {summary(value)}."
+                    f"{self.__name__}(): input '{self._definition.input_name(index)}' must be an "
+                    f"array, not {summary(value)}."
                 )
         raise ArgumentTypeError(
             f"{self.__name__}() has no array to tell the framework by. Name it, as in "

@@ -49,7 +49,7 @@ MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int
     for_channels(n * depth, (n + 1) * depth, [&](int64_t c, auto lanes) {
       for (int64_t k = first; k < last; ++k) {
         const Sample<A> sample = samples[k - first];
-        for (int lane = 0; lane < lanes; ++lane) {
+        for (int lane = 0; lane < lanes.value; ++lane) {
           y[(c + lane) * count + k] = T(sample.value(sample.read(x.data() + (c + lane) * plane)));
         }
       }
@@ -77,7 +77,7 @@ MOBULA_KERNEL image_gradient_kernel(int64_t tasks, int64_t block, View<const T, 
         for (int64_t k = first; k < last; ++k) {
           const Sample<A> sample = samples[k - first];
           const Corners<A> w = sample.weights();
-          for (int lane = 0; lane < lanes; ++lane) {
+          for (int lane = 0; lane < lanes.value; ++lane) {
             const A given = A(dy.data()[(c + lane) * count + k]);
             A* const to = dx.data() + (c + lane) * plane;
             const auto add = [&](int corner, A weight) {
@@ -109,7 +109,7 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
       for (int64_t k = first; k < last; ++k) {
         const Sample<A> sample = samples[k - first];
         Corners<A>& sum = sums[k - first];
-        for (int lane = 0; lane < lanes; ++lane) {
+        for (int lane = 0; lane < lanes.value; ++lane) {
           const Corners<A> v = sample.read(x.data() + (c + lane) * plane);
           const A given = A(dy[(c + lane) * count + k]);
           sum.b += given * (v.b - v.a), sum.c += given * (v.c - v.a), sum.d += given * (v.d - v.a);

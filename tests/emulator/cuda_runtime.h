@@ -18,7 +18,7 @@
 #define __device__
 #define __global__
 #define __shared__ static
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define MOBULA_END_THREAD() emulator::end_thread()
 
 struct dim3 {

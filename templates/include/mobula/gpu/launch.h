@@ -24,8 +24,9 @@ inline void require(MOBULA_RUNTIME(Error_t) status) {
   throw Failure(text.c_str());
 }
 
+// Without the 1, ptxas spills registers to fit more blocks.
 template <typename Body>
-__global__ void __launch_bounds__(kOnlyBlock) entry(Connection link, int threads, Body body) {
+__global__ void __launch_bounds__(kOnlyBlock, 1) entry(Connection link, int threads, Body body) {
   if (threadIdx.x == 0) connection = link, block().threads = threads;
   flags() = 0;
   MOBULA_BLOCK_BARRIER();
