@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import tempfile
 import timeit
@@ -63,9 +64,14 @@ def numpy_call(name: str) -> Iterator[Row]:
     yield against_best(name, kernel_calls(*arrays, peers), 1)
 
 
-def torch_call(name: str) -> Iterator[Row]:
+@functools.cache
+def compiled_peers() -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        peers = {"tvm-ffi": sources.tvm_mul(first), "torch extension": sources.torch_mul(second)}
+        return {"tvm-ffi": sources.tvm_mul(first), "torch extension": sources.torch_mul(second)}
+
+
+def torch_call(name: str) -> Iterator[Row]:
+    peers = compiled_peers()
     times = kernel_calls(*(torch.randn(16) for _ in range(3)), peers)
     for peer, target in zip(peers, (1, None), strict=True):
         yield Row(name, times["ours"], peer, times[peer], target)

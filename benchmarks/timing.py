@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-ROUNDS = 15
+ROUNDS = 21
 
 
 class Row(NamedTuple):
@@ -22,9 +22,12 @@ class Row(NamedTuple):
     def ratio(self) -> float:
         return self.peer_seconds / self.seconds
 
+    @property
+    def is_missed(self) -> bool:
+        return self.target is not None and self.ratio < self.target
+
     def __str__(self) -> str:
-        is_missed = self.target is not None and self.ratio < self.target
-        target = "" if self.target is None else f"{self.target:.3g}{', missed' * is_missed}"
+        target = "" if self.target is None else f"{self.target:.3g}{', missed' * self.is_missed}"
         cells = (self.name, shown(self.seconds), self.peer, shown(self.peer_seconds))
         return f"| {' | '.join(cells)} | {self.ratio:.3g} | {target} |"
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,25 +47,24 @@ class Environment:
 
 # MXNet imports unaided only on NumPy 1.23, which is why there are two.
 NUMPY_1 = Environment("numpy1", (("-e", ".[mxnet,test]", "torch==2.13.0"),), ("torch", "mxnet"))
+_TORCH = ("torch==2.14.1", "torchvision==0.29.1")
 NUMPY_2 = Environment(
     "numpy2",
     (
-        ("-e", ".[test,lint]", "numpy>=2", "torch==2.14.1", "torchvision==0.29.1", "requests"),
+        ("-e", ".[test,lint,jax]", "numpy>=2", *_TORCH, "autograd", "ipython", "requests"),
         # Its metadata forbids NumPy 2, where mobula.glue.import_mxnet() makes it work.
         ("--no-deps", "mxnet==1.9.1"),
     ),
-    ("torch", "torchvision", "mxnet"),
+    ("torch", "torchvision", "mxnet", "jax", "autograd", "IPython"),
 )
-# Slow, and the same whichever NumPy and frameworks are installed.
-TESTED_ONCE = (
-    "cache",
-    "gpu_build",
-    "half",
-    "math",
-    "package",
-    "parallel",
-    "reader",
-    "vectorisation",
+MEGENGINE = Environment(
+    "megengine", (("-e", ".[test]", "megengine==1.13.0", "numpy==1.23.5"),), ("megengine",)
+)
+# These depend on the version of NumPy or torch, and run in both of the usual environments.
+TESTED_TWICE = (
+    *("bad_input", "check", "compatibility", "foreign", "kernel_calls", "launcher", "mxnet"),
+    *("mxnet_graphs", "numpy_gradients", "operators", "pickle", "roi_align", "testing", "torch"),
+    *("torch_graphs", "torch_transforms"),
 )
 
 
@@ -80,17 +80,28 @@ def lint() -> None:
 def test(required: list[str]) -> None:
     # Many tests start a process, and each would compile torch's sources again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    NUMPY_2.prepare()
-    lint()
-    NUMPY_1.prepare()
-    ignored = [f"--ignore=tests/test_{name}.py" for name in TESTED_ONCE]
+    with ThreadPoolExecutor() as pool:
+        older = pool.submit(NUMPY_1.prepare)
+        NUMPY_2.prepare()
+        lint()
+        older.result()
+    again = [f"tests/test_{name}.py" for name in TESTED_TWICE]
     with tempfile.TemporaryDirectory() as cache:
         # One binary serves both environments.
         os.environ["MOBULA_CACHE_DIR"] = cache
-        for environment, options in ((NUMPY_2, []), (NUMPY_1, ignored)):
+        for environment, options in ((NUMPY_2, []), (NUMPY_1, again)):
             needs = ",".join([*environment.frameworks, *required])
             parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
             environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
+
+
+def on_megengine() -> None:
+    if sys.version_info[:2] != (3, 10):
+        sys.exit("MegEngine needs Python 3.10. Run: python3.10 scripts/run.py megengine")
+    MEGENGINE.prepare()
+    files = [f"tests/test_{name}.py" for name in ("megengine", "operators", "library")]
+    chosen = "megengine or every_check"
+    MEGENGINE.run("pytest", "-q", "-n", "auto", "--require=megengine", "-k", chosen, *files)
 
 
 def on_gpu() -> None:
@@ -104,21 +115,26 @@ def on_gpu() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["demo", "test", "benchmark", "gpu"])
+    parser.add_argument("task", choices=["demo", "test", "benchmark", "gpu", "megengine"])
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
-    arguments = parser.parse_args()
+    arguments, others = parser.parse_known_args()
+    if others and arguments.task != "benchmark":
+        parser.error(f"only benchmark takes further arguments, such as {others[0]}")
     if arguments.task == "test":
         test(arguments.require)
     elif arguments.task == "gpu":
         on_gpu()
+    elif arguments.task == "megengine":
+        on_megengine()
     elif arguments.task == "demo":
         NUMPY_1.prepare()
         NUMPY_1.run("python", "examples/demo.py")
     else:
         NUMPY_2.prepare()
-        NUMPY_2.run("python", "benchmarks/run.py")
+        NUMPY_2.run("python", "-m", "pip", "install", "-qq", "-e", ".[benchmark]")
+        NUMPY_2.run("python", "benchmarks/run.py", *others)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,12 @@ BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 FILE = re.compile(r"(?://|#) (\S+\.(?:cpp|h|py))\n")
 
 
-@pytest.mark.needs("torch", "mxnet")
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
+def with_needs(page):
+    named = [name for name in ("torch", "mxnet", "jax", "autograd") if name in page.read_text()]
+    return pytest.param(page, id=page.name, marks=pytest.mark.needs(*named))
+
+
+@pytest.mark.parametrize("page", [with_needs(p) for p in PAGES if "```python" in p.read_text()])
 def test_a_pages_code_runs_and_prints_what_it_shows(page, write, python):
     script, shown = "", ""
     for language, code in BLOCK.findall(page.read_text()):

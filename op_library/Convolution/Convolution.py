@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import mobula_ops as mobula
@@ -85,8 +86,12 @@ class Conv2D(Convolving):
     def _columns(self, x: Any, weight: Any, weights: Any, y: Any) -> Columns:
         window = self.window(weight, y)
 
+        @functools.lru_cache(1)  # New memory for each piece would cost more than filling it.
+        def scratch(length: int) -> Any:
+            return mobula.empty((self.groups, weights.shape[2], length), like=weights)
+
         def columns(start: int, length: int) -> Any:
-            found = mobula.empty((self.groups, weights.shape[2], length), like=weights)
+            found = scratch(length)
             kernels.gather(x.shape[1] * length, x, start, found, *window)
             return found
 

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "axis.h"
+#include "vectors.h"
 
 namespace library {
 
@@ -13,6 +14,56 @@ std::vector<Between<A>> places(int64_t before, int64_t after, bool align_corners
   return all;
 }
 
+// Takes a row to its new width. Where a vector of results comes from one vector of the row, as it
+// does on the way up, that is two shuffles.
+template <typename A>
+class Stretch {
+ public:
+  Stretch(int64_t before, int64_t after, bool align_corners)
+      : columns_(places<A>(before, after, align_corners)) {
+    for (int64_t first = 0; first + kLanes <= after && before >= kLanes; first += kLanes) {
+      Group group{{}, {}, {}, math::min(columns_[first].low, before - kLanes)};
+      if (columns_[first + kLanes - 1].high - group.start >= kLanes) break;
+      for (int k = 0; k < kLanes; ++k) {
+        const Between<A>& column = columns_[first + k];
+        group.low[k] = column.low - group.start, group.high[k] = column.high - group.start;
+        group.part[k] = column.part;
+      }
+      groups_.push_back(group);
+    }
+  }
+
+  template <typename T>
+  void operator()(const T* from, A* __restrict__ to) const {
+    size_t j = 0;
+    if constexpr (std::is_same_v<T, A>) {
+      for (const Group& group : groups_) {
+        Vector near;
+        __builtin_memcpy(&near, from + group.start, sizeof near);
+        const Vector mixed =
+            (1 - group.part) * picked(near, group.low) + group.part * picked(near, group.high);
+        __builtin_memcpy(to + j, &mixed, sizeof mixed);
+        j += kLanes;
+      }
+    }
+    for (; j < columns_.size(); ++j)
+      to[j] = columns_[j].mix(from[columns_[j].low], from[columns_[j].high]);
+  }
+
+ private:
+  static constexpr int kLanes = kVectorBytes / sizeof(A);
+  typedef A Vector __attribute__((vector_size(kVectorBytes)));
+  using Indices = decltype(Vector() < Vector());
+  struct Group {
+    Indices low, high;
+    Vector part;
+    int64_t start;
+  };
+
+  std::vector<Between<A>> columns_;
+  std::vector<Group> groups_;
+};
+
 }  // namespace library
 
 template <typename T>
@@ -21,7 +72,7 @@ MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corner
   using A = acc_t<T>;
   const int64_t height = y.shape(2), width = y.shape(3);
   const auto rows = places<A>(x.shape(2), height, align_corners);
-  const auto columns = places<A>(x.shape(3), width, align_corners);
+  const Stretch<A> stretch(x.shape(3), width, align_corners);
   // Two rows of x at their new width, which the next rows of y are likely to need too.
   std::vector<A> lines(2 * width);
   for_spans<64>(y.shape(0) * y.shape(1), height, [&](int64_t plane, int64_t first, int64_t last) {
@@ -30,15 +81,14 @@ MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corner
       A* __restrict__ const to = &lines[row % 2 * width];
       if (held[row % 2] == row) return to;
       held[row % 2] = row;
-      const T* const from = x.data() + (plane * x.shape(2) + row) * x.shape(3);
-      for (int64_t j = 0; j < width; ++j)
-        to[j] = columns[j].mix(from[columns[j].low], from[columns[j].high]);
+      stretch(x.data() + (plane * x.shape(2) + row) * x.shape(3), to);
       return to;
     };
     for (int64_t i = first; i < last; ++i) {
       const Between<A> row = rows[i];
       const A *const upper = line(row.low), *const lower = line(row.high);
       T* __restrict__ const to = y.data() + (plane * height + i) * width;
+      for (int64_t j = 0; j < width; j += 64 / sizeof(T)) __builtin_prefetch(to + j + 512, 1);
       for (int64_t j = 0; j < width; ++j) to[j] = row.mix(upper[j], lower[j]);
     }
   });

@@ -23,7 +23,14 @@ MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const 
       const A top = fold(0, length, lowest, [&](int64_t j) { return A(from[j]); }, larger);
       const auto power = [&](int64_t j) { return math::exp(A(from[j]) - top); };
       if constexpr (std::is_same_v<T, A>) {
-        for_each(0, length, [&](int64_t j) { to[j] = power(j); });
+        // The next row comes from memory meanwhile.
+        for (int64_t first = 0; first < length; first += 128) {
+          const int64_t last = math::min(first + 128, length);
+          for (int64_t j = first; j < last; j += 64 / sizeof(T)) {
+            __builtin_prefetch(from + length + j), __builtin_prefetch(to + length + j, 1);
+          }
+          for_each(first, last, [&](int64_t j) { to[j] = power(j); });
+        }
         const A scale = 1 / sum<A>(0, length, [&](int64_t j) { return to[j]; });
         for (int64_t j = 0; j < length; ++j) to[j] *= scale;
       } else {

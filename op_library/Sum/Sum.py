@@ -11,7 +11,7 @@ from mobula_ops.op_library.common.sources import beside
 kernels = beside(__file__)
 
 # The elements in one part, and the most parts.
-CPU_PARTS, GPU_PARTS = (1 << 15, 1 << 12), (64, 1 << 17)
+CPU_PARTS, GPU_PARTS = (1 << 18, 1 << 12), (64, 1 << 17)
 
 
 @mobula.op.register

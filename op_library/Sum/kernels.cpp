@@ -13,9 +13,15 @@ struct Compensated {
     constexpr int kLanes = 16;
     if constexpr (sizeof(T) < 8) {
       // A double has 29 bits to spare for these.
-      const double total = fold(
-          first, last, 0.0, [&](int64_t i) { return double(acc_t<T>(x[i])); },
-          [](double a, double b) { return a + b; });
+      // Four places at once keep more reads from memory under way.
+      const auto at = [&](int64_t i) { return double(acc_t<T>(x[i])); };
+      const auto plus = [](double a, double b) { return a + b; };
+      const int64_t step = (last - first) / 4;
+      const auto four = [&](int64_t i) {
+        return (at(i) + at(i + step)) + (at(i + 2 * step) + at(i + 3 * step));
+      };
+      const double total =
+          fold(first, first + step, 0.0, four, plus) + fold(first + 4 * step, last, 0.0, at, plus);
       return add_residual_reduce_func(value, total, residual);
     }
     double values[kLanes] = {}, residuals[kLanes] = {};

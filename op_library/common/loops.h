@@ -74,7 +74,7 @@ MOBULA_INLINE void for_each(int64_t first, int64_t last, Body body) {
     LIBRARY_INDEPENDENT
     for (int i = 0; i < count; ++i) marks[i] = i, body(first + i);
   }
-  __asm__ volatile("" : : "m"(marks));
+  __asm__("" : : "m"(marks));
 #endif
 }
 

@@ -28,6 +28,18 @@ MOBULA_INLINE Vector zip(const Vector& a, const Vector& b, std::integer_sequence
 #endif
 }
 
+// values[indices[k]] in each lane k.
+template <typename Vector, typename Indices>
+MOBULA_INLINE Vector picked(const Vector& values, const Indices& indices) {
+#ifdef __clang__
+  Vector result;
+  for (unsigned k = 0; k < sizeof values / sizeof values[0]; ++k) result[k] = values[indices[k]];
+  return result;
+#else
+  return __builtin_shuffle(values, indices);
+#endif
+}
+
 // Zipping the upper rows with the lower ones log2(N) times transposes a square.
 template <int N, int Done = 1, typename Vector>
 MOBULA_INLINE void transpose(Vector* rows) {
