@@ -154,7 +154,10 @@ class HostAdapter(Adapter):
         except MobulaError as error:
             raise restated(error, f"{definition.name}(): {subject}") from None
         step = Step(definition, Parameters(args, kwargs), [x is not None for x in inputs])
-        return self.record(step, [x for x in inputs if x is not None])
+        given = (x for x in inputs if x is not None)
+        return self.record(
+            step, [self.wrap(x.copy()) if isinstance(x, np.ndarray) else x for x in given]
+        )
 
     def differentiate(
         self,

@@ -60,10 +60,9 @@ class JaxAdapter(HostAdapter):
         return jax.device_put(values, jax.devices("cpu")[0])
 
     def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
-        arrays = [x if isinstance(x, jax.Array) else self.wrap(np.array(x)) for x in inputs]
-        if not any(map(_is_traced, arrays)):
-            return super().record(step, arrays)
-        callbacks = jax_callbacks.Callbacks(step, [*map(self.describe, arrays)])
+        if not any(map(_is_traced, inputs)):
+            return super().record(step, inputs)
+        callbacks = jax_callbacks.Callbacks(step, [*map(self.describe, inputs)])
 
         def plain(*xs: Array) -> Sequence[Array]:
             if any(map(_is_traced, xs)):
@@ -91,7 +90,7 @@ class JaxAdapter(HostAdapter):
 
         function = jax.custom_vjp(plain)
         function.defvjp(forward, backward, symbolic_zeros=True)
-        return function(*arrays)  # type: ignore[no-any-return]
+        return function(*inputs)  # type: ignore[no-any-return]
 
     def pull_back(
         self,

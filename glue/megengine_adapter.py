@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import megengine
-import numpy as np
 from megengine.autodiff import Function, GradManager
 from megengine.core._imperative_rt import core2
 from megengine.core.autodiff.grad import Grad
@@ -41,12 +40,11 @@ class MegEngineAdapter(HostAdapter):
         return megengine.Tensor(narrowed(values, self.name), device=_cpu(), no_cache=True)
 
     def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
-        tensors = [self.wrap(np.array(x)) if isinstance(x, np.ndarray) else x for x in inputs]
-        wanted = [core2.get_grad_key((x,)) is not None for x in tensors]
+        wanted = [core2.get_grad_key((x,)) is not None for x in inputs]
         if not any(wanted):
-            return super().record(step, tensors)
+            return super().record(step, inputs)
         # Only a second manager could ask for a second derivative.
-        return _Operator(step, wanted, tensors if len(Grad.stack) > 1 else ())(*tensors)  # type: ignore[no-any-return]
+        return _Operator(step, wanted, inputs if len(Grad.stack) > 1 else ())(*inputs)  # type: ignore[no-any-return]
 
     def pull_back(
         self,

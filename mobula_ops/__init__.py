@@ -1,4 +1,4 @@
-"""Write one C++ kernel, and get an autograd operator for NumPy, PyTorch and MXNet."""
+"""Write one C++ kernel, and get an autograd operator for NumPy, PyTorch, MXNet and JAX."""
 
 import sys as _sys
 from importlib import import_module as _import_module
