@@ -20,7 +20,7 @@ class Text(str):
 
 def python_signature(signature: Signature) -> inspect.Signature:
     """A name that Python reserves gets an underscore, and so can go only by position."""
-    taken = {item.name for item in (*signature.parameters, *signature.templates)}
+    taken = {p.name for p in signature.parameters} | {t.name for t in signature.templates}
     parameters: list[inspect.Parameter] = []
     kind: Any = _P.POSITIONAL_OR_KEYWORD
     for k, parameter in reversed([*enumerate(signature.parameters)]):
