@@ -51,7 +51,12 @@ def _is_float(array: Array) -> bool:
 
 
 def _run_forward(*inputs: Array, step: Step) -> tuple[Array, ...]:
-    return tuple(step.forward([*map(np.asarray, inputs)]))
+    # A Python float takes the dtype of the other floats.
+    dtypes = {x.dtype for x in inputs if isinstance(x, np.ndarray) and _is_float(x)}
+    common = dtypes.pop() if len(dtypes) == 1 else None
+    return tuple(
+        step.forward([np.asarray(x, common if type(x) is float else None) for x in inputs])
+    )
 
 
 def _run_backward(dy: Sequence[Array], *inputs: Array, step: Step, wanted: Sequence[int]) -> Any:

@@ -48,7 +48,8 @@ class Step:
         """From the outputs' gradients, where None is zeros, those of the wanted float inputs."""
         pairs = zip(self._tape.call.inputs, self._spread(wanted), strict=True)
         chosen = [bool(x and x.dtype.is_float and is_wanted) for x, is_wanted in pairs]
-        if not any(chosen):
+        call = self._tape.call
+        if not (any(chosen) and any(y.dtype.is_float for y in call.outputs[: call.visible])):
             return [None] * len(wanted)
         with self._lock:
             results = self._tape.backward(gradients, chosen)
@@ -146,7 +147,7 @@ class HostAdapter(Adapter):
     ) -> Sequence[Array]:
         try:
             subject = "a parameter"
-            args, kwargs = replaced([*parameters], self.array_type, self.view)
+            args, kwargs = replaced([*parameters], self.array_type, self._constant)
             for k, x in enumerate(inputs):
                 subject = f"input '{definition.input_name(k)}'"
                 if x is not None:
@@ -182,6 +183,10 @@ class HostAdapter(Adapter):
         gradients = self.seeds(outputs, seed)[1] * passes
         found = self.pull_back(repeated, [*itertools.compress(inputs, wanted)], gradients)
         return outputs, [] if found is None else spread(found, wanted)
+
+    def _constant(self, array: Array) -> Array:
+        """The view of a parameter, which gets no gradient."""
+        return self.view(array)
 
     def _check(self, array: Array) -> None:
         if (other := adapter_of(array)) not in (self, NUMPY):

@@ -60,17 +60,19 @@ class JaxAdapter(HostAdapter):
         return jax.device_put(values, jax.devices("cpu")[0])
 
     def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+        inputs = _with_weak_types_settled(inputs)
         if not any(map(_is_traced, inputs)):
             return super().record(step, inputs)
         callbacks = jax_callbacks.Callbacks(step, [*map(self.describe, inputs)])
 
-        def plain(*xs: Array) -> Sequence[Array]:
+        def plain(*given: Array) -> Sequence[Array]:
+            xs = [*map(jnp.asarray, given)]
             if any(map(_is_traced, xs)):
                 return callbacks.forward(xs)[0]
             return HostAdapter.record(self, step, xs)
 
         def forward(*primals: Any) -> tuple[Sequence[Array], Any]:
-            xs, wanted = [p.value for p in primals], [p.perturbed for p in primals]
+            xs, wanted = [jnp.asarray(p.value) for p in primals], [p.perturbed for p in primals]
             if any(map(_is_traced, xs)):
                 outputs, saved = callbacks.forward(xs, saves=True)
                 return outputs, (_Kept(wanted, None), saved)
@@ -80,7 +82,7 @@ class JaxAdapter(HostAdapter):
 
         def backward(residuals: Any, cotangents: Sequence[Array]) -> tuple[Array | None, ...]:
             kept, saved = residuals
-            dy = [None if _is_zero(gradient) else gradient for gradient in cotangents]
+            dy = [None if _is_zero(gradient) else jnp.asarray(gradient) for gradient in cotangents]
             if kept.step is None:
                 return tuple(callbacks.backward(saved, dy, kept.wanted))
             if any(map(_is_traced, dy)):
@@ -111,8 +113,22 @@ def _is_traced(array: Array) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
+def _with_weak_types_settled(inputs: Sequence[Array]) -> Sequence[Array]:
+    """What was a Python float takes the dtype of the other floats, as in JAX's own functions."""
+    floats = [jnp.issubdtype(x.dtype, jnp.floating) for x in inputs]
+    weak = [
+        is_float and x.weak_type and x.ndim == 0 for x, is_float in zip(inputs, floats, strict=True)
+    ]
+    strong = {x.dtype for k, x in enumerate(inputs) if floats[k] and not weak[k]}
+    if len(strong) != 1:
+        return inputs
+    return [x.astype(*strong) if is_weak else x for x, is_weak in zip(inputs, weak, strict=True)]
+
+
 def _is_zero(gradient: Array) -> bool:
-    return isinstance(gradient, SymbolicZero) or gradient.dtype == jax.dtypes.float0
+    return (
+        isinstance(gradient, SymbolicZero) or getattr(gradient, "dtype", None) == jax.dtypes.float0
+    )
 
 
 ADAPTER = JaxAdapter()

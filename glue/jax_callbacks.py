@@ -26,6 +26,7 @@ class Callbacks:
     def __init__(self, step: Step, inputs: Sequence[Description]) -> None:
         self._step = step
         self._inputs = inputs
+        self._parameters = _snapshot([*step._parameters], np.copy)
 
     def forward(self, inputs: Sequence[Array], saves: bool = False) -> tuple[list[Array], Any]:
         """The outputs, and what `backward` needs."""
@@ -121,7 +122,7 @@ class Callbacks:
 
     def _new_call(self) -> Call:
         step = self._step
-        call = Call(step._definition, NUMPY, Parameters(*_with_new_containers([*step._parameters])))
+        call = Call(step._definition, NUMPY, Parameters(*_snapshot(self._parameters, np.asarray)))
         call.prepare(self._step._spread([*map(placeholder, self._inputs)]))
         return call
 
@@ -157,11 +158,13 @@ class Callbacks:
         return [*opaque(*arrays)]
 
 
-def _with_new_containers(value: Any) -> Any:
-    """A compiled function runs many times, and forward may change a list that is a parameter."""
+def _snapshot(value: Any, of_array: Callable[[Array], Array]) -> Any:
+    """A compiled function runs later and often. Its caller, or forward, may change a parameter."""
     if type(value) is dict:
-        return {name: _with_new_containers(item) for name, item in value.items()}
-    return type(value)(map(_with_new_containers, value)) if type(value) in (list, tuple) else value
+        return {name: _snapshot(item, of_array) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_snapshot(item, of_array) for item in value)
+    return of_array(value) if type(value) is np.ndarray else value
 
 
 def _is_wide(array: Array) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import megengine
 from megengine.autodiff import Function, GradManager
@@ -36,11 +36,18 @@ class MegEngineAdapter(HostAdapter):
         values.flags.writeable = False
         return values
 
+    def _constant(self, array: Array) -> Array:
+        if _is_attached(array):
+            raise ArgumentValueError(
+                "is being traced by a GradManager, which can follow only the inputs. Detach it."
+            )
+        return self.view(array)
+
     def wrap(self, values: Array) -> Array:
         return megengine.Tensor(narrowed(values, self.name), device=_cpu(), no_cache=True)
 
     def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
-        wanted = [core2.get_grad_key((x,)) is not None for x in inputs]
+        wanted = [*map(_is_attached, inputs)]
         if not any(wanted):
             return super().record(step, inputs)
         # Only a second manager could ask for a second derivative.
@@ -58,6 +65,10 @@ class MegEngineAdapter(HostAdapter):
         return [x.grad for x in leaves]
 
 
+def _is_attached(tensor: Array) -> bool:
+    return core2.get_grad_key((tensor,)) is not None
+
+
 def _cpu() -> str:
     default = str(megengine.get_default_device())
     is_cpu = default.startswith("cpu") or not megengine.is_cuda_available()
@@ -70,10 +81,16 @@ class _Operator(Function):  # type: ignore[misc]
         self._step, self._wanted, self._watched = step, wanted, watched
 
     def forward(self, *inputs: Array) -> tuple[Array, ...]:
-        return tuple(map(ADAPTER.wrap, self._step.forward([*map(ADAPTER.view, inputs)])))
+        outputs = self._step.forward([*map(ADAPTER.view, inputs)])
+        self._shapes = [y.shape for y in outputs]
+        return tuple(map(ADAPTER.wrap, outputs))
 
     def backward(self, *given: Array | None) -> tuple[Array | None, ...]:
-        dy = [gradient if gradient is None else ADAPTER.view(gradient) for gradient in given]
+        if all(gradient is None for gradient in given):
+            return (None,) * len(self._wanted)
+        # A scalar's comes with the shape (1,).
+        pairs = zip(given, self._shapes, strict=True)
+        dy = [g if g is None else ADAPTER.view(g).reshape(shape) for g, shape in pairs]
         found = self._step.backward(dy, self._wanted)
         sources = [*self._watched, *(gradient for gradient in given if gradient is not None)]
         return tuple(
@@ -89,10 +106,13 @@ class _Final(Function):  # type: ignore[misc]
         super().__init__()
         self._name = name
 
-    def forward(self, gradient: Array, *_: Array) -> Any:
-        return gradient
+    def forward(self, *inputs: Array) -> Any:
+        self._count = len(inputs)
+        return inputs[0]
 
-    def backward(self, _: Array) -> NoReturn:
+    def backward(self, given: Array | None) -> tuple[None, ...]:
+        if given is None:
+            return (None,) * self._count
         raise OperatorError(f"{self._name} has no second derivative under MegEngine.")
 
 

@@ -50,6 +50,7 @@ _AS_IT_IS = contextlib.nullcontext()
 _is_any_autocast_on = torch._C._is_any_autocast_enabled
 _is_transformed = torch._C._are_functorch_transforms_active
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
+_count_function_modes = torch._C._len_torch_function_stack
 _unwrap_if_dead = torch._C._functorch.unwrap_if_dead
 _LARGE_BYTES = 4 << 20
 _madvise = ctypes.CDLL(None).madvise
@@ -152,8 +153,6 @@ class TorchAdapter(Adapter):
         if type(array) is not torch.Tensor or array.requires_grad or array._base is not None:
             return False
         is_alone = array._use_count() == 1 == _storage_users(_storage_address(array))
-        if is_alone and is_buffer:
-            return True
         # A storage that cannot be resized is borrowed, as from NumPy.
         return bool(
             (is_alone or _users(array) == _SOLE_USER) and array.untyped_storage().resizable()
@@ -169,11 +168,8 @@ class TorchAdapter(Adapter):
     def apply(
         self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
     ) -> Sequence[Array]:
-        outline = self._outline(inputs)
-        if outline and not (_is_any_autocast_on() or _is_transformed() or _count_dispatch_modes()):
-            call = Call(definition, self, parameters)
-            call.prepare(inputs, outline)
-            return torch_autograd.record(call, inputs)
+        if (outputs := self.apply_quickly(definition, inputs, parameters)) is not None:
+            return outputs if type(outputs) is tuple else (outputs,)
         inputs = autocast_inputs(definition, inputs)
         if _is_traced(inputs):
             return torch_graph.trace(definition, inputs, parameters)
@@ -184,11 +180,19 @@ class TorchAdapter(Adapter):
         with without_autocast(call.outputs[0].device.kind):
             return torch_autograd.record(call, inputs)
 
-    def apply_quickly(self, definition: Definition, inputs: Sequence[Any]) -> Any:
+    def apply_quickly(
+        self, definition: Definition, inputs: Sequence[Any], parameters: Parameters = NO_PARAMETERS
+    ) -> Any:
         outline = self._outline(inputs)
-        if not outline or _is_any_autocast_on() or _is_transformed() or _count_dispatch_modes():
+        if (
+            not outline
+            or _is_any_autocast_on()
+            or _is_transformed()
+            or _count_dispatch_modes()
+            or _count_function_modes()
+        ):
             return None
-        call = Call(definition, self, NO_PARAMETERS)
+        call = Call(definition, self, parameters)
         call.prepare(inputs, outline)
         outputs = torch_autograd.record(call, inputs)
         return outputs[0] if len(outputs) == 1 else (*outputs,)
@@ -317,6 +321,8 @@ def _is_traced(inputs: Sequence[Any]) -> bool:
     if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
         return True
     if torch._C._len_torch_dispatch_stack() and any(map(torch._C._get_dispatch_mode, _TRACERS)):
+        return True
+    if torch._ops._get_dispatch_mode_pre_dispatch(_TRACERS[1]):
         return True
     for x in inputs:
         if type(x) in _PLAIN_CLASSES:

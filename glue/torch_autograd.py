@@ -14,6 +14,7 @@ from mobula_ops.glue import torch_adapter, torch_formula, torch_second_order
 from mobula_ops.glue.protocol import Array, Unavailable, spread
 
 _forward_ad = torch.autograd.forward_ad
+_detach = torch.Tensor.detach
 _saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 
 
@@ -27,9 +28,7 @@ def record(call: Call, inputs: Sequence[Array | None]) -> Sequence[Array]:
                 records = True
                 break
     if records or _forward_ad._current_level >= 0:
-        outputs: Sequence[Array] = _apply((call, records, None), *inputs)
-        if len(outputs) == 1:
-            return outputs
+        outputs: Sequence[Array] = _apply(call, records, *inputs)
     else:
         torch._C._set_grad_enabled(False)
         try:
@@ -49,50 +48,50 @@ def warn_of_lost_gradients(call: Call) -> None:
 
 
 class _Operator(torch.autograd.Function):  # type: ignore[misc]
-    """An output is not saved as such, so that `op(x).relu_()` fails only if backward reads it.
+    """An output is saved as a twin with a version counter of its own, so that `op(x).relu_()` is
+    an error only if backward goes on to read it.
 
-    A second derivative needs the outputs that backward reads to be linked to the inputs. If all the
-    inputs are saved, a replay makes that link when it is needed. Otherwise, or if hooks must see
-    all that is saved, each output has a twin, which is an extra output.
+    The twins are extra outputs, which link a gradient to the inputs for a second derivative.
     """
 
     @staticmethod
-    def forward(ctx: Any, job: tuple[Call, bool, Any], *inputs: Array | None) -> tuple[Array, ...]:
-        call, records, replayed = job
-        definition = call.definition
-        outputs = replayed or call.forward(inputs)
-        visible = (*outputs[: -definition.hidden_outputs or None],)
+    def forward(ctx: Any, call: Call, records: bool, *inputs: Array | None) -> tuple[Array, ...]:
+        definition, outputs = call.definition, call.forward(inputs)
+        count = len(outputs) - definition.hidden_outputs
         ctx.materialize_grads = False
         node = ctx.node = _Node()
-        node.call, node.is_replay = call, replayed is not None
+        node.call = call
         if _forward_ad._current_level >= 0:
             ctx.save_for_forward(*inputs)
         if not records:
-            return visible
+            return (*outputs[:count],)
         if call.instance.__dict__:
             node.state = {id(t): (t, torch_adapter.version(t)) for t in call.state_arrays()}
-        if replayed or (definition.saves_all_inputs and _saved_tensor_hooks(True) is None):
-            ctx.to_save, node.kept = inputs, []
-            for y in (
-                outputs if definition.saves_outputs else definition.select_saved((), outputs)[1]
-            ):
-                node.kept.append(y if y is None else (y.detach(), y._version))
-            return visible
-        saved_inputs, saved_outputs = definition.select_saved(inputs, outputs)
-        node.watches = [None if y is None else _Watch(y) for y in saved_outputs]
-        twins = [None if y is None else y.data for y in saved_outputs]
+        saved, saved_outputs = inputs, outputs
+        if not (definition.saves_all_inputs and definition.saves_outputs):
+            saved, saved_outputs = definition.select_saved(inputs, outputs)  # type: ignore[assignment]
+        # A hook, as for checkpointing, means that the memory should be let go.
+        watch = _weak_alias if _saved_tensor_hooks(True) else _detach
+        twins, node.watches = [], []
+        for y in saved_outputs:
+            twins.append(y if y is None else y.data)
+            node.watches.append(y if y is None else (watch(y), y._version))
         if twins[0] is not None:
-            links = twins[: call.visible]
+            links = twins[:count]
         else:
-            links = [torch.empty(0, dtype=torch.float32, device="cpu")]
+            links = (
+                []
+                if definition.saves_all_inputs
+                else [torch.empty(0, dtype=torch.float32, device="cpu")]
+            )
             twins += links
-        ctx.save_for_backward(*saved_inputs, *twins)
-        return (*visible, *links)
+        ctx.to_save, node.links = (*saved, *twins), len(links)
+        return (*outputs[:count], *links)
 
     @staticmethod
-    def jvp(ctx: Any, _job: None, *tangents: Array | None) -> Any:
+    def jvp(ctx: Any, _call: None, _records: None, *tangents: Array | None) -> Any:
         tangent = torch_formula.tangent(ctx.node.call, ctx.saved_tensors, tangents)
-        return (tangent, torch.empty(0, dtype=torch.float32)) if ctx.node.watches else tangent
+        return (tangent, torch.empty(0, dtype=torch.float32)) if ctx.node.links else tangent
 
     @staticmethod
     def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
@@ -102,43 +101,35 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
                 f"Trying to backward through the graph a second time, but {node} has "
                 "freed what it saved. Specify retain_graph=True in the first backward pass."
             )
-        call, wanted = node.call, ctx.needs_input_grad[1:]
-        gradients = [*given]
-        if node.watches:
-            del gradients[call.visible :]
-            for k, of_twin in enumerate(given[call.visible :]):
-                if of_twin is not None and node.watches[k]:
-                    gradients[k] = of_twin if gradients[k] is None else gradients[k] + of_twin
+        call, wanted = node.call, ctx.needs_input_grad[2:]
+        count = len(given) - node.links
+        gradients = [*given[:count]]
+        for k, of_twin in enumerate(given[count:]):
+            if of_twin is not None and node.watches[k]:
+                gradients[k] = of_twin if gradients[k] is None else gradients[k] + of_twin
         if node.state:
             call.replace_state_arrays(node.checked)
-        if node.is_replay and all(gradient is None for gradient in gradients):
-            results: list[Array | None] = [None] * len(wanted)
-        elif torch.is_grad_enabled() or _forward_ad._current_level >= 0:
-            saved = ctx.saved_tensors
-            inputs = saved[: len(wanted)]
-            outputs = node.linked(inputs, node.outputs(saved[len(wanted) :]))
-            link = saved[len(wanted) + len(outputs) :]
-            results = _differentiable_backward(call, gradients, wanted, [*inputs, *outputs, *link])
-        elif node.watches or torch._C._is_any_autocast_enabled():
-            # Checkpointing allows one unpacking only.
+        if torch.is_grad_enabled() or _forward_ad._current_level >= 0:
+            results = _differentiable_backward(node, gradients, wanted, ctx.saved_tensors)
+        else:
             unpacked: list[Array | None] = []
 
-            def unpack() -> list[Array | None]:
-                unpacked[:] = unpacked or ctx.saved_tensors
-                return unpacked
+            def inputs() -> list[Array | None]:
+                if not unpacked:  # Checkpointing allows one unpacking only.
+                    unpacked.extend(ctx.saved_tensors)
+                return unpacked[: len(wanted)]
 
-            with torch_adapter.without_autocast(call.outputs[0].device.kind):
-                results = call.backward(
-                    gradients,
-                    wanted,
-                    lambda: unpack()[: len(wanted)],
-                    lambda: node.outputs(unpack()[len(wanted) :] if node.watches else ()),
-                )
-        else:
-            results = call.backward(gradients, wanted, lambda: ctx.saved_tensors, node.outputs)
+            def outputs() -> list[Any]:
+                return node.outputs(unpacked[len(inputs()) :])
+
+            if torch._C._is_any_autocast_enabled():
+                with torch_adapter.without_autocast(call.outputs[0].device.kind):
+                    results = call.backward(gradients, wanted, inputs, outputs)
+            else:
+                results = call.backward(gradients, wanted, inputs, outputs)
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.node = call.name
-        return None, *results
+        return None, None, *results
 
 
 # `Function.apply` only adds what `record` has seen to, and takes as long again.
@@ -149,53 +140,39 @@ class _Node:
     """What backward needs beside the saved tensors."""
 
     call: Call
-    is_replay: bool
+    links = 0
     # By id, each tensor on the instance, and its version.
     state: dict[int, tuple[Array, int]] | None = None
-    # For each output, (itself, its version) or else a watch on its twin. None if it is not saved.
-    kept: Any = ()
-    watches: Sequence[_Watch | None] = ()
+    # For each output that is saved, a tensor that shares its version counter, and its version.
+    watches: list[tuple[Array, int] | None]
 
     def checked(self, name: str, tensor: Array) -> Array:
         _, version = (self.state or {}).get(id(tensor), (None, None))
         is_intact = version is None or version == torch_adapter.version(tensor)
         return tensor if is_intact else _modified(self.call, f"self.{name}", tensor)
 
-    def outputs(self, twins: Sequence[Array | None] = ()) -> list[Any]:
-        found = [(y, w and w.has_changed()) for w, y in zip(self.watches, twins, strict=False)]
-        found += [(k[0], k[0]._version != k[1]) if k else (None, False) for k in self.kept]
+    def outputs(self, twins: Sequence[Array | None]) -> list[Any]:
         return [
-            _modified(self.call, f"its output {k}", y) if has_changed else y
-            for k, (y, has_changed) in enumerate(found)
+            _modified(self.call, f"its output {k}", y)
+            if watch and watch[0]._version != watch[1]
+            else y
+            for k, (watch, y) in enumerate(zip(self.watches, twins, strict=False))
         ]
-
-    def linked(self, inputs: Sequence[Array | None], outputs: list[Any]) -> list[Any]:
-        if not (self.kept and self.kept[0]):
-            return outputs
-        replayed = [kept[0].detach() for kept in self.kept if kept]
-        fresh = _apply((self.call, True, replayed), *inputs)
-        pairs = zip([*fresh, *outputs[len(fresh) :]], outputs, strict=True)
-        return [y if isinstance(y, Unavailable) else linked for linked, y in pairs]
 
 
 def _differentiable_backward(
-    call: Call,
+    node: _Node,
     gradients: Sequence[Array | None],
     wanted: Sequence[bool],
-    saved: Sequence[Any],
+    saved: Sequence[Array | None],
 ) -> list[Array | None]:
-    values = [*gradients, *saved]
-    is_present = [isinstance(value, torch.Tensor) for value in values]
+    call, values = node.call, [*gradients, *saved]
+    is_present = [value is not None for value in values]
 
     def parts(tensors: Sequence[Array]) -> tuple[list[Any], list[Any], list[Any]]:
-        pairs = zip(spread(tensors, is_present), values, strict=True)
-        items = [value if tensor is None else tensor for tensor, value in pairs]
+        items = spread(tensors, is_present)
         middle = call.visible + len(wanted)
-        return (
-            items[: call.visible],
-            items[call.visible : middle],
-            items[middle:][: len(call.outputs)],
-        )
+        return items[: call.visible], items[call.visible : middle], node.outputs(items[middle:])
 
     def unseen(tensors: Sequence[Array]) -> list[Array]:
         dy, inputs, outputs = parts(tensors)
@@ -211,20 +188,15 @@ def _differentiable_backward(
         return torch_second_order.recorded_backward(renewed, state, dy, wanted, inputs, outputs)
 
     step = torch_second_order.Step(unseen, recorded)
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    tensors = [value for value in values if value is not None]
     return spread(torch_second_order.Gradient.apply(step, *tensors), wanted)
 
 
-class _Watch:
-    """Sees in-place changes to a tensor without keeping its memory alive."""
-
-    def __init__(self, tensor: Array) -> None:
-        self._probe = tensor.detach()
-        self._probe.data = tensor.new_empty(0)
-        self._version = self._probe._version
-
-    def has_changed(self) -> bool:
-        return bool(self._probe._version != self._version)
+def _weak_alias(tensor: Array) -> Array:
+    """It sees in-place changes to the tensor without keeping its memory alive."""
+    alias = tensor.detach()
+    alias.data = tensor.new_empty(0)
+    return alias
 
 
 def _modified(call: Call, what: str, tensor: Array) -> Unavailable:

@@ -18,9 +18,10 @@ def register(shell: Any) -> None:
         Compiler flags may follow `%%mobula`. With `--elementwise` among them, the cell is a formula
         and defines one operator.
         """
-        flags = [word for word in shlex.split(line) if word != "--elementwise"]
+        words = shlex.split(line, comments=True)
+        flags = [word for word in words if word != "--elementwise"]
         text = "\n" + cell  # So that errors count lines as the cell does.
-        if "--elementwise" in shlex.split(line):
+        if "--elementwise" in words:
             operator = elementwise(text, flags=flags)
             shell.push({operator.__name__: operator})
             return

@@ -19,6 +19,7 @@ def test_grad_goes_through_operators_in_numpy_code():
     assert_allclose(gradient, np.cos(B * np.exp(A)) * B * np.exp(A) + 2 * A)
     assert_allclose(autograd.jacobian(Exp)(A), np.diag(np.exp(A)))
     assert autograd.grad(lambda x: Mul(x, x))(3.0) == 6
+    assert autograd.grad(lambda k: Mul(np.array(3, np.float32), k))(2.0) == 3
 
 
 def test_what_autograd_cannot_follow_is_refused():

@@ -199,3 +199,21 @@ def test_wrong_arguments_are_errors_and_not_failures():
         check(doubling(), X, reference=X)
     with pytest.raises(TypeError, match="no parameters"):
         check(doubling(), X, factor=2)
+
+
+@pytest.mark.parametrize(("size", "wrong"), [(4100, 4), (100_000, 1000), (20_000, 1)])
+def test_a_few_wrong_gradients_of_a_float32_only_operator_are_found(size, wrong):
+    def backward(self, dy):
+        self.dx = 2 * dy
+        self.dx[-wrong:] = 0
+
+    op = doubling(backward, infer_type=lambda self, types: (["f4"], ["f4"]))
+    x = np.random.default_rng(1).normal(size=size).astype(np.float32)
+    assert list(failures(op, x)) == ["gradient of 'x'"]
+
+
+def test_small_inputs_pass_and_what_a_large_output_hides_is_not_counted():
+    log = operator(lambda self, x: np.log(x), lambda self, dy: dy / self.x)
+    exp = operator(lambda self, x: np.exp(x), lambda self, dy: dy * self.y)
+    assert check(log, np.array([3e-5, 0.5]))["gradient of 'x'"].note.startswith("2 of 2")
+    assert check(exp, np.array([-1.0, 40]))["gradient of 'x'"].note.startswith("1 of 2")

@@ -280,3 +280,14 @@ def test_the_environment_turns_it_on_and_a_normal_build_has_no_hooks(python, tmp
     (library,) = (tmp_path / "cache").rglob("*.so")
     assert b"tsan" not in library.read_bytes()
     assert "reads element 1 of parameter 'x'" in python(script, env={"MOBULA_DEBUG": "1"})
+
+
+@pytest.mark.parametrize(
+    "body", ["atomic_add(1, c), y[i] = *c;", "y[int(*c)] = i, atomic_add(1, c);"]
+)
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_a_plain_read_races_with_atomic_add(body, dtype):
+    text = f"""template <typename T> MOBULA_KERNEL f_kernel(int n, T* c, T* y) {{
+        parfor(n, [&](int i) {{ {body} }}); }}"""
+    with pytest.raises(KernelError, match="a race on parameter 'c'"):
+        mobula.load_source(text).f(9, np.zeros(1, dtype), np.zeros(9, dtype))

@@ -107,3 +107,20 @@ def test_without_x64_results_are_32_bit_but_hidden_outputs_and_large_integers_ar
         assert_array_equal(wrap(jax.grad(lambda x: make(5)(x)[0].sum()))(x), [3, 3])
         with pytest.raises(Exception, match="does not fit int32"):
             jax.block_until_ready(wrap(make(2**31))(x))
+
+
+def test_python_floats_are_differentiated_in_the_arrays_dtype(jax):
+    x = jax.numpy.float16(3)
+    assert jax.grad(lambda k: Mul(k, k))(3.0) == jax.vjp(lambda k: Mul(k, k), 3.0)[1](1.0)[0] == 6
+    assert jax.grad(Mul, 1)(x, 2.0) == 3
+    assert jax.jit(Mul)(x, 2.0).dtype == np.float16
+
+
+def test_a_compiled_function_keeps_the_parameters_that_it_was_traced_with(jax):
+    def function(x):
+        scale = np.ones(3, np.float32)
+        y = Affine(x, scale=scale)
+        scale[:] = 5
+        return y
+
+    assert_array_equal(jax.jit(function)(A), A)

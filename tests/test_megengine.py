@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from frameworks import MegEngine
 from numpy.testing import assert_allclose
-from operators import Exp, Mul, kernels, operator
+from operators import Affine, Exp, Mul, kernels, operator
 
 import mobula
 from mobula import op
@@ -120,3 +120,16 @@ def test_resizing_and_the_deformable_convolution_agree(mge):
     offset, weight, mask = (tensor(RANDOM.normal(size=shape)) for shape in shapes)
     theirs = mge.functional.deformable_conv2d(x, weight, offset, mask, padding=1)
     assert_same(op.DeformConv2D(x, offset, weight, mask=mask, padding=1), theirs)
+
+
+def test_scalars_integer_results_and_nested_managers_take_first_derivatives(mge):
+    x, k = tensor([1, 2]), tensor(3)
+    outer, inner = (mge.autodiff.GradManager().attach([leaf]) for leaf in (x, k))
+    with outer:
+        with inner:
+            y = Mul(x[op.NMS(tensor([[0, 0, 1, 1]] * 2), x, 0.5)].sum(), k)
+            inner.backward(y)
+        outer.backward(y)
+    assert (x.grad.tolist(), k.grad.item()) == ([0, 3], 2)
+    with inner, pytest.raises(ValueError, match="a parameter is being traced"):
+        Affine(x, scale=k)

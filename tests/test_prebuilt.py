@@ -154,3 +154,27 @@ def test_a_kernel_that_compiles_for_no_dtype_fails_the_build(command, python, wr
     assert "Left out odd<float32>" in command(
         "build", folder, "--cpu", "x86-64", "--dtypes", "float32,int8"
     )
+
+
+def test_swapped_namesakes_and_a_header_that_a_flag_names_count_as_changes(command, python, write):
+    first, second, third = (write(f"Sum3/{n}/v.h", f"{k}") for k, n in enumerate("abc", 1))
+    text = '#include "a/v.h"\n* 100 +\n#include "b/v.h"\n* 10 +\n#include THIRD'
+    write("Sum3/f.cpp", f"MOBULA_FUNC int f() {{ return\n{text}\n; }}")
+    loading = f"f = mobula.load_file('Sum3/f.cpp', flags=['-DTHIRD=\"{third}\"']).f"
+    write("Sum3/Sum3.py", f"import mobula; {loading}")
+    write("scripts/helper.py", "")
+    command("build", "Sum3", "--cpu", "x86-64", "--run", write("scripts/use.py", "import helper"))
+    script = f"import mobula; {loading}; print(f())"
+    assert python(script, env={"PATH": ""}) == "123"
+    third.write_text("4")
+    assert python(script) == "124"
+    third.write_text("3"), first.write_text("2"), second.write_text("1")
+    assert python(script) == "213"
+
+
+def test_a_flag_for_some_processors_and_a_strangers_manifest_are_refused(folder, command, python):
+    command("build", folder, env={"CXX": "g++ -mbmi2"}, status=1)
+    assert "With -mbmi2" in python.stderr
+    (folder / "prebuilt/manifest.json").write_text("mine")
+    command("build", folder, status=1)
+    assert (folder / "prebuilt/manifest.json").read_text() == "mine"

@@ -2,6 +2,7 @@ import gc
 import weakref
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from operators import Affine, Exp, Mul, SumAndDifference, kernels, operator
 
@@ -196,3 +197,33 @@ def test_steps_leave_nothing_behind_without_the_garbage_collector(op, runs_backw
         assert len(gc.get_objects()) - before < 20
     finally:
         gc.enable()
+
+
+def test_an_output_that_borrows_memory_is_copied():
+    scratch = np.zeros(3, np.float32)
+
+    def forward(self, x):
+        scratch[:] = x.numpy()
+        self.y.data = torch.from_numpy(scratch)
+
+    op = operator(forward)
+    assert [y.tolist() for y in (op(torch.ones(3)), op(torch.zeros(3)))] == [[1] * 3, [0] * 3]
+
+
+def test_inference_is_asked_anew_on_every_call():
+    def init(self, dtype=None, copies=1):
+        self.copies = copies
+        if dtype:
+            self.infer_type = lambda types: (types, [dtype])
+
+    def infer_shape(self, shapes):
+        return shapes, [(self.copies, 1)]
+
+    op, x = operator(lambda self, x: x, __init__=init, infer_shape=infer_shape), torch.ones(1)
+    results = [op(x), op(x, "f8"), op(x, "i4"), op(x, copies=2), op(x)]
+    assert [(y.element_size(), y.is_floating_point(), len(y)) for y in results] == [
+        *((4, True, 1), (8, True, 1), (4, False, 1), (4, True, 2), (4, True, 1))
+    ]
+    op(torch.ones(1, dtype=torch.uint8))
+    with pytest.raises(TypeError, match="uint4"):
+        op(torch.ones(1, dtype=torch.uint8).view(torch.uint4))

@@ -239,3 +239,30 @@ def test_two_processes_on_one_cold_cache_match_one_process(python, tmp_path):
     printed = python(f"import subprocess; subprocess.run({command!r}, check=True)", env=env)
     assert printed.count("2 processes match one") == 3
     assert len(list(tmp_path.rglob("*.so"))) == 4
+
+
+def test_a_second_derivative_allows_a_change_to_an_unread_output_and_runs_under_vmap():
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    y = square(lambda x: x)(x)
+
+    def row(v):
+        return torch.autograd.grad(y, x, v, create_graph=True)[0]
+
+    jacobian = torch.vmap(row)(torch.eye(2))
+    y.relu_()
+    assert torch.autograd.grad(jacobian.sum() + y.sum(), x)[0].tolist() == [4, 6]
+
+
+def test_backward_runs_once_for_an_output_that_also_feeds_its_own_gradient():
+    x = torch.zeros(1, requires_grad=True)
+    y = operator(lambda self, x: x.exp(), lambda self, dy: dy.clamp(-1, 1) * self.y)(x)
+    (gradient,) = torch.autograd.grad(y, x, create_graph=True)
+    assert torch.autograd.grad(y + gradient, x)[0].item() == 1
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_records_the_operator(pre_dispatch):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(lambda x: Mul(x, x), pre_dispatch=pre_dispatch)(torch.ones(2))
+    assert graph(torch.full((2,), 3.0)).tolist() == [9, 9]

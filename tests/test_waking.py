@@ -65,6 +65,7 @@ def test_a_call_that_turns_out_heavy_wakes_the_others_then_and_next_time():
         "if (*work < 0) Reduce(n, sum, sum, add_func<float>, 0);",
         '_Pragma("omp barrier")',
         "if (*work < 0) while (atomic_add(0, member) < 0) {}",
+        "\n#define FETCH(p, v) atomic_add(v, p)\n if (*work < 0) while (FETCH(member, 0) < 0) {}",
         "if (*work < 0) while (!__atomic_load_n(member, __ATOMIC_ACQUIRE)) {}",
     ],
 )

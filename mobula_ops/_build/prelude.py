@@ -21,7 +21,7 @@ _CMATH = (
     rb"|is(?:nan|inf|finite|normal)|signbit|fpclassify"
 )
 _MATH = re.compile(
-    rb"(?<!math::)(?<!>::)(?<!\.)\b(?:(?:%b)[fl]?\s*[(<]|M_[A-Z0-9_]+\b|INFINITY|NAN\b|HUGE_VAL)" % _CMATH
+    rb"(?<!math::)(?<!>::)(?<!\.)\b(?:(?:abs|min|max)\b|(?:%b)[fl]?\s*[(<]|M_[A-Z0-9_]+\b|INFINITY|NAN\b|HUGE_VAL)" % _CMATH
 )
 _C_LIBRARY = re.compile(
     rb"\b(?:assert|s?n?printf|mem(?:cpy|set|move|cmp)|[mc]alloc|free|s?rand|strlen|ssize_t"
@@ -29,9 +29,14 @@ _C_LIBRARY = re.compile(
 )
 _EVERYTHING = re.compile(
     rb"\b(?:LOG|throw|catch|cout|cerr|endl|(?:to_)?string|\w*[ogf]stream|using\s+namespace\s+std)\b"
-    # A test for a macro that one of those headers may define, and a header that we cannot read.
-    rb"|\b(?:ifn?def|defined)\b[\s(]*\b(?!__|USING_|MOBULA_|\w+_H(?:PP)?_*\b)\w"
-    rb"|#\s*include\s*(?:<(?!mobula)[^>]*[./]|\w)"
+    # A header that we cannot read, and a name that is pasted together.
+    rb"|#\s*include\s*(?:<(?!mobula)[^>]*[./]|\w)|##"
+)
+_CONDITION = re.compile(rb"#\s*(?:el)?if(?:n?def)?\b((?:.*\\\r?\n)*.*)")
+# The macros that no standard header sets. Any other may steer an #if.
+_HEADERLESS = re.compile(
+    rb"defined|USING_\w+|MOBULA_\w+|[A-Za-z]\w*_H(?:PP)?_*|_OPENMP|\d\w*"
+    rb"|__(?:clang|GNUC|CUDACC|CUDA_ARCH|HIP|NVCC|AVX|SSE|FMA|ARM|x86_64|aarch64|cplusplus)\w*"
 )
 _LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval"
 _OTHER_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CMATH))
@@ -39,11 +44,11 @@ _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 
 # With these, a thread could wait for another, or tell which thread it is really on.
 _OWN_THREADING = re.compile(
-    rb"\bomp|_OPENMP|volatile|\b(?!atomic_add\b)\w*atomic|__sync_|mutex|thread_local|__thread\b"
+    rb"\bomp|_OPENMP|volatile|atomic|__sync_|mutex|thread_local|__thread\b"
     rb"|pthread|_thread\b|\bthread\b|barrier|latch|sem(?:_|aphore)|##|#\s*include\s*\w"
-    # An atomic_add whose result is used.
-    rb"|(?:[^;{})\s\w]|return|\(\s*\w+\s*\))\s*atomic_add\b"
 )
+# An atomic_add that is plainly a statement, so that its result cannot be waited on.
+_BLIND_ADD = re.compile(rb"(?:[;}]|(?:\)|\belse)\s*\{|\belse|\bif\s*\([^()#]*\))\s*atomic_add\b")
 
 
 def bare_code(texts: Iterable[bytes]) -> bytes:
@@ -61,11 +66,14 @@ def may_call_constexpr(code: bytes) -> bool:
 
 
 def team_flags(code: bytes) -> tuple[str, ...]:
-    return () if _OWN_THREADING.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
+    return () if _OWN_THREADING.search(_BLIND_ADD.sub(b"", code)) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
 
 def lean_flags(code: bytes) -> tuple[str, ...]:
     """For the first attempt. There are none if the source needs everything."""
+    tested = re.findall(rb"\w+", b" ".join(_CONDITION.findall(code)))
+    if not all(map(_HEADERLESS.fullmatch, tested)):
+        return ()
     if _EVERYTHING.search(code) or (_OTHER_NAMES.search(code) and not _OWN_INCLUDE.search(code)):
         return ()
     needs = {"MATH": _MATH, "C_LIBRARY": _C_LIBRARY}

@@ -129,7 +129,9 @@ class _Checks:
 
         self._baseline = run(0)
         if not any(
-            dtype.is_float for label, (_, dtype) in self._baseline.items() if "output" in label
+            dtype.is_float
+            for label, (_, dtype) in self._baseline.items()
+            if label.startswith("output")
         ):
             self.sample.wanted = [False] * len(self.sample.wanted)
         self._compare(run(0), "a run just like it")
@@ -139,7 +141,9 @@ class _Checks:
     def _reference(self, outputs: Sequence[Any] | None) -> None:
         if outputs is None:
             raise Skip("none was given")
-        found = {label: values for label, values in self._baseline.items() if "output" in label[:6]}
+        found = {
+            label: values for label, values in self._baseline.items() if label.startswith("output")
+        }
         if len(outputs) != len(found):
             raise Failure(
                 f"there are {len(found)} outputs, but the reference gives {len(outputs)}."
@@ -204,7 +208,7 @@ class _Checks:
                 raise Failure(
                     f"{self.sample.gradient_label(k)} {wrong}{advice * (wrong.analytic == 0)}"
                 )
-            covered += len(group)
+            covered += len(group) if len(group) != 1 else differences.is_resolved(k, group[0])
         return f"{covered} of {x.size} elements, in {x.dtype}"
 
     def _need_gradients(self) -> None:

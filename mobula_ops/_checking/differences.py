@@ -67,7 +67,7 @@ class Differences:
         analytic, scale = float(self.gradients[k].flat[flat]), max(abs(float(x.flat[flat])), 1)
 
         def slope(step: float) -> tuple[float, float]:
-            change, noise, widths = self._change(k, np.array([flat]), step)
+            change, noise, _, widths = self._change(k, np.array([flat]), step)
             return change / widths[0], noise / widths[0]
 
         def agrees(numeric: float, noise: float) -> bool:
@@ -84,33 +84,48 @@ class Differences:
         (near, noise), (far, _) = slope(step), slope(2 * step)
         if agrees((4 * near - far) / 3, 2 * noise):
             return None
+        # A third, for a function that bends on the scale of a small input, as a logarithm does.
+        if 0 < (short := 2e-3 * abs(float(x.flat[flat]))) < step and short > 1e-30:
+            (near, noise), (far, _) = slope(short), slope(2 * short)
+            if noise < 0.01 * abs(analytic) and agrees((4 * near - far) / 3, 2 * noise):
+                return None
         return Mismatch(tuple(map(int, np.unravel_index(flat, x.shape))), analytic, numeric)
 
     def agree_together(self, k: int, group: Any) -> bool:
         """Moves many elements at once. False only means that they need a closer look."""
         scales = np.maximum(np.abs(self.inputs[k].flat[group]), 1)
         signs = self.random.choice([-1, 1], len(group)) * self.random.uniform(0.5, 1, len(group))
-        change, noise, widths = self._change(
-            k, group, max(1e-6, self._least_step(k)) * scales * signs
-        )
+        steps = max(1e-6, self._least_step(k)) * scales * signs
+        change, _, usual_noise, widths = self._change(k, group, steps)
         terms = self.gradients[k].flat[group] * widths
-        return bool(abs(terms.sum() - change) <= noise + 1e-4 * np.abs(terms).mean())
+        # Rounding must not be able to hide a wrong element. With no gradient, nothing may move.
+        typical = np.abs(terms[terms != 0]).mean() if terms.any() else 0
+        is_resolved = usual_noise <= 0.1 * typical
+        return bool(is_resolved and abs(terms.sum() - change) <= usual_noise + 1e-4 * typical)
+
+    def is_resolved(self, k: int, flat: int) -> bool:
+        """Whether `mismatch` could tell this element's gradient from one that is a tenth off."""
+        step = 2e-3 * max(abs(float(self.inputs[k].flat[flat])), 1)
+        change, noise, usual_noise, widths = self._change(k, np.array([flat]), step)
+        term = abs(self.gradients[k].flat[flat] * widths[0])
+        return bool(noise <= 0.1 * max(abs(change), term) or usual_noise == term == 0)
 
     def _least_step(self, k: int) -> float:
         """A step below this would be lost in rounding."""
         return math.sqrt(max(self._resolution, float(np.finfo(self.inputs[k].dtype).eps)))
 
-    def _change(self, k: int, group: Any, steps: Any) -> tuple[float, float, Any]:
-        """That of the weighted outputs, how much of it rounding can explain, and the real steps."""
+    def _change(self, k: int, group: Any, steps: Any) -> tuple[float, float, float, Any]:
+        """That of the weighted outputs, its worst and its usual rounding, and the real steps."""
         x = self.inputs[k]
         centre, places, results = x.flat[group], [], []
         for side in (steps, -steps):
             x.flat[group] = centre + side
             places.append(x.flat[group].astype(float))
             copies = [array if array is None else array.copy() for array in self.inputs]
-            results.append(ADAPTER.apply(self._definition, copies, self._parameters))
+            with np.errstate(all="ignore"):
+                results.append(ADAPTER.apply(self._definition, copies, self._parameters))
         x.flat[group] = centre
-        change = noise = 0.0
+        change = noise = usual = 0.0
         for high, low, weight in zip(*results, self._weights, strict=True):
             if weight is not None:
                 moved = (high != low) & ~(np.isnan(high) & np.isnan(low))
@@ -118,4 +133,10 @@ class Differences:
                 change += float(np.sum((high[moved].astype(float) - low[moved]) * weight[moved]))
                 # A true gradient may be too small to move any output.
                 noise += float(np.sum(size[moved]) + np.max(size[np.isfinite(size)], initial=0))
-        return change, 4 * self._resolution * noise, places[0] - places[1]
+                usual += float(np.hypot.reduce(size[moved], initial=0))
+        return (
+            change,
+            4 * self._resolution * noise,
+            4 * self._resolution * usual,
+            places[0] - places[1],
+        )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .._build.wrapper import template
 from .._errors import ArgumentValueError
+from .._loading.folders import built_in_folder
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -21,6 +22,8 @@ def run(arguments: argparse.Namespace) -> None:
             f"{name!r} cannot name an operator. Start with a capital letter, as in MyOp, and use "
             "only letters, digits and underscores."
         )
+    if built_in_folder(name):
+        raise ArgumentValueError(f"{name} is a built-in operator. Choose another name.")
     if os.path.lexists(folder):
         raise ArgumentValueError(f"{folder} exists already. Choose another name.")
     stem = re.sub(r"(?<=[a-z0-9])(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()

@@ -30,6 +30,7 @@ _OWN_THREADS = re.compile(
     rb'#\s*pragma\s+omp\s+(?!simd|atomic|declare)|_Pragma\s*\(\s*"omp|mutex|\b(?:pthread|omp)_\w*lock'
     rb"|\batomic(?:_flag|_ref)?\s*<|\batomic_flag\b|__ATOMIC_(?:ACQ|REL|SEQ)(?!AXED)|\b__sync_"
 )
+_OWN_ATOMICS = re.compile(rb"__atomic_|omp\s+atomic")
 _VIEW_MESSAGE = re.compile(r"\S*view\.h:\d+: \x04(\d+)")
 
 
@@ -40,7 +41,7 @@ def _structure(name: str, fields: str, **others: type) -> type[ctypes.Structure]
 
 _Region = _structure("Region", "low begin end high element_size cells")
 _Fault = _structure("Fault", "kind region offset action iteration other_action other_iteration")
-_Watch = _structure("Watch", "regions count synchronises", fault=_Fault)
+_Watch = _structure("Watch", "regions count synchronises has_own_atomics", fault=_Fault)
 
 
 class _Copy:
@@ -90,7 +91,7 @@ class Watch:
         self._copies = [*map(_Copy, _overlapping(arrays))] if is_watched else []
         self._regions = (_Region * len(self._copies))(*(copy.region for copy in self._copies))
         self._watch = _Watch(
-            ctypes.addressof(self._regions), len(self._copies), _has_own_threads(source)
+            ctypes.addressof(self._regions), len(self._copies), *_own_means(source)
         )
         self.address = REPORT_POINTER if is_on_gpu else ctypes.addressof(self._watch)
 
@@ -182,5 +183,7 @@ def _mapped(size: int) -> tuple[mmap.mmap, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _has_own_threads(source: Source) -> bool:
-    return any(map(_OWN_THREADS.search, source.texts()))
+def _own_means(source: Source) -> tuple[bool, bool]:
+    """Whether it has threads or locks of its own, and whether atomic operations."""
+    texts = source.texts()
+    return any(map(_OWN_THREADS.search, texts)), any(map(_OWN_ATOMICS.search, texts))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from .._build.prelude import bare_code
 from .._dtypes import FLOAT32, DType, from_numpy
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._loading.journal import current_journal
@@ -77,7 +78,7 @@ def _operator_class(source: Source, module: str) -> type:
         "__doc__": f"{signature}, element by element.\n\n{source.text.strip()}",
         "_mobula_formula": formula,
         "forward": forward,
-        "unchecked_gradients": "stop_gradient" in source.text,
+        "unchecked_gradients": b"stop_gradient" in bare_code(source.texts()),
     }
     return type(signature.name, (Elementwise,), members)
 

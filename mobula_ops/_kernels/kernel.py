@@ -74,6 +74,8 @@ class Kernel:
                 arguments.kinds, choices, settings
             )
 
+        if _native.calls_left > 0 and config.USING_LAUNCHER:
+            _native.count_call()
         arrays = arguments.borrow()
         if not settings.debug:
             if not origin and self._has_new_plan(found, settings, args, kwargs):
@@ -93,7 +95,7 @@ class Kernel:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> bool:
-        if not config.USING_LAUNCHER or not (launcher := _native.launcher or _native.count_call()):
+        if not config.USING_LAUNCHER or not (launcher := _native.launcher):
             return False
         # Planning costs as much as the call, so a kernel that gains nothing by it tries less often.
         self._declined += 1

@@ -172,7 +172,7 @@ def build() -> Launcher | None:
         settings = Settings(config.CXX, debug=False, optimise=True, openmp=False)
         library, _ = unit.compiled(unit.contents.signatures["launcher_parts"], (), settings)
         library.call(0, bytes(8 * _HEADER_SLOTS), result)
-    except MobulaError as error:
+    except (MobulaError, OSError) as error:
         logging.getLogger("mobula_ops").info("Calls stay in Python, with no launcher: %s", error)
         return None
     address = int(ffi.cast("uintptr_t", result[0]))

@@ -34,7 +34,7 @@ class Inference:
             is_same = last is not None and of_shapes == last[0]
         except (ValueError, RuntimeError):  # It holds an array.
             is_same = False
-        if last and is_same and last[1] is None:
+        if last and is_same and last[1] is None and not hasattr(instance, "infer_type"):
             return last[2]
         shapes = (
             [y.shape for y in last[2]]

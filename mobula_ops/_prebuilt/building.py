@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import config
 from .._build.compiler import side_by_side
 from .._build.gpu_toolchain import gpu_settings
 from .._build.toolchain import Settings, current_settings
@@ -22,6 +23,10 @@ from .._source.signature import Signature
 from . import known, targets
 from .bundle import FORMAT_VERSION, LIBRARY_FILE, Record, digest_of, entry_name
 from .survey import specialisations, survey
+
+# What the cache watches for a change of toolchain, which is not on the user's machine.
+_TOOLCHAINS = ("/cuda_runtime_api.h", "/ld.so.cache")
+_PORTABLE_FLAGS = ("-mtune=", "-mno-", "-mprefer-vector-width=", "-mllvm", "-m64")
 
 
 class _Job(NamedTuple):
@@ -38,10 +43,14 @@ def build(
     say: Callable[[str], None],
 ) -> list[Record]:
     """For the `chosen` targets. It adds the specialisations that `script` uses."""
+    manifest = Path(folder, known.MANIFEST)
+    if manifest.exists() and not manifest.read_bytes().lstrip(b"{ \n").startswith(b'"format"'):
+        raise ArgumentValueError(f"{manifest} is not a bundle's. Move it away.")
+    _refuse_machine_flags(config.CXX.split())
     sources, formulas = survey(folder)
     used = _used_by(script) if script else []
-    if formulas and not script:
-        say(f"Left out the formula {', '.join(formulas)}: use --run with a script that calls it.")
+    for name in sorted({*formulas} - {job.signature.name for job in used}):
+        say(f"Left out the formula {name}: use --run with a script that calls it.")
     files: dict[str, bytes] = {}
     records: dict[tuple[str, str], Record] = {}
     for backend, group in (
@@ -57,13 +66,14 @@ def build(
         say(f"Built {len(jobs)} {backend} specialisations for {', '.join(group)}.")
     if not records:
         raise ArgumentValueError(f"There is nothing to build in {folder}.")
-    _write(Path(folder, known.MANIFEST), files, sorted(records.values(), key=lambda r: r.file))
+    _write(manifest, files, sorted(records.values(), key=lambda r: r.file))
     return [*records.values()]
 
 
 def _used_by(script: str) -> list[_Job]:
     used: list[_Job] = []
-    arguments, sys.argv = sys.argv, [script]
+    before = sys.argv, sys.path
+    sys.argv, sys.path = [script], [os.path.dirname(os.path.realpath(script)), *sys.path]
     known.use_listeners.append(lambda *job: used.append(_Job(*job)))
     try:
         runpy.run_path(script, run_name="__main__")
@@ -71,7 +81,7 @@ def _used_by(script: str) -> list[_Job]:
         if end.code:
             raise ArgumentValueError(f"{script} ended with {end.code!r}.") from None
     finally:
-        sys.argv = arguments
+        sys.argv, sys.path = before
         known.use_listeners.pop()
     return used
 
@@ -128,17 +138,22 @@ def _settings(target: str) -> Settings:
 
 def _compiled(job: _Job, target: str) -> tuple[Record, bytes]:
     settings, source = _settings(target), job.units.source
-    for word in (*source.flags, *settings.compiler.split()):
-        if word.startswith(("-march=", "-mcpu=", "-mavx", "-mfma")):
-            raise ArgumentValueError(f"With {word}, a bundle would not run on every processor.")
+    _refuse_machine_flags(source.flags)
     library, group = job.units[settings.backend].compiled(job.signature, job.values, settings)
     data, seen = library.path.read_bytes(), source.headers()
-    # What lies at an absolute path is the toolchain's, and not on the user's machine.
     extra = {
-        k: v for k, v in library.dependencies.items() if k not in seen and not os.path.isabs(k)
+        k: v
+        for k, v in library.dependencies.items()
+        if k not in seen and not k.endswith(_TOOLCHAINS)
     }
     names = [entry_name(member.name, job.values) for member in group]
     return Record(f"{target}-{digest_of(data)}.so", target, job.units.identity, extra, names), data
+
+
+def _refuse_machine_flags(words: Sequence[str]) -> None:
+    for word in words:
+        if word.startswith("-m") and not word.startswith(_PORTABLE_FLAGS):
+            raise ArgumentValueError(f"With {word}, a bundle would not run on every processor.")
 
 
 def _write(manifest: Path, files: dict[str, bytes], records: Sequence[Record]) -> None:

@@ -11,7 +11,6 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -41,7 +40,7 @@ class Record(NamedTuple):
 
 def fingerprint(source: Source, variety: str = "") -> str:
     """It covers all that the author wrote, and nothing of this release or of where it lies."""
-    headers = sorted([os.path.basename(name), digest] for name, digest in source.headers().items())
+    headers = sorted(source.headers().items())
     return digest_of(json.dumps([source.text, source.flags, headers, variety]).encode())
 
 
@@ -115,7 +114,10 @@ class Bundle:
             reason = f"cannot be loaded: {self._first_fault}"
         else:
             reason = f"hold {entry} for {', '.join(holders)}, not for this device, build or header"
-        return f"The prebuilt kernels in {self.folder} {reason}. `mobula build` makes them."
+        return (
+            f"The prebuilt kernels in {self.folder} {reason}. `mobula build` makes them, "
+            "and its --run adds what a script calls, such as each form of a formula."
+        )
 
     @property
     def _first_fault(self) -> str:

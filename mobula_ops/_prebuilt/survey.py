@@ -24,7 +24,8 @@ def survey(folder: str) -> tuple[list[Units], list[str]]:
         loaded = load(os.path.basename(folder), os.path.dirname(folder))
     finally:
         known.source_listeners.pop()
-    return sources, [name for name, op in vars(loaded.op).items() if hasattr(op, "_mobula_formula")]
+    formulas = [getattr(op, "_mobula_formula", None) for op in vars(loaded.op).values()]
+    return sources, [formula.signature.name for formula in formulas if formula]
 
 
 def specialisations(

@@ -10,7 +10,7 @@ import numpy as np
 def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
     """By name: the inputs, in float64, and the parameters."""
     random = np.random.default_rng(0)
-    scales, zeros = np.array([[0.1], [0.5], [0.25]]), np.array([[0.0], [2], [-3]])
+    scales, zeros = np.array([[0.1], [0.5], [0.25]]), np.array([[0.0], [2.4], [-30]])
     return {
         "per tensor": (
             [random.normal(size=(6, 11))],

@@ -67,6 +67,8 @@ struct Functions {
   int (*describe)(PyObject*, DLTensor*);
   int (*storage_size)(const void* handle, int64_t*);
   int (*storage_offset)(const void* handle, int64_t*);
+  // DLPack's own does not tell uint8 from uint4.
+  int (*dtype)(const void* handle, int32_t*);
   bool (*is_negated)(const void* handle);
   bool (*is_inference)(const void* handle);
   void (*bump_version)(const void* handle);
@@ -96,8 +98,9 @@ inline bool read(PyObject* object, Dense* dense) {
       functions.storage_offset(handle(object), &offset) || (offset + count) * size > bytes) {
     return false;
   }
-  const uint64_t dtype = uint64_t(tensor.lanes) << 16 | tensor.code << 8 | tensor.bits;
-  *dense = {tensor.data, tensor.rank, tensor.shape, dtype};
+  int32_t dtype;
+  if (functions.dtype(handle(object), &dtype)) return false;
+  *dense = {tensor.data, tensor.rank, tensor.shape, uint64_t(dtype) + 1};
   return true;
 }
 

@@ -7,10 +7,13 @@
 
 namespace mobula_ops::mobula_detail {
 
-// About three to a nanosecond.
+// There are about three ticks to a nanosecond.
 #if defined(__x86_64__)
 inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }
+// Not if this thread alone has been told to flush subnormals, or to round another way.
+inline bool has_usual_arithmetic() { return (__builtin_ia32_stmxcsr() & 0xE040) == 0; }
 #else
+inline bool has_usual_arithmetic() { return true; }
 extern "C" int mobula_read_clock(int, long*) __asm__("clock_gettime");
 inline uint64_t ticks() {
   long time[2];

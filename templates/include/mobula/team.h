@@ -127,7 +127,8 @@ class Launch {
     // One thread never enters the OpenMP runtime, which hangs in a forked child.
     if (!USING_OPENMP || size == 1) {
       member(0, 1);
-    } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && pace.expects_brief(call)) {
+    } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && pace.expects_brief(call) &&
+               has_usual_arithmetic()) {
       if (!take_turns(size)) pace.record(call, false);
     } else {
       pace.record(call, together(0, size) < Pace::kBrief);

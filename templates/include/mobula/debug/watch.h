@@ -46,6 +46,8 @@ struct Watch {
   int64_t count;
   // The source has locks or threads of its own, whose order cannot be seen from here.
   int64_t synchronises;
+  // It has atomic operations other than atomic_add.
+  int64_t has_own_atomics;
   Fault fault;
 };
 
@@ -109,12 +111,16 @@ MOBULA_UNSEEN inline void sign(Touch& touch, Action action) {
   touch.epoch = self.epoch, touch.owner = self.owner;
 }
 
+// A compare-and-swap loop of the source's own starts with a plain read.
+MOBULA_UNSEEN inline bool spoils_reads(Action action) {
+  return action == kWrite || !self.watch->has_own_atomics;
+}
+
 // Records an access in `cell`, and gives the earlier one that it races with, if any.
 MOBULA_UNSEEN inline const Touch* rival_in(Cell& cell, Action action, uint64_t value) {
   const bool has_rival = is_rival(cell.writer);
   if (action == kRead) {
-    // A compare-and-swap loop starts with a plain read.
-    if (has_rival && cell.writer.action == kWrite) return &cell.writer;
+    if (has_rival && spoils_reads(Action(cell.writer.action))) return &cell.writer;
     // Of two readers that are rivals, one is a rival of any writer.
     const bool is_second = is_rival(cell.readers[0]);
     sign(cell.readers[is_second], kRead);
@@ -123,7 +129,7 @@ MOBULA_UNSEEN inline const Touch* rival_in(Cell& cell, Action action, uint64_t v
   const bool is_harmless =
       cell.writer.action == action && (action == kAtomic || cell.value == value);
   if (has_rival && !is_harmless) return &cell.writer;
-  for (int k = 0; k < 2 && action == kWrite; ++k) {
+  for (int k = 0; k < 2 && spoils_reads(action); ++k) {
     if (is_rival(cell.readers[k])) return &cell.readers[k];
   }
   sign(cell.writer, action);
