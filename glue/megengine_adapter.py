@@ -51,7 +51,8 @@ class MegEngineAdapter(HostAdapter):
         if not any(wanted):
             return super().record(step, inputs)
         # Only a second manager could ask for a second derivative.
-        return _Operator(step, wanted, inputs if len(Grad.stack) > 1 else ())(*inputs)  # type: ignore[no-any-return]
+        outputs = _Operator(step, wanted, inputs if len(Grad.stack) > 1 else ())(*inputs)
+        return [y if np.dtype(y.dtype).kind == "f" else y.detach() for y in outputs]
 
     def pull_back(
         self,
