@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import megengine
+import numpy as np
 from megengine.autodiff import Function, GradManager
 from megengine.core._imperative_rt import core2
 from megengine.core.autodiff.grad import Grad
