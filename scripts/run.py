@@ -66,6 +66,14 @@ TESTED_TWICE = (
     *("mxnet_graphs", "numpy_gradients", "operators", "pickle", "roi_align", "testing", "torch"),
     *("torch_graphs", "torch_transforms"),
 )
+# Of those, the slow ones that do not.
+_TESTED_ONCE = (
+    "emulator",
+    "from_torchs_cache",
+    "very_first_call",
+    "every_batch_size",
+    "two_processes",
+)
 
 
 def lint() -> None:
@@ -80,19 +88,24 @@ def lint() -> None:
 def test(required: list[str]) -> None:
     # Many tests start a process, and each would compile torch's sources again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    with ThreadPoolExecutor() as pool:
-        older = pool.submit(NUMPY_1.prepare)
-        NUMPY_2.prepare()
-        lint()
-        older.result()
-    again = [f"tests/test_{name}.py" for name in TESTED_TWICE]
-    with tempfile.TemporaryDirectory() as cache:
+    # Spinning threads would take the cores from the other test processes.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+    def run_tests(environment: Environment, *options: str) -> None:
+        needs = ",".join([*environment.frameworks, *required])
+        parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
+        environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
+
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor() as pool:
         # One binary serves both environments.
         os.environ["MOBULA_CACHE_DIR"] = cache
-        for environment, options in ((NUMPY_2, []), (NUMPY_1, again)):
-            needs = ",".join([*environment.frameworks, *required])
-            parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
-            environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
+        NUMPY_1.prepare()
+        # The larger one installs meanwhile.
+        newer = pool.submit(lambda: (NUMPY_2.prepare(), lint()))
+        again = [f"tests/test_{name}.py" for name in TESTED_TWICE]
+        run_tests(NUMPY_1, *again, "-k", " and ".join(f"not {word}" for word in _TESTED_ONCE))
+        newer.result()
+        run_tests(NUMPY_2)
 
 
 def on_megengine() -> None:

@@ -213,7 +213,7 @@ def test_a_few_wrong_gradients_of_a_float32_only_operator_are_found(size, wrong)
 
 
 def test_small_inputs_pass_and_what_a_large_output_hides_is_not_counted():
-    log = operator(lambda self, x: np.log(x), lambda self, dy: dy / self.x)
-    exp = operator(lambda self, x: np.exp(x), lambda self, dy: dy * self.y)
+    log = operator(lambda self, x: self.F.log(x), lambda self, dy: dy / self.x)
+    exp = operator(lambda self, x: self.F.exp(x), lambda self, dy: dy * self.y)
     assert check(log, np.array([3e-5, 0.5]))["gradient of 'x'"].note.startswith("2 of 2")
     assert check(exp, np.array([-1.0, 40]))["gradient of 'x'"].note.startswith("1 of 2")

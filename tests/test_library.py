@@ -130,7 +130,7 @@ def test_it_runs_in_a_hybridized_block(name):
 def test_clang_and_the_oldest_vectors_give_the_same_results(name):
     inputs, parameters = cast(FIRST[name][0], np.float32), FIRST[name][1]
     wanted = results(Numpy(), name, inputs, parameters)
-    with mobula.config.TempConfig(CXX="clang++ -mno-avx"):
+    with mobula.config.TempConfig(CXX="clang++ -mno-avx", USING_OPTIMIZATION=name == "Resize"):
         for ours, theirs in zip(results(Numpy(), name, inputs, parameters), wanted, strict=True):
             assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
 

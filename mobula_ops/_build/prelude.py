@@ -38,7 +38,7 @@ _HEADERLESS = re.compile(
     rb"defined|USING_\w+|MOBULA_\w+|[A-Za-z]\w*_H(?:PP)?_*|_OPENMP|\d\w*"
     rb"|__(?:clang|GNUC|CUDACC|CUDA_ARCH|HIP|NVCC|AVX|SSE|FMA|ARM|x86_64|aarch64|cplusplus)\w*"
 )
-_LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval"
+_LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval|\w+_constant"
 _OTHER_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CMATH))
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 

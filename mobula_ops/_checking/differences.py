@@ -105,10 +105,13 @@ class Differences:
 
     def is_resolved(self, k: int, flat: int) -> bool:
         """Whether `mismatch` could tell this element's gradient from one that is a tenth off."""
-        step = 2e-3 * max(abs(float(self.inputs[k].flat[flat])), 1)
-        change, noise, usual_noise, widths = self._change(k, np.array([flat]), step)
-        term = abs(self.gradients[k].flat[flat] * widths[0])
-        return bool(noise <= 0.1 * max(abs(change), term) or usual_noise == term == 0)
+        size = abs(float(self.inputs[k].flat[flat]))
+        for step in dict.fromkeys((2e-3 * max(size, 1), 2e-3 * (size or 1))):
+            change, noise, usual_noise, widths = self._change(k, np.array([flat]), step)
+            term = abs(self.gradients[k].flat[flat] * widths[0])
+            if noise <= 0.1 * max(abs(change), term) or usual_noise == term == 0:
+                return True
+        return False
 
     def _least_step(self, k: int) -> float:
         """A step below this would be lost in rounding."""
