@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import statistics
@@ -54,6 +55,11 @@ def seconds(text: str, cache: str | None, is_new: bool = True) -> list[float]:
     return [*map(float, printed.split()[-2:])]
 
 
+@functools.cache
+def once(text: str) -> float:
+    return seconds(text, None)[1]
+
+
 def medians(runs: Mapping[str, Callable[[], list[float]]], rounds: int) -> dict[str, list[float]]:
     found = [{name: run() for name, run in runs.items()} for _ in range(rounds)]
     return {name: [statistics.median(r[name][k] for r in found) for k in (0, 1)] for name in runs}
@@ -74,7 +80,7 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
                 yield Row(title, times["ours"][k], "Numba", times["Numba"][k], 2)
             yield Row(f"{title}, empty cache", times["empty"][1], "Numba", times["Numba"][1], None)
             for peer, text in (("tvm-ffi", TVM), ("torch `load_inline`", TORCH)):
-                yield Row(title, times["ours"][1], peer, seconds(text, cache)[1], None)
+                yield Row(title, times["ours"][1], peer, once(text), None)
         if is_chosen(name := "Import, load and call, warm cache"):
             runs = {
                 "ours": lambda: seconds(OURS, cache, is_new=False),

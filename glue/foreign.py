@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mobula_ops._dtypes import DTYPES, numpy_storage
-from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, MobulaError
 from mobula_ops.glue.numpy_adapter import NumpyAdapter
 from mobula_ops.glue.protocol import Array, Description, Device, Shape, unsupported_dtype
 from mobula_ops.glue.registry import ADAPTERS
@@ -57,7 +57,9 @@ def borrowed(value: Any) -> Array | None:
     if hasattr(value, "__dlpack__") and not isinstance(value, type):
         try:
             return _from_dlpack(value)
-        except (BufferError, RuntimeError) as error:
+        except MobulaError:
+            raise
+        except (BufferError, RuntimeError, TypeError) as error:
             if (view := _from_buffer(value)) is not None:
                 return view
             raise ArgumentValueError(f"cannot be exported through DLPack: {error}") from None
