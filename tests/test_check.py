@@ -172,7 +172,7 @@ def test_an_operator_that_reads_memory_in_order_fails_on_strided_inputs():
 
 
 def test_a_dtype_that_goes_wrong_is_named():
-    found = failures(operator(lambda self, x: x * 300 * 300 / 300 / 300), X)
+    found = failures(operator(lambda self, x: x * 250 * 250 / 250 / 250), X)
     assert re.match("output 0 is inf at index .* float32", found["float16"])
 
 

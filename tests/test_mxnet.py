@@ -160,7 +160,6 @@ def test_values_are_right_between_convolutions_when_freed_memory_is_overwritten(
 def test_exit_and_fork_are_clean_with_a_live_graph_or_a_pending_backward(python, tmp_path, ending):
     code = f"""
         import os, time
-        import filelock  # It complains if its first import falls in the middle of a fork.
         import mobula
         mx = mobula.glue.import_mxnet()
         from operators import operator

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -67,13 +68,27 @@ class Cache(NamedTuple):
 
     @contextlib.contextmanager
     def lock(self, key: str, *, wait: bool = True) -> Iterator[None]:
-        """The kernel releases it when its holder dies. Without `wait`, may raise TimeoutError."""
-        import filelock  # A warm start takes no lock, and should not wait for this import.
+        """The kernel releases it when its holder dies. Without `wait`, may raise OSError.
+
+        Importing filelock for this would add a tenth to a first call.
+        """
+        import fcntl
 
         (self.folder / "locks").mkdir(0o775, exist_ok=True)
         # A fixed set of lock files never needs cleaning, which could not be done safely.
-        with filelock.FileLock(self.folder / "locks" / key[:2], timeout=-1 if wait else 0):
+        file = os.open(self.folder / "locks" / key[:2], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+        try:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait))
+            except OSError as error:
+                # Where a file system has no locks, builds are repeated, but still published whole.
+                if not wait or error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                    raise
             yield
+        finally:
+            with contextlib.suppress(OSError):  # Closing is not enough if a fork has it too.
+                fcntl.flock(file, fcntl.LOCK_UN)
+            os.close(file)
 
     @contextlib.contextmanager
     def build_folder(self, key: str) -> Iterator[Path]:
