@@ -31,6 +31,7 @@ if _TYPE_CHECKING:
 _LATER = {
     "elementwise": "._elementwise.operator",
     "op": ".op",
+    "op_library": ".op_library",
     "operator": ".op",
     "testing": ".testing",
     "vjp": "._operators.numpy_gradients",

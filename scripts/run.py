@@ -60,19 +60,15 @@ NUMPY_2 = Environment(
 MEGENGINE = Environment(
     "megengine", (("-e", ".[test]", "megengine==1.13.0", "numpy==1.23.5"),), ("megengine",)
 )
-# These depend on the version of NumPy or torch, and run in both of the usual environments.
+# These depend most on the version of NumPy or torch, and run in both of the usual environments.
 TESTED_TWICE = (
-    *("bad_input", "check", "compatibility", "foreign", "kernel_calls", "launcher", "mxnet"),
-    *("mxnet_graphs", "numpy_gradients", "operators", "pickle", "roi_align", "testing", "torch"),
-    *("torch_graphs", "torch_transforms"),
-)
-# Of those, the slow ones that do not.
-_TESTED_ONCE = (
-    "emulator",
-    "from_torchs_cache",
-    "very_first_call",
-    "every_batch_size",
-    "two_processes",
+    "foreign",
+    "kernel_calls",
+    "launcher",
+    "mxnet",
+    "mxnet_graphs",
+    "operators",
+    "torch",
 )
 
 
@@ -85,7 +81,7 @@ def lint() -> None:
     NUMPY_2.run("clang-format", "--dry-run", "--Werror", *cpp)
 
 
-def test(required: list[str]) -> None:
+def test(required: list[str], runs_all: bool) -> None:
     # Many tests start a process, and each would compile torch's sources again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Spinning threads would take the cores from the other test processes.
@@ -94,7 +90,8 @@ def test(required: list[str]) -> None:
     def run_tests(environment: Environment, *options: str) -> None:
         needs = ",".join([*environment.frameworks, *required])
         parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
-        environment.run("pytest", "-q", *parallel, f"--require={needs}", *options)
+        chosen = () if runs_all else ("-m", "not slow")
+        environment.run("pytest", "-q", *parallel, f"--require={needs}", *chosen, *options)
 
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor() as pool:
         # One binary serves both environments.
@@ -102,8 +99,9 @@ def test(required: list[str]) -> None:
         NUMPY_1.prepare()
         # The larger one installs meanwhile.
         newer = pool.submit(lambda: (NUMPY_2.prepare(), lint()))
-        again = [f"tests/test_{name}.py" for name in TESTED_TWICE]
-        run_tests(NUMPY_1, *again, "-k", " and ".join(f"not {word}" for word in _TESTED_ONCE))
+        run_tests(
+            NUMPY_1, *([] if runs_all else [f"tests/test_{name}.py" for name in TESTED_TWICE])
+        )
         newer.result()
         run_tests(NUMPY_2)
 
@@ -132,11 +130,12 @@ def main() -> None:
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
+    parser.add_argument("--all", action="store_true", help="also run the slow tests, and all twice")
     arguments, others = parser.parse_known_args()
     if others and arguments.task != "benchmark":
         parser.error(f"only benchmark takes further arguments, such as {others[0]}")
     if arguments.task == "test":
-        test(arguments.require)
+        test(arguments.require, arguments.all)
     elif arguments.task == "gpu":
         on_gpu()
     elif arguments.task == "megengine":

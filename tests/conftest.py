@@ -49,6 +49,7 @@ def is_available(name):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
+    config.addinivalue_line("markers", "slow: `scripts/run.py test` leaves it out without --all")
     config.addinivalue_line("markers", "gpu: runs on a real GPU")
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:

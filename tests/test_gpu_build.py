@@ -89,6 +89,7 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
     ],
     ids=["plain", "beside a barrier", "with a barrier"],
 )
+@pytest.mark.slow
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())
     wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
@@ -117,6 +118,7 @@ def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_the_architecture_is_in_the_key_and_an_unknown_one_is_explained():
     PLAIN.mul.build("cuda", ["float"], arch="sm_90")
     again = mobula.load_source(PLAIN.mul._units.source.text).mul

@@ -32,6 +32,7 @@ def test_views_math_and_nested_loops_match_the_cpu(framework, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float16", "float64"])
+@pytest.mark.slow
 def test_each_dtype_multiplies_as_numpy_does(framework, dtype):
     a, b = (np.random.default_rng(seed).uniform(0, 11, 67).astype(dtype) for seed in (0, 1))
     out = zeros(framework, 67, dtype=dtype)
@@ -49,6 +50,7 @@ def test_the_standard_functions_of_old_kernels_match_numpy(framework, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float64"])
+@pytest.mark.slow
 def test_atomic_add_loses_nothing(framework, dtype):
     bins = zeros(framework, 4, dtype=dtype)
     PLAIN.histogram(301, bins)

@@ -64,6 +64,7 @@ def test_results_are_bit_identical_on_any_number_of_threads(name, inputs, parame
 
 @each_sample()
 @pytest.mark.parametrize("gpu", [pytest.param(f, id=f.name, marks=f.marks) for f in GPU_FRAMEWORKS])
+@pytest.mark.slow
 def test_the_gpus_kernels_agree_with_the_cpus(request, gpu, name, inputs, parameters):
     if gpu.name == "emulator":
         request.getfixturevalue("emulator")
@@ -127,6 +128,7 @@ def test_it_runs_in_a_hybridized_block(name):
 
 @pytest.mark.needs("clang++")
 @each_operator
+@pytest.mark.slow
 def test_clang_and_the_oldest_vectors_give_the_same_results(name):
     inputs, parameters = cast(FIRST[name][0], np.float32), FIRST[name][1]
     wanted = results(Numpy(), name, inputs, parameters)

@@ -325,5 +325,6 @@ def test_result_types_follow_the_manual_and_std_makes_no_call_ambiguous(compiler
         assert mobula.load_source(TYPE_RULES).total() == pytest.approx(4 * float(each), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_committed_coefficients_are_what_the_script_fits():
     subprocess.run([sys.executable, ROOT / "scripts/fit_math.py", "--check"], check=True)

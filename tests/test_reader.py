@@ -163,6 +163,7 @@ def test_a_kernel_that_a_macro_declares_is_refused_not_skipped():
         mobula.load_source("#define MAKE(name) MOBULA_KERNEL name(int n) {}\nMAKE(a_kernel)")
 
 
+@pytest.mark.slow
 def test_huge_sources_and_macro_bombs_are_refused():
     with pytest.raises(mobula.CompileError, match="larger than 16 MiB"):
         mobula.load_source(" " * (16 << 20) + " ")

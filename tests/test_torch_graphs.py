@@ -61,6 +61,7 @@ def test_one_whole_graph_serves_every_batch_size(case):
         check(case, compiled, rows=7)
 
 
+@pytest.mark.slow
 def test_the_very_first_call_may_be_inside_the_compiled_function(python):
     code = """
         import mobula, torch
@@ -92,6 +93,7 @@ def test_a_changing_parameter_may_decide_the_shape_or_be_checked_for_its_type():
         assert torch.equal(compiled(*inputs, *parameters), pool(*inputs, *parameters))
 
 
+@pytest.mark.slow
 def test_an_edited_operator_is_not_served_from_torchs_cache(python, write, tmp_path):
     text = """
         import mobula
