@@ -64,8 +64,9 @@ def shipped_sources():
                 for s in units["cuda"].contents.signatures.values()
                 if s.is_kernel or s.takes_stream
             ]
-            wanted = [(s, dtype) for s in found for dtype in ("float", "half")]
-            yield pytest.param(units.source, wanted, id=f"{folder.name}/{path.name}")
+            for dtype, marks in (("half", ()), ("float", pytest.mark.slow)):
+                wanted, title = [(s, dtype) for s in found], f"{folder.name}/{path.name}, {dtype}"
+                yield pytest.param(units.source, wanted, id=title, marks=marks)
 
 
 @needs_nvcc
