@@ -34,11 +34,10 @@ class Step:
 
     def forward(self, inputs: Sequence[Array], *, keep: bool = True) -> list[Array]:
         """The outputs. With `keep`, it copies what the operator saves, and nothing else."""
-        call, arrays = Call(self._definition, NUMPY, self._parameters), self._spread(inputs)
+        arrays = self._spread(inputs)
         if not keep:
-            call.prepare(arrays)
-            return call.forward(arrays)[: call.visible]
-        self._tape = Tape(call, arrays)
+            return [*NUMPY.apply(self._definition, arrays, self._parameters)]
+        self._tape = Tape(Call(self._definition, NUMPY, self._parameters), arrays)
         results, self._tape.results = self._tape.results, []
         return results
 

@@ -102,9 +102,6 @@ class JaxAdapter(HostAdapter):
     ) -> Sequence[Array] | None:
         return jax.vjp(function, *inputs)[1]([*gradients])  # type: ignore[no-any-return]
 
-    def matmul(self, a: Array, b: Array) -> Array:
-        return jnp.matmul(a, b)
-
     def checking(self) -> Any:
         return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 

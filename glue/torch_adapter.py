@@ -46,7 +46,6 @@ _TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 _STRIDED, _CPU = torch.strided, torch.device("cpu")
 _storage_users, _storage_address = torch._C._storage_Use_Count, torch._C._storage_address
-_AS_IT_IS = contextlib.nullcontext()
 _is_any_autocast_on = torch._C._is_any_autocast_enabled
 _is_transformed = torch._C._are_functorch_transforms_active
 _count_dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -295,7 +294,7 @@ def without_autocast(device: str) -> contextlib.AbstractContextManager[object]:
     """An operator's own matrix products must stay in the dtypes that it was given."""
     if _is_autocasting(device):
         return torch.autocast(device, enabled=False)  # type: ignore[no-any-return]
-    return _AS_IT_IS
+    return contextlib.nullcontext()
 
 
 def all_bytes(tensor: Array) -> Array:
@@ -324,15 +323,11 @@ def _is_traced(inputs: Sequence[Any]) -> bool:
         return True
     if torch._ops._get_dispatch_mode_pre_dispatch(_TRACERS[1]):
         return True
-    for x in inputs:
-        if type(x) in _PLAIN_CLASSES:
-            if x.is_meta:
-                return True
-        elif isinstance(x, torch.Tensor) and (
-            x.is_meta or torch._subclasses.fake_tensor.is_fake(x)
-        ):
-            return True
-    return False
+    return any(
+        x.is_meta or (type(x) not in _PLAIN_CLASSES and torch._subclasses.fake_tensor.is_fake(x))
+        for x in inputs
+        if isinstance(x, torch.Tensor)
+    )
 
 
 def _outline(tensor: Array) -> Description:

@@ -1,9 +1,9 @@
 """What a source needs, as far as its words tell: standard headers, and threads of its own.
 
-Every source may count on all the headers that MobulaOP included, but reading them takes most of a build.
-So the first attempt leaves out what the source does not seem to use. If that guess is wrong, a name
-is missing, and the build is repeated with them all. The rules here only have to make sure that a
-source never compiles with part of an overload set.
+Every source may count on all the headers that MobulaOP included, but reading them takes most of a
+build. So the first attempt leaves out what the source does not seem to use. If that guess is wrong,
+a name is missing, and the build is repeated with them all. The rules here only have to make sure
+that a source never compiles with part of an overload set, or with another branch of an #if.
 """
 
 from __future__ import annotations
