@@ -159,22 +159,27 @@ def test_it_follows_the_settings(slow_calls):
 def test_nothing_leaks(arrays):
     x, step = arrays()[0](), mobula.load_source(TEXT).step
 
-    def calls():
+    def held():
+        gc.collect()
+        counts = map(sys.getrefcount, (x, step, step._plans, None))
+        return [*counts, tracemalloc.get_traced_memory()[0]]
+
+    def growth():
+        before = held()
         for _ in range(1000):
             step(1, x, x, k=0.5)
             for bad in (7, 300):
                 with contextlib.suppress(mobula.MobulaError):
                     step(bad, x, x, k=0.5)
-        gc.collect()
-        return [*map(sys.getrefcount, (x, step, step._plans))], sys.getrefcount(None) // 1000
+        return np.abs(np.subtract(held(), before))
 
+    # A leak shows in every round. Caches and the test runner's own thread allocate in some.
     tracemalloc.start()
-    before, memory = calls(), tracemalloc.get_traced_memory()[0]
-    after, grown = calls(), tracemalloc.get_traced_memory()[0] - memory
+    *references, nones, memory = np.min([growth() for _ in range(5)], axis=0)
     tracemalloc.stop()
-    assert after[0] == before[0]
-    assert abs(after[1] - before[1]) <= 1
-    assert grown < 8000
+    assert references == [0, 0, 0]
+    assert nones < 500
+    assert memory < 4000
     watch, step = weakref.ref(step), None
     gc.collect()
     assert watch() is None
