@@ -1,13 +1,12 @@
 """The cache folder's contents: entries, locks, build folders and eviction.
 
-    KEY.json           the record of an entry, written last
-    KEY-DIGEST.so      its library. A path is never reused for other code, which dlopen would miss
-    locks/XX           held while an entry whose key starts with XX is built or evicted
-    builds/KEY-RANDOM  a build in progress
+KEY.json           the record of an entry, written last
+KEY-DIGEST.so      its library. A path is never reused for other code, which dlopen would miss
+locks/XX           held while an entry whose key starts with XX is built or evicted
+builds/KEY-RANDOM  a build in progress
 """
 
 from __future__ import annotations
-from typing import NamedTuple
 
 import contextlib
 import errno
@@ -16,8 +15,8 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from .._errors import CacheError
 from .location import refuse_if_shared
@@ -76,7 +75,9 @@ class Cache(NamedTuple):
 
         (self.folder / "locks").mkdir(0o775, exist_ok=True)
         # A fixed set of lock files never needs cleaning, which could not be done safely.
-        file = os.open(self.folder / "locks" / key[:2], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+        file = os.open(
+            self.folder / "locks" / key[:2], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664
+        )
         try:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait))

@@ -17,9 +17,9 @@ from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_
 RELAXED_CONSTEXPR = "--expt-relaxed-constexpr"
 _CONSTEXPR_CALL = re.compile(r'^.*calling a constexpr __host__ function\("([^"(]+).*$', re.M)
 _SAFE_CONSTEXPR = re.compile(
-    r"max|min|minmax|clamp|lowest|infinity|epsilon|denorm_min|\w+_NaN|round_error|operator ?(\[\]|=)"
+    r"max|min|minmax|clamp|lowest|infinity|epsilon|denorm_min|\w+_NaN|round_error"
     r"|size|data|begin|end|front|back|get|pair|make_pair|tuple|make_tuple|tie|forward|move"
-    r"|initializer_list|is(nan|inf|finite)|signbit"
+    r"|initializer_list|is(nan|inf|finite)|signbit|operator ?(\[\]|=)"
 )
 _ARCHITECTURES = {"cuda": (r"sm_\d+[af]?", "sm_90"), "hip": (r"gfx[0-9a-f]+", "gfx90a")}
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fsigned-char", "-Wno-register")
@@ -35,7 +35,9 @@ _ADVICE = {
         "A GPU cannot point to a host function or constant. Mark the function MOBULA_DEVICE, or "
         "pass a copy of the constant, as in std::max(x, +kLimit)."
     ),
-    "cannot find -lcudart_static": "Install the CUDA runtime too, as `pip install cuda-toolkit[nvcc,cudart,cccl]` does.",
+    "cannot find -lcudart_static": (
+        "Install the CUDA runtime too, as `pip install cuda-toolkit[nvcc,cudart,cccl]` does."
+    ),
 }
 
 
@@ -43,7 +45,9 @@ def gpu_settings(host: Settings, architecture: str, backend: str | None = None) 
     # MobulaOP programs say build("cuda") and choose the compiler with GPU_BACKEND.
     backend = "hip" if backend == "hip" else config.GPU_BACKEND
     compiler = (config.HIPCC, "") if backend == "hip" else (config.NVCC, config.CUDA_DIR)
-    return Settings(host.compiler, host.debug, host.optimise, False, backend, architecture, compiler)
+    return Settings(
+        host.compiler, host.debug, host.optimise, False, backend, architecture, compiler
+    )
 
 
 def gpu_toolchain(settings: Settings) -> Toolchain:

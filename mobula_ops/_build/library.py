@@ -1,8 +1,6 @@
 """Gets a library from the cache, building it first if need be, and opens it through cffi."""
 
 from __future__ import annotations
-from pathlib import Path
-from typing import NamedTuple
 
 import contextlib
 import functools
@@ -10,8 +8,8 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from .. import config
 from .._errors import CompileError, NoCompilerError, warn
@@ -98,7 +96,8 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
     """None if a header changed meanwhile, since nobody knows which version was compiled."""
     from .compiler import compile_library  # A warm start should not wait for its imports.
 
-    source, wrapper = request.source, render(request.entries, request.own_names, request.toolchain.backend != "cpu")
+    source = request.source
+    wrapper = render(request.entries, request.own_names, request.toolchain.backend != "cpu")
     extra: dict[str, str] = {}
     # A header that only the compiler finds has no digest from before the first build.
     for _ in range(2):
@@ -108,11 +107,10 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
             if _key(request, headers) != key:
                 return None
             covered = {os.path.realpath(source.relabel(name)) for name in headers}
-            before, extra = extra, source.digests(
-                name
-                for name in compiled.headers
-                if os.path.realpath(source.relabel(name)) not in covered
+            others = (
+                h for h in compiled.headers if os.path.realpath(source.relabel(h)) not in covered
             )
+            before, extra = extra, source.digests(others)
             if extra == before:
                 system = [*compiled.toolkit, *[_SYSTEM_LIBRARIES] * compiled.lacks_openmp]
                 extra |= source.digests(system)

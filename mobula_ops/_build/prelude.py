@@ -21,7 +21,8 @@ _CMATH = (
     rb"|is(?:nan|inf|finite|normal)|signbit|fpclassify"
 )
 _MATH = re.compile(
-    rb"(?<!math::)(?<!>::)(?<!\.)\b(?:(?:abs|min|max)\b|(?:%b)[fl]?\s*[(<]|M_[A-Z0-9_]+\b|INFINITY|NAN\b|HUGE_VAL)" % _CMATH
+    rb"(?<!math::)(?<!>::)(?<!\.)\b(?:(?:abs|min|max)\b|(?:%b)[fl]?\s*[(<]"
+    rb"|M_[A-Z0-9_]+\b|INFINITY|NAN\b|HUGE_VAL)" % _CMATH
 )
 _C_LIBRARY = re.compile(
     rb"\b(?:assert|s?n?printf|mem(?:cpy|set|move|cmp)|[mc]alloc|free|s?rand|strlen|ssize_t"
@@ -41,6 +42,7 @@ _HEADERLESS = re.compile(
 _LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval|\w+_constant"
 _OTHER_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CMATH))
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
+_CONSTEXPR = re.compile(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)")
 
 # With these, a thread could wait for another, or tell which thread it is really on.
 _OWN_THREADING = re.compile(
@@ -61,12 +63,13 @@ def bare_code(texts: Iterable[bytes]) -> bytes:
 
 
 def may_call_constexpr(code: bytes) -> bool:
-    """For a lean source: whether it has constexpr functions or global lambdas, or may include any."""
-    return bool(re.search(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)", code))
+    """For a lean source: whether it has or may include constexpr functions or global lambdas."""
+    return bool(_CONSTEXPR.search(code))
 
 
 def team_flags(code: bytes) -> tuple[str, ...]:
-    return () if _OWN_THREADING.search(_BLIND_ADD.sub(b"", code)) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
+    needs_threads = _OWN_THREADING.search(_BLIND_ADD.sub(b"", code))
+    return () if needs_threads else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
 
 def lean_flags(code: bytes) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ import hashlib
 import os
 import platform
 import shlex
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from .. import config
@@ -50,7 +49,15 @@ _GCC_HOOKS = ("-Wp,-fsanitize=thread", "-Wno-tsan")
 _CLANG_HOOKS = ("-Xclang", "-fsanitize=thread", "-mllvm", "-tsan-instrument-read-before-write")
 
 _ENVIRONMENT = ("LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
-_CPU_FIELDS = ("vendor_id", "cpu family", "model", "flags", "CPU implementer", "CPU part", "Features")
+_CPU_FIELDS = (
+    "vendor_id",
+    "cpu family",
+    "model",
+    "flags",
+    "CPU implementer",
+    "CPU part",
+    "Features",
+)
 
 
 class Settings(NamedTuple):

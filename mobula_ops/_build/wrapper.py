@@ -1,12 +1,10 @@
 """The C++ that gives a specialised function a plain C entry."""
 
 from __future__ import annotations
-from typing import NamedTuple
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
 from .._source.signature import Form, Parameter, Signature, TemplateParameter
@@ -67,7 +65,9 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
 
 
 def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
-    return template("library.cpp.j2").render(source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu)
+    return template("library.cpp.j2").render(
+        source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu
+    )
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:
