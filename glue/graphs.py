@@ -30,7 +30,7 @@ def _register(module: str, name: str | None) -> None:
 
 def is_dynamo_reading() -> bool:
     """True only in the program that torch.compile sees, never in one that is really running."""
-    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+    return "torch._dynamo" in sys.modules and sys.modules["torch.compiler"].is_dynamo_compiling()
 
 
 def dynamo() -> Any:

@@ -137,6 +137,10 @@ class Adapter(abc.ABC):
         """The result of a call with no parameters, if these inputs allow a short way. Else None."""
         return None
 
+    def buffer(self, description: Description) -> Array:
+        """As `empty`, for a running operator, which no tracer or compiler is watching."""
+        return self.empty(description)
+
     def can_adopt(self, array: Array, description: Description) -> bool:
         """Whether what an operator has returned can be its result, as it is."""
         try:

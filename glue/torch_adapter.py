@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
+import math
 import mmap
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,7 +16,6 @@ import torch
 
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
-from mobula_ops._operators.call import Call
 from mobula_ops._operators.definition import Definition
 from mobula_ops._operators.parameters import NO_PARAMETERS, Parameters
 from mobula_ops.glue import (
@@ -43,15 +44,16 @@ TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
 _AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 _TRACERS = (torch._C._TorchDispatchModeKey.FAKE, torch._C._TorchDispatchModeKey.PROXY)
+_TENSOR = torch.Tensor
 _PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
 _STRIDED, _CPU = torch.strided, torch.device("cpu")
-_storage_users, _storage_address = torch._C._storage_Use_Count, torch._C._storage_address
-_is_any_autocast_on = torch._C._is_any_autocast_enabled
+_storage_users = torch._C._storage_Use_Count
 _is_transformed = torch._C._are_functorch_transforms_active
-_count_dispatch_modes = torch._C._len_torch_dispatch_stack
-_count_function_modes = torch._C._len_torch_function_stack
 _unwrap_if_dead = torch._C._functorch.unwrap_if_dead
+# Inductor's allocator, which skips the dispatcher.
+_allocate = torch._C._dynamo.guards._empty_strided_cpu
 _LARGE_BYTES = 4 << 20
+_MOST_REMEMBERED = 256
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
@@ -67,7 +69,9 @@ class TorchAdapter(Adapter):
 
     def __init__(self) -> None:
         # With the launcher: for a list of dense CPU tensors, a key for their dtypes and shapes.
+        # There is none under autocast, a tracer or a mode.
         self._outline: Callable[[Any], bytes | None] = lambda tensors: None
+        self._described: dict[bytes, Description] = {}
 
     def describe(self, array: Array) -> Description:
         if type(array) in _PLAIN_CLASSES and array.is_cpu and array.layout is _STRIDED:
@@ -139,6 +143,11 @@ class TorchAdapter(Adapter):
             _prefer_huge_pages(array)
         return array
 
+    def buffer(self, description: Description) -> Array:
+        if self.has_memory and (layout := _small_layout(description)):
+            return _allocate(*layout)
+        return self.empty(description)
+
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
 
@@ -149,52 +158,49 @@ class TorchAdapter(Adapter):
         return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
 
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
-        if type(array) is not torch.Tensor or array.requires_grad or array._base is not None:
+        if type(array) is not _TENSOR or array.requires_grad or array._use_count() != _ONE_NAME:
             return False
-        is_alone = array._use_count() == 1 == _storage_users(_storage_address(array))
+        if not is_buffer and array._base is not None:
+            return False
+        storage = array.untyped_storage()
         # A storage that cannot be resized is borrowed, as from NumPy.
-        return bool(
-            (is_alone or _users(array) == _SOLE_USER) and array.untyped_storage().resizable()
-        )
+        return _storage_users(storage._cdata) == _ONE_TENSOR and storage.resizable()  # type: ignore[no-any-return]
 
     def can_adopt(self, array: Array, description: Description) -> bool:
-        if not self._outline([array]):
+        outline = self._outline((array,))
+        if not outline:
             return super().can_adopt(array, description)
-        dtype, shape, device = description
-        is_like = array.shape == shape and array.dtype is TORCH_DTYPES[dtype.name] and device == CPU
-        return is_like and self.owns_memory(array, False)
+        if len(self._described) > _MOST_REMEMBERED:
+            self._described.clear()
+        found = self._described.get(outline) or self._described.setdefault(
+            outline, self.describe(array)
+        )
+        return found == description and self.owns_memory(array, False)
 
     def apply(
         self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
     ) -> Sequence[Array]:
-        if (outputs := self.apply_quickly(definition, inputs, parameters)) is not None:
-            return outputs if type(outputs) is tuple else (outputs,)
+        if (result := self.apply_quickly(definition, inputs, parameters)) is not None:
+            return _as_outputs(result)
         inputs = autocast_inputs(definition, inputs)
         if _is_traced(inputs):
             return torch_graph.trace(definition, inputs, parameters)
         # What torch.func has left behind is unwrapped, as torch's own operators do.
         inputs = [_unwrap_if_dead(x) if isinstance(x, torch.Tensor) else x for x in inputs]
-        call = Call(definition, self, parameters)
+        call = torch_autograd.Node(definition, self, parameters)
         call.prepare(inputs)
         with without_autocast(call.outputs[0].device.kind):
-            return torch_autograd.record(call, inputs)
+            return _as_outputs(torch_autograd.record(call, inputs))
 
     def apply_quickly(
         self, definition: Definition, inputs: Sequence[Any], parameters: Parameters = NO_PARAMETERS
     ) -> Any:
         outline = self._outline(inputs)
-        if (
-            not outline
-            or _is_any_autocast_on()
-            or _is_transformed()
-            or _count_dispatch_modes()
-            or _count_function_modes()
-        ):
+        if not outline or _is_transformed():
             return None
-        call = Call(definition, self, parameters)
+        call = torch_autograd.Node(definition, self, parameters)
         call.prepare(inputs, outline)
-        outputs = torch_autograd.record(call, inputs)
-        return outputs[0] if len(outputs) == 1 else (*outputs,)
+        return torch_autograd.record(call, inputs)
 
     def differentiate(
         self,
@@ -305,11 +311,24 @@ def version(tensor: Array) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
+@functools.lru_cache(maxsize=_MOST_REMEMBERED)
+def _small_layout(description: Description) -> tuple[Shape, Shape, Any] | None:
+    dtype, shape, device = description
+    if device != CPU or not 0 < math.prod(shape) * dtype.numpy.itemsize < _LARGE_BYTES:
+        return None
+    strides = tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))
+    return shape, strides, TORCH_DTYPES[dtype.name]
+
+
 def _prefer_huge_pages(tensor: Array) -> None:
     """As NumPy does. Faulting in small pages can take longer than the kernel that fills them."""
     if not torch._C._are_functorch_transforms_active():
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+
+
+def _as_outputs(result: Any) -> Sequence[Array]:
+    return result if type(result) is tuple else (result,)
 
 
 def _is_autocasting(device: str) -> bool:
@@ -371,12 +390,9 @@ def _is_aligned(tensor: Array, size: int) -> bool:
         return True
 
 
-def _users(tensor: Array) -> tuple[int, int]:
-    return tensor._use_count(), torch._C._storage_Use_Count(tensor.untyped_storage()._cdata)
-
-
-# A tensor on the CPU, and one alone.
-_SOLE_USER = _users(torch.empty(1, device="cpu"))
+# The counts of users of a tensor and its storage, where it has one name and no view.
+_PROBE = torch.empty(1, device="cpu")
+_ONE_NAME, _ONE_TENSOR = _PROBE._use_count(), _storage_users(_PROBE.untyped_storage()._cdata)
 
 ADAPTER = TorchAdapter()
 RECORDING = _Recording()

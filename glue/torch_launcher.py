@@ -20,6 +20,9 @@ _SYMBOLS = (
     "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
     "_ZN2at15get_num_threadsEv",
     "_ZN5torch3jit6tracer15getTracingStateEv",
+    "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE",
+    "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
+    "_ZN2at4impl22PythonTorchFunctionTLS9stack_lenEv",
 )
 
 

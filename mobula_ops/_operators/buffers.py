@@ -39,6 +39,9 @@ class Buffers(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         if type(index) is slice:
             return [self[k] for k in range(len(self))[index]]
+        return self.at(index)
+
+    def at(self, index: int) -> Array | None:
         array = self._arrays[index]
         if array is None and (description := self._descriptions[index]) is not None:
             if None in description.shape:
@@ -50,7 +53,7 @@ class Buffers(Sequence[Any]):
             array = self._arrays[index] = (
                 unwritten.empty(self._adapter, description)
                 if is_filled
-                else self._adapter.empty(description)
+                else self._adapter.buffer(description)
             )
         return array
 
@@ -92,7 +95,7 @@ class Buffers(Sequence[Any]):
             and getrefcount(arrays[0]) == _ALONE
             and self._adapter.owns_memory(arrays[0], True)
         )
-        return [*arrays] if is_free else None
+        return arrays.copy() if is_free else None
 
     def results(self, wanted: Sequence[bool] | None = None) -> list[Array | None]:
         """None for one that is not wanted, or was neither touched nor returned."""
@@ -100,10 +103,12 @@ class Buffers(Sequence[Any]):
         count = len(arrays)
         results: list[Array | None] = [None] * count
         del offers[count:]
-        for k in range(len(offers)):
+        # References are counted below, so no loop here holds an array in a variable.
+        offered = range(len(offers))
+        for k in offered:
             if offers[k] is arrays[k] or (wanted and not wanted[k]):
                 offers[k] = None
-        for k in range(len(offers)):
+        for k in offered:
             if offers[k] is not None and (description := self._descriptions[k]):
                 if None in description.shape:
                     description = description._replace(shape=self._measured(k, description.shape))

@@ -122,22 +122,22 @@ class Call:
 
     def forward(self, inputs: Sequence[Array | None], is_checked: bool = False) -> list[Array]:
         """All outputs, the hidden ones last."""
-        declared, instance = self.outputs, self.instance
+        declared, instance, adapter = self.outputs, self.instance, self.adapter
         count = len(declared)
         labels = _output_labels(self.definition.name, count)
         if config.DEBUG and not is_checked:
-            return unwritten.checked(self.adapter, labels, partial(self.forward, inputs, True))
-        buffers = Buffers(self.adapter, declared, labels)
+            return unwritten.checked(adapter, labels, partial(self.forward, inputs, True))
+        buffers = Buffers(adapter, declared, labels)
         if instance.__dict__:
             self._before_forward = instance.__dict__.copy()
         instance._mobula_lists = {
             "X": [*inputs],
             "Y": buffers,
-            "req": ["write"] * (len(inputs) if len(inputs) > count else count),
+            "req": self._all_written,
             "device": declared[0].device,
         }
         try:
-            if None in self.inputs:
+            if not all(self.inputs):
                 inputs = self.definition.forward_arguments(inputs)
             offered = [instance.forward(*inputs)]
         finally:
@@ -159,6 +159,9 @@ class Call:
         if returned:
             self.settle_shapes(outputs)
         return outputs
+
+    def _all_written(self) -> list[str]:
+        return ["write"] * max(len(self.inputs), len(self.outputs))
 
     def settle_shapes(self, arrays: Sequence[Array]) -> None:
         """Takes the lengths that depend on the data from the outputs, or from their gradients."""
@@ -189,12 +192,12 @@ class Call:
             dy[k] = adapter.zeros(self.outputs[k]) if gradient is None else adapter.direct(gradient)
         buffers = Buffers(adapter, self.inputs, labels)
         instance._mobula_lists = {
-            "X": lambda: self._restored_inputs(saved_inputs()),
-            "Y": lambda: self._restored_outputs(saved_outputs()),
+            "X": partial(self._restored_inputs, saved_inputs),
+            "Y": partial(self._restored_outputs, saved_outputs),
             "dX": buffers,
             "dY": dy,
             "device": self.outputs[0].device,
-            "req": lambda: ["write" if is_wanted else "null" for is_wanted in wanted],
+            "req": partial(_requests, wanted),
         }
         takes_gradients = definition.takes_gradients
         try:
@@ -262,26 +265,32 @@ class Call:
             )
         }
 
-    def _restored_inputs(self, saved: Sequence[Array | None]) -> list[Any]:
-        restored = [*saved]
-        for k, described in () if self.definition.saves_all_inputs else enumerate(self.inputs):
-            if saved[k] is None and described is not None:
+    def _restored_inputs(self, saved: Saved) -> list[Any]:
+        restored = [*saved()]
+        if self.definition.saves_all_inputs:
+            return restored
+        for k, described in enumerate(self.inputs):
+            if restored[k] is None and described is not None:
                 name = self.definition.input_name(k)
                 reason = f"{self.name}.backward reads the input '{name}'. Add that to `saves`."
                 restored[k] = Unavailable(reason, described.shape)
         return restored
 
-    def _restored_outputs(self, saved: Sequence[Array | None]) -> list[Any]:
+    def _restored_outputs(self, saved: Saved) -> list[Any]:
         reason = f"{self.name}.backward reads an output, but `saves_outputs` is false."
         return [
             Unavailable(reason, described.shape) if y is None else y
-            for y, described in zip(saved, self.outputs, strict=True)
+            for y, described in zip(saved(), self.outputs, strict=True)
         ]
 
 
 def as_result(outputs: Sequence[Array]) -> Any:
     """One output comes back bare, and several as a tuple."""
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+
+def _requests(wanted: Sequence[bool]) -> list[str]:
+    return ["write" if is_wanted else "null" for is_wanted in wanted]
 
 
 @cache

@@ -16,6 +16,7 @@ from ..glue.protocol import Adapter
 from . import call as calls
 from .members import Members
 from .parameters import NO_PARAMETERS, Parameters
+from .usage import may_read_outputs
 
 _EMPTY = inspect.Parameter.empty
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -55,6 +56,10 @@ class Definition:
         self._saves = self._chosen_inputs("saves", default=True)
         self.saves_all_inputs = self.has_backward and len(self._saves) == len(declared)
         self.saves_outputs = self.has_backward and bool(getattr(cls, "saves_outputs", True))
+        # The backward, if it is known to read no output. The class may yet be given another.
+        is_open = self.saves_outputs and not hasattr(cls, "saves_outputs")
+        is_blind = not may_read_outputs(cls) if is_open else not self.saves_outputs
+        self.blind_backward = getattr(cls, "backward", None) if is_blind else None
         self._takes_16_bit = self._chosen_inputs("takes_16_bit", default=False)
         # Set by mobula.elementwise, whose inputs may be numbers. Those go to `__init__` by name.
         self._is_number = getattr(cls, "_mobula_is_number", None)

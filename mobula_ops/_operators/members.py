@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
-from types import FunctionType
 from typing import Any
 
 from .._errors import ArgumentValueError, MobulaError, OperatorError, restated
@@ -13,47 +11,40 @@ from ..glue.registry import adapter_of
 from .buffers import Buffers, store
 
 
-class _Member:
+def _member(name: str, list_name: str) -> property:
     """An attribute that the author sets hides it, except where setting it stores a result."""
+    is_first = name != list_name
 
-    def __init__(self, list_name: str, is_first: bool = False) -> None:
-        self._list_name = list_name
-        self._is_first = is_first
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        if self._name in instance.__dict__:
-            return instance.__dict__[self._name]
-        items = instance._mobula_lists.get(self._list_name)
+    def get(instance: Members) -> Any:
+        if name in instance.__dict__:
+            return instance.__dict__[name]
+        items = instance._mobula_lists.get(list_name)
         if items is None:
-            when = "backward" if self._list_name in ("dX", "dY") else "forward and backward"
-            raise _AbsentMember(
-                f"{instance._mobula_name}: self.{self._name} exists only during {when}."
-            )
-        if type(items) is FunctionType:
-            items = instance._mobula_lists[self._list_name] = items()
-        if not self._is_first:
+            when = "backward" if list_name in ("dX", "dY") else "forward and backward"
+            raise _AbsentMember(f"{instance._mobula_name}: self.{name} exists only during {when}.")
+        if callable(items):
+            items = instance._mobula_lists[list_name] = items()
+        if not is_first:
             return items
         try:
-            return items[0]
+            return items.at(0) if type(items) is Buffers else items[0]
         except IndexError:
-            reason = f"{instance._mobula_name} has no inputs, so there is no self.{self._name}."
+            reason = f"{instance._mobula_name} has no inputs, so there is no self.{name}."
             raise _AbsentMember(reason) from None
 
-    def __set__(self, instance: Any, value: Any) -> None:
-        fetch = instance._mobula_lists.get(self._list_name)
-        if not isinstance(fetch, Buffers):
-            instance.__dict__[self._name] = value
+    def put(instance: Members, value: Any) -> None:
+        items = instance._mobula_lists.get(list_name)
+        if isinstance(items, Buffers):
+            items[0 if is_first else slice(None)] = value
         else:
-            fetch[0 if self._is_first else slice(None)] = value
+            instance.__dict__[name] = value
 
-    def __delete__(self, instance: Any) -> None:
-        if instance.__dict__.pop(self._name, self) is self:
-            raise AttributeError(self._name)
+    def delete(instance: Members) -> None:
+        if name not in instance.__dict__:
+            raise AttributeError(name)
+        del instance.__dict__[name]
+
+    return property(get, put, delete)
 
 
 class _AbsentMember(OperatorError, AttributeError):
@@ -65,16 +56,15 @@ class Members:
     __slots__ = ("__dict__", "_mobula_adapter", "_mobula_lists")
     _mobula_name: str
     _mobula_adapter: Adapter
-    # By member name, the arrays of the forward or backward that is running. For backward's saved
-    # arrays, a function that fetches them if it asks for them.
-    _mobula_lists: Mapping[str, Any]
+    # By member name, the arrays of the forward or backward that is running. For those that it
+    # may never ask for, a function that fetches them.
+    _mobula_lists: Any
 
-    X, x = _Member("X"), _Member("X", is_first=True)
-    Y, y = _Member("Y"), _Member("Y", is_first=True)
-    dX, dx = _Member("dX"), _Member("dX", is_first=True)
-    dY, dy = _Member("dY"), _Member("dY", is_first=True)
-    req = _Member("req")
-    device = _Member("device")
+    X, x = _member("X", "X"), _member("x", "X")
+    Y, y = _member("Y", "Y"), _member("y", "Y")
+    dX, dx = _member("dX", "dX"), _member("dx", "dX")
+    dY, dy = _member("dY", "dY"), _member("dy", "dY")
+    req, device = _member("req", "req"), _member("device", "device")
 
     @functools.cached_property
     def F(self) -> Any:

@@ -74,6 +74,9 @@ struct Functions {
   void (*bump_version)(const void* handle);
   int (*thread_count)();
   void* const* (*tracing_state)();
+  bool (*is_autocasting)(int8_t device_type);
+  int64_t (*dispatch_modes)();
+  int64_t (*function_modes)();
 };
 inline Functions functions;
 // Tensor and Parameter.
@@ -102,6 +105,12 @@ inline bool read(PyObject* object, Dense* dense) {
   if (functions.dtype(handle(object), &dtype)) return false;
   *dense = {tensor.data, tensor.rank, tensor.shape, uint64_t(dtype) + 1};
   return true;
+}
+
+// Whether a tracer, a mode or the CPU's autocast has a say in what an operator does.
+inline bool is_intercepted() {
+  return *functions.tracing_state() || functions.is_autocasting(0) || functions.dispatch_modes() ||
+         functions.function_modes();
 }
 
 inline bool is_vetoed() {

@@ -76,16 +76,15 @@ PyObject* connect_torch(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-// For a list of dense CPU tensors, their dtypes and shapes as bytes. For anything else, None.
+// For a list of dense CPU tensors that nothing intercepts, their dtypes and shapes as bytes. For
+// anything else, None.
 PyObject* outline(PyObject*, PyObject* tensors) {
-  if (!state.settings || !(PyList_Check(tensors) || PyTuple_Check(tensors)) ||
-      *torch::functions.tracing_state())
-    Py_RETURN_NONE;
+  const bool is_list = PyList_Check(tensors) || PyTuple_Check(tensors);
+  if (!state.settings || !is_list || torch::is_intercepted()) Py_RETURN_NONE;
   int64_t words[kMostSlots], count = 0;
   for (Py_ssize_t k = 0; k < PySequence_Fast_GET_SIZE(tensors); ++k) {
-    PyObject *const tensor = PySequence_Fast_GET_ITEM(tensors, k), *const type =
-                                                                       reinterpret_cast<PyObject*>(
-                                                                           Py_TYPE(tensor));
+    PyObject* const tensor = PySequence_Fast_GET_ITEM(tensors, k);
+    PyObject* const type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
     Dense dense;
     if ((type != torch::classes[0] && type != torch::classes[1]) || !torch::read(tensor, &dense) ||
         count + 1 + dense.rank > kMostSlots) {

@@ -72,8 +72,8 @@ struct Plan {
     const Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
     if (count + named != rule_count || named != PyTuple_GET_SIZE(names)) return false;
     for (Py_ssize_t k = 0; k < named; ++k) {
-      PyObject *const given = PyTuple_GET_ITEM(keywords, k), *const known =
-                                                                 PyTuple_GET_ITEM(names, k);
+      PyObject* const given = PyTuple_GET_ITEM(keywords, k);
+      PyObject* const known = PyTuple_GET_ITEM(names, k);
       if (given != known && PyUnicode_Compare(given, known) != 0) return false;
     }
     __builtin_memcpy(slots, rules() + rule_count, slot_count * sizeof *slots);
