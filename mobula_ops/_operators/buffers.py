@@ -87,42 +87,46 @@ class Buffers(Sequence[Any]):
         self._offers = [*returned] if isinstance(returned, _SEQUENCES) else [returned]
         return len(self._offers)
 
-    def sole(self) -> list[Array] | None:
-        """What `results` gives in the usual case: one buffer, which nothing else can reach."""
-        arrays = self._arrays
-        is_free = (
-            arrays[0] is not None
-            and getrefcount(arrays[0]) == _ALONE
-            and self._adapter.owns_memory(arrays[0], True)
-        )
-        return arrays.copy() if is_free else None
+    def taken(self, k: int) -> Array | None:
+        """The buffer, or a copy if anything else can reach it. None if it is untouched."""
+        if self._arrays[k] is None:
+            return None
+        if getrefcount(self._arrays[k]) == _ALONE and self._adapter.owns_memory(
+            self._arrays[k], True
+        ):
+            return self._arrays[k]
+        return self._adapter.copy(self._arrays[k])
 
-    def results(self, wanted: Sequence[bool] | None = None) -> list[Array | None]:
+    def results(self, wanted: Sequence[bool] = ()) -> list[Array | None]:
         """None for one that is not wanted, or was neither touched nor returned."""
-        arrays, offers, adapter = self._arrays, self._offers, self._adapter
-        count = len(arrays)
-        results: list[Array | None] = [None] * count
-        del offers[count:]
-        # References are counted below, so no loop here holds an array in a variable.
-        offered = range(len(offers))
-        for k in offered:
-            if offers[k] is arrays[k] or (wanted and not wanted[k]):
+        # References are counted, so no array is held in a variable here.
+        offers, adapter, descriptions = self._offers, self._adapter, self._descriptions
+        offers += [None] * (len(descriptions) - len(offers))
+        if False in wanted:
+            descriptions = [
+                x if is_so else None for x, is_so in zip(descriptions, wanted, strict=True)
+            ]
+            offers[:] = (x and y for x, y in zip(descriptions, offers, strict=False))
+        results: list[Array | None] = []
+        for k, description in enumerate(descriptions):
+            if description is None:
+                results.append(None)
+            elif offers[k] is None or offers[k] is self._arrays[k]:
                 offers[k] = None
-        for k in offered:
-            if offers[k] is not None and (description := self._descriptions[k]):
+                results.append(self.taken(k))
+            else:
                 if None in description.shape:
                     description = description._replace(shape=self._measured(k, description.shape))
                 if getrefcount(offers[k]) == _ALONE and adapter.can_adopt(offers[k], description):
-                    results[k] = offers[k]
+                    results.append(offers[k])
                 else:
-                    results[k] = adapter.converted(
-                        _source(adapter, offers[k], description.shape, self._labels[k]), description
+                    results.append(
+                        adapter.converted(
+                            _source(adapter, offers[k], description.shape, self._labels[k]),
+                            description,
+                        )
                     )
                 offers[k] = None
-        for k in range(count):
-            if arrays[k] is not None and results[k] is None and (not wanted or wanted[k]):
-                is_free = getrefcount(arrays[k]) == _ALONE and adapter.owns_memory(arrays[k], True)
-                results[k] = arrays[k] if is_free else adapter.copy(arrays[k])
         return results
 
     def _measured(self, k: int, declared: Shape) -> Shape:

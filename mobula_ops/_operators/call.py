@@ -142,8 +142,8 @@ class Call:
             offered = [instance.forward(*inputs)]
         finally:
             instance._mobula_lists = _NO_LISTS
-        if offered[0] is None and count == 1 and (output := buffers.sole()):
-            return output
+        if offered[0] is None and count == 1 and (output := buffers.taken(0)) is not None:
+            return [output]
         returned = buffers.offer(offered.pop())
         if returned > count:
             raise OperatorError(
