@@ -64,6 +64,17 @@ def test_inspect_says_which_loops_vectorise(command, write):
     assert "absent" in command("inspect", "Bad", status=1)
 
 
+def test_inspect_shows_a_formulas_loop(command, write):
+    formula = "template <typename T> T f(T x, int k) { return k * math::exp(x); }"
+    write("Formula/Formula.py", f"import mobula\nmobula.elementwise({formula!r})")
+    verdict = ["  f<float32>", "    the loop over elements vectorised"]
+    assert command("inspect", "Formula").splitlines() == [
+        "operator f(x, k)",
+        *["forward of the formula f(T x, int k)", *verdict],
+        *["backward of the formula f(T x, int k)", *verdict],
+    ]
+
+
 @pytest.mark.needs("clang++")
 def test_inspect_reads_clangs_record_too(command, write):
     write("Loops/Loops.cpp", LOOPS)

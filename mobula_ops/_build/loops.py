@@ -22,6 +22,9 @@ _CLANG_FLAGS = (
     "-foptimization-record-file=record.yaml",
 )
 _PARFOR_FILE = "mobula/parallel.h"
+_UNPLACED_PARFOR = "a parfor"
+# The function in mobula/elementwise/loop.h that holds a formula's loop.
+_FORMULA_FUNCTION = "run_block"
 _WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "pace", "team", "text"))
 _CLANG_RECORD = re.compile(
     r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
@@ -40,7 +43,7 @@ _REASONS = {
 
 class Loop(NamedTuple):
     file: str
-    # 0 for a parfor under clang++, which does not say where that was called.
+    # 0 for a formula's, and for a parfor under clang++, which does not say where that was called.
     line: int
     kind: str
     is_vectorised: bool
@@ -60,7 +63,7 @@ def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
     for k, (function, loop) in enumerate(found):
         if not any(re.search(rf"^{name}$|(?<!\d){len(name)}{name}", function) for name in others):
             # A loop may have several copies, such as one for its last few elements.
-            place = loop[:3] if loop.line else k
+            place = k if loop.kind == _UNPLACED_PARFOR else loop[:3]
             if loop.is_vectorised or place not in loops:
                 loops[place] = loop._replace(file=request.source.relabel(loop.file))
     return sorted(loops.values(), key=lambda loop: loop[:2])
@@ -78,9 +81,11 @@ def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
         sites = [record, *record.get("inlining_chain", [])]
         places = [p for site in sites if (p := site.get("location") or site.get("site"))]
         own = next((place for place in places if _is_users(place["file"])), None)
-        if own and not places[0]["file"].endswith(_WRAPPER_FILES):
+        reason = "" if is_vectorised else _explained(reasons)
+        if _FORMULA_FUNCTION in record["function"] and not own:
+            yield record["function"], Loop("", 0, "the loop over elements", is_vectorised, reason)
+        elif own and not places[0]["file"].endswith(_WRAPPER_FILES):
             kind = "parfor" if places[0]["file"].endswith(_PARFOR_FILE) else "loop"
-            reason = "" if is_vectorised else _explained(reasons)
             yield record["function"], Loop(own["file"], own["line"], kind, is_vectorised, reason)
         reasons = ""
 
@@ -104,7 +109,9 @@ def _from_clang(folder: Path) -> Iterator[tuple[str, Loop]]:
         is_parfor, is_vectorised = match[2].endswith(_PARFOR_FILE), match[1] != "Missed"
         verdict = is_vectorised, "" if is_vectorised else _explained(reasons)
         if is_parfor:
-            yield match[4], Loop("", 0, "a parfor", *verdict)
+            yield match[4], Loop("", 0, _UNPLACED_PARFOR, *verdict)
+        elif _FORMULA_FUNCTION in match[4] and not _is_users(match[2]):
+            yield match[4], Loop("", 0, "the loop over elements", *verdict)
         elif _is_users(match[2]):
             yield match[4], Loop(match[2], int(match[3]), "loop", *verdict)
         reasons = ""

@@ -23,7 +23,7 @@ _Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sources, _ = survey(arguments.folder)
+    sources, formulas = survey(arguments.folder)
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
     has_failed = False
@@ -34,12 +34,23 @@ def run(arguments: argparse.Namespace) -> int:
             kind = "kernel" if signature.is_kernel else "function"
             print(f"{kind} {signature} at {_short(signature.place)}")
             chosen = specialisations(signature, arguments.dtypes, _GUESS)
-            jobs = [(units, signature, values) for values in chosen]
-            results = side_by_side(_loops, jobs)
-            has_failed |= bool(jobs) and all(isinstance(r, CompileError) for r in results)
-            for job, loops in zip(jobs, results, strict=True):
-                _show(entry_name(signature.name, job[2]), loops)
+            has_failed |= _fails([(units, signature, values) for values in chosen])
+    for formula in formulas:
+        for direction in ("forward", "backward"):
+            print(f"{direction} of the formula {formula.signature}")
+            kernel = formula.dense_kernel(direction == "backward")
+            has_failed |= _fails(
+                [(kernel._units, kernel._signature, (d,)) for d in arguments.dtypes if d.is_float]
+            )
     return int(has_failed)
+
+
+def _fails(jobs: list[_Job]) -> bool:
+    """Shows their loops, and tells whether none of them compiles."""
+    results = side_by_side(_loops, jobs)
+    for (_, signature, values), loops in zip(jobs, results, strict=True):
+        _show(entry_name(signature.name, values), loops)
+    return bool(jobs) and all(isinstance(result, CompileError) for result in results)
 
 
 def _loops(job: _Job) -> list[Loop] | CompileError:

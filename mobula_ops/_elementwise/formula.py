@@ -98,6 +98,13 @@ class Formula:
         for k, parts in sums.items():
             _sums().total(math.prod(parts.shape[1:]), parts.shape[0], parts, gradients[k])
 
+    def dense_kernel(self, is_backward: bool) -> Kernel:
+        """For arrays of one shape in all arguments of type T, and backward for all of those."""
+        parameters = self.signature.parameters
+        arrays = tuple(k for k, p in enumerate(parameters) if p.type.template)
+        forms = tuple("whole" if p.type.template else "number" for p in parameters)
+        return self._kernel(1, forms, (), arrays * is_backward)
+
     def _kernel(
         self, rank: int, forms: tuple[str, ...], order: tuple[int, ...], wanted: tuple[int, ...]
     ) -> Kernel:

@@ -49,7 +49,7 @@ def build(
     _refuse_machine_flags(config.CXX.split())
     sources, formulas = survey(folder)
     used = _used_by(script) if script else []
-    for name in sorted({*formulas} - {job.signature.name for job in used}):
+    for name in sorted({f.signature.name for f in formulas} - {job.signature.name for job in used}):
         say(f"Left out the formula {name}: use --run with a script that calls it.")
     files: dict[str, bytes] = {}
     records: dict[tuple[str, str], Record] = {}

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
+from .._elementwise.formula import Formula
 from .._errors import ArgumentTypeError
 from .._kernels.deduction import resolve
 from .._kernels.unit import Units
@@ -16,8 +17,8 @@ from .._source.signature import Signature
 from . import known
 
 
-def survey(folder: str) -> tuple[list[Units], list[str]]:
-    """Loads it for the first time. Gives the sources that it loads, and its formulas' names."""
+def survey(folder: str) -> tuple[list[Units], list[Formula]]:
+    """Loads it for the first time. Gives the sources that it loads, and its formulas."""
     sources: list[Units] = []
     known.source_listeners.append(sources.append)
     try:
@@ -25,7 +26,7 @@ def survey(folder: str) -> tuple[list[Units], list[str]]:
     finally:
         known.source_listeners.pop()
     formulas = [getattr(op, "_mobula_formula", None) for op in vars(loaded.op).values()]
-    return sources, [formula.signature.name for formula in formulas if formula]
+    return sources, [*filter(None, formulas)]
 
 
 def specialisations(
