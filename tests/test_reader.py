@@ -326,3 +326,40 @@ def test_macros_mean_what_they_meant_at_the_declaration():
         #define E 7
         #define T int"""
     assert mobula.load_source(text, flags=["-DN=10"]).f(0.5) == 13.5
+
+
+def test_a_default_means_what_it_meant_where_it_was_written():
+    text = """
+    constexpr int A = 1, B = 2, C = 3;
+    constexpr int digit() { return 4; }
+    namespace outer {
+    constexpr int D = 5;
+    namespace inner {
+    constexpr int E = 6;
+    template <int K = A>
+    MOBULA_FUNC int number(int b = B, int c = C, int f = digit(), int d = D, int e = +E) {
+      return ((((K * 10 + b) * 10 + c) * 10 + f) * 10 + d) * 10 + e;
+    }
+    constexpr int other = 0, A = 9, D{9};
+    constexpr int digit() { return 9; }
+    enum { C = 9 };
+    }
+    const int B = 9, E = 9;
+    }
+    """
+    assert mobula.load_source(text).number() == 123456
+
+
+def test_a_later_use_of_a_name_is_not_taken_for_its_declaration():
+    text = """
+    namespace units { constexpr int K = 2; }
+    namespace own {
+    using namespace units;
+    MOBULA_FUNC float f(int k = K, int size = sizeof(short), float x = float(9)) {
+      return k * size * x;
+    }
+    constexpr int twice = 2 * K, bytes = 2 * sizeof(int);
+    static float (*pointer)(float);
+    enum { A = K, B = 9 };
+    }"""
+    assert mobula.load_source(text).f() == 36

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._errors import SourceError
 from .declarations import python_name, read_declaration, without_attributes
 from .preprocess import MARKERS, MAX_NESTING, Detour, Preprocessor
+from .shadows import Shadows
 from .signature import Signature, Type
 from .source import MAIN_NAME, Source
 from .tokens import Certainty, Token
@@ -69,6 +70,8 @@ class _Position:
     function: str | None = None
     # Or else the unmarked function.
     helper: str | None = None
+    # In the body of an enum whose names are its namespace's, the token before this one.
+    in_enum: str | None = None
 
     @property
     def namespaces(self) -> tuple[str, ...]:
@@ -81,6 +84,7 @@ class _Reader:
         self._detours: list[tuple[_Position, int]] = []
         self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
         self._contents = Contents()
+        self._shadows = Shadows()
         # The global variables that a name leads to: itself, or those that a helper uses.
         self._reaches: dict[str, set[str]] = {}
 
@@ -102,7 +106,11 @@ class _Reader:
                     f"{text} stands inside a class or a function, where Python cannot call it. "
                     "If that was not meant, a `}` is missing above."
                 )
-            if at.function:
+            if at.in_enum:
+                if at.in_enum in ("{", ","):
+                    self._shadows.note(text, at.namespaces)
+                at.in_enum = text
+            elif at.function:
                 for variable in self._reaches.get(text, ()):
                     self._contents.variables[variable].add(at.function)
             elif at.helper and text in self._reaches:
@@ -118,6 +126,8 @@ class _Reader:
         for token in self._at.statement:
             if token.text in MARKERS:
                 raise token.error("the source ends before this declaration does. Is a `)` missing?")
+        signatures = self._contents.signatures
+        signatures |= {k: self._shadows.settled(s) for k, s in signatures.items() if s.namespaces}
         return self._contents
 
     def _end_statement(self, statement: list[Token], end: Token) -> None:
@@ -126,6 +136,10 @@ class _Reader:
         opens = end.text == "{"
         at.function = None
         at.helper = texts[texts.index("(") - 1] if "(" in texts else None
+        is_enum = "enum" in texts and {"class", "struct", "("}.isdisjoint(texts)
+        at.in_enum = end.text if is_enum else None
+        if not markers and "namespace" not in texts:
+            self._shadows.note_statement(texts, at.namespaces)
         if not markers and not any(at.namespaces):
             self._note_own_name(texts)
         if len(markers) > 1:
@@ -164,6 +178,7 @@ class _Reader:
                 earlier = signatures.get(found.name)
                 signatures[found.name] = _merge(earlier, found, marker) if earlier else found
                 self._at.function = found.name
+                self._shadows.note_function(found.name)
         except SourceError as error:
             name = python_name(statement)
             is_aside = marker.file.name != MAIN_NAME or marker.certainty is Certainty.UNLIKELY

@@ -1,0 +1,70 @@
+"""Keeps the names in a default from meaning something that is declared after the function.
+
+Defaults are evaluated in code that follows the whole source, where a later namesake in an inner
+namespace would hide the one that C++ chose.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .signature import Signature
+
+# The group matches what only looks like one.
+_UNQUALIFIED_NAME = re.compile(
+    r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:\d\w*|bool|int|long|float|double)\b)"""
+    r"|(?<![\w:.])(?<!->)\w+"
+)
+
+
+class Shadows:
+    def __init__(self) -> None:
+        # For each name and namespace, the number of the first declaration there.
+        self._first: dict[tuple[str, tuple[str, ...]], int] = {}
+        # For each marked function, how many declarations came before it.
+        self._functions: dict[str, int] = {}
+
+    def note(self, name: str, namespaces: tuple[str, ...]) -> None:
+        self._first.setdefault((name, namespaces), len(self._first))
+
+    def note_statement(self, texts: Sequence[str], namespaces: tuple[str, ...]) -> None:
+        """Notes the variables or the function that it plainly declares."""
+        if not texts or texts[0] in ("template", "typedef", "using") or "decltype" in texts:
+            return
+        depth, is_initialiser = 0, False
+        for before, name, after in zip(texts, texts[1:], [*texts[2:], ";"], strict=False):
+            depth += (before in ("(", "[")) - (before in (")", "]"))
+            if depth:
+                continue
+            is_initialiser = before == "=" or (is_initialiser and before != ",")
+            is_declarator = before.isidentifier() or before in (",", "*", "&", ">")
+            if is_declarator and not is_initialiser and after in ("=", "(", "[", ";"):
+                self.note(name, namespaces)
+
+    def note_function(self, name: str) -> None:
+        self._functions.setdefault(name, len(self._first))
+
+    def settled(self, signature: Signature) -> Signature:
+        """With each name in a default qualified, if a later one hides it."""
+        scopes, own = signature.namespaces, {t.name for t in signature.templates}
+
+        def qualified(match: re.Match[str]) -> str:
+            name = match[0]
+            places = (self._first.get((name, scopes[:k])) for k in range(len(scopes) + 1))
+            found = {k: number for k, number in enumerate(places) if number is not None}
+            earlier = [k for k, number in found.items() if number < self._functions[signature.name]]
+            depth = max(earlier, default=0)
+            if match[1] or name in own or depth == max(found, default=0):
+                return name
+            return "".join(f"::{part}" for part in (*scopes[:depth], name) if part)
+
+        def settle(default: str | None) -> str | None:
+            return default and _UNQUALIFIED_NAME.sub(qualified, default)
+
+        return replace(
+            signature,
+            parameters=tuple(p._replace(default=settle(p.default)) for p in signature.parameters),
+            templates=tuple(t._replace(default=settle(t.default)) for t in signature.templates),
+        )
