@@ -291,3 +291,15 @@ def test_a_plain_read_races_with_atomic_add(body, dtype):
         parfor(n, [&](int i) {{ {body} }}); }}"""
     with pytest.raises(KernelError, match="a race on parameter 'c'"):
         mobula.load_source(text).f(9, np.zeros(1, dtype), np.zeros(9, dtype))
+
+
+@pytest.mark.parametrize("n", [2**25, 2**30, 2**62])
+def test_a_count_that_is_far_too_large_is_met_at_the_arrays_end(n):
+    far = mobula.load_source("""MOBULA_KERNEL far_kernel(int threads, int64_t n, double* y) {
+      parfor(n, [&](int64_t i) { y[i] = 1; });
+    }""").far
+    with (
+        mobula.config.TempConfig(DEBUG=True, HOST_NUM_THREADS=3),
+        pytest.raises(KernelError, match="iteration 4 writes element 4 of parameter 'y'"),
+    ):
+        far(3, n, np.zeros(4))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import math
 import mmap
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from .memory import byte_count, bytes_at, index_of
 
 # Unused address space on each side of a copy, besides the copy's own length.
 _MARGIN = 64 << 20
+# With a larger count than this, a later thread's first access could lie beyond the margin.
+_LARGE_COUNT = 1 << 16
 _CELL_BYTES = 64
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 _OUTSIDE, _NULL, _CONSTANT, _RACE = range(1, 5)
@@ -94,6 +97,11 @@ class Watch:
             ctypes.addressof(self._regions), len(self._copies), *_own_means(source)
         )
         self.address = REPORT_POINTER if is_on_gpu else ctypes.addressof(self._watch)
+
+    def needs_one_thread(self, numbers: Iterable[int]) -> bool:
+        """Whether a count may be far too large. One thread meets the array's end first."""
+        sizes = (math.prod(array.description.shape) for array in self._arrays)
+        return bool(self._copies) and max(numbers, default=0) > max(_LARGE_COUNT, *sizes)
 
     def copy_back(self) -> None:
         for copy in self._copies:

@@ -54,7 +54,7 @@ def _stand_in(value: Any, adapter: Adapter | None, writes: bool) -> Any:
 class Arguments:
     """The values of one call. It keeps alive all that the slots point to."""
 
-    __slots__ = ("_arrays", "_items", "_loans", "_signature", "device", "kinds")
+    __slots__ = ("_arrays", "_items", "_loans", "_signature", "device", "kinds", "takes_one_thread")
 
     def __init__(self, signature: Signature, values: Sequence[Any]) -> None:
         self._signature = signature
@@ -63,6 +63,7 @@ class Arguments:
         self._items: list[Any] = []
         self.kinds: list[Kind] = []
         self.device: Device = CPU
+        self.takes_one_thread = False
         for parameter, value in zip(signature.parameters, values, strict=True):
             try:
                 item, kind = self._read(parameter, value)
@@ -104,6 +105,9 @@ class Arguments:
         self._arrays.append(array)
         return array, (description.dtype, len(description.shape))
 
+    def integers(self) -> list[int]:
+        return [item for item in self._items if type(item) is int]
+
     def architecture(self) -> str:
         return self._arrays[0].adapter.architecture(self.device)
 
@@ -124,7 +128,8 @@ class Arguments:
         adapters = [array.adapter for array in arrays]
         adapters += [adapter for adapter, _ in self._loans]
         stream, waits = (0, False) if self.device == CPU else self._queue()
-        slots: list[int | float] = [thread_count(adapters), self.device.number, stream]
+        threads = 1 if self.takes_one_thread else thread_count(adapters)
+        slots: list[int | float] = [threads, self.device.number, stream]
         slots += (report, origin, waits)
         for parameter, item, dtype, rank in zip(
             signature.parameters, self._items, resolved.dtypes, resolved.ranks, strict=True

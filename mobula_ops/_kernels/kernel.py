@@ -84,6 +84,7 @@ class Kernel:
         from .._debug.watch import watching
 
         with watching(signature, self._units.source, arrays) as watch:
+            arguments.takes_one_thread = watch.needs_one_thread(arguments.integers())
             return self._launch(found, arguments, origin, watch.address, watch.copy_back)
 
     __call__ = _call
