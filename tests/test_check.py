@@ -45,6 +45,14 @@ def test_a_right_operator_passes_and_the_table_says_what_ran():
     assert re.search(r"gradient of 'a' +passed +6 of 6 elements, in float64", str(report))
 
 
+def test_a_reference_that_rounding_would_swallow_does_not_count_as_passed():
+    tiny = operator(lambda self, x: 1e-8 * x)
+    assert (
+        check(tiny, np.float32(X), reference=lambda x: -9e-8 * x)["reference"].outcome == "skipped"
+    )
+    assert "reference" in failures(tiny, X, reference=lambda x: -9e-8 * x)
+
+
 def test_parameters_optional_inputs_and_integer_outputs_pass():
     check(Affine, X, None, X, scale=3.0, reference=lambda x, _, bias, scale: x * scale + bias)
     check(Affine, X, scale=3.0, reference=lambda x: x * 3)

@@ -21,7 +21,16 @@ from ..glue.numpy_adapter import ADAPTER as NUMPY
 from ..glue.protocol import CPU, Adapter, Description, Device
 from .differences import Differences
 from .report import Report, Row
-from .results import Failure, Results, Skip, Values, are_identical, compare, first_difference
+from .results import (
+    Failure,
+    Results,
+    Skip,
+    Values,
+    are_identical,
+    compare,
+    first_difference,
+    is_drowned,
+)
 from .sample import Sample, seed
 
 _THREAD_COUNTS = (1, 2, 3, 7)
@@ -150,6 +159,10 @@ class _Checks:
             )
         expected = {k: Values(y, FLOAT64) for k, y in self.sample.labelled(outputs, []).items()}
         self._compare(found, "the reference", expected)
+        for label, (_, dtype) in found.items():
+            kind = self.sample.coarsest or dtype
+            if dtype.is_float and is_drowned(expected[label].array, kind, self.sample.scale):
+                raise Skip(f"{label} is lost in the inputs' rounding. Use other or wider samples")
 
     def _inputs_unchanged(self) -> None:
         sample, definition = self.sample, self.sample.definition

@@ -16,6 +16,7 @@ _PRECISIONS = {
     "float16": (1e-2, 2.0**-10),
     "bfloat16": (5e-2, 2.0**-7),
 }
+_ROUNDINGS = 4
 
 
 class Values(NamedTuple):
@@ -69,12 +70,20 @@ def _is_near(
 ) -> Any:
     """Terms of the usual size may have cancelled in any element, or in all of them."""
     wanted = np.asarray(wanted, np.float64)
-    size = np.abs(wanted)
-    sizes = size[np.isfinite(size) & (size > 0)]
-    usual = np.quantile(sizes, 0.75) if sizes.size else 0
-    bound = tolerance * (size + usual) + 4 * resolution * scale
+    bound = tolerance * (np.abs(wanted) + _usual(wanted)) + _ROUNDINGS * resolution * scale
     overflows = np.isinf(array) & (np.sign(array) * wanted > dtype.highest * (1 - tolerance))
     return (np.isfinite(wanted) & (np.abs(array - wanted) <= bound)) | overflows
+
+
+def is_drowned(array: Any, dtype: DType, scale: float) -> bool:
+    """Whether the rounding that `compare` allows is over a tenth of these values."""
+    return bool(0 < _usual(array) < 10 * _ROUNDINGS * _PRECISIONS[dtype.name][1] * scale)
+
+
+def _usual(array: Any) -> float:
+    size = np.abs(np.asarray(array, np.float64))
+    sizes = size[np.isfinite(size) & (size > 0)]
+    return float(np.quantile(sizes, 0.75)) if sizes.size else 0
 
 
 def first_difference(first: Any, second: Any) -> tuple[int, ...] | None:
