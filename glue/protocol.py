@@ -138,7 +138,7 @@ class Adapter(abc.ABC):
         return None
 
     def buffer(self, description: Description) -> Array:
-        """As `empty`, for a running operator, which no tracer or compiler is watching."""
+        """As `empty`, for an operator's result. Only a running operator calls it."""
         return self.empty(description)
 
     def can_adopt(self, array: Array, description: Description) -> bool:

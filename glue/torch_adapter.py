@@ -7,6 +7,7 @@ import ctypes
 import functools
 import math
 import mmap
+import sys
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -50,8 +51,9 @@ _STRIDED, _CPU = torch.strided, torch.device("cpu")
 _storage_users = torch._C._storage_Use_Count
 _is_transformed = torch._C._are_functorch_transforms_active
 _unwrap_if_dead = torch._C._functorch.unwrap_if_dead
-# Inductor's allocator, which skips the dispatcher.
-_allocate = torch._C._dynamo.guards._empty_strided_cpu
+_count_modes = torch._C._len_torch_dispatch_stack
+# Inductor's allocator. It skips the dispatcher, where selective checkpointing would cache a tensor.
+allocate = torch._C._dynamo.guards._empty_strided_cpu
 _LARGE_BYTES = 4 << 20
 _MOST_REMEMBERED = 256
 _madvise = ctypes.CDLL(None).madvise
@@ -102,6 +104,10 @@ class TorchAdapter(Adapter):
             )
         if torch._C._is_tracing():
             raise ArgumentValueError("is being traced, but torch.jit.trace cannot see a kernel.")
+        if writes and _is_making_fx():
+            raise ArgumentValueError(
+                "is being traced, but make_fx cannot see a kernel write to it."
+            )
         if writes and (watched := originals.get()):
             storage = array.untyped_storage().data_ptr()
             if storage in watched and watched[storage] is None:
@@ -144,9 +150,14 @@ class TorchAdapter(Adapter):
         return array
 
     def buffer(self, description: Description) -> Array:
-        if self.has_memory and (layout := _small_layout(description)):
-            return _allocate(*layout)
-        return self.empty(description)
+        layout = self.has_memory and _cpu_layout(description)
+        if not layout or (_count_modes() and _is_making_fx()):
+            return self.empty(description)
+        shape, strides, dtype, is_large = layout
+        array = allocate(shape, strides, dtype)
+        if is_large:
+            _prefer_huge_pages(array)
+        return array
 
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
@@ -312,12 +323,17 @@ def version(tensor: Array) -> int:
 
 
 @functools.lru_cache(maxsize=_MOST_REMEMBERED)
-def _small_layout(description: Description) -> tuple[Shape, Shape, Any] | None:
+def _cpu_layout(description: Description) -> tuple[Shape, Shape, Any, bool] | None:
     dtype, shape, device = description
-    if device != CPU or not 0 < math.prod(shape) * dtype.numpy.itemsize < _LARGE_BYTES:
+    size = math.prod(shape) * dtype.numpy.itemsize
+    if device != CPU or not 0 < size < sys.maxsize:
         return None
     strides = tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))
-    return shape, strides, TORCH_DTYPES[dtype.name]
+    return shape, strides, TORCH_DTYPES[dtype.name], size >= _LARGE_BYTES
+
+
+def _is_making_fx() -> bool:
+    return torch._C._get_dispatch_mode(_TRACERS[1]) is not None
 
 
 def _prefer_huge_pages(tensor: Array) -> None:

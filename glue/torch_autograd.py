@@ -149,7 +149,7 @@ class Node(Call):
         elif self.definition.saves_all_inputs:
             links = []
         else:
-            links = [torch.empty(0, dtype=torch.float32, device="cpu")]
+            links = [torch_adapter.allocate((0,), (1,), torch.float32)]
             twins += links
         self.links = len(links)
         return twins, links

@@ -227,3 +227,37 @@ def test_inference_is_asked_anew_on_every_call():
     op(torch.ones(1, dtype=torch.uint8))
     with pytest.raises(TypeError, match="uint4"):
         op(torch.ones(1, dtype=torch.uint8).view(torch.uint4))
+
+
+def test_selective_checkpointing_may_cache_every_result():
+    from torch.utils import checkpoint
+
+    def contexts():
+        policy = checkpoint.CheckpointPolicy.MUST_SAVE
+        return checkpoint.create_selective_checkpoint_contexts(lambda *_, **__: policy)
+
+    x, triple = leaf(), operator(lambda self, x: 3 * x, lambda self, dy: 3 * dy, saves=())
+    y = checkpoint.checkpoint(
+        lambda v: triple(Mul(v, v)).sin(), x, use_reentrant=False, context_fn=contexts
+    )
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, 6 * x * (3 * x * x).cos())
+
+
+def test_tracing_only_the_backward_pass_is_right_or_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def traced(backward):
+        x = leaf()
+        y = operator(lambda self, x: x * x, backward)(x)
+        return make_fx(lambda dy: torch.autograd.grad(y, x, dy)[0])(torch.ones_like(x))
+
+    def writes(self, dy):
+        self.dx = 2 * self.x * dy
+
+    replay = traced(writes)
+    results = [replay(torch.full((3,), k, dtype=torch.float64)) for k in (2, 3)]
+    assert [result.tolist() for result in results] == [[2, -4, 8], [3, -6, 12]]
+    kernels.mul(3, leaf(), leaf(), leaf())
+    with pytest.raises(mobula.ArgumentValueError, match="make_fx cannot see a kernel"):
+        traced(lambda self, dy: kernels.mul(3, dy, self.x, self.dx))

@@ -114,7 +114,7 @@ inline bool is_intercepted() {
 }
 
 inline bool is_vetoed() {
-  if (*functions.tracing_state()) return true;
+  if (*functions.tracing_state() || functions.dispatch_modes()) return true;
   for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(vetoes); ++k) {
     PyObject* value;
     if (PyContextVar_Get(PyTuple_GET_ITEM(vetoes, k), nullptr, &value)) return PyErr_Clear(), true;
