@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from mobula_ops._dtypes import FLOAT32
 from mobula_ops._errors import OperatorError
 from mobula_ops._operators.call import Call
 from mobula_ops.glue import torch_adapter
@@ -23,7 +24,7 @@ class NoForwardMode(OperatorError, NotImplementedError):
 
 def is_formula(call: Call) -> bool:
     partial = getattr(call.instance, "_mobula_partial", None)
-    return partial is not None and partial() is not None
+    return partial is not None and partial(FLOAT32) is not None
 
 
 def gradients(
@@ -79,5 +80,6 @@ def _widened(x: Any) -> Any:
 
 
 def _applied(call: Call, inputs: Sequence[Any], *by: int) -> Array:
-    definition, parameters = call.instance._mobula_partial(*by)
+    dtype = call.outputs[0].dtype
+    definition, parameters = call.instance._mobula_partial(dtype.accumulator if by else dtype, *by)
     return torch_adapter.ADAPTER.apply(definition, inputs, parameters)[0]

@@ -60,6 +60,7 @@ def test_inspect_says_which_loops_vectorise(command, write):
         "  second<float32, 4>",
         "    Loops/Loops.cpp:6: loop not vectorised (an iteration may depend on another)",
     ]
+    command("inspect", "Loops/Loops.cpp", status=2)
     write("Bad/Bad.cpp", "MOBULA_FUNC int f() { return absent; }")
     assert "absent" in command("inspect", "Bad", status=1)
 

@@ -188,6 +188,29 @@ def test_a_constants_zero_derivative_does_not_become_nan():
         assert_allclose([y, pullback(1)[0]], [x**k + x**2, slope + 2 * x])
 
 
+def test_a_power_of_zero_has_no_slope_by_its_exponent():
+    power = mobula.elementwise("template <class T> T raised(T x, T k) { return math::pow(x, k); }")
+    pullback = mobula.vjp(power, np.array([0.0, 0, 2]), np.array([0.0, 3, 0]))[1]
+    assert_allclose(pullback(1), [[0, 0, 0], [0, 0, np.log(2)]])
+
+
+@pytest.mark.parametrize(
+    ("helper", "test"),
+    [
+        ("", "std::is_same_v<T,double>"),
+        ("", "std::is_same<float, T>::value"),
+        ("", "std::is_floating_point_v<T>"),
+        ("", "sizeof (T) == 8"),
+        ("template <> bool is_wide<double>() { return true; }", "is_wide<T>()"),
+    ],
+)
+def test_asking_whether_t_is_a_double_is_refused(helper, test):
+    text = f"""template <class T> bool is_wide() {{ return "a b"[1] != ' '; }}  // sizeof(T)
+        {helper} template <class T> T f(T x) {{ return {test} ? x : -x; }}"""
+    with pytest.raises(mobula.CompileError, match=r":2: .*numeric_limits<T>"):
+        mobula.elementwise(text)
+
+
 def test_kinks_follow_torch_and_a_stable_softplus_is_right_at_zero():
     softplus = mobula.elementwise("""template <typename T>
         T softplus(T x) { return math::max(x, 0) + math::log1p(math::exp(-math::abs(x))); }""")
@@ -267,6 +290,19 @@ def test_a_subclass_can_check_the_arguments():
     assert_allclose(Positive(X, 3), sigmoid(3), rtol=1e-6)
     with pytest.raises(ValueError, match="positive"):
         Positive(X, -3)
+
+
+def test_a_subclass_can_let_in_other_dtypes():
+    @mobula.op.register
+    class Wide(swish):
+        def infer_type(self, in_type):
+            return in_type, [np.float64]
+
+    x, beta = np.float16([0.5, -1.5]), np.int8([2, 3])
+    instance = Wide[np.ndarray]()
+    y, of_x, _ = swish_and_gradients(np.float64(x), np.float64(beta), np.ones(2))
+    assert_allclose(instance(x, beta), y, rtol=1e-14)
+    assert_array_equal(instance.backward()[0], np.float16(of_x))
 
 
 def test_pickles_hold_the_formula_and_that_of_format_2_opens(python, tmp_path):

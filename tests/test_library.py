@@ -180,7 +180,7 @@ def test_each_input_of_the_wrong_rank_or_dtype_is_refused(name):
         ("Conv2D", "kernel_size", [0, (3, 2)]),
         ("DeformConv2D", "groups", [2]),
         ("DeformConv2D", "strides", [2]),
-        ("FakeQuant", "scale", [0, -1, np.nan]),
+        ("FakeQuant", "scale", [0, -1, np.nan, 1e-310]),
         ("FakeQuant", "zero_point", [16, 0.5]),
         ("FakeQuant", "qmax", [-1, 7.5]),
     ],

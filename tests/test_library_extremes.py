@@ -97,6 +97,20 @@ def test_fake_quantisation_keeps_nan():
     assert_array_equal(out, [np.nan, 1, -2.5])
 
 
+@pytest.mark.parametrize("border", ["constant", "wrap"])
+def test_a_nan_pixel_that_the_loss_leaves_out_spoils_no_gradient(border):
+    x, matrix = (
+        np.arange(9.0).reshape(1, 1, 3, 3),
+        np.array([[[-1, 0, 1.0], [0, -1, 0], [1, 0, -1]]]),
+    )
+    y, pullback = mobula.vjp(op.WarpPerspective, x, matrix, (1, 2), border)
+    assert np.isnan(y[..., 1])
+    alone = mobula.vjp(op.WarpPerspective, x, matrix, (1, 1), border)[1](1)
+    for found, right in zip(pullback(np.array([[[[1.0, 0]]]])), alone, strict=True):
+        assert_array_equal(found, right)
+    assert np.isnan(pullback(1)[1]).all()
+
+
 @pytest.mark.parametrize("border", ["constant", "replicate", "reflect", "wrap"])
 @pytest.mark.parametrize("name", ["Remap", "WarpAffine", "WarpPerspective"])
 def test_wild_coordinates_touch_nothing_stray_and_spoil_no_other_image(name, border):

@@ -117,6 +117,36 @@ def test_fake_quantisation_matches_at_halves_and_bounds():
     assert_agree(mobula.op.FakeQuant, peer, [x], parameters, tolerance=1e-6)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_fake_quantisation_takes_an_observers_scales_and_integer_zero_points(dtype):
+    import torch
+
+    x = torch.linspace(-3, 3, 90).reshape(3, 30).to(getattr(torch, dtype)).requires_grad_()
+    scale = torch.tensor([[0.1003], [0.3], [0.0707]], requires_grad=True)
+    zero = torch.tensor([[0], [3], [-2]], dtype=torch.int32)
+    wide = x.detach().float().requires_grad_()
+    expected = torch.fake_quantize_per_channel_affine(
+        wide, scale.detach()[:, 0], zero[:, 0], 0, -8, 7
+    )
+    learnt = torch._fake_quantize_learnable_per_channel_affine(
+        wide, scale[:, 0], zero[:, 0].float(), 0, -8, 7
+    )
+    of_x, of_scale = torch.autograd.grad(learnt.sum(), (wide, scale))
+
+    def quantised(x, scale, zero):
+        return mobula.op.FakeQuant(x, scale, zero, -8, 7)
+
+    y = quantised(x, scale, zero)
+    torch.testing.assert_close([y, torch.vmap(quantised)(x, scale, zero)], [expected.to(x)] * 2)
+    for keeps_graph in (False, True):
+        found = torch.autograd.grad(
+            y.sum(), (x, scale), retain_graph=True, create_graph=keeps_graph
+        )
+        torch.testing.assert_close(found, (of_x.to(x), of_scale), atol=1e-4, rtol=1e-4)
+    tangent = torch.func.jvp(lambda v: quantised(v, scale, zero), (x,), (torch.ones_like(x),))[1]
+    torch.testing.assert_close(tangent, of_x.to(x))
+
+
 def places(geometry, size):
     """(N, height, width, 2), from a map or from matrices."""
     import torch

@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
     inspect = task("inspect", "list a folder's kernels and operators, and which loops vectorise")
     build = task("build", "compile a folder's kernels into FOLDER/prebuilt, to ship with it")
     for command, default in ((inspect, "float32"), (build, "float32,float64")):
-        command.add_argument("folder", type=os.path.abspath, help="an operator folder")
+        command.add_argument("folder", type=_folder, help="an operator folder")
         command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
     everything = ",".join(cpu_targets())
     build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
@@ -66,6 +66,12 @@ def _listed(text: str, pattern: str, expected: str) -> list[str]:
         if not re.fullmatch(pattern, name):
             raise argparse.ArgumentTypeError(f"{name!r} is not {expected}")
     return names
+
+
+def _folder(text: str) -> str:
+    if os.path.isfile(text):
+        raise argparse.ArgumentTypeError(f"{text} is a file. Name the folder that holds it")
+    return os.path.abspath(text)
 
 
 def _dtypes(text: str) -> list[DType]:

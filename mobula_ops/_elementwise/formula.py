@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from .._arrays import zeros
 from .._build.wrapper import template
+from .._dtypes import DTYPES, DType
 from .._errors import CompileError
 from .._kernels.kernel import Kernel
 from .._loading.sources import Kernels
@@ -34,6 +35,8 @@ class Argument:
     name: str
     # The C++ type, unless it is T.
     fixed_type: str | None
+    # That of an array's elements, unless it is the result's.
+    storage: str | None
     is_array: bool
     repeats: bool
     # C++ text, if the value is compiled in.
@@ -60,12 +63,13 @@ class Formula:
         order: Sequence[int],
         result: Array,
         is_on_cpu: bool,
+        dtypes: Mapping[int, DType],
         gradients: dict[int, Array] | None = None,
     ) -> None:
         """Writes `result`, or else reads it as the output's gradient and writes `gradients`.
 
         A value is an array, a number, or None for its default. `order` lists the inputs by which
-        the formula is differentiated first.
+        the formula is differentiated first. `dtypes` has those that differ from the result's.
         """
         layout, gradients = plan(tuple(result.shape), tuple(shapes)), gradients or {}
         threads = layout.tasks if is_on_cpu else math.prod(layout.lengths)
@@ -80,6 +84,8 @@ class Formula:
             else:
                 forms.append("number")
                 passed.append(value)
+        for k, dtype in dtypes.items():
+            forms[k] += f" {dtype}"
         sums = {}
         for k, gradient in gradients.items():
             if (mask := layout.masks[k]) is None:
@@ -108,20 +114,21 @@ class Formula:
     def _kernel(
         self, rank: int, forms: tuple[str, ...], order: tuple[int, ...], wanted: tuple[int, ...]
     ) -> Kernel:
-        arguments = [
-            Argument(
+        arguments = []
+        for k, parameter in enumerate(self.signature.parameters):
+            form, _, dtype = forms[k].partition(" ")
+            fixed_type = None if parameter.type.template else parameter.type.element
+            argument = Argument(
                 parameter.name,
-                None if parameter.type.template else parameter.type.element,
+                fixed_type,
+                DTYPES[dtype].cpp if dtype else fixed_type,
                 form in ("whole", "repeated"),
                 form == "repeated",
                 {"default": parameter.default, "two": "2"}.get(form),
                 sum(1 << level for level, by in enumerate(order) if by == k),
                 wanted.index(k) if k in wanted else -1,
             )
-            for k, (parameter, form) in enumerate(
-                zip(self.signature.parameters, forms, strict=True)
-            )
-        ]
+            arguments.append(argument)
         text = template("elementwise.cpp.j2").render(
             formula=self.signature, arguments=arguments, rank=rank, order=len(order)
         )

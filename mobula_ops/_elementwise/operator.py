@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._build.prelude import bare_code
-from .._dtypes import FLOAT32, DType, from_numpy
+from .._dtypes import DTYPES, FLOAT32, DType, from_numpy
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._loading.journal import current_journal
 from .._loading.published import OPERATORS
@@ -26,8 +26,8 @@ from ..glue.protocol import Array, Shape
 from ..glue.registry import summary
 from .formula import Formula
 
-# The parameter that makes the operator one of its own partial derivatives.
-_ORDER = "mobula_order"
+# The parameters that make the operator one of its own partial derivatives, and of this dtype.
+_ORDER, _DTYPE = "mobula_order", "mobula_dtype"
 
 
 def elementwise(
@@ -92,6 +92,7 @@ class Elementwise:
     def __init__(self, /, **numbers: Any) -> None:
         formula = self._mobula_formula
         self._mobula_order: tuple[int, ...] = tuple(numbers.pop(_ORDER, ()))
+        self._mobula_dtype: str | None = numbers.pop(_DTYPE, None)
         self._mobula_numbers = {name: x for name, x in numbers.items() if x is not None}
         for name, value in numbers.items():
             if name not in formula.names:
@@ -137,6 +138,8 @@ class Elementwise:
         return in_shape, [tuple(result)]
 
     def infer_type(self, in_type: Sequence[Any]) -> Any:
+        if self._mobula_dtype:
+            return in_type, [DTYPES[self._mobula_dtype].numpy]
         common: tuple[str, DType] | None = None
         for parameter, given in zip(
             self._mobula_formula.signature.parameters, in_type, strict=False
@@ -167,9 +170,14 @@ class Elementwise:
             self._mobula_run(self.y)
 
     def backward(self: Any, dy: Array) -> None:
-        parameters = self._mobula_formula.signature.parameters
+        parameters, describe = (
+            self._mobula_formula.signature.parameters,
+            self._mobula_adapter.describe,
+        )
         wanted = [
-            k for k, req in enumerate(self.req) if req != "null" and parameters[k].type.template
+            k
+            for k, req in enumerate(self.req)
+            if req != "null" and parameters[k].type.template and describe(self.X[k]).dtype.is_float
         ]
         if wanted and 0 not in dy.shape:
             self._mobula_run(dy, {k: self.dX[k] for k in wanted})
@@ -177,23 +185,34 @@ class Elementwise:
     def _mobula_run(self: Any, result: Array, gradients: dict[int, Array] | None = None) -> None:
         formula, inputs = self._mobula_formula, self._mobula_padded(self.X)
         pairs = zip(formula.names, inputs, strict=True)
+        # Only a subclass's infer_type lets in an array for T that differs from the result.
+        others = {
+            k: self._mobula_adapter.describe(x).dtype
+            for k, x in enumerate(inputs)
+            if x is not None
+            and x.dtype != result.dtype
+            and formula.signature.parameters[k].type.template
+        }
         formula.run(
             [self._mobula_numbers.get(name) if x is None else x for name, x in pairs],
             [None if x is None else tuple(x.shape) for x in inputs],
             self._mobula_order,
             result,
             self.device.kind == "cpu",
+            others,
             gradients,
         )
 
-    def _mobula_partial(self, *inputs: int) -> tuple[Definition, Parameters] | None:
+    def _mobula_partial(self, dtype: DType, *inputs: int) -> tuple[Definition, Parameters] | None:
         """The operator that is this one's derivative by those inputs, unless a subclass differs."""
         cls = type(self)
         base = next(c for c in cls.__mro__ if "_mobula_formula" in vars(c))
         if cls.forward is not base.forward or cls.backward is not Elementwise.backward:  # type: ignore[attr-defined]
             return None
         order = tuple(sorted((*self._mobula_order, *inputs)))
-        return _definition_of(base), Parameters((), {**self._mobula_numbers, _ORDER: order})
+        return _definition_of(base), Parameters(
+            (), {**self._mobula_numbers, _ORDER: order, _DTYPE: dtype.name}
+        )
 
     def _mobula_padded(self, items: Sequence[Any]) -> list[Any]:
         return [*items, *[None] * (len(self._mobula_formula.names) - len(items))]

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
+
 from .._errors import SourceError
 from .declarations import read_declaration, without_attributes
 from .reader import Function, read
 from .signature import Form, Signature
 from .source import Source
+from .tokens import tokenize
 
 _EXAMPLE = "`template <typename T> MOBULA_DEVICE T name(T x, ...)`"
 
@@ -31,7 +34,25 @@ def read_formula(source: Source) -> Signature:
         raise SourceError(f"{where} needs a parameter of type {name}.")
     if not signature.result.template:
         raise SourceError(f"{where} must return {name}, not {signature.result}.")
+    _refuse_tests_of_type(source, name)
     return signature
+
+
+def _refuse_tests_of_type(source: Source, name: str) -> None:
+    """They would compile, and take the branch for neither float nor double."""
+    real, own = "(?:float|double)", re.escape(name)
+    tests = (
+        rf"is_same(?:_v)? < (?:{own} , {real}|{real} , {own}) >",
+        rf"is_(?:floating_point|arithmetic)(?:_v)? < {own} >|sizeof \( {own} \)",
+        rf"template < > [^{{;=]*\b{real}\b",
+    )
+    tokens = [token for line in tokenize(source.text, source.file) for token in line]
+    text = " ".join('""' if {'"', "'"} & {*token.text} else token.text for token in tokens)
+    if found := re.search("|".join(tests), text):
+        raise tokens[text.count(" ", 0, found.start())].error(
+            f"in a formula, {name} carries its derivatives, and is neither float nor double. To "
+            f"tell the precision, use std::numeric_limits<{name}>, as with ::epsilon() or ::digits."
+        )
 
 
 def _signature(function: Function) -> Signature:

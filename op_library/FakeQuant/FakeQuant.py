@@ -3,8 +3,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import mobula_ops as mobula
-from mobula_ops.op_library.common.arguments import Shape, integer, positive, require
+from mobula_ops.op_library.common.arguments import Shape, floating, integer, positive, require
 
 formula: Any = mobula.elementwise(Path(__file__).with_name("formula.h").read_text())
 
@@ -14,14 +16,14 @@ class FakeQuant(formula):  # type: ignore[misc]
     """(clamp(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale
 
     The gradient passes straight through the rounding. `scale` and `zero_point` are numbers, or
-    arrays of x's dtype that broadcast, which get gradients too.
+    arrays that broadcast, which get gradients too.
     """
 
     def __init__(self, **numbers: Any) -> None:
         for name, value in numbers.items():
             if name in ("zero_point", "qmin", "qmax"):
                 integer(self, name, value)
-        positive(self, "scale", numbers.get("scale", 1))
+        self.scale = positive(self, "scale", numbers.get("scale", 1))
         if "qmin" in numbers and "qmax" in numbers:
             low, high = numbers["qmin"], numbers["qmax"]
             require(self, low <= high, "qmax", "be qmin or more", high)
@@ -33,3 +35,12 @@ class FakeQuant(formula):  # type: ignore[misc]
         bounds = [shape for shape in in_shape[3:] if shape is not None]
         require(self, not bounds, "qmin and qmax", "be numbers", "arrays")
         return super().infer_shape(in_shape)
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        for name, dtype in zip(("x", "scale"), in_type, strict=False):
+            floating(self, [name], [dtype])
+        require(self, in_type and in_type[0] is not None, "x", "be an array", "a number")
+        # The inverse of a smaller one would overflow.
+        least = float(np.finfo("float64" if in_type[0] == np.float64 else "float32").tiny)
+        require(self, self.scale >= least, "scale", f"be {least:g} or more", self.scale)
+        return in_type, in_type[:1]

@@ -117,8 +117,15 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
       }
     });
     for (int64_t k = first; k < last; ++k) {
-      gradient[2 * (n * count + k)] = M(samples[k - first].by_x(sums[k - first]));
-      gradient[2 * (n * count + k) + 1] = M(samples[k - first].by_y(sums[k - first]));
+      A by_x = samples[k - first].by_x(sums[k - first]);
+      A by_y = samples[k - first].by_y(sums[k - first]);
+      // A loss that leaves a NaN pixel out is not spoilt by it.
+      bool is_masked = by_x != by_x || by_y != by_y;
+      for (int64_t c = 0; is_masked && c < depth; ++c) {
+        is_masked = A(dy[(n * depth + c) * count + k]) == 0;
+      }
+      if (is_masked) by_x = by_y = 0;
+      gradient[2 * (n * count + k)] = M(by_x), gradient[2 * (n * count + k) + 1] = M(by_y);
     }
   });
 }

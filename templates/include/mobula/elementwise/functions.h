@@ -45,7 +45,7 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
   return {power, [&](int k) MOBULA_IN_PLACE {
             // Each is zero where its second factor is: x^0 and 0^y are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
-            const V by_exponent = times(log(x.value), power);
+            const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));
             return times(by_base, x.slopes[k]) + times(by_exponent, y.slopes[k]);
           }};
 }
