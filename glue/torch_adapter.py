@@ -24,6 +24,7 @@ from mobula_ops.glue import (
     torch_autograd,
     torch_graph,
     torch_launcher,
+    torch_products,
     torch_second_order,
 )
 from mobula_ops.glue.protocol import (
@@ -163,7 +164,7 @@ class TorchAdapter(Adapter):
         return self.empty(description).zero_()
 
     def matmul(self, a: Array, b: Array) -> Array:
-        return torch.matmul(a, b)
+        return torch_products.matmul(a, b)
 
     def to_numpy(self, array: Array) -> Array:
         return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)

@@ -261,3 +261,23 @@ def test_tracing_only_the_backward_pass_is_right_or_refused():
     kernels.mul(3, leaf(), leaf(), leaf())
     with pytest.raises(mobula.ArgumentValueError, match="make_fx cannot see a kernel"):
         traced(lambda self, dy: kernels.mul(3, dy, self.x, self.dx))
+
+
+@pytest.mark.parametrize("turned", [(), (0,), (1,), (0, 1)])
+@pytest.mark.parametrize("batches", [((), ()), ((1,), (1,)), ((1, 1), ()), ((), (1,)), ((2,), ())])
+def test_onednns_products_are_numpys(turned, batches, monkeypatch):
+    if not torch.backends.mkldnn.is_available():
+        pytest.skip("needs oneDNN")
+    monkeypatch.setattr("mobula_ops.glue.torch_products._prefers_onednn", lambda: True)
+    monkeypatch.setattr("mobula_ops.glue.torch_products._LEAST_WORK", 0)
+    random = np.random.default_rng(0)
+    shapes = (*batches[0], 33, 50), (*batches[1], 50, 71)
+    a, b = (random.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+    a[..., 3, 4], b[..., 7, 8] = np.nan, 2.0**100
+    b[..., :7, 8] = b[..., 8:, 8] = 0
+    tensors = [torch.tensor(x) for x in (a, b)]
+    tensors = [x.mT.contiguous().mT if k in turned else x for k, x in enumerate(tensors)]
+    with torch.no_grad():
+        found = mobula.matmul(*tensors)
+    torch.testing.assert_close(found, torch.tensor(a @ b), rtol=0, atol=0, equal_nan=True)
+    assert mobula.matmul(tensors[0].requires_grad_(), tensors[1]).requires_grad
