@@ -21,7 +21,7 @@ _NANS = {"float16": 0x7F2D, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "float64"
 _BYTES = (0xA5, 0x5B, 0xC3)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Filling:
     """What new arrays hold. With a `byte`, floating-point ones hold it too, and not NaN."""
 

@@ -17,7 +17,7 @@ from ..glue.protocol import Adapter, Array, Description, Shape
 _MOST_WORK = 1_000_000
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Borrowed:
     """An array for the length of one kernel call."""
 

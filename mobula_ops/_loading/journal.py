@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Journal:
     # Each says whether something that was read is still the same.
     checks: list[Callable[[], bool]] = field(default_factory=list)

@@ -48,7 +48,7 @@ class _Macro(NamedTuple):
 _UNSEEN = _Macro(None, sure=False)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Conditional:
     """An open #if."""
 
@@ -60,7 +60,7 @@ class _Conditional:
     undo: list[tuple[str, _Macro]] | None = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Preprocessor:
     source: Source
     backend: str

@@ -31,7 +31,7 @@ class Function(NamedTuple):
     alias: Callable[[Sequence[str]], Type | None]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Contents:
     signatures: dict[str, Signature] = field(default_factory=dict)
     # Why a function cannot be read, where that must not stop the rest of the source from loading:
@@ -59,7 +59,7 @@ def read(source: Source, backend: str = "cpu") -> Contents:
     )
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Position:
     # The names that each open namespace or `extern "C"` block adds. An unnamed one adds "".
     scopes: tuple[tuple[str, ...], ...] = ()

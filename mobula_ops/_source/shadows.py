@@ -13,7 +13,7 @@ from dataclasses import replace
 from .signature import Signature
 
 # The group matches what only looks like one.
-_UNQUALIFIED_NAME = re.compile(
+_UNQUALIFIED_NAME = (
     r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:\d\w*|bool|int|long|float|double)\b)"""
     r"|(?<![\w:.])(?<!->)\w+"
 )
@@ -61,7 +61,7 @@ class Shadows:
             return "".join(f"::{part}" for part in (*scopes[:depth], name) if part)
 
         def settle(default: str | None) -> str | None:
-            return default and _UNQUALIFIED_NAME.sub(qualified, default)
+            return default and re.sub(_UNQUALIFIED_NAME, qualified, default)
 
         return replace(
             signature,
