@@ -85,6 +85,10 @@ def focal(ours: Any, scale: int) -> Case:
 
     peers = {
         "torch.compile of torchvision's": torch.compile(ops.sigmoid_focal_loss),
+        # Its AVX-512 log1p is several times slower than its AVX2 one on some processors.
+        "torch.compile of torchvision's, AVX2": torch.compile(
+            ops.sigmoid_focal_loss, options={"cpp.simdlen": 256}
+        ),
         "torch.compile of the definition": torch.compile(by_definition),
     }
     inputs = [randn(scale << 22), (torch.rand(scale << 22) < 0.1).float()]

@@ -76,6 +76,14 @@ struct Sample {
     return {value(0), value(1), value(2), value(3)};
   }
 
+  // A CPU cannot foresee reads that cut across rows, so they are announced for a later plane.
+  template <typename T>
+  MOBULA_INLINE void announce([[maybe_unused]] const T* plane) const {
+#if !(USING_CUDA || USING_HIP)
+    __builtin_prefetch(plane + at[2], 0, 2);
+#endif
+  }
+
   MOBULA_INLINE Corners<A> weights() const {
     return {(1 - down) * (1 - right), (1 - down) * right, down * (1 - right), down * right};
   }

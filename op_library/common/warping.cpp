@@ -50,6 +50,7 @@ MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int
       for (int64_t k = first; k < last; ++k) {
         const Sample<A> sample = samples[k - first];
         for (int lane = 0; lane < lanes.value; ++lane) {
+          sample.announce(x.data() + (c + lane + lanes.value) * plane);
           y[(c + lane) * count + k] = T(sample.value(sample.read(x.data() + (c + lane) * plane)));
         }
       }
@@ -110,6 +111,7 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
         const Sample<A> sample = samples[k - first];
         Corners<A>& sum = sums[k - first];
         for (int lane = 0; lane < lanes.value; ++lane) {
+          sample.announce(x.data() + (c + lane + lanes.value) * plane);
           const Corners<A> v = sample.read(x.data() + (c + lane) * plane);
           const A given = A(dy[(c + lane) * count + k]);
           sum.b += given * (v.b - v.a), sum.c += given * (v.c - v.a), sum.d += given * (v.d - v.a);

@@ -117,6 +117,17 @@ MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
   }
 }
 
+// Whether it is a constant once all is inlined. A constant's slope then drops out of every sum as a
+// negative zero. On a CPU, any other that vanishes is masked, which is quicker and gives a positive
+// one.
+#if MOBULA_FOR_GPU
+#define MOBULA_IS_KNOWN(x) false
+constexpr float kVanished = -0.0f;
+#else
+#define MOBULA_IS_KNOWN(x) __builtin_constant_p(x)
+constexpr float kVanished = 0;
+#endif
+
 // factor * slope, except that a slope of zero gives zero even if the factor is infinite or NaN.
 // That keeps constants out of the chain rule. With `Either`, so does a factor of zero.
 template <bool Either = false, typename V>
@@ -127,7 +138,9 @@ MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
              times<Either>(factor.value, slope.slopes[k]);
     });
   } else {
-    return choose((slope == 0) | (Either & (factor == 0)), -V(0), factor * slope);
+    if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
+    if (!Either && MOBULA_IS_KNOWN(factor) && factor - factor == 0) return factor * slope;
+    return choose((slope == 0) | (Either & (factor == 0)), V(kVanished), factor * slope);
   }
 }
 
@@ -140,7 +153,8 @@ MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
       return over(slope.slopes[k] - times<true>(quotient, divisor.slopes[k]), divisor.value);
     });
   } else {
-    return choose(slope == 0, -V(0), slope / divisor);
+    if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
+    return choose(slope == 0, V(kVanished), slope / divisor);
   }
 }
 
