@@ -182,11 +182,11 @@ class TorchAdapter(Adapter):
         outline = self._outline((array,))
         if not outline:
             return super().can_adopt(array, description)
-        if len(self._described) > _MOST_REMEMBERED:
-            self._described.clear()
-        found = self._described.get(outline) or self._described.setdefault(
-            outline, self.describe(array)
-        )
+        found = self._described.get(outline)
+        if found is None:
+            if len(self._described) >= _MOST_REMEMBERED:
+                self._described.clear()
+            found = self._described[outline] = self.describe(array)
         return found == description and self.owns_memory(array, False)
 
     def apply(

@@ -168,6 +168,7 @@ class Node(Call):
         return tensor if is_intact else _modified(self, f"self.{name}", tensor)
 
     def unchanged(self, twins: Sequence[Array | None]) -> list[Any]:
+        """The outputs for backward: None if not saved, and a stand-in if changed since."""
         found: list[Any] = [None] * len(self.outputs)
         for k, watch in enumerate(self.watches):
             if watch:

@@ -89,13 +89,11 @@ class Buffers(Sequence[Any]):
 
     def taken(self, k: int) -> Array | None:
         """The buffer, or a copy if anything else can reach it. None if it is untouched."""
-        if self._arrays[k] is None:
+        arrays = self._arrays
+        if arrays[k] is None:
             return None
-        if getrefcount(self._arrays[k]) == _ALONE and self._adapter.owns_memory(
-            self._arrays[k], True
-        ):
-            return self._arrays[k]
-        return self._adapter.copy(self._arrays[k])
+        is_free = getrefcount(arrays[k]) == _ALONE and self._adapter.owns_memory(arrays[k], True)
+        return arrays[k] if is_free else self._adapter.copy(arrays[k])
 
     def results(self, wanted: Sequence[bool] = ()) -> list[Array | None]:
         """None for one that is not wanted, or was neither touched nor returned."""
@@ -120,14 +118,13 @@ class Buffers(Sequence[Any]):
                 if getrefcount(offers[k]) == _ALONE and adapter.can_adopt(offers[k], description):
                     results.append(offers[k])
                 else:
-                    results.append(
-                        adapter.converted(
-                            _source(adapter, offers[k], description.shape, self._labels[k]),
-                            description,
-                        )
-                    )
+                    results.append(self._converted(offers[k], description, self._labels[k]))
                 offers[k] = None
         return results
+
+    def _converted(self, value: Any, description: Description, label: str) -> Array:
+        source = _source(self._adapter, value, description.shape, label)
+        return self._adapter.converted(source, description)
 
     def _measured(self, k: int, declared: Shape) -> Shape:
         shape = tuple(_as_array(self._adapter, self._offers[k], self._labels[k]).shape)
