@@ -18,7 +18,7 @@ from typing import Any
 from .journal import Journal
 
 # What follows spells the folder's path, so that a pickle of one of its classes can find it again.
-_PREFIX = "mobula_ops._folders."
+PREFIX = "mobula_ops._folders."
 
 # By package name: its folder, and the journal of its latest load.
 _packages: dict[str, tuple[str, Journal]] = {}
@@ -44,20 +44,33 @@ def run_package(folder: str, file: str, journal: Journal) -> None:
 
 def folder_of(module: str) -> str | None:
     """The folder, if a module of this name came from `op.load`."""
-    found = _packages.get(_package_of(module))
+    found = _packages.get(package_of(module))
     return found and found[0]
 
 
 def operators_of(module: str) -> dict[str, Any]:
-    return _packages[_package_of(module)][1].operators
+    return _packages[package_of(module)][1].operators
+
+
+def is_submodule(module: str) -> bool:
+    """Whether a module of this name lies inside the package of a loaded folder."""
+    return module not in _packages and package_of(module) in _packages
+
+
+def loaded_namesake(folder: str) -> str | None:
+    """The package of a loaded folder that has the same last part as this one."""
+    for package, (place, _) in _packages.items():
+        if os.path.basename(place) == os.path.basename(folder) and package in sys.modules:
+            return package
+    return None
 
 
 def _package_name(folder: str) -> str:
     escaped = re.sub(rb"[^A-Za-z0-9]", lambda match: b"_%02x" % ord(match[0]), os.fsencode(folder))
-    return _PREFIX + escaped.decode()
+    return PREFIX + escaped.decode()
 
 
-def _package_of(module: str) -> str:
+def package_of(module: str) -> str:
     return ".".join(module.split(".")[:3])
 
 
@@ -73,47 +86,21 @@ class _Loader(SourceFileLoader):
         def is_unchanged() -> bool:
             return os.path.isfile(self.path) and self.get_data(self.path) == data
 
-        _packages[_package_of(fullname)][1].checks.append(is_unchanged)
+        _packages[package_of(fullname)][1].checks.append(is_unchanged)
         linecache.cache.pop(self.path, None)
         return self.source_to_code(data, self.path)
 
 
 class _Finder:
-    """For the relative imports of a loaded folder, and for a pickle's import of one."""
+    """Gives the relative imports of a loaded folder our loader too."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if not name.startswith(_PREFIX):
-            return None
-        if name == _package_of(name):
-            return ModuleSpec(name, self)  # type: ignore[arg-type]
-        spec = PathFinder.find_spec(name, path)
+        spec = PathFinder.find_spec(name, path) if is_submodule(name) else None
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.origin)
         return spec
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
-
-    def exec_module(self, module: ModuleType) -> None:
-        from urllib.parse import unquote_to_bytes
-
-        from .folders import load_folder
-
-        name = module.__name__
-        folder = os.fsdecode(unquote_to_bytes(name.removeprefix(_PREFIX).replace("_", "%")))
-        if os.path.isdir(folder):
-            load_folder(folder, publishes=False)
-            return
-        # It has moved, and the program may have loaded it from its new place.
-        for package, (place, _) in _packages.items():
-            if os.path.basename(place) == os.path.basename(folder) and package in sys.modules:
-                sys.modules[name] = sys.modules[package]
-                return
-        raise ModuleNotFoundError(
-            f"{folder} is gone. Call mobula.op.load() on it first.", name=name
-        )
 
 
 sys.meta_path.insert(0, _Finder())
