@@ -12,9 +12,9 @@ from autograd.numpy.numpy_boxes import ArrayBox
 from autograd.tracer import getval
 
 from mobula_ops._errors import ArgumentValueError, OperatorError
+from mobula_ops._memory.protocol import Array, Description
 from mobula_ops.glue.hosted import HostAdapter, Step
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
-from mobula_ops.glue.protocol import Array, Description
 
 
 class AutogradAdapter(HostAdapter):
@@ -65,7 +65,7 @@ def _run_backward(dy: Sequence[Array], *inputs: Array, step: Step, wanted: Seque
 
 
 def _pullback(wanted: Sequence[int], _outputs: Any, inputs: Sequence[Array], named: Any) -> Any:
-    # Those that an outer trace follows are passed on, so that a second derivative is noticed.
+    # The inputs that an outer trace follows are passed on, so that a second derivative is noticed.
     held = [x if isinstance(x, ArrayBox) else np.broadcast_to(0, np.shape(x)) for x in inputs]
 
     def pull(dy: Sequence[Array]) -> list[Array]:

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 import cupy
 
 from mobula_ops._dtypes import from_numpy, numpy_storage
-from mobula_ops._operators.definition import Definition
-from mobula_ops._operators.parameters import Parameters
+from mobula_ops._memory.protocol import Array, Description, Device, Shape, unsupported_dtype
+from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue import numpy_adapter
-from mobula_ops.glue.protocol import Array, Description, Device, Shape, unsupported_dtype
 
 
 class CupyAdapter(numpy_adapter.NumpyAdapter):
@@ -63,11 +62,9 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
         # A returned array may wrap another framework's memory and still have no base.
         return is_buffer
 
-    def apply(
-        self, definition: Definition, inputs: Sequence[Array | None], parameters: Parameters
-    ) -> Sequence[Array]:
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
         with next((x.device for x in inputs if isinstance(x, cupy.ndarray)), cupy.cuda.Device()):
-            return super().apply(definition, inputs, parameters)
+            return super().apply(record, inputs, parameters)
 
     def devices(self) -> list[Device]:
         return [Device("cuda", 0)] if cupy.cuda.is_available() else []

@@ -13,8 +13,8 @@ from megengine.core.autodiff.grad import Grad
 from megengine.jit import tracing
 
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, OperatorError
+from mobula_ops._memory.protocol import Array
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
-from mobula_ops.glue.protocol import Array
 
 
 class MegEngineAdapter(HostAdapter):
@@ -90,7 +90,7 @@ class _Operator(Function):  # type: ignore[misc]
     def backward(self, *given: Array | None) -> tuple[Array | None, ...]:
         if all(gradient is None for gradient in given):
             return (None,) * len(self._wanted)
-        # A scalar's comes with the shape (1,).
+        # The gradient of a scalar comes with the shape (1,).
         pairs = zip(given, self._shapes, strict=True)
         dy = [g if g is None else ADAPTER.view(g).reshape(shape) for g, shape in pairs]
         found = self._step.backward(dy, self._wanted)
@@ -102,7 +102,7 @@ class _Operator(Function):  # type: ignore[misc]
 
 
 class _Final(Function):  # type: ignore[misc]
-    """Without it, an outer manager would take a gradient for a constant."""
+    """Refuses a second derivative. Without it, an outer manager would see a constant."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

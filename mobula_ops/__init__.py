@@ -1,11 +1,11 @@
 """Write one C++ kernel, and get an autograd operator for NumPy, PyTorch, MXNet and JAX."""
 
-import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from . import config, const, func, glue, utils
+from . import _moved, config, func, glue  # noqa: F401
+from . import func as function
 from ._arrays import empty, matmul, size, zeros
 from ._dtypes import bfloat16
 from ._errors import (
@@ -19,22 +19,25 @@ from ._errors import (
     OperatorError,
 )
 from ._loading.sources import load_file, load_source
+from ._mobulaop import const, utils
 from ._version import __version__
 
 if _TYPE_CHECKING:
     from . import op, testing
     from . import op as operator
-    from ._elementwise.operator import elementwise
-    from ._operators.numpy_gradients import vjp
+    from ._front_ends.classes.base import OperatorBase
+    from ._loading.registration import elementwise
+    from ._vjp import vjp
 
-# By name, the modules that are imported when they are first used.
+# These names are imported when they are first used, each from the module that is given here.
 _LATER = {
-    "elementwise": "._elementwise.operator",
+    "OperatorBase": "._front_ends.classes.base",
+    "elementwise": "._loading.registration",
     "op": ".op",
     "op_library": ".op_library",
     "operator": ".op",
     "testing": ".testing",
-    "vjp": "._operators.numpy_gradients",
+    "vjp": "._vjp",
 }
 
 
@@ -56,8 +59,6 @@ def __dir__() -> list[str]:
     return [*__all__]
 
 
-function = _sys.modules[f"{__name__}.function"] = func
-
 __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
@@ -66,6 +67,7 @@ __all__ = [
     "KernelError",
     "MobulaError",
     "MobulaWarning",
+    "OperatorBase",
     "OperatorError",
     "__version__",
     "bfloat16",

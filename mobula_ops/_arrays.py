@@ -4,39 +4,35 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from ._debug import unwritten
 from ._dtypes import as_dtype
-from ._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated
-from .glue.protocol import Adapter, Array, Description, Unavailable
-from .glue.registry import adapter_of, summary
-
-_sizers: dict[type, Callable[[Array], int] | None] = {}
+from ._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated, summary
+from ._memory.protocol import Array, Description
+from ._memory.registry import ADAPTERS
+from ._memory.unavailable import Unavailable
+from ._operators.frameworks import FrameworkAdapter, adapter_of
 
 
 def size(x: Array) -> int:
     """The number of elements."""
-    if sizer := _sizers.get(type(x)):
-        return sizer(x)
-    if isinstance(x, Unavailable):
-        return math.prod(x.shape)
-    adapter, description = _read(x, "size", "x")
-    _sizers[type(x)] = adapter.sizer(type(x))
-    return math.prod(description.shape)
+    is_known = type(x) in ADAPTERS or isinstance(x, Unavailable)
+    shape = getattr(x, "shape", None) if is_known else None
+    return math.prod(_read(x, "size", "x")[1].shape if shape is None else shape)
 
 
 def empty(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:
     """An uninitialised array in the framework of `like`, on its device, by default of its dtype."""
     adapter, description = _plan("empty", shape, like, dtype)
-    return adapter.styled(unwritten.empty(adapter, description), type(like))
+    return adapter.as_type([unwritten.filled(adapter, adapter.empty(description))], type(like))[0]
 
 
 def zeros(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:
-    """As `empty`, but filled with zeros."""
+    """Like `empty`, but filled with zeros."""
     adapter, description = _plan("zeros", shape, like, dtype)
-    return adapter.styled(adapter.zeros(description), type(like))
+    return adapter.as_type([adapter.zeros(description)], type(like))[0]
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -54,10 +50,10 @@ def matmul(a: Array, b: Array) -> Array:
         or any(m != n and 1 not in (m, n) for m, n in batches)
     ):
         raise ArgumentValueError(f"matmul(): cannot multiply {first.shape} by {second.shape}.")
-    return adapter.styled(adapter.matmul(a, b), type(a))
+    return adapter.as_type([adapter.matmul(a, b)], type(a))[0]
 
 
-def _read(array: Array, function: str, parameter: str) -> tuple[Adapter, Description]:
+def _read(array: Array, function: str, parameter: str) -> tuple[FrameworkAdapter, Description]:
     try:
         adapter = adapter_of(array)
         return adapter, adapter.describe(array)
@@ -65,7 +61,9 @@ def _read(array: Array, function: str, parameter: str) -> tuple[Adapter, Descrip
         raise restated(error, f"{function}(): parameter '{parameter}'") from None
 
 
-def _plan(function: str, shape: Any, like: Array, dtype: Any) -> tuple[Adapter, Description]:
+def _plan(
+    function: str, shape: Any, like: Array, dtype: Any
+) -> tuple[FrameworkAdapter, Description]:
     adapter, model = _read(like, function, "like")
     chosen = model.dtype if dtype is None else as_dtype(dtype)
     if chosen is None:

@@ -1,7 +1,8 @@
-"""The exceptions and the warning that the toolkit raises."""
+"""The exceptions and the warning that the toolkit raises, and helpers for their messages."""
 
 from __future__ import annotations
 
+import reprlib
 import sys
 import warnings
 from types import FrameType
@@ -35,6 +36,14 @@ class OperatorError(MobulaError, RuntimeError):
     """An operator broke one of the rules, or was asked for a gradient that it cannot give."""
 
 
+class NoForwardModeError(OperatorError, NotImplementedError):
+    """An operator that has no forward-mode derivative was asked for one."""
+
+
+class AbsentMemberError(OperatorError, AttributeError):
+    """An operator's method read a member, such as `self.dx`, that does not exist at that time."""
+
+
 class ArgumentTypeError(MobulaError, TypeError):
     """An argument is missing, surplus or of the wrong kind."""
 
@@ -52,7 +61,7 @@ class MobulaWarning(UserWarning):
 
 
 def is_ours(module: str) -> bool:
-    """The packages that `op.load` makes are the user's."""
+    """Whether a module is part of the toolkit. The packages that `op.load` makes are not."""
     return module.startswith("mobula_ops.") and not module.startswith("mobula_ops._folders.")
 
 
@@ -68,3 +77,15 @@ def warn(message: str) -> None:
 def restated(error: MobulaError, subject: str) -> MobulaError:
     """The same error, with the subject that its message is about put in front."""
     return type(error)(f"{subject} {error}")
+
+
+def summary(value: object) -> str:
+    """Names a wrong argument in a few words."""
+    if value is None:
+        return "None"
+    kind = type(value)
+    if isinstance(value, int) and value.bit_length() > 200:  # Python refuses to print these.
+        return f"an integer of {value.bit_length()} bits"
+    if isinstance(value, str | bytes | int | float | complex | list | tuple):
+        return f"the {kind.__name__} {reprlib.repr(value)}"
+    return f"an object of type {kind.__module__}.{kind.__qualname__}".replace("builtins.", "")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import shlex
 from typing import Any
 
-from ._elementwise.operator import elementwise
 from ._errors import ArgumentValueError, SourceError
 from ._loading.published import KERNELS
+from ._loading.registration import elementwise
 from ._loading.sources import load_source
 
 

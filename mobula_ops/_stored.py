@@ -1,7 +1,7 @@
 """How kernels and operators are pickled.
 
-Pickles name this module and `restore`, so neither may move. Each holds a format version and a
-record of plain values; tests/fixtures/ has a pickle of every version, which must go on opening.
+Pickles name this module and `restore`, so neither may move. Each holds a format version, a kind,
+and a dict of plain values. tests/fixtures/ has pickles of every version, which must go on opening.
 """
 
 from __future__ import annotations
@@ -10,26 +10,32 @@ import functools
 import importlib
 import os
 import pickle
+import uuid
 import weakref
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ._errors import MissingFileError, MobulaError
+from ._front_ends.classes.declarations import operator_from_class
+from ._front_ends.formulas.formula_class import formula_class
+from ._front_ends.operator import Operator
+from ._kernels.collection import Kernels
+from ._kernels.kernel import Kernel
+from ._loading.folders import LIBRARY_DIR, Folder, load_folder
+from ._loading.packages import folder_of, operators_of
+from ._loading.published import OPERATORS
+from ._operators.record import Parameters
 from ._source.source import Source
 from ._source.text import decode, read_bytes
-from .op_library import LIBRARY_DIR
-
-if TYPE_CHECKING:
-    from ._operators.operator import Operator
-    from ._operators.parameters import Parameters
 
 FORMAT_VERSION = 2
-# A record has the version that brought its kind, so that the oldest release possible can read it.
+# A pickle has the version that introduced its kind, so that older releases can read it too.
 _VERSIONS = {"formula": 2}
 
-Recipe = tuple[Callable[..., Any], tuple[int, str, dict[str, Any]]]
+# What `__reduce__` returns.
+Reduction = tuple[Callable[..., Any], tuple[int, str, dict[str, Any]]]
 
 
 class RestoreError(MobulaError, pickle.UnpicklingError):
@@ -40,65 +46,69 @@ class RestoreError(MobulaError, pickle.UnpicklingError):
 _local_operators: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
 
 
-def kernel_recipe(source: Source, name: str | None) -> Recipe:
-    """With no name, for all the source's kernels."""
+def reduce_for_pickle(value: Kernel | Kernels | Folder | Operator) -> Reduction:
+    if isinstance(value, Operator):
+        return _reduce_operator(value)
+    if isinstance(value, Folder):
+        return _reduction("folder", path=_portable(value.path))
+    if isinstance(value, Kernel):
+        name, source = value.__name__, value._units.source
+    else:
+        name, source = None, value._mobula_unit.source
     fields = {"text": source.text, "path": source.path, "flags": source.flags}
-    return _recipe("kernel", name=name, folders=source.folders, **fields)
+    return _reduction("kernel", name=name, folders=source.folders, **fields)
 
 
-def folder_recipe(path: str) -> Recipe:
-    return _recipe("folder", path=_portable(path))
-
-
-def operator_recipe(operator: Operator) -> Recipe:
-    from ._loading.packages import folder_of, operators_of
-
-    name, cls = operator.__name__, operator._definition.authored
+def _reduce_operator(operator: Operator) -> Reduction:
+    name, cls = operator.__name__, operator._authored
     folder = folder_of(cls.__module__)
     if folder is not None and name in operators_of(cls.__module__):
-        return _recipe("folder operator", path=_portable(folder), name=name)
-    if formula := vars(cls).get("_mobula_formula"):
-        source = formula.source
-        return _recipe(
-            "formula", text=source.text, flags=source.flags, folders=source.folders, name=name
-        )
+        return _reduction("folder operator", path=_portable(folder), name=name)
+    if source := _formula_source(operator):
+        fields = {"text": source.text, "flags": source.flags, "folders": source.folders}
+        return _reduction("formula", name=name, **fields)
     if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
-        return _recipe("module operator", module=cls.__module__, path=cls.__qualname__, name=name)
-    import uuid
-
+        return _reduction(
+            "module operator", module=cls.__module__, path=cls.__qualname__, name=name
+        )
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
     _local_operators[token] = operator
-    return _recipe("local operator", token=token, name=name)
+    return _reduction("local operator", token=token, name=name)
 
 
-def instance_recipe(
+def reduce_instance(
     operator: Operator, array_type: type, parameters: Parameters, attributes: Mapping[str, Any]
-) -> Recipe:
-    arguments = {"args": tuple(parameters.args), "kwargs": dict(parameters.kwargs)}
-    return _recipe(
+) -> Reduction:
+    return _reduction(
         "instance",
         operator=operator,
         array_type=array_type,
         attributes=dict(attributes),
-        **arguments,
+        args=tuple(parameters.args),
+        kwargs=dict(parameters.kwargs),
     )
 
 
-def restore(version: int, kind: str, record: dict[str, Any]) -> Any:
+def restore(version: int, kind: str, fields: dict[str, Any]) -> Any:
     if version > FORMAT_VERSION:
         raise RestoreError(
             f"This pickle has format {version}, and this release of mobula_ops reads up to "
             f"{FORMAT_VERSION}. Upgrade it."
         )
-    return _RESTORERS[kind](**record)
+    return _RESTORERS[kind](**fields)
 
 
-def _recipe(kind: str, **record: Any) -> Recipe:
-    return restore, (_VERSIONS.get(kind, 1), kind, record)
+def _reduction(kind: str, **fields: Any) -> Reduction:
+    return restore, (_VERSIONS.get(kind, 1), kind, fields)
+
+
+def _formula_source(operator: Operator) -> Source | None:
+    formula = vars(operator._authored).get("_mobula_formula")
+    return formula.source if formula else None
 
 
 def _portable(folder: str) -> str:
-    """A built-in goes by its bare name, since another installation lies elsewhere."""
+    """A built-in folder is stored as its bare name, since it lies elsewhere on another machine."""
     return os.path.basename(folder) if os.path.dirname(folder) == LIBRARY_DIR else folder
 
 
@@ -111,12 +121,10 @@ def _find(module: str, path: str) -> Any:
 
 def _class_of(found: Any) -> Any:
     """A class's name usually stands for the operator that `register` made from it."""
-    return found._definition.authored if hasattr(found, "_definition") else found
+    return found._authored if isinstance(found, Operator) else found
 
 
 def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, folders: Any) -> Any:
-    from ._loading.sources import Kernels
-
     # Like a Python function, a kernel is what its file now says. The text is for when that is gone.
     if path is not None and os.path.isfile(path):
         text = decode(read_bytes(path), path)
@@ -125,15 +133,10 @@ def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, f
 
 
 def _restore_folder(path: str, publishes: bool = True) -> Any:
-    from ._loading.folders import load_folder
-
     return load_folder(os.path.join(LIBRARY_DIR, path), publishes=publishes)
 
 
 def _restore_folder_operator(path: str, name: str) -> Any:
-    from ._loading.packages import folder_of
-    from ._loading.published import OPERATORS
-
     try:
         return getattr(_restore_folder(path, publishes=False).op, name)
     except MissingFileError:
@@ -151,9 +154,6 @@ def _restore_folder_operator(path: str, name: str) -> Any:
 
 
 def _restore_module_operator(module: str, path: str, name: str) -> Any:
-    from ._loading.published import OPERATORS
-    from ._operators.operator import Operator
-
     found = _find(module, path)
     cls = _class_of(found)
     if not isinstance(cls, type):
@@ -164,13 +164,17 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
     for known in (found, OPERATORS.get(name)):
         if isinstance(known, Operator) and (_class_of(known), known.__name__) == (cls, name):
             return known
-    return Operator(cls, name)
+    return operator_from_class(cls, name)
 
 
 def _restore_formula(text: str, flags: Any, folders: Any, name: str) -> Any:
-    from ._elementwise.operator import restored
+    source, known = Source(text, None, flags, folders), OPERATORS.get(name)
+    return known if known and _formula_source(known) == source else _unpublished(source, name)
 
-    return restored(Source(text, None, flags, folders), name)
+
+@functools.lru_cache(maxsize=256)
+def _unpublished(source: Source, name: str) -> Operator:
+    return operator_from_class(formula_class(source, __name__), name)
 
 
 def _restore_local_operator(token: str, name: str) -> Any:

@@ -1,22 +1,13 @@
 """Assertions for the tests of kernels and operators."""
 
-from __future__ import annotations
-
-import math
-import numbers
-import os
-from collections.abc import Mapping
-from typing import Any
-
-import numpy as np
-
 from ._checking.checks import check
-from ._checking.differences import Differences
-from ._dtypes import BFLOAT16
-from ._errors import ArgumentTypeError, ArgumentValueError
-from ._operators.definition import Definition
-from ._operators.operator import Operator
-from .glue.registry import adapter_for_type, summary
+from ._mobulaop.assertions import (
+    assert_almost_equal,
+    assert_file_exists,
+    gradcheck,
+    to_numpy,
+    to_tuple,
+)
 
 __all__ = [
     "assert_almost_equal",
@@ -26,88 +17,3 @@ __all__ = [
     "to_numpy",
     "to_tuple",
 ]
-
-
-def to_numpy(x: Any) -> Any:
-    """Any framework's array, a list or a number, as a NumPy array. bfloat16 becomes float32."""
-    if adapter := adapter_for_type(type(x)):
-        return adapter.to_numpy(x)
-    return np.asarray([to_numpy(item) for item in x] if isinstance(x, list | tuple) else x)
-
-
-def to_tuple(x: Any) -> tuple[Any, ...]:
-    """A list's or a tuple's items, or else the one value."""
-    return tuple(x) if isinstance(x, list | tuple) else (x,)
-
-
-def assert_file_exists(path: str | os.PathLike[str]) -> None:
-    if not os.path.exists(path):
-        raise AssertionError(f"There is no file {os.fspath(path)}.")
-
-
-def assert_almost_equal(a: Any, b: Any, rtol: float = 1e-5, atol: float | None = 1e-8) -> None:
-    """Requires both |a - b| <= atol, unless that is None, and |a - b| / (|b| + eps) <= rtol.
-
-    eps is that of b's dtype, or float32's for integers. Shapes must match, except that a Python
-    or NumPy scalar is broadcast. A NaN or an infinity must be the same on both sides.
-    """
-    first, second = to_numpy(a), to_numpy(b)
-    if first.shape != second.shape and not (np.isscalar(a) or np.isscalar(b)):
-        raise AssertionError(f"The shapes differ: {first.shape} and {second.shape}.")
-    eps = np.finfo(second.dtype if second.dtype.kind in "fc" else np.float32).eps
-    if "bfloat16" in str(getattr(b, "dtype", "")):
-        eps = 2 - BFLOAT16.highest / 2.0**127
-    first, second = np.broadcast_arrays(first, second)
-    # Wide enough for any integer, and no difference wraps round.
-    wide = np.result_type(first, second, np.longdouble)
-    with np.errstate(all="ignore"):
-        is_same = (first == second) | ((first != first) & (second != second))
-        absolute = np.where(is_same, 0, np.abs(first.astype(wide) - second.astype(wide)))
-        relative = np.where(is_same, 0, absolute / (np.abs(second.astype(wide)) + eps))
-    for kind, errors, bound in (("absolute", absolute, atol), ("relative", relative, rtol)):
-        if bound is not None and not np.all(errors <= bound):
-            index = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
-            raise AssertionError(
-                f"The {kind} error is {float(errors[index]):.3g} at index {index}, above "
-                f"{bound:g}: {first[index]} against {second[index]}."
-            )
-
-
-def gradcheck(
-    op: Operator,
-    inputs: Any,
-    kwargs: Mapping[str, Any] | None = None,
-    eps: float = 1e-6,
-    rtol: float = 1e-2,
-    atol: float | None = None,
-    sampling: int | float | None = None,
-) -> None:
-    """Compares `backward` with central differences, on NumPy, and raises AssertionError.
-
-    `sampling` is how many elements of each input to try: a count, or a fraction as a float.
-    Floating-point inputs are checked in float64 if the operator takes it.
-    """
-    definition = getattr(op, "_definition", None)
-    if not isinstance(definition, Definition):
-        raise ArgumentTypeError(f"gradcheck() takes a registered operator, not {summary(op)}.")
-    given, parameters = definition.split(to_tuple(inputs), kwargs or {})
-    arrays = [None if x is None else to_numpy(x) for x in given]
-    wanted = [x is not None and x.dtype.kind == "f" for x in arrays]
-    differences = Differences(definition, arrays, parameters, wanted)
-    for k in np.flatnonzero(wanted).tolist():
-        size = differences.inputs[k].size
-        for flat in differences.random.permutation(size)[: _sample_count(sampling, size)]:
-            if wrong := differences.mismatch(k, flat, eps, rtol, atol):
-                raise AssertionError(f"The gradient of input {k} of {op.__name__} {wrong}")
-
-
-def _sample_count(sampling: int | float | None, size: int) -> int:
-    if sampling is None:
-        return size
-    if isinstance(sampling, numbers.Integral) and sampling > 0:
-        return int(sampling)
-    if isinstance(sampling, numbers.Real) and 0 < sampling <= 1:
-        return math.ceil(sampling * size)
-    raise ArgumentValueError(
-        f"gradcheck(): sampling must be a positive count or a fraction up to 1, not {sampling!r}."
-    )

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+PARALLEL = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ NUMPY_2 = Environment(
 MEGENGINE = Environment(
     "megengine", (("-e", ".[test]", "megengine==1.13.0", "numpy==1.23.5"),), ("megengine",)
 )
+# The oldest release of torch that is supported, one in between, and whichever is the newest.
+TORCH_RELEASES = {"2.8": "torch==2.8.*", "2.11": "torch==2.11.*", "newest": "torch"}
 # These depend most on the version of NumPy or torch, and run in both of the usual environments.
 TESTED_TWICE = (
     "foreign",
@@ -78,20 +81,24 @@ def lint() -> None:
     NUMPY_2.run("ruff", "check", ".")
     NUMPY_2.run("ruff", "format", "--check", ".")
     NUMPY_2.run("mypy", "-p", "mobula_ops", "-p", "mobula")
+    NUMPY_2.run("lint-imports", "--no-cache")
     NUMPY_2.run("clang-format", "--dry-run", "--Werror", *cpp)
 
 
-def test(required: list[str], runs_all: bool) -> None:
+def prepare_for_tests() -> None:
     # Many tests start a process, and each would compile torch's sources again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Spinning threads would take the cores from the other test processes.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+
+def test(required: list[str], runs_all: bool) -> None:
+    prepare_for_tests()
+
     def run_tests(environment: Environment, *options: str) -> None:
         needs = ",".join([*environment.frameworks, *required])
-        parallel = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
         chosen = () if runs_all else ("-m", "not slow")
-        environment.run("pytest", "-q", *parallel, f"--require={needs}", *chosen, *options)
+        environment.run("pytest", "-q", *PARALLEL, f"--require={needs}", *chosen, *options)
 
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor() as pool:
         # One binary serves both environments.
@@ -115,6 +122,29 @@ def on_megengine() -> None:
     MEGENGINE.run("pytest", "-q", "-n", "auto", "--require=megengine", "-k", chosen, *files)
 
 
+def torch_environment(release: str) -> Environment:
+    requirement = TORCH_RELEASES.get(release, f"torch=={release}.*")
+    return Environment(f"torch-{release}", (("-e", ".[test]", requirement),), ("torch",))
+
+
+def on_torch(releases: list[str]) -> None:
+    """Runs every test that needs torch on each of these releases, and goes on after a failure."""
+    prepare_for_tests()
+    failed = []
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault("MOBULA_CACHE_DIR", cache)
+        for release in releases or TORCH_RELEASES:
+            environment = torch_environment(release)
+            try:
+                environment.prepare()
+                environment.run("python", "-c", "import torch; print('torch', torch.__version__)")
+                environment.run("pytest", "-q", *PARALLEL, "--require=torch", "-m", "torch")
+            except SystemExit:
+                failed.append(release)
+    if failed:
+        sys.exit(f"The tests failed on torch {', '.join(failed)}.")
+
+
 def on_gpu() -> None:
     """With this Python, since a GPU machine has its own builds of the frameworks."""
     os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
@@ -126,16 +156,18 @@ def on_gpu() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["demo", "test", "benchmark", "gpu", "megengine"])
+    parser.add_argument("task", choices=["demo", "test", "torch", "benchmark", "gpu", "megengine"])
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
     parser.add_argument("--all", action="store_true", help="also run the slow tests, and all twice")
     arguments, others = parser.parse_known_args()
-    if others and arguments.task != "benchmark":
-        parser.error(f"only benchmark takes further arguments, such as {others[0]}")
+    if others and arguments.task not in ("benchmark", "torch"):
+        parser.error(f"only benchmark and torch take further arguments, such as {others[0]}")
     if arguments.task == "test":
         test(arguments.require, arguments.all)
+    elif arguments.task == "torch":
+        on_torch(others)
     elif arguments.task == "gpu":
         on_gpu()
     elif arguments.task == "megengine":

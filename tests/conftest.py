@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import importlib.util
+import inspect
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from hypothesis import settings
 import mobula
 from mobula_ops._build.gpu_toolchain import find_nvcc
 from mobula_ops._kernels.kernel import _native
-from mobula_ops.glue.registry import adapter_for_type
+from mobula_ops._operators.frameworks import adapter_for
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -51,11 +52,18 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
     config.addinivalue_line("markers", "slow: `scripts/run.py test` leaves it out without --all")
     config.addinivalue_line("markers", "gpu: runs on a real GPU")
+    config.addinivalue_line("markers", "torch: `scripts/run.py torch` runs it on several releases")
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:
         raise pytest.UsageError(f"This run must test {', '.join(missing)}, which is not installed.")
     if is_available("mxnet"):
         mobula.glue.import_mxnet()
+
+
+def pytest_itemcollected(item):
+    needs = [name for marker in item.iter_markers("needs") for name in marker.args]
+    if "torch" in (*needs, *vars(item.module)) or "torch" in inspect.getsource(item.function):
+        item.add_marker("torch")
 
 
 def pytest_runtest_setup(item):
@@ -92,11 +100,11 @@ def own_names():
     """Each test starts with only the names that were published at import."""
     from mobula_ops._loading.published import KERNELS, OPERATORS
 
-    boards = {KERNELS: set(KERNELS._origins), OPERATORS: set(OPERATORS._origins)}
+    registries = {KERNELS: set(KERNELS._origins), OPERATORS: set(OPERATORS._origins)}
     yield
-    for board, before in boards.items():
-        for name in set(board._origins) - before:
-            board.withdraw(name, board.get(name))
+    for registry, before in registries.items():
+        for name in set(registry._origins) - before:
+            registry.withdraw(name, registry.get(name))
 
 
 def pytest_generate_tests(metafunc):
@@ -113,7 +121,7 @@ def framework(request):
         request.getfixturevalue("emulator")
     stack = contextlib.ExitStack()
     if "jax" in request.param.name:
-        stack.enter_context(adapter_for_type(request.param.array_type).checking())
+        stack.enter_context(adapter_for(request.param.array_type).checking())
     # Debug mode waits for a real GPU, so that a failure is raised by its own call.
     with stack, mobula.config.TempConfig(DEBUG=request.node.get_closest_marker("gpu") is not None):
         yield request.param
@@ -126,7 +134,7 @@ def emulator(monkeypatch):
         pytest.skip("the emulator cannot share a process with a real GPU")
     folder = ROOT / "tests/emulator"
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr("mobula_ops.glue.driver.architecture", lambda number: "sm_90")
+    monkeypatch.setattr("mobula_ops._memory.driver.architecture", lambda number: "sm_90")
     cupy = importlib.import_module("cupy")
     cupy.current.streams.clear()
     monkeypatch.setattr(cupy.current, "is_available", True)

@@ -8,7 +8,7 @@ import pytest
 
 import mobula
 from mobula.testing import to_numpy, to_tuple
-from mobula_ops.glue.protocol import spread
+from mobula_ops._operators.nested import spread
 
 
 class Numpy:

@@ -87,7 +87,7 @@ def test_what_is_no_array_or_must_not_be_written_is_refused():
 
 
 def test_a_gpus_dlpack_runs_the_gpus_kernel(emulator):
-    from mobula_ops.glue import foreign
+    from mobula_ops._memory import foreign
 
     class OnGpu(Exporter):
         def __dlpack__(self, stream, **options):

@@ -1,4 +1,4 @@
-"""Eager PyTorch lets go of an output only if backward has no way to read it."""
+"""Eager PyTorch keeps an output for backward, unless the class declares that it need not."""
 
 import functools
 import weakref
@@ -7,7 +7,8 @@ import pytest
 from operators import SameShape
 
 import mobula
-from mobula_ops._operators.usage import may_read_outputs
+
+pytestmark = pytest.mark.needs("torch")
 
 
 class Exp(SameShape):
@@ -86,11 +87,6 @@ BLIND = {
 }
 
 
-def test_this_pythons_bytecode_is_understood():
-    assert [name for name, cls in READERS.items() if not may_read_outputs(cls)] == []
-    assert [name for name, cls in BLIND.items() if may_read_outputs(cls)] == []
-
-
 def is_kept_with_right_derivatives(op):
     torch = pytest.importorskip("torch")
     x = torch.tensor([0.5, -1.0], requires_grad=True)
@@ -116,8 +112,10 @@ def test_also_if_the_way_to_it_lies_in_forwards_state(way):
 
 
 @pytest.mark.parametrize("way", BLIND)
-def test_any_other_is_released_unless_the_class_says_otherwise(way):
-    assert not is_kept_with_right_derivatives(mobula.op.register(BLIND[way]))
+def test_an_output_is_released_only_if_the_class_says_so(way):
+    assert is_kept_with_right_derivatives(mobula.op.register(BLIND[way]))
+    declaring = type("Declaring", (BLIND[way],), {"saves_outputs": False})
+    assert not is_kept_with_right_derivatives(mobula.op.register(declaring))
     insisting = type("Insisting", (BLIND[way],), {"saves_outputs": True})
     assert is_kept_with_right_derivatives(mobula.op.register(insisting))
 

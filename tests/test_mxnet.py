@@ -187,7 +187,7 @@ def test_exit_and_fork_are_clean_with_a_live_graph_or_a_pending_backward(python,
 
 @pytest.mark.parametrize("runs_backward", [False, True])
 def test_a_dropped_graph_releases_its_calls(runs_backward):
-    from mobula.glue.mxnet_autograd import _nodes
+    from mobula.glue.mxnet.imperative import _nodes
 
     x, before = mx.nd.ones(3), len(_nodes)
     x.attach_grad()

@@ -268,8 +268,8 @@ def test_tracing_only_the_backward_pass_is_right_or_refused():
 def test_onednns_products_are_numpys(turned, batches, monkeypatch):
     if not torch.backends.mkldnn.is_available():
         pytest.skip("needs oneDNN")
-    monkeypatch.setattr("mobula_ops.glue.torch_products._prefers_onednn", lambda: True)
-    monkeypatch.setattr("mobula_ops.glue.torch_products._LEAST_WORK", 0)
+    monkeypatch.setattr("mobula_ops.glue.torch.products._prefers_onednn", lambda: True)
+    monkeypatch.setattr("mobula_ops.glue.torch.products._LEAST_WORK", 0)
     random = np.random.default_rng(0)
     shapes = (*batches[0], 33, 50), (*batches[1], 50, 71)
     a, b = (random.integers(-9, 9, shape).astype(np.float32) for shape in shapes)

@@ -12,13 +12,15 @@ import numpy as np
 from .. import config
 from .._debug.unwritten import Filling, filled_with
 from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType
-from .._errors import ArgumentTypeError, CompileError, KernelError
+from .._errors import ArgumentTypeError, CompileError, KernelError, summary
+from .._front_ends.classes.declarations import chosen_inputs
+from .._front_ends.operator import Operator, record_of
+from .._memory.protocol import CPU, Description, Device
+from .._operators.arguments import split
 from .._operators.call import Call
-from .._operators.definition import Definition
-from .._operators.operator import Operator
-from ..glue import registry
+from .._operators.frameworks import FrameworkAdapter
+from ..glue.installed import installed
 from ..glue.numpy_adapter import ADAPTER as NUMPY
-from ..glue.protocol import CPU, Adapter, Description, Device
 from .differences import Differences
 from .report import Report, Row
 from .results import (
@@ -46,14 +48,12 @@ def check(
     `reference` computes the outputs from the same arguments. Raises AssertionError, or returns a
     table of what ran and what was skipped.
     """
-    definition = getattr(op, "_definition", None)
-    if not isinstance(definition, Definition):
-        raise ArgumentTypeError(f"check() takes an operator, not {registry.summary(op)}.")
+    record = record_of(op, "check", "an operator")
     if reference is not None and not callable(reference):
         raise ArgumentTypeError(
-            f"check(): 'reference' must be a function, not {registry.summary(reference)}."
+            f"check(): 'reference' must be a function, not {summary(reference)}."
         )
-    checks = _Checks(Sample(definition, inputs, params))
+    checks = _Checks(op, Sample(record, inputs, params))
     expected = reference and _reference_outputs(reference, checks.sample, inputs, params)
     rows, cause = [], None
     for name, run in checks.all(expected):
@@ -69,15 +69,15 @@ def check(
             rows.append(Row(name, "failed", str(error) if is_ours else f"raises {_brief(error)}"))
             if len(rows) <= 2:  # Going on might corrupt memory, or only repeat this.
                 break
-    report = Report(definition.name, tuple(rows))
+    report = Report(record.name, tuple(rows))
     if failures := report.failures():
         raise AssertionError(failures) from cause
     return report
 
 
 class _Checks:
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
+    def __init__(self, operator: Operator, sample: Sample) -> None:
+        self._authored, self.sample = operator._authored, sample
         self._baseline: Results = {}
 
     def all(self, expected: Sequence[Any] | None) -> Iterator[tuple[str, Callable[[], str | None]]]:
@@ -87,14 +87,14 @@ class _Checks:
         yield "inputs unchanged", self._inputs_unchanged
         for k, x in enumerate(self.sample.inputs):
             if x and x.dtype.is_float:
-                name = self.sample.definition.input_name(k)
+                name = self.sample.record.input(k).name
                 yield f"gradient of '{name}'", functools.partial(self._gradient, k)
         yield "accumulation", self._accumulation
         yield "strided inputs", self._strided
         yield "thread count", self._thread_counts
         for dtype in (FLOAT64, FLOAT32, DTYPES["float16"], BFLOAT16):
             yield dtype.name, functools.partial(self._dtype, dtype)
-        for name, found in registry.installed().items():
+        for name, found in installed().items():
             if isinstance(found, str):
                 yield name, functools.partial(_skip, found)
             elif found is not NUMPY:
@@ -104,8 +104,14 @@ class _Checks:
             yield "GPU", functools.partial(_skip, "no framework has one")
 
     @property
-    def _adapters(self) -> list[Adapter]:
-        return [found for found in registry.installed().values() if not isinstance(found, str)]
+    def _adapters(self) -> list[FrameworkAdapter]:
+        return [found for found in installed().values() if not isinstance(found, str)]
+
+    def _is_checked(self, k: int) -> bool:
+        """Whether the gradient of input k is meant to agree with finite differences."""
+        record = self.sample.record
+        names = chosen_inputs(self._authored, record.name, "unchecked_gradients", default=False)
+        return record.input(k).name.partition("[")[0] not in names
 
     def _compare(self, found: Results, other: str, expected: Results | None = None) -> None:
         sample = self.sample
@@ -115,10 +121,7 @@ class _Checks:
 
     def _in_debug_mode(self) -> None:
         sample = self.sample
-        fewer = [
-            w and not sample.definition.has_unchecked_gradient(k)
-            for k, w in enumerate(sample.wanted)
-        ]
+        fewer = [is_wanted and self._is_checked(k) for k, is_wanted in enumerate(sample.wanted)]
         with config.TempConfig(DEBUG=True):
             try:
                 sample.run()
@@ -165,7 +168,7 @@ class _Checks:
                 raise Skip(f"{label} is lost in the inputs' rounding. Use other or wider samples")
 
     def _inputs_unchanged(self) -> None:
-        sample, definition = self.sample, self.sample.definition
+        sample, record = self.sample, self.sample.record
         watched: dict[str, tuple[Any, Any]] = {}
 
         def lent(label: str, values: Any, dtype: DType) -> Any:
@@ -179,10 +182,9 @@ class _Checks:
                     raise Failure(f"{method} changes {label} at index {index}.")
 
         inputs = [
-            x and lent(f"input '{definition.input_name(k)}'", *x)
-            for k, x in enumerate(sample.inputs)
+            x and lent(f"input '{record.input(k).name}'", *x) for k, x in enumerate(sample.inputs)
         ]
-        call = Call(definition, NUMPY, sample.parameters)
+        call = Call(record, NUMPY, sample.parameters)
         call.prepare(inputs)
         outputs = call.forward(inputs)
         look("forward")
@@ -190,18 +192,18 @@ class _Checks:
             visible = list(enumerate(call.outputs[: call.visible]))
             dy = [lent(f"the gradient of output {k}", seed(k, y), y.dtype) for k, y in visible]
             watched |= {f"output {k}": (outputs[k], outputs[k].copy()) for k, _ in visible}
-            saved = definition.select_saved(inputs, outputs)
-            call.backward(dy, sample.wanted, lambda: saved[0], lambda: saved[1])
+            saved = record.select_saved(inputs, outputs)
+            call.backward(dy, sample.wanted, lambda: saved)
             look("backward")
 
     @functools.cached_property
     def _differences(self) -> Differences:
         sample = self.sample
         inputs = [x and x.array for x in sample.inputs]
-        return Differences(sample.definition, inputs, sample.parameters, sample.wanted)
+        return Differences(sample.record, inputs, sample.parameters, sample.wanted)
 
     def _gradient(self, k: int) -> str:
-        if self.sample.definition.has_unchecked_gradient(k):
+        if not self._is_checked(k):
             raise Skip("it is among unchecked_gradients")
         self._need_gradients()
         differences = self._differences
@@ -217,10 +219,10 @@ class _Checks:
                 pending += np.array_split(group, 2)
                 continue
             if len(group) == 1 and (wrong := differences.mismatch(k, group[0], 1e-6, 1e-3, None)):
-                advice = " If it is meant to differ, name the input in `unchecked_gradients`."
-                raise Failure(
-                    f"{self.sample.gradient_label(k)} {wrong}{advice * (wrong.analytic == 0)}"
-                )
+                message = f"{self.sample.gradient_label(k)} {wrong}"
+                if wrong.analytic == 0:
+                    message += " If it is meant to differ, name the input in `unchecked_gradients`."
+                raise Failure(message)
             covered += len(group) if len(group) != 1 else differences.is_resolved(k, group[0])
         return f"{covered} of {x.size} elements, in {x.dtype}"
 
@@ -271,9 +273,9 @@ class _Checks:
         ):
             raise Skip("the samples do not fit it")
         # NumPy has no arithmetic for bfloat16.
-        torch = registry.installed().get("PyTorch")
+        torch = installed().get("PyTorch")
         found = self._if_supported(
-            torch if dtype is BFLOAT16 and isinstance(torch, Adapter) else NUMPY, inputs
+            torch if dtype is BFLOAT16 and isinstance(torch, FrameworkAdapter) else NUMPY, inputs
         )
         if all(x.dtype is dtype for x in sample.inputs if x and x.dtype.is_float):
             return "the samples' own"
@@ -289,17 +291,17 @@ class _Checks:
             return f"against {wide}"
         raise Skip("there is no wider dtype to compare with")
 
-    def _if_supported(self, adapter: Adapter, inputs: Sequence[Values | None]) -> Results:
+    def _if_supported(self, adapter: FrameworkAdapter, inputs: Sequence[Values | None]) -> Results:
         try:
             return self.sample.run(adapter, inputs=inputs)
         except (TypeError, CompileError) as error:
             raise Skip(f"not supported: {_brief(error)}") from None
 
-    def _framework(self, adapter: Adapter, device: Device) -> None:
+    def _framework(self, adapter: FrameworkAdapter, device: Device) -> None:
         with adapter.checking():
             self._compare_framework(adapter, device)
 
-    def _compare_framework(self, adapter: Adapter, device: Device) -> None:
+    def _compare_framework(self, adapter: FrameworkAdapter, device: Device) -> None:
         sample = self.sample
         try:
             for values in (*filter(None, sample.inputs), *self._baseline.values()):
@@ -322,8 +324,8 @@ class _Checks:
 def _reference_outputs(
     reference: Callable[..., Any], sample: Sample, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> list[Any]:
-    """It gets floating-point inputs as float64, and the keywords that it declares."""
-    originals = sample.definition.split(args, kwargs)[0]
+    """Calls the reference with floating-point inputs as float64, and the keywords it declares."""
+    originals = split(sample.record, args, kwargs)[0]
     wide = {
         id(given): x.array.astype(np.float64 if x.dtype.is_float else x.array.dtype)
         for given, x in zip(originals, sample.inputs, strict=True)

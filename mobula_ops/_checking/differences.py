@@ -10,9 +10,8 @@ import numpy as np
 
 from .._errors import ArgumentValueError
 from .._operators.call import Call
-from .._operators.definition import Definition
-from .._operators.numpy_gradients import Tape
-from .._operators.parameters import Parameters
+from .._operators.record import Parameters, Record
+from .._operators.tape import run_on_tape
 from ..glue.numpy_adapter import ADAPTER
 
 
@@ -29,30 +28,30 @@ class Mismatch(NamedTuple):
 
 
 class Differences:
-    """In float64, if the operator takes it."""
+    """An operator's gradients at one point. They are computed in float64 if it takes that."""
 
     def __init__(
         self,
-        definition: Definition,
+        record: Record,
         inputs: Sequence[Any],
         parameters: Parameters,
         wanted: Sequence[bool],
     ) -> None:
-        self._definition, self._parameters = definition, parameters
+        self._record, self._parameters = record, parameters
         self.inputs: list[Any] = [
             x if x is None else x.astype(np.float64 if x.dtype.kind == "f" else x.dtype, order="C")
             for x in inputs
         ]
         try:
-            tape = Tape(Call(definition, ADAPTER, parameters), self.inputs)
+            outputs, tape = run_on_tape(Call(record, ADAPTER, parameters), self.inputs)
         except TypeError:
             self.inputs = [x if x is None else x.copy() for x in inputs]
-            tape = Tape(Call(definition, ADAPTER, parameters), self.inputs)
+            outputs, tape = run_on_tape(Call(record, ADAPTER, parameters), self.inputs)
         self.random = np.random.default_rng(0)
         # With equal weights, any softmax or normalisation would pass with a gradient of zero.
         self._weights = [
             self.random.uniform(0.5, 1.5, y.shape).astype(y.dtype) if y.dtype.kind == "f" else None
-            for y in tape.results
+            for y in outputs
         ]
         if not any(wanted) or all(weight is None for weight in self._weights):
             raise ArgumentValueError("gradcheck() needs a floating-point input and output.")
@@ -62,7 +61,7 @@ class Differences:
     def mismatch(
         self, k: int, flat: int, eps: float, rtol: float, atol: float | None
     ) -> Mismatch | None:
-        """For one element of input k."""
+        """Compares the gradient of one element of input k, and gives None if it is right."""
         x = self.inputs[k]
         analytic, scale = float(self.gradients[k].flat[flat]), max(abs(float(x.flat[flat])), 1)
 
@@ -78,13 +77,13 @@ class Differences:
         numeric, noise = slope(step)
         if agrees(numeric, noise):
             return None
-        # A second opinion, for float32 arithmetic inside and for a slope of zero on a curve:
+        # A short step misleads if the kernel computes in float32, or where a curve is flat. So try
         # two long steps, combined so that the error from their length cancels.
         step = max(step, 2e-3 * scale)
         (near, noise), (far, _) = slope(step), slope(2 * step)
         if agrees((4 * near - far) / 3, 2 * noise):
             return None
-        # A third, for a function that bends on the scale of a small input, as a logarithm does.
+        # Long steps mislead where a function bends on the scale of a small input, as log does.
         if 0 < (short := 2e-3 * abs(float(x.flat[flat]))) < step and short > 1e-30:
             (near, noise), (far, _) = slope(short), slope(2 * short)
             if noise < 0.01 * abs(analytic) and agrees((4 * near - far) / 3, 2 * noise):
@@ -118,7 +117,10 @@ class Differences:
         return math.sqrt(max(self._resolution, float(np.finfo(self.inputs[k].dtype).eps)))
 
     def _change(self, k: int, group: Any, steps: Any) -> tuple[float, float, float, Any]:
-        """That of the weighted outputs, its worst and its usual rounding, and the real steps."""
+        """Moves a group of elements both ways, and measures the weighted sum of the outputs.
+
+        Returns the sum's change, its worst and its usual rounding error, and the distances moved.
+        """
         x = self.inputs[k]
         centre, places, results = x.flat[group], [], []
         for side in (steps, -steps):
@@ -126,7 +128,7 @@ class Differences:
             places.append(x.flat[group].astype(float))
             copies = [array if array is None else array.copy() for array in self.inputs]
             with np.errstate(all="ignore"):
-                results.append(ADAPTER.apply(self._definition, copies, self._parameters))
+                results.append(ADAPTER.apply(self._record, copies, self._parameters))
         x.flat[group] = centre
         change = noise = usual = 0.0
         for high, low, weight in zip(*results, self._weights, strict=True):

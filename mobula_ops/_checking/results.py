@@ -25,7 +25,7 @@ class Values(NamedTuple):
     dtype: DType
 
 
-# By what a message calls each: "output 0", "the gradient of 'x'".
+# The keys are what a message calls each array: "output 0", "the gradient of 'x'".
 Results = dict[str, Values]
 
 
@@ -68,7 +68,7 @@ def compare(
 def _is_near(
     array: Any, wanted: Any, dtype: DType, tolerance: float, resolution: float, scale: float
 ) -> Any:
-    """Terms of the usual size may have cancelled in any element, or in all of them."""
+    """The bound allows for terms of the array's usual size that have cancelled in an element."""
     wanted = np.asarray(wanted, np.float64)
     bound = tolerance * (np.abs(wanted) + _usual(wanted)) + _ROUNDINGS * resolution * scale
     overflows = np.isinf(array) & (np.sign(array) * wanted > dtype.highest * (1 - tolerance))
@@ -87,7 +87,7 @@ def _usual(array: Any) -> float:
 
 
 def first_difference(first: Any, second: Any) -> tuple[int, ...] | None:
-    """In their bits."""
+    """The first index at which the two arrays differ in their bits."""
     bits = [np.ascontiguousarray(x).view(f"u{x.itemsize}") for x in (first, second)]
     places = np.flatnonzero(bits[0] != bits[1])
     return index_of(places[0], first.shape) if places.size else None

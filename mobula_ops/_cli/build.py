@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from .._prebuilt.building import build
+from .bundling import build
 
 
 def run(arguments: argparse.Namespace) -> None:

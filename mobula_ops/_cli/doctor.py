@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import config, utils
+from .. import config
 from .._build.cache import Cache
 from .._build.compiler import version_of
 from .._build.gpu_toolchain import find_nvcc
@@ -22,10 +22,12 @@ from .._dtypes import FLOAT32
 from .._errors import CompileError, MobulaError, MobulaWarning
 from .._kernels import launcher, threads
 from .._loading.sources import load_source
+from .._memory import driver
+from .._memory.protocol import Description
+from .._operators.frameworks import FrameworkAdapter
 from .._prebuilt.targets import cpu_targets
 from .._version import __version__
-from ..glue import driver, registry
-from ..glue.protocol import Adapter, Description
+from ..glue.installed import PACKAGES, installed
 from .cache import summary
 
 _SOURCE = """
@@ -72,7 +74,7 @@ def _checks() -> Iterator[tuple[str, Callable[[], str]]]:
     yield "CUDA", _cuda
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        frameworks = registry.installed()
+        frameworks = installed()
     for name, found in frameworks.items():
         yield name, functools.partial(_framework, name, found, works)
 
@@ -116,7 +118,7 @@ def _launcher() -> str:
 
 
 def _cuda() -> str:
-    gpus = [driver.architecture(number) for number in utils.list_gpus()]
+    gpus = [driver.architecture(number) for number in range(driver.device_count())]
     try:
         nvcc = find_nvcc(config.NVCC, config.CUDA_DIR)
     except CompileError as error:
@@ -127,14 +129,12 @@ def _cuda() -> str:
     return f"{release} ({nvcc}); {', '.join(gpus) or 'no GPU'}"
 
 
-def _framework(name: str, found: Adapter | str, works: bool) -> str:
+def _framework(name: str, found: FrameworkAdapter | str, works: bool) -> str:
     if isinstance(found, str):
         if found == "not installed":
             return found
         raise _Notice(f"{found}. Reinstall it, if you mean to use it.")
-    text = str(
-        getattr(sys.modules.get(registry.PACKAGES.get(name, "")), "__version__", "installed")
-    )
+    text = str(getattr(sys.modules.get(PACKAGES.get(name, "")), "__version__", "installed"))
     for device in found.devices() if works else ():
         x, y = (found.converted(_VALUES, Description(FLOAT32, (4,), device)) for _ in range(2))
         y = _VALUES.copy() if found.takes_numpy else y

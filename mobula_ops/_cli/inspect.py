@@ -13,10 +13,10 @@ from .._errors import CompileError
 from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt.bundle import entry_name
-from .._prebuilt.survey import specialisations, survey
 from .._source.signature import Signature
+from .survey import specialisations, survey
 
-# Stands for an integer template parameter that has no default.
+# The value to try for an integer template parameter that has no default.
 _GUESS = 4
 
 _Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
@@ -46,7 +46,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _fails(jobs: list[_Job]) -> bool:
-    """Shows their loops, and tells whether none of them compiles."""
+    """Prints the loops of each job. Returns True if none of the jobs compiles."""
     results = side_by_side(_loops, jobs)
     for (_, signature, values), loops in zip(jobs, results, strict=True):
         _show(entry_name(signature.name, values), loops)
@@ -66,11 +66,12 @@ def _show(title: str, loops: list[Loop] | CompileError) -> None:
     if isinstance(loops, CompileError):
         print("  " + str(loops).replace("\n", "\n  "))
         return
-    print(f"  {title}" + ": no loop is left after optimisation" * (not loops))
+    print(f"  {title}" if loops else f"  {title}: no loop is left after optimisation")
     for loop in loops:
         verdict = "vectorised" if loop.is_vectorised else "not vectorised"
         place = f"{_short(loop.file)}:{loop.line}: " if loop.line else ""
-        print(f"    {place}{loop.kind} {verdict}" + f" ({loop.reason})" * bool(loop.reason))
+        reason = f" ({loop.reason})" if loop.reason else ""
+        print(f"    {place}{loop.kind} {verdict}{reason}")
 
 
 def _short(path: str) -> str:

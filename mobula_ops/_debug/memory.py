@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-import math
 from typing import Any
 
 import numpy as np
 
-from ..glue.protocol import Description, Shape
+from .._memory.protocol import Shape
 
 
 def bytes_at(address: int, size: int) -> Any:
     return np.asarray((ctypes.c_uint8 * size).from_address(address))
-
-
-def byte_count(description: Description) -> int:
-    return math.prod(description.shape) * description.dtype.numpy.itemsize
 
 
 def index_of(flat: int, shape: Shape) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,8 +12,8 @@ import numpy as np
 
 from .._dtypes import DType
 from .._errors import KernelError
-from ..glue.protocol import CPU, Adapter, Array, Description
-from .memory import byte_count, bytes_at, index_of
+from .._memory.protocol import CPU, Array, Description, MemoryAdapter
+from .memory import bytes_at, index_of
 
 # Quiet NaNs that no arithmetic makes, though it passes them on.
 _NANS = {"float16": 0x7F2D, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "float64": 0x7FFCB4B4A << 28}
@@ -23,11 +23,11 @@ _BYTES = (0xA5, 0x5B, 0xC3)
 
 @dataclass(eq=False, repr=False)
 class Filling:
-    """What new arrays hold. With a `byte`, floating-point ones hold it too, and not NaN."""
+    """The pattern that new arrays are filled with: marked NaNs, or else `byte` for every dtype."""
 
     attempt: int = 0
     byte: int | None = None
-    # By address, the last kernel and parameter that each array was given to for writing.
+    # For each array's address, the kernel and the parameter that could last write to it.
     writers: dict[int, tuple[str, str]] = field(default_factory=dict)
 
     def pattern(self, dtype: DType) -> Any:
@@ -50,15 +50,18 @@ def filled_with(filling: Filling | None) -> Iterator[None]:
         current.reset(token)
 
 
-def empty(adapter: Adapter, description: Description) -> Array:
-    array = adapter.empty(description)
+def filled(adapter: MemoryAdapter, array: Array) -> Array:
+    """Fills a new array with the current pattern, if there is one, and returns the array."""
     if (filling := current.get()) and adapter.has_memory:
+        description = adapter.describe(array)
         _elements(adapter, array, description)[:] = filling.pattern(description.dtype)
     return array
 
 
-def checked(adapter: Adapter, labels: Sequence[str], run: Callable[[], list[Any]]) -> list[Any]:
-    """What `run` gives, unless part of it was never written."""
+def checked(
+    adapter: MemoryAdapter, label: Callable[[int], str], run: Callable[[], list[Any]]
+) -> list[Any]:
+    """Returns the arrays that `run` gives, or raises if a part of one was never written."""
     if not adapter.has_memory:
         with filled_with(None):
             return run()
@@ -77,15 +80,15 @@ def checked(adapter: Adapter, labels: Sequence[str], run: Callable[[], list[Any]
             found = suspects[k] = np.intersect1d(found, suspects.get(k, found))
             if found.size and (is_float or attempt == len(_BYTES) - 1):
                 writer = filling.writers.get(elements.ctypes.data)
-                raise _partly_written(labels[k], description, found, writer)
+                raise _partly_written(label(k), description, found, writer)
         if not any(found.size for found in suspects.values()):
             break
     return results
 
 
-def _elements(adapter: Adapter, array: Array, description: Description) -> Any:
-    """Their bits, or nothing for an array that is not in the CPU's memory."""
-    size, unsigned = byte_count(description), f"u{description.dtype.numpy.itemsize}"
+def _elements(adapter: MemoryAdapter, array: Array, description: Description) -> Any:
+    """A view of the elements' bits, which is empty for an array outside the CPU's memory."""
+    size, unsigned = description.byte_count, f"u{description.dtype.numpy.itemsize}"
     if description.device != CPU or size == 0:
         return np.empty(0, unsigned)
     return bytes_at(adapter.address(array, writes=True), size).view(unsigned)
@@ -94,11 +97,10 @@ def _elements(adapter: Adapter, array: Array, description: Description) -> Any:
 def _partly_written(
     label: str, description: Description, found: Any, writer: tuple[str, str] | None
 ) -> KernelError:
-    total = byte_count(description) // description.dtype.numpy.itemsize
+    total = description.byte_count // description.dtype.numpy.itemsize
+    culprit = " by {}(), whose parameter '{}' it is".format(*writer) if writer else ""
     return KernelError(
-        f"{label} is left partly unwritten"
-        + (" by {}(), whose parameter '{}' it is".format(*writer) if writer else "")
-        + f": {found.size} of its {total} elements, the first at index "
-        f"{index_of(found[0], description.shape)}, were never set or were computed from memory "
-        "that was not. New arrays are not zeroed."
+        f"{label} is left partly unwritten{culprit}: {found.size} of its {total} elements, the "
+        f"first at index {index_of(found[0], description.shape)}, were never set or were computed "
+        "from memory that was not. New arrays are not zeroed."
     )

@@ -1,4 +1,4 @@
-"""The Python half of mobula/debug/watch.h: lends a kernel copies, and words its faults."""
+"""The Python half of mobula/debug/watch.h: gives a kernel copies, and explains its faults."""
 
 from __future__ import annotations
 
@@ -13,13 +13,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from .._errors import KernelError
-from .._kernels.reports import REPORT_POINTER
-from .._kernels.strided import Borrowed
+from .._memory.protocol import CPU
+from .._memory.strided import Borrowed
 from .._source.signature import Form, Signature
 from .._source.source import Source
-from ..glue.protocol import CPU
 from . import unwritten
-from .memory import byte_count, bytes_at, index_of
+from .memory import bytes_at, index_of
 
 # Unused address space on each side of a copy, besides the copy's own length.
 _MARGIN = 64 << 20
@@ -48,7 +47,7 @@ _Watch = _structure("Watch", "regions count synchronises has_own_atomics", fault
 
 
 class _Copy:
-    """Of the memory that some overlapping arrays share, so that they still overlap."""
+    """One copy of the memory that some overlapping arrays cover, in which they still overlap."""
 
     def __init__(self, arrays: Sequence[Borrowed]) -> None:
         self.arrays = arrays
@@ -68,7 +67,7 @@ class _Copy:
             array.address += begin - start
 
     def copy_back(self) -> None:
-        """Only what has changed, since another thread may be writing to the rest."""
+        """Copies only what has changed, since another thread may be writing to the rest."""
         if self._before is not None:
             np.copyto(self._original, self._copy, where=self._copy != self._before)
 
@@ -94,9 +93,9 @@ class Watch:
         self._copies = [*map(_Copy, _overlapping(arrays))] if is_watched else []
         self._regions = (_Region * len(self._copies))(*(copy.region for copy in self._copies))
         self._watch = _Watch(
-            ctypes.addressof(self._regions), len(self._copies), *_own_means(source)
+            ctypes.addressof(self._regions), len(self._copies), *_own_synchronisation(source)
         )
-        self.address = REPORT_POINTER if is_on_gpu else ctypes.addressof(self._watch)
+        self.address = ctypes.addressof(self._watch)
 
     def needs_one_thread(self, numbers: Iterable[int]) -> bool:
         """Whether a count may be far too large. One thread meets the array's end first."""
@@ -168,7 +167,7 @@ def _actor(iteration: int, otherwise: str = "a thread") -> str:
 
 
 def _end(array: Borrowed) -> int:
-    return array.address + byte_count(array.description)
+    return array.address + array.description.byte_count
 
 
 def _overlapping(arrays: Sequence[Borrowed]) -> list[list[Borrowed]]:
@@ -182,7 +181,7 @@ def _overlapping(arrays: Sequence[Borrowed]) -> list[list[Borrowed]]:
 
 
 def _mapped(size: int) -> tuple[mmap.mmap, int]:
-    """Zeros that take no memory until they are touched, and their address."""
+    """A mapping of zeros that takes no memory until it is touched, and its address."""
     try:
         memory = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
     except OSError as error:
@@ -191,7 +190,7 @@ def _mapped(size: int) -> tuple[mmap.mmap, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def _own_means(source: Source) -> tuple[bool, bool]:
-    """Whether it has threads or locks of its own, and whether atomic operations."""
+def _own_synchronisation(source: Source) -> tuple[bool, bool]:
+    """Whether the source seems to use threads or locks of its own, and atomic operations."""
     texts = source.texts()
     return any(map(_OWN_THREADS.search, texts)), any(map(_OWN_ATOMICS.search, texts))

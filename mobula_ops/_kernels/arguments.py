@@ -1,65 +1,47 @@
-"""The Python half of a call: turns arguments into the slots that mobula/call.h describes."""
+"""Checks the arguments of a kernel call, and turns them into the call's slots."""
 
 from __future__ import annotations
 
 import ctypes
-import struct
 from collections.abc import Sequence
 from typing import Any
 
-from .. import config
-from .._dtypes import DType
+from .. import _upward, config
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
+from .._memory.protocol import CPU, Array, Device, MemoryAdapter
+from .._memory.registry import memory_adapter_for, memory_adapter_of
+from .._memory.strided import Borrowed, make_dense
+from .._memory.unavailable import Unavailable
 from .._source.signature import Form, Parameter, Signature
-from ..glue.backend import Loan
-from ..glue.cstruct import make_struct
-from ..glue.protocol import CPU, Adapter, Device, Unavailable
-from ..glue.registry import adapter_for_type, adapter_of
 from .binding import ABSENT
 from .deduction import Kind, Resolved
 from .scalars import fitted, read_address, read_number
-from .strided import Borrowed, make_dense
+from .slots import HEADER, SlotLayout
 from .threads import thread_count
 
 _NUMBER, _POINTER, _VIEW, _STRUCT = Form.NUMBER, Form.POINTER, Form.VIEW, Form.STRUCT
-_WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
 
 
-def slot_layout(signature: Signature, resolved: Resolved) -> struct.Struct:
-    codes = "qqQQqQ"
-    for parameter, dtype, rank in zip(
-        signature.parameters, resolved.dtypes, resolved.ranks, strict=True
-    ):
-        form = parameter.type.form
-        codes += "Q" * (parameter.default is not None)
-        codes += wire_code(dtype) if form is _NUMBER else "Q" + "q" * (rank + (form is _STRUCT))
-    return struct.Struct("=" + codes)
-
-
-def wire_code(dtype: DType | None) -> str:
-    """What `struct` calls the type that a number, or with None an address, travels in."""
-    return _WIRE_CODES[dtype.kind] if dtype else "Q"
-
-
-def _stand_in(value: Any, adapter: Adapter | None, writes: bool) -> Any:
-    """A view of a hosted or foreign array. Anything else stays as it is."""
-    if adapter:
+def _for_kernel(value: Any, writes: bool) -> Any:
+    """The array that a kernel gets for this argument. What is no array at all stays as it is."""
+    if adapter := memory_adapter_for(type(value)):
         return adapter.for_kernel(value, writes)
-    from ..glue.foreign import borrowed
+    from .._memory.foreign import borrowed
 
     view = None if isinstance(value, Unavailable) else borrowed(value)
     return value if view is None else view
 
 
 class Arguments:
-    """The values of one call. It keeps alive all that the slots point to."""
+    """The checked arguments of one call. This object keeps alive all that the slots point to."""
 
     __slots__ = ("_arrays", "_items", "_loans", "_signature", "device", "kinds", "takes_one_thread")
 
     def __init__(self, signature: Signature, values: Sequence[Any]) -> None:
         self._signature = signature
         self._arrays: list[Borrowed] = []
-        self._loans: list[Loan] = []
+        # The arrays whose addresses are inside struct arguments.
+        self._loans: list[tuple[MemoryAdapter, Array]] = []
         self._items: list[Any] = []
         self.kinds: list[Kind] = []
         self.device: Device = CPU
@@ -84,13 +66,11 @@ class Arguments:
                 return ABSENT, None
             raise ArgumentTypeError("is None, which only a pointer that defaults to nullptr takes.")
         if form is _STRUCT:
-            return make_struct(parameter.type.element, value, self._loans), None
+            return _upward.make_struct(parameter.type.element, value, self._loans), None
         if form is not _POINTER and form is not _VIEW:
             return read_address(value), None
-        adapter = adapter_for_type(type(value))
-        if adapter is None or adapter.takes_numpy:
-            value = _stand_in(value, adapter, not parameter.type.const)
-            adapter = adapter_of(value)
+        value = _for_kernel(value, not parameter.type.const)
+        adapter = memory_adapter_of(value)
         description = adapter.describe(value)
         if not self._arrays:
             self.device = description.device
@@ -123,41 +103,35 @@ class Arguments:
                 )
         return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
 
-    def slots(self, resolved: Resolved, origin: int, report: int) -> list[int | float]:
-        arrays, signature = self._arrays, self._signature
-        adapters = [array.adapter for array in arrays]
+    def slots(self, layout: SlotLayout, resolved: Resolved, origin: int, report: int) -> bytes:
+        signature = self._signature
+        adapters = [array.adapter for array in self._arrays]
         adapters += [adapter for adapter, _ in self._loans]
         stream, waits = (0, False) if self.device == CPU else self._queue()
         threads = 1 if self.takes_one_thread else thread_count(adapters)
-        slots: list[int | float] = [threads, self.device.number, stream]
-        slots += (report, origin, waits)
-        for parameter, item, dtype, rank in zip(
-            signature.parameters, self._items, resolved.dtypes, resolved.ranks, strict=True
-        ):
-            form = parameter.type.form
-            if parameter.default is not None:
-                slots.append(item is not ABSENT)
+        slots: list[int | float] = [0] * layout.count
+        slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, waits
+        for k, (parameter, item) in enumerate(zip(signature.parameters, self._items, strict=True)):
+            form, dtype = parameter.type.form, resolved.dtypes[k]
             if item is ABSENT:
-                slots += [0] * (1 + rank + (form is _STRUCT))
-            elif form is _POINTER:
-                slots.append(item.address)
+                continue
+            if form is _POINTER:
+                layout.put(slots, k, item.address)
             elif form is _VIEW:
-                slots += (item.address, *item.description.shape)
+                layout.put(slots, k, item.address, *item.description.shape)
             elif form is _STRUCT:
-                slots += (ctypes.addressof(item), ctypes.sizeof(item))
-            elif dtype is None:
-                slots.append(item)
+                layout.put(slots, k, ctypes.addressof(item), ctypes.sizeof(item))
             else:
                 try:
-                    slots.append(fitted(item, dtype))
-                    if item < 0 and signature.is_kernel and parameter is signature.parameters[0]:
+                    layout.put(slots, k, item if dtype is None else fitted(item, dtype))
+                    if k == 0 and item < 0 and signature.is_kernel:
                         raise ArgumentValueError(f"is {item}, but a count cannot be negative.")
                 except MobulaError as error:
                     raise self._about(parameter.name, error) from None
-        return slots
+        return layout.pack(*slots)
 
     def borrow(self) -> list[Borrowed]:
-        """Call it after compiling, just before the launch: an address can go stale."""
+        """Takes the arrays' addresses. That must come just before the launch, as they go stale."""
         any_strided = False
         for array in self._arrays:
             try:
@@ -172,13 +146,13 @@ class Arguments:
         return self._arrays
 
     def give_back(self) -> None:
-        """Also after a failure, which may have come after some writes."""
+        """Passes the kernel's writes on to the arrays. A failed kernel may have written too."""
         for array in self._arrays:
             if array.writes:
                 if array.copy is not None:
                     array.adapter.assign(array.array, array.copy)
                 array.adapter.mark_written(array.array)
-        # A struct hides whether its arrays are written. Only a const one promises anything.
+        # The arrays behind a struct count as written, unless every struct parameter is const.
         if self._loans and any(
             p.type.form is _STRUCT and not p.type.const for p in self._signature.parameters
         ):

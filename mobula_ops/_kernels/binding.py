@@ -10,7 +10,7 @@ from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restat
 from .._source.signature import Signature, TemplateParameter
 from .scalars import fitted, read_number
 
-# In place of an argument that is left to its default.
+# Stands for an argument that is left to its default.
 ABSENT: Any = object()
 
 # The template arguments that a caller has named.

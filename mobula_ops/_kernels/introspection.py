@@ -12,7 +12,7 @@ _P = inspect.Parameter
 
 
 class Text(str):
-    """Shown without quotes."""
+    """A string that is shown without quotes, such as a C++ type or default."""
 
     def __repr__(self) -> str:
         return str(self)

@@ -5,23 +5,23 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from .. import config
+from .. import _upward, config
 from .._build.abi import ffi
 from .._build.gpu_toolchain import gpu_settings
-from .._build.library import Library
 from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
+from .._memory import driver
+from .._memory.protocol import CPU
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
-from ..glue import driver, graphs
-from ..glue.protocol import CPU
 from . import reports
-from .arguments import Arguments, slot_layout, wire_code
+from .arguments import Arguments
 from .binding import Choices, bind, read_choice
-from .deduction import Kind, Resolved, resolve
+from .deduction import Kind, resolve
+from .slots import SlotLayout, Specialisation, wire_code
 from .unit import Units
 
 if TYPE_CHECKING:
@@ -32,13 +32,6 @@ if TYPE_CHECKING:
 _MOST_PLANS = 16
 
 
-class _Specialisation(NamedTuple):
-    resolved: Resolved
-    layout: struct.Struct
-    library: Library
-    entry: int
-
-
 class Kernel:
     """A MOBULA_KERNEL or MOBULA_FUNC. Each combination of dtypes is compiled on first use."""
 
@@ -47,15 +40,15 @@ class Kernel:
         self.__doc__ = f"{signature}\n\nDefined at {signature.place}."
         self._units = units
         self._signature = signature
-        self._specialisations: dict[object, _Specialisation] = {}
+        self._specialisations: dict[object, Specialisation] = {}
         self._unknown_keywords: set[str] = set()
         self._plans: tuple[Plan, ...] = ()
         self._declined = 0
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
-        """The complete path. The native launcher replaces `__call__`, and falls back on this."""
-        if graphs.is_dynamo_reading():
-            return graphs.dynamo().untraced(self, args, kwargs)
+        """Makes a call in Python. The native launcher replaces `__call__` and falls back here."""
+        if tracer := _upward.active_tracer():
+            return tracer.untraced(self, args, kwargs)
         signature = self._signature
         values: Sequence[Any] = args
         choices: Choices = ()
@@ -85,13 +78,14 @@ class Kernel:
 
         with watching(signature, self._units.source, arrays) as watch:
             arguments.takes_one_thread = watch.needs_one_thread(arguments.integers())
-            return self._launch(found, arguments, origin, watch.address, watch.copy_back)
+            report = reports.REPORT_POINTER if origin else watch.address
+            return self._launch(found, arguments, origin, report, watch.copy_back)
 
     __call__ = _call
 
     def _has_new_plan(
         self,
-        found: _Specialisation,
+        found: Specialisation,
         settings: Settings,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
@@ -102,8 +96,7 @@ class Kernel:
         self._declined += 1
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
-        function = found.library, found.entry
-        plan = launcher.plan(self._signature, found.resolved, settings, function, args, kwargs)
+        plan = launcher.plan(self._signature, found, settings, args, kwargs)
         if plan is None or any(known[::2] == plan[::2] for known in self._plans):
             return False
         self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0
@@ -115,14 +108,14 @@ class Kernel:
 
     def _launch(
         self,
-        found: _Specialisation,
+        found: Specialisation,
         arguments: Arguments,
         origin: int,
         report: int,
         afterwards: Callable[[], None] | None = None,
     ) -> Any:
         signature = self._signature
-        slots = found.layout.pack(*arguments.slots(found.resolved, origin, report))
+        slots = arguments.slots(found.layout, found.resolved, origin, report)
         result = ffi.NULL if signature.result.form is Form.VOID else ffi.new("char[8]")
         try:
             failure = found.library.call(found.entry, slots, result)
@@ -182,12 +175,12 @@ class Kernel:
 
     def _specialise(
         self, kinds: Sequence[Kind], choices: Choices, settings: Settings
-    ) -> _Specialisation:
+    ) -> Specialisation:
         unit = self._units[settings.backend]
         signature = self._as_seen_by(unit.contents, settings.backend)
         resolved = resolve(signature, kinds, choices)
         library, entry = self._units.function(signature, resolved.values, settings)
-        return _Specialisation(resolved, slot_layout(signature, resolved), library, entry)
+        return Specialisation(resolved, SlotLayout(signature, resolved), library, entry)
 
     def _as_seen_by(self, contents: Contents, backend: str) -> Signature:
         ours, theirs = self._signature, contents.signatures.get(self.__name__)
@@ -228,14 +221,12 @@ class Kernel:
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .. import _stored
-
-        return _stored.kernel_recipe(self._units.source, self.__name__)
+    def __reduce__(self) -> Any:
+        return _upward.reduce_for_pickle(self)
 
 
 class _Native:
-    """Brings in the launcher, once the process has made enough calls to repay loading it."""
+    """Loads the native launcher, once the process has made enough calls to make that worthwhile."""
 
     def __init__(self) -> None:
         self.launcher: Launcher | None = None

@@ -1,6 +1,6 @@
 """Reads the many kinds of Python number, and checks that one fits its parameter.
 
-Errors here are predicates: the caller puts the kernel and the parameter in front.
+The messages here have no subject. The caller puts the kernel and the parameter in front.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType, as_dtype
-from .._errors import ArgumentTypeError, ArgumentValueError
-from ..glue.registry import adapter_for_type, summary
+from .._errors import ArgumentTypeError, ArgumentValueError, summary
+from .._memory.registry import memory_adapter_for
 
 Number = int | float
 
@@ -43,7 +43,7 @@ def read_number(value: Any) -> tuple[Number, DType | None]:
         return operator.index(value), None
     elif isinstance(value, numbers.Real):
         return float(value), None
-    elif adapter := adapter_for_type(type(value)):
+    elif adapter := memory_adapter_for(type(value)):
         dtype, shape, _ = adapter.describe(value)
         if shape == ():
             return adapter.to_numpy(value).item(), dtype
@@ -51,7 +51,7 @@ def read_number(value: Any) -> tuple[Number, DType | None]:
     elif getattr(value, "__name__", None) == "size":
         # `x.size` is the element count in NumPy and MXNet, but a method in PyTorch.
         array = getattr(value, "__self__", None)
-        if adapter_for_type(type(array)):
+        if memory_adapter_for(type(array)):
             return math.prod(array.shape), None  # type: ignore[union-attr]
     raise ArgumentTypeError(f"must be a number, not {summary(value)}.")
 

@@ -10,13 +10,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .. import config
-from ..glue.protocol import Adapter
+from .._memory.protocol import MemoryAdapter
 
 _MOST_THREADS = 1024
 _FORKED_WITHOUT_EXEC = 0x40
 
 
-def thread_count(adapters: Iterable[Adapter]) -> int:
+def thread_count(adapters: Iterable[MemoryAdapter]) -> int:
     if fixed := fixed_count():
         return fixed
     for adapter in adapters:
@@ -26,7 +26,7 @@ def thread_count(adapters: Iterable[Adapter]) -> int:
 
 
 def fixed_count() -> int:
-    """One that overrides a framework's, or 0."""
+    """The thread count that overrides a framework's own setting, or 0 if there is none."""
     # OpenMP hangs in a forked child if the parent ever ran a parallel region, torch's included.
     return 1 if _is_forked else config.HOST_NUM_THREADS
 

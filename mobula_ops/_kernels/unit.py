@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Unit:
-    """As one back end sees it."""
+    """A source as it is read and compiled for one back end."""
 
     def __init__(self, source: Source, backend: str = "cpu") -> None:
         self.source = source
@@ -57,7 +57,7 @@ class Unit:
             try:
                 library = load_library(self.request(group, values, settings, signature))
             except CompileError:
-                # Perhaps the compiler does not see one that stands in an #if.
+                # A function inside an #if may not exist for the compiler, so try without those.
                 sure = [member for member in group if member.certainty is Certainty.SURE]
                 if group is not self._plain or sure == group:
                     raise
@@ -137,10 +137,10 @@ class Unit:
 
 
 class Units:
-    """One source for every back end. A GPU's reading is made when it is first needed."""
+    """The units of one source, by back end. A GPU's unit is made when it is first needed."""
 
     def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
-        """Generated text goes into a bundle by its `origin`: what it came from, and how."""
+        """A bundle knows generated text by its `origin`: the author's source and a variant."""
         self.source = source
         self._origin = origin or (source, "")
         self._units = {"cpu": Unit(source)}

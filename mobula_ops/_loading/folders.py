@@ -8,18 +8,20 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import _stored
+from .. import _upward
 from .._errors import ArgumentValueError, MissingFileError
+from .._kernels.collection import Kernels
+from .._namespace import Namespace
 from .._prebuilt import known
 from .._source.source import StrPath
-from ..op_library import LIBRARY_DIR
-from .journal import Journal, current_journal
-from .namespace import Namespace
+from .load_record import LoadRecord, current_load
 from .packages import run_package
 from .published import KERNELS, OPERATORS
-from .sources import Kernels, absolute, load_file
+from .sources import absolute, load_file
 
-# MobulaOP's built-ins beat the working directory. Ours come last, so that adding one is no break.
+LIBRARY_DIR: str = _upward.LIBRARY_DIR
+# These built-ins of MobulaOP's win over a folder of the same name in the working directory. Our own
+# built-ins lose, so that adding one cannot break a program.
 _FIRST_BUILT_INS = (
     "ROIAlign",
     "Softmax",
@@ -40,13 +42,13 @@ class Folder:
     path: str
     func: Namespace
     op: Namespace
-    _journal: Journal = field(repr=False)
+    _load_record: LoadRecord = field(repr=False)
 
     def __deepcopy__(self, memo: object) -> Folder:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _stored.folder_recipe(self.path)
+    def __reduce__(self) -> Any:
+        return _upward.reduce_for_pickle(self)
 
 
 _loaded: dict[str, Folder] = {}
@@ -82,7 +84,7 @@ def load_folder(path: str, *, publishes: bool) -> Folder:
         if path in _loading:
             raise ArgumentValueError(f"The folder {path} loads itself, directly or through others.")
         folder = earlier = _loaded.get(path)
-        if folder is None or not folder._journal.is_current():
+        if folder is None or not folder._load_record.is_current():
             _loading.add(path)
             try:
                 folder = _loaded[path] = _run(path, publishes)
@@ -92,10 +94,10 @@ def load_folder(path: str, *, publishes: bool) -> Folder:
                 _withdraw(earlier)
         elif publishes:
             known.look_in(path)
-            folder._journal.publish()
-    if outer := current_journal.get():
-        outer.checks.append(folder._journal.is_current)
-        outer.publications += [folder._journal.publish] * publishes
+            folder._load_record.publish()
+    if outer := current_load.get():
+        outer.checks.append(folder._load_record.is_current)
+        outer.publications += [folder._load_record.publish] * publishes
     return folder
 
 
@@ -104,20 +106,22 @@ def _run(path: str, publishes: bool) -> Folder:
     if not any(files):
         raise MissingFileError(f"There is no operator folder at {path}.")
     known.look_in(path)
-    journal = Journal(checks=[lambda: _files(path) == files], publishes=publishes)
-    token = current_journal.set(journal)
+    load_record = LoadRecord(checks=[lambda: _files(path) == files], publishes=publishes)
+    token = current_load.set(load_record)
     try:
         kernels = Namespace(f"kernels of {path}", {})
         if cpp:
             kernels = load_file(cpp)
-            journal.publications.append(functools.partial(_publish_kernels, kernels))
-            # Even for a quiet load: the folder's operators reach them through mobula.func.
-            journal.publish()
+            load_record.publications.append(functools.partial(_publish_kernels, kernels))
+            # Kernels are published in any case, since operators call them through mobula.func.
+            load_record.publish()
         if python:
-            run_package(path, python, journal)
+            run_package(path, python, load_record)
     finally:
-        current_journal.reset(token)
-    return Folder(path, kernels, Namespace(f"operators of {path}", journal.operators), journal)
+        current_load.reset(token)
+    return Folder(
+        path, kernels, Namespace(f"operators of {path}", load_record.operators), load_record
+    )
 
 
 def _publish_kernels(kernels: Kernels) -> None:
@@ -127,10 +131,10 @@ def _publish_kernels(kernels: Kernels) -> None:
 
 
 def _withdraw(earlier: Folder) -> None:
-    """What an edit has removed must not go on running."""
-    for board, members in ((KERNELS, earlier.func), (OPERATORS, earlier.op)):
+    """Unpublishes what an earlier load defined and the new one does not."""
+    for registry, members in ((KERNELS, earlier.func), (OPERATORS, earlier.op)):
         for name, member in vars(members).items():
-            board.withdraw(name, member)
+            registry.withdraw(name, member)
 
 
 def _files(folder: str) -> tuple[str | None, str | None]:

@@ -15,19 +15,19 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any
 
-from .journal import Journal
+from .load_record import LoadRecord
 
-# What follows spells the folder's path, so that a pickle of one of its classes can find it again.
+# The rest of a package's name spells its folder's path, so that a pickle can find the folder again.
 PREFIX = "mobula_ops._folders."
 
-# By package name: its folder, and the journal of its latest load.
-_packages: dict[str, tuple[str, Journal]] = {}
+# Each package's folder and the record of its latest load, by the package's name.
+_packages: dict[str, tuple[str, LoadRecord]] = {}
 
 
-def run_package(folder: str, file: str, journal: Journal) -> None:
+def run_package(folder: str, file: str, load_record: LoadRecord) -> None:
     name = _package_name(folder)
     previous, earlier_modules = _packages.get(name), _take_modules(name)
-    _packages[name] = folder, journal
+    _packages[name] = folder, load_record
     sys.path_importer_cache.pop(folder, None)  # It may list the folder as it was.
     spec = importlib.util.spec_from_file_location(
         name, file, loader=_Loader(name, file), submodule_search_locations=[folder]

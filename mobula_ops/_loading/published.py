@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._errors import SourceError, warn
-from .namespace import missing
+from .._namespace import missing
 
 
-class Board:
-    """Publishes into a module, where looking a name up costs least."""
+class Registry:
+    """The published kernels or operators. They are kept as a module's attributes, for speed."""
 
     def __init__(self, module: str, noun: str) -> None:
         self._module = module
@@ -43,7 +43,7 @@ class Board:
         self._members[name], self._origins[name] = member, origin
 
     def publish_unreadable(self, reasons: Mapping[str, str]) -> None:
-        """Makes each name raise its reason, instead of standing for an older namesake."""
+        """Makes each name raise its reason, instead of standing for an older kernel."""
         for name, reason in reasons.items():
             self._unreadable[name] = reason
             if self._origins.pop(name, None):
@@ -60,5 +60,5 @@ class Board:
         raise missing(title, name, self._origins, "Load its folder with mobula.op.load().")
 
 
-KERNELS = Board("func", "kernel")
-OPERATORS = Board("op", "operator")
+KERNELS = Registry("func", "kernel")
+OPERATORS = Registry("op", "operator")

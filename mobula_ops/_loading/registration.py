@@ -1,20 +1,22 @@
-"""`op.register`."""
+"""`op.register` and `mobula.elementwise`, which make an operator and publish it."""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
-from .._errors import ArgumentTypeError, ArgumentValueError
-from .._operators.operator import Operator
-from ..glue.registry import summary
-from ..op_library import LIBRARY_DIR
-from .folders import FOLDER_NAMES, built_in_folder, load_folder
-from .journal import current_journal
+from .._errors import ArgumentTypeError, ArgumentValueError, summary
+from .._front_ends.classes.declarations import operator_from_class
+from .._front_ends.operator import Operator
+from .._operators.record import Record
+from .._source.source import StrPath
+from .folders import FOLDER_NAMES, LIBRARY_DIR, built_in_folder, load_folder
+from .load_record import current_load
 from .published import OPERATORS
+from .sources import text_source
 
 
 @overload
@@ -33,36 +35,63 @@ def register(op_name: Any = None, *, need_top_grad: bool = True) -> Any:
     return _register(op_name, None)
 
 
+def elementwise(
+    text: str, *, flags: Iterable[StrPath] = (), include_dirs: Iterable[StrPath] = ()
+) -> Operator:
+    """An operator from the last function in a C++ text, which computes one element.
+
+    Its arguments are arrays, which broadcast, or numbers. The gradients are derived. Like a
+    registered class, it is published in `mobula.op`, under the function's name.
+    """
+    from .._front_ends.formulas.formula_class import formula_class
+
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"elementwise() takes C++ text, not {summary(text)}.")
+    source = text_source(text, flags, include_dirs)
+    if load_record := current_load.get():
+        headers = source.headers()
+        load_record.checks.append(lambda: source.headers() == headers)
+    return register(formula_class(source, sys._getframe(1).f_globals.get("__name__", __name__)))
+
+
 def _register(cls: Any, name: str | None) -> Operator:
     if isinstance(cls, Operator):
-        cls = cls._definition.authored
+        cls = cls._authored
     if not isinstance(cls, type):
         raise ArgumentTypeError(f"register() takes a class, not {summary(cls)}.")
     name = cls.__name__ if name is None else name
     if name in ("", "load", "register") or name.startswith("__"):
         raise ArgumentValueError(f"An operator cannot be called {name!r} in mobula.op.")
-    operator = Operator(cls, name)
+    operator = operator_from_class(cls, name)
     origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
     publish = functools.partial(OPERATORS.publish, name, operator, origin)
-    journal = current_journal.get()
-    if journal:
-        journal.operators[name] = operator
-        journal.publications.append(publish)
-    if journal is None or journal.publishes:
+    load_record = current_load.get()
+    if load_record:
+        load_record.operators[name] = operator
+        load_record.publications.append(publish)
+    if load_record is None or load_record.publishes:
         publish()
     return operator
 
 
 def find_built_in(name: str) -> Operator:
-    """`mobula.op.Name` for a name that nobody has taken."""
+    """Loads the built-in operator for `mobula.op.Name`, when nothing has that name yet."""
     if name not in FOLDER_NAMES.values() and (folder := built_in_folder(name)):
         operator: Operator = getattr(load_folder(folder, publishes=True).op, name)
         return operator
     return OPERATORS.refuse(name)  # type: ignore[no-any-return]
 
 
+def published_record(name: str) -> Record | None:
+    """The record of `mobula.op.Name`, if there is such an operator."""
+    try:
+        return (OPERATORS.get(name) or find_built_in(name))._record
+    except AttributeError:
+        return None
+
+
 def all_names() -> list[str]:
-    """For tab completion, with the built-ins that have not been loaded."""
+    """The names for tab completion, including built-ins that have not been loaded."""
     renamed = {folder: name for name, folder in FOLDER_NAMES.items()}
     built_in = (renamed.get(name, name) for name in os.listdir(LIBRARY_DIR) if name[0].isupper())
     return sorted({"load", "register", *built_in, *OPERATORS.names()})

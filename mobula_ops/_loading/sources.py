@@ -4,42 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
 
-from .._errors import ArgumentTypeError, SourceError
-from .._kernels.kernel import Kernel
-from .._kernels.unit import Units
+from .._errors import ArgumentTypeError, SourceError, summary
+from .._kernels.collection import Kernels
 from .._source.source import Source, StrPath, make_source
 from .._source.text import decode, encode, read_bytes
-from ..glue.registry import summary
-from .journal import current_journal
-from .namespace import Namespace
-
-
-class Kernels(Namespace):
-    """The kernels of one source."""
-
-    __slots__ = ("_mobula_unit",)
-
-    def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
-        unit = self._mobula_unit = Units(source, origin)
-        unreadable = unit.unreadable
-        kernels = {
-            name: Kernel(unit, signature)
-            for name, signature in unit.signatures.items()
-            if name not in unreadable
-        }
-        super().__init__(f"kernels of {source.file.label}", kernels, unreadable)
-        if journal := current_journal.get():
-            journal.checks.append(unit.is_current)
-
-    def __deepcopy__(self, memo: object) -> Kernels:
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from .. import _stored
-
-        return _stored.kernel_recipe(self._mobula_unit.source, None)
+from .load_record import current_load
 
 
 def load_source(
@@ -50,7 +20,7 @@ def load_source(
         raise ArgumentTypeError(
             f"load_source() takes C++ text, not {summary(text)}. For a path, use load_file()."
         )
-    return Kernels(text_source(text, flags, include_dirs))
+    return _load(text_source(text, flags, include_dirs))
 
 
 def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrPath]) -> Source:
@@ -65,9 +35,16 @@ def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrP
 def load_file(
     path: StrPath, *, flags: Iterable[StrPath] = (), include_dirs: Iterable[StrPath] = ()
 ) -> Kernels:
-    """As `load_source`, for a file as it is now. Its own folder is searched for headers."""
+    """Like `load_source`, for a file as it is now. Its own folder is searched for headers."""
     place = absolute(path, "load_file", "path")
-    return Kernels(make_source(decode(read_bytes(place), place), place, flags, include_dirs))
+    return _load(make_source(decode(read_bytes(place), place), place, flags, include_dirs))
+
+
+def _load(source: Source) -> Kernels:
+    kernels = Kernels(source)
+    if load_record := current_load.get():
+        load_record.checks.append(kernels._mobula_unit.is_current)
+    return kernels
 
 
 def absolute(path: object, function: str, parameter: str) -> str:
@@ -78,7 +55,7 @@ def absolute(path: object, function: str, parameter: str) -> str:
         if not os.path.isabs(path)
         else os.fsdecode(path)
     )
-    # After a link, `..` leads somewhere other than it seems to.
+    # After a symbolic link, `..` leads somewhere other than it seems to.
     return (
         os.path.realpath(joined) if os.pardir in joined.split(os.sep) else os.path.normpath(joined)
     )

@@ -1,1 +1,1 @@
-"""The rules of an operator, written once for every framework."""
+"""What an operator is (record.py), and how one call of it proceeds on any framework (call.py)."""

@@ -1,14 +1,13 @@
-"""An operator and its parameters as JSON, which is how a graph holds them.
+"""A recipe is an operator and its parameters as JSON text, which is how a graph holds them.
 
 Exported graphs store this text, so every version of it must go on being read. Reading it runs no
-code but the named operator's, which the program has loaded itself.
+code except that of the operator which it names, and which the program has loaded itself.
 """
 
 from __future__ import annotations
 
 import base64
 import functools
-import importlib
 import json
 import math
 import uuid
@@ -17,33 +16,36 @@ from typing import Any
 
 import numpy as np
 
+from .. import _upward
 from .._dtypes import DTYPES, from_numpy, numpy_storage
-from .._errors import ArgumentTypeError, OperatorError
-from ..glue.registry import summary
-from .definition import DEFINITIONS, Definition
-from .parameters import Parameters
+from .._errors import ArgumentTypeError, OperatorError, summary
+from .arguments import named_parameters
+from .record import RECORDS, Parameters, Record
 
 FORMAT_VERSION = 1
 
-# A framework's part in the encoding. A value that is not plain JSON is stored as {tag: payload}.
+# A value that is not plain JSON is stored as {tag: payload}. These handle a framework's own values.
 Encoder = Callable[[Any], dict[str, Any] | None]
 Decoder = Callable[[str, Any], Any]
 
 _PROCESS = uuid.uuid4().hex[:12]
 # A graph holds only text, so an operator that has been put in one is kept for good.
-_in_graphs: set[Definition] = set()
+_in_graphs: set[Record] = set()
 
 
 def write_recipe(
-    definition: Definition,
+    record: Record,
     parameters: Parameters,
     encoder: Encoder,
     *,
     may_travel: bool,
     **details: Any,
 ) -> str:
-    """If it cannot reach another process, the text is the same in every run, for caches' sake."""
-    _in_graphs.add(definition)
+    """`may_travel` says whether the graph can reach another process.
+
+    If it cannot, the text is the same in every run, so that a compiler's cache recognises it.
+    """
+    _in_graphs.add(record)
 
     def encoded(name: str, value: Any) -> Any:
         try:
@@ -51,17 +53,17 @@ def write_recipe(
         except (_Unstorable, RecursionError) as error:
             what = error if isinstance(error, _Unstorable) else "itself"
             raise ArgumentTypeError(
-                f"{definition.name}(): parameter '{name}' holds {what}, which a graph cannot "
+                f"{record.name}(): parameter '{name}' holds {what}, which a graph cannot "
                 "store. Use numbers, strings, None, dtypes, arrays, and tuples, lists or dicts."
             ) from None
 
-    values = [encoded(name, value) for name, value in definition.named(parameters)]
+    values = [encoded(name, value) for name, value in named_parameters(record, parameters)]
     count = len(parameters.args)
     return json.dumps(
         {
             "format": FORMAT_VERSION,
-            "operator": definition.name,
-            "generation": definition.generation,
+            "operator": record.name,
+            "generation": int(record.key.rpartition("#")[2]),
             "process": _PROCESS if may_travel else None,
             "args": values[:count],
             "kwargs": dict(zip(parameters.kwargs, values[count:], strict=True)),
@@ -71,22 +73,23 @@ def write_recipe(
 
 
 class Recipe:
+    """Reads the text that `write_recipe` made."""
+
     def __init__(self, text: str) -> None:
         self.details = _parsed(text)
 
     @property
-    def definition(self) -> Definition:
-        """The very operator in the process that wrote this, and elsewhere the one of that name."""
+    def record(self) -> Record:
+        """The very same record in the process that wrote this, and elsewhere that of its name."""
         name = self.details["operator"]
         if self.details["process"] in (None, _PROCESS):
-            return DEFINITIONS[f"{name}#{self.details['generation']}"]
-        operator = getattr(importlib.import_module("mobula_ops.op"), name, None)
-        definition = getattr(operator, "_definition", None)
-        if not isinstance(definition, Definition):
+            return RECORDS[f"{name}#{self.details['generation']}"]
+        record: Record | None = _upward.published_record(name)
+        if record is None:
             raise OperatorError(
                 f"This graph needs the operator {name}. Load it first, with mobula.op.load()."
             )
-        return definition
+        return record
 
     def parameters(self, decoder: Decoder) -> Parameters:
         args, kwargs = self.details["args"], self.details["kwargs"]
@@ -128,7 +131,7 @@ def decode_array(payload: list[Any]) -> Any:
 
 
 def _encode(value: Any, encoder: Encoder) -> Any:
-    # Exact types: a subclass, such as an enum or a named tuple, would come back as something else.
+    # Types must match exactly. A subclass, such as an enum, would come back as something else.
     kind = type(value)
     if value is None or kind in (bool, int, str):
         return value

@@ -62,7 +62,7 @@ struct DLTensor {
   uint64_t byte_offset;
 };
 
-// In the order of glue/torch_launcher.py. A handle points to an at::Tensor.
+// In the order of glue/torch/internals.py. A handle points to an at::Tensor.
 struct Functions {
   int (*describe)(PyObject*, DLTensor*);
   int (*storage_size)(const void* handle, int64_t*);
@@ -81,8 +81,8 @@ struct Functions {
 inline Functions functions;
 // Tensor and Parameter.
 inline PyObject* classes[2];
-// Context variables. While one is set, the Python path has more to do for each tensor.
-inline PyObject* vetoes;
+// A context variable. While it is set, the Python path has more to do for each tensor.
+inline PyObject* guard;
 
 inline const void* handle(PyObject* object) { return object + 1; }
 
@@ -113,16 +113,14 @@ inline bool is_intercepted() {
          functions.function_modes();
 }
 
-inline bool is_vetoed() {
+// Whether a kernel call on tensors must be left to Python, which may have to refuse it.
+inline bool needs_python() {
   if (*functions.tracing_state() || functions.dispatch_modes()) return true;
-  for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(vetoes); ++k) {
-    PyObject* value;
-    if (PyContextVar_Get(PyTuple_GET_ITEM(vetoes, k), nullptr, &value)) return PyErr_Clear(), true;
-    const bool is_set = value && PyObject_IsTrue(value);
-    Py_XDECREF(value);
-    if (is_set) return true;
-  }
-  return false;
+  PyObject* value;
+  if (PyContextVar_Get(guard, nullptr, &value)) return PyErr_Clear(), true;
+  const bool is_set = value && value != Py_None;
+  Py_XDECREF(value);
+  return is_set;
 }
 
 inline void mark_written(PyObject* object) {

@@ -55,7 +55,8 @@ PyObject* call(PyObject*, PyObject* const* arguments, size_t flags, PyObject* ke
   return PyObject_VectorcallMethod(call_name, arguments, count, keywords);
 }
 
-// (reading, array, writes) -> what a rule knows its dtype by, or None if no rule would take it.
+// Takes (reading, array, writes). Gives the number by which a rule recognises the array's dtype, or
+// None if no rule would accept the array.
 PyObject* dtype_of(PyObject*, PyObject* arguments) {
   Rule rule{};
   PyObject* object;
@@ -67,18 +68,18 @@ PyObject* dtype_of(PyObject*, PyObject* arguments) {
 
 PyObject* connect_torch(PyObject*, PyObject* arguments) {
   PyObject* addresses;
-  if (!PyArg_ParseTuple(arguments, "SOOO", &addresses, &torch::vetoes, torch::classes,
+  if (!PyArg_ParseTuple(arguments, "SOOO", &addresses, &torch::guard, torch::classes,
                         torch::classes + 1)) {
     return nullptr;
   }
-  Py_INCREF(torch::vetoes);
+  Py_INCREF(torch::guard);
   __builtin_memcpy(&torch::functions, PyBytes_AS_STRING(addresses), sizeof torch::functions);
   Py_RETURN_NONE;
 }
 
-// For a list of dense CPU tensors that nothing intercepts, their dtypes and shapes as bytes. For
-// anything else, None.
-PyObject* outline(PyObject*, PyObject* tensors) {
+// Gives the dtypes and shapes of a list of contiguous CPU tensors as bytes, if no tracer or mode
+// intercepts them. Gives None for anything else.
+PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
   const bool is_list = PyList_Check(tensors) || PyTuple_Check(tensors);
   if (!state.settings || !is_list || torch::is_intercepted()) Py_RETURN_NONE;
   int64_t words[kMostSlots], count = 0;
@@ -121,12 +122,12 @@ PyObject* make_method() {
 
 }  // namespace launcher
 
-// A new reference to (the method, dtype_of, connect_torch, outline, the state's address), or null.
+// A new reference to (the method, dtype_of, connect_torch, key_of_tensors, the state's address), or null.
 MOBULA_FUNC void* launcher_parts() {
   using namespace launcher;
   static PyMethodDef functions[] = {{"dtype_of", dtype_of, METH_VARARGS, nullptr},
                                     {"connect_torch", connect_torch, METH_VARARGS, nullptr},
-                                    {"outline", outline, METH_O, nullptr}};
+                                    {"key_of_tensors", key_of_tensors, METH_O, nullptr}};
   const PyGILState_STATE held = PyGILState_Ensure();
   plans_name = PyUnicode_InternFromString("_plans");
   call_name = PyUnicode_InternFromString("_call");

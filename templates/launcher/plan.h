@@ -1,6 +1,6 @@
 // A plan repeats a call that the Python path has made, for other arguments of the same kinds.
 //
-// It raises nothing of its own. Whatever is in the least unusual is left to the Python path.
+// A plan raises no errors of its own. It leaves any call that is unusual to the Python path.
 #ifndef MOBULA_LAUNCHER_PLAN_H_
 #define MOBULA_LAUNCHER_PLAN_H_
 
@@ -8,12 +8,13 @@
 
 namespace launcher {
 
-// These three are as _kernels/launcher.py has them.
+// These three must agree with _kernels/launcher.py.
 constexpr int kMostSlots = 128;
 enum Reading : int64_t { kConstant, kInteger, kReal, kNumpy, kTorch };
 enum Result : int64_t { kNothing, kSigned, kUnsigned, kFloat, kBool };
 
-// For one argument. The plan's list of objects keeps `example` alive.
+// How to check one argument and store it among the slots.
+// The plan's list of objects keeps `example` alive.
 struct Rule {
   Reading reading;
   // A constant's value, or else the argument's type.
@@ -80,7 +81,7 @@ struct Plan {
     for (int64_t k = 0; k < rule_count; ++k) {
       if (!rules()[k].read(arguments[k], slots)) return false;
     }
-    return !(has_tensors && torch::is_vetoed());
+    return !(has_tensors && torch::needs_python());
   }
 
   void mark_written(PyObject* const* arguments) const {

@@ -1,6 +1,6 @@
 // The C++ half of a call: what the generated wrappers use to unpack their arguments.
 //
-// A call arrives as 8-byte slots, which mobula_ops/_kernels/arguments.py packs:
+// A call arrives as 8-byte slots, which mobula_ops/_kernels/slots.py lays out:
 //   threads, device index, stream, and for a GPU: where its Report is, the source's number, and
 //   whether to wait for the stream (in debug mode on a CPU, the first of those is the Watch),
 //   then for each parameter, after a flag "was given" if it has a default:

@@ -1,0 +1,210 @@
+"""Runs an operator at once, and records it in PyTorch's autograd."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from mobula_ops._errors import OperatorError, warn
+from mobula_ops._memory.protocol import Array, Shape
+from mobula_ops._memory.unavailable import Unavailable
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Saved
+from mobula_ops.glue.torch import autocast, internals, second_order, transforms
+
+
+class EagerCall(Call):
+    """A call, together with what it needs to tell whether a tensor has changed since forward.
+
+    torch refuses to unpack a saved tensor that has changed. But backward may never read that
+    tensor, and `op(x).relu_()` should then work. So a changed output, or a changed tensor in the
+    state, is replaced with a stand-in that raises only when it is read.
+    """
+
+    is_recorded = False
+    # Whether there is an extra empty output. It ties a gradient to inputs that were not saved.
+    has_link = False
+    # The version of each output that is saved, or None.
+    output_versions: Sequence[int | None] = ()
+    # For each saved output, a tensor that shares its version counter. This is empty for as long as
+    # torch itself checks the versions.
+    output_aliases: Arrays = ()
+    # Each tensor in the state and its version, by the tensor's id.
+    state_versions: dict[int, tuple[Array, int]]
+
+    def run(self, inputs: Arrays) -> Sequence[Array]:
+        """Returns the visible outputs."""
+        is_enabled = torch.is_grad_enabled()
+        if is_enabled:
+            if self.parameters is not NO_PARAMETERS:
+                warn_of_lost_gradients(self)
+            for x in inputs:
+                if x is not None and x.requires_grad:
+                    self.is_recorded = True
+                    break
+        if self.is_recorded or internals.may_be_in_forward_mode():
+            return _apply(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
+        internals.set_grad_enabled(False)
+        try:
+            return self.forward(inputs)[: self.visible]
+        finally:
+            internals.set_grad_enabled(is_enabled)
+
+    def note_versions(self, outputs: Arrays) -> None:
+        self.output_versions = [y if y is None else internals.version_of(y) for y in outputs]
+        # Under a hook, as for checkpointing, torch checks nothing and the memory must be let go.
+        if internals.saved_tensor_hooks(True):
+            self.output_aliases = [y if y is None else _weak_alias(y) for y in outputs]
+        self.state_versions = {}
+        self.map_state_arrays(self._note_version)
+
+    def _note_version(self, label: str, tensor: Array) -> Array:
+        self.state_versions[id(tensor)] = tensor, self.adapter.count_writes(tensor)
+        return tensor
+
+    def unless_changed(self, label: str, tensor: Array) -> Array:
+        _, version = self.state_versions.get(id(tensor), (None, None))
+        is_intact = version is None or version == self.adapter.count_writes(tensor)
+        return tensor if is_intact else self._stand_in(label, tuple(tensor.shape))
+
+    def unpack(self, ctx: Any) -> Arrays:
+        """The saved inputs, outputs and link."""
+        try:
+            return ctx.saved_tensors  # type: ignore[no-any-return]
+        except RuntimeError:
+            if self.output_aliases or all(version is None for version in self.output_versions):
+                raise
+        # Perhaps an output has changed. Giving each a hook makes torch leave the checking to us.
+        aliases: list[Array] = []
+
+        def pack(tensor: Array) -> Array:
+            aliases.append(tensor.detach())
+            return aliases[-1]
+
+        raw_outputs = internals.raw_saved_tensors(ctx)[len(self.inputs) :]
+        for raw, version in zip(raw_outputs, self.output_versions, strict=False):
+            if version is None:
+                aliases.append(None)
+            else:
+                raw.register_hooks(pack, lambda tensor: tensor)
+        self.output_aliases = aliases
+        return ctx.saved_tensors  # type: ignore[no-any-return]
+
+    def changed_outputs(self) -> dict[int, Unavailable]:
+        """A stand-in for each saved output that has changed, by its position."""
+        return {
+            k: self._stand_in(f"its output {k}", self.outputs[k].shape)
+            for k, alias in enumerate(self.output_aliases)
+            if alias is not None and internals.version_of(alias) != self.output_versions[k]
+        }
+
+    def as_saved(self, tensors: Arrays, changed: dict[int, Unavailable]) -> Saved:
+        count = len(self.inputs)
+        outputs = [changed.get(k, tensors[count + k]) for k in range(len(self.outputs))]
+        return tensors[:count], outputs
+
+    def _stand_in(self, what: str, shape: Shape) -> Unavailable:
+        return Unavailable(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: the backward of {self.record.name} reads {what}, which has changed since "
+            "forward.",
+            shape,
+        )
+
+
+def warn_of_lost_gradients(call: Call) -> None:
+    for name, tensor in call.array_parameters() if torch.is_grad_enabled() else ():
+        if tensor.requires_grad:
+            warn(
+                f"{call.record.name}(): parameter '{name}' requires a gradient, but only the "
+                "inputs of forward get one. Make it an input, or detach it."
+            )
+
+
+class _Operator(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: EagerCall, *inputs: Array | None) -> tuple[Array, ...]:
+        record, outputs = call.record, call.forward(inputs)
+        ctx.call = call
+        ctx.set_materialize_grads(False)
+        if internals.may_be_in_forward_mode():
+            ctx.save_for_forward(*inputs)
+        link = []
+        if call.is_recorded:
+            saved_inputs, saved_outputs = record.select_saved(inputs, outputs)
+            if not (record.saves_all_inputs or record.saves_outputs):
+                call.has_link, link = True, [internals.empty_on_cpu((0,), (1,), torch.float32)]
+            call.note_versions(saved_outputs)
+            ctx.save_for_backward(*saved_inputs, *saved_outputs, *link)
+        return *outputs[: call.visible], *link
+
+    @staticmethod
+    def jvp(ctx: Any, _call: None, *tangents: Array | None) -> tuple[Array, ...]:
+        results = transforms.tangents(ctx.call, ctx.saved_tensors, tangents)
+        return (*results, torch.empty(0, dtype=torch.float32)) if ctx.call.has_link else (*results,)
+
+    @staticmethod
+    def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
+        call: EagerCall | str = ctx.call
+        if isinstance(call, str):
+            raise OperatorError(
+                f"Trying to backward through the graph a second time, but {call} has "
+                "freed what it saved. Specify retain_graph=True in the first backward pass."
+            )
+        gradients, wanted = given[: call.visible], ctx.needs_input_grad[1:]
+        if call.state_versions:
+            call.map_state_arrays(call.unless_changed)
+        unpacked: list[Saved] = []
+
+        def saved() -> Saved:
+            if not unpacked:  # Checkpointing allows only one unpacking.
+                unpacked.append(call.as_saved(call.unpack(ctx), call.changed_outputs()))
+            return unpacked[0]
+
+        if torch.is_grad_enabled() or internals.may_be_in_forward_mode():
+            results = _differentiable_backward(call, gradients, wanted, call.unpack(ctx))
+        elif internals.may_be_autocasting():
+            with autocast.disabled(call.outputs[0].device.kind):
+                results = call.backward(gradients, wanted, saved)
+        else:
+            results = call.backward(gradients, wanted, saved)
+        if not internals.keeps_graph():
+            ctx.call = call.record.name
+        return None, *results
+
+
+_apply = internals.quick_apply(_Operator)
+
+
+def _differentiable_backward(
+    call: EagerCall, gradients: Arrays, wanted: Flags, saved: Arrays
+) -> Arrays:
+    count, changed = call.visible, call.changed_outputs()
+
+    def unseen(tensors: Arrays) -> Arrays:
+        with autocast.disabled(call.outputs[0].device.kind):
+            return call.backward(
+                tensors[:count], wanted, lambda: call.as_saved(tensors[count:], changed)
+            )
+
+    def recorded(tensors: Arrays) -> Arrays:
+        return second_order.recorded_backward(
+            second_order.renewed(call),
+            tensors[:count],
+            wanted,
+            call.as_saved(tensors[count:], changed),
+        )
+
+    # The new node saves these too, and the caller is still free to change a visible output.
+    visible = range(len(call.inputs), len(call.inputs) + count)
+    kept = [x.clone() if k in visible and x is not None else x for k, x in enumerate(saved)]
+    return second_order.gradients(unseen, recorded, [*gradients, *kept], wanted)
+
+
+def _weak_alias(tensor: Array) -> Array:
+    """A tensor that sees in-place changes to this one, without keeping its memory alive."""
+    alias = tensor.detach()
+    alias.data = tensor.new_empty(0)
+    return alias

@@ -1,0 +1,159 @@
+"""Every private name of torch that the toolkit uses. No other module may use one.
+
+A release of torch may drop any of them. So each has a fallback, which is a slower public function,
+or a cautious answer, or an error for the one feature that needs the name.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+import os
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+
+from mobula_ops._errors import OperatorError
+from mobula_ops._memory.foreign import capsule_pointer
+from mobula_ops._memory.protocol import Array
+
+
+def _private(path: str, fallback: Any = None) -> Any:
+    try:
+        return operator.attrgetter(path)(torch)
+    except AttributeError:
+        return fallback
+
+
+def _required(path: str, feature: str) -> Any:
+    def refuse(*_: object) -> NoReturn:
+        raise OperatorError(
+            f"{feature} needs torch.{path}, which torch {torch.__version__} does not have. "
+            "Upgrade mobula_ops, or use another release of torch."
+        )
+
+    return _private(path, refuse)
+
+
+# Tensors and their memory.
+
+version_of = _required("Tensor._version.__get__", "Recording an operator for backward")
+is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
+# Inductor's allocator skips the dispatcher, where selective checkpointing would cache the tensor.
+empty_on_cpu = _private(
+    "_C._dynamo.guards._empty_strided_cpu",
+    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
+)
+current_stream = _private(
+    "_C._cuda_getCurrentRawStream", lambda number: torch.cuda.current_stream(number).cuda_stream
+)
+linear_by_onednn = _private("ops.mkldnn._linear_pointwise")
+_tensor_users, _storage_users = _private("Tensor._use_count"), _private("_C._storage_Use_Count")
+
+
+def count_users(tensor: Array, storage: Any) -> tuple[int, int] | None:
+    """How many C++ objects refer to the tensor and to its storage, or None if that is unknown."""
+    if _tensor_users and _storage_users and (handle := getattr(storage, "_cdata", None)):
+        return _tensor_users(tensor), _storage_users(handle)
+    return None
+
+
+# Autograd.
+
+set_grad_enabled = _private("_C._set_grad_enabled", torch.set_grad_enabled)
+keeps_graph = _private("_C._autograd._get_current_graph_task_keep_graph", lambda: True)
+saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks", lambda _: True)
+raw_saved_tensors = _required(
+    "_C._FunctionBase._raw_saved_tensors.__get__", "Changing an operator's output in place"
+)
+forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward mode")
+below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
+_forward_ad = torch.autograd.forward_ad
+
+
+def may_be_in_forward_mode() -> bool:
+    return getattr(_forward_ad, "_current_level", 0) >= 0
+
+
+def quick_apply(function: Any) -> Any:
+    """`function.apply` without its Python wrapper, which serves torch.func and doubles the cost."""
+    # The engine's own way to backward looks for other spellings of that method on every call.
+    if hasattr(function, "_backward_cls"):
+        function._backward_cls.apply = function.backward
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+# Autocast, transforms and tracers.
+
+may_be_autocasting = _private("_C._is_any_autocast_enabled", lambda: True)
+unwrap_if_dead = _private("_C._functorch.unwrap_if_dead", lambda tensor: tensor)
+without_transforms = _required("_C._DisableFuncTorch", "A second derivative")
+count_dispatch_modes = _private("_C._len_torch_dispatch_stack", lambda: 1)
+is_jit_tracing = _private("jit.is_tracing", lambda: False)
+is_fake = _private(
+    "_subclasses.fake_tensor.is_fake",
+    lambda tensor: type(tensor).__name__ in ("FakeTensor", "FunctionalTensor"),
+)
+# The object that stands for the trace in progress. Without it, all traces count as one.
+current_trace = _private("_guards.detect_fake_mode", lambda tensors: torch)
+_are_transforms_active = _private("_C._are_functorch_transforms_active")
+_mode_of, _FAKE = _private("_C._get_dispatch_mode"), _private("_C._TorchDispatchModeKey.FAKE")
+
+
+def is_transformed(values: Sequence[Any]) -> bool:
+    """Whether a transform of torch.func is running. The fallback needs the call's tensors."""
+    if _are_transforms_active:
+        return _are_transforms_active()  # type: ignore[no-any-return]
+    return any(torch.is_tensor(x) and torch.func.debug_unwrap(x) is not x for x in values)
+
+
+def is_in_fake_mode() -> bool:
+    if _mode_of and _FAKE is not None:
+        return _mode_of(_FAKE) is not None
+    return type(torch.empty(0)) is not torch.Tensor
+
+
+# The C++ functions through which the native launcher reads a tensor.
+
+# These are in the order of templates/launcher/arrays.h. A C++ name spells its parameters' types, so
+# a function that torch has changed is simply not found.
+_SYMBOLS = (
+    "aoti_torch_get_storage_size",
+    "aoti_torch_get_storage_offset",
+    "aoti_torch_get_dtype",
+    "_ZN2at6native6is_negERKNS_6TensorE",
+    "_ZN2at6native12is_inferenceERKNS_6TensorE",
+    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
+    "_ZN2at15get_num_threadsEv",
+    "_ZN5torch3jit6tracer15getTracingStateEv",
+    "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE",
+    "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
+    "_ZN2at4impl22PythonTorchFunctionTLS9stack_lenEv",
+)
+
+
+class _Exchange(ctypes.Structure):
+    """DLPack's DLPackExchangeAPI."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("others", ctypes.c_void_p * 4),
+        ("describe", ctypes.c_void_p),
+    )
+
+
+def launcher_functions() -> list[int] | None:
+    """Their addresses, or None if this torch is not as the launcher expects. Python then calls."""
+    try:
+        probe = _private("_C.TensorBase").__new__(torch.Tensor)
+        if ctypes.c_uint64.from_address(id(probe) + object.__basicsize__).value != probe._cdata:
+            return None
+        library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
+        found = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS]
+        address = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    except (OSError, AttributeError, TypeError):
+        return None
+    exchange = _Exchange.from_address(address) if address else _Exchange()
+    return [exchange.describe, *found] if exchange.major == 1 and exchange.describe else None

@@ -1,0 +1,301 @@
+"""Each operator as `torch.ops.mobula.Name`, for the modes that trace or transform a program.
+
+    Name(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device) -> Tensor[]
+
+`tensors` holds the inputs and then the parameters that are tensors or symbolic floats. `integers`
+holds the symbolic integer parameters and then the outputs' lengths, with -1 for one that depends on
+the data. The results are all outputs, and a digest of the state that forward left. `device` only
+tells checkpointing whose random generator to replay.
+
+Exported programs store these calls, so the schema and the recipe's fields cannot change.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from mobula_ops._errors import OperatorError
+from mobula_ops._memory.protocol import Array
+from mobula_ops._operators import stateless
+from mobula_ops._operators.arrays import ArrayAdapter
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.nested import spread
+from mobula_ops._operators.recipe import Recipe
+from mobula_ops._operators.record import Arrays, Flags
+from mobula_ops.glue.torch import autocast, internals, second_order, transforms
+from mobula_ops.glue.torch.symbolic import RECORDING
+from mobula_ops.glue.torch.tensors import TENSORS, TORCH_DTYPES, guarded_by
+
+_LIBRARY = torch.library.Library("mobula", "FRAGMENT")
+_SHARED = torch.library.Library("mobula_ops", "FRAGMENT")
+_defined: dict[str, Any] = {}
+
+
+class Node:
+    """One call in a graph, as its integers and its recipe describe it."""
+
+    def __init__(self, integers: Sequence[Any], text: str) -> None:
+        self.integers, self.text = list(integers), text
+        self.recipe = Recipe(text)
+        self.name: str = self.recipe.details["operator"]
+        # Whether each input is present.
+        self.present: list[bool] = self.recipe.details["inputs"]
+        # For each output: its dtype, its rank, and whether backward gets it.
+        self.outputs: list[tuple[str, int, bool]] = self.recipe.details["outputs"]
+        self.visible: int = self.recipe.details["visible"]
+
+    def dispatch(self, tensors: Sequence[Array]) -> Any:
+        operator = library_operator(self.name)
+        return operator(list(tensors), self.integers, self.text, device=_device(tensors))
+
+    def shapes(self) -> list[list[Any]]:
+        lengths = iter(self.integers[len(self.integers) - sum(o[1] for o in self.outputs) :])
+        return [[next(lengths) for _ in range(rank)] for _, rank, _ in self.outputs]
+
+    def spread(self, values: Sequence[Any], absent: Any = None) -> list[Any]:
+        """Takes a value for each tensor, and gives one for each of the operator's inputs."""
+        return spread(values, self.present, absent)
+
+    def call(self, tensors: Sequence[Array], adapter: ArrayAdapter) -> Call:
+        def decode(tag: str, payload: Any) -> Any:
+            return {
+                "tensor": lambda: tensors[payload],
+                # Dynamo does not tell a NumPy scalar from an array of shape (), which is rarer.
+                "as numpy": lambda: tensors[payload].numpy(force=True)[()],
+                "as float": lambda: tensors[payload].item(),
+                "integer": lambda: self.integers[payload],
+                "size": lambda: torch.Size(payload),
+                "torch dtype": lambda: TORCH_DTYPES[payload],
+            }[tag]()
+
+        call = Call(self.recipe.record, adapter, self.recipe.parameters(decode))
+        call.prepare(self.spread(tensors))
+        expected = [(o[0], shape) for o, shape in zip(self.outputs, self.shapes(), strict=True)]
+        found = [(y.dtype.name, [-1 if n is None else n for n in y.shape]) for y in call.outputs]
+        if found != expected or call.visible != self.visible:
+            raise OperatorError(
+                f"{self.name} now gives the outputs {found}, but this graph was traced with "
+                f"{expected}. Trace it again."
+            )
+        return call
+
+    def split(self, tensors: Sequence[Array]) -> tuple[Any, list[Array | None], Array, Any]:
+        """Splits backward's tensors into forward's, the saved outputs, the digest and the rest."""
+        end = len(tensors) - self.visible - 1
+        start = end - sum(is_saved for _, _, is_saved in self.outputs)
+        outputs = spread(tensors[start:end], (is_saved for _, _, is_saved in self.outputs))
+        return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
+
+
+def _device(tensors: Sequence[Array]) -> Any:
+    return tensors[0].device if tensors else torch.device("cpu")
+
+
+def library_operator(name: str) -> Any:
+    """Defines it on first use. Operators of one name share it, and the recipe tells them apart."""
+    identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+    identifier += "_" * (identifier == "name")  # torch.ops.mobula.name is taken.
+    if identifier not in _defined:
+        _LIBRARY.define(
+            f"{identifier}(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device)"
+            " -> Tensor[]",
+            # It may be random, and then checkpointing must replay torch's generator.
+            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.nondeterministic_seeded),
+        )
+        _LIBRARY.impl(identifier, _forward, "CompositeExplicitAutograd")
+        _LIBRARY.impl(identifier, _forward_with_autograd, "Autograd")
+        torch.library.register_fake(f"mobula::{identifier}", _fake_forward, lib=_LIBRARY)
+        _defined[identifier] = getattr(torch.ops.mobula, identifier).default
+    return _defined[identifier]
+
+
+def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str, **_: Any) -> list[Array]:
+    node = Node(integers, text)
+    watched = tensors if node.recipe.record.may_write_inputs else ()
+    with torch.no_grad(), autocast.disabled(_device(tensors).type), _unchanged(node.name, watched):
+        new_call = functools.partial(node.call, tensors, TENSORS)
+        outputs, digest = stateless.forward(new_call, node.spread(tensors))
+    return [*outputs, _as_tensor(digest)]
+
+
+def _as_tensor(digest: int) -> Array:
+    return torch.tensor(digest, dtype=torch.int64, device="cpu")
+
+
+@contextlib.contextmanager
+def _unchanged(name: str, tensors: Sequence[Array]) -> Iterator[None]:
+    """Raises if the code in the block changes one of the tensors.
+
+    Old kernels declare inputs without const. So when a kernel first gets the right to write to one
+    of these storages, its bytes are copied, and afterwards they are compared.
+    """
+    versions = [*map(TENSORS.count_writes, tensors)]
+    originals: dict[int, Array | None] = {t.untyped_storage().data_ptr(): None for t in tensors}
+
+    def keep_original(tensor: Array, writes: bool) -> None:
+        with contextlib.suppress(RuntimeError):  # It has no storage, which `address` will explain.
+            if writes and originals.get(key := tensor.untyped_storage().data_ptr(), True) is None:
+                originals[key] = _all_bytes(tensor).clone()
+
+    with guarded_by(keep_original if tensors else None):
+        yield
+    for tensor, version in zip(tensors, versions, strict=True):
+        original = originals[tensor.untyped_storage().data_ptr()]
+        if original is None and version == TENSORS.count_writes(tensor):
+            continue
+        if original is None or not torch.equal(original, _all_bytes(tensor)):
+            raise stateless.written_input(name)
+
+
+def _all_bytes(tensor: Array) -> Array:
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def _fake_forward(
+    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
+) -> list[Array]:
+    node = Node(integers, text)
+    device = _device(tensors)
+
+    def length(value: Any) -> Any:
+        if type(value) is not int or value >= 0:
+            return value
+        if device.type == "meta" and internals.current_trace(tensors) is None:
+            raise OperatorError(f"{node.name} needs real data to tell the size of its output.")
+        return torch.library.get_ctx().new_dynamic_size()
+
+    outputs = [
+        torch.empty([*map(length, shape)], dtype=TORCH_DTYPES[dtype], device=device)
+        for (dtype, _, _), shape in zip(node.outputs, node.shapes(), strict=True)
+    ]
+    return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
+
+
+def _forward_with_autograd(
+    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
+) -> Any:
+    node = Node(integers, text)
+    records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    # Forward mode works only through `apply`.
+    is_needed = records or internals.may_be_in_forward_mode()
+    return list((Forward.apply if is_needed else Forward.forward)(node, *tensors))
+
+
+class Forward(torch.autograd.Function):  # type: ignore[misc]
+    """The operator's autograd. torch.func would not accept torch.library.register_autograd."""
+
+    @staticmethod
+    def forward(node: Node, *tensors: Array) -> tuple[Array, ...]:
+        with internals.below_autograd():
+            return tuple(node.dispatch(tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Array]) -> None:
+        ctx.node, *tensors = inputs
+        saved = [
+            y for y, (_, _, is_saved) in zip(output, ctx.node.outputs, strict=False) if is_saved
+        ]
+        # Every input is saved, because forward may have to be repeated.
+        ctx.save_for_backward(*tensors, *saved, output[-1])
+        ctx.save_for_forward(*tensors, *saved, output[-1])
+        ctx.mark_non_differentiable(*output[ctx.node.visible :])
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Array) -> tuple[Array | None, ...]:
+        node: Node = ctx.node
+        needed = ctx.needs_input_grad[1:]
+        wanted = [is_needed and k < sum(node.present) for k, is_needed in enumerate(needed)]
+        if not any(wanted):
+            return (None,) * (1 + len(wanted))
+
+        def unseen(tensors: Arrays) -> Any:
+            with internals.below_autograd():
+                return torch.ops.mobula_ops.backward(
+                    list(tensors), node.integers, node.text, wanted
+                )
+
+        recorded = functools.partial(_recorded_backward, node, wanted)
+        tensors = (*ctx.saved_tensors, *gradients[: node.visible])
+        return None, *second_order.gradients(unseen, recorded, tensors, wanted)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Array | None) -> tuple[Array | None, ...]:
+        node, tensors = ctx.node, ctx.saved_tensors[: len(tangents)]
+        call = node.call(tensors, RECORDING)
+        results = transforms.tangents(call, node.spread(tensors), node.spread(tangents))
+        # The hidden outputs and the digest have no tangents.
+        return *results, *[None] * (len(node.outputs) - node.visible + 1)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
+        record, dims = node.recipe.record, in_dims[1:]
+        if record.batch and len(tensors) == sum(node.present):
+            flags = [dim is not None for dim in dims]
+            batch = [
+                x if d is None else x.movedim(d, 0) for x, d in zip(tensors, dims, strict=True)
+            ]
+            sample = [x.new_empty(x.shape[1:]) if flags[k] else x for k, x in enumerate(batch)]
+            call = node.call(sample, RECORDING)
+            outputs = record.batch(
+                call, transforms.OPERATIONS, node.spread(batch), node.spread(flags, False)
+            )
+            return (*outputs, _as_tensor(0)), (*[0] * len(outputs), None)
+        # Only torch's generator for the CPU is followed, and a tracer runs nothing.
+        follows = info.randomness != "different" and not torch.compiler.is_compiling()
+        start = torch.default_generator.get_state() if follows and record.may_be_random else None
+
+        def run(*sample: Array) -> Any:
+            if start is not None:
+                torch.default_generator.set_state(start)
+            outputs = Forward.apply(node, *sample)
+            is_forbidden = start is not None and info.randomness == "error"
+            if is_forbidden and not torch.equal(start, torch.default_generator.get_state()):
+                raise OperatorError(
+                    f"{node.name} is random. Give vmap randomness='different' or 'same'."
+                )
+            return outputs
+
+        return transforms.map_samples(run, info.batch_size, dims, tensors)
+
+
+def _backward(
+    tensors: Sequence[Array], integers: Sequence[int], text: str, wanted: Flags
+) -> list[Array]:
+    node = Node(integers, text)
+    given, outputs, digest, gradients = node.split(tensors)
+    new_call, saved = functools.partial(node.call, given, TENSORS), (node.spread(given), outputs)
+    with torch.no_grad(), autocast.disabled(gradients[0].device.type):
+        results = stateless.backward(
+            new_call, gradients, node.spread(wanted, False), saved, digest.item()
+        )
+    return [result for result in results if result is not None]
+
+
+def _fake_backward(tensors: Sequence[Array], integers: Any, text: str, wanted: Any) -> list[Array]:
+    return [
+        x.new_empty(x.shape) for x, is_wanted in zip(tensors, wanted, strict=False) if is_wanted
+    ]
+
+
+def _recorded_backward(node: Node, wanted: Flags, tensors: Arrays) -> Arrays:
+    given, outputs, digest, gradients = node.split(tensors)
+    if not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
+        raise second_order.refusal(node.name, "may read state that forward left on self")
+    call = node.call(given, RECORDING)
+    call.settle_shapes(gradients)
+    saved = call.record.select_saved(node.spread(given), outputs)
+    return second_order.recorded_backward(call, gradients, node.spread(wanted, False), saved)
+
+
+_SHARED.define(
+    "backward(Tensor[] tensors, SymInt[] integers, str recipe, bool[] wanted) -> Tensor[]",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_SHARED.impl("backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("mobula_ops::backward", _fake_backward, lib=_SHARED)

@@ -1,0 +1,262 @@
+"""How kernels read PyTorch tensors, and how a running operator makes new ones."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import mmap
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+import torch
+
+from mobula_ops._dtypes import DTYPES
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
+from mobula_ops._kernels import launcher
+from mobula_ops._memory.protocol import (
+    CPU,
+    Array,
+    Description,
+    Device,
+    Shape,
+    described,
+    unsupported_dtype,
+)
+from mobula_ops._operators.arrays import ArrayAdapter
+from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+from mobula_ops.glue.torch import internals, products
+
+TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
+PLAIN_CLASSES = (torch.Tensor, torch.nn.Parameter)
+_OUR_DTYPES = {theirs: DTYPES[name] for name, theirs in TORCH_DTYPES.items()}
+_STRIDED, _CPU = torch.strided, torch.device("cpu")
+_LARGE_BYTES = 4 << 20
+_madvise = ctypes.CDLL(None).madvise
+_madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+# A guard is called for each tensor that a kernel is about to get, and is told whether the kernel
+# may write to it.
+Guard = Callable[[Array, bool], None]
+guard: ContextVar[Guard | None] = ContextVar("guard", default=None)
+
+
+@contextlib.contextmanager
+def guarded_by(function: Guard | None) -> Iterator[None]:
+    token = guard.set(function)
+    try:
+        yield
+    finally:
+        guard.reset(token)
+
+
+class TensorAdapter(ArrayAdapter):
+    name = "PyTorch"
+    module = torch
+    array_type = torch.Tensor
+
+    @staticmethod
+    def key_of(tensors: Sequence[Any]) -> bytes | None:
+        """The dtypes and shapes of contiguous CPU tensors that no tracer, mode or autocast sees.
+
+        Only the native launcher can tell, so this gives None until `_connect` replaces it.
+        """
+        return None
+
+    def describe(self, array: Array) -> Description:
+        if type(array) in PLAIN_CLASSES:
+            is_usual = array.is_cpu and array.layout is _STRIDED and not array.is_nested
+            if is_usual and (dtype := _OUR_DTYPES.get(array.dtype)):
+                return described((dtype, (*array.shape,), CPU))
+        elif _is_wrapper(array):
+            raise ArgumentTypeError(
+                f"is a {type(array).__name__}, which has no memory of its own for a kernel to use."
+            )
+        if array.is_meta:
+            raise ArgumentValueError("is a meta tensor, which has no data.")
+        return description_of(array)
+
+    def address(self, array: Array, writes: bool) -> int:
+        if check := guard.get():
+            check(array, writes)
+        try:
+            address = int(array.data_ptr())
+            # resize_ can shrink a storage under its tensor, as FSDP does to free parameters.
+            needed = array.storage_offset() * array.element_size() + _span(array)
+            has_memory = address != 0 and needed <= array.untyped_storage().nbytes()
+        except RuntimeError:  # This is a tensor that torch.func has wrapped.
+            address, has_memory = 0, False
+        if not has_memory and array.numel():
+            raise ArgumentValueError(
+                "has no memory behind it: its storage was freed, or torch.func or a tracer made it."
+            )
+        if internals.is_jit_tracing():
+            raise ArgumentValueError("is being traced, but torch.jit.trace cannot see a kernel.")
+        if writes and is_making_fx():
+            raise ArgumentValueError(
+                "is being traced, but make_fx cannot see a kernel write to it."
+            )
+        return address
+
+    def strides(self, array: Array) -> Shape | None:
+        if self.key_of((array,)):
+            return None
+        size = array.itemsize
+        # The memory of a negated view holds the values from before the negation.
+        if array.is_contiguous() and not array.is_neg() and _is_aligned(array, size):
+            return None
+        return tuple(stride * size for stride in array.stride())
+
+    def contiguous(self, array: Array) -> Array:
+        if self.key_of((array,)):
+            return array
+        # Autograd also delivers sparse gradients, and zeros that have no memory.
+        if array.layout is not _STRIDED:
+            return array.to_dense().contiguous()
+        if internals.is_zero_tensor(array):
+            return self.zeros(description_of(array))
+        return super().contiguous(array)
+
+    def copy(self, array: Array) -> Array:
+        return array.detach().clone(memory_format=torch.contiguous_format)
+
+    def assign(self, target: Array, value: Array) -> None:
+        value = source_for(target, value)
+        with torch.inference_mode() if target.is_inference() else contextlib.nullcontext():
+            if value.is_cpu and not target.is_cpu and value.numel() == 1:
+                target.detach().fill_(value.to(target.dtype).item())  # A copy would synchronise.
+            else:
+                target.detach().copy_(value.detach())
+
+    def empty(self, description: Description) -> Array:
+        dtype, shape, device = description
+        if device != CPU:
+            return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
+        array = torch.empty(size=shape, dtype=TORCH_DTYPES[dtype.name], device=_CPU)
+        if self.has_memory and type(array) is torch.Tensor and array.nbytes >= _LARGE_BYTES:
+            _prefer_huge_pages(array)
+        return array
+
+    def buffer(self, description: Description) -> Array:
+        layout = self.has_memory and _cpu_layout(description)
+        if not layout or (internals.count_dispatch_modes() and is_making_fx()):
+            return self.empty(description)
+        shape, strides, dtype, is_large = layout
+        array = internals.empty_on_cpu(shape, strides, dtype)
+        if is_large:
+            _prefer_huge_pages(array)
+        return array
+
+    def zeros(self, description: Description) -> Array:
+        return self.empty(description).zero_()
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return products.matmul(a, b)
+
+    def to_numpy(self, array: Array) -> Array:
+        return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
+
+    def owns_memory(self, array: Array, is_buffer: bool) -> bool:
+        if type(array) is not torch.Tensor or array.requires_grad or array.layout is not _STRIDED:
+            return False
+        storage = array.untyped_storage()
+        # A storage that cannot be resized is borrowed, as from NumPy.
+        return internals.count_users(array, storage) == _ONE_USER and storage.resizable()
+
+    def count_writes(self, array: Array) -> int:
+        return 0 if array.is_inference() else int(internals.version_of(array))
+
+    def mark_written(self, array: Array) -> None:
+        torch.autograd.graph.increment_version(array)
+
+    def stream(self, device: Device) -> int:
+        return int(internals.current_stream(device.number))
+
+    def architecture(self, device: Device) -> str:
+        if torch.version.hip is None:
+            return super().architecture(device)
+        return str(torch.cuda.get_device_properties(device.number).gcnArchName).partition(":")[0]
+
+    def thread_count(self) -> int | None:
+        return int(torch.get_num_threads())
+
+
+def description_of(tensor: Array) -> Description:
+    """Describes a tensor whether or not it has data. Its lengths may be symbolic."""
+    if tensor.layout is not _STRIDED or tensor.is_nested:
+        kind = "nested" if tensor.is_nested else str(tensor.layout).removeprefix("torch.")
+        raise ArgumentTypeError(f"is a {kind} tensor. Make it dense first, as with to_dense().")
+    dtype = _OUR_DTYPES.get(tensor.dtype)
+    if dtype is None:
+        raise unsupported_dtype(tensor.dtype)
+    device = CPU if tensor.is_cpu else Device(tensor.device.type, tensor.device.index or 0)
+    return Description(dtype, tuple(tensor.shape), device)
+
+
+def source_for(target: Array, value: Array) -> Array:
+    """The value as a tensor that torch can broadcast to the target."""
+    if isinstance(value, np.ndarray):
+        value = torch.from_numpy(np.array(NUMPY.to_numpy(value), order="C"))
+    surplus = value.dim() - target.dim()
+    return value.reshape(value.shape[surplus:]) if surplus > 0 else value
+
+
+def is_making_fx() -> bool:
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return tracer is not None and tracer.get_proxy_mode() is not None
+
+
+@functools.lru_cache(maxsize=256)
+def _cpu_layout(description: Description) -> tuple[Shape, Shape, Any, bool] | None:
+    dtype, shape, device = description
+    if device != CPU or not 0 < description.byte_count < sys.maxsize:
+        return None
+    strides = tuple(math.prod(shape[d + 1 :]) for d in range(len(shape)))
+    return shape, strides, TORCH_DTYPES[dtype.name], description.byte_count >= _LARGE_BYTES
+
+
+def _prefer_huge_pages(tensor: Array) -> None:
+    """NumPy does the same. Faulting in small pages can take longer than the kernel itself."""
+    if not internals.is_transformed([tensor]):
+        skipped = -tensor.data_ptr() % mmap.PAGESIZE
+        _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+
+
+def _is_wrapper(tensor: Array) -> bool:
+    """True for fake, distributed and masked tensors, and for uninitialised parameters."""
+    return bool(
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or torch.nn.parameter.is_lazy(tensor)
+    )
+
+
+def _span(tensor: Array) -> int:
+    """The number of bytes from the start of the first element to the end of the last."""
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return int((1 + sum((length - 1) * stride for length, stride in steps)) * tensor.element_size())
+
+
+def _is_aligned(tensor: Array, size: int) -> bool:
+    try:
+        return bool(tensor.data_ptr() % size == 0)
+    except RuntimeError:  # `address` will explain.
+        return True
+
+
+def _connect(native: launcher.Launcher) -> None:
+    if functions := internals.launcher_functions():
+        native.read_tensors(PLAIN_CLASSES, functions, guard)
+        TensorAdapter.key_of = native.key_of_tensors  # type: ignore[method-assign]
+
+
+launcher.pending_readers.append(_connect)
+# The counts for a tensor that nothing else holds or views. If they are unknown, nothing matches.
+_probe = torch.empty(1, device="cpu")
+_ONE_USER = internals.count_users(_probe, _probe.untyped_storage()) or ()
+TENSORS = TensorAdapter()

@@ -1,0 +1,56 @@
+"""Forward mode and vmap, by a record's optional rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from mobula_ops._memory.protocol import Array
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.frameworks import adapter_for
+from mobula_ops._operators.record import Arrays, Operations, Parameters, Record
+from mobula_ops.glue.torch import internals
+from mobula_ops.glue.torch.tensors import TORCH_DTYPES
+
+
+def _apply(record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+    adapter: Any = adapter_for(torch.Tensor)
+    return adapter.apply(record, inputs, parameters)  # type: ignore[no-any-return]
+
+
+OPERATIONS = Operations(torch, _apply, lambda tensor, dtype: tensor.to(TORCH_DTYPES[dtype.name]))
+
+
+def tangents(call: Call, inputs: Arrays, given: Arrays) -> list[Array]:
+    floats = [t if t is not None and t.is_floating_point() else None for t in given]
+    inputs = primals(inputs)
+    # torch has turned forward mode off here, which would make an outer jvp see a constant.
+    with internals.forward_mode(True):
+        return call.tangents(OPERATIONS, inputs, floats)
+
+
+def primals(tensors: Arrays) -> Arrays:
+    return [x if x is None else torch.autograd.forward_ad.unpack_dual(x).primal for x in tensors]
+
+
+def map_samples(
+    function: Callable[..., Sequence[Array]],
+    batch_size: int,
+    in_dims: Sequence[int | None],
+    tensors: Sequence[Array],
+) -> tuple[tuple[Array, ...], int]:
+    """The vmap rule that holds for any operator: a loop over the batch."""
+
+    def sample(tensor: Array, dim: int | None, k: int) -> Array:
+        if dim is None:
+            return tensor
+        # An empty batch still needs the shapes of the results, which a sample of zeros gives.
+        return tensor.select(dim, k) if batch_size else tensor.sum(dim, dtype=tensor.dtype)
+
+    results = [
+        function(*(sample(t, dim, k) for t, dim in zip(tensors, in_dims, strict=True)))
+        for k in range(max(batch_size, 1))
+    ]
+    return tuple(torch.stack(column)[:batch_size] for column in zip(*results, strict=True)), 0

@@ -1,0 +1,1 @@
+"""The ways to make an operator. Each turns what an author wrote into a record."""

@@ -1,0 +1,40 @@
+"""`mobula.OperatorBase`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ..._memory.protocol import Device
+
+
+class OperatorBase:
+    """An optional base for an operator's class, which tells editors and mypy what `self` has.
+
+    It only declares types, so an attribute of your own with one of these names still wins.
+    """
+
+    # The inputs, the outputs and their gradients, and in lower case the first of each.
+    X: list[Any]
+    Y: list[Any]
+    dX: list[Any]
+    dY: list[Any]
+    x: Any
+    y: Any
+    dx: Any
+    dy: Any
+    # For each input, "write" if its gradient is wanted and otherwise "null".
+    req: list[str]
+    # The framework's module, such as numpy or torch.
+    F: Any
+    device: Device
+    # assign(dst, req, src) writes `src` to `dst`, adds it, or does nothing, as `req` says.
+    assign: Callable[[Any, str, Any], None]
+
+    # What the class may declare.
+    saves: Collection[str] | bool
+    saves_outputs: bool
+    hidden_outputs: int
+    num_outputs: int
+    takes_16_bit: Collection[str] | bool
+    unchecked_gradients: Collection[str] | bool

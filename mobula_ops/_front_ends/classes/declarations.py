@@ -1,0 +1,89 @@
+"""Reads and checks what an author's class declares, and makes the operator from it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+
+from ..._errors import OperatorError
+from ..._operators.record import Input, Record
+from ..operator import Operator
+from . import inference, state
+from .methods import Methods
+from .signatures import EMPTY, POSITIONAL, call_signature, method_signature
+
+
+def operator_from_class(cls: type, name: str) -> Operator:
+    record, signature = _record(cls, name), call_signature(cls)
+    # Another front end may have made the class or one of its bases, and then it knows more.
+    if complete := getattr(cls, "_mobula_complete", None):
+        record, signature = complete(record, signature)
+    return Operator(record, cls, signature)
+
+
+def _record(cls: type, name: str) -> Record:
+    for method in ("forward", "infer_shape"):
+        if not callable(getattr(cls, method, None)):
+            raise OperatorError(f"The operator {name} needs a method `{method}`.")
+    inputs, more_inputs = _read_inputs(cls, name)
+    _read_count(cls, name, "num_outputs")
+    methods = Methods(cls, name)
+    return Record(
+        name=name,
+        inputs=inputs,
+        more_inputs=more_inputs,
+        parameter_names=tuple(method_signature(cls, "__init__").parameters),
+        hidden_outputs=_read_count(cls, name, "hidden_outputs"),
+        start=methods.start,
+        infer_shapes=inference.ShapeInference().infer,
+        infer_dtypes=inference.infer_dtypes,
+        forward=methods.forward,
+        backward=methods.backward if methods.has_backward else None,
+        state_rules=state.RULES,
+        count_outputs=inference.count_outputs,
+        propose_shapes=inference.propose_shapes,
+        propose_dtypes=inference.propose_dtypes,
+        parts_of=state.object_parts,
+        saves_outputs=bool(getattr(cls, "saves_outputs", True)),
+        reads_gradients=methods.takes_gradients,
+    )
+
+
+def _read_count(cls: type, name: str, member: str) -> int:
+    value = getattr(cls, member, 0)
+    if type(value) is not int or value < 0:
+        raise OperatorError(f"{name}.{member} must be a count, not {value!r}.")
+    return value
+
+
+def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]:
+    """The inputs that `forward` names, and the one that stands for its `*args`."""
+    declared = method_signature(cls, "forward").parameters.values()
+    if named := [p.name for p in declared if p.kind is p.KEYWORD_ONLY]:
+        raise OperatorError(
+            f"{name}.forward has the keyword-only argument '{named[0]}'. Make it an ordinary "
+            "one if it is an input, or move it to __init__."
+        )
+    saved = chosen_inputs(cls, name, "saves", default=True)
+    narrow = chosen_inputs(cls, name, "takes_16_bit", default=False)
+
+    def read(p: inspect.Parameter) -> Input:
+        return Input(p.name, p.default is not EMPTY, p.name in saved, p.name in narrow)
+
+    more = next((read(p) for p in declared if p.kind is p.VAR_POSITIONAL), None)
+    return tuple(read(p) for p in declared if p.kind in POSITIONAL), more
+
+
+def chosen_inputs(cls: type, name: str, member: str, default: bool) -> Sequence[str]:
+    """Reads a declaration such as `saves`: a list of inputs, True for all, or False for none."""
+    declared = method_signature(cls, "forward").parameters.values()
+    names = [p.name for p in declared if p.kind is not p.VAR_KEYWORD]
+    value = getattr(cls, member, None)
+    if value is None or isinstance(value, bool):
+        return names if (default if value is None else value) else ()
+    listed = [value] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple | set) or any(n not in names for n in listed):
+        raise OperatorError(
+            f"{name}.{member} must list inputs of forward, which are {names}, not {value!r}."
+        )
+    return [*listed]

@@ -1,0 +1,149 @@
+"""Asks an author's instance for its outputs' shapes and dtypes, and checks the answers."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._dtypes import FLOAT32, DType, as_dtype
+from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError
+from ..._memory.protocol import Shape
+from ..._operators.record import Context, DTypes, Flags, Record, Shapes
+from .signatures import EMPTY, POSITIONAL, method_signature
+
+_MOST_REMEMBERED = 64
+
+
+class ShapeInference:
+    """Calls `infer_shape` every time, but does not check an answer that it has checked before."""
+
+    def __init__(self) -> None:
+        self._checked: dict[Shapes, Sequence[Shape]] = {}
+
+    def infer(self, call: Context, inputs: Shapes) -> Sequence[Shape]:
+        answer = call.state.infer_shape([*inputs])
+        if not call.adapter.has_memory:  # The lengths may be symbolic.
+            return _checked_shapes(call.record, inputs, answer)
+        try:
+            if (shapes := self._checked.get(inputs)) and answer == ([*inputs], shapes):
+                return shapes
+        except (ValueError, RuntimeError):  # The answer holds an array.
+            pass
+        if len(self._checked) >= _MOST_REMEMBERED:
+            self._checked.clear()
+        shapes = self._checked[inputs] = _checked_shapes(call.record, inputs, answer)
+        return shapes
+
+
+def _checked_shapes(record: Record, inputs: Shapes, answer: Any) -> list[Any]:
+    name = record.name
+    expected, declared = _pair(answer, f"{name}.infer_shape", "in_shape, [out_shape, ...]")
+    for k, (given, wanted) in enumerate(zip(inputs, expected, strict=False)):
+        if given is not None and wanted is not given and not _agrees(given, wanted):
+            raise ArgumentValueError(
+                f"{name}(): input '{record.input(k).name}' has shape {given}, but infer_shape "
+                f"says that it must have {wanted}."
+            )
+    shapes = [_shape(shape) for shape in declared]
+    if None in shapes:
+        raise OperatorError(
+            f"{name}.infer_shape gave {declared!r} for the outputs. That must be a list with one "
+            "shape for each, such as [(2, 3)], and no length may be negative or fractional."
+        )
+    if len(shapes) <= record.hidden_outputs:
+        raise OperatorError(f"{name}.infer_shape must give at least one output that is not hidden.")
+    return shapes
+
+
+def infer_dtypes(call: Context, inputs: DTypes, count: int) -> list[DType]:
+    """Without an `infer_type` method, every output has the dtype of the first input."""
+    if not hasattr(call.state, "infer_type"):
+        return [next(filter(None, inputs), FLOAT32)] * count
+    name, given = call.record.name, [x and x.numpy for x in inputs]
+    answer = call.state.infer_type([*given])
+    expected, declared = _pair(answer, f"{name}.infer_type", "in_type, [out_type, ...]")
+    for k, (dtype, wanted) in enumerate(zip(inputs, expected, strict=False)):
+        if dtype and wanted is not given[k] and as_dtype(wanted) not in (None, dtype):
+            raise ArgumentTypeError(
+                f"{name}(): input '{call.record.input(k).name}' is {dtype}, but infer_type says "
+                f"that it must be {as_dtype(wanted)}. Convert it."
+            )
+    dtypes = [*filter(None, map(as_dtype, declared))]
+    if len(dtypes) != len(declared) or len(dtypes) != count:
+        raise OperatorError(
+            f"{name}.infer_type gave {declared!r} for the outputs. That must be a list of {count} "
+            "boolean, integer or floating-point dtypes."
+        )
+    return dtypes
+
+
+def count_outputs(call: Context, is_present: Flags) -> int:
+    """Unless `num_outputs` is declared, this is a guess. The graph checks it once shapes exist."""
+    instance, record = call.state, call.record
+    if count := getattr(type(instance), "num_outputs", 0) or vars(instance).get("num_outputs"):
+        return int(count)
+    if record.reads_gradients:
+        declared = method_signature(type(instance), "backward").parameters.values()
+        if all(p.kind in POSITIONAL and p.default is EMPTY for p in declared):
+            return len(declared) + record.hidden_outputs
+    for rank in range(1, 6):
+        with contextlib.suppress(Exception):
+            return len(instance.infer_shape([(4,) * rank if p else None for p in is_present])[1])
+    return 1 + record.hidden_outputs
+
+
+def propose_shapes(call: Context, inputs: Shapes) -> Shapes:
+    return _proposals(call.state.infer_shape, inputs)
+
+
+def propose_dtypes(call: Context, inputs: DTypes) -> DTypes:
+    if not hasattr(call.state, "infer_type"):
+        return inputs
+    return [*map(as_dtype, _proposals(call.state.infer_type, [x and x.numpy for x in inputs]))]
+
+
+def _proposals(method: Callable[[list[Any]], Any], inputs: Sequence[Any]) -> list[Any]:
+    """What `infer_shape` or `infer_type` says of each input, or None where it says nothing."""
+    try:
+        answer = list(method(list(inputs))[0])
+    except Exception:  # It need not cope with gaps. A real fault shows once they are filled.
+        answer = []
+    return [*answer, *[None] * len(inputs)][: len(inputs)]
+
+
+def _pair(answer: Any, method: str, form: str) -> tuple[Sequence[Any], Sequence[Any]]:
+    if _is_list(answer) and len(answer) == 2 and _is_list(answer[0]) and _is_list(answer[1]):
+        return answer[0], answer[1]
+    raise OperatorError(f"{method} must return `{form}`, not {answer!r}.")
+
+
+def _is_list(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _shape(value: Any) -> tuple[int | None, ...] | None:
+    """The value as a tuple of plain ints, which MXNet insists on, or None if it is no shape."""
+    if not _is_list(value):
+        return None
+    lengths = []
+    for length in value:
+        if type(length) is int or (isinstance(length, numbers.Real) and length % 1 == 0):
+            length = int(length)  # type: ignore[arg-type]
+            if length < 0:
+                return None
+        elif length is not None and type(length).__name__ != "SymInt":  # A tracer's own integer.
+            return None
+        lengths.append(length)
+    return tuple(lengths)
+
+
+def _agrees(shape: tuple[int, ...], wanted: Any) -> bool:
+    """A wanted length of None, -1 or 0 agrees with any length, and () with any shape."""
+    if not _is_list(wanted) or len(wanted) == 0:
+        return True
+    pairs = zip(shape, wanted, strict=False)
+    return len(wanted) == len(shape) and all(want in (got, None, -1, 0) for got, want in pairs)

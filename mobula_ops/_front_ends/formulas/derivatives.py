@@ -1,0 +1,56 @@
+"""A formula's optional rules: derivatives of any order, forward mode, and batching.
+
+Each partial derivative of a formula is an operator of the same kind, so a framework can go on
+differentiating whatever is made from those.
+"""
+
+from __future__ import annotations
+
+from ..._memory.protocol import Array, Shape
+from ..._operators.record import Arrays, Context, Flags, Operations, Saved
+
+
+def backward(
+    call: Context, operations: Operations, dy: Arrays, wanted: Flags, saved: Saved
+) -> list[Array]:
+    gradients: list[Array] = [None] * len(wanted)
+    for k, x in enumerate(call.inputs):
+        if x and wanted[k]:
+            term = _term(call, operations, saved[0], k, dy[0])
+            gradients[k] = operations.cast(_summed_to(x.shape, term), x.dtype)
+    return gradients
+
+
+def tangents(call: Context, operations: Operations, inputs: Arrays, given: Arrays) -> list[Array]:
+    terms = [_term(call, operations, inputs, k, t) for k, t in enumerate(given) if t is not None]
+    return [operations.cast(sum(terms[1:], terms[0]), call.outputs[0].dtype)]
+
+
+def batch(call: Context, operations: Operations, inputs: Arrays, is_batched: Flags) -> list[Array]:
+    """The batch is one more axis to broadcast along, in front of all the output's axes."""
+    rank = len(call.outputs[0].shape)
+
+    def aligned(x: Array) -> Array:
+        return x[(slice(None), *[None] * (rank + 1 - x.ndim))]
+
+    arrays = [aligned(x) if is_batched[k] else x for k, x in enumerate(inputs)]
+    record, parameters = call.state._mobula_derivative(call.outputs[0].dtype)
+    return [*operations.apply(record, arrays, parameters)]
+
+
+def _term(call: Context, operations: Operations, inputs: Arrays, k: int, weight: Array) -> Array:
+    """The derivative by input k, times a weight. As in the kernel, a zero weight gives zero."""
+    widened = [
+        operations.cast(x, found.dtype.accumulator) if found and found.dtype.is_float else x
+        for x, found in zip(inputs, call.inputs, strict=True)
+    ]
+    record, parameters = call.state._mobula_derivative(call.outputs[0].dtype.accumulator, k)
+    slope, module = operations.apply(record, widened, parameters)[0], operations.module
+    return module.where(module.isfinite(slope) | (weight != 0), slope, 0) * weight
+
+
+def _summed_to(shape: Shape, array: Array) -> Array:
+    """Sums over the axes along which an input of this shape was broadcast."""
+    padded = (1,) * (array.ndim - len(shape)) + shape
+    axes = tuple(d for d, length in enumerate(padded) if length != array.shape[d])
+    return (array.sum(axis=axes) if axes else array).reshape(shape)

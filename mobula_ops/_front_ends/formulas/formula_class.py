@@ -1,0 +1,207 @@
+"""A formula becomes a class and goes through that front end, so that users can derive from it."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from ..._build.prelude import bare_code
+from ..._dtypes import DTYPES, FLOAT32, DType, from_numpy
+from ..._errors import ArgumentTypeError, ArgumentValueError, summary
+from ..._kernels.introspection import Text
+from ..._memory.protocol import Array, Shape
+from ..._operators.arguments import is_number
+from ..._operators.record import Parameters, Record
+from ..._source.source import Source
+from ..classes.declarations import operator_from_class
+from . import derivatives
+from .formula import Formula
+
+# These parameters turn the operator into one of its own partial derivatives, with a chosen dtype.
+# Exported graphs store their names.
+_ORDER, _DTYPE = "mobula_order", "mobula_dtype"
+
+
+def formula_class(source: Source, module: str) -> type:
+    formula = Formula(source)
+    signature = formula.signature
+
+    def forward(self: Elementwise, *inputs: Array | None) -> None:
+        self._mobula_forward()
+
+    names, kind = ["mobula_self", *formula.names], inspect.Parameter.POSITIONAL_OR_KEYWORD
+    try:
+        forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(name, kind, default=None) for name in names]
+        )
+    except ValueError as error:
+        raise ArgumentValueError(f"{signature.place}: {error} in Python. Rename it.") from None
+    members = {
+        "__module__": module,
+        "__doc__": f"{signature}, element by element.\n\n{source.text.strip()}",
+        "_mobula_formula": formula,
+        "forward": forward,
+        "unchecked_gradients": b"stop_gradient" in bare_code(source.texts()),
+    }
+    return type(signature.name, (Elementwise,), members)
+
+
+class Elementwise:
+    """The base of every formula's class. Its own names have a prefix, to keep clear of a user's."""
+
+    saves_outputs = False
+    _mobula_formula: Formula
+
+    def __init__(self, /, **numbers: Any) -> None:
+        formula = self._mobula_formula
+        self._mobula_order: tuple[int, ...] = tuple(numbers.pop(_ORDER, ()))
+        self._mobula_dtype: str | None = numbers.pop(_DTYPE, None)
+        self._mobula_numbers = {name: x for name, x in numbers.items() if x is not None}
+        for name, value in numbers.items():
+            if name not in formula.names:
+                raise self._mobula_error(
+                    f"there is no parameter '{name}'. It is {formula.signature}."
+                )
+            if value is not None and not is_number(value):
+                raise self._mobula_error(f"'{name}' must be a number here, not {summary(value)}.")
+
+    @classmethod
+    def _mobula_complete(
+        cls: Any, record: Record, signature: inspect.Signature
+    ) -> tuple[Record, inspect.Signature]:
+        """Adds what is known of a formula to the record that was read from its class."""
+        declared = cls._mobula_formula.signature.parameters
+        signature = inspect.Signature(
+            [
+                p.replace(default=p.empty if ours.default is None else Text(ours.default))
+                for p, ours in zip(signature.parameters.values(), declared, strict=False)
+            ]
+        )
+        record = dataclasses.replace(record, takes_numbers=True)
+        # A derived class with its own forward or backward may compute anything.
+        if cls.forward is _root_class(cls).forward and cls.backward is Elementwise.backward:
+            record = dataclasses.replace(
+                record,
+                differentiable_backward=derivatives.backward,
+                tangents=derivatives.tangents,
+                batch=derivatives.batch,
+                state_rules=None,
+                may_write_inputs=False,
+                may_be_random=False,
+            )
+        return record, signature
+
+    def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
+        signature = self._mobula_formula.signature
+        for parameter, shape in zip(
+            signature.parameters, self._mobula_padded(in_shape), strict=True
+        ):
+            has_number = parameter.name in self._mobula_numbers
+            if shape is None and not has_number and parameter.default is None:
+                raise self._mobula_error(
+                    f"no argument for parameter '{parameter.name}'. It is {signature}."
+                )
+            if shape is not None and has_number:
+                raise self._mobula_error(f"parameter '{parameter.name}' was given twice.")
+        shapes = {
+            p.name: s for p, s in zip(signature.parameters, in_shape, strict=False) if s is not None
+        }
+        result: list[Any] = [1] * max(map(len, shapes.values()), default=0)
+        for shape in shapes.values():
+            for d, length in enumerate(shape, len(result) - len(shape)):
+                if result[d] == 1:
+                    result[d] = length
+                elif length != 1 and length != result[d]:
+                    listed = " and ".join(f"'{name}' {tuple(s)}" for name, s in shapes.items())
+                    raise ArgumentValueError(
+                        f"{signature.name}(): the shapes of {listed} do not broadcast."
+                    )
+        return in_shape, [tuple(result)]
+
+    def infer_type(self, in_type: Sequence[Any]) -> Any:
+        if self._mobula_dtype:
+            return in_type, [DTYPES[self._mobula_dtype].numpy]
+        common: tuple[str, DType] | None = None
+        for parameter, given in zip(
+            self._mobula_formula.signature.parameters, in_type, strict=False
+        ):
+            dtype, declared = given is not None and from_numpy(given), parameter.type.dtype
+            if not dtype:
+                continue
+            subject = f"'{parameter.name}' is {dtype}"
+            if declared is None and not dtype.is_float:
+                raise self._mobula_error(f"{subject}, but must be floating-point. Convert it.")
+            common = common or (None if declared else (parameter.name, dtype))
+            if declared is None and common and dtype is not common[1]:
+                raise self._mobula_error(
+                    f"{subject}, but '{common[0]}' is {common[1]}. Convert one of them."
+                )
+            if declared and declared.is_float:
+                raise self._mobula_error(
+                    f"`{parameter}` takes only a number. For an array, give it the template's type."
+                )
+            if declared and dtype is not declared:
+                raise self._mobula_error(
+                    f"{subject}, but `{parameter}` needs {declared}. Convert it."
+                )
+        return in_type, [(common[1] if common else FLOAT32).numpy]
+
+    def _mobula_forward(self: Any) -> None:
+        if 0 not in self.y.shape:
+            self._mobula_run(self.y)
+
+    def backward(self: Any, dy: Array) -> None:
+        parameters, describe = (
+            self._mobula_formula.signature.parameters,
+            self._mobula_adapter.describe,
+        )
+        wanted = [
+            k
+            for k, req in enumerate(self.req)
+            if req != "null" and parameters[k].type.template and describe(self.X[k]).dtype.is_float
+        ]
+        if wanted and 0 not in dy.shape:
+            self._mobula_run(dy, {k: self.dX[k] for k in wanted})
+
+    def _mobula_run(self: Any, result: Array, gradients: dict[int, Array] | None = None) -> None:
+        formula, inputs = self._mobula_formula, self._mobula_padded(self.X)
+        pairs = zip(formula.names, inputs, strict=True)
+        # An array for T can differ from the result only if a derived class has its own infer_type.
+        others = {
+            k: self._mobula_adapter.describe(x).dtype
+            for k, x in enumerate(inputs)
+            if x is not None
+            and x.dtype != result.dtype
+            and formula.signature.parameters[k].type.template
+        }
+        formula.run(
+            [self._mobula_numbers.get(name) if x is None else x for name, x in pairs],
+            [None if x is None else tuple(x.shape) for x in inputs],
+            self._mobula_order,
+            result,
+            self.device.kind == "cpu",
+            others,
+            gradients,
+        )
+
+    def _mobula_derivative(self, dtype: DType, *inputs: int) -> tuple[Record, Parameters]:
+        """The operator that is this one's derivative by those inputs, and has this dtype."""
+        root = _root_class(type(self))
+        if "_mobula_record" not in vars(root):
+            root._mobula_record = operator_from_class(root, root.__name__)._record
+        order = tuple(sorted((*self._mobula_order, *inputs)))
+        numbers = {**self._mobula_numbers, _ORDER: order, _DTYPE: dtype.name}
+        return root._mobula_record, Parameters((), numbers)
+
+    def _mobula_padded(self, items: Sequence[Any]) -> list[Any]:
+        return [*items, *[None] * (len(self._mobula_formula.names) - len(items))]
+
+    def _mobula_error(self, reason: str) -> ArgumentTypeError:
+        return ArgumentTypeError(f"{self._mobula_formula.signature.name}(): {reason}")
+
+
+def _root_class(cls: type) -> Any:
+    """The class that `formula_class` made, which is `cls` or one of its bases."""
+    return next(base for base in cls.__mro__ if "_mobula_formula" in vars(base))

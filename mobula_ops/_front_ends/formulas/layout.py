@@ -1,0 +1,71 @@
+"""Plans a formula's loop over arrays that broadcast. mobula/elementwise/loop.h follows the plan."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import dataclass
+
+from ..._memory.protocol import Shape
+
+# Lower ranks are padded to this one, so that they share a kernel.
+_LEAST_RANK = 4
+# The fewest elements in a task, and the shortest piece of the axis that the tasks divide.
+_TASK_ELEMENTS, _TASK_LENGTH = 4096, 16
+_MOST_TASKS = 256
+# On a GPU, a gradient is summed in several copies. These limit their number and their total size.
+_MOST_COPIES, _COPIED_ELEMENTS = 512, 1 << 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The loop's lengths, after merging axes, and how one axis is divided into tasks."""
+
+    lengths: Shape
+    # For each array, a bit for each axis that it has in full. None if it has them all.
+    masks: tuple[int | None, ...]
+    axis: int
+    tasks: int
+
+    def copies(self, mask: int, is_on_cpu: bool) -> int:
+        """How many partial sums the gradient of a broadcast array is collected in."""
+        if is_on_cpu:
+            return 1 if mask >> self.axis & 1 else self.tasks
+        size = math.prod(n for d, n in enumerate(self.lengths) if mask >> d & 1)
+        return max(1, min(_MOST_COPIES, _COPIED_ELEMENTS // size, math.prod(self.lengths) // size))
+
+
+@functools.lru_cache(maxsize=1024)
+def plan(result: Shape, shapes: tuple[Shape | None, ...]) -> Layout:
+    """The result must not be empty. An argument that is a number has None for its shape."""
+    lengths: list[int] = []
+    patterns: list[list[bool]] = []
+    for d in range(-len(result), 0):
+        if result[d] == 1:
+            continue
+        pattern = [s is None or (len(s) >= -d and s[d] != 1) for s in shapes]
+        if patterns and pattern == patterns[-1]:
+            lengths[-1] *= result[d]
+        else:
+            lengths.append(result[d])
+            patterns.append(pattern)
+    repeats = not all(map(all, patterns))
+    padding = max((_LEAST_RANK if repeats else 1) - len(lengths), 0)
+    masks = tuple(
+        None
+        if all(pattern[k] for pattern in patterns)
+        else sum(pattern[k] << d for d, pattern in enumerate(patterns, padding))
+        for k in range(len(shapes))
+    )
+    lengths = [1] * padding + lengths
+    wanted = min(_MOST_TASKS, math.prod(lengths) // _TASK_ELEMENTS)
+    # An outer axis gives longer runs, so it is preferred if it gives a fair number of tasks.
+    counts = [max(1, min(wanted, _pieces(lengths, d))) for d in range(len(lengths))]
+    axis = next(d for d, count in enumerate(counts) if 4 * count > max(counts))
+    return Layout(tuple(lengths), masks, axis, counts[axis])
+
+
+def _pieces(lengths: list[int], axis: int) -> int:
+    """The most pieces to cut an axis into. Each costs a partial sum, and should fill vectors."""
+    run = math.prod(lengths[axis:])
+    return min(lengths[axis] // _TASK_LENGTH, run // 256)

@@ -1,0 +1,131 @@
+"""The object that a user calls. Every front end wraps its record in one."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _upward
+from .._errors import ArgumentTypeError, summary
+from .._memory.registry import ADAPTERS
+from .._operators.arguments import split
+from .._operators.call import as_result
+from .._operators.frameworks import adapter_for
+from .._operators.record import NO_PARAMETERS, Parameters, Record
+from ..glue import graphs
+from ..glue.numpy_adapter import NumpyAdapter
+
+
+class Operator:
+    """Call it with any framework's arrays, or name the framework: `Op[np.ndarray]`."""
+
+    def __init__(self, record: Record, authored: type, signature: inspect.Signature) -> None:
+        # The operator has the name, the documentation and the attributes of the authored class.
+        self._record, self._key, self._authored = record, record.key, authored
+        self.__name__ = record.name
+        self.__qualname__ = authored.__qualname__
+        self.__module__ = authored.__module__
+        self.__signature__ = signature
+        description = inspect.cleandoc(authored.__doc__ or "")
+        self.__doc__ = f"{record.name}{signature}\n\n{description}".strip()
+        graphs.announce(record.name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if tracer := graphs.active_tracer():
+            return tracer.apply(self._key, self._apply, None, args, kwargs)
+        # The commonest call has one framework's arrays and nothing else, and needs no sorting out.
+        record = self._record
+        if args and len(args) == len(record.inputs) and not kwargs:
+            array_type = type(args[0])
+            adapter: Any = ADAPTERS.get(array_type)
+            for x in args:
+                if adapter is None or ADAPTERS.get(type(x)) is not adapter:
+                    break
+            else:
+                outputs = adapter.apply(record, args, NO_PARAMETERS)
+                return as_result(adapter.as_type(outputs, array_type))
+        return self._apply(None, *args, **kwargs)
+
+    def __getitem__(self, array_type: type) -> Callable[..., Any]:
+        adapter = adapter_for(array_type) if isinstance(array_type, type) else None
+        if adapter is None:
+            raise ArgumentTypeError(
+                f"{self.__name__}[...] takes np.ndarray, torch.Tensor, mx.nd.NDArray, "
+                f"mx.np.ndarray or mx.sym.Symbol, not {array_type!r}."
+            )
+        if isinstance(adapter, NumpyAdapter):
+            return functools.partial(_upward.NumpyInstance, self, adapter)
+        return functools.partial(self._apply, array_type)
+
+    # A pickle of `Op[torch.Tensor]` names this method, so it cannot change.
+    def _apply(self, array_type: type | None, /, *args: Any, **kwargs: Any) -> Any:
+        if tracer := graphs.active_tracer():
+            return tracer.apply(self._key, self._apply, array_type, args, kwargs)
+        inputs, parameters = split(self._record, args, kwargs)
+        array_type = array_type or self._array_type(inputs, parameters)
+        adapter: Any = adapter_for(array_type)
+        outputs = adapter.apply(self._record, inputs, parameters)
+        return as_result(adapter.as_type(outputs, array_type))
+
+    def as_module(self, /, **arguments: Any) -> Any:
+        """A torch.nn.Module that calls this operator with these parameters or inputs."""
+        return graphs.torch_module(self, arguments)
+
+    def as_block(self, /, **arguments: Any) -> Any:
+        """A Gluon HybridBlock that calls this operator with these parameters or inputs."""
+        return graphs.gluon_block(self, self._record.input_names, arguments)
+
+    def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
+        """The class of the first array. NumPy's gives way to a framework that can mix with it."""
+        found = None
+        for value in inputs or (*parameters.args, *parameters.kwargs.values()):
+            adapter = adapter_for(type(value))
+            if adapter and (found is None or adapter.takes_numpy):
+                found = type(value)
+                if not isinstance(value, np.ndarray):
+                    break
+        if found:
+            return found
+        for k, value in enumerate(inputs):
+            if value is not None:
+                raise ArgumentTypeError(
+                    f"{self.__name__}(): input '{self._record.input(k).name}' must be an array, "
+                    f"not {summary(value)}."
+                )
+        raise ArgumentTypeError(
+            f"{self.__name__}() has no array to tell the framework by. Name it, as in "
+            f"{self.__name__}[torch.Tensor](...)."
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        """Gives the class's own constants and functions, since its name now stands for this."""
+        if name.startswith("__") or name == "_authored":
+            raise AttributeError(name)
+        return getattr(self._authored, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._authored)})
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        """Lets another operator's class derive from this one."""
+        return (self._authored,)
+
+    def __repr__(self) -> str:
+        return f"<operator {self.__name__}>"
+
+    def __deepcopy__(self, memo: object) -> Operator:
+        return self
+
+    def __reduce__(self) -> Any:
+        return _upward.reduce_for_pickle(self)
+
+
+def record_of(operator: object, function: str, noun: str = "a registered operator") -> Record:
+    """The record of the operator that a user has passed to the named function."""
+    if not isinstance(operator, Operator):
+        raise ArgumentTypeError(f"{function}() takes {noun}, not {summary(operator)}.")
+    return operator._record

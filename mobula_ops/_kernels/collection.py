@@ -1,0 +1,32 @@
+"""All the kernels of one source, as the attributes of an object."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .. import _upward
+from .._namespace import Namespace
+from .._source.source import Source
+from .kernel import Kernel
+from .unit import Units
+
+
+class Kernels(Namespace):
+    """The kernels of one source."""
+
+    __slots__ = ("_mobula_unit",)
+
+    def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
+        units = self._mobula_unit = Units(source, origin)
+        kernels = {
+            name: Kernel(units, signature)
+            for name, signature in units.signatures.items()
+            if name not in units.unreadable
+        }
+        super().__init__(f"kernels of {source.file.label}", kernels, units.unreadable)
+
+    def __deepcopy__(self, memo: object) -> Kernels:
+        return self
+
+    def __reduce__(self) -> Any:
+        return _upward.reduce_for_pickle(self)

@@ -1,0 +1,64 @@
+"""The layout of a call: the 8-byte slots that a library's entry point receives.
+
+mobula/call.h reads the slots in this order. Bundles hold compiled readers, so a new kind of
+parameter may bring slots of its own, but the header and the existing kinds cannot change.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import NamedTuple
+
+from .._build.library import Library
+from .._dtypes import DType
+from .._source.signature import Form, Signature
+from .deduction import Resolved
+
+# The slots before the first parameter: the thread count, the device's number, the stream, the
+# address of a GPU's report or of debug mode's watch, the source's number, and whether to wait.
+HEADER = "qqQQqQ"
+_WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
+
+
+class SlotLayout:
+    """Where the parameters of one specialisation go among the slots."""
+
+    def __init__(self, signature: Signature, resolved: Resolved) -> None:
+        codes = HEADER
+        self._has_flag = [parameter.default is not None for parameter in signature.parameters]
+        # The position of each parameter's first value.
+        self.starts: list[int] = []
+        for k, parameter in enumerate(signature.parameters):
+            if self._has_flag[k]:  # A slot says whether the caller gave this argument.
+                codes += "Q"
+            self.starts.append(len(codes))
+            if parameter.type.form is Form.NUMBER:
+                codes += wire_code(resolved.dtypes[k])
+            elif parameter.type.form is Form.STRUCT:
+                codes += "Qq"  # Its address and its size.
+            else:
+                codes += "Q" + "q" * resolved.ranks[k]  # An address, and a View's shape.
+        self.count = len(codes)
+        self.pack = struct.Struct("=" + codes).pack
+
+    def put(self, slots: list[int | float], k: int, *values: int | float) -> None:
+        """Marks parameter k as given, and stores its values. Those not given stay zeros."""
+        start = self.starts[k]
+        if self._has_flag[k]:
+            slots[start - 1] = 1
+        slots[start : start + len(values)] = values
+
+
+class Specialisation(NamedTuple):
+    """A compiled function for one choice of template arguments, and how to call it."""
+
+    resolved: Resolved
+    layout: SlotLayout
+    library: Library
+    # The function's position among the library's entries.
+    entry: int
+
+
+def wire_code(dtype: DType | None) -> str:
+    """The `struct` code of the type in which a number travels, or with None an address."""
+    return _WIRE_CODES[dtype.kind] if dtype else "Q"

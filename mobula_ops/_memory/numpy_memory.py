@@ -1,0 +1,93 @@
+"""The memory of NumPy arrays, which also serve as views of other frameworks' memory."""
+
+from __future__ import annotations
+
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import BFLOAT16, bfloat16, from_numpy
+from .._errors import ArgumentTypeError, ArgumentValueError
+from .protocol import CPU, Array, Description, MemoryAdapter, Shape, described, unsupported_dtype
+
+
+class NumpyMemory(MemoryAdapter):
+    name = "NumPy"
+    array_type: type[Any] = np.ndarray
+
+    def describe(self, array: Array) -> Description:
+        dtype = from_numpy(array.dtype)
+        if dtype is None:
+            if not array.dtype.isnative:
+                raise ArgumentTypeError(
+                    f"is byte-swapped ({array.dtype.str}). Convert it with "
+                    "x.astype(x.dtype.newbyteorder('='))."
+                )
+            raise unsupported_dtype(array.dtype)
+        if type(array) is not np.ndarray and _is_masked(array):
+            raise ArgumentTypeError("is a masked array, whose mask would be ignored. Use filled().")
+        return described((dtype, array.shape, CPU))
+
+    def address(self, array: Array, writes: bool) -> int:
+        address, is_read_only = array.__array_interface__["data"]
+        if writes and is_read_only:
+            raise ArgumentValueError(
+                "is read-only, but the kernel may write to it. Pass a writable array, or declare "
+                "the parameter const if it is an input."
+            )
+        return int(address)
+
+    def strides(self, array: Array) -> Shape | None:
+        flags = array.flags
+        # The stand-in for bfloat16 is a record, which NumPy takes for aligned at any address.
+        is_aligned = flags.aligned and not (array.dtype.names and array.ctypes.data % 2)
+        return None if flags.c_contiguous and is_aligned else tuple(array.strides)
+
+    def copy(self, array: Array) -> Array:
+        return np.array(array, order="C")
+
+    def assign(self, target: Array, value: Array) -> None:
+        if target.dtype != value.dtype and bfloat16 in (target.dtype, value.dtype):
+            value = self.to_numpy(value)
+            if target.dtype == bfloat16:
+                value = round_to_bfloat16(value)
+        target[...] = value
+
+    def to_numpy(self, array: Array) -> Array:
+        if from_numpy(array.dtype) is BFLOAT16:
+            return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view("f4")
+        return np.asarray(array)
+
+
+def array_at(
+    address: int,
+    dtype: np.dtype[Any],
+    shape: Shape,
+    strides: Shape | None = None,
+    *,
+    is_read_only: bool = False,
+    owner: object = None,
+) -> Array:
+    """A NumPy array over memory that belongs to something else. It keeps `owner` alive."""
+    interface = {
+        "version": 3,
+        "data": (address, is_read_only),
+        "shape": shape,
+        "strides": strides,
+        "typestr": f"|V{dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+
+
+def round_to_bfloat16(values: Array) -> Array:
+    """Rounds to the nearest value, with ties to even, and gives our stand-in dtype."""
+    single = np.array(values, np.float32, ndmin=1)
+    bits = single.view(np.uint32)
+    rounded = np.where(np.isnan(single), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
+    return rounded.astype(np.uint16).view(bfloat16).reshape(np.shape(values))
+
+
+def _is_masked(array: Array) -> bool:
+    return "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray)

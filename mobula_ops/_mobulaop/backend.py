@@ -1,0 +1,47 @@
+"""`get_var_glue(x).Tensor(x).data_ptr`: how a struct's constructor gets an array's address."""
+
+from __future__ import annotations
+
+import contextvars
+import ctypes
+from types import SimpleNamespace
+
+from .._errors import ArgumentValueError, MobulaError, restated
+from .._memory.protocol import CPU, Array, MemoryAdapter
+from .._operators.frameworks import adapter_for, adapter_of
+
+__all__ = ["get_var_glue"]
+
+# The arrays behind the structs of the kernel call that is being prepared.
+Loan = tuple[MemoryAdapter, Array]
+loans: contextvars.ContextVar[list[Loan] | None] = contextvars.ContextVar("loans", default=None)
+
+
+class Tensor:
+    def __init__(self, array: Array) -> None:
+        self.tensor = array
+
+    @property
+    def data_ptr(self) -> ctypes.c_void_p:
+        array = self.tensor
+        try:
+            adapter = adapter_of(array)
+            device = adapter.describe(array).device
+            if device != CPU:
+                raise ArgumentValueError(f"is on {device}, but a struct can hold only host memory.")
+            if adapter.strides(array) is not None:
+                raise ArgumentValueError("is not contiguous. Pass a contiguous copy, and keep it.")
+        except MobulaError as error:
+            raise restated(error, "data_ptr: the array") from None
+        if (current := loans.get()) is not None:
+            current.append((adapter, array))
+        try:
+            return ctypes.c_void_p(adapter.address(array, writes=True))
+        except ArgumentValueError:  # It is read-only, and only the struct knows what it is for.
+            return ctypes.c_void_p(adapter.address(array, writes=False))
+
+
+def get_var_glue(array: Array) -> SimpleNamespace | None:
+    """Gives None for anything that is not an array."""
+    adapter = adapter_for(type(array))
+    return SimpleNamespace(Tensor=Tensor, F=adapter.module) if adapter else None

@@ -1,0 +1,56 @@
+"""What a running operator needs of a framework's arrays, beyond what its kernels need."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Sequence
+from types import ModuleType
+
+import numpy as np
+
+from .._memory.protocol import Array, Description, MemoryAdapter
+
+
+class ArrayAdapter(MemoryAdapter):
+    """Makes new arrays of one framework. Only `empty` has to be written."""
+
+    # What an operator sees as `self.F`.
+    module: ModuleType
+
+    @abc.abstractmethod
+    def empty(self, description: Description) -> Array: ...
+
+    def buffer(self, description: Description) -> Array:
+        """Like `empty`, for an operator's own result, whose allocation no tracer needs to see."""
+        return self.empty(description)
+
+    def zeros(self, description: Description) -> Array:
+        return self.converted(np.zeros((), description.dtype.numpy), description)
+
+    def converted(self, value: Array, description: Description) -> Array:
+        """A new array, into which `value` is broadcast and cast."""
+        result = self.empty(description)
+        self.assign(result, value)
+        return result
+
+    def contiguous(self, array: Array) -> Array:
+        """The array itself if kernels can use it as it is, and otherwise a copy."""
+        return array if self.strides(array) is None else self.copy(array)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        return a @ b
+
+    def owns_memory(self, array: Array, is_buffer: bool) -> bool:
+        """Whether no other array object can reach this one's memory. False is always safe.
+
+        `is_buffer` says that the array came from `buffer`.
+        """
+        return False
+
+    def count_writes(self, array: Array) -> int:
+        """How often the array has been changed in place, if the framework keeps count."""
+        return 0
+
+    def as_type(self, arrays: Sequence[Array], array_type: type) -> Sequence[Array]:
+        """The same data in the caller's class of array, for a framework that has several."""
+        return arrays

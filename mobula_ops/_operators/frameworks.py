@@ -1,0 +1,51 @@
+"""What operators need of a framework's autograd, and how the adapter that provides it is found."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import cast
+
+from .._memory import registry
+from .._memory.protocol import CPU, Array, Device
+from .arrays import ArrayAdapter
+from .record import Arrays, Parameters, Record
+
+
+class FrameworkAdapter(ArrayAdapter):
+    """Runs operators on one framework. Only `apply` has to be written."""
+
+    # Whether an operator call may mix NumPy arrays with this framework's own.
+    takes_numpy = False
+
+    @abc.abstractmethod
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+        """Runs and records a call, or puts it in a graph. Returns the visible outputs."""
+
+    # Only `testing.check` and `mobula doctor` use the members below.
+
+    # Whether slicing gives views that are not contiguous.
+    has_strides = True
+
+    def devices(self) -> list[Device]:
+        """One device of each kind that the framework can use on this machine."""
+        return [CPU]
+
+    def checking(self) -> AbstractContextManager[object]:
+        """The framework's settings while an operator is checked."""
+        return nullcontext()
+
+    def accumulate(
+        self, function: Callable[..., Arrays], inputs: Arrays, gradients: Arrays, passes: int
+    ) -> Arrays | None:
+        """The inputs' gradients by the framework's own autograd, summed over some backward passes.
+
+        `gradients` are those of the function's results. Without an autograd, this gives None.
+        """
+        return None
+
+
+# Every class of array that a user can pass has a complete adapter, so these only narrow the type.
+adapter_for = cast(Callable[[type], FrameworkAdapter | None], registry.memory_adapter_for)
+adapter_of = cast(Callable[[object], FrameworkAdapter], registry.memory_adapter_of)

@@ -1,0 +1,61 @@
+"""Finds and replaces the values inside nested lists, tuples and dicts.
+
+A `parts` function opens one value: it returns what the value holds, by key, or None for a leaf.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+Parts = Callable[[Any], Mapping[Any, Any] | None]
+
+# What is nested more deeply counts as a leaf. This also ends a list that holds itself.
+DEPTH = 5
+# The commonest leaves, which need no closer look.
+PLAIN_TYPES = frozenset((bool, int, float, str, type(None)))
+
+
+def container_parts(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, list | tuple):
+        return dict(enumerate(value))
+    return value if isinstance(value, dict) else None
+
+
+def leaves(value: Any, parts: Parts = container_parts, depth: int = DEPTH) -> list[Any]:
+    if type(value) in PLAIN_TYPES or not depth or (inside := parts(value)) is None:
+        return [value]
+    return [leaf for part in inside.values() for leaf in leaves(part, parts, depth - 1)]
+
+
+def replaced(
+    value: Any,
+    kind: Any,
+    replace: Callable[[Any], Any],
+    parts: Parts = container_parts,
+    depth: int = DEPTH,
+) -> Any:
+    """The value, with `replace` applied to each leaf that is an instance of `kind`.
+
+    A container is rebuilt and never changed, since it may belong to the caller.
+    """
+    if isinstance(value, kind):
+        return replace(value)
+    old = (depth and parts(value)) or {}
+    new = {key: replaced(part, kind, replace, parts, depth - 1) for key, part in old.items()}
+    if all(new[key] is part for key, part in old.items()):
+        return value
+    if isinstance(value, tuple):
+        return getattr(value, "_make", type(value))(new.values())
+    rebuilt = copy.copy(value)
+    holder = rebuilt if isinstance(value, list | dict) else vars(rebuilt)
+    for key, part in new.items():
+        holder[key] = part
+    return rebuilt
+
+
+def spread(values: Iterable[Any], is_present: Iterable[bool], absent: Any = None) -> list[Any]:
+    """Undoes `itertools.compress`: the values go in the flagged places, `absent` elsewhere."""
+    pending = iter(values)
+    return [next(pending) if present else absent for present in is_present]

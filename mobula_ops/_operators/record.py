@@ -1,0 +1,195 @@
+"""An operator is a record: a name, some inputs, some rules, and some facts.
+
+A front end makes a record from what an author wrote, and the glue for each framework works from
+the record alone. The glue never asks where a record came from. It asks whether a rule is there.
+
+In every list of inputs, an absent optional input is None, and absent inputs at the end are left
+out. Every list of outputs has the hidden outputs last.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from .._dtypes import DType
+from .._memory.protocol import Array, Description, Shape
+from .arrays import ArrayAdapter
+from .nested import container_parts
+
+Arrays = Sequence[Array | None]
+Shapes = Sequence[Shape | None]
+DTypes = Sequence[DType | None]
+Flags = Sequence[bool]
+# The inputs and the outputs that were saved for backward, with None in place of the others.
+Saved = tuple[Arrays, Arrays]
+
+
+class Input(NamedTuple):
+    """One array argument of an operator."""
+
+    name: str
+    is_optional: bool = False
+    # Whether backward may read it.
+    is_saved: bool = True
+    # Whether autocast passes it in 16 bits, rather than in float32.
+    takes_16_bit: bool = False
+
+
+class Parameters(NamedTuple):
+    """The arguments of a call that are not inputs. They get no gradient."""
+
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+
+
+NO_PARAMETERS = Parameters((), {})
+
+
+class Context:
+    """What the rules are told about the call that they serve."""
+
+    record: Record
+    adapter: ArrayAdapter
+    parameters: Parameters
+    # Whatever the `start` rule returned. Only the operator's own rules look inside it.
+    state: Any
+    # These are known from `forward` on.
+    inputs: Sequence[Description | None]
+    outputs: list[Description]
+
+
+class Operations(NamedTuple):
+    """The tools for a rule whose result the framework must be able to differentiate again."""
+
+    # The framework's functions. A rule uses only those that it shares with NumPy.
+    module: ModuleType
+    apply: Callable[[Record, Arrays, Parameters], Sequence[Array]]
+    cast: Callable[[Array, DType], Array]
+
+
+class StateRules(NamedTuple):
+    """The rules of an operator whose state may hold arrays, or be changed by forward.
+
+    Each part of the state has a label, such as "self.mask". Two of the rules take a second call:
+    one with the same arguments, on which forward has not run.
+    """
+
+    # Calls a function with the label and the array, for each array, and keeps what it returns.
+    map_arrays: Callable[[Context, Callable[[str, Array], Any]], None]
+    # The values inside each part that forward has set or changed, by label.
+    left_by_forward: Callable[[Context, Context], dict[str, list[Any]]]
+    # Copies those parts to the second call. The mapping gives a reason for each label that must not
+    # be copied, and reading that part then raises an error with the reason.
+    carry_over: Callable[[Context, Context, Mapping[str, str]], None]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Record:
+    name: str
+    inputs: tuple[Input, ...]
+    # Stands for any number of further inputs, if the operator takes those.
+    more_inputs: Input | None = None
+    parameter_names: tuple[str, ...] = ()
+    # How many of the last outputs are for backward alone. The caller does not see them.
+    hidden_outputs: int = 0
+
+    # The rules that every operator has.
+
+    # Checks a call's parameters, and returns its state.
+    start: Callable[[Context], Any]
+    # The outputs' shapes, from a tuple of the inputs'. A length may be symbolic, or None if it
+    # depends on the data.
+    infer_shapes: Callable[[Context, Shapes], Sequence[Shape]]
+    # The dtypes of the given number of outputs.
+    infer_dtypes: Callable[[Context, DTypes, int], Sequence[DType]]
+    # The outputs, which must be contiguous and share their memory with nothing else.
+    forward: Callable[[Context, Arrays], list[Array]]
+
+    # Optional rules.
+
+    # Takes the visible outputs' gradients, a flag for each input whose gradient is wanted, and a
+    # function that fetches what was saved. Returns a gradient for each input, or None for zeros.
+    backward: Callable[[Context, Arrays, Flags, Callable[[], Saved]], list[Array]] | None = None
+    # The same as `backward`, made of other operators, so that it has derivatives of its own.
+    differentiable_backward: (
+        Callable[[Context, Operations, Arrays, Flags, Saved], list[Array]] | None
+    ) = None
+    # Forward mode: takes the inputs and their tangents, with None for an input that has none, and
+    # returns the visible outputs' tangents.
+    tangents: Callable[[Context, Operations, Arrays, Arrays], list[Array]] | None = None
+    # A whole batch in one call. The flagged inputs and all outputs have a new first axis. Only an
+    # operator without state rules may have this.
+    batch: Callable[[Context, Operations, Arrays, Flags], list[Array]] | None = None
+    state_rules: StateRules | None = None
+    # For a graph that is built before shapes are known. The first rule counts the outputs, given
+    # which inputs are present. The others propose shapes and dtypes for the inputs that lack them.
+    count_outputs: Callable[[Context, Flags], int] = lambda call, _: 1 + call.record.hidden_outputs
+    propose_shapes: Callable[[Context, Shapes], Shapes] = lambda call, shapes: shapes
+    propose_dtypes: Callable[[Context, DTypes], DTypes] = lambda call, dtypes: dtypes
+    # Opens a parameter, so that the arrays inside it can be found. See nested.py.
+    parts_of: Callable[[Any], Mapping[Any, Any] | None] = container_parts
+
+    # Facts. Each default is the cautious answer.
+
+    # Whether backward may read the visible outputs. It always gets the hidden ones.
+    saves_outputs: bool = True
+    # False if backward ignores the outputs' gradients, as the backward of a loss may.
+    reads_gradients: bool = True
+    may_write_inputs: bool = True
+    may_be_random: bool = True
+    # Whether a number may be given for an input. It then becomes a parameter of the same name.
+    takes_numbers: bool = False
+
+    def input(self, k: int) -> Input:
+        """The input at position k of a call."""
+        extra = k - len(self.inputs)
+        if extra < 0 or self.more_inputs is None:
+            return self.inputs[k]
+        return self.more_inputs._replace(name=f"{self.more_inputs.name}[{extra}]")
+
+    @property
+    def input_names(self) -> list[str]:
+        return [x.name for x in self.inputs]
+
+    def output_label(self, k: int) -> str:
+        return f"{self.name}: output {k}"
+
+    def gradient_label(self, k: int) -> str:
+        return f"{self.name}: the gradient of '{self.input(k).name}'"
+
+    @functools.cached_property
+    def saves_all_inputs(self) -> bool:
+        return all(x.is_saved for x in (*self.inputs, self.more_inputs) if x)
+
+    def select_saved(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Saved:
+        """Decides what is kept for backward: returns both lists with None for the other items."""
+        if self.backward is None:
+            return [None] * len(inputs), [None] * len(outputs)
+        if not self.saves_all_inputs:
+            inputs = [x if self.input(k).is_saved else None for k, x in enumerate(inputs)]
+        if not self.saves_outputs:
+            visible = len(outputs) - self.hidden_outputs
+            outputs = [*[None] * visible, *outputs[visible:]]
+        return inputs, outputs
+
+    @functools.cached_property
+    def key(self) -> str:
+        """The text under which RECORDS holds this record: its name, "#", and a generation.
+
+        The generation tells apart the operators of one name within one process.
+        """
+        key = f"{self.name}#{next(_generations[self.name])}"
+        RECORDS[key] = self
+        return key
+
+
+# A graph can hold only plain values, so it refers to a record by its key.
+RECORDS: weakref.WeakValueDictionary[str, Record] = weakref.WeakValueDictionary()
+_generations: dict[str, itertools.count[int]] = collections.defaultdict(itertools.count)
