@@ -1,4 +1,4 @@
-"""Inputs for Conv2D's tests."""
+"""Sample inputs for Conv2D, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,27 @@ from typing import Any
 
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(
+    name="Conv2D",
+    inputs_kept_when_empty=(1, 2),
+    bad_parameters={
+        "strides": [0, (1, 1, 1)],
+        "padding": [-1, "same"],
+        "dilation": [0, 9],
+        "groups": [0, 2],
+        "channels": [0, 5],
+        "kernel_size": [0, (3, 2)],
+    },
+)
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(x: tuple[int, ...], weight: tuple[int, ...], has_bias: bool, **others: Any) -> Any:
+    def case(x: tuple[int, ...], weight: tuple[int, ...], has_bias: bool, **others: Any) -> Sample:
         shapes = [x, weight, weight[:1]][: 2 + has_bias]
         parameters = {"channels": weight[0], "kernel_size": weight[2:], **others}
         return [random.normal(size=shape) for shape in shapes], parameters

@@ -1,4 +1,4 @@
-"""Inputs for DeformConv2D's tests."""
+"""Sample inputs for DeformConv2D, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(inputs_kept_when_empty=(2, 3), bad_parameters={"groups": [2], "strides": [2]})
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(x: Any, weight: Any, parts: int, size: Any, extras: str, **parameters: Any) -> Any:
+    def case(x: Any, weight: Any, parts: int, size: Any, extras: str, **parameters: Any) -> Sample:
         taps = parts * weight[2] * weight[3]
         inputs = [random.normal(size=shape) for shape in (x, (x[0], 2 * taps, *size), weight)]
         bias = random.normal(size=weight[0]) if "bias" in extras else None

@@ -1,14 +1,16 @@
-"""Inputs for FocalLoss's tests."""
+"""Sample inputs for FocalLoss, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(bad_parameters={"alpha": [-0.1, 2, np.nan, "a"], "gamma": [-1, np.inf, None]})
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
     logits = np.append(3 * random.normal(size=58), [0, 0]).reshape(4, 15)
     return {

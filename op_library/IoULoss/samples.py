@@ -1,4 +1,4 @@
-"""Inputs for IoULoss's tests."""
+"""Sample inputs for IoULoss, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(bad_parameters={"axis": [0, 2, None]})
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(shape: tuple[int, ...], spread: float = 1, **parameters: Any) -> Any:
+    def case(shape: tuple[int, ...], spread: float = 1, **parameters: Any) -> Sample:
         targets = np.where(random.random(shape) < 0.05, -1, random.uniform(0.3, 4, shape))
         return [spread * random.normal(size=shape), targets], parameters
 

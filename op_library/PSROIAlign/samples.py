@@ -1,16 +1,21 @@
-"""Inputs for PSROIAlign's tests."""
+"""Sample inputs for PSROIAlign, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
+from mobula_ops.op_library.common.samples import pooling_case, with_integer_boxes
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-from mobula_ops.op_library.common.samples import pooling_case as case
+TRAITS = Traits(
+    inputs_kept_when_empty=(0,),
+    prepare_gradcheck=with_integer_boxes,
+    bad_parameters={"pooled_size": [0, 4]},
+)
 
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     return {
-        "five channels a bin": case((2, 30, 9, 11), 12, 0.8, (3, 2), 0.5, 2),
-        "adaptive sampling": case((2, 4, 13, 10), 8, 1.2, (2, 2), 1.0, 0),
-        "not aligned": case((1, 18, 8, 8), 10, 0.5, (3, 3), 0.5, 2, False),
+        "five channels a bin": pooling_case((2, 30, 9, 11), 12, 0.8, (3, 2), 0.5, 2),
+        "adaptive sampling": pooling_case((2, 4, 13, 10), 8, 1.2, (2, 2), 1.0, 0),
+        "not aligned": pooling_case((1, 18, 8, 8), 10, 0.5, (3, 3), 0.5, 2, False),
     }

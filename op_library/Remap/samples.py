@@ -1,17 +1,19 @@
-"""Inputs for Remap's tests."""
+"""Sample inputs for Remap, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(bad_parameters={"border": ["mirror", None, 0]})
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(shape: tuple[int, ...], size: tuple[int, int], border: str) -> Any:
+    def case(shape: tuple[int, ...], size: tuple[int, int], border: str) -> Sample:
         map_xy = random.uniform(-1.5, 2.5, (shape[0], *size, 2)) * shape[:1:-1]
         return [random.normal(size=shape), map_xy], {"border": border}
 

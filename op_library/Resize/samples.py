@@ -1,4 +1,4 @@
-"""Inputs for Resize's tests."""
+"""Sample inputs for Resize, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(
+    bad_parameters={
+        "size": [0, (2, -1), (1, 2, 3), 2.5, 2**40, None, np.nan, np.inf, True],
+        "align_corners": [2],
+    },
+    optimise_with_clang=True,
+)
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(shape: tuple[int, ...], size: Any, align_corners: bool = False) -> Any:
+    def case(shape: tuple[int, ...], size: Any, align_corners: bool = False) -> Sample:
         return [random.normal(size=shape)], {"size": size, "align_corners": align_corners}
 
     return {

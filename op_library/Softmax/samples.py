@@ -1,14 +1,20 @@
-"""Inputs for Softmax's tests."""
+"""Sample inputs for Softmax, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(
+    accepts_any_rank=True,
+    bad_parameters={"axis": [2, -3, 0.5, None, "last"]},
+    skip_gradcheck={"masked": "An input of -inf has no finite difference."},
+)
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
     masked = np.where(random.random((4, 70)) < 0.7, -np.inf, random.normal(size=(4, 70)))
     masked[0] = [0] + [-np.inf] * 69

@@ -1,14 +1,18 @@
-"""Inputs for Transpose2D's tests."""
+"""Sample inputs for Transpose2D, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+TRAITS = Traits(
+    name="Transpose2D", accepts_integers=True, bad_parameters={"continuous_input": ["yes"]}
+)
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
     return {
         "tiles and parts": ([random.normal(size=(70, 131))], {}),

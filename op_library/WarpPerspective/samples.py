@@ -1,12 +1,13 @@
-"""Inputs for WarpPerspective's tests."""
+"""Sample inputs for WarpPerspective, and what the generic tests must know about it."""
 
 from __future__ import annotations
 
-from typing import Any
+from mobula_ops.op_library.common.samples import LARGE_WARPS, warping_cases
+from mobula_ops.op_library.common.traits import Sample, Traits
 
-from mobula_ops.op_library.common.samples import warping_cases
+TRAITS = Traits(skip_gradcheck=LARGE_WARPS)
 
 
-def samples() -> dict[str, tuple[list[Any], dict[str, Any]]]:
-    """By name: the inputs, in float64, and the parameters."""
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
     return warping_cases(rows=3)

@@ -6,10 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from mobula_ops.op_library.common.traits import Sample
+
 BORDERS = ("constant", "replicate", "reflect", "wrap")
 
+# The samples of `warping_cases` that finite differences cannot check. The tests compare their
+# gradients with torch's instead.
+LARGE_WARPS = {"many pixels": "Among so many pixels, a step always takes some across a kink."}
 
-def pooling_case(shape: tuple[int, ...], count: int, reach: float, *parameters: Any) -> Any:
+
+def pooling_case(shape: tuple[int, ...], count: int, reach: float, *parameters: Any) -> Sample:
     """Boxes of up to `reach` times the image's size, some of them partly outside it."""
     random = np.random.default_rng(shape)
     names = ("pooled_size", "spatial_scale", "sampling_ratio", "aligned")
@@ -20,11 +26,21 @@ def pooling_case(shape: tuple[int, ...], count: int, reach: float, *parameters: 
     return [random.normal(size=shape), rois], dict(zip(names, parameters, strict=False))
 
 
-def warping_cases(rows: int) -> dict[str, tuple[list[Any], dict[str, Any]]]:
+def with_integer_boxes(sample: Sample) -> Sample:
+    """Gives the boxes as integers, in eighths of their unit, so that gradcheck holds them constant.
+
+    Their gradient is zero by design, and is not the derivative.
+    """
+    (data, rois), parameters = sample
+    eighths = (rois * [1, 8, 8, 8, 8]).astype(int)
+    return [data, eighths], {**parameters, "spatial_scale": parameters["spatial_scale"] / 8}
+
+
+def warping_cases(rows: int) -> dict[str, Sample]:
     """One for each border, with a matrix of that many rows, and one with several parts."""
     random = np.random.default_rng(rows)
 
-    def case(shape: tuple[int, ...], size: tuple[int, int], border: str) -> Any:
+    def case(shape: tuple[int, ...], size: tuple[int, int], border: str) -> Sample:
         noise = random.normal(size=(shape[0], 3, 3)) * [
             [0.5, 0.5, 3],
             [0.5, 0.5, 3],
