@@ -1,5 +1,7 @@
 """The built-in operators' values and gradients against torch, torchvision and SciPy."""
 
+import functools
+
 import numpy as np
 import pytest
 from frameworks import Torch
@@ -15,34 +17,6 @@ def pair(value):
     return tuple(np.broadcast_to(value, 2).tolist())
 
 
-def peer_of(name, parameters):
-    import torch
-    import torch.nn.functional as F
-    from torchvision import ops
-
-    get = parameters.get
-    window = {
-        "stride": pair(get("strides", 1)),
-        "padding": pair(get("padding", 0)),
-        "dilation": pair(get("dilation", 1)),
-    }
-    pooling = get("pooled_size") and (pair(get("pooled_size")), get("spatial_scale"))
-    return {
-        "Softmax": lambda x: torch.softmax(x, get("axis", -1)),
-        "Conv2D": lambda *inputs: F.conv2d(*inputs, groups=get("groups", 1), **window),
-        "DeformConv2D": lambda x, offset, weight, bias=None, mask=None: ops.deform_conv2d(
-            x, offset, weight, bias, mask=mask, **window
-        ),
-        "Resize": lambda x: F.interpolate(
-            x, pair(get("size")), mode="bilinear", align_corners=get("align_corners", False)
-        ),
-        "ROIPool": lambda data, rois: ops.roi_pool(data, rois, *pooling),
-        "PSROIAlign": lambda data, rois: ops.ps_roi_align(
-            data, rois, *pooling, get("sampling_ratio")
-        ),
-    }[name]
-
-
 def assert_agree(op, peer, inputs, parameters, wanted=None, tolerance=1e-10):
     seed = [seed_like(op(*inputs, **parameters))]
     ours = Torch().differentiate(op, inputs, seed, wanted, **parameters)
@@ -52,28 +26,85 @@ def assert_agree(op, peer, inputs, parameters, wanted=None, tolerance=1e-10):
             assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
 
 
-@each_sample("Softmax", "Conv2D", "DeformConv2D", "Resize", "ROIPool", "PSROIAlign")
-def test_values_and_gradients_match(name, inputs, parameters):
-    if name == "PSROIAlign":
-        parameters = {**parameters, "aligned": True}
-    wanted = [True, False] if "ROI" in name else None
-    # torchvision rounds ROIPool's and PSROIAlign's scale to float32 on some paths.
-    tolerance = 1e-6 if "ROI" in name else 1e-10
-    op, peer = getattr(mobula.op, name), peer_of(name, parameters)
-    assert_agree(op, peer, inputs, parameters, wanted, tolerance)
+def window(parameters):
+    """A convolution's parameters under torch's names."""
+    return {
+        "stride": pair(parameters.get("strides", 1)),
+        "padding": pair(parameters.get("padding", 0)),
+        "dilation": pair(parameters.get("dilation", 1)),
+    }
 
 
-@pytest.mark.parametrize("name", ["ROIPool", "PSROIAlign"])
-def test_pooling_matches_where_boxes_land_on_edges_and_values_tie(name):
+@each_sample("Softmax")
+def test_softmax_matches(name, inputs, parameters):
+    def peer(x):
+        return x.softmax(parameters.get("axis", -1))
+
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters)
+
+
+@each_sample("Conv2D")
+def test_convolution_matches(name, inputs, parameters):
+    from torch.nn.functional import conv2d
+
+    peer = functools.partial(conv2d, groups=parameters.get("groups", 1), **window(parameters))
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters)
+
+
+@each_sample("DeformConv2D")
+def test_deformable_convolution_matches(name, inputs, parameters):
+    from torchvision.ops import deform_conv2d
+
+    def peer(x, offset, weight, bias=None, mask=None):
+        return deform_conv2d(x, offset, weight, bias, mask=mask, **window(parameters))
+
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters)
+
+
+@each_sample("Resize")
+def test_resizing_matches(name, inputs, parameters):
+    from torch.nn.functional import interpolate
+
+    def peer(x):
+        size, align_corners = pair(parameters["size"]), parameters["align_corners"]
+        return interpolate(x, size, mode="bilinear", align_corners=align_corners)
+
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters)
+
+
+def assert_pooling_agrees(name, in_torchvision, inputs, parameters, tolerance=1e-6):
+    """The tolerance allows for torchvision, which rounds the scale to float32 on some paths."""
+    import torchvision
+
+    arguments = {k: v for k, v in parameters.items() if k != "aligned"}
+    arguments["output_size"] = pair(arguments.pop("pooled_size"))
+    peer = functools.partial(getattr(torchvision.ops, in_torchvision), **arguments)
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters, [True, False], tolerance)
+
+
+@each_sample("ROIPool")
+def test_roi_pooling_matches(name, inputs, parameters):
+    assert_pooling_agrees(name, "roi_pool", inputs, parameters)
+
+
+@each_sample("PSROIAlign")
+def test_position_sensitive_pooling_matches_when_aligned(name, inputs, parameters):
+    assert_pooling_agrees(name, "ps_roi_align", inputs, {**parameters, "aligned": True})
+
+
+@pytest.mark.parametrize(
+    ("name", "in_torchvision", "sampling"),
+    [("ROIPool", "roi_pool", {}), ("PSROIAlign", "ps_roi_align", {"sampling_ratio": 2})],
+    ids=["ROIPool", "PSROIAlign"],
+)
+def test_pooling_matches_where_boxes_land_on_edges_and_values_tie(name, in_torchvision, sampling):
     random = np.random.default_rng(0)
     corners = np.sort(random.integers(-12, 45, (600, 2, 2)), axis=1).reshape(-1, 4)
     corners[:, 2:] += 1
     rois = np.column_stack([np.arange(600) % 2, corners]).astype(np.float32)
     data = random.integers(0, 4, (2, 42, 8, 9)).astype(np.float32)
-    parameters = {"pooled_size": (3, 7), "spatial_scale": 0.25}
-    parameters |= {"sampling_ratio": 2} if name == "PSROIAlign" else {}
-    op, peer = getattr(mobula.op, name), peer_of(name, parameters)
-    assert_agree(op, peer, [data, rois], parameters, [True, False], 3e-4)
+    parameters = {"pooled_size": (3, 7), "spatial_scale": 0.25, **sampling}
+    assert_pooling_agrees(name, in_torchvision, [data, rois], parameters, 3e-4)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.5, 2])
@@ -148,7 +179,7 @@ def test_fake_quantisation_takes_an_observers_scales_and_integer_zero_points(dty
 
 
 def places(geometry, size):
-    """(N, height, width, 2), from a map or from matrices."""
+    """The map (N, height, width, 2) that a warp samples at. `geometry` is a map or matrices."""
     import torch
 
     if geometry.dim() == 4:
