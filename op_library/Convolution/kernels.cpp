@@ -1,14 +1,17 @@
-// Between images and a piece's columns, which are (C * taps, positions).
+// im2col and col2im for one piece of the output positions, as common/convolving.py describes. The
+// column matrix is (C * kernel height * kernel width, positions).
 #include "window.h"
 
 namespace library {
 
-// A run of one row of the columns. Its elements [low, high) are the image's from `at` on, a stride
-// apart, and the rest are padding.
+// `count` consecutive elements in one row of the column matrix, from the offset `column` on. For k
+// in [low, high), element k is the image's element `at + k * stride_x`. The others lie in the
+// padding.
 struct Run {
   int64_t column, count, low, high, at;
 };
 
+// Calls body(run) for the runs that cover one channel and the piece's positions [first, last).
 template <typename Image, typename Body>
 MOBULA_INLINE void for_each_run(const Window& w, const Image& x, int64_t channel, int64_t start,
                                 int64_t length, int64_t first, int64_t last, Body body) {
@@ -40,6 +43,7 @@ MOBULA_INLINE void for_each_run(const Window& w, const Image& x, int64_t channel
 
 }  // namespace library
 
+// im2col: fills the column matrix from x.
 template <typename T>
 MOBULA_KERNEL gather_kernel(int64_t tasks, View<const T, 4> x, int64_t start,
                             View<acc_t<T>, 3> columns, LIBRARY_WINDOW_PARAMETERS) {
@@ -61,7 +65,7 @@ MOBULA_KERNEL gather_kernel(int64_t tasks, View<const T, 4> x, int64_t start,
   });
 }
 
-// Adds to dx.
+// col2im: adds the column matrix's gradient to dx.
 template <typename A>
 MOBULA_KERNEL scatter_kernel(int64_t tasks, View<const A, 3> columns, int64_t start, View<A, 4> dx,
                              LIBRARY_WINDOW_PARAMETERS) {

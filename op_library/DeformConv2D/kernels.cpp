@@ -1,8 +1,10 @@
-// Between channels-last images and a piece's columns, which are (groups, positions, taps * C /
-// groups). A sample's channels lie side by side in both, so they fill a CPU's vectors and a GPU's
+// Deformable im2col and col2im, for one piece of the output positions, as common/convolving.py
+// describes. The images are channels-last, and the column matrix is (groups, positions, taps * C /
+// groups). A sample's channels are thus contiguous in both, which fills a CPU's vectors and a GPU's
 // warps.
 #include "sampler.h"
 
+// Fills the column matrix with samples of the images.
 template <typename A, typename O>
 MOBULA_KERNEL gather_kernel(View<A, 3> columns, View<const A, 4> images, View<const O, 4> offset,
                             int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
@@ -21,7 +23,7 @@ MOBULA_KERNEL gather_kernel(View<A, 3> columns, View<const A, 4> images, View<co
   });
 }
 
-// Adds to `gradient`.
+// Adds the column matrix's gradient to `gradient`, which is that of the images.
 template <typename A, typename O>
 MOBULA_KERNEL scatter_kernel(View<const A, 3> columns, View<A, 4> gradient, View<const O, 4> offset,
                              int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
@@ -50,8 +52,9 @@ MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
   using namespace library;
   const Sampler<A, O> sampler(LIBRARY_WINDOW, images, columns, start, offset, mask);
   sampler.for_all([&](const Deformed<A>& d, int64_t first, int64_t last) {
-    // The value and its slopes are linear in the corners, so those are summed first. Three are
-    // taken from the first, since a large common part would not cancel after rounding.
+    // The value and its slopes are linear in the corner values, so the corners are summed over the
+    // channels first. Three are taken relative to the first, because a large part that they have in
+    // common would not cancel after rounding.
     A common = 0;
     Corners<A> sum = {};
     sampler.with_corners(d, images.data(), [&](auto read) {

@@ -1,4 +1,5 @@
-// Where DeformConv2D samples, and the loops over those samples.
+// Locates DeformConv2D's samples, and loops over them. A tap is one element of the kernel's window,
+// and an offset group is a range of channels that share their offsets and mask.
 #ifndef DEFORM_CONV_SAMPLER_H_
 #define DEFORM_CONV_SAMPLER_H_
 
@@ -7,12 +8,12 @@
 
 namespace library {
 
-// One tap of one position, for one offset group.
+// The sample for one tap, one output position and one offset group. `scale` is the mask's value.
 template <typename A>
 struct Deformed {
   Sample<A> sample;
   A scale;
-  // Of its image, of its vertical offset, and of its mask.
+  // The index of its image's first pixel, of its y shift in the offsets, and of its mask value.
   int64_t image, offset, mask;
   int64_t position, tap, group;
 };
@@ -60,8 +61,9 @@ class Sampler {
     }
   }
 
-  // Calls body(channel, offset in the columns, count) for each run of an offset group's channels
-  // [first, last) that lies in one of the weight's groups.
+  // Splits an offset group's channels [first, last) where they cross from one of the weight's
+  // groups to the next, and calls body(first channel, offset in the column matrix, count) for each
+  // part.
   template <typename Body>
   MOBULA_INLINE void for_channels(const Deformed<A>& d, int64_t first, int64_t last,
                                   Body body) const {
@@ -74,7 +76,8 @@ class Sampler {
     }
   }
 
-  // Calls body(offset of the corner's first channel, its number) for each corner in the image.
+  // Calls body(offset of the corner's first channel, corner number from 0 to 3) for each of the
+  // sample's corners that lies inside the image.
   template <typename Body>
   MOBULA_INLINE void for_corners(const Deformed<A>& d, Body body) const {
     const auto visit = [&](int k) {
@@ -83,7 +86,7 @@ class Sampler {
     visit(0), visit(1), visit(2), visit(3);
   }
 
-  // Calls body(read), where read(c) gives channel c's corners.
+  // Calls body(read), where read(c) returns the four corner values in channel c.
   template <typename Body>
   MOBULA_INLINE void with_corners(const Deformed<A>& d, const A* images, Body body) const {
     const int64_t* const at = d.sample.at;
@@ -99,7 +102,7 @@ class Sampler {
     }
   }
 
-  // Calls body(sample, first, last) for the channels of each sample, in any order.
+  // Calls body(sample, first, last) in parallel, for ranges that cover every sample's channels.
   template <typename Body>
   MOBULA_INLINE void for_all(Body body) const {
     const int64_t samples = length_ * taps_;
@@ -116,13 +119,15 @@ class Sampler {
     }
   }
 
-  // The same, but a CPU's thread takes a block of channels through all samples, and so owns them.
+  // Like for_all, but a CPU thread takes one block of channels through all the samples. It can
+  // therefore add to those channels without atomics.
   template <typename Body>
   MOBULA_INLINE void for_owned(Body body) const {
     if constexpr (kOnGpu) {
       for_all(body);
     } else {
-      // The order in each channel is the same however they are cut.
+      // The block size depends on the number of threads, but the order of the additions within a
+      // channel does not, so the result stays the same.
       const int64_t block = 16 * pieces(depth_, 16 * get_num_threads()),
                     blocks = pieces(channels_, block);
       parfor(offset_groups_ * blocks, [&](int64_t k) {

@@ -1,10 +1,12 @@
-// The focal loss, from p and q = 1 - p and their logarithms, none of which cancels or overflows.
+// The focal loss. It is built from p = sigmoid(logit), q = 1 - p and their logarithms, each of
+// which is computed in a way that avoids cancellation and overflow.
 #include "loops.h"
 
 namespace library {
 
-// log(1 + e) for e in [0, 1], as 2 atanh(s) with s = e / (2 + e). It needs no range reduction, and
-// the polynomial, a least-squares fit, adds a relative error of 1e-8.
+// Returns log(1 + e) for e in [0, 1], given e and s = e / (2 + e). In float it is computed as 2
+// atanh(s), which needs no range reduction. The polynomial is a least-squares fit, and adds a
+// relative error of 1e-8.
 MOBULA_INLINE float log1p_near(float, float s) {
   const float z = s * s;
   return 2 * s +
@@ -30,7 +32,7 @@ struct Focal {
 
 }  // namespace library
 
-// IsSquare says that gamma is 2.
+// IsSquare is true when gamma is 2, so that a multiplication can replace each power.
 template <bool IsSquare, typename T, typename U>
 MOBULA_KERNEL forward_kernel(int64_t n, const T* logits, const U* targets, acc_t<T> alpha,
                              acc_t<T> gamma, T* loss) {
@@ -46,7 +48,7 @@ MOBULA_KERNEL forward_kernel(int64_t n, const T* logits, const U* targets, acc_t
   });
 }
 
-// The gradient of the logits, or of the targets.
+// Computes the gradient of the targets if OfTargets is true, and otherwise that of the logits.
 template <bool IsSquare, bool OfTargets, typename T, typename U, typename G>
 MOBULA_KERNEL backward_kernel(int64_t n, const T* logits, const U* targets, acc_t<T> alpha,
                               acc_t<T> gamma, const T* dy, G* gradient) {

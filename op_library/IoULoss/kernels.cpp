@@ -1,12 +1,13 @@
-// The IoU loss of boxes in (outer, 4, inner): left, top, right and bottom.
+// The IoU loss. The arrays are (outer, 4, inner), and the middle axis is left, top, right and
+// bottom. `p` stands for a box's predictions, which are logarithms, and `t` for its targets.
 //
-// Ordinary boxes take a loop that vectorises. Those whose areas could overflow or vanish are then
-// done again in logarithms.
+// All boxes first go through a loop that vectorises. The extreme ones, whose areas could overflow
+// or underflow, are then computed again in logarithms.
 #include "loops.h"
 
 namespace library {
 
-// The loss, and its slopes by each prediction and target.
+// One box's loss, and its derivatives with respect to the four predictions and the four targets.
 template <typename A>
 struct Overlap {
   A loss, by_p[4], by_t[4];
@@ -42,7 +43,8 @@ MOBULA_INLINE bool is_extreme(const A* p, const A* t) {
   return is_foreground(t) & !is_ordinary;
 }
 
-// How much of a side of the intersection is the prediction's. A tie is shared.
+// Each side of the intersection is min(p, t). This is its derivative with respect to p, which is
+// one half on a tie.
 template <typename A>
 MOBULA_INLINE A share(A p, A t) {
   return (p < t ? A(0.5) : A(0)) + (p <= t ? A(0.5) : A(0));
@@ -64,7 +66,7 @@ MOBULA_INLINE Overlap<A> ordinary(const A* p, const A* t) {
   return result;
 }
 
-// log(exp(a) + exp(b)), and the part of that sum which each one is.
+// `value` is log(exp(a) + exp(b)), and `parts` holds each term's fraction of that sum.
 struct LogSum {
   double value, parts[2];
 
@@ -96,7 +98,8 @@ MOBULA_DEVICE inline __attribute__((noinline)) Overlap<double> extreme(const dou
   return result;
 }
 
-// Calls store(box, place of its first side, overlap, whether it is foreground).
+// Calls store(box index, offset of its first side, overlap, whether it is foreground) for each box,
+// and a second time for an extreme one.
 template <bool IsPacked, typename T, typename Store>
 MOBULA_INLINE void for_each_box(int64_t boxes, int64_t inner, const T* preds, const T* targets,
                                 Store store) {
@@ -126,7 +129,7 @@ MOBULA_INLINE void for_each_box(int64_t boxes, int64_t inner, const T* preds, co
 
 }  // namespace library
 
-// IsPacked says that `inner` is 1.
+// IsPacked is true when `inner` is 1, so that a box's four sides are contiguous.
 template <bool IsPacked, typename T>
 MOBULA_KERNEL forward_kernel(int64_t boxes, int64_t inner, const T* preds, const T* targets,
                              T* loss) {
@@ -136,7 +139,7 @@ MOBULA_KERNEL forward_kernel(int64_t boxes, int64_t inner, const T* preds, const
                                   });
 }
 
-// The gradient of the predictions, or of the targets.
+// Computes the gradient of the targets if OfTargets is true, and otherwise that of the predictions.
 template <bool IsPacked, bool OfTargets, typename T>
 MOBULA_KERNEL backward_kernel(int64_t boxes, int64_t inner, const T* preds, const T* targets,
                               const T* dy, T* gradient) {

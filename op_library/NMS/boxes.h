@@ -1,4 +1,5 @@
-// The order and the overlap of boxes. The CPU's kernels and the GPU's share this, and so agree.
+// Compares the scores of boxes, and computes their overlap. The CPU and GPU kernels share this
+// code, so that they agree.
 #ifndef NMS_BOXES_H_
 #define NMS_BOXES_H_
 
@@ -6,13 +7,16 @@
 
 namespace library {
 
-// By falling score, with NaN first as in torch.sort.
+// Whether the score a sorts before b. Higher scores come first, and NaN before all, as in
+// torch.sort.
 template <typename S>
 MOBULA_INLINE bool outscores(S a, S b) {
   return (a > b) | ((a != a) & (b == b));
 }
 
-// The CPU's kernels are compiled without fused products, so that their loops can vectorise.
+// The area must not be fused with a later addition, or an IoU at the threshold could differ from
+// torchvision's. On a CPU, -ffp-contract=off sees to that, since product() would keep the loops
+// from vectorising.
 template <typename A>
 MOBULA_INLINE A area_of(A width, A height) {
   return kOnGpu ? product(width, height) : width * height;
@@ -28,7 +32,8 @@ struct Rectangle {
     return {left, top, right, bottom, area_of(right - left, bottom - top)};
   }
 
-  // NaN, which suppresses nothing, if a coordinate is NaN or neither box has any area.
+  // The intersection over union. If a coordinate is NaN or neither box has any area, it is NaN,
+  // which suppresses nothing.
   MOBULA_INLINE A iou(const Rectangle& other) const {
     const auto shared = [](A low, A other_low, A high, A other_high) {
       const A length =

@@ -1,7 +1,9 @@
-// NMS for a GPU. Boxes are taken in rounds, best first: `pairs` compares a round's boxes with each
-// other, `settle` picks among them, and `strike` tests all later boxes against those picked.
+// NMS for a GPU. The boxes are sorted by falling score and then taken in rounds. `pairs` compares a
+// round's boxes with each other, `settle` picks those to keep, and `strike` marks all later boxes
+// that the picked ones suppress.
 //
-// `counts` holds how many were kept before this round, and how many are now.
+// counts[0] is the number of boxes kept before the current round, and counts[1] the number kept so
+// far.
 #include "boxes.h"
 
 template <typename T, typename S>
@@ -35,7 +37,9 @@ MOBULA_KERNEL pairs_kernel(View<int64_t, 2> overlaps, int64_t start, int64_t siz
   });
 }
 
-// An iteration looks after one word of the round. `picked` gets positions in the sorted order.
+// Picks the round's boxes to keep. `struck` has a bit for each suppressed box, and an iteration
+// handles one 64-bit word of it. `picked` gets the kept boxes' positions in the sorted order, and
+// `kept` their original indices.
 MOBULA_KERNEL settle_kernel(View<int64_t, 1> struck, int64_t start, int64_t size,
                             View<const int64_t, 2> overlaps, const uint8_t* is_out,
                             const int64_t* order, int64_t* picked, int64_t* kept, int64_t* counts) {

@@ -1,5 +1,6 @@
-// NMS for a CPU. Boxes are taken in rounds, best first. All threads test a round's boxes against
-// those kept before it, and one thread then settles the round itself.
+// NMS for a CPU. The boxes are sorted by falling score and then taken in rounds. All threads test a
+// round's boxes against those kept in earlier rounds, and one thread then tests the survivors
+// against each other.
 #include <algorithm>
 
 #include "boxes.h"
@@ -8,7 +9,7 @@ namespace library {
 
 constexpr int64_t kRound = 256;
 
-// The boxes kept so far, as five rows of `stride` numbers.
+// The boxes kept so far, as five rows that lie `stride` apart: left, top, right, bottom and area.
 template <typename A>
 struct Kept {
   A* rows;
@@ -19,6 +20,7 @@ struct Kept {
     rows[3 * stride + k] = box.bottom, rows[4 * stride + k] = box.area;
   }
 
+  // Whether any of the kept boxes [first, last) suppresses `box`.
   bool suppress(const Rectangle<A> box, int64_t first, int64_t last, A threshold) const {
     const A *const left = rows, *const top = left + stride, *const right = top + stride;
     const A *const bottom = right + stride, *const area = bottom + stride;
@@ -35,8 +37,8 @@ struct Kept {
 
 }  // namespace library
 
-// `order` ends with the kept indices at its front. `rows` is scratch, with a column for each box
-// that may be kept, and so is `is_out`.
+// On return, the first `*count` elements of `order` are the indices of the kept boxes. `rows` and
+// `is_out` are scratch memory. `rows` has a column for each box that may be kept.
 template <typename T, typename S>
 MOBULA_KERNEL suppress_kernel(int64_t threads, View<const T, 2> boxes, const S* scores,
                               acc_t<T> threshold, int64_t most, View<acc_t<T>, 2> rows,

@@ -3,11 +3,12 @@
 
 namespace library {
 
-// Calls body(element, offset in data, weight) for each cell that it reads, and then done(element).
+// For each element of the pooled array, calls body(element, offset in data, weight) for each pixel
+// that it reads, and then done(element).
 template <typename T, typename R, typename Data, typename Pooled, typename Body, typename Done>
 MOBULA_INLINE void for_each_read(const Data& data, View<const R, 2> rois, const Pooled& pooled,
                                  const Sampling& sampling, Body body, Done done) {
-  // One for each box at least, to check the rois.
+  // Each box gets at least one iteration, so that rois is checked even if there are no channels.
   const int64_t height = pooled.shape(2), width = pooled.shape(3),
                 count = math::max(data.shape(1), 1);
   parfor(rois.shape(0) * count, [&](int64_t k) {
@@ -34,7 +35,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
       [&](int64_t k) { out.data()[k] = T(sum), sum = 0; });
 }
 
-// Adds to `gradient`.
+// Adds the gradient of the data to `gradient`.
 template <typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
                               View<acc_t<T>, 4> gradient, double spatial_scale,

@@ -1,10 +1,13 @@
-// PSROIAlign for a CPU. A task is one bin of one image, and alone uses that bin's channels.
+// PSROIAlign for a CPU. A task is one bin position in one image. No other task uses that bin's
+// channels, so the backward pass needs no atomics.
 #include "taps.h"
 
 namespace library {
 
-// Calls start(plan), and for a few channels at a time, body(their count, the offset and step of
-// their planes, the offset and step of their bins, a function that visits each tap).
+// Calls start(plan) first. Then, for each bin of each box and a few channels at a time, it calls
+// body(number of channels, offset in data, step in data, offset in pooled, step in pooled,
+// each_tap). The steps lead from one channel to the next, and each_tap(visit) calls visit(offset in
+// a plane, weight) for each pixel that the bin reads.
 template <typename T, typename R, typename Data, typename Pooled, typename Start, typename Body>
 void for_each_bin(const Data& data, View<const R, 2> rois, const Pooled& pooled,
                   const Sampling& sampling, Start start, Body body) {
@@ -60,7 +63,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
       });
 }
 
-// Adds to `gradient`.
+// Adds the gradient of the data to `gradient`.
 template <typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
                               View<acc_t<T>, 4> gradient, double spatial_scale,

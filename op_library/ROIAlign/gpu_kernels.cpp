@@ -1,15 +1,16 @@
-// ROIAlign for a GPU. An iteration is one bin in a few channels, which share the work of placing
-// its samples. Neighbouring threads take neighbouring bins, so their accesses coalesce.
+// ROIAlign for a GPU. An iteration is one bin in a few channels, which share the work of locating
+// its samples. Neighbouring threads take neighbouring bins, so their memory accesses coalesce.
 #include "box.h"
 
 namespace library {
 
-// Calls body(box, first channel, channels, i, j, offset of that bin in the pooled array).
+// Calls body(box, first channel, channels, i, j, offset in the pooled array) for each bin (i, j) of
+// each box, and each block of `Lanes` channels.
 template <int Lanes, typename G, typename R, typename Body>
 MOBULA_INLINE void for_each_bin(View<const R, 2> rois, int64_t batch, int64_t channels,
                                 int64_t height, int64_t width, const Sampling& sampling,
                                 Body body) {
-  // One block at least, to check the rois.
+  // There is at least one block, so that rois is checked even if there are no channels.
   const int64_t bins = height * width, blocks = channels > 0 ? (channels + Lanes - 1) / Lanes : 1;
   parfor(rois.shape(0) * blocks * bins, [&](int64_t k) {
     const int64_t bin = k % bins, first = k / bins % blocks * Lanes, row = k / bins / blocks;
@@ -45,7 +46,8 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
       });
 }
 
-// Adds to `gradient`, which is wider than a 16-bit T so that small terms are not lost.
+// Adds the gradient of the data to `gradient`. For a 16-bit T that array is float, so that small
+// terms are not lost.
 template <int Lanes, typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
                               View<acc_t<T>, 4> gradient, double spatial_scale,

@@ -1,9 +1,10 @@
-// ROIAlign for a CPU.
+// ROIAlign for a CPU. taps.h works out which pixels each bin reads, and tile.h divides the work.
 #include "taps.h"
 
 namespace library {
 
-// Calls body(bin, y, x, weight) for each tap of a box, and done(bin) after each bin's last.
+// For each bin of a box, calls body(bin, y, x, weight) for each pixel that it reads, and then
+// done(bin).
 template <typename A, typename Body, typename Done>
 inline __attribute__((always_inline)) void for_each_tap(const Plan<A>& plan, int64_t box,
                                                         int64_t height, int64_t width, Body body,

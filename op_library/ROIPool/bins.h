@@ -1,4 +1,5 @@
-// Which cells ROIPool's bins hold. The CPU's kernels and the GPU's share this, and so agree.
+// Works out which pixels each of ROIPool's bins covers. The CPU and GPU kernels share this code, so
+// that they agree.
 #ifndef ROI_POOL_BINS_H_
 #define ROI_POOL_BINS_H_
 
@@ -6,17 +7,19 @@
 
 namespace library {
 
+// A range [first, last) of rows or columns.
 struct Cells {
   int64_t first, last;
 };
 
-// Halves go away from zero.
+// Rounds to the nearest whole number, with halves going away from zero.
 template <typename G>
 MOBULA_INLINE G nearest(G x) {
   return sizeof(G) == 4 ? G(__builtin_roundf(x)) : G(__builtin_round(x));
 }
 
-// Along one side of a box. It stays in floating point until it is inside the image.
+// Returns the pixels of one bin along one side of a box. The bounds stay in floating point until
+// they are clamped to the image, so that a huge coordinate cannot overflow an integer.
 template <typename G>
 MOBULA_INLINE Cells cells_of(G low, G high, int64_t bin, int64_t bins, int64_t length) {
   const G start = nearest(low), size = math::max(nearest(high) - start + 1, 1) / G(bins);

@@ -3,13 +3,14 @@
 
 namespace library {
 
-// Calls body(element, offset in data of its bin's first maximum, or -1 if the bin is empty).
+// Calls body(element, offset) for each element of the pooled array. The offset is that of the bin's
+// first maximum in data, or -1 if the bin is empty or the box is padding.
 template <typename T, typename R, typename Pooled, typename Body>
 MOBULA_INLINE void for_each_maximum(View<const T, 4> data, View<const R, 2> rois,
                                     const Pooled& pooled, double scale, Body body) {
   using A = acc_t<T>;
   const int64_t height = pooled.shape(2), width = pooled.shape(3), depth = data.shape(1);
-  // One for each box at least, to check the rois.
+  // Each box gets at least one iteration, so that rois is checked even if there are no channels.
   const int64_t count = math::max(depth * height * width, 1);
   parfor(rois.shape(0) * count, [&](int64_t k) {
     const Roi<Measure<T, R>> roi(rois, k / count, data.shape(0), scale);
@@ -41,7 +42,7 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
   });
 }
 
-// Adds to `gradient`.
+// Adds the gradient of the data to `gradient`.
 template <typename T, typename R>
 MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
                               View<const T, 4> out_gradient, View<acc_t<T>, 4> gradient,

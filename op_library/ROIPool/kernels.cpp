@@ -1,9 +1,12 @@
-// ROIPool for a CPU. Backward finds each maximum again, which is quicker than storing where it was.
+// ROIPool for a CPU. The backward pass finds each maximum again, which is quicker than storing its
+// position in the forward pass.
 #include "bins.h"
 #include "tile.h"
 
 namespace library {
 
+// The rows and columns of every bin of every box, and the boxes grouped by image. `padding` lists
+// the rows of rois that belong to no image.
 class Bins {
  public:
   std::vector<Image> images;
@@ -38,7 +41,7 @@ class Bins {
     }
   }
 
-  // Calls body(bin, rows, columns, whether it holds any cell).
+  // Calls body(bin, rows, columns, whether it covers any pixel) for each bin of a box.
   template <typename Body>
   MOBULA_INLINE void for_each(int64_t box, Body body) const {
     const Cells* const rows = &cells_[box * (height_ + width_)];
@@ -58,7 +61,7 @@ class Bins {
 template <typename P>
 constexpr int kParts = sizeof(P) / sizeof(typename P::Vector);
 
-// A NaN wins.
+// Returns each channel's maximum over a bin, or NaN if the bin holds one.
 template <typename P>
 MOBULA_INLINE P largest(Tile<P>& tile, Cells rows, Cells columns) {
   P top = tile(rows.first, columns.first);
@@ -128,7 +131,8 @@ MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> data, View<const R
       bins.for_each(box, [&](int64_t bin, Cells rows, Cells columns, bool has_cells) {
         if (!has_cells) return;
         const P top = largest(tile, rows, columns);
-        // The first maximum takes it all.
+        // In each channel, the first maximum gets the whole gradient. `left` holds the gradients
+        // that have not been given out yet.
         P left = pooled[bin];
         for (int64_t y = rows.first; y < rows.last; ++y) {
           const P* cell = &tile(y, columns.first);

@@ -1,4 +1,4 @@
-// Where a resized image's pixels lie in the original.
+// Maps the pixels of a resized image to coordinates in the original, one axis at a time.
 #ifndef RESIZE_AXIS_H_
 #define RESIZE_AXIS_H_
 
@@ -6,7 +6,7 @@
 
 namespace library {
 
-// A place `part` of the way from one cell to another.
+// A coordinate that lies the fraction `part` of the way from the pixel `low` to the pixel `high`.
 template <typename A>
 struct Between {
   int64_t low, high;

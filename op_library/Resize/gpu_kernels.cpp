@@ -3,7 +3,8 @@
 
 namespace library {
 
-// Calls body(element, offset of its upper row, offset of its lower row, row, column).
+// For each element of y, calls body(element, offset in x of the row above, offset of the row below,
+// row, column). The last two are its coordinates in x.
 template <typename A, typename Before, typename After, typename Body>
 MOBULA_INLINE void for_each_place(const Before& x, const After& y, bool align_corners, Body body) {
   const int64_t height = y.shape(2), width = y.shape(3);
@@ -29,7 +30,7 @@ MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corner
       });
 }
 
-// Adds to dx.
+// Adds the gradient of x to dx.
 template <typename T>
 MOBULA_KERNEL backward_kernel(View<const T, 4> dy, View<acc_t<T>, 4> dx, bool align_corners) {
   using A = acc_t<T>;

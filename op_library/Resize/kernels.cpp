@@ -1,4 +1,5 @@
-// Bilinear resizing for a CPU, one axis at a time, in (planes, height, width).
+// Bilinear resizing for a CPU, one axis at a time. The arrays are treated as (N * C, height,
+// width).
 #include <vector>
 
 #include "axis.h"
@@ -14,8 +15,8 @@ std::vector<Between<A>> places(int64_t before, int64_t after, bool align_corners
   return all;
 }
 
-// Takes a row to its new width. Where a vector of results comes from one vector of the row, as it
-// does on the way up, that is two shuffles.
+// Resizes one row to its new width. When all the inputs for a vector of results fit in one vector,
+// as they do when enlarging, two shuffles fetch them.
 template <typename A>
 class Stretch {
  public:
@@ -73,7 +74,8 @@ MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corner
   const int64_t height = y.shape(2), width = y.shape(3);
   const auto rows = places<A>(x.shape(2), height, align_corners);
   const Stretch<A> stretch(x.shape(3), width, align_corners);
-  // Two rows of x at their new width, which the next rows of y are likely to need too.
+  // A cache of two rows of x at their new width, since the next rows of y are likely to need them
+  // too.
   std::vector<A> lines(2 * width);
   for_spans<64>(y.shape(0) * y.shape(1), height, [&](int64_t plane, int64_t first, int64_t last) {
     int64_t held[] = {-1, -1};

@@ -1,10 +1,12 @@
-// Softmax for a GPU, along the middle axis of (outer, length, inner). A pass folds that axis down
-// to a few parts, whose threads read neighbouring elements; the last pass leaves one.
+// Softmax for a GPU, along the middle axis of (outer, length, inner). That axis is reduced in
+// passes. Each pass shortens it to `parts` partial results, and the last pass leaves one. The parts
+// are interleaved, so that neighbouring threads read neighbouring elements.
 #include "loops.h"
 
 namespace library {
 
-// Calls body(place in the folded array, first offset, step, end).
+// Calls body(index in the reduced array, first, step, end) for each part. The part's elements are
+// those from the offset `first` up to `end`, `step` apart.
 template <typename Body>
 MOBULA_INLINE void for_each_part(int64_t count, int64_t parts, int64_t length, int64_t inner,
                                  Body body) {
@@ -16,7 +18,8 @@ MOBULA_INLINE void for_each_part(int64_t count, int64_t parts, int64_t length, i
 
 }  // namespace library
 
-// The sum of weight * exp(x) as its largest x and the sum relative to that. Weights default to 1.
+// Sums weight * exp(x) over each part without overflow: `tops` gets the largest x, and `sums` gets
+// the sum of weight * exp(x - top). The weights default to 1.
 template <typename T>
 MOBULA_KERNEL fold_powers_kernel(int64_t count, int64_t parts, int64_t length, int64_t inner,
                                  const T* x, acc_t<T>* tops, acc_t<T>* sums,
@@ -24,7 +27,8 @@ MOBULA_KERNEL fold_powers_kernel(int64_t count, int64_t parts, int64_t length, i
   using A = acc_t<T>;
   library::for_each_part(count, parts, length, inner,
                          [&](int64_t k, int64_t first, int64_t step, int64_t end) {
-                           // Finite, so that a part that is all masked has the sum 0, and not NaN.
+                           // `top` starts finite, so that a part that is all -inf sums to 0 and not
+                           // to NaN.
                            A top = std::numeric_limits<A>::lowest(), total = 0;
                            for (int64_t at = first; at < end; at += step)
                              top = A(x[at]) > top ? A(x[at]) : top;
@@ -44,6 +48,7 @@ MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const 
   });
 }
 
+// Sums weight * x over each part. The weights default to 1.
 template <typename T>
 MOBULA_KERNEL fold_products_kernel(int64_t count, int64_t parts, int64_t length, int64_t inner,
                                    const T* x, acc_t<T>* sums, const T* weights = nullptr) {

@@ -3,10 +3,10 @@
 
 namespace library {
 
-// Across the inner axis, a task has this many columns.
+// When `inner` is more than 1, a task handles up to this many neighbouring columns of that axis.
 constexpr int kColumns = 256;
 
-// It passes over a NaN, which the sum then meets.
+// This maximum ignores a NaN. The NaN still reaches the result through the sum.
 constexpr auto larger = [](auto a, auto b) { return b > a ? b : a; };
 
 }  // namespace library
@@ -23,7 +23,7 @@ MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const 
       const A top = fold(0, length, lowest, [&](int64_t j) { return A(from[j]); }, larger);
       const auto power = [&](int64_t j) { return math::exp(A(from[j]) - top); };
       if constexpr (std::is_same_v<T, A>) {
-        // The next row comes from memory meanwhile.
+        // The next row is prefetched while this one's exponentials are computed.
         for (int64_t first = 0; first < length; first += 128) {
           const int64_t last = math::min(first + 128, length);
           for (int64_t j = first; j < last; j += 64 / sizeof(T)) {

@@ -1,9 +1,11 @@
-// Sum, in rounds: each cuts what is left into parts, and sums each part.
+// One round of Sum: it cuts the array into parts and sums each. Sum.py repeats that until one is
+// left.
 #include "loops.h"
 
 namespace library {
 
-// A sum of doubles with what rounding has lost. It is exact to about 30 digits.
+// A compensated sum: a double, and the error that rounding has left in it. Together they are
+// accurate to about 30 digits.
 struct Compensated {
   double value = 0, residual = 0;
 
@@ -12,8 +14,8 @@ struct Compensated {
 #if !(USING_CUDA || USING_HIP)
     constexpr int kLanes = 16;
     if constexpr (sizeof(T) < 8) {
-      // A double has 29 bits to spare for these.
-      // Four places at once keep more reads from memory under way.
+      // A double has at least 29 more bits of precision than these types, so a plain sum is enough
+      // within a range. Reading four places at once keeps more memory requests in flight.
       const auto at = [&](int64_t i) { return double(acc_t<T>(x[i])); };
       const auto plus = [](double a, double b) { return a + b; };
       const int64_t step = (last - first) / 4;
@@ -41,7 +43,8 @@ struct Compensated {
 
 }  // namespace library
 
-// A part's floating-point sum takes two places in `sums`, unless it is the last.
+// With several parts and a floating-point T, `sums` gets the parts' sums followed by their
+// residuals, for the next round to add up. Otherwise it gets one value for each part.
 template <typename T, typename S>
 MOBULA_KERNEL parts_kernel(int64_t parts, int64_t count, const T* x, S* sums) {
   using namespace library;

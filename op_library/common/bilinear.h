@@ -1,4 +1,4 @@
-// The bilinear sampler of the warps and of DeformConv2D. Pixel centres are at whole coordinates.
+// Bilinear sampling, for Remap, the warps and DeformConv2D. Pixel centres are at whole coordinates.
 #ifndef LIBRARY_BILINEAR_H_
 #define LIBRARY_BILINEAR_H_
 
@@ -6,16 +6,19 @@
 
 namespace library {
 
-// What lies beyond a b c d: 0 0 0, d d d, d c b or a b c. warping.py has the same order.
+// How an image continues past its edge. After the pixels a b c d, these give 0 0 0, d d d, d c b
+// and a b c. BORDERS in warping.py has the same order.
 enum Border { kConstant, kReplicate, kReflect, kWrap };
 
-// The two cells round a coordinate, with -1 for a zero, and how far it is from one to the other.
+// The two pixels on either side of a coordinate, along one axis. An index of -1 stands for the
+// value zero. `part` is the fraction of the way from `low` to `high`.
 template <typename A>
 struct Neighbours {
   int64_t low = -1, high = -1;
   A part;
 
-  // A NaN reads nothing and gives NaN. So does an infinity, if the image repeats.
+  // A NaN coordinate reads no pixel and gives NaN. So does an infinite one, if the border repeats
+  // the image.
   template <typename G>
   MOBULA_INLINE Neighbours(G x, int64_t length, Border border) {
     if (x >= 0 && x < G(length - 1)) {
@@ -49,11 +52,12 @@ struct Corners {
   A a, b, c, d;
 };
 
-// A place in an image that is not empty.
+// One sampling point: its four neighbouring pixels and their weights. The image must not be empty.
 template <typename A>
 struct Sample {
-  // The corners' offsets in a plane, with -1 for a zero.
+  // The offsets of the four corners within one channel's plane. -1 stands for the value zero.
   int64_t at[4];
+  // How far the point lies to the right of and below the upper left corner, from 0 to 1.
   A right, down;
 
   Sample() = default;
@@ -76,7 +80,8 @@ struct Sample {
     return {value(0), value(1), value(2), value(3)};
   }
 
-  // A CPU cannot foresee reads that cut across rows, so they are announced for a later plane.
+  // Prefetches this sample's lower row in a plane that will be read later. A CPU's own prefetcher
+  // does not predict reads that cut across rows.
   template <typename T>
   MOBULA_INLINE void announce([[maybe_unused]] const T* plane) const {
 #if !(USING_CUDA || USING_HIP)
@@ -92,7 +97,8 @@ struct Sample {
     const Corners<A> w = weights();
     return w.a * v.a + w.b * v.b + w.c * v.c + w.d * v.d;
   }
-  // At a whole coordinate, these are the slopes towards the next cell. A NaN makes both NaN.
+  // The derivatives of value() with respect to x and y. At a whole coordinate, they are the slopes
+  // towards the next pixel. The terms `0 * ...` make both NaN if either coordinate is NaN.
   MOBULA_INLINE A by_x(const Corners<A>& v) const {
     return (1 - down) * (v.b - v.a) + down * (v.d - v.c) + 0 * right;
   }

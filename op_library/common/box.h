@@ -1,4 +1,5 @@
-// Where a box's samples lie. The CPU's kernels and the GPU's share this, and so agree.
+// Reads the boxes of the pooling operators, and locates their samples. The CPU and GPU kernels
+// share this code, so that they agree.
 #ifndef LIBRARY_BOX_H_
 #define LIBRARY_BOX_H_
 
@@ -6,7 +7,7 @@
 
 namespace library {
 
-// Along one side of a box. Beyond it, float32 can no longer tell the samples apart.
+// The most samples along one side of a box. With more, float32 could not tell them apart.
 constexpr int kMostSamples = 1 << 20;
 
 struct Sampling {
@@ -15,21 +16,24 @@ struct Sampling {
   bool aligned;
 };
 
+// The bins along one axis of a box: where the first starts, their size, and the samples in each.
 template <typename G>
 struct Side {
   G low, bin_size;
   int samples;
 
-  // Calls body(cell, part) for each sample of a bin that counts, in rising order. It lies `part` of
-  // the way from that cell to the next.
+  // Calls body(cell, part) for the samples of one bin, in rising order, except those more than a
+  // pixel outside the image. A sample lies the fraction `part` of the way from the pixel `cell` to
+  // the next.
   template <typename Body>
   MOBULA_INLINE void for_each_sample(int64_t bin, int64_t length, Body body) const {
     const G start = low + product(G(bin), bin_size);
-    // An aligned box may be inside out.
+    // An aligned box may have a negative size. Its samples are then visited in reverse.
     const auto position = [&](int k) {
       return start + (G(bin_size < 0 ? samples - 1 - k : k) + G(0.5)) * bin_size / G(samples);
     };
-    // Samples outside the image count as zero. Skipping them bounds the cost of a huge box.
+    // Samples outside the image count as zero. A binary search skips most of those before the
+    // image, which bounds the cost of a huge box.
     int k = 0;
     for (int step = samples / 2; step > 4; step /= 2) {
       if (k + step < samples && position(k + step) < -1) k += step;
@@ -43,10 +47,10 @@ struct Side {
   }
 };
 
-// A row of rois, scaled to the image.
+// One row of rois, checked and scaled to the pixels of the image.
 template <typename G>
 struct Roi {
-  // Negative for padding.
+  // The batch index. It is negative if the row is padding.
   int64_t image = -1;
   G left = 0, top = 0, right = 0, bottom = 0;
 
@@ -70,9 +74,10 @@ struct Roi {
   }
 };
 
+// One row of rois, divided into bins for ROIAlign and PSROIAlign.
 template <typename G>
 struct Box {
-  // Negative for padding.
+  // The batch index. It is negative if the row is padding.
   int64_t image = -1;
   Side<G> rows = {}, columns = {};
 
@@ -96,7 +101,8 @@ struct Box {
   }
 };
 
-// Calls body(offset in a plane, weight) for each of the four cells of each sample of a bin.
+// Calls body(offset in a plane, weight) for the pixels, up to four, that each sample of the bin (i,
+// j) reads. The weights include the division by the number of samples.
 template <typename A, typename G, typename Body>
 MOBULA_INLINE void for_each_cell(const Box<G>& box, int64_t i, int64_t j, int64_t height,
                                  int64_t width, Body body) {

@@ -1,10 +1,12 @@
-// Moves a piece of a convolution's result between (N, O, positions) and the matrix product's
-// (O, positions of all images). The piece is the positions from `start` on.
+// Copies between the layout of a convolution's output, (N, O, height, width), and that of the
+// matrix product, (O, positions), where O is the number of output channels. Each call handles one
+// piece: a range of the whole batch's positions, which begins at `start`.
 #include "loops.h"
 
 namespace library {
 
-// Calls body(column, offset in the result, count) for each image's part of some columns.
+// Splits a piece's columns [first, last) where they cross from one image to the next, and calls
+// body(first column, offset in y, count) for each part.
 template <typename Result, typename Body>
 MOBULA_INLINE void for_each_image(const Result& y, int64_t channel, int64_t start, int64_t first,
                                   int64_t last, Body body) {
@@ -19,6 +21,7 @@ MOBULA_INLINE void for_each_image(const Result& y, int64_t channel, int64_t star
 
 }  // namespace library
 
+// Copies a piece of the matrix product into y, and adds the bias.
 template <typename T>
 MOBULA_KERNEL store_kernel(View<const acc_t<T>, 3> piece, int64_t start, View<T, 4> y,
                            const T* bias = nullptr) {
@@ -33,7 +36,8 @@ MOBULA_KERNEL store_kernel(View<const acc_t<T>, 3> piece, int64_t start, View<T,
   });
 }
 
-// Also adds each channel's sum to one of the copies in `sums`, which is (copies, O).
+// Copies a piece of dy into the matrix product's layout. For the bias's gradient, it also adds each
+// channel's sum to one row of `sums`, which is (copies, O), unless `sums` is empty.
 template <typename T>
 MOBULA_KERNEL load_kernel(View<acc_t<T>, 3> piece, int64_t start, View<const T, 4> dy,
                           View<double, 2> sums) {

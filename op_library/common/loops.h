@@ -1,13 +1,16 @@
-// Loops that suit either device. A CPU's thread takes a run of neighbouring elements, which
-// vectorises. A GPU's takes one, so that neighbouring threads' accesses coalesce.
+// Parallel loops and small helpers that work on both a CPU and a GPU. A CPU thread takes a run of
+// neighbouring elements, which vectorises. A GPU thread takes one element, so that the memory
+// accesses of neighbouring threads coalesce.
 //
-// A CPU's runs do not depend on the number of threads, and so no result does.
+// On a CPU, the runs are cut the same way for any number of threads, so results do not depend on
+// it.
 #ifndef LIBRARY_LOOPS_H_
 #define LIBRARY_LOOPS_H_
 
 #include "mobula_op.h"
 
-// Before a loop whose iterations touch different memory, and before one over a vector's lanes.
+// Hints for g++. LIBRARY_INDEPENDENT goes before a loop whose iterations touch different memory.
+// LIBRARY_LANES goes before a loop over the lanes of a vector, and keeps it from being unrolled.
 #if USING_CUDA || USING_HIP || defined(__clang__)
 #define LIBRARY_INDEPENDENT
 #define LIBRARY_LANES
@@ -22,7 +25,8 @@ constexpr bool kOnGpu = USING_CUDA || USING_HIP;
 
 MOBULA_INLINE int64_t pieces(int64_t length, int64_t piece) { return (length + piece - 1) / piece; }
 
-// Calls body(row, first, last) for runs of at most Span columns.
+// Calls body(row, first, last) in parallel, for ranges of columns that cover each row. A range has
+// at most Span columns on a CPU, and one column on a GPU.
 template <int64_t Span = 4096, typename Body>
 MOBULA_INLINE void for_spans(int64_t rows, int64_t columns, Body body) {
   constexpr int64_t span = kOnGpu ? 1 : Span;
@@ -33,13 +37,15 @@ MOBULA_INLINE void for_spans(int64_t rows, int64_t columns, Body body) {
   });
 }
 
-// The same, but a CPU's thread has a whole row, and so owns whatever that row adds to.
+// Like for_spans, but a CPU thread takes a whole row. It can therefore add without atomics to
+// memory that only this row touches.
 template <typename Body>
 MOBULA_INLINE void for_rows(int64_t rows, int64_t columns, Body body) {
   for_spans<int64_t{1} << 62>(rows, columns, body);
 }
 
-// For a place that the row owns.
+// Adds to memory that only the current row of for_rows touches. On a GPU, several threads share a
+// row, so the addition is atomic there.
 template <typename A>
 MOBULA_INLINE void add_to(A* place, A value) {
   if constexpr (kOnGpu) {
@@ -49,7 +55,8 @@ MOBULA_INLINE void add_to(A* place, A value) {
   }
 }
 
-// Calls body(first, last) for one part's share of `count` elements.
+// Cuts `count` elements into `parts` shares, and calls body(first, last) for the ranges of one
+// share. On a CPU a share is one contiguous range, and on a GPU it is every `parts`-th element.
 template <typename Body>
 MOBULA_INLINE void for_share(int64_t count, int64_t part, int64_t parts, Body body) {
   if constexpr (kOnGpu) {
@@ -61,8 +68,9 @@ MOBULA_INLINE void for_share(int64_t count, int64_t part, int64_t parts, Body bo
   }
 }
 
-// Calls body(i) for each i of a run, whose iterations are independent and long. A store of one byte
-// in each makes g++ work on four vectors at a time, which hides their latency.
+// Calls body(i) for each i in [first, last). It is meant for independent iterations that each do a
+// long calculation. The one-byte store to `marks` makes g++ work on four vectors at a time, which
+// hides their latency.
 template <typename Body>
 MOBULA_INLINE void for_each(int64_t first, int64_t last, Body body) {
 #if USING_CUDA || USING_HIP || defined(__clang__)
@@ -78,7 +86,8 @@ MOBULA_INLINE void for_each(int64_t first, int64_t last, Body body) {
 #endif
 }
 
-// Folds term(first) ... term(last - 1) with join(a, b), in lanes that fill vectors.
+// Reduces term(first) ... term(last - 1) with join(a, b). On a CPU it keeps several partial
+// results, so that the loop vectorises.
 template <typename A, typename Term, typename Join>
 MOBULA_INLINE A fold(int64_t first, int64_t last, A init, Term term, Join join) {
   A result = init;
@@ -101,7 +110,8 @@ MOBULA_INLINE A fold(int64_t first, int64_t last, A init, Term term, Join join) 
   return result;
 }
 
-// In A within blocks and in double across them, so that the error does not grow with the length.
+// Sums term(first) ... term(last - 1). It adds in the type A within blocks and in double across
+// them, so that the rounding error does not grow with the length.
 template <typename A, typename Term>
 MOBULA_INLINE double sum(int64_t first, int64_t last, Term term) {
   double total = 0;
@@ -116,8 +126,8 @@ MOBULA_INLINE bool is_finite(G x) {
   return math::abs(x) <= std::numeric_limits<G>::max();
 }
 
-// A product that is not fused with the sum that follows, for where a decision hangs on the last
-// bit and must agree with other libraries.
+// Returns a * b, and keeps the compiler from fusing it with a later addition. Use it where a
+// decision depends on the last bit and must agree with other libraries.
 template <typename G>
 MOBULA_INLINE G product(G a, G b) {
 #if defined(__NVCC__) && MOBULA_ON_GPU
@@ -129,7 +139,7 @@ MOBULA_INLINE G product(G a, G b) {
 #endif
 }
 
-// <cmath> would double the time of a build.
+// Floor and ceiling. They use builtins because including <cmath> would double the compile time.
 template <typename G>
 MOBULA_INLINE G rounded_down(G x) {
   return sizeof(G) == 4 ? G(__builtin_floorf(x)) : G(__builtin_floor(x));
@@ -139,7 +149,7 @@ MOBULA_INLINE G rounded_up(G x) {
   return -rounded_down(-x);
 }
 
-// The type that coordinates in R are measured in, for data in T.
+// The type to compute coordinates in, when the data has the type T and the coordinates the type R.
 template <typename T, typename R>
 using Measure = decltype(acc_t<T>() + acc_t<R>());
 

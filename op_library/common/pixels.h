@@ -1,4 +1,5 @@
-// A block of channels as SIMD vectors, and copies between that layout and separate planes.
+// Holds a block of channels in SIMD vectors, and copies between that channels-last layout and the
+// usual one, which has a separate plane for each channel.
 #ifndef LIBRARY_PIXELS_H_
 #define LIBRARY_PIXELS_H_
 
@@ -6,7 +7,7 @@
 
 namespace library {
 
-// One position, in each channel of a block.
+// The values of `Lanes` channels at one position.
 template <typename A, int Lanes>
 struct Pixel {
   static constexpr int kWidth = Lanes * sizeof(A) < kVectorBytes ? Lanes : kVectorBytes / sizeof(A);
@@ -29,8 +30,8 @@ MOBULA_INLINE void convert(const From* from, To* to) {
   }
 }
 
-// Reads `count` positions from each of `channels` planes that lie `stride` apart. The other lanes
-// repeat the last channel.
+// Copies `count` positions from `channels` planes, which lie `stride` apart, into `pixels`. If
+// there are fewer channels than lanes, the spare lanes repeat the last channel.
 template <typename T, typename A, int Lanes>
 void interleave(const T* planes, int64_t stride, int channels, int64_t count,
                 Pixel<A, Lanes>* pixels) {
@@ -53,6 +54,7 @@ void interleave(const T* planes, int64_t stride, int channels, int64_t count,
   }
 }
 
+// The reverse of interleave: copies `count` pixels back into `channels` separate planes.
 template <typename T, typename A, int Lanes>
 void deinterleave(const Pixel<A, Lanes>* pixels, int64_t count, int channels, int64_t stride,
                   T* planes) {

@@ -1,6 +1,6 @@
-// Where ROIAlign and PSROIAlign read. Bilinear sampling and averaging are both separable, so a
-// bin's value is the sum of data(y, x) * row weight * column weight over a few rows and columns:
-// its taps.
+// Works out which pixels the CPU kernels of ROIAlign and PSROIAlign read. Bilinear sampling and
+// averaging are both separable, so a bin's value is the sum of data(y, x) * row weight * column
+// weight over a few rows and columns. Such a row or column, with its weight, is called a tap.
 #ifndef LIBRARY_TAPS_H_
 #define LIBRARY_TAPS_H_
 
@@ -24,6 +24,8 @@ struct Taps {
   const Tap<A>* end() const { return last; }
 };
 
+// The taps of every bin of every box, and the boxes grouped by image. `padding` lists the rows of
+// rois that belong to no image.
 template <typename A>
 class Plan {
  public:
@@ -58,7 +60,7 @@ class Plan {
   Taps<A> columns(int64_t box, int64_t bin) const { return rows(box, pooled_height_ + bin); }
 
  private:
-  // Adds the taps of the bins along one side of a box, and counts them.
+  // Adds the taps of the bins along one side of a box, and returns how many it added.
   template <typename G>
   size_t add_side(const Side<G>& side, int64_t bins, int64_t length, Extent& extent) {
     const size_t before = taps_.size();
@@ -72,7 +74,8 @@ class Plan {
     return taps_.size() - before;
   }
 
-  // Neighbouring samples mostly read the same cells, and share a tap for each.
+  // Neighbouring samples mostly read the same pixels, so a bin's taps with the same index are
+  // merged.
   void add_tap(int64_t index, A weight, Extent& extent) {
     for (size_t k = taps_.size(); k > starts_.back() && taps_[k - 1].index >= index; --k) {
       if (taps_[k - 1].index == index) {
@@ -86,7 +89,8 @@ class Plan {
 
   int64_t pooled_height_, bins_;
   std::vector<Tap<A>> taps_;
-  // For each box, where the taps of each bin start: its rows' bins, then its columns'.
+  // The index in taps_ at which each bin's taps start. For each box it lists the bins along the
+  // height, and then those along the width.
   std::vector<size_t> starts_;
 };
 

@@ -1,6 +1,7 @@
-// For the CPU's pooling kernels. A task is one image and a block of its channels, which a thread
-// copies to a channels-last tile of its own. Each read is then one vector operation, backward needs
-// no atomics, and no result depends on the number of threads.
+// Helpers for the CPU's pooling kernels. A task is one image and a block of its channels, which a
+// thread copies into a channels-last buffer of its own, called a tile. Reading a pixel is then a
+// vector operation, the backward pass needs no atomics, and results do not depend on the number of
+// threads.
 #ifndef LIBRARY_TILE_H_
 #define LIBRARY_TILE_H_
 
@@ -10,7 +11,7 @@
 
 namespace library {
 
-// The rows or columns [first, last) that some box reads.
+// A range [first, last) of rows or columns, which grows to cover all that the boxes read.
 struct Extent {
   int64_t first = INT64_MAX, last = 0;
   void include(int64_t from, int64_t to) {
@@ -19,6 +20,7 @@ struct Extent {
   int64_t length() const { return math::max(last - first, 0); }
 };
 
+// The boxes that belong to one image, and the rectangle that they read.
 struct Image {
   std::vector<int64_t> boxes;
   Extent rows, columns;
@@ -26,7 +28,7 @@ struct Image {
   double reads = 0;
 };
 
-// The part of an image that its boxes read.
+// A channels-last copy of the rectangle that an image's boxes read.
 template <typename P>
 class Tile {
  public:
@@ -38,7 +40,7 @@ class Tile {
   void clear() { pixels_.assign(pixels_.size(), P{}); }
   P& operator()(int64_t y, int64_t x) { return pixels_[(y - top_) * width_ + (x - left_)]; }
 
-  // `planes` is the first of some channels of a whole image.
+  // `planes` points to the first of `channels` consecutive planes, each of height * width elements.
   template <typename T>
   void read(const T* planes, int channels, int64_t height, int64_t width) {
     for (int64_t y = top_; y < top_ + height_ && width_ > 0; ++y) {
@@ -63,8 +65,8 @@ inline bool needs_tile(const Image& image) {
   return image.reads > 0.5 * image.rows.length() * image.columns.length();
 }
 
-// Calls task(n, first channel, channels). A thread gets some channels of every image, so that its
-// share of the work is even however the boxes are spread.
+// Calls task(image, first channel, channels) in parallel. The order gives each thread some channels
+// of every image, so the work is balanced however the boxes are spread over the images.
 template <int Lanes, typename Task>
 void for_each_block(int64_t batch, int64_t channels, Task task) {
   parfor((channels + Lanes - 1) / Lanes * batch, [&](int64_t k) {

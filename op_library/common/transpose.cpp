@@ -6,7 +6,9 @@
 
 #if USING_CUDA || USING_HIP
 
-// A thread reads a strip of one column, beside its neighbours', and writes a whole memory sector.
+// Each thread reads a short strip of one column, and neighbouring threads read neighbouring
+// columns, so the reads coalesce. The strip is long enough to fill a 32-byte memory sector when
+// written.
 template <typename T, typename U>
 MOBULA_KERNEL transpose_kernel(int64_t size, int64_t rows, int64_t columns, const T* x, U* y) {
   constexpr int kStrip = sizeof(U) < 8 ? 32 / sizeof(U) : 8;
@@ -36,8 +38,8 @@ MOBULA_INLINE void copy_line(const From* __restrict__ from, int count, To* __res
 
 }  // namespace library
 
-// A tile goes through buffers, since rows a power of two apart would evict each other from the
-// cache.
+// Each tile is copied through small buffers, because rows that lie a power of two apart would evict
+// each other from the cache.
 template <typename T, typename U>
 MOBULA_KERNEL transpose_kernel(int64_t size, int64_t rows, int64_t columns, const T* x, U* y) {
   using namespace library;

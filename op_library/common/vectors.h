@@ -1,5 +1,5 @@
-// SIMD vectors for a CPU. They are explicit because g++ 12 turns a plain transposition into scalar
-// code.
+// SIMD helpers for a CPU. They use explicit vectors because g++ 12 compiles a plain transposition
+// loop to scalar code.
 #ifndef LIBRARY_VECTORS_H_
 #define LIBRARY_VECTORS_H_
 
@@ -17,7 +17,7 @@ constexpr int kVectorBytes = 32;
 constexpr int kVectorBytes = 16;
 #endif
 
-// The elements of a and b in turn, from element `First` on.
+// Interleaves two vectors: a[First], b[First], a[First + 1], b[First + 1] and so on.
 template <int First, typename Vector, int... K>
 MOBULA_INLINE Vector zip(const Vector& a, const Vector& b, std::integer_sequence<int, K...>) {
   constexpr int N = sizeof...(K);
@@ -28,7 +28,7 @@ MOBULA_INLINE Vector zip(const Vector& a, const Vector& b, std::integer_sequence
 #endif
 }
 
-// values[indices[k]] in each lane k.
+// Returns the vector whose lane k is values[indices[k]].
 template <typename Vector, typename Indices>
 MOBULA_INLINE Vector picked(const Vector& values, const Indices& indices) {
 #ifdef __clang__
@@ -40,7 +40,8 @@ MOBULA_INLINE Vector picked(const Vector& values, const Indices& indices) {
 #endif
 }
 
-// Zipping the upper rows with the lower ones log2(N) times transposes a square.
+// Transposes an N by N matrix in place, by zipping its upper rows with its lower ones log2(N)
+// times.
 template <int N, int Done = 1, typename Vector>
 MOBULA_INLINE void transpose(Vector* rows) {
   if constexpr (Done < N) {

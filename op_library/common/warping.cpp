@@ -1,11 +1,13 @@
-// Remap, and the maps that matrices stand for. Images are (N, C, H, W), and maps (N, h, w, 2).
+// The kernels of Remap, and those that convert between a warp's matrices and a map. Images are (N,
+// C, H, W). A map is (N, height, width, 2), and holds the (x, y) to sample for each output pixel.
 #include "bilinear.h"
 
 namespace library {
 
-// A CPU's thread places this many samples, and then takes them through one channel after another.
+// A CPU thread locates this many samples at a time, and then reuses them for every channel.
 constexpr int kSamples = kOnGpu ? 1 : 512;
 
+// Fills `samples` from the map's pixels [first, last).
 template <typename A, typename M, typename Image>
 MOBULA_INLINE void place(const M* map, int64_t first, int64_t last, const Image& x, int border,
                          Sample<A>* samples) {
@@ -15,14 +17,15 @@ MOBULA_INLINE void place(const M* map, int64_t first, int64_t last, const Image&
   }
 }
 
-// Calls body(c, count) for blocks of channels, where `count` is a constant.
+// Calls body(first channel, count) for pairs of channels, and for a last single one. `count` is a
+// compile-time constant.
 template <typename Body>
 MOBULA_INLINE void for_channels(int64_t first, int64_t last, Body body) {
   for (; first + 2 <= last; first += 2) body(first, std::integral_constant<int, 2>());
   if (first < last) body(first, std::integral_constant<int, 1>());
 }
 
-// Where a matrix of 2 or 3 rows takes a pixel.
+// The point (x, y) to which a matrix of 2 or 3 rows maps a pixel. `w` is the perspective divisor.
 struct Projected {
   double x, y, w;
 
@@ -58,7 +61,7 @@ MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int
   });
 }
 
-// Adds to dx. A row is `block` channels of one image.
+// Adds the image's gradient to dx. One row of the parallel loop is `block` channels of one image.
 template <typename T, typename M>
 MOBULA_KERNEL image_gradient_kernel(int64_t tasks, int64_t block, View<const T, 4> dy, const M* map,
                                     int border, View<acc_t<T>, 4> dx) {
@@ -102,8 +105,9 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
   for_spans<kSamples>(x.shape(0), count, [&](int64_t n, int64_t first, int64_t last) {
     Sample<A> samples[kSamples];
     place(map + 2 * n * count, first, last, x, border, samples);
-    // The slopes are linear in the corners, so those are summed first. They are taken from the
-    // first corner, since a large common part would not cancel after rounding.
+    // The slopes are linear in the corner values, so the corners are summed over the channels
+    // first. Each is taken relative to the first corner, because a large part that they have in
+    // common would not cancel after rounding.
     Corners<A> sums[kSamples];
     for (int64_t k = first; k < last; ++k) sums[k - first] = {};
     for_channels(n * depth, (n + 1) * depth, [&](int64_t c, auto lanes) {
@@ -121,7 +125,7 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
     for (int64_t k = first; k < last; ++k) {
       A by_x = samples[k - first].by_x(sums[k - first]);
       A by_y = samples[k - first].by_y(sums[k - first]);
-      // A loss that leaves a NaN pixel out is not spoilt by it.
+      // A NaN pixel gets a zero gradient if its dy is zero in every channel, so a loss can mask it.
       bool is_masked = by_x != by_x || by_y != by_y;
       for (int64_t c = 0; is_masked && c < depth; ++c) {
         is_masked = A(dy[(n * depth + c) * count + k]) == 0;
@@ -132,6 +136,7 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
   });
 }
 
+// Fills a map from the matrices.
 template <typename M, typename G>
 MOBULA_KERNEL project_kernel(View<G, 4> map, View<const M, 3> matrix) {
   using namespace library;
@@ -146,7 +151,8 @@ MOBULA_KERNEL project_kernel(View<G, 4> map, View<const M, 3> matrix) {
   });
 }
 
-// `sums` is (N, parts, 9): each part's share of the matrix's gradient.
+// The first step from the map's gradient to the matrix's. Each image's pixels are cut into parts,
+// and `sums`, which is (N, parts, 9), gets each part's contribution.
 template <typename M, typename G>
 MOBULA_KERNEL matrix_parts_kernel(View<double, 3> sums, View<const M, 3> matrix,
                                   View<const G, 4> gradient) {
@@ -160,7 +166,7 @@ MOBULA_KERNEL matrix_parts_kernel(View<double, 3> sums, View<const M, 3> matrix,
         if (column == width) column = 0, ++row;
         const double by_x = gradient.data()[2 * (n * count + k)],
                      by_y = gradient.data()[2 * (n * count + k) + 1];
-        // Such a pixel may have been projected to infinity.
+        // A pixel without a gradient may have been projected to infinity, and 0 * inf is NaN.
         if (by_x == 0 && by_y == 0) continue;
         const Projected to(&matrix(n, 0, 0), matrix.shape(1), column, row);
         const auto add = [&](int line, double slope) {
@@ -176,6 +182,7 @@ MOBULA_KERNEL matrix_parts_kernel(View<double, 3> sums, View<const M, 3> matrix,
   });
 }
 
+// The second step, which adds up the parts.
 template <typename M>
 MOBULA_KERNEL matrix_gradient_kernel(View<M, 3> gradient, View<const double, 3> sums) {
   const int64_t count = gradient.shape(1) * 3;
