@@ -1,4 +1,4 @@
-"""The built-in operators, one folder each. They use the public API alone, so copy from them."""
+"""The built-in operators, one folder each. docs/library.md says how to copy one and change it."""
 
 import os
 

@@ -23,7 +23,8 @@ kernels = beside(__file__)
 class Conv2D(Convolving):
     """Cross-correlates x (N, C, H, W) with weight (channels, C / groups, *kernel_size).
 
-    `channels` and `kernel_size` default to the weight's. Given them, Gluon infers its shape.
+    `channels` and `kernel_size` default to the weight's. If both are given, Gluon can infer the
+    weight's shape.
     """
 
     def __init__(
@@ -86,7 +87,8 @@ class Conv2D(Convolving):
     def _columns(self, x: Any, weight: Any, weights: Any, y: Any) -> Columns:
         window = self.window(weight, y)
 
-        @functools.lru_cache(1)  # New memory for each piece would cost more than filling it.
+        # The buffer is reused, since allocating one for each piece costs more than filling it.
+        @functools.lru_cache(1)
         def scratch(length: int) -> Any:
             return mobula.empty((self.groups, weights.shape[2], length), like=weights)
 

@@ -1,4 +1,4 @@
-"""Conv2D as a sum over the taps, in float64."""
+"""A NumPy reference for Conv2D, which sums over sliding windows."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ def samples() -> dict[str, Sample]:
     random = np.random.default_rng(0)
 
     def case(x: tuple[int, ...], weight: tuple[int, ...], has_bias: bool, **others: Any) -> Sample:
-        shapes = [x, weight, weight[:1]][: 2 + has_bias]
+        shapes = [x, weight, weight[:1]] if has_bias else [x, weight]
         parameters = {"channels": weight[0], "kernel_size": weight[2:], **others}
         return [random.normal(size=shape) for shape in shapes], parameters
 

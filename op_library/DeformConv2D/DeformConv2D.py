@@ -13,10 +13,11 @@ kernels = beside(__file__)
 
 @mobula.op.register
 class DeformConv2D(Convolving):
-    """A convolution whose taps are moved by `offset`, and scaled by `mask`.
+    """A convolution whose sampling points are moved by `offset` and weighted by `mask`.
 
-    `offset` is (N, offset groups * taps * 2, height, width), with y before x, and `mask` has half
-    as many channels. `groups` defaults to what the weight's shape implies.
+    A tap is one of the kernel's height * width points. `offset` is (N, offset groups * taps * 2,
+    height, width), with y before x, and `mask` has half as many channels. `groups` defaults to what
+    the weight's shape implies.
     """
 
     def __init__(
@@ -30,7 +31,7 @@ class DeformConv2D(Convolving):
         self.groups = None if groups is None else integer(self, "groups", groups, 1)
 
     def infer_shape(self, in_shape: list[Any]) -> Any:
-        x, offset, weight, bias, mask = _all_five(in_shape)
+        x, offset, weight, bias, mask = _pad_inputs(in_shape)
         shaped(self, "x", x, "N", "C", "H", "W")
         shaped(self, "weight", weight, "channels", "C / groups", "height", "width")
         groups = self.groups or (max(x[1] // weight[1], 1) if weight[1] else 1)
@@ -40,17 +41,21 @@ class DeformConv2D(Convolving):
         )
         size, taps = self.out_size(x, weight[2:]), weight[2] * weight[3]
         shaped(self, "offset", offset, x[0], "offset groups * taps * 2", *size)
-        parts = offset[1] // (2 * taps)
-        holds = parts > 0 and offset[1] == parts * 2 * taps and x[1] % parts == 0
+        offset_groups = offset[1] // (2 * taps)
+        holds = (
+            offset_groups > 0
+            and offset[1] == offset_groups * 2 * taps
+            and x[1] % offset_groups == 0
+        )
         require(self, holds, "offset's channels", "be 2 * taps * a divisor of C", offset[1])
         if bias is not None:
             shaped(self, "bias", bias, weight[0])
         if mask is not None:
-            shaped(self, "mask", mask, x[0], parts * taps, *size)
+            shaped(self, "mask", mask, x[0], offset_groups * taps, *size)
         return in_shape, [(x[0], weight[0], *size)]
 
     def infer_type(self, in_type: list[Any]) -> Any:
-        x, offset, weight, bias, mask = _all_five(in_type)
+        x, offset, weight, bias, mask = _pad_inputs(in_type)
         floating(self, ["x", "weight", "bias"], [x, weight, bias])
         floating(self, ["offset", "mask"], [offset, mask])
         return in_type, [x]
@@ -64,7 +69,7 @@ class DeformConv2D(Convolving):
         return self.convolve(weights, self._columns(images, weights), bias)
 
     def backward(self: Any, dy: Any) -> Any:
-        x, offset, weight, _, mask = _all_five(self.X)
+        x, offset, weight, _, mask = _pad_inputs(self.X)
         if 0 in (mobula.size(x), mobula.size(dy)):
             return self.only_bias_gradient(3)
         (images, weights), window = self._channels_last(), self.window(weight, dy)
@@ -93,7 +98,7 @@ class DeformConv2D(Convolving):
         return None, of_offset, None, of_bias, of_mask
 
     def _channels_last(self: Any) -> tuple[Any, Any]:
-        """x as (N, H, W, C), and the weight as (groups, outputs, taps * C / groups)."""
+        """Returns x as (N, H, W, C), and the weight as (groups, outputs, taps * C / groups)."""
         x, _, weight = self.X[:3]
         groups, rows = x.shape[1] // weight.shape[1], math.prod(weight.shape[1:])
 
@@ -105,7 +110,7 @@ class DeformConv2D(Convolving):
         return images, moved(weight, (groups, weight.shape[0] // groups, rows))
 
     def _columns(self: Any, images: Any, weights: Any) -> Columns:
-        _, offset, weight, _, mask = _all_five(self.X)
+        _, offset, weight, _, mask = _pad_inputs(self.X)
         window = self.window(weight, offset)
 
         def columns(start: int, length: int) -> Any:
@@ -116,5 +121,6 @@ class DeformConv2D(Convolving):
         return columns
 
 
-def _all_five(items: list[Any]) -> list[Any]:
+def _pad_inputs(items: list[Any]) -> list[Any]:
+    """Extends a list that has an item for each input, with None for an absent bias or mask."""
     return [*items, None, None][:5]

@@ -1,4 +1,4 @@
-"""DeformConv2D as a sum over the taps of Remap's reference."""
+"""A NumPy reference for DeformConv2D, which samples each tap with Remap's reference."""
 
 from __future__ import annotations
 

@@ -15,8 +15,10 @@ def samples() -> dict[str, Sample]:
     """Maps each sample's title to its inputs, in float64, and its parameters."""
     random = np.random.default_rng(0)
 
-    def case(x: Any, weight: Any, parts: int, size: Any, extras: str, **parameters: Any) -> Sample:
-        taps = parts * weight[2] * weight[3]
+    def case(
+        x: Any, weight: Any, offset_groups: int, size: Any, extras: str, **parameters: Any
+    ) -> Sample:
+        taps = offset_groups * weight[2] * weight[3]
         inputs = [random.normal(size=shape) for shape in (x, (x[0], 2 * taps, *size), weight)]
         bias = random.normal(size=weight[0]) if "bias" in extras else None
         mask = random.random((x[0], taps, *size)) if "mask" in extras else None

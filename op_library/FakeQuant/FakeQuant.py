@@ -13,10 +13,12 @@ formula: Any = mobula.elementwise(Path(__file__).with_name("formula.h").read_tex
 
 @mobula.op.register
 class FakeQuant(formula):  # type: ignore[misc]
-    """(clamp(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale
+    """Rounds x to a quantised grid, and returns it as floating-point numbers again.
+
+    The result is `(clamp(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale`.
 
     The gradient passes straight through the rounding. `scale` and `zero_point` are numbers, or
-    arrays that broadcast, which get gradients too.
+    arrays that broadcast against x and get gradients too.
     """
 
     def __init__(self, **numbers: Any) -> None:
@@ -40,7 +42,7 @@ class FakeQuant(formula):  # type: ignore[misc]
         for name, dtype in zip(("x", "scale"), in_type, strict=False):
             floating(self, [name], [dtype])
         require(self, in_type and in_type[0] is not None, "x", "be an array", "a number")
-        # The inverse of a smaller one would overflow.
+        # The formula multiplies by 1 / scale, which can overflow for a subnormal scale.
         least = float(np.finfo("float64" if in_type[0] == np.float64 else "float32").tiny)
         require(self, self.scale >= least, "scale", f"be {least:g} or more", self.scale)
         return in_type, in_type[:1]

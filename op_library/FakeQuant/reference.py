@@ -1,4 +1,4 @@
-"""FakeQuant as its definition reads, in float64."""
+"""A NumPy reference for FakeQuant, written straight from its definition."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ kernels = beside(__file__)
 
 @mobula.op.register
 class FocalLoss:
-    """For each element, with p = sigmoid(logit) and t the target:
+    """The focal loss of each element. With p = sigmoid(logit) and t the target, it is
 
     -alpha t (1 - p)^gamma log(p) - (1 - alpha) (1 - t) p^gamma log(1 - p)
     """

@@ -1,4 +1,4 @@
-"""FocalLoss as its definition reads, in float64."""
+"""A NumPy reference for FocalLoss, written straight from its definition."""
 
 from __future__ import annotations
 

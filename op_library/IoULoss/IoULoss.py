@@ -11,10 +11,11 @@ kernels = beside(__file__)
 
 @mobula.op.register
 class IoULoss:
-    """-log(intersection / union) of two boxes round one point, with `axis` kept at length 1.
+    """-log(intersection / union) of a predicted and a target box around the same point.
 
-    Along `axis` lie the distances to the left, top, right and bottom edges: their logarithms in
-    `preds`, and the distances in `targets`. A target with one that is not positive gives zero.
+    Along `axis` lie the point's distances to the left, top, right and bottom edges. `preds` holds
+    their logarithms, and `targets` the distances themselves. The loss is zero where any of a
+    target's distances is not positive. The result keeps `axis`, with length 1.
     """
 
     saves_outputs = False

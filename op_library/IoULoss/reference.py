@@ -1,4 +1,4 @@
-"""IoULoss as its definition reads, in float64."""
+"""A NumPy reference for IoULoss, written straight from its definition."""
 
 from __future__ import annotations
 

@@ -11,16 +11,18 @@ from mobula_ops.op_library.common.sources import beside
 kernels = beside(__file__, flags=["-ffp-contract=off"])
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
-# The boxes in one round on a GPU, and the fewest that pay for another thread on a CPU.
-GPU_ROUND, BOXES_PER_THREAD = 4096, 512
+# How many boxes a GPU compares with each other in one round.
+GPU_ROUND = 4096
+# How many boxes it takes for another CPU thread to pay off.
+BOXES_PER_THREAD = 512
 
 
 @mobula.op.register
 class NMS:
-    """The int64 indices of the boxes (x1, y1, x2, y2) that no better one overlaps, best first.
+    """Non-maximum suppression: the int64 indices of the boxes to keep, by falling score.
 
-    A kept box suppresses those whose IoU with it is above the threshold. Of equal scores, the lower
-    index comes first.
+    A box is (x1, y1, x2, y2). A kept box suppresses the later ones whose IoU with it is above the
+    threshold. Among equal scores, the lower index comes first.
     """
 
     def __init__(self, iou_threshold: float, max_output: int | None = None) -> None:
@@ -42,7 +44,8 @@ class NMS:
         most = n if self.max_output is None else min(n, self.max_output)
         if most == 0:
             return None
-        # No IoU lies between the threshold and this.
+        # The threshold is rounded down to the dtype of the IoUs. No IoU can lie between the two
+        # values, so every comparison comes out as it would with the exact threshold.
         threshold = np.dtype(wide(boxes)).type(self.iou_threshold)
         if float(threshold) > self.iou_threshold:
             threshold = np.nextafter(threshold, threshold * 0)
@@ -53,7 +56,7 @@ class NMS:
 
 def _on_cpu(boxes: Any, scores: Any, threshold: float, most: int) -> tuple[Any, Any]:
     n = boxes.shape[0]
-    # An odd multiple of 16, so that the rows do not evict each other from the cache.
+    # A row's length is an odd multiple of 16, so that rows do not evict each other from the cache.
     rows = mobula.empty((5, (most // 16 + 1 | 1) * 16), like=boxes, dtype=wide(boxes))
     order, count = (mobula.empty(size, like=boxes, dtype="int64") for size in (n, 1))
     is_out = mobula.empty(n, like=boxes, dtype="uint8")
@@ -69,10 +72,8 @@ def _on_gpu(boxes: Any, scores: Any, threshold: float, _most: int) -> tuple[Any,
         mobula.empty(shape, like=boxes, dtype="int64")
         for shape in (n, n, n, words, (words, 64 * words))
     )
-    ordered, is_out = (
-        mobula.empty(boxes.shape, like=boxes),
-        mobula.zeros(n, like=boxes, dtype="uint8"),
-    )
+    ordered = mobula.empty(boxes.shape, like=boxes)
+    is_out = mobula.zeros(n, like=boxes, dtype="uint8")
     counts = mobula.zeros(2, like=order)
     gpu_kernels.sort(n, boxes, scores, order, ordered)
     for start in range(0, n, GPU_ROUND):

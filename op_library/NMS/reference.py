@@ -1,4 +1,4 @@
-"""NMS as its definition reads, in float64."""
+"""A NumPy reference for NMS, written straight from its definition."""
 
 from __future__ import annotations
 

@@ -12,7 +12,10 @@ KERNELS = {"cpu": beside(__file__), "cuda": beside(__file__, "gpu_kernels.cpp")}
 
 @mobula.op.register
 class PSROIAlign(Aligning):
-    """ROIAlign in which each bin has channels of its own: the result has C / bins of them."""
+    """Position-sensitive ROIAlign, in which each bin reads its own channels of `data`.
+
+    The result has C / bins channels, where `bins` is the product of the two pooled sizes.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""PSROIAlign as ROIAlign's reference, of which each bin keeps its own channels."""
+"""A NumPy reference for PSROIAlign, which keeps each bin's own channels of ROIAlign's result."""
 
 from __future__ import annotations
 

@@ -11,6 +11,7 @@ from mobula_ops.op_library.common.sources import beside
 kernels = beside(__file__)
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
+# How many channels of a bin one GPU thread handles.
 GPU_LANES = 4
 
 
@@ -27,7 +28,9 @@ class ROIAlign(Aligning):
             tasks, lanes = blocks(data)
             kernels.forward(tasks, data, rois, self.y, *self.sampling, Lanes=lanes)
         else:
-            gpu_kernels.forward(_bins(self.y), data, rois, self.y, *self.sampling, Lanes=GPU_LANES)
+            gpu_kernels.forward(
+                _gpu_tasks(self.y), data, rois, self.y, *self.sampling, Lanes=GPU_LANES
+            )
 
     def backward(self: Any, dy: Any) -> Any:
         if self.req[0] == "null":
@@ -36,11 +39,11 @@ class ROIAlign(Aligning):
             tasks, lanes = blocks(self.dx)
             return kernels.backward(tasks, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
-        gpu_kernels.backward(_bins(dy), dy, self.X[1], sums, *self.sampling, Lanes=GPU_LANES)
+        gpu_kernels.backward(_gpu_tasks(dy), dy, self.X[1], sums, *self.sampling, Lanes=GPU_LANES)
         return sums
 
 
-def _bins(pooled: Any) -> int:
-    """The GPU kernels' iterations."""
+def _gpu_tasks(pooled: Any) -> int:
+    """Returns the iterations of a GPU kernel: one for each bin and each block of channels."""
     boxes, channels, height, width = pooled.shape
     return int(boxes * max(1, math.ceil(channels / GPU_LANES)) * height * width)

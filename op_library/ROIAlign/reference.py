@@ -1,4 +1,4 @@
-"""ROIAlign as its definition reads, one sample at a time, in float64."""
+"""A NumPy reference for ROIAlign, which takes one sample at a time in float64."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def reference(
 
 
 def _bilinear(image: Any, y: float, x: float) -> Any:
-    """The border's value within one pixel of the image, and zero beyond."""
+    """Samples each channel. Up to one pixel outside the image gives the edge, and further 0."""
     height, width = image.shape[1:]
     if not (-1 <= y <= height and -1 <= x <= width):
         return 0

@@ -13,7 +13,7 @@ gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
 @mobula.op.register
 class ROIPool(Pooling):
-    """The maximum of `data` (N, C, H, W) in each bin of each box, and 0 for a bin with no cell.
+    """The maximum of `data` (N, C, H, W) in each bin of each box, or 0 if a bin has no pixels.
 
     A row of `rois` is (batch index, x1, y1, x2, y2). The result is (len(rois), C, *pooled_size).
     """

@@ -1,4 +1,4 @@
-"""ROIPool as its definition reads, in float64."""
+"""A NumPy reference for ROIPool, written straight from its definition."""
 
 from __future__ import annotations
 

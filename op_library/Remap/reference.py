@@ -1,4 +1,4 @@
-"""Remap by gathering the four neighbours of each place, in float64."""
+"""A NumPy reference for Remap, which gathers the four pixels around each coordinate."""
 
 from __future__ import annotations
 

@@ -31,9 +31,8 @@ class Resize:
     def forward(self: Any, x: Any) -> Any:
         if mobula.size(x) == 0:
             return 0
-        return (kernels if self.device.kind == "cpu" else gpu_kernels).forward(
-            self.y, x, self.align_corners
-        )
+        device_kernels = kernels if self.device.kind == "cpu" else gpu_kernels
+        return device_kernels.forward(self.y, x, self.align_corners)
 
     def backward(self: Any, dy: Any) -> Any:
         if mobula.size(self.x) == 0:

@@ -1,4 +1,4 @@
-"""Resize as a product with one matrix of weights for each axis, in float64."""
+"""A NumPy reference for Resize, which multiplies by one matrix of weights for each axis."""
 
 from __future__ import annotations
 

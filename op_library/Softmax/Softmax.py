@@ -10,8 +10,8 @@ from mobula_ops.op_library.common.sources import beside
 kernels = beside(__file__)
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
-# The elements that one GPU thread folds.
-GPU_SHARE = 32
+# How many elements one GPU thread reduces in one pass.
+ELEMENTS_PER_GPU_THREAD = 32
 
 
 @mobula.op.register
@@ -37,7 +37,7 @@ class Softmax:
             kernels.forward(size, length, inner, x, self.y)
         elif size:
             tops, sums = x, None
-            for count, *layout in _folds(size, length, inner):
+            for count, *layout in _reduction_passes(size, length, inner):
                 folded = [mobula.empty(count, like=x, dtype=wide(x)) for _ in range(2)]
                 gpu_kernels.fold_powers(count, *layout, tops, *folded, sums)
                 tops, sums = folded
@@ -49,18 +49,22 @@ class Softmax:
             kernels.backward(size, length, inner, self.y, dy, self.dx)
         elif size:
             means, weights = self.y, dy
-            for count, *layout in _folds(size, length, inner):
+            for count, *layout in _reduction_passes(size, length, inner):
                 folded = mobula.empty(count, like=dy, dtype=wide(dy))
                 gpu_kernels.fold_products(count, *layout, means, folded, weights)
                 means, weights = folded, None
             gpu_kernels.backward(size, length, inner, self.y, dy, means, self.dx)
 
 
-def _folds(size: int, length: int, inner: int) -> Iterator[tuple[int, int, int, int]]:
-    """For each pass: the size of its result, the parts that it leaves, `length` and `inner`."""
+def _reduction_passes(size: int, length: int, inner: int) -> Iterator[tuple[int, int, int, int]]:
+    """Yields the first four kernel arguments for each pass of a reduction on a GPU.
+
+    They are the size of the pass's result, the axis's length after the pass and before it, and
+    `inner`. The last pass leaves a length of 1.
+    """
     lines = size // length
     while True:
-        parts = -(-length // GPU_SHARE)
+        parts = -(-length // ELEMENTS_PER_GPU_THREAD)
         yield lines * parts, parts, length, inner
         if (length := parts) == 1:
             return

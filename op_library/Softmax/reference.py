@@ -1,4 +1,4 @@
-"""Softmax as its definition reads, in float64."""
+"""A NumPy reference for Softmax, written straight from its definition."""
 
 from __future__ import annotations
 

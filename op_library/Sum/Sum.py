@@ -10,7 +10,8 @@ from mobula_ops.op_library.common.sources import beside
 
 kernels = beside(__file__)
 
-# The elements in one part, and the most parts.
+# A round cuts the array into parts and sums each. These are (the fewest elements in a part, the
+# most parts in a round).
 CPU_PARTS, GPU_PARTS = (1 << 18, 1 << 12), (64, 1 << 17)
 
 
@@ -31,8 +32,10 @@ class Sum:
         length, most = CPU_PARTS if self.device.kind == "cpu" else GPU_PARTS
         has_residuals = "int" not in str(self.y.dtype)
         while (parts := min(mobula.size(x) // length, most)) > 1:
-            dtype = "float64" if has_residuals else None
-            sums = mobula.empty(parts * (1 + has_residuals), like=self.y, dtype=dtype)
+            if has_residuals:  # Each part gives its sum and that sum's rounding error.
+                sums = mobula.empty(2 * parts, like=self.y, dtype="float64")
+            else:
+                sums = mobula.empty(parts, like=self.y)
             kernels.parts(parts, mobula.size(x), x, sums)
             x = sums
         kernels.parts(1, mobula.size(x), x, self.y)

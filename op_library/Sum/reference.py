@@ -1,4 +1,4 @@
-"""The exactly rounded sum."""
+"""A reference for Sum: the exact sum, rounded once to float64."""
 
 from __future__ import annotations
 

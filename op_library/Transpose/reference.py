@@ -1,4 +1,4 @@
-"""Transpose2D as its definition reads, in float64."""
+"""A NumPy reference for Transpose2D, written straight from its definition."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""WarpAffine as Remap's reference on each pixel's image under the matrix."""
+"""A NumPy reference for WarpAffine, which builds a map and calls Remap's reference."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""WarpPerspective as Remap's reference on each pixel's image under the matrix."""
+"""A NumPy reference for WarpPerspective, which builds a map and calls Remap's reference."""
 
 from __future__ import annotations
 

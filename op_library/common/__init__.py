@@ -1,1 +1,5 @@
-"""What several operators share. To copy an operator, copy what it uses from here too."""
+"""The Python helpers, headers and kernels that several built-in operators share.
+
+They are not public API, and may change in any release. To start an operator of your own from a
+built-in one, copy this folder with it, as docs/library.md shows.
+"""

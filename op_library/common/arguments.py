@@ -1,4 +1,8 @@
-"""Checks of shapes, dtypes and parameters, with messages that say what was expected."""
+"""Checks of shapes, dtypes and parameters, with messages that say what was expected.
+
+Each check takes the operator instance `op` and the argument's name, for its message. The checks of
+a parameter return the value to keep.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +16,12 @@ import numpy as np
 import mobula_ops as mobula
 
 Shape = tuple[int, ...]
-# Products of a few of these still fit 64 bits.
+# The upper bound of sizes and counts. The product of two of them still fits in 64 bits.
 LARGEST = 2**31 - 1
 
 
 def require(op: object, holds: object, name: str, expected: str, given: object) -> None:
+    """Raises a ValueError unless `holds` is true. `expected` completes "<name> must ..." in it."""
     if not holds:
         raise mobula.ArgumentValueError(
             f"{type(op).__name__}: {name} must {expected}, not {given!r}."
@@ -24,7 +29,7 @@ def require(op: object, holds: object, name: str, expected: str, given: object) 
 
 
 def whole(value: Any) -> Any:
-    """As an integer, or None. torch.compile's symbolic integers stay symbolic."""
+    """Converts a whole number to int, or returns None. torch.compile's SymInt stays symbolic."""
     if isinstance(value, numbers.Real):
         return int(value) if value % 1 == 0 and not isinstance(value, bool) else None  # type: ignore[call-overload]
     return value if type(value).__name__ == "SymInt" else None
@@ -33,13 +38,13 @@ def whole(value: Any) -> Any:
 def integer(op: object, name: str, value: Any, least: int | None = None) -> Any:
     found = whole(value)
     holds = found is not None and (least is None or least <= found <= LARGEST)
-    expected = "be an integer" + ("" if least is None else f" from {least} to {LARGEST}")
+    expected = "be an integer" if least is None else f"be an integer from {least} to {LARGEST}"
     require(op, holds, name, expected, value)
     return found
 
 
 def pair(op: object, name: str, value: Any, least: int = 1) -> tuple[int, int]:
-    """One integer stands for both."""
+    """Returns (height, width). A single integer stands for both."""
     given = value.tolist() if isinstance(value, np.ndarray) else value
     sides = [*map(whole, given if isinstance(given, list | tuple) else (given, given))]
     holds = len(sides) == 2 and all(side is not None and least <= side <= LARGEST for side in sides)
@@ -50,8 +55,12 @@ def pair(op: object, name: str, value: Any, least: int = 1) -> tuple[int, int]:
 def real(op: object, name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> Any:
     is_real = isinstance(value, numbers.Real) or type(value).__name__ in ("SymInt", "SymFloat")
     holds = is_real and low <= value <= high and -math.inf < value < math.inf
-    bounds = f" from {low:g}" * (low > -math.inf) + f" to {high:g}" * (high < math.inf)
-    require(op, holds, name, f"be a finite number{bounds}", value)
+    expected = "be a finite number"
+    if low > -math.inf:
+        expected += f" from {low:g}"
+    if high < math.inf:
+        expected += f" to {high:g}"
+    require(op, holds, name, expected, value)
     return value
 
 
@@ -66,18 +75,22 @@ def flag(op: object, name: str, value: Any) -> bool:
 
 
 def shaped(op: object, name: str, shape: Shape, *pattern: int | str) -> None:
-    """A letter stands for any length."""
+    """Checks a shape against a pattern, in which a string such as "N" matches any length."""
     holds = len(shape) == len(pattern) and all(
         isinstance(wanted, str) or length == wanted
         for length, wanted in zip(shape, pattern, strict=True)
     )
-    if not holds:  # Printing a symbolic length would fix it.
-        text = ", ".join(map(str, pattern)) + "," * (len(pattern) == 1)
+    # The message is built only on failure: printing one of torch.compile's symbolic lengths would
+    # turn it into a constant.
+    if not holds:
+        text = ", ".join(map(str, pattern))
+        if len(pattern) == 1:
+            text += ","
         require(op, False, name, f"have the shape ({text})", tuple(shape))
 
 
 def around(op: object, axis: int, shape: Shape) -> tuple[int, int, int]:
-    """The elements before an axis, along it, and after it."""
+    """Checks `axis`, and returns the shape as (outer, length, inner) with it in the middle."""
     shape = tuple(shape) or (1,)
     expected = f"be from {-len(shape)} to {len(shape) - 1}"
     require(op, -len(shape) <= axis < len(shape), "axis", expected, axis)
@@ -90,7 +103,7 @@ def is_float(dtype: Any) -> bool:
 
 
 def floating(op: object, names: Sequence[str], dtypes: Sequence[Any]) -> None:
-    """Those that are given must have one floating-point dtype."""
+    """Checks that the named inputs share one floating-point dtype. None is an absent input."""
     given = [(name, dtype) for name, dtype in zip(names, dtypes, strict=False) if dtype is not None]
     for name, dtype in given:
         subject = f"{type(op).__name__}: {name} must be"
@@ -103,7 +116,7 @@ def floating(op: object, names: Sequence[str], dtypes: Sequence[Any]) -> None:
 
 
 def wide(*arrays: Any) -> str:
-    """The dtype to compute in: what acc_t is in C++."""
+    """Returns the dtype to compute in, like `acc_t` in C++: float64 if any array is, or float32."""
     return "float64" if any("float64" in str(x.dtype) for x in arrays) else "float32"
 
 

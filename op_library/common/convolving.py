@@ -1,6 +1,11 @@
-"""A convolution as matrix products: the weights times a column for each output position.
+"""The base of Conv2D and DeformConv2D, which compute a convolution by im2col.
 
-The positions of all images are taken a piece at a time, which bounds the scratch memory.
+For each output position, the input values under the kernel are gathered into one column of a
+matrix, and the weights are multiplied by that matrix. To bound the scratch memory, the positions of
+the whole batch are numbered in one sequence and handled in ranges, called pieces.
+
+Throughout, `weights` is the weight reshaped to (groups, outputs per group, rows), where `rows` is
+the length of a column.
 """
 
 from __future__ import annotations
@@ -15,12 +20,14 @@ from mobula_ops.op_library.common.sources import beside
 
 kernels = beside(__file__, "convolving.cpp")
 
-# The most elements in a piece's columns or products, unless it has only the fewest positions.
+# For each kind of device, about how many elements a piece's column matrix or matrix product may
+# have. A piece may exceed that in order to hold FEWEST_POSITIONS positions.
 SCRATCH = {"cpu": 1 << 20, "cuda": 1 << 25}
 FEWEST_POSITIONS = 256
 
 Pair = int | tuple[int, int]
-# From a piece's first position and its length to its columns, as (groups, rows, positions).
+# A function that takes a piece's first position and length, and returns its column matrix, with
+# the shape (groups, rows, positions).
 Columns = Callable[[int, int], Any]
 
 
@@ -28,10 +35,8 @@ class Convolving:
     saves_outputs = False
 
     def __init__(self, strides: Pair, padding: Pair, dilation: Pair) -> None:
-        self.strides, self.dilation = (
-            pair(self, "strides", strides),
-            pair(self, "dilation", dilation),
-        )
+        self.strides = pair(self, "strides", strides)
+        self.dilation = pair(self, "dilation", dilation)
         self.padding = pair(self, "padding", padding, least=0)
 
     def out_size(self, x: Shape, kernel: Shape) -> tuple[int, ...]:
@@ -44,16 +49,14 @@ class Convolving:
         return tuple((n - k) // s + 1 for n, k, s in zip(padded, spans, self.strides, strict=True))
 
     def window(self, weight: Any, y: Any) -> tuple[int, ...]:
-        """What window.h is made from."""
+        """Returns the kernel arguments that LIBRARY_WINDOW_PARAMETERS in window.h declares."""
         return (*weight.shape[2:], *self.strides, *self.padding, *self.dilation, *y.shape[2:])
 
     def pieces(self: Any, weights: Any, y: Any) -> Iterator[tuple[int, int]]:
-        """`weights` is (groups, outputs, rows)."""
-        total, height = (
-            y.shape[0] * y.shape[2] * y.shape[3],
-            weights.shape[0] * max(weights.shape[1:]),
-        )
-        count = math.ceil(total / max(SCRATCH[self.device.kind] // height, FEWEST_POSITIONS))
+        """Cuts the output positions into pieces, and gives each one's first position and length."""
+        total = y.shape[0] * y.shape[2] * y.shape[3]
+        per_position = weights.shape[0] * max(weights.shape[1:])
+        count = math.ceil(total / max(SCRATCH[self.device.kind] // per_position, FEWEST_POSITIONS))
         length = math.ceil(total / count / 16) * 16
         return ((start, min(length, total - start)) for start in range(0, total, length))
 
@@ -68,9 +71,17 @@ class Convolving:
         spread: Callable[[int, Any], None] | None,
         wants_bias: bool,
     ) -> tuple[Any, Any]:
-        """Those of `weights` and the bias. spread(start, a piece of dy) sees to the rest."""
+        """Returns the gradients of `weights` and of the bias, with None for one not wanted.
+
+        The gradient of `weights` is computed if `columns` is given. If `spread` is given, it is
+        called with each piece's first position and its part of dy, to accumulate the gradients of
+        the other inputs.
+        """
         dy, of_weights = self.dy, None
-        copies = (1 if self.device.kind == "cpu" else 64) * wants_bias
+        copies = 0
+        if wants_bias:
+            # A GPU's atomic additions contend less when they go to several copies of the sums.
+            copies = 1 if self.device.kind == "cpu" else 64
         sums = mobula.zeros((copies, dy.shape[1]), like=dy, dtype="float64")
         for start, length in self.pieces(weights, dy):
             piece = mobula.empty((*weights.shape[:2], length), like=weights)
@@ -83,18 +94,21 @@ class Convolving:
         return of_weights, sums.sum(0) if wants_bias else None
 
     def wants(self: Any, k: int) -> bool:
+        """Whether input k was given and needs a gradient."""
         return bool(k < len(self.req) and self.req[k] != "null")
 
     def only_bias(self: Any, bias: Any) -> Any:
-        """The result, if x or the result is empty."""
+        """Returns the output for when x or the output is empty: the bias alone, or zero."""
         return 0 if bias is None or mobula.size(self.y) == 0 else bias.reshape((1, -1, 1, 1))
 
     def only_bias_gradient(self: Any, k: int) -> list[Any]:
+        """Returns the gradients for when x or dy is empty. Only the bias, input k, can have one."""
         if not self.wants(k) or mobula.size(self.dy) == 0:
             return []
         return [*[None] * k, self.widened(self.dy).sum((0, 2, 3))]
 
     def widened(self: Any, array: Any) -> Any:
+        """Returns the array in the dtype to compute in. Only a 16-bit array is copied."""
         if wide(array) in str(array.dtype):
             return array
         copy = mobula.empty(array.shape, like=array, dtype=wide(array))

@@ -1,4 +1,4 @@
-"""What the operators that pool boxes have in common."""
+"""The base classes of ROIPool, ROIAlign and PSROIAlign."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from mobula_ops.op_library.common.arguments import (
 
 
 class Pooling:
-    """`data` is (N, C, H, W). A row of `rois` is (batch index, x1, y1, x2, y2)."""
+    """The shapes and parameters of an operator that pools each box into a grid of bins.
+
+    `data` is (N, C, H, W). A row of `rois` is (batch index, x1, y1, x2, y2).
+    """
 
     saves_outputs = False
     unchecked_gradients = ("rois",)
@@ -41,6 +44,8 @@ class Pooling:
 
 
 class Aligning(Pooling):
+    """Adds the parameters of bilinear sampling, for ROIAlign and PSROIAlign."""
+
     saves = ("rois",)
 
     def __init__(
@@ -56,7 +61,10 @@ class Aligning(Pooling):
 
 
 def blocks(images: Any) -> tuple[int, int]:
-    """A CPU's tasks, and the channels in each. One task at least, to check the rois."""
+    """Returns the number of tasks for a CPU kernel, and the number of channels in each.
+
+    There is always at least one task, so that the kernel runs and checks `rois`.
+    """
     batch, channels = images.shape[:2]
     lanes = 32 if channels > 8 else 4
     return max(1, batch * math.ceil(channels / lanes)), lanes

@@ -1,4 +1,4 @@
-"""Sample inputs that several operators' tests are made from."""
+"""Builds the sample inputs that several operators have in common."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ LARGE_WARPS = {"many pixels": "Among so many pixels, a step always takes some ac
 
 
 def pooling_case(shape: tuple[int, ...], count: int, reach: float, *parameters: Any) -> Sample:
-    """Boxes of up to `reach` times the image's size, some of them partly outside it."""
+    """Returns a sample with `count` random boxes, some of which lie partly outside the image.
+
+    A box's sides are up to `reach` times the image's. `parameters` are the operator's, in order.
+    """
     random = np.random.default_rng(shape)
     names = ("pooled_size", "spatial_scale", "sampling_ratio", "aligned")
     extent = np.array(shape[:1:-1]) / parameters[1]
@@ -37,7 +40,10 @@ def with_integer_boxes(sample: Sample) -> Sample:
 
 
 def warping_cases(rows: int) -> dict[str, Sample]:
-    """One for each border, with a matrix of that many rows, and one with several parts."""
+    """Returns a small sample for each border, and a large one. The matrices have `rows` rows.
+
+    The large one has enough pixels for the matrix's gradient to be summed in several parts.
+    """
     random = np.random.default_rng(rows)
 
     def case(shape: tuple[int, ...], size: tuple[int, int], border: str) -> Sample:

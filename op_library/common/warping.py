@@ -1,4 +1,8 @@
-"""Remap, and the warps, which turn their matrices into maps."""
+"""The base classes of Remap and of the two warps.
+
+A map holds, for each output pixel, the coordinates in the input to sample at. Remap is given the
+map, and a warp computes it from a matrix. `geometry` is that second input: the map or the matrix.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +15,13 @@ from mobula_ops.op_library.common.sources import beside
 
 kernels = beside(__file__, "warping.cpp")
 
-# As in bilinear.h.
+# In the order of `enum Border` in bilinear.h.
 BORDERS = ("constant", "replicate", "reflect", "wrap")
 
 
 class Remapping:
     saves_outputs = False
+    # The name of the second input, for error messages.
     geometry = "map_xy"
 
     def __init__(self, border: str = "constant") -> None:
@@ -49,7 +54,8 @@ class Remapping:
         pixels, (batch, channels) = mobula.size(map_xy) // 2, x.shape[:2]
         if self.req[0] != "null":
             of_x = mobula.zeros(x.shape, like=x, dtype=wide(x))
-            # Channels share the work of placing the samples, but a CPU's threads need rows.
+            # The channels of a block share the work of locating the samples, so larger blocks are
+            # cheaper. But a CPU thread takes a whole block, so there must be enough of them.
             block = min(max(batch * channels // 16, 1), 8) if self.device.kind == "cpu" else 8
             tasks = pixels * math.ceil(channels / block)
             kernels.image_gradient(tasks, block, dy, map_xy, self.border, of_x)
@@ -62,6 +68,7 @@ class Remapping:
 
 class Warping(Remapping):
     geometry = "matrix"
+    # The number of rows in the matrix: 2 for an affine warp, and 3 for a perspective one.
     rows: int
 
     def __init__(self, size: int | tuple[int, int], border: str = "constant") -> None:
@@ -83,8 +90,8 @@ class Warping(Remapping):
         return map_xy
 
     def geometry_gradient(self: Any, of_map: Any) -> None:
-        share = 4096 if self.device.kind == "cpu" else 32
-        parts = min(math.ceil(self.size[0] * self.size[1] / share), 2048)
+        pixels_per_part = 4096 if self.device.kind == "cpu" else 32
+        parts = min(math.ceil(self.size[0] * self.size[1] / pixels_per_part), 2048)
         sums = mobula.empty((of_map.shape[0], parts, 9), like=of_map, dtype="float64")
         kernels.matrix_parts(sums, self.X[1], of_map)
         kernels.matrix_gradient(self.dX[1], sums)
