@@ -30,7 +30,7 @@ class DType:
 
     @property
     def accumulator(self) -> DType:
-        """What `acc_t` is in C++."""
+        """The dtype of `acc_t<T>`: float32 for the 16-bit floats, and otherwise this dtype."""
         return FLOAT32 if self.is_float and self.numpy.itemsize == 2 else self
 
     def __str__(self) -> str:
@@ -81,7 +81,7 @@ def from_numpy(dtype: np.dtype[Any]) -> DType | None:
 
 
 def as_dtype(value: Any) -> DType | None:
-    """Reads a NumPy or framework dtype, or the name of one."""
+    """Converts a NumPy or framework dtype, or a dtype's name. Returns None if it is unsupported."""
     if isinstance(value, DType):
         return value
     if value is None:  # NumPy would take it for float64.
@@ -100,8 +100,9 @@ def _of_ctype(ctype: type) -> DType:
     return _BY_NUMPY[np.dtype(ctype)]
 
 
-# How a declaration may spell a number type: (the same type as generated code spells it, dtype).
-# `long` and `long long` are different C++ types of one dtype, hence the two columns.
+# Maps each number type that a declaration may name to its spelling in generated code and its dtype.
+# The spelling cannot be derived from the dtype: `long` and `long long` are different C++ types with
+# the same dtype.
 CPP_TYPES: dict[str, tuple[str, DType]] = {
     spelling: (spelling, _of_ctype(ctype))
     for spelling, ctype in {
@@ -123,7 +124,8 @@ CPP_TYPES: dict[str, tuple[str, DType]] = {
 CPP_TYPES |= {
     f"{name}_t": (dtype.cpp, dtype) for name, dtype in DTYPES.items() if "int" in dtype.kind
 }
-# As glibc has them. Elsewhere the compiler's check of each signature would object.
+# These are glibc's widths. If another C library differs, the wrapper's static_assert on the
+# function's type fails.
 CPP_TYPES |= {
     f"{sign}int_{kind}{bits}_t": CPP_TYPES[
         f"{sign}int{64 if kind == 'fast' and bits > 8 else bits}_t"
@@ -150,7 +152,10 @@ CPP_TYPES |= {
 
 
 def numpy_storage(dtype: DType) -> np.dtype[Any]:
-    """The dtype of a new NumPy array. ml_dtypes' bfloat16 has arithmetic, so it is preferred."""
+    """The NumPy dtype to allocate an array of `dtype` with.
+
+    For bfloat16, ml_dtypes' type is preferred if it has been imported, because it has arithmetic.
+    """
     if dtype is BFLOAT16 and "ml_dtypes" in sys.modules:
         scalar: type[np.generic] = sys.modules["ml_dtypes"].bfloat16
         return np.dtype(scalar)

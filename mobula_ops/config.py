@@ -42,7 +42,7 @@ HIP_DIR: str = ""
 
 _TYPES = {name: type(value) for name, value in list(globals().items()) if name[0].isupper()}
 _RANGES = {
-    # OpenMP ends the process when it cannot start a thread.
+    # The count is capped because OpenMP ends the process when it cannot start a thread.
     "HOST_NUM_THREADS": range(1025),
     "MAX_BUILDING_WORKER_NUM": range(1, 1 << 31),
     "COMPILE_TIMEOUT": range(1, 1 << 21),
@@ -51,7 +51,7 @@ _RANGES = {
 
 __all__ = ["TempConfig", *_TYPES]
 
-# Each is called after every change.
+# Callbacks that run after every change of a setting.
 _listeners: list[_Callable[[], None]] = []
 
 
@@ -97,6 +97,8 @@ class TempConfig(_ContextDecorator):
 
 
 class _Settings(_ModuleType):
+    """This module's class, so that an assignment to a setting is validated."""
+
     def __setattr__(self, name: str, value: _Any) -> None:
         if name.startswith("__"):
             super().__setattr__(name, value)
@@ -104,7 +106,7 @@ class _Settings(_ModuleType):
             _update({name: _checked(name, value)})
 
 
-def _switch(text: str) -> bool:
+def _parse_bool(text: str) -> bool:
     if text.lower() not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
         raise ValueError("Use 1 or 0.")
     return text.lower() in ("1", "true", "on", "yes")
@@ -117,9 +119,9 @@ def _read_environment() -> None:
         "MOBULA_CACHE_DIR": ("CACHE_DIR", _os.path.abspath),
         "MOBULA_CACHE_SIZE_LIMIT": ("CACHE_SIZE_LIMIT", int),
         "MOBULA_NUM_THREADS": ("HOST_NUM_THREADS", int),
-        "MOBULA_DEBUG": ("DEBUG", _switch),
-        "MOBULA_LAUNCHER": ("USING_LAUNCHER", _switch),
-        "MOBULA_NO_COMPILE": ("NO_COMPILE", _switch),
+        "MOBULA_DEBUG": ("DEBUG", _parse_bool),
+        "MOBULA_LAUNCHER": ("USING_LAUNCHER", _parse_bool),
+        "MOBULA_NO_COMPILE": ("NO_COMPILE", _parse_bool),
     }
     for variable, (name, parse) in variables.items():
         if text := _os.environ.get(variable, "").strip():

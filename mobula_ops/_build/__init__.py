@@ -1,1 +1,1 @@
-"""From signatures to a loaded library."""
+"""Turns signatures into a loaded library: renders a wrapper, compiles it and caches the result."""

@@ -1,6 +1,7 @@
-"""The one C function of every library, as cffi knows it. Parsing it would triple a warm start.
+"""Declares to cffi the one C function that every library exports.
 
-This is what cffi's `emit_python_code` writes for DECLARATION, in a format that cffi keeps stable.
+Having cffi parse DECLARATION would triple the time of a warm start. So this module holds the parsed
+form, as cffi's `emit_python_code` writes it, in a format that cffi keeps stable.
 """
 
 from typing import Any

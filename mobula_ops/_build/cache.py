@@ -1,7 +1,7 @@
 """The cache folder's contents: entries, locks, build folders and eviction.
 
-KEY.json           the record of an entry, written last
-KEY-DIGEST.so      its library. A path is never reused for other code, which dlopen would miss
+KEY.json           an entry's record, which is written last
+KEY-DIGEST.so      the entry's library. New code gets a new path, because dlopen caches by path
 locks/XX           held while an entry whose key starts with XX is built or evicted
 builds/KEY-RANDOM  a build in progress
 """
@@ -25,8 +25,10 @@ _ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
 
 
 class Record(NamedTuple):
+    """A cache entry: a compiled library, and what is known about its build."""
+
     library: Path
-    # Digests of the files that the build read and the key does not cover.
+    # Digests of the files that the build read but that the cache key does not cover.
     dependencies: dict[str, str]
     lacks_openmp: bool
 
@@ -35,7 +37,10 @@ class Cache(NamedTuple):
     folder: Path
 
     def find(self, key: str) -> Record | None:
-        """The entry, if it is whole. Opening a truncated library would kill the process."""
+        """Returns the entry, or None if it is missing, damaged or writable by every user.
+
+        The checksums matter because opening a truncated library would kill the process.
+        """
         index = self.folder / f"{key}.json"
         try:
             checksum, _, body = index.read_bytes().partition(b"\n")
@@ -54,7 +59,7 @@ class Cache(NamedTuple):
         return Record(library, dependencies, lacks_openmp)
 
     def publish(self, key: str, built: Record) -> Record:
-        """Moves a library from its build folder into the cache. Call it with the lock held."""
+        """Moves a library from its build folder into the cache. The caller must hold the lock."""
         digest = _digest(built.library.read_bytes())
         body = json.dumps([digest, built.dependencies, built.lacks_openmp]).encode()
         index = built.library.with_name("record.json")
@@ -67,33 +72,36 @@ class Cache(NamedTuple):
 
     @contextlib.contextmanager
     def lock(self, key: str, *, wait: bool = True) -> Iterator[None]:
-        """The kernel releases it when its holder dies. Without `wait`, may raise OSError.
+        """Holds the file lock for `key`. Without `wait`, raises OSError if the lock is taken.
 
-        Importing filelock for this would add a tenth to a first call.
+        The operating system releases the lock when its holder dies. The filelock package is not
+        used because importing it would add a tenth to the time of a first call.
         """
         import fcntl
 
         (self.folder / "locks").mkdir(0o775, exist_ok=True)
-        # A fixed set of lock files never needs cleaning, which could not be done safely.
+        # Lock files cannot be deleted safely, so keys share a fixed set that needs no cleaning.
         file = os.open(
             self.folder / "locks" / key[:2], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664
         )
         try:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB * (not wait))
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             except OSError as error:
-                # Where a file system has no locks, builds are repeated, but still published whole.
+                # On a file system without locks, go on unlocked. A build may then be repeated, but
+                # publishing is still atomic.
                 if not wait or error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
                     raise
             yield
         finally:
-            with contextlib.suppress(OSError):  # Closing is not enough if a fork has it too.
+            # Closing would not release the lock if a forked child has inherited the descriptor.
+            with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_UN)
             os.close(file)
 
     @contextlib.contextmanager
     def build_folder(self, key: str) -> Iterator[Path]:
-        """Call it with the lock held."""
+        """A temporary folder to build `key` in. The caller must hold the lock for `key`."""
         import shutil
         import tempfile
 
@@ -105,7 +113,7 @@ class Cache(NamedTuple):
             shutil.rmtree(folder, ignore_errors=True)
 
     def entries(self) -> dict[str, list[tuple[str, os.stat_result]]]:
-        """By key, the path and status of each file."""
+        """Maps each key to the path and `stat` result of each of its files."""
         entries: dict[str, list[tuple[str, os.stat_result]]] = {}
         for file in os.scandir(self.folder):
             if match := _ENTRY_FILE.fullmatch(file.name):
@@ -114,9 +122,10 @@ class Cache(NamedTuple):
         return entries
 
     def tidy(self, size_limit: int, keep: str) -> None:
-        """Removes what killed builds left, then the least recently used entries over the limit.
+        """Removes the folders of killed builds, and evicts entries until the cache fits the limit.
 
-        A process that has loaded a library keeps it when the file goes.
+        The least recently used entries go first. Deleting a library does not affect a process that
+        has already loaded it.
         """
         import shutil
 

@@ -44,10 +44,12 @@ _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @dataclass(frozen=True)
 class Compiled:
+    """The result of one successful build, still in its build folder."""
+
     library: Path
-    # Every user header that the compiler read, by its name for it.
+    # Every user header that the compiler read, under the name that the compiler used.
     headers: tuple[str, ...]
-    # Files whose change means that the toolchain has changed.
+    # Files of the CUDA toolkit that identify its version. A change in one makes the build stale.
     toolkit: tuple[str, ...]
     # OpenMP was asked for, but this compiler does not have it.
     lacks_openmp: bool
@@ -56,8 +58,11 @@ class Compiled:
 def compile_library(
     source: Source, wrapper: str, toolchain: Toolchain, folder: Path, title: str
 ) -> Compiled:
-    """Builds in the empty `folder`. A full disk is an OSError, like any other failed write."""
-    # These compilers hand the folder's path to a shell, in quotes.
+    """Compiles the source and its wrapper into a shared library, in the empty `folder`.
+
+    A full disk raises OSError, like any other failed write, and not CompileError.
+    """
+    # GPU compilers pass the folder's path to a shell, with no protection but quotes.
     if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
         raise CompileError(
             f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
@@ -70,10 +75,10 @@ def compile_library(
     search = ["-I", _INCLUDE_LINK]
     for flag, link, target in source.links:
         (folder / link).symlink_to(target)
-        # The compiler would leave a system folder's headers out of its list of dependencies.
+        # With -isystem, the compiler would leave the folder's headers out of the dependency file.
         words = ["-I" if flag == "-isystem" else flag, link]
-        is_unknown = toolchain.backend == "cuda" and words[0] != "-I"
-        search += [f"-Xcompiler={flag},{link}"] if is_unknown else words
+        is_unknown_to_nvcc = toolchain.backend == "cuda" and words[0] != "-I"
+        search += [f"-Xcompiler={flag},{link}"] if is_unknown_to_nvcc else words
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
@@ -87,20 +92,24 @@ def compile_library(
         flags = list(toolchain.flags)
         if toolchain.backend == "cpu":
             flags += family_flags(toolchain, version_of(toolchain.command, folder))
+        # A status other than 0 makes the full build run, also when there is no lean attempt.
         status, code = 1, _all_code(source, toolchain)
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):
             status, output = attempt([*flags, *quick])
-            flags += quick * (status == 0)
+            if status == 0:
+                flags += quick
         if status != 0:
             status, output = attempt(flags)
         lacks_openmp = status != 0 and OPENMP_FLAG in flags and _lacks_openmp(toolchain, folder)
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
             status, output = attempt(flags)
-        is_plain = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
-        if status == 0 and RELAXED_CONSTEXPR in flags and not is_plain:
+        # RELAXED_CONSTEXPR hides calls that cannot run on a GPU, so run nvcc without it to see
+        # them.
+        has_no_constexpr = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
+        if status == 0 and RELAXED_CONSTEXPR in flags and not has_no_constexpr:
             strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
             files = [*search, "--cuda", "-o", "strict.ii", _WRAPPER, *source.flags]
             if calls := unchecked_calls(_run([*toolchain.command, *strict, *files], folder)[1]):
@@ -122,7 +131,8 @@ def compile_library(
     _log.info("Compiled %s in %.1f s.", title, time.monotonic() - start)
     if output:
         _log.warning("The compiler warns about %s:\n%s", title, output)
-    # nvcc lists its own headers as the user's. The one that holds its version stands for them all.
+    # nvcc reports the CUDA toolkit's headers as if they were the user's. Only the header that holds
+    # the toolkit's version is tracked, and it stands for the rest.
     headers = _user_headers(folder / _DEPENDENCIES)
     versions = tuple(name for name in headers if name.endswith("/cuda_runtime_api.h"))
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
@@ -135,7 +145,7 @@ def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
 
 
 def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[_Built]:
-    """Runs jobs that mostly wait for a compiler, one for each CPU at a time."""
+    """Runs `build` on each job in a thread pool, with at most one compiler for each CPU."""
     if len(jobs) < 2:
         return [*map(build, jobs)]
     from concurrent.futures import ThreadPoolExecutor
@@ -148,7 +158,10 @@ def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[
 
 
 def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
-    """None if a flag brings in a header that we have not read."""
+    """The code of the source, its headers and its flags, for prelude.py to scan.
+
+    Returns None if a flag includes a header that we have not read.
+    """
     words = [word for word in source.flags if not word.startswith("mobula/")]
     if any(word.startswith(("-include", "-imacros")) for word in toolchain.command) or (
         words.count("-include") > len(source.flags) - len(words)
@@ -158,15 +171,17 @@ def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
 
 
 def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
-    """What saves time on a first attempt, and cannot change what the library does."""
+    """Flags that speed up the first attempt, and that cannot change what the library does."""
     flags = list(lean_flags(code))
     has_gold = os.path.isfile(os.path.join(os.path.dirname(toolchain.command[0]), "ld.gold"))
-    # The usual linker spends a tenth of a second on the C++ library's symbols.
-    return flags + ["-fuse-ld=gold"] * (bool(flags) and has_gold and toolchain.backend == "cpu")
+    if flags and has_gold and toolchain.backend == "cpu":
+        # The default linker spends a tenth of a second on the C++ library's symbols.
+        flags.append("-fuse-ld=gold")
+    return flags
 
 
 def real_paths(source: Source) -> tuple[str, ...]:
-    """Flags that let a debugger find the files, which the compiler knows by other names."""
+    """Flags that map the names in the build folder to real paths, so a debugger finds the files."""
     places = {_INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
     places |= {MAIN_NAME: source.path} if source.path else {}
     return tuple(
@@ -178,6 +193,7 @@ def real_paths(source: Source) -> tuple[str, ...]:
 
 
 def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:
+    """Whether a trivial program builds without OpenMP, but fails to build with it."""
     shutil.copyfile(INCLUDE_DIR.parent / "openmp_probe.cpp", folder / "probe.cpp")
     command = [*toolchain.command, "-shared", "-fPIC", "-Wl,-z,defs", "probe.cpp", "-o", "probe.so"]
     status, output = _run([*command, OPENMP_FLAG], folder)
@@ -195,7 +211,7 @@ def _raise_if_disk_is_full(output: str, folder: Path) -> None:
 
 
 def _user_headers(path: Path) -> tuple[str, ...]:
-    """Reads the Makefile rule that -MMD wrote."""
+    """The user's headers among the dependencies in the Makefile rule that -MMD wrote."""
     rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
     words = re.findall(r"(?:\\ |[^ \n])+", rule)
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
@@ -209,12 +225,13 @@ def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
         process = subprocess.Popen(
             command,
             cwd=folder,
-            # English, so that a full disk can be recognised; and no temporary file outlives us.
+            # Messages must be in English for a full disk to be recognised. Temporary files go to
+            # the build folder, so that they are removed with it.
             env={**inherited, "LC_ALL": "C", "TMPDIR": "."},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            # A group of its own lets us end the compiler's children along with it.
+            # A separate process group lets us kill the compiler together with its children.
             start_new_session=True,
         )
     except OSError as error:
@@ -235,7 +252,7 @@ def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
 
 
 class _Workers:
-    """Keeps the compilers that this process runs at once within MAX_BUILDING_WORKER_NUM."""
+    """Limits how many compilers this process runs at once, to MAX_BUILDING_WORKER_NUM."""
 
     def __init__(self) -> None:
         self.reset()

@@ -1,4 +1,4 @@
-"""Finds nvcc or hipcc, and chooses its flags. Nothing here runs it."""
+"""Finds nvcc or hipcc and chooses its flags, without running it."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from .. import config
 from .._errors import ArgumentValueError, NoCompilerError
 from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity, which
 
-# It lets kernels use std::max and std::numeric_limits. But it also lets in any other constexpr
-# function unchecked, and drops without a word whatever in that cannot run on a GPU.
+# This flag lets kernels use std::max and std::numeric_limits. But nvcc then accepts any other
+# constexpr host function too, and silently drops the parts of it that cannot run on a GPU.
+# `unchecked_calls` finds such calls.
 RELAXED_CONSTEXPR = "--expt-relaxed-constexpr"
 _CONSTEXPR_CALL = re.compile(r'^.*calling a constexpr __host__ function\("([^"(]+).*$', re.M)
+# The standard library's constexpr functions that are safe to call on a GPU.
 _SAFE_CONSTEXPR = re.compile(
     r"max|min|minmax|clamp|lowest|infinity|epsilon|denorm_min|\w+_NaN|round_error"
     r"|size|data|begin|end|front|back|get|pair|make_pair|tuple|make_tuple|tie|forward|move"
@@ -24,6 +26,7 @@ _SAFE_CONSTEXPR = re.compile(
 _ARCHITECTURES = {"cuda": (r"sm_\d+[af]?", "sm_90"), "hip": (r"gfx[0-9a-f]+", "gfx90a")}
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fsigned-char", "-Wno-register")
 _ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+# Maps a phrase in the compiler's output to the advice that is added to the error.
 _ADVICE = {
     "Unsupported gpu architecture": "This nvcc does not know this GPU. Name one that does in NVCC.",
     "unsupported GNU version": "This nvcc needs an older host compiler. Name one in CXX.",
@@ -59,14 +62,16 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
             "mobula.config.GPU_BACKEND chooses between 'cuda' and 'hip'."
         )
     flags = ["-std=c++17", "-shared", "-O3" if settings.optimise else "-O0"]
-    flags += DEBUG_FLAGS * settings.debug
+    if settings.debug:
+        flags += DEBUG_FLAGS
     if backend == "hip":
         programs = [_find_hipcc(settings.gpu_compiler[0])]
         flags += [*_HOST_FLAGS, "-Wl,-z,nodelete", f"--offload-arch={architecture}", "-x", "hip"]
     else:
         programs = [find_nvcc(*settings.gpu_compiler), _host_compiler(settings.compiler)]
         flags += ["-x", "cu", f"-arch={architecture}", "-ccbin", programs[1]]
-        flags += ["-lineinfo"] * settings.debug
+        if settings.debug:
+            flags.append("-lineinfo")
         flags += [
             RELAXED_CONSTEXPR,
             # By default, a helper's call to host code only warns, and then misbehaves on the GPU.
@@ -75,15 +80,19 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
             f"-Xcompiler={','.join(_HOST_FLAGS)}",
             "-Xlinker=-z,nodelete,-z,defs,--exclude-libs,ALL",
         ]
-        # NVIDIA's pip packages have lib where nvcc looks for lib64.
+        # NVIDIA's pip packages put their libraries in lib, but nvcc looks in lib64.
         libraries = Path(programs[0]).resolve().parents[1] / "lib"
-        flags += [f"-L{libraries}"] * (libraries / "libcudart_static.a").is_file()
+        if (libraries / "libcudart_static.a").is_file():
+            flags.append(f"-L{libraries}")
     identity = [*map(program_identity, programs)], [*map(os.environ.get, _ENVIRONMENT)]
     return Toolchain((programs[0],), tuple(flags), identity, backend)
 
 
 def unchecked_calls(strict_output: str) -> list[str]:
-    """From what nvcc says without RELAXED_CONSTEXPR, the calls that it must not be trusted with."""
+    """The diagnostics about calls to constexpr host functions that are not known to be safe.
+
+    `strict_output` is what nvcc prints when it runs without RELAXED_CONSTEXPR.
+    """
     return [
         match[0].partition(". The experimental")[0]
         for match in _CONSTEXPR_CALL.finditer(strict_output)
@@ -107,7 +116,10 @@ def find_nvcc(setting: str, toolkit: str) -> str:
 
 
 def _nvcc_candidates(setting: str, toolkit: str) -> Iterator[str]:
-    """What the program has named is the only candidate, so that a typo is not passed over."""
+    """The places to look for nvcc, in order.
+
+    If the user has configured a place, no other is tried, so that a typo gives an error.
+    """
     if setting != "nvcc" or toolkit:
         yield setting if setting != "nvcc" else os.path.join(toolkit, "bin", "nvcc")
         return
@@ -130,6 +142,6 @@ def _find_hipcc(setting: str) -> str:
 
 
 def _host_compiler(setting: str) -> str:
-    """nvcc takes one program: of `ccache g++ -O2`, the last."""
+    """The program for nvcc's -ccbin, which cannot take a command. `ccache g++ -O2` gives g++."""
     programs = [path for word in find_compiler(setting) if (path := which(word))]
     return programs[-1]

@@ -1,4 +1,4 @@
-"""Gets a library from the cache, building it first if need be, and opens it through cffi."""
+"""Gets a library from the cache, building it first if necessary, and opens it through cffi."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ from .location import cache_folder, cannot_write
 from .toolchain import Toolchain
 from .wrapper import Entry, render
 
-# Installing an OpenMP library changes this file, which ends an entry that was built without one.
+# An entry that was built without OpenMP depends on this file. Installing an OpenMP library changes
+# the file, so the entry is then rebuilt.
 _SYSTEM_LIBRARIES = "/etc/ld.so.cache"
 _STATIC_RUNTIME = ("-static-libstdc++", "-Wl,--exclude-libs,ALL")
 _BUILD_ATTEMPTS = 4
@@ -31,20 +32,24 @@ _handles: dict[Path, Any] = {}
 
 
 class Request(NamedTuple):
+    """Everything that is needed to build one library, or to find it in the cache."""
+
     source: Source
     entries: tuple[Entry, ...]
-    # Those of our names that the source declares for itself.
+    # Toolkit names, such as `half`, that the source declares itself. The wrapper renames them.
     own_names: tuple[str, ...]
     toolchain: Toolchain
-    # What messages call it.
+    # The library's name in messages, such as `mul<float32>`.
     title: str
 
 
 class Library(NamedTuple):
-    # (entry's index, packed arguments, where to put the result) -> the failure's text, or NULL.
-    # cffi releases the GIL while it runs.
+    """A loaded library."""
+
+    # Takes an entry's index, the packed arguments and the result's address. Returns the text of the
+    # failure, or NULL on success. cffi releases the GIL during the call.
     call: Callable[[int, bytes, Any], Any]
-    # The digest of every user file that went into it.
+    # The digest of every user file that the library was built from.
     dependencies: dict[str, str]
     path: Path
 
@@ -66,8 +71,8 @@ def _load(request: Request) -> Library:
     for _ in range(_BUILD_ATTEMPTS):
         headers = request.source.headers()
         key = _key(request, headers)
-        if record := _current(cache, key, request.source):
-            # Unless it has been evicted in the last instant.
+        if record := _find_up_to_date(cache, key, request.source):
+            # Another process may have just evicted the entry. It is then built again below.
             with contextlib.suppress(FileNotFoundError):
                 return _open(record, headers, request)
         if config.NO_COMPILE:
@@ -77,7 +82,7 @@ def _load(request: Request) -> Library:
             )
         try:
             with cache.lock(key):
-                record = _current(cache, key, request.source) or _build(cache, key, request)
+                record = _find_up_to_date(cache, key, request.source) or _build(cache, key, request)
                 library = record and _open(record, headers, request)
             cache.tidy(config.CACHE_SIZE_LIMIT, keep=key)
         except OSError as error:
@@ -87,19 +92,23 @@ def _load(request: Request) -> Library:
     raise CompileError(f"The headers of {request.title} keep changing while it is compiled.")
 
 
-def _current(cache: Cache, key: str, source: Source) -> Record | None:
+def _find_up_to_date(cache: Cache, key: str, source: Source) -> Record | None:
     record = cache.find(key)
     return record if record and source.digests(record.dependencies) == record.dependencies else None
 
 
 def _build(cache: Cache, key: str, request: Request) -> Record | None:
-    """None if a header changed meanwhile, since nobody knows which version was compiled."""
+    """Compiles the library and publishes it in the cache.
+
+    Returns None if a header changed during the build, since either version may have been compiled.
+    """
     from .compiler import compile_library  # A warm start should not wait for its imports.
 
     source = request.source
     wrapper = render(request.entries, request.own_names, request.toolchain.backend != "cpu")
     extra: dict[str, str] = {}
-    # A header that only the compiler finds has no digest from before the first build.
+    # The compiler may report headers that our own scan missed. Those have no digest from before the
+    # build, so build a second time to be sure that they did not change during it.
     for _ in range(2):
         with cache.build_folder(key) as folder:
             compiled = compile_library(source, wrapper, request.toolchain, folder, request.title)
@@ -112,8 +121,9 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
             )
             before, extra = extra, source.digests(others)
             if extra == before:
-                system = [*compiled.toolkit, *[_SYSTEM_LIBRARIES] * compiled.lacks_openmp]
-                extra |= source.digests(system)
+                extra |= source.digests(compiled.toolkit)
+                if compiled.lacks_openmp:
+                    extra |= source.digests([_SYSTEM_LIBRARIES])
                 return cache.publish(key, Record(compiled.library, extra, compiled.lacks_openmp))
     return None
 
@@ -126,7 +136,7 @@ def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
         is_old = re.search(r"version .(GLIBCXX|CXXABI)_", str(error))
         raise (_RuntimeTooOld if is_old else CompileError)(
             f"{request.title} was compiled, but cannot be loaded: {error}"
-            + _NOEXEC_ADVICE * ("failed to map" in str(error))
+            + (_NOEXEC_ADVICE if "failed to map" in str(error) else "")
         ) from None
     if record.lacks_openmp:
         _warn_of_one_thread(request.toolchain.command[0])
@@ -134,7 +144,7 @@ def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
 
 
 def open_entry(path: Path) -> Any:
-    """The library's `mobula_call`, which stays loaded for good."""
+    """Returns the library's `mobula_call` function. The library is never unloaded."""
     if path not in _handles:
         _handles[path] = ffi.dlopen(str(path))
     return _handles[path].mobula_call
@@ -165,6 +175,7 @@ def _key(request: Request, headers: dict[str, str]) -> str:
 
 @functools.cache
 def _own_files() -> str:
+    """One digest of all our headers and the wrapper's template."""
     digest = hashlib.sha256()
     paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
     for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):

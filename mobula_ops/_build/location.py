@@ -12,7 +12,8 @@ from pathlib import Path
 from .. import config
 from .._errors import CacheError, warn
 
-# The only thing that we put in a folder that the user names. A new layout gets a new name.
+# The cache keeps everything in this subfolder, so that it never mixes with a user's own files.
+# Change the name whenever the cache's layout changes.
 _SUBFOLDER = "mobula-kernels-1"
 
 
@@ -45,14 +46,17 @@ def refuse_if_shared(path: Path) -> None:
 
 
 def _make_private(folder: Path) -> None:
-    """mkdir's own `parents` would leave those to the umask, which may open them to everyone."""
+    """Creates the folder and any missing parents, each with mode 700.
+
+    `mkdir(parents=True)` would give the parents the umask's mode, which may let everyone write.
+    """
     for part in (*reversed(folder.parents), folder):
         if not part.is_dir():
             part.mkdir(0o700, exist_ok=True)
 
 
 def _check_ancestors(folder: Path) -> None:
-    """Whoever can rename a folder on the way can put another in its place."""
+    """Refuses a path on which another user could rename a folder and substitute their own."""
     for child, parent in zip([folder, *folder.parents], folder.parents, strict=False):
         mode = parent.stat().st_mode
         if not mode & stat.S_ISVTX:
@@ -69,7 +73,7 @@ def _unsafe(reason: str) -> CacheError:
 
 
 def _default_base() -> Path:
-    # Importing platformdirs for this would take longer than all the rest of a warm start.
+    # platformdirs is not used because importing it takes longer than the rest of a warm start.
     try:
         home = Path.home()
         base = Path(os.environ.get("XDG_CACHE_HOME", "").strip() or home / ".cache", "mobula_ops")
@@ -90,7 +94,8 @@ def _temporary_base(reason: str) -> Path:
     import shutil
     import tempfile
 
-    # A fixed name lets this user's processes share their builds, unless someone else has taken it.
+    # A fixed name lets this user's processes share their builds. If someone else has taken that
+    # name, fall back to a random name that lasts for this process.
     folder = Path(tempfile.gettempdir(), f"mobula_ops-{os.geteuid()}")
     try:
         folder.mkdir(0o700, exist_ok=True)

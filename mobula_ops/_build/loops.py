@@ -29,7 +29,7 @@ _WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "pace", "team", "
 _CLANG_RECORD = re.compile(
     r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
 )
-# The compilers' words for the usual reasons.
+# Maps a pattern in a compiler's explanation to the reason that we show.
 _REASONS = {
     "function is not vectorizable|call instruction|clobbers memory": "it calls a function",
     "control flow|number of loop iterations|number of iterations|multiple exits": (
@@ -42,8 +42,10 @@ _REASONS = {
 
 
 class Loop(NamedTuple):
+    """One loop, and the compiler's verdict on it."""
+
     file: str
-    # 0 for a formula's, and for a parfor under clang++, which does not say where that was called.
+    # 0 for a formula's loop, and for a parfor under clang++, which does not report the call site.
     line: int
     kind: str
     is_vectorised: bool
@@ -51,7 +53,7 @@ class Loop(NamedTuple):
 
 
 def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
-    """Leaves out the loops of the functions with the `others` names."""
+    """Compiles the request and returns its loops, except those of functions named in `others`."""
     is_gcc = "Free Software Foundation" in version_of(request.toolchain.command)
     flags = request.toolchain.flags + (_GCC_FLAGS if is_gcc else _CLANG_FLAGS)
     wrapper = render(request.entries, request.own_names, for_gpu=False)
@@ -61,8 +63,10 @@ def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
         found = [*(_from_gcc if is_gcc else _from_clang)(folder)]
     loops: dict[object, Loop] = {}
     for k, (function, loop) in enumerate(found):
+        # The function's name may be plain or mangled.
         if not any(re.search(rf"^{name}$|(?<!\d){len(name)}{name}", function) for name in others):
-            # A loop may have several copies, such as one for its last few elements.
+            # The compiler may make several copies of a loop, such as one for the last few elements.
+            # The loop counts as vectorised if any copy is.
             place = k if loop.kind == _UNPLACED_PARFOR else loop[:3]
             if loop.is_vectorised or place not in loops:
                 loops[place] = loop._replace(file=request.source.relabel(loop.file))
@@ -80,8 +84,8 @@ def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
             continue
         sites = [record, *record.get("inlining_chain", [])]
         places = [p for site in sites if (p := site.get("location") or site.get("site"))]
-        own = next((place for place in places if _is_users(place["file"])), None)
-        reason = "" if is_vectorised else _explained(reasons)
+        own = next((place for place in places if _is_user_file(place["file"])), None)
+        reason = "" if is_vectorised else _plain_reason(reasons)
         if _FORMULA_FUNCTION in record["function"] and not own:
             yield record["function"], Loop("", 0, "the loop over elements", is_vectorised, reason)
         elif own and not places[0]["file"].endswith(_WRAPPER_FILES):
@@ -107,19 +111,19 @@ def _from_clang(folder: Path) -> Iterator[tuple[str, Loop]]:
             reasons += record
             continue
         is_parfor, is_vectorised = match[2].endswith(_PARFOR_FILE), match[1] != "Missed"
-        verdict = is_vectorised, "" if is_vectorised else _explained(reasons)
+        verdict = is_vectorised, "" if is_vectorised else _plain_reason(reasons)
         if is_parfor:
             yield match[4], Loop("", 0, _UNPLACED_PARFOR, *verdict)
-        elif _FORMULA_FUNCTION in match[4] and not _is_users(match[2]):
+        elif _FORMULA_FUNCTION in match[4] and not _is_user_file(match[2]):
             yield match[4], Loop("", 0, "the loop over elements", *verdict)
-        elif _is_users(match[2]):
+        elif _is_user_file(match[2]):
             yield match[4], Loop(match[2], int(match[3]), "loop", *verdict)
         reasons = ""
 
 
-def _is_users(file: str) -> bool:
+def _is_user_file(file: str) -> bool:
     return file.removeprefix("./").startswith((MAIN_NAME, "mobula_folder"))
 
 
-def _explained(text: str) -> str:
+def _plain_reason(text: str) -> str:
     return next((reason for words, reason in _REASONS.items() if re.search(words, text)), "")

@@ -17,7 +17,7 @@ _CLEAR_LINE = "\r\x1b[K"
 def shown(title: str) -> Iterator[None]:
     stream = sys.stderr
     try:
-        # It must fit one line, or it could not be taken back.
+        # The message must fit on one line, or it could not be erased.
         width = (os.get_terminal_size(stream.fileno()).columns or 80) - 1
         is_shown = stream.isatty() and os.environ.get("TERM") != "dumb"
     except (AttributeError, OSError, ValueError):

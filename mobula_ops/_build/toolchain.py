@@ -1,4 +1,4 @@
-"""Which compiler builds a kernel, and with which flags. Nothing here runs it."""
+"""Finds the C++ compiler and chooses its flags, without running it."""
 
 from __future__ import annotations
 
@@ -24,9 +24,10 @@ _FLAGS = (
     "-Wno-register",
     # Otherwise statics inside templates are shared between separately built libraries.
     "-fvisibility=hidden",
-    # Python takes `char` for int8, which on Arm it is not by default.
+    # The Python side treats `char` as int8, but on Arm it is unsigned by default.
     "-fsigned-char",
-    # With inline math, these two are all that vectorising needs, and they change no result.
+    # These two flags let loops with inline math vectorise. Unlike -ffast-math, they change no
+    # result.
     "-fno-math-errno",
     "-fno-trapping-math",
     # Unloading a library while OpenMP's threads are alive crashes the process at exit.
@@ -34,17 +35,19 @@ _FLAGS = (
     # A missing definition is then an error of the build, not a crash in the middle of a call.
     "-Wl,-z,defs",
 )
-# By default g++ gives up on a loop that needs more than ten overlap checks, which five arrays do.
+# By default g++ does not vectorise a loop that needs more than ten run-time overlap checks, and a
+# loop over five arrays can need more.
 _GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
 
 DEBUG_FLAGS = ("-g", "-DMOBULA_DEBUG_BUILD=1")
-# These let mobula/debug/hooks.h see the C library's copies too.
+# These flags send calls of memcpy, memmove and memset through the checks in mobula/debug/hooks.h.
 _WATCH_FLAGS = (
     *(f"-fno-builtin-{name}" for name in ("memcpy", "memmove", "memset")),
     "-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset",
     "-U_FORTIFY_SOURCE",
 )
-# The sanitiser's calls without its library. g++'s driver does not look at what -Wp passes on.
+# These flags insert the thread sanitiser's calls without linking its runtime library. The option
+# bypasses the compiler's driver, through -Wp or -Xclang, because the driver would add the library.
 _GCC_HOOKS = ("-Wp,-fsanitize=thread", "-Wno-tsan")
 _CLANG_HOOKS = ("-Xclang", "-fsanitize=thread", "-mllvm", "-tsan-instrument-read-before-write")
 
@@ -69,8 +72,9 @@ class Settings(NamedTuple):
     openmp: bool
     # "cpu", "cuda" or "hip".
     backend: str = "cpu"
-    # The GPU's, or a CPU's other than this one.
+    # The GPU's architecture, or a value for -march. Empty means this machine's CPU.
     architecture: str = ""
+    # (config.NVCC, config.CUDA_DIR) or (config.HIPCC, "").
     gpu_compiler: tuple[str, str] = ("", "")
 
 
@@ -81,7 +85,7 @@ def current_settings() -> Settings:
 class Toolchain(NamedTuple):
     command: tuple[str, ...]
     flags: tuple[str, ...]
-    # What else decides the binary: the compiler's own files, its environment and the CPU.
+    # Everything else that affects the binary: the compiler's files, its environment and the CPU.
     identity: tuple[object, ...]
     backend: str = "cpu"
 
@@ -92,7 +96,10 @@ def host_toolchain(settings: Settings) -> Toolchain:
     flags = [*_FLAGS, "-O0" if not settings.optimise else "-O1" if settings.debug else "-O3"]
     if platform.machine() in ("x86_64", "aarch64"):
         flags.append(f"-march={settings.architecture or 'native'}")
-    flags += [*DEBUG_FLAGS, *_WATCH_FLAGS] * settings.debug + [OPENMP_FLAG] * settings.openmp
+    if settings.debug:
+        flags += [*DEBUG_FLAGS, *_WATCH_FLAGS]
+    if settings.openmp:
+        flags.append(OPENMP_FLAG)
     programs = [path for word in command if (path := which(word))]
     identity = (
         [program_identity(path) for path in programs],
@@ -104,16 +111,19 @@ def host_toolchain(settings: Settings) -> Toolchain:
 
 
 def family_flags(toolchain: Toolchain, version: str) -> tuple[str, ...]:
-    """What g++ and clang++ spell differently, given what the compiler says to --version."""
+    """The flags that differ between g++ and clang++. `version` is the output of --version."""
     is_watched = _WATCH_FLAGS[0] in toolchain.flags
     if "Free Software Foundation" in version:
-        return _GCC_FLAGS + _GCC_HOOKS * is_watched
-    return _CLANG_HOOKS * is_watched
+        return _GCC_FLAGS + (_GCC_HOOKS if is_watched else ())
+    return _CLANG_HOOKS if is_watched else ()
 
 
 @functools.cache
 def cpu_identity() -> tuple[str, ...]:
-    """What -march=native depends on, so that machines can share one cache."""
+    """The CPU properties that -march=native depends on.
+
+    They are part of the cache key, so that machines with different CPUs can share a cache.
+    """
     fields = [platform.machine()]
     try:
         with open("/proc/cpuinfo") as file:
@@ -128,12 +138,15 @@ def cpu_identity() -> tuple[str, ...]:
 
 
 def find_compiler(setting: str) -> tuple[str, ...]:
-    """`setting` is a program, whose path may hold spaces, or a command such as `ccache g++`."""
+    """Returns the compiler's command, with the program as an absolute path.
+
+    `setting` is either a program, whose path may hold spaces, or a command such as `ccache g++`.
+    """
     try:
         words = [setting] if which(setting) else shlex.split(setting)
     except ValueError:
         words = []
-    # The default stands for whichever C++ compiler there is.
+    # "g++" is the default setting, so it falls back to any C++ compiler that is installed.
     candidates = ["g++", "clang++", "c++"] if setting == "g++" else words[:1]
     for candidate in candidates:
         if path := which(candidate):
@@ -146,14 +159,14 @@ def find_compiler(setting: str) -> tuple[str, ...]:
 
 
 def which(name: str) -> str | None:
-    """As shutil's, whose import would add a tenth to a warm start."""
+    """Like shutil.which. Importing shutil would add a tenth to the time of a warm start."""
     folders = [""] if os.sep in name else os.get_exec_path()
     paths = (os.path.join(folder, name) for folder in folders)
     return next((p for p in paths if os.path.isfile(p) and os.access(p, os.X_OK)), None)
 
 
 def program_identity(path: str) -> tuple[object, ...]:
-    """Tells versions apart without starting the program, which a warm start must not do."""
+    """Identifies a program's version from its file, because a warm start must not run it."""
     status = os.stat(path)
     try:
         with open(path, "rb") as file:

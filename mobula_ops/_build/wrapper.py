@@ -1,4 +1,4 @@
-"""The C++ that gives a specialised function a plain C entry."""
+"""Renders the wrapper: the C++ that makes specialised functions callable through plain C."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Argument(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """All that the template is told about one function. Its repr is part of the cache key."""
+    """What library.cpp.j2 needs to know about one function. Its repr is part of the cache key."""
 
     name: str
     namespaces: tuple[str, ...]

@@ -1,9 +1,11 @@
-"""Reads bundles. This is a stored format: tests/fixtures/Bundled1 must go on running.
+"""Reads a bundle, which is the folder of prebuilt libraries that `mobula build` writes.
 
     prebuilt/manifest.json     {"format": 1, "libraries": [Record's fields, ...]}
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
 
-Format 1 also fixes `fingerprint`, `entry_name`, and the parameters of a formula's kernels.
+This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
+also covers the results of `fingerprint` and `entry_name`, and the parameters of a formula's
+kernels, so none of those may change.
 """
 
 from __future__ import annotations
@@ -30,16 +32,24 @@ _log = logging.getLogger("mobula_ops")
 
 
 class Record(NamedTuple):
+    """The manifest's description of one library. The field names are part of the format."""
+
     file: str
     target: str
-    # The source's fingerprint, and the digests of the headers that only the compiler found.
+    # The source's fingerprint.
     source: str
+    # The digests of headers that the compiler read but that the fingerprint does not cover.
     dependencies: dict[str, str]
+    # The `entry_name` of each function, in the order of the indices that mobula_call takes.
     entries: list[str]
 
 
 def fingerprint(source: Source, variety: str = "") -> str:
-    """It covers all that the author wrote, and nothing of this release or of where it lies."""
+    """A digest of the source's text, flags and headers.
+
+    It depends on neither the toolkit's release nor the source's location. `variety` tells apart the
+    kernels that are generated from one formula.
+    """
     headers = sorted(source.headers().items())
     return digest_of(json.dumps([source.text, source.flags, headers, variety]).encode())
 
@@ -57,7 +67,7 @@ class Bundle:
     def __init__(self, manifest: str) -> None:
         self.folder = Path(manifest).parent
         self.records: list[Record] = []
-        self._faults: dict[str, str] = {}
+        self._load_errors: dict[str, str] = {}
         try:
             contents = json.loads(Path(manifest).read_bytes())
             if contents["format"] > FORMAT_VERSION:
@@ -73,6 +83,10 @@ class Bundle:
     def find(
         self, source: Source, identity: str, entry: str, settings: Settings
     ) -> tuple[Library, int] | None:
+        """The best library here that holds `entry`, and the entry's index in that library.
+
+        `identity` is the source's fingerprint.
+        """
         offered = {
             record.target: record
             for record in self.records
@@ -89,10 +103,10 @@ class Bundle:
                     raise OSError(f"{record.file} is damaged")
                 call = open_entry(path)
             except OSError as error:
-                self._faults[target] = str(error)
+                self._load_errors[target] = str(error)
                 continue
-            if self._faults:
-                warn(f"Prebuilt kernels run as built for {target}, since {self._first_fault}.")
+            if self._load_errors:
+                warn(f"Prebuilt kernels run as built for {target}, since {self._first_error}.")
             _log.debug("Using %s for %s", path, entry)
             dependencies = source.headers() | record.dependencies
             return Library(call, dependencies, path), record.entries.index(entry)
@@ -102,7 +116,7 @@ class Bundle:
         return any(record.source == identity for record in self.records)
 
     def lack(self, identity: str, entry: str) -> str:
-        """Why `find` found nothing."""
+        """Explains, for an error message, why `find` returned None."""
         own = [record for record in self.records if record.source == identity]
         holders = [record.target for record in own if entry in record.entries]
         if not own:
@@ -110,8 +124,8 @@ class Bundle:
         elif not holders:
             names = sorted({name for record in own for name in record.entries})
             reason = f"lack {entry}, and hold {', '.join(names)}"
-        elif self._faults:
-            reason = f"cannot be loaded: {self._first_fault}"
+        elif self._load_errors:
+            reason = f"cannot be loaded: {self._first_error}"
         else:
             reason = f"hold {entry} for {', '.join(holders)}, not for this device, build or header"
         return (
@@ -120,5 +134,5 @@ class Bundle:
         )
 
     @property
-    def _first_fault(self) -> str:
-        return next(iter(self._faults.values()))
+    def _first_error(self) -> str:
+        return next(iter(self._load_errors.values()))

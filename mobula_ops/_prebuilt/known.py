@@ -1,4 +1,7 @@
-"""The bundles that this process has met. Without any, nothing else of this package is imported."""
+"""The bundles that this process has found.
+
+The rest of this package is imported only once there is a bundle, to keep a warm start short.
+"""
 
 from __future__ import annotations
 
@@ -11,14 +14,16 @@ if TYPE_CHECKING:
 
 MANIFEST = os.path.join("prebuilt", "manifest.json")
 
-# By manifest: its status when it was read, and what it said.
+# Maps a manifest's path to its (inode, size, time) when it was read, and to the bundle.
 _bundles: dict[str, tuple[object, Bundle]] = {}
-# While `mobula build` runs, these are told of each source, and of each specialisation in use.
+# The `mobula` command adds callbacks here, to learn of each source that is loaded and each
+# specialisation that is called.
 source_listeners: list[Callable[[Any], None]] = []
 use_listeners: list[Callable[..., None]] = []
 
 
 def look_in(folder: str) -> None:
+    """Registers the folder's bundle. A changed bundle is read again, and a deleted one dropped."""
     manifest = os.path.join(folder, MANIFEST)
     try:
         status = os.stat(manifest)

@@ -1,4 +1,4 @@
-"""The processors that a bundle is built for, and which of them this machine is."""
+"""The processors that a bundle can be built for, and which of those builds this machine can run."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from collections.abc import Iterable
 
 from .._build.toolchain import Settings, cpu_identity
 
-# For a machine without OpenMP's library, which usually comes with a compiler.
+# The suffix of a target that is built without OpenMP. A machine with no compiler often lacks
+# OpenMP's library too.
 SERIAL = "-serial"
 
 _V3 = "cx16 lahf_lm popcnt pni sse4_1 sse4_2 ssse3 abm avx avx2 bmi1 bmi2 f16c fma movbe xsave"
-# Best first: each value of -march, and what /proc/cpuinfo must list for it.
+# For each architecture, the values of -march from best to worst, with the features that
+# /proc/cpuinfo must list for each.
 _LEVELS = {
     "x86_64": {
         "x86-64-v4": f"{_V3} avx512f avx512bw avx512cd avx512dq avx512vl",
@@ -24,7 +26,7 @@ _LEVELS = {
 
 
 def cpu_targets(only_usable: bool = False) -> list[str]:
-    """Those of this kind of machine, best first."""
+    """This architecture's targets, best first. `only_usable` drops any that this CPU can't run."""
     features = set(" ".join(cpu_identity()).split())
     levels = _LEVELS.get(platform.machine(), {})
     found = [
@@ -34,13 +36,13 @@ def cpu_targets(only_usable: bool = False) -> list[str]:
 
 
 def ranked(settings: Settings, offered: Iterable[str]) -> list[str]:
-    """Those of a bundle's targets that can serve a call, best first."""
+    """The `offered` targets that can run a call with these settings, best first."""
     if settings.debug or not settings.optimise or settings.backend == "hip":
         return []
     if settings.backend == "cpu":
         usable = cpu_targets(only_usable=True)
         return [name for name in usable[0 if settings.openmp else -1 :] if name in offered]
-    # A newer GPU compiles the intermediate code that a library holds beside the binary.
+    # A library holds PTX beside its machine code, so the driver can compile it for a newer GPU.
     own = re.fullmatch(r"sm_(\d+)\w?", settings.architecture)
     older = [int(found[1]) for name in offered if (found := re.fullmatch(r"sm_(\d+)", name))]
     fitting = [f"sm_{number}" for number in sorted(older)[::-1] if own and number <= int(own[1])]

@@ -1,1 +1,1 @@
-"""From source text to signatures, with no compiler."""
+"""Reads the signatures of kernels from C++ source text, without running a compiler."""

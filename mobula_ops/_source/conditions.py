@@ -10,12 +10,15 @@ from .tokens import integer_literal
 
 
 class Guess(NamedTuple):
+    """The value of an expression. It is not `sure` if it depends on a macro that we cannot see."""
+
     value: int
     sure: bool
 
 
 UNKNOWN = Guess(0, False)
 
+# Maps each binary operator to its precedence and its function.
 _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "||": (1, lambda a, b: bool(a or b)),
     "&&": (2, lambda a, b: bool(a and b)),
@@ -38,7 +41,7 @@ _WORDS = {"or": "||", "and": "&&", "not": "!", "true": "1", "false": "0"}
 
 
 def evaluate(terms: Sequence[str | Guess]) -> Guess:
-    """`terms` are tokens, with macros already replaced. What is not understood is UNKNOWN."""
+    """Evaluates tokens whose macros have been replaced. Returns UNKNOWN if they do not parse."""
     pending = [_WORDS.get(term, term) if isinstance(term, str) else term for term in terms][::-1]
     try:
         result = _expression(pending, 0)
@@ -47,16 +50,18 @@ def evaluate(terms: Sequence[str | Guess]) -> Guess:
     return UNKNOWN if pending else result
 
 
-def _expression(pending: list[str | Guess], above: int) -> Guess:
+def _expression(pending: list[str | Guess], outer_precedence: int) -> Guess:
     left = _operand(pending)
-    while pending and (symbol := pending[-1]) in _BINARY and _BINARY[symbol][0] > above:
+    while pending and (symbol := pending[-1]) in _BINARY and _BINARY[symbol][0] > outer_precedence:
         pending.pop()
         precedence, apply = _BINARY[symbol]
         right = _expression(pending, precedence)
-        settled = symbol in ("||", "&&") and any(
+        short_circuits = symbol in ("||", "&&") and any(
             side.sure and bool(side.value) == (symbol == "||") for side in (left, right)
         )
-        left = _bounded(apply(left.value, right.value), settled or (left.sure and right.sure))
+        left = _bounded(
+            apply(left.value, right.value), short_circuits or (left.sure and right.sure)
+        )
     return left
 
 
@@ -79,5 +84,5 @@ def _operand(pending: list[str | Guess]) -> Guess:
 
 
 def _bounded(value: int, sure: bool) -> Guess:
-    """Beyond this range, C's wrapping and rounding differ from Python's."""
+    """Gives up on negative and huge values, for which C's arithmetic differs from Python's."""
     return Guess(value, sure) if 0 <= value < 1 << 63 else UNKNOWN

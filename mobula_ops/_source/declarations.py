@@ -35,7 +35,11 @@ def read_declaration(
     alias: Callable[[Sequence[str]], Type | None],
     has_body: bool,
 ) -> Signature | None:
-    """None for a specialisation or an instantiation, which the compiler picks up by itself."""
+    """Parses a marked declaration. `alias` looks up a typedef by its qualified name.
+
+    Returns None for an explicit specialisation or instantiation. Those need no signature, because
+    the compiler uses them when the primary template is called.
+    """
     tokens = without_attributes(statement)
     texts = [token.text for token in tokens]
     position = next(k for k, text in enumerate(texts) if text in MARKERS)
@@ -65,7 +69,7 @@ def read_declaration(
     if [[token.text for token in item] for item in items] == [["void"]]:
         items = []
     takes_stream = not is_kernel and bool(items) and _is_stream(items[0])
-    items = items[takes_stream:]
+    items = items[1:] if takes_stream else items
     parameters = tuple(_parameter(item, index, names) for index, item in enumerate(items))
     every_name = [*templates, *(parameter.name for parameter in parameters)]
     if len(set(every_name)) < len(every_name):
@@ -131,7 +135,7 @@ def _result(marker: Token, head: list[Token], names: Names) -> Type:
 
 
 def _parameter(item: list[Token], index: int, names: Names) -> Parameter:
-    declarator, default = _at_equals(item)
+    declarator, default = _split_default(item)
     found, name = read_type(declarator, names)
     if found.form in (Form.UNKNOWN, Form.VOID):
         raise item[0].error(
@@ -146,7 +150,7 @@ def _parameter(item: list[Token], index: int, names: Names) -> Parameter:
 
 
 def _template_parameter(item: list[Token], index: int, names: Names) -> TemplateParameter:
-    declarator, default = _at_equals(item)
+    declarator, default = _split_default(item)
     texts = [token.text for token in declarator]
     default_text, anonymous = spell(default) or None, f"mobula_template_{index}"
     if "..." in texts or texts[0] == "template":
@@ -173,7 +177,8 @@ def _number_type(tokens: list[Token], names: Names) -> tuple[Type, str | None] |
     return found if found and found[0].form is Form.NUMBER else None
 
 
-def _at_equals(item: list[Token]) -> tuple[list[Token], list[Token]]:
+def _split_default(item: list[Token]) -> tuple[list[Token], list[Token]]:
+    """Splits a parameter at its `=`, into the declarator and the default, which may be empty."""
     at = next((k for k, token in enumerate(item) if token.text == "="), len(item))
     if at in (0, len(item) - 1) and item[at].text == "=":
         raise item[0].error(f"cannot read the parameter `{spell(item)[:200]}`.")
@@ -190,8 +195,9 @@ def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], in
         if token.text == expected[-1]:
             expected.pop()
         elif token.text == "<":
-            # In a default, `a < b` compares and `a<b, c>` is a template. Within brackets it does
-            # not matter which, since no comma there ends an item.
+            # In a default argument, spacing decides: `a < b` is a comparison and `a<b, c>` is a
+            # template. Inside other brackets the difference does not matter, because no comma there
+            # ends an item.
             is_template = not in_default or (tokens[position - 1].is_name and not token.is_spaced)
             if is_template and (top_level or expected[-1] == ">"):
                 expected.append(">")
@@ -216,6 +222,7 @@ def _split(tokens: Sequence[Token], opening: int) -> tuple[list[list[Token]], in
 
 
 def without_attributes(tokens: Sequence[Token]) -> list[Token]:
+    """Removes each `[[...]]` and `__attribute__((...))`."""
     kept: list[Token] = []
     depth = 0
     for token, following in zip(tokens, [*tokens[1:], None], strict=False):

@@ -1,4 +1,4 @@
-"""Finds the last function of a text, which mobula.elementwise makes an operator from."""
+"""Reads a formula: the last function in the source that is given to mobula.elementwise."""
 
 from __future__ import annotations
 
@@ -34,12 +34,15 @@ def read_formula(source: Source) -> Signature:
         raise SourceError(f"{where} needs a parameter of type {name}.")
     if not signature.result.template:
         raise SourceError(f"{where} must return {name}, not {signature.result}.")
-    _refuse_tests_of_type(source, name)
+    _refuse_type_tests(source, name)
     return signature
 
 
-def _refuse_tests_of_type(source: Source, name: str) -> None:
-    """They would compile, and take the branch for neither float nor double."""
+def _refuse_type_tests(source: Source, name: str) -> None:
+    """Refuses code that tests whether T is float or double, such as `is_same_v<T, float>`.
+
+    In a formula, T is a dual number. Such a test would compile, and silently take the wrong branch.
+    """
     real, own = "(?:float|double)", re.escape(name)
     tests = (
         rf"is_same(?:_v)? < (?:{own} , {real}|{real} , {own}) >",
@@ -56,7 +59,7 @@ def _refuse_tests_of_type(source: Source, name: str) -> None:
 
 
 def _signature(function: Function) -> Signature:
-    """Reads it as if it were a MOBULA_FUNC."""
+    """Parses an unmarked function, by inserting MOBULA_FUNC into its declaration."""
     tokens = without_attributes(function.statement)
     texts = [token.text for token in tokens]
     opening = texts.index("(")

@@ -1,7 +1,7 @@
-"""As much of the preprocessor as finding declarations takes: #if, #include and plain macros.
+"""A partial C preprocessor, enough to find declarations: #if, #include and object-like macros.
 
-A condition may depend on what only the compiler knows. Then every branch is passed on, each
-token marked with its certainty, so that no kernel is skipped on a guess.
+A condition may depend on a macro that only the compiler knows. In that case every branch is
+emitted, with each token marked by its Certainty, so that no kernel is skipped on a guess.
 """
 
 from __future__ import annotations
@@ -20,20 +20,25 @@ from .tokens import Certainty, File, Token, spell, tokenize
 
 MARKERS = ("MOBULA_KERNEL", "MOBULA_FUNC")
 MAX_NESTING = 100
-# Tokens that come from macros and repeated includes, which could otherwise grow without bound.
+# Limits the tokens that come from macros and repeated includes, which could grow without bound.
 MAX_EXTRA_TOKENS = 2_000_000
 
-# A library such as Eigen would take seconds to read, so of the <...> headers that declare no kernel
-# only this much is read, and after that the short ones, which may just include others.
+# A library such as Eigen would take seconds to read. So <...> headers that declare no kernel share
+# a budget of _LIBRARY_BYTES. Once it is spent, only short headers are still read, because they may
+# just include others.
 _LIBRARY_BYTES, _SHORT_HEADER_BYTES = 256 << 10, 2 << 10
 
-# The macros that tell the back ends apart, and for which each holds.
+# These map a macro to the back end for which it is true. A switch is always defined, as 0 or 1. A
+# compiler's macro is defined only for its own back end.
 _SWITCHES = {"USING_CUDA": "cuda", "USING_HIP": "hip"}
-_COMPILER_MARKS = {"__CUDACC__": "cuda", "__CUDA_ARCH__": "cuda", "__HIPCC__": "hip"}
+_COMPILER_MACROS = {"__CUDACC__": "cuda", "__CUDA_ARCH__": "cuda", "__HIPCC__": "hip"}
 
 
-class Detour(enum.Enum):
-    """Brackets an unlikely branch. Reading goes on afterwards as if it had not been there."""
+class UnlikelyBranch(enum.Enum):
+    """Marks where a branch that is probably not compiled begins and ends in the token stream.
+
+    At END, the reader goes back to its state at BEGIN, as if the branch had not been there.
+    """
 
     BEGIN = enum.auto()
     END = enum.auto()
@@ -45,16 +50,18 @@ class _Macro(NamedTuple):
     takes_arguments: bool = False
 
 
-_UNSEEN = _Macro(None, sure=False)
+# A name with no #define that we have seen. The compiler or a system header may still define it.
+_UNKNOWN_MACRO = _Macro(None, sure=False)
 
 
 @dataclass(eq=False, repr=False)
 class _Conditional:
-    """An open #if."""
+    """An #if whose #endif has not been reached."""
 
-    outer: Certainty | None  # None: surely skipped.
+    # The certainty of the enclosing code and of the current branch. None means surely skipped.
+    outer: Certainty | None
     current: Certainty | None = None
-    # The surest that an earlier branch was taken.
+    # How certain it is that one of the earlier branches was taken.
     taken: Certainty | None = None
     # The macros to put back when an unlikely branch ends.
     undo: list[tuple[str, _Macro]] | None = None
@@ -76,7 +83,7 @@ class Preprocessor:
     _once: set[str] = field(default_factory=set)
     _extra_tokens: int = 0
 
-    def tokens(self) -> Iterator[Token | Detour]:
+    def tokens(self) -> Iterator[Token | UnlikelyBranch]:
         main = self.source.file
 
         def define(name: str, value: int | None, sure: bool) -> None:
@@ -89,7 +96,7 @@ class Preprocessor:
         define("__cplusplus", 201703, sure=False)
         for name, backend in _SWITCHES.items():
             define(name, int(backend == self.backend), sure=True)
-        for name, backend in _COMPILER_MARKS.items():
+        for name, backend in _COMPILER_MACROS.items():
             is_set = backend == self.backend
             define(name, 1 if is_set else None, sure=not is_set or "ARCH" not in name)
         words, forced = iter(self.source.flags), []
@@ -109,7 +116,7 @@ class Preprocessor:
     def _certainty(self) -> Certainty | None:
         return self._open[-1].current if self._open else Certainty.SURE
 
-    def _file(self, path: str, lines: list[list[Token]]) -> Iterator[Token | Detour]:
+    def _file(self, path: str, lines: list[list[Token]]) -> Iterator[Token | UnlikelyBranch]:
         self._files.append(path)
         depth = len(self._open)
         for index, line in enumerate(lines):
@@ -141,7 +148,7 @@ class Preprocessor:
             raise lines[-1][0].error("the file ends inside an #if.")
         self._files.pop()
 
-    def _branch(self, line: list[Token], following: list[Token]) -> Iterator[Detour]:
+    def _branch(self, line: list[Token], following: list[Token]) -> Iterator[UnlikelyBranch]:
         directive = line[0].text
         if directive.startswith("if"):
             if len(self._open) >= MAX_NESTING:
@@ -152,7 +159,7 @@ class Preprocessor:
             for name, macro in reversed(block.undo):
                 self._macros[name] = macro._replace(sure=False)
             block.undo = None
-            yield Detour.END
+            yield UnlikelyBranch.END
         block.current = None
         if directive == "endif":
             self._open.pop()
@@ -170,7 +177,7 @@ class Preprocessor:
         block.current = min(block.outer, own)
         if own is Certainty.UNLIKELY:
             block.undo = []
-            yield Detour.BEGIN
+            yield UnlikelyBranch.BEGIN
 
     def _condition(self, line: list[Token], following: list[Token]) -> Guess:
         directive, words = line[0].text, [token.text for token in line[1:]]
@@ -178,7 +185,7 @@ class Preprocessor:
             return Guess(1, True)
         words = {"ifdef": ["defined"], "ifndef": ["!", "defined"]}.get(directive, []) + words
         bare = [word for word in words if word not in "()"]
-        # An include guard, which nothing unseen defines.
+        # Recognise an include guard, and assume that no unseen header has defined its macro.
         if bare[:2] == ["!", "defined"] and len(bare) == 3 and bare[2] not in self._macros:
             guard = ["#", "define", bare[2]]
             if [token.text for token in following] in (guard, [*guard, "1"]):
@@ -186,8 +193,9 @@ class Preprocessor:
         return conditions.evaluate(self._terms(words, line[0], ()))
 
     def _terms(self, words: list[str], at: Token, within: tuple[str, ...]) -> list[str | Guess]:
-        self._spend(len(words) if within else 0, len(within), at)
-        self.tests_backend |= any(word in _SWITCHES or word in _COMPILER_MARKS for word in words)
+        """Replaces the macros in a condition. `within` holds the macros that are being expanded."""
+        self._check_limits(len(words) if within else 0, len(within), at)
+        self.tests_backend |= any(word in _SWITCHES or word in _COMPILER_MACROS for word in words)
         terms: list[str | Guess] = []
         pending = words[::-1]
         while pending:
@@ -195,11 +203,11 @@ class Preprocessor:
             if word == "defined" and pending:
                 if len(pending) > 2 and (pending[-1], pending[-3]) == ("(", ")"):
                     pending[-3:] = [pending[-2]]
-                macro = self._macros.get(pending.pop(), _UNSEEN)
+                macro = self._macros.get(pending.pop(), _UNKNOWN_MACRO)
                 terms.append(Guess(macro.body is not None, macro.sure))
             elif not word.isidentifier() or word in ("true", "false", "and", "or", "not"):
                 terms.append(word)
-            elif (macro := self._macros.get(word, _UNSEEN)).body is None or word in within:
+            elif (macro := self._macros.get(word, _UNKNOWN_MACRO)).body is None or word in within:
                 terms.append(Guess(0, macro.sure))
             else:
                 body = self._terms([token.text for token in macro.body], at, (*within, word))
@@ -212,7 +220,7 @@ class Preprocessor:
         name, body = line[1].text, tuple(line[2:])
         undo = next((block.undo for block in reversed(self._open) if block.undo is not None), None)
         if undo is not None:
-            undo.append((name, self._macros.get(name, _UNSEEN)))
+            undo.append((name, self._macros.get(name, _UNKNOWN_MACRO)))
         self._macros[name] = _Macro(
             body if line[0].text == "define" else None,
             sure=self._certainty is Certainty.SURE,
@@ -220,7 +228,12 @@ class Preprocessor:
         )
 
     def _expand(self, use: Token) -> Iterator[Token]:
-        """A sure macro is written out, since it may mean something else by the end of the file."""
+        """Expands one use of a macro, and chooses the spelling that goes into the wrapper.
+
+        If the definition is certain, the expansion is used, because the wrapper follows the whole
+        source and the macro may have been redefined by then. Otherwise the macro's name is kept for
+        the compiler to expand.
+        """
         tokens = list(self._replacement(use, use, ()))
         is_sure = all(token.certainty is Certainty.SURE for token in tokens)
         for index, token in enumerate(tokens):
@@ -229,11 +242,11 @@ class Preprocessor:
 
     def _replacement(self, token: Token, use: Token, within: tuple[str, ...]) -> Iterator[Token]:
         name = token.text
-        macro = self._macros.get(name, _UNSEEN)
+        macro = self._macros.get(name, _UNKNOWN_MACRO)
         if macro.body is None or name in within:
             yield token
             return
-        self._spend(len(macro.body), len(within), use)
+        self._check_limits(len(macro.body), len(within), use)
         parts = (
             part if macro.sure else part._replace(certainty=Certainty.LIKELY)
             for item in macro.body
@@ -249,7 +262,7 @@ class Preprocessor:
         else:
             yield token
 
-    def _include(self, line: list[Token]) -> Iterator[Token | Detour]:
+    def _include(self, line: list[Token]) -> Iterator[Token | UnlikelyBranch]:
         at, operand = line[0], line[1:]
         if len(operand) == 1 and operand[0].is_name:
             target = spell(self._replacement(operand[0], at, ()))
@@ -261,13 +274,14 @@ class Preprocessor:
         if path in self._once:
             return
         if path in self._lines:
-            self._spend(sum(map(len, self._lines[path])), 0, at)
+            self._check_limits(sum(map(len, self._lines[path])), 0, at)
         else:
             self._lines[path] = self._header_lines(header, is_library=target.startswith("<"))
-        self._spend(0, len(self._files), at)
+        self._check_limits(0, len(self._files), at)
         yield from self._file(path, self._lines[path])
 
-    def _spend(self, tokens: int, depth: int, at: Token) -> None:
+    def _check_limits(self, tokens: int, depth: int, at: Token) -> None:
+        """Adds `tokens` to the running total, and raises if the total or `depth` is too large."""
         self._extra_tokens += tokens
         if depth > MAX_NESTING:
             raise at.error(f"macros or includes are nested more than {MAX_NESTING} deep.")
@@ -281,4 +295,4 @@ class Preprocessor:
             self._library_bytes += len(data)
             if self._library_bytes > _LIBRARY_BYTES and len(data) > _SHORT_HEADER_BYTES:
                 return []
-        return tokenize(decode(data, header.label, can_mend=False), header)
+        return tokenize(decode(data, header.label, can_repair=False), header)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from .._errors import SourceError
 from .declarations import python_name, read_declaration, without_attributes
-from .preprocess import MARKERS, MAX_NESTING, Detour, Preprocessor
+from .preprocess import MARKERS, MAX_NESTING, Preprocessor, UnlikelyBranch
 from .shadows import Shadows
 from .signature import Signature, Type
 from .source import MAIN_NAME, Source
@@ -17,14 +17,16 @@ from .tokens import Certainty, Token
 from .types import Names, read_type
 
 _NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
-# Names that MobulaOP's C++11 sources were free to use, and that our headers or C++17 now take.
+# Names that a C++11 source for MobulaOP could declare freely, but that now clash with our headers
+# or with C++17.
 _NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp"}
-# No declaration is longer. Rescanning a longer statement in each branch would take quadratic time.
+# In tokens. A longer statement cannot be a declaration that matters, and rescanning it in each
+# branch of an #if would take quadratic time.
 _LONGEST_DECLARATION = 4096
 
 
 class Function(NamedTuple):
-    """A definition that has no marker, up to its body."""
+    """A function definition that has no marker. `statement` holds the tokens before its body."""
 
     statement: list[Token]
     namespaces: tuple[str, ...]
@@ -33,13 +35,15 @@ class Function(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Contents:
+    """Everything that the reader finds in a source and its headers."""
+
     signatures: dict[str, Signature] = field(default_factory=dict)
-    # Why a function cannot be read, where that must not stop the rest of the source from loading:
-    # it stands in a header, or in a branch that is probably not compiled.
+    # The error for each function that cannot be parsed but must not stop the source from loading,
+    # because it is in a header or in a branch that is probably not compiled.
     unreadable: dict[str, str] = field(default_factory=dict)
-    # For each global variable that is not const, the functions that name it.
+    # For each global variable that is not const, the marked functions that use it.
     variables: dict[str, set[str]] = field(default_factory=dict)
-    # Those of our names that the source declares for itself, at global scope.
+    # The names in _NEW_NAMES that the source declares at global scope.
     own_names: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)
     # Whether another back end might see other declarations.
@@ -50,8 +54,8 @@ class Contents:
 def read(source: Source, backend: str = "cpu") -> Contents:
     reader, preprocessor = _Reader(), Preprocessor(source, backend)
     for token in preprocessor.tokens():
-        if isinstance(token, Detour):
-            reader.detour(token)
+        if isinstance(token, UnlikelyBranch):
+            reader.unlikely_branch(token)
         else:
             reader.feed(token)
     return replace(
@@ -61,16 +65,19 @@ def read(source: Source, backend: str = "cpu") -> Contents:
 
 @dataclass(eq=False, repr=False)
 class _Position:
-    # The names that each open namespace or `extern "C"` block adds. An unnamed one adds "".
+    """The reader's state at one point in the source."""
+
+    # For each open namespace or `extern "C"` block, the namespace names that it adds. An unnamed
+    # namespace adds "".
     scopes: tuple[tuple[str, ...], ...] = ()
     statement: list[Token] = field(default_factory=list)
     parentheses: int = 0
-    # The depth inside a body that we only skip through, and the marked function it belongs to.
+    # The depth of braces inside a body, which is scanned for names but not parsed.
     braces: int = 0
+    # The function that this body belongs to: `function` if it is marked, and otherwise `helper`.
     function: str | None = None
-    # Or else the unmarked function.
     helper: str | None = None
-    # In the body of an enum whose names are its namespace's, the token before this one.
+    # The previous token, while inside an unscoped enum. Its enumerators belong to the namespace.
     in_enum: str | None = None
 
     @property
@@ -81,20 +88,21 @@ class _Position:
 class _Reader:
     def __init__(self) -> None:
         self._at = _Position()
-        self._detours: list[tuple[_Position, int]] = []
+        self._saved_positions: list[tuple[_Position, int]] = []
         self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
         self._contents = Contents()
         self._shadows = Shadows()
-        # The global variables that a name leads to: itself, or those that a helper uses.
-        self._reaches: dict[str, set[str]] = {}
+        # The global variables that using a name implies: the variable itself, or for a helper
+        # function, all the variables that the helper uses.
+        self._globals_used_by: dict[str, set[str]] = {}
 
-    def detour(self, event: Detour) -> None:
-        if event is Detour.BEGIN:
-            self._detours.append((replace(self._at), len(self._at.statement)))
+    def unlikely_branch(self, event: UnlikelyBranch) -> None:
+        if event is UnlikelyBranch.BEGIN:
+            self._saved_positions.append((replace(self._at), len(self._at.statement)))
             if len(self._at.statement) > _LONGEST_DECLARATION:
                 self._at.statement = []
         else:
-            self._at, length = self._detours.pop()
+            self._at, length = self._saved_positions.pop()
             del self._at.statement[length:]
 
     def feed(self, token: Token) -> None:
@@ -111,10 +119,12 @@ class _Reader:
                     self._shadows.note(text, at.namespaces)
                 at.in_enum = text
             elif at.function:
-                for variable in self._reaches.get(text, ()):
+                for variable in self._globals_used_by.get(text, ()):
                     self._contents.variables[variable].add(at.function)
-            elif at.helper and text in self._reaches:
-                self._reaches.setdefault(at.helper, set()).update(self._reaches[text])
+            elif at.helper and text in self._globals_used_by:
+                self._globals_used_by.setdefault(at.helper, set()).update(
+                    self._globals_used_by[text]
+                )
         elif at.parentheses or text not in ("{", "}", ";"):
             at.parentheses = max(0, at.parentheses + (text == "(") - (text == ")"))
             at.statement.append(token)
@@ -127,7 +137,7 @@ class _Reader:
             if token.text in MARKERS:
                 raise token.error("the source ends before this declaration does. Is a `)` missing?")
         signatures = self._contents.signatures
-        signatures |= {k: self._shadows.settled(s) for k, s in signatures.items() if s.namespaces}
+        signatures |= {k: self._shadows.qualify(s) for k, s in signatures.items() if s.namespaces}
         return self._contents
 
     def _end_statement(self, statement: list[Token], end: Token) -> None:
@@ -158,7 +168,8 @@ class _Reader:
                 raise end.error(f"namespaces are nested more than {MAX_NESTING} deep.")
             return
         elif starts := [k for k, text in enumerate(texts) if text in ("typedef", "using")]:
-            # A macro call with no semicolon may come first. A template alias is of no use.
+            # The keyword need not come first, because a macro call with no semicolon may precede
+            # it. Alias templates are ignored.
             if "template" not in texts:
                 self._note_alias(statement[starts[0] :], texts[starts[0] :])
         else:
@@ -181,8 +192,8 @@ class _Reader:
                 self._shadows.note_function(found.name)
         except SourceError as error:
             name = python_name(statement)
-            is_aside = marker.file.name != MAIN_NAME or marker.certainty is Certainty.UNLIKELY
-            if name is None or not is_aside:
+            can_defer = marker.file.name != MAIN_NAME or marker.certainty is Certainty.UNLIKELY
+            if name is None or not can_defer:
                 raise
             self._contents.unreadable[name] = str(error)
 
@@ -195,10 +206,10 @@ class _Reader:
         try:
             found, name = read_type(tokens, Names({}, self._find_alias))
         except SourceError:
-            return  # It matters only if a marked function uses it, which is then refused.
+            return  # If a marked function uses this alias, that function is refused.
         if name := texts[1] if is_using else name:
             known = self._aliases.setdefault(name, {})
-            # The compiler checks the outcome, so the likely branch can safely win.
+            # Prefer the likely branch. If that guess is wrong, the wrapper's type check fails.
             if statement[0].certainty is not Certainty.UNLIKELY or not known:
                 known[self._at.namespaces] = found
 
@@ -207,7 +218,7 @@ class _Reader:
         for length in range(len(here), -1, -1):
             if found := known.get((*here[:length], *path[:-1])):
                 return found
-        # Perhaps a using-directive brings it here.
+        # A using-directive may have brought the alias in from another namespace.
         return next(reversed(known.values()), None) if len(path) == 1 else None
 
     def _note_variable(self, texts: list[str]) -> None:
@@ -215,7 +226,7 @@ class _Reader:
         is_class = texts[:1] in (["struct"], ["class"], ["union"])
         if end > 1 and not is_class and _NOT_VARIABLES.isdisjoint(texts[:end]):
             self._contents.variables.setdefault(texts[end - 1], set())
-            self._reaches[texts[end - 1]] = {texts[end - 1]}
+            self._globals_used_by[texts[end - 1]] = {texts[end - 1]}
 
     def _note_function(self, statement: list[Token], texts: list[str]) -> None:
         first = statement[0]
@@ -233,7 +244,7 @@ class _Reader:
 
 
 def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:
-    """One signature for two declarations of one name."""
+    """Merges two declarations that have the same Python name, or raises if they conflict."""
     same_function = _identity(earlier) == _identity(later)
     if same_function and not (earlier.has_body and later.has_body):
         main, other = (earlier, later) if earlier.has_body else (later, earlier)
@@ -241,7 +252,8 @@ def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:
     likelier, other = sorted((earlier, later), key=lambda found: found.certainty, reverse=True)
     if earlier == later:
         return likelier
-    # If this guess is wrong, the compiler's check of the types says so.
+    # Choosing the likelier branch of an #if is safe only if the parameter types differ, because the
+    # wrapper's type check then catches a wrong guess.
     is_checked = [p.type.cpp for p in earlier.parameters] != [p.type.cpp for p in later.parameters]
     if is_checked and (likelier.certainty, other.certainty) == (
         Certainty.LIKELY,
@@ -255,7 +267,7 @@ def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:
 
 
 def _identity(signature: Signature) -> object:
-    """What C++ tells functions apart by. The names of parameters are not part of it."""
+    """A key that is equal for declarations of one C++ function. It ignores parameter names."""
     order = {template.name: index for index, template in enumerate(signature.templates)}
     types = [parameter.type for parameter in signature.parameters]
     return (
@@ -271,7 +283,7 @@ def _identity(signature: Signature) -> object:
 
 
 def _with_defaults(main: Signature, other: Signature, at: Token) -> Signature:
-    """C++ lets a forward declaration hold the defaults, which the definition then leaves out."""
+    """Adds the defaults of `other` to `main`. C++ lets a forward declaration hold the defaults."""
     pairs = list(zip(main.parameters, other.parameters, strict=True))
     template_pairs = list(zip(main.templates, other.templates, strict=True))
     defaults = [(ours.default, theirs.default) for ours, theirs in pairs]

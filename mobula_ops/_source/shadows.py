@@ -1,7 +1,7 @@
-"""Keeps the names in a default from meaning something that is declared after the function.
+"""Qualifies the names in default arguments that a later declaration would shadow.
 
-Defaults are evaluated in code that follows the whole source, where a later namesake in an inner
-namespace would hide the one that C++ chose.
+The wrapper evaluates defaults after the whole source. There, a name declared later in an inner
+namespace would hide the declaration that C++ chose at the function itself.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from .signature import Signature
 
-# The group matches what only looks like one.
+# Matches an unqualified name. Group 1 instead matches literals and built-in types, to skip them.
 _UNQUALIFIED_NAME = (
     r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:\d\w*|bool|int|long|float|double)\b)"""
     r"|(?<![\w:.])(?<!->)\w+"
@@ -20,8 +20,10 @@ _UNQUALIFIED_NAME = (
 
 
 class Shadows:
+    """Records the order in which names and marked functions are declared."""
+
     def __init__(self) -> None:
-        # For each name and namespace, the number of the first declaration there.
+        # For each (name, namespace), the sequence number of its first declaration.
         self._first: dict[tuple[str, tuple[str, ...]], int] = {}
         # For each marked function, how many declarations came before it.
         self._functions: dict[str, int] = {}
@@ -30,7 +32,7 @@ class Shadows:
         self._first.setdefault((name, namespaces), len(self._first))
 
     def note_statement(self, texts: Sequence[str], namespaces: tuple[str, ...]) -> None:
-        """Notes the variables or the function that it plainly declares."""
+        """Records the variables or the function that a statement declares, in the simple cases."""
         if not texts or texts[0] in ("template", "typedef", "using") or "decltype" in texts:
             return
         depth, is_initialiser = 0, False
@@ -46,8 +48,8 @@ class Shadows:
     def note_function(self, name: str) -> None:
         self._functions.setdefault(name, len(self._first))
 
-    def settled(self, signature: Signature) -> Signature:
-        """With each name in a default qualified, if a later one hides it."""
+    def qualify(self, signature: Signature) -> Signature:
+        """Returns the signature with each shadowed name in its defaults fully qualified."""
         scopes, own = signature.namespaces, {t.name for t in signature.templates}
 
         def qualified(match: re.Match[str]) -> str:
@@ -60,11 +62,11 @@ class Shadows:
                 return name
             return "".join(f"::{part}" for part in (*scopes[:depth], name) if part)
 
-        def settle(default: str | None) -> str | None:
+        def rewrite(default: str | None) -> str | None:
             return default and re.sub(_UNQUALIFIED_NAME, qualified, default)
 
         return replace(
             signature,
-            parameters=tuple(p._replace(default=settle(p.default)) for p in signature.parameters),
-            templates=tuple(t._replace(default=settle(t.default)) for t in signature.templates),
+            parameters=tuple(p._replace(default=rewrite(p.default)) for p in signature.parameters),
+            templates=tuple(t._replace(default=rewrite(t.default)) for t in signature.templates),
         )

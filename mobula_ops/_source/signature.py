@@ -11,26 +11,29 @@ from .tokens import Certainty, File
 
 
 class Form(enum.Enum):
+    """The kind of a parameter's or a result's type."""
+
     VOID = enum.auto()
     NUMBER = enum.auto()
     POINTER = enum.auto()
     VIEW = enum.auto()
     ADDRESS = enum.auto()  # void*
     STRUCT = enum.auto()  # A pointer to a type that we do not know.
-    UNKNOWN = enum.auto()  # Such a type by value.
+    UNKNOWN = enum.auto()  # A type that we do not know, passed by value.
 
 
 class Type(NamedTuple):
     form: Form
-    # The number, or what is pointed to, as generated code spells it.
+    # The type of the number or of the pointer's target, as generated code spells it.
     element: str
-    # The element is either a fixed dtype, or a template parameter or its acc_t.
+    # The element has either a fixed `dtype`, or the type of the template parameter `template`. With
+    # `accumulates`, it is acc_t of that parameter.
     dtype: DType | None = None
     template: str | None = None
     accumulates: bool = False
     const: bool = False
     volatile: bool = False
-    # A View's: a number, or the name of a template parameter.
+    # The rank of a View: a number, or the name of a template parameter.
     rank: int | str | None = None
     reference: str = ""  # "", "&" or "const&".
 
@@ -40,7 +43,8 @@ class Type(NamedTuple):
 
     @property
     def qualified_element(self) -> str:
-        return "const " * self.const + "volatile " * self.volatile + self.element
+        qualifiers = ("const " if self.const else "") + ("volatile " if self.volatile else "")
+        return qualifiers + self.element
 
     @property
     def cpp(self) -> str:
@@ -69,7 +73,7 @@ class Parameter(NamedTuple):
 
 class TemplateParameter(NamedTuple):
     name: str
-    # None for `typename`.
+    # The type of a non-type parameter such as `int K`, or None for a `typename`.
     value_type: Type | None
     default: str | None = None
     # The default of a `typename`, where it is a number type that we know.
@@ -86,7 +90,8 @@ class Signature:
     templates: tuple[TemplateParameter, ...]
     parameters: tuple[Parameter, ...]
     result: Type
-    # Its first parameter in C++ is a Stream, which Python does not pass.
+    # Whether the first C++ parameter is a Stream. Python does not pass it, and `parameters` omits
+    # it.
     takes_stream: bool
     file: File = field(compare=False)
     line: int = field(compare=False)

@@ -1,7 +1,8 @@
-"""A source with its options, and the headers that it reaches.
+"""A source with its compiler options, and the headers that it includes.
 
-The compiler never sees a user's path. It runs in a folder where the text is MAIN_NAME and each
-include folder is a link, so that neither binaries nor cache keys depend on where a checkout lies.
+The compiler never sees the path of a user's source or include folder. It runs in a build folder,
+where the source is a file called MAIN_NAME and each include folder is a symbolic link. So neither
+binaries nor cache keys depend on the location of a checkout.
 """
 
 from __future__ import annotations
@@ -19,9 +20,10 @@ from .tokens import File
 MAIN_NAME = "mobula_source.cpp"
 StrPath = str | os.PathLike[str]
 
-# We search these ourselves, so that their headers are in the cache key.
+# Environment variables that add include folders, each with its equivalent flag. We turn them into
+# flags, so that their headers are found and become part of the cache key.
 INCLUDE_VARIABLES = {"CPATH": "-I", "CPLUS_INCLUDE_PATH": "-isystem"}
-# In the order in which the compiler searches them.
+# The flags that add an include folder, in the order in which the compiler searches them.
 _FOLDER_FLAGS = ("-iquote", "-I", "-isystem", "-idirafter")
 _UNSAFE_MATH = {
     "-Ofast",
@@ -52,7 +54,7 @@ class Source(NamedTuple):
         return [(flag, f"mobula_folder{k}", path) for k, (flag, path) in enumerate(self.folders)]
 
     def relabel(self, text: str) -> str:
-        """Puts the user's paths in place of the compiler's names, in a message or a file name."""
+        """Replaces the build folder's file names with the user's paths, in a message or a name."""
 
         def label(match: re.Match[str]) -> str:
             if match[1] is None:
@@ -75,10 +77,10 @@ class Source(NamedTuple):
         return None
 
     def headers(self) -> dict[str, str]:
-        """The digest of each file that the build may read, by the compiler's name for it.
+        """The digest of each file that the build may read, keyed by the compiler's name for it.
 
-        Conditions are ignored, so this errs towards too many. It misses only an include whose
-        name comes from a macro, which the compiler reports after a build.
+        #if is ignored, so the result may hold headers that are never read. It misses only an
+        #include whose name comes from a macro. The compiler reports those after a build.
         """
         named = [File(word, word) for word in self.flags if os.path.isabs(word)]
         pending = [(self.file, encode(self.text)), *((f, _contents(f.label)) for f in named)]
@@ -88,14 +90,14 @@ class Source(NamedTuple):
             includer, data = pending.pop()
             for target in dict.fromkeys(_INCLUDE.findall(data)):
                 header = self.find_header(os.fsdecode(target), includer)
-                if header is not None and (place := _place(header.label)) not in seen:
+                if header is not None and (place := _header_identity(header.label)) not in seen:
                     seen.add(place)
                     pending.append((header, _contents(header.label)))
                     digests[header.name] = _digest(pending[-1][1])
         return digests
 
     def texts(self) -> list[bytes]:
-        """Its own, and those of its headers."""
+        """The text of the source, followed by the text of each of its headers."""
         return [encode(self.text), *(_contents(self.relabel(name)) for name in self.headers())]
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
@@ -105,7 +107,7 @@ class Source(NamedTuple):
 def make_source(
     text: str, path: str | None, flags: Iterable[StrPath], include_dirs: Iterable[StrPath]
 ) -> Source:
-    """Resolves relative paths now, because the build comes later and runs elsewhere."""
+    """Makes paths absolute now, because the build runs later and in another folder."""
     folders = [("-iquote", os.path.dirname(path))] if path else []
     folders += [("-I", os.path.abspath(folder)) for folder in _words(include_dirs, "include_dirs")]
     others = []
@@ -147,8 +149,12 @@ def _words(values: Iterable[StrPath], parameter: str) -> list[str]:
     return [os.fspath(word) for word in words]
 
 
-def _place(path: str) -> tuple[str, str]:
-    """A linked header's own includes start from the link's folder, so only that is resolved."""
+def _header_identity(path: str) -> tuple[str, str]:
+    """Identifies a header by its real folder and its own name.
+
+    A header that is a symbolic link is not resolved, because its includes are relative to the
+    folder that holds the link.
+    """
     return os.path.realpath(os.path.dirname(path)), os.path.basename(path)
 
 

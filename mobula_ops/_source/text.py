@@ -10,8 +10,8 @@ from .._errors import MissingFileError, SourceError
 
 MAX_SOURCE_BYTES = 16 << 20
 
-_WIDE_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # Before UTF-16, whose mark it starts with.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # Must come first, because it starts with UTF-16's mark.
     codecs.BOM_UTF32_BE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
@@ -29,16 +29,18 @@ def read_bytes(path: str) -> bytes:
         raise SourceError(f"{path}:1: cannot be read: {error.strerror}.") from None
 
 
-def decode(data: bytes, label: str, *, can_mend: bool = True) -> str:
-    """The text, with every line where it was. Bytes that are not UTF-8 become surrogates.
+def decode(data: bytes, label: str, *, can_repair: bool = True) -> str:
+    """Decodes a file, keeping its line numbers. Bytes that are not UTF-8 become surrogates.
 
-    A header reaches the compiler as it is, so for one `can_mend` is false, and what would have
-    been mended is refused.
+    Pass `can_repair=False` for a header. The compiler reads a header's original bytes, so a header
+    that needs repair is refused.
     """
     if len(data) > MAX_SOURCE_BYTES:
         raise SourceError(f"{label}:1: the source is larger than {MAX_SOURCE_BYTES >> 20} MiB.")
-    encoding = next((name for mark, name in _WIDE_MARKS.items() if data.startswith(mark)), None)
-    if encoding and can_mend:
+    encoding = next(
+        (name for mark, name in _BYTE_ORDER_MARKS.items() if data.startswith(mark)), None
+    )
+    if encoding and can_repair:
         data = data.decode(encoding, "replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if (at := data.find(b"\0")) >= 0:
@@ -50,7 +52,7 @@ def decode(data: bytes, label: str, *, can_mend: bool = True) -> str:
         lines = data.split(b"\n")
     for index, text in enumerate(lines):
         if _ends_in_false_backslash(text):
-            if not can_mend:
+            if not can_repair:
                 raise SourceError(
                     f"{label}:{index + 1}: the comment ends in a character whose second byte is a "
                     "backslash, so the compiler would drop the next line. Save the file as UTF-8."
@@ -64,7 +66,10 @@ def encode(text: str) -> bytes:
 
 
 def _ends_in_false_backslash(line: bytes) -> bool:
-    """Whether a // comment ends in a GBK character that a compiler takes for a line splice."""
+    """Whether a // comment ends in a GBK character whose second byte is a backslash.
+
+    A compiler would take that byte for a line continuation.
+    """
     if b"//" not in line or not _HIGH_BYTE_THEN_BACKSLASH.search(line):
         return False
     return not line.partition(b"//")[2].decode("gbk", "replace").rstrip().endswith("\\")

@@ -12,7 +12,7 @@ from .._errors import SourceError
 
 
 class File(NamedTuple):
-    """`name` is what the compiler calls a file, and `label` what the user does."""
+    """A source file. `name` is its path in the build folder, and `label` is the user's path."""
 
     name: str
     label: str
@@ -28,8 +28,9 @@ class Certainty(enum.IntEnum):
 
 class Token(NamedTuple):
     text: str
-    # As in the file, with a space in front if one was there. A macro's name is kept on the first
-    # token of its expansion, so that what we hand back to the compiler is what the user wrote.
+    # The spelling to hand back to the compiler, with a leading space if the file had one. When a
+    # macro's definition is uncertain, the first token of its expansion holds the macro's name here
+    # and the other tokens hold nothing.
     written: str
     file: File
     line: int
@@ -47,7 +48,8 @@ class Token(NamedTuple):
         return SourceError(f"{self.file.label}:{self.line}: {reason}")
 
 
-# A name is of letters, digits, `_`, `$` and all beyond ASCII. Negated, that compiles much faster.
+# A name consists of letters, digits, `_`, `$` and any non-ASCII characters. The class lists the
+# other characters and is negated, because that form compiles much faster.
 _NAME = re.compile(r"(?!\d)[^\0-#%-/:-@[-^`{-\x7f]+")
 _SPLICE = re.compile(r"\\[ \t]*\n")
 # A quote that is never closed runs to the end of its line, as in the prose of an `#if 0` block.
@@ -67,7 +69,7 @@ _TOKEN = re.compile(
 
 
 def tokenize(text: str, file: File) -> list[list[Token]]:
-    """The logical lines that hold any token. `>>` is two tokens, as it is after a template."""
+    """Returns the non-empty logical lines. `>>` is two tokens, since it may close templates."""
     pieces = _SPLICE.split(text)
     text = "".join(pieces)
     splices = [*itertools.accumulate(map(len, pieces[:-1])), len(text) + 1][::-1]

@@ -12,13 +12,21 @@ from .tokens import Token, integer_literal, spell
 VOID = Type(Form.VOID, "void")
 
 _BUILTIN_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "float", "double", "bool"}
-_NOISE = {"typename", "struct", "class", "register", "__restrict", "__restrict__", "restrict"}
+_IGNORED_WORDS = {
+    "typename",
+    "struct",
+    "class",
+    "register",
+    "__restrict",
+    "__restrict__",
+    "restrict",
+}
 _OUR_NAMESPACES = {"std", "mobula", "mobula_ops"}
 _SUPPORTED = "a number, a pointer to numbers, a View, void* or a pointer to a registered struct"
 
 
 class Names(NamedTuple):
-    """What a name in a declaration may stand for."""
+    """The template parameters and typedefs that a name in a declaration may refer to."""
 
     templates: Mapping[str, TemplateParameter]
     # Finds a typedef by its qualified name.
@@ -26,7 +34,7 @@ class Names(NamedTuple):
 
 
 def read_type(tokens: Sequence[Token], names: Names) -> tuple[Type, str | None]:
-    """`tokens` is a type with an optional name, such as `T const* __restrict__ x`."""
+    """Parses a type with an optional name, such as `T const* __restrict__ x`, and returns both."""
     reader = _TypeReader(tokens, names)
     found = reader.type()
     name = reader.take() if reader.peek().isidentifier() else None
@@ -42,7 +50,9 @@ def read_type(tokens: Sequence[Token], names: Names) -> tuple[Type, str | None]:
 class _TypeReader:
     def __init__(self, tokens: Sequence[Token], names: Names) -> None:
         self._tokens = tokens
-        self._pending = [token.text for token in reversed(tokens) if token.text not in _NOISE]
+        self._pending = [
+            token.text for token in reversed(tokens) if token.text not in _IGNORED_WORDS
+        ]
         self._names = names
         self._depth = 0
 
@@ -117,7 +127,7 @@ class _TypeReader:
         if self.accept("<"):
             if not is_ours or name not in ("View", "acc_t") or self._depth > 2:
                 raise self.unsupported()
-            return self._instance(name)
+            return self._view_or_acc_t(name)
         if template is not None and template.value_type is None:
             return Type(Form.NUMBER, name, template=name)
         if name == "void":
@@ -129,10 +139,10 @@ class _TypeReader:
             return Type(Form.NUMBER, *CPP_TYPES[name])
         if name == "auto" or path[0] in self._names.templates:
             raise self.unsupported()
-        return Type(Form.UNKNOWN, "::" * is_global + "::".join(path))
+        return Type(Form.UNKNOWN, ("::" if is_global else "") + "::".join(path))
 
-    def _instance(self, name: str) -> Type:
-        """What follows `View<` or `acc_t<`."""
+    def _view_or_acc_t(self, name: str) -> Type:
+        """Parses the template arguments that follow `View<` or `acc_t<`, and the closing `>`."""
         self._depth += 1
         element = self.type()
         self._depth -= 1
