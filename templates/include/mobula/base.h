@@ -28,10 +28,10 @@
 #ifdef __NVCC__
 #define MOBULA_NVIDIA_HALF 1
 // For a template that runs wherever its argument, such as a lambda, can.
-#define MOBULA_EITHER_SIDE _Pragma("nv_exec_check_disable")
+#define MOBULA_NO_EXEC_CHECK _Pragma("nv_exec_check_disable")
 #else
 #define MOBULA_NVIDIA_HALF 0
-#define MOBULA_EITHER_SIDE
+#define MOBULA_NO_EXEC_CHECK
 #endif
 
 // A lean build has only the standard headers that its source seems to use: see _build/prelude.py.

@@ -62,7 +62,7 @@ class Call {
   template <typename T>
   T mobula_number() {
     const Wire<T> number = next<Wire<T>>();
-    likeness_.add(number);
+    call_shape_.add(number);
     return static_cast<T>(number);
   }
 
@@ -122,9 +122,9 @@ class Call {
   void mobula_launch(const First& first, const Body& body) const {
     const uint64_t most = thread_limit(first);
     if (most == 0) return;
-    static Pace pace;
+    static CallTimer timer;
     const auto member = [&] { run(most, body); };
-    Launch(member).run(most < uint64_t(threads_) ? int(most) : threads_, pace, likeness_);
+    Launch(member).run(most < uint64_t(threads_) ? int(most) : threads_, timer, call_shape_);
   }
 
   template <typename Body>
@@ -163,7 +163,7 @@ class Call {
   int threads_, device_, origin_;
   void* report_;
   bool waits_;
-  Likeness likeness_;
+  CallShape call_shape_;
 };
 
 // Null on success, else what went wrong. The text lasts until this thread's next failure.

@@ -104,10 +104,10 @@ MOBULA_INLINE const T& mobula_shown(const T& value) {
 // Code for the host and for a GPU can both name this, and each gets its own side's message.
 class Message {
  public:
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   MOBULA_INLINE Message(const char* file, int line, const char* heading, bool is_failure = true)
       : side_(file, line, heading, is_failure) {}
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   MOBULA_INLINE ~Message() {}
 
   // By value, because a GPU cannot refer to a constant that lives on the host.
@@ -120,7 +120,7 @@ class Message {
     return mobula_add(mobula_shown(value));
   }
 
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   template <typename T>
   MOBULA_INLINE Message& mobula_add(const T& value) {
     side_.template append<T>(value);
@@ -130,11 +130,11 @@ class Message {
 #ifndef MOBULA_LEAN
   using Manipulator = std::ostream& (*)(std::ostream&);
   MOBULA_INLINE Message& operator<<(Manipulator manipulator) { return mobula_add(manipulator); }
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   MOBULA_INLINE void print(bool is_warning) const { side_.print(is_warning); }
 #endif
 
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   template <typename A, typename B>
   MOBULA_INLINE Message& mobula_values(const A& a, const B& b) {
     using ShownA = std::remove_cv_t<std::remove_reference_t<decltype(mobula_shown(a))>>;
@@ -143,7 +143,7 @@ class Message {
     return *this;
   }
 
-  MOBULA_EITHER_SIDE
+  MOBULA_NO_EXEC_CHECK
   [[noreturn]] MOBULA_INLINE void raise() const { side_.raise(); }
 
  private:

@@ -29,7 +29,7 @@ MOBULA_INLINE D nested(dual::Real<D> value) {
   if constexpr (dual::kIsDual<D>) {
     using V = decltype(D::value);
     return D(nested<V, Levels / 2>(value),
-             [](int) MOBULA_IN_PLACE { return Levels % 2 ? V(1) : V(-0.0f); });
+             [](int) MOBULA_INLINE_LAMBDA { return Levels % 2 ? V(1) : V(-0.0f); });
   } else {
     return value;
   }
@@ -40,7 +40,7 @@ template <typename D, uint64_t Levels, int Direction>
 MOBULA_INLINE D variable(dual::Real<D> value) {
   using V = decltype(D::value);
   return D(nested<V, Levels>(value),
-           [](int k) MOBULA_IN_PLACE { return k == Direction ? V(1) : V(-0.0f); });
+           [](int k) MOBULA_INLINE_LAMBDA { return k == Direction ? V(1) : V(-0.0f); });
 }
 
 // The derivative by all levels.

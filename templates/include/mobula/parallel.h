@@ -21,7 +21,7 @@ MOBULA_INLINE int get_thread_num() { return mobula_detail::gpu::thread_id(); }
 #else
 MOBULA_INLINE int get_num_threads() { return mobula_detail::worker.size; }
 MOBULA_INLINE int get_thread_num() {
-  MOBULA_TELL_WATCH(tell_number());
+  MOBULA_TELL_WATCH(note_thread_num_call());
   return mobula_detail::worker.id;
 }
 #endif
@@ -90,7 +90,7 @@ static inline __attribute__((flatten)) void run_loop(Index start, Index end, Bod
 //
 // There is no simd pragma: a body may rightly depend on its own thread's earlier iterations, so
 // the compiler has to check for overlap at run time.
-MOBULA_EITHER_SIDE
+MOBULA_NO_EXEC_CHECK
 template <typename Body>
 MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_FILE(),
                           int line = __builtin_LINE()) {

@@ -51,7 +51,7 @@ constexpr int64_t kReduceBlock = 4096;
 constexpr int kReduceLanes = 16;
 
 // Reduces data[0..n), n > 0, to `value` and `residual`.
-MOBULA_EITHER_SIDE
+MOBULA_NO_EXEC_CHECK
 template <typename T, typename Step, typename Merge>
 MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge, T& value,
                                 T& residual) {
@@ -71,7 +71,7 @@ MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge
   for (; done < n; ++done) step(value, data[done], residual);
 }
 
-MOBULA_EITHER_SIDE
+MOBULA_NO_EXEC_CHECK
 template <typename T, typename Step, typename Merge>
 MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge merge,
                           const T init, const char* file, int line) {

@@ -8,8 +8,8 @@
 #include <typeinfo>
 
 #include "base.h"
+#include "call_timer.h"
 #include "failure.h"
-#include "pace.h"
 
 #if USING_OPENMP
 #include <omp.h>
@@ -123,15 +123,15 @@ class Launch {
       : body_(&body), invoke_([](const void* own) { (*static_cast<const Body*>(own))(); }) {}
 
   // The team has at most `size` members. Throws the first failure among them.
-  void run(int size, Pace& pace, Likeness call) {
+  void run(int size, CallTimer& timer, CallShape shape) {
     // One thread never enters the OpenMP runtime, which hangs in a forked child.
     if (!USING_OPENMP || size == 1) {
-      member(0, 1);
-    } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && pace.expects_brief(call) &&
-               has_usual_arithmetic()) {
-      if (!take_turns(size)) pace.record(call, false);
+      run_member(0, 1);
+    } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && timer.expects_short(shape) &&
+               has_default_fp_mode()) {
+      if (!take_turns(size)) timer.record(shape, false);
     } else {
-      pace.record(call, together(0, size) < Pace::kBrief);
+      timer.record(shape, run_in_parallel(0, size) < CallTimer::kShortTicks);
     }
     team_.raise_failure();
   }
@@ -142,10 +142,10 @@ class Launch {
   bool take_turns(int size) {
     const uint64_t start = ticks();
     for (int done = 1; done <= size; ++done) {
-      member(done - 1, size);
-      const bool looks = done < size ? (done & (done - 1)) == 0 : size > 2;
-      if (looks && ticks() - start > 2 * Pace::kBrief) {
-        if (done < size) together(done, size);
+      run_member(done - 1, size);
+      const bool checks_time = done < size ? (done & (done - 1)) == 0 : size > 2;
+      if (checks_time && ticks() - start > 2 * CallTimer::kShortTicks) {
+        if (done < size) run_in_parallel(done, size);
         return false;
       }
     }
@@ -153,7 +153,7 @@ class Launch {
   }
 
   // Gives the members from `first` on a thread each, and adds up their times.
-  uint64_t together([[maybe_unused]] int first, [[maybe_unused]] int size) {
+  uint64_t run_in_parallel([[maybe_unused]] int first, [[maybe_unused]] int size) {
     uint64_t total = 0;
 #if USING_OPENMP
 #pragma omp parallel num_threads(size - first)
@@ -161,14 +161,15 @@ class Launch {
       // OpenMP may grant fewer threads. A team that has not begun is then smaller.
       const int granted = omp_get_num_threads(), members = first ? size : granted;
       const uint64_t start = ticks();
-      for (int id = first + omp_get_thread_num(); id < members; id += granted) member(id, members);
+      for (int id = first + omp_get_thread_num(); id < members; id += granted)
+        run_member(id, members);
       __atomic_add_fetch(&total, ticks() - start, __ATOMIC_RELAXED);
     }
 #endif
     return total;
   }
 
-  __attribute__((noinline)) void member(int id, int size) {
+  __attribute__((noinline)) void run_member(int id, int size) {
     Worker& self = worker;
     self = Worker{&team_, id, size};
     try {

@@ -9,8 +9,8 @@
 #include "watch.h"
 
 // The compiler has its own declarations of these names, whose types differ from one to the next.
-#define MOBULA_HOOK(result, name, ...)                                               \
-  MOBULA_UNSEEN __attribute__((used)) result hook##name(__VA_ARGS__) __asm__(#name); \
+#define MOBULA_HOOK(result, name, ...)                                                       \
+  MOBULA_UNINSTRUMENTED __attribute__((used)) result hook##name(__VA_ARGS__) __asm__(#name); \
   result hook##name(__VA_ARGS__)
 
 namespace mobula_ops::mobula_detail::debug {

@@ -8,13 +8,13 @@
 #include <cstdint>
 
 #if defined(__clang__) && __clang_major__ >= 14
-#define MOBULA_UNSEEN __attribute__((disable_sanitizer_instrumentation, noinline))
+#define MOBULA_UNINSTRUMENTED __attribute__((disable_sanitizer_instrumentation, noinline))
 #else
-#define MOBULA_UNSEEN __attribute__((no_sanitize("thread"), noinline))
+#define MOBULA_UNINSTRUMENTED __attribute__((no_sanitize("thread"), noinline))
 #endif
 
 // For a debugger to break on: it is called where a fault is found.
-extern "C" MOBULA_UNSEEN __attribute__((used)) inline void mobula_fault() { __asm__(""); }
+extern "C" MOBULA_UNINSTRUMENTED __attribute__((used)) inline void mobula_fault() { __asm__(""); }
 
 namespace mobula_ops::mobula_detail::debug {
 
@@ -51,7 +51,7 @@ struct Watch {
   Fault fault;
 };
 
-struct Touch {
+struct Access {
   int64_t iteration : 48;
   uint64_t thread : 14, action : 2;
   // The barriers passed so far, and the thread that this would be in the largest team allowed.
@@ -59,7 +59,7 @@ struct Touch {
 };
 
 struct Cell {
-  Touch writer, readers[2];
+  Access writer, readers[2];
   uint64_t value;
   bool is_locked;
 };
@@ -75,16 +75,16 @@ struct Thread {
   int64_t iteration;
   uint32_t epoch, owner;
   // It may then keep a place of its own, which all its iterations rightly share.
-  bool knows_its_number;
+  bool knows_thread_num;
   // A hook comes before its store, so a write is judged later, once its value is there.
   Region* written;
   uintptr_t written_from, written_to;
-  alignas(16) char landing[512];
+  alignas(16) char jump_buffer[512];
 };
 inline thread_local Thread self;
 
-MOBULA_UNSEEN inline void report(Kind kind, const Region* region, uintptr_t address, Action action,
-                                 const Touch* other = nullptr) {
+MOBULA_UNINSTRUMENTED inline void report(Kind kind, const Region* region, uintptr_t address,
+                                         Action action, const Access* other = nullptr) {
   Fault& fault = self.watch->fault;
   int64_t expected = kNoFault;
   if (!__atomic_compare_exchange_n(reinterpret_cast<int64_t*>(&fault.kind), &expected, kind, false,
@@ -99,45 +99,48 @@ MOBULA_UNSEEN inline void report(Kind kind, const Region* region, uintptr_t addr
 }
 
 // Whether nothing orders that access and this thread's next, on some number of threads.
-MOBULA_UNSEEN inline bool is_rival(const Touch& other) {
+MOBULA_UNINSTRUMENTED inline bool is_concurrent(const Access& other) {
   if (other.action == kNone || other.epoch != self.epoch) return false;
   if (int(other.thread) != self.id) return true;
-  return !self.knows_its_number && other.owner != self.owner && other.owner != kNoOwner &&
+  return !self.knows_thread_num && other.owner != self.owner && other.owner != kNoOwner &&
          self.owner != kNoOwner;
 }
 
-MOBULA_UNSEEN inline void sign(Touch& touch, Action action) {
-  touch.iteration = self.iteration, touch.thread = self.id, touch.action = action;
-  touch.epoch = self.epoch, touch.owner = self.owner;
+MOBULA_UNINSTRUMENTED inline void stamp(Access& entry, Action action) {
+  entry.iteration = self.iteration, entry.thread = self.id, entry.action = action;
+  entry.epoch = self.epoch, entry.owner = self.owner;
 }
 
 // A compare-and-swap loop of the source's own starts with a plain read.
-MOBULA_UNSEEN inline bool spoils_reads(Action action) {
+MOBULA_UNINSTRUMENTED inline bool conflicts_with_reads(Action action) {
   return action == kWrite || !self.watch->has_own_atomics;
 }
 
 // Records an access in `cell`, and gives the earlier one that it races with, if any.
-MOBULA_UNSEEN inline const Touch* rival_in(Cell& cell, Action action, uint64_t value) {
-  const bool has_rival = is_rival(cell.writer);
+MOBULA_UNINSTRUMENTED inline const Access* record_in_cell(Cell& cell, Action action,
+                                                          uint64_t value) {
+  const bool has_concurrent_writer = is_concurrent(cell.writer);
   if (action == kRead) {
-    if (has_rival && spoils_reads(Action(cell.writer.action))) return &cell.writer;
+    if (has_concurrent_writer && conflicts_with_reads(Action(cell.writer.action)))
+      return &cell.writer;
     // Of two readers that are rivals, one is a rival of any writer.
-    const bool is_second = is_rival(cell.readers[0]);
-    sign(cell.readers[is_second], kRead);
+    const bool is_second = is_concurrent(cell.readers[0]);
+    stamp(cell.readers[is_second], kRead);
     return nullptr;
   }
   const bool is_harmless =
       cell.writer.action == action && (action == kAtomic || cell.value == value);
-  if (has_rival && !is_harmless) return &cell.writer;
-  for (int k = 0; k < 2 && spoils_reads(action); ++k) {
-    if (is_rival(cell.readers[k])) return &cell.readers[k];
+  if (has_concurrent_writer && !is_harmless) return &cell.writer;
+  for (int k = 0; k < 2 && conflicts_with_reads(action); ++k) {
+    if (is_concurrent(cell.readers[k])) return &cell.readers[k];
   }
-  sign(cell.writer, action);
+  stamp(cell.writer, action);
   cell.value = value;
   return nullptr;
 }
 
-MOBULA_UNSEEN inline void record(Region& region, uintptr_t from, uintptr_t to, Action action) {
+MOBULA_UNINSTRUMENTED inline void record(Region& region, uintptr_t from, uintptr_t to,
+                                         Action action) {
   const uint64_t size = region.element_size;
   for (uint64_t k = (from - region.begin) / size; region.begin + k * size < to; ++k) {
     const auto* const bytes = reinterpret_cast<const volatile uint8_t*>(region.begin + k * size);
@@ -146,26 +149,26 @@ MOBULA_UNSEEN inline void record(Region& region, uintptr_t from, uintptr_t to, A
     Cell& cell = region.cells[k];
     while (__atomic_test_and_set(&cell.is_locked, __ATOMIC_ACQUIRE)) {
     }
-    if (const Touch* other = rival_in(cell, action, value)) {
+    if (const Access* other = record_in_cell(cell, action, value)) {
       report(kRace, &region, region.begin + k * size, action, other);
     }
     __atomic_clear(&cell.is_locked, __ATOMIC_RELEASE);
   }
 }
 
-MOBULA_UNSEEN inline void settle() {
+MOBULA_UNINSTRUMENTED inline void record_pending_write() {
   if (self.written) record(*self.written, self.written_from, self.written_to, kWrite);
   self.written = nullptr;
 }
 
 // The compiler takes a hook for one that cannot throw, so a stray access is left by a jump.
-MOBULA_UNSEEN inline void access(const volatile void* place, uint64_t size, Action action) {
+MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t size, Action action) {
   Watch* const watch = self.watch;
   if (watch == nullptr || size == 0) return;
   const uintptr_t from = reinterpret_cast<uintptr_t>(place), to = from + size;
   if (from + (1 << 16) < (1 << 17)) {
     report(kNull, nullptr, from, action);
-    mobula_jump(self.landing, 1);
+    mobula_jump(self.jump_buffer, 1);
   }
   for (Region* region = watch->regions; region < watch->regions + watch->count; ++region) {
     if (from < region->low || from >= region->high) continue;
@@ -174,12 +177,12 @@ MOBULA_UNSEEN inline void access(const volatile void* place, uint64_t size, Acti
              action);
       // A jump could leave a lock held, and the memory around the copy is there to be spoilt.
       const bool is_near = to > from && from > region->low + 4096 && to + 4096 < region->high;
-      if (!(watch->synchronises && is_near)) mobula_jump(self.landing, 1);
+      if (!(watch->synchronises && is_near)) mobula_jump(self.jump_buffer, 1);
     } else if (region->cells == nullptr) {
       if (action != kRead) report(kConstant, region, from, action);
     } else if (watch->synchronises || self.most_threads < 2) {
     } else if (action == kWrite) {
-      settle();
+      record_pending_write();
       self.written = region, self.written_from = from, self.written_to = to;
     } else {
       record(*region, from, to, action);
@@ -189,8 +192,8 @@ MOBULA_UNSEEN inline void access(const volatile void* place, uint64_t size, Acti
 }
 
 // Iteration -1 ends the loop.
-MOBULA_UNSEEN inline void begin_iteration(int64_t iteration, int64_t count) {
-  settle();
+MOBULA_UNINSTRUMENTED inline void begin_iteration(int64_t iteration, int64_t count) {
+  record_pending_write();
   self.iteration = iteration;
   if (iteration < 0 || self.watch == nullptr) {
     self.owner = kNoOwner;
@@ -202,18 +205,18 @@ MOBULA_UNSEEN inline void begin_iteration(int64_t iteration, int64_t count) {
   self.owner = i < longer ? i / (share + 1) : spare + (i - longer) / share;
 }
 
-MOBULA_UNSEEN inline void pass_barrier() {
-  settle();
+MOBULA_UNINSTRUMENTED inline void pass_barrier() {
+  record_pending_write();
   ++self.epoch;
 }
 
-MOBULA_UNSEEN inline void tell_number() { self.knows_its_number = true; }
+MOBULA_UNINSTRUMENTED inline void note_thread_num_call() { self.knows_thread_num = true; }
 
-MOBULA_UNSEEN inline void* begin_thread(Watch* watch, int id, uint64_t most_threads) {
+MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t most_threads) {
   self.watch = watch, self.id = id, self.most_threads = most_threads;
   self.iteration = -1, self.epoch = 0, self.owner = kNoOwner;
-  self.knows_its_number = false, self.written = nullptr;
-  return self.landing;
+  self.knows_thread_num = false, self.written = nullptr;
+  return self.jump_buffer;
 }
 
 struct Stopped {};
@@ -222,7 +225,7 @@ struct Stopped {};
 template <typename Body>
 void run_watched(Watch* watch, int id, uint64_t most_threads, const Body& body) {
   struct End {
-    MOBULA_UNSEEN ~End() { settle(), self.watch = nullptr; }
+    MOBULA_UNINSTRUMENTED ~End() { record_pending_write(), self.watch = nullptr; }
   } end;
   if (mobula_set_jump(begin_thread(watch, id, most_threads)) != 0) throw Stopped{};
   body();

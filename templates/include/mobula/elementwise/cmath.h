@@ -58,7 +58,7 @@ MOBULA_INLINE Dual<V, N> fabs(const Dual<V, N>& x) {
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, hypot) {
   MOBULA_PLAIN_FUNCTIONS;
   const V length = hypot(x.value, y.value);
-  return {length, [&](int k) MOBULA_IN_PLACE {
+  return {length, [&](int k) MOBULA_INLINE_LAMBDA {
             return times(over(x.value, length), x.slopes[k]) +
                    times(over(y.value, length), y.slopes[k]);
           }};
@@ -66,7 +66,7 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, hypot) {
 
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, atan2) {
   MOBULA_PLAIN_FUNCTIONS;
-  return {atan2(x.value, y.value), [&](int k) MOBULA_IN_PLACE {
+  return {atan2(x.value, y.value), [&](int k) MOBULA_INLINE_LAMBDA {
             const V length = hypot(x.value, y.value);
             const V turn = times(y.value, x.slopes[k]) - times(x.value, y.slopes[k]);
             return over(over(turn, length), length);
@@ -77,7 +77,8 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, fmod) {
   MOBULA_PLAIN_FUNCTIONS;
   const V rest = fmod(x.value, y.value);
   const V count = std::rint((real(x) - real(rest)) / real(y));
-  return {rest, [&](int k) MOBULA_IN_PLACE { return x.slopes[k] - times(count, y.slopes[k]); }};
+  return {rest,
+          [&](int k) MOBULA_INLINE_LAMBDA { return x.slopes[k] - times(count, y.slopes[k]); }};
 }
 
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, copysign) {

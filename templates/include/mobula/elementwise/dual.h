@@ -11,9 +11,9 @@
 
 // For a lambda. One call left in the loop would stop it from vectorising.
 #ifdef __OPTIMIZE__
-#define MOBULA_IN_PLACE __attribute__((always_inline))
+#define MOBULA_INLINE_LAMBDA __attribute__((always_inline))
 #else
-#define MOBULA_IN_PLACE
+#define MOBULA_INLINE_LAMBDA
 #endif
 
 namespace mobula_ops::mobula_detail::dual {
@@ -48,7 +48,7 @@ MOBULA_INLINE constexpr Real<V> real(const V& x) {
 template <typename V>
 MOBULA_INLINE constexpr V with_real(const V& x, Real<V> value) {
   if constexpr (kIsDual<V>) {
-    return V(with_real(x.value, value), [&](int k) MOBULA_IN_PLACE { return x.slopes[k]; });
+    return V(with_real(x.value, value), [&](int k) MOBULA_INLINE_LAMBDA { return x.slopes[k]; });
   } else {
     return value;
   }
@@ -75,7 +75,7 @@ struct Dual {
 #ifdef __clang__
   // It would pass a plain struct as a short vector, and cannot vectorise a loop that holds one.
   MOBULA_INLINE constexpr Dual(const Dual& other)
-      : Dual(other.value, [&](int k) MOBULA_IN_PLACE { return other.slopes[k]; }) {}
+      : Dual(other.value, [&](int k) MOBULA_INLINE_LAMBDA { return other.slopes[k]; }) {}
   MOBULA_INLINE constexpr Dual& operator=(const Dual& other) {
     value = other.value;
     for (int k = 0; k < N; ++k) slopes[k] = other.slopes[k];
@@ -93,7 +93,7 @@ struct Dual {
 
   MOBULA_INLINE constexpr Dual operator+() const { return *this; }
   MOBULA_INLINE constexpr Dual operator-() const {
-    return Dual(-value, [&](int k) MOBULA_IN_PLACE { return -slopes[k]; });
+    return Dual(-value, [&](int k) MOBULA_INLINE_LAMBDA { return -slopes[k]; });
   }
 
  private:
@@ -110,8 +110,9 @@ struct Dual {
 template <typename V>
 MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
   if constexpr (kIsDual<V>) {
-    return V(choose(condition, a.value, b.value),
-             [&](int k) MOBULA_IN_PLACE { return choose(condition, a.slopes[k], b.slopes[k]); });
+    return V(choose(condition, a.value, b.value), [&](int k) MOBULA_INLINE_LAMBDA {
+      return choose(condition, a.slopes[k], b.slopes[k]);
+    });
   } else {
     return math::mobula_detail::select(condition, a, b);
   }
@@ -122,10 +123,10 @@ MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
 // one.
 #if MOBULA_FOR_GPU
 #define MOBULA_IS_KNOWN(x) false
-constexpr float kVanished = -0.0f;
+constexpr float kZeroSlope = -0.0f;
 #else
 #define MOBULA_IS_KNOWN(x) __builtin_constant_p(x)
-constexpr float kVanished = 0;
+constexpr float kZeroSlope = 0;
 #endif
 
 // factor * slope, except that a slope of zero gives zero even if the factor is infinite or NaN.
@@ -133,14 +134,14 @@ constexpr float kVanished = 0;
 template <bool Either = false, typename V>
 MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
   if constexpr (kIsDual<V>) {
-    return V(times<Either>(factor.value, slope.value), [&](int k) MOBULA_IN_PLACE {
+    return V(times<Either>(factor.value, slope.value), [&](int k) MOBULA_INLINE_LAMBDA {
       return times<true>(factor.slopes[k], slope.value) +
              times<Either>(factor.value, slope.slopes[k]);
     });
   } else {
     if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
     if (!Either && MOBULA_IS_KNOWN(factor) && factor - factor == 0) return factor * slope;
-    return choose((slope == 0) | (Either & (factor == 0)), V(kVanished), factor * slope);
+    return choose((slope == 0) | (Either & (factor == 0)), V(kZeroSlope), factor * slope);
   }
 }
 
@@ -149,12 +150,12 @@ template <typename V>
 MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
   if constexpr (kIsDual<V>) {
     const auto quotient = over(slope.value, divisor.value);
-    return V(quotient, [&](int k) MOBULA_IN_PLACE {
+    return V(quotient, [&](int k) MOBULA_INLINE_LAMBDA {
       return over(slope.slopes[k] - times<true>(quotient, divisor.slopes[k]), divisor.value);
     });
   } else {
     if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
-    return choose(slope == 0, V(kVanished), slope / divisor);
+    return choose(slope == 0, V(kZeroSlope), slope / divisor);
   }
 }
 
@@ -176,19 +177,19 @@ MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
 #define MOBULA_DUAL Dual<V, N>
 
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator+) {
-  return {x.value + y.value, [&](int k) MOBULA_IN_PLACE { return x.slopes[k] + y.slopes[k]; }};
+  return {x.value + y.value, [&](int k) MOBULA_INLINE_LAMBDA { return x.slopes[k] + y.slopes[k]; }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator-) {
-  return {x.value - y.value, [&](int k) MOBULA_IN_PLACE { return x.slopes[k] - y.slopes[k]; }};
+  return {x.value - y.value, [&](int k) MOBULA_INLINE_LAMBDA { return x.slopes[k] - y.slopes[k]; }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator*) {
-  return {x.value * y.value, [&](int k) MOBULA_IN_PLACE {
+  return {x.value * y.value, [&](int k) MOBULA_INLINE_LAMBDA {
             return times(y.value, x.slopes[k]) + times(x.value, y.slopes[k]);
           }};
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator/) {
   const V quotient = x.value / y.value;
-  return {quotient, [&](int k) MOBULA_IN_PLACE {
+  return {quotient, [&](int k) MOBULA_INLINE_LAMBDA {
             return over(x.slopes[k] + times(-quotient, y.slopes[k]), y.value);
           }};
 }

@@ -20,7 +20,7 @@ namespace mobula_ops::mobula_detail::dual {
   MOBULA_INLINE Dual<V, N> name(const Dual<V, N>& x) { \
     MOBULA_PLAIN_FUNCTIONS;                            \
     const V u = x.value, y = name(u);                  \
-    return {y, [&](int k) MOBULA_IN_PLACE {            \
+    return {y, [&](int k) MOBULA_INLINE_LAMBDA {       \
               const V d = x.slopes[k];                 \
               return V(slope);                         \
             }};                                        \
@@ -42,7 +42,7 @@ MOBULA_DUAL_FUNCTION(abs, choose(u == 0, V(0), choose(u < 0, -d, d)))
 MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
   MOBULA_PLAIN_FUNCTIONS;
   const V power = pow(x.value, y.value);
-  return {power, [&](int k) MOBULA_IN_PLACE {
+  return {power, [&](int k) MOBULA_INLINE_LAMBDA {
             // Each is zero where its second factor is: x^0 and 0^y are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
             const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));

@@ -104,12 +104,13 @@ struct Summed {
   }
 };
 
-template <typename V, int Rank, typename Element, typename... Ports>
-MOBULA_INLINE void for_each_element(const Layout<Rank>& layout, Element element, Ports... ports) {
+template <typename V, int Rank, typename Element, typename... Accessors>
+MOBULA_INLINE void for_each_element(const Layout<Rank>& layout, Element element,
+                                    Accessors... accessors) {
   parfor(layout.size(), [&](int64_t i) {
     int64_t index[Rank];
     layout.locate(i, index);
-    element(ports.at(layout, i, index)...);
+    element(accessors.at(layout, i, index)...);
   });
 }
 
@@ -225,8 +226,8 @@ __attribute__((noinline, flatten)) void run_block(int count, const Element eleme
 #endif
 }
 
-template <typename V, int Rank, typename Element, typename... Ports>
-void for_each_element(const Layout<Rank>& layout, const Element& element, Ports... ports) {
+template <typename V, int Rank, typename Element, typename... Accessors>
+void for_each_element(const Layout<Rank>& layout, const Element& element, Accessors... accessors) {
   const uint64_t after = ~uint64_t{1} << layout.axis;
   const int64_t inner = layout.size(after), outer = layout.size(~after >> 1);
   const int64_t length = layout.lengths[layout.axis];
@@ -237,8 +238,8 @@ void for_each_element(const Layout<Rank>& layout, const Element& element, Ports.
       const int64_t end = (row * length + to) * inner;
       for (int64_t first = (row * length + from) * inner; first < end; first += kBlock) {
         const int count = end - first < kBlock ? int(end - first) : kBlock;
-        run_block<V>(count, element, ports.open(layout, first, count)...);
-        (ports.close(layout, task, first, count), ...);
+        run_block<V>(count, element, accessors.open(layout, first, count)...);
+        (accessors.close(layout, task, first, count), ...);
       }
     }
   });

@@ -1,6 +1,6 @@
 // Remembers which calls of a kernel are over sooner than other threads could be woken.
-#ifndef MOBULA_PACE_H_
-#define MOBULA_PACE_H_
+#ifndef MOBULA_CALL_TIMER_H_
+#define MOBULA_CALL_TIMER_H_
 
 #include <cstdint>
 #include <type_traits>
@@ -11,9 +11,9 @@ namespace mobula_ops::mobula_detail {
 #if defined(__x86_64__)
 inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }
 // Not if this thread alone has been told to flush subnormals, or to round another way.
-inline bool has_usual_arithmetic() { return (__builtin_ia32_stmxcsr() & 0xE040) == 0; }
+inline bool has_default_fp_mode() { return (__builtin_ia32_stmxcsr() & 0xE040) == 0; }
 #else
-inline bool has_usual_arithmetic() { return true; }
+inline bool has_default_fp_mode() { return true; }
 extern "C" int mobula_read_clock(int, long*) __asm__("clock_gettime");
 inline uint64_t ticks() {
   long time[2];
@@ -23,7 +23,7 @@ inline uint64_t ticks() {
 #endif
 
 // A call's numbers and lengths, each to within a factor of two. Like calls take a like time.
-struct Likeness {
+struct CallShape {
   uint32_t hash = 0;
 
   template <typename T>
@@ -36,27 +36,27 @@ struct Likeness {
 };
 
 // How many like calls in a row have been brief. Threads may race on it, since it is only a hint.
-class Pace {
+class CallTimer {
  public:
   // The work of all threads together, in ticks.
-  static constexpr uint64_t kBrief = 24000;
+  static constexpr uint64_t kShortTicks = 24000;
 
-  bool expects_brief(Likeness call) const { return streak(call) == kTrusted; }
+  bool expects_short(CallShape shape) const { return streak(shape) == kStreakNeeded; }
 
-  void record(Likeness call, bool was_brief) {
-    const uint32_t next = was_brief ? streak(call) + !expects_brief(call) : 0;
-    __atomic_store_n(&seen_[call.hash >> 26], call.hash << 4 | next, __ATOMIC_RELAXED);
+  void record(CallShape shape, bool was_short) {
+    const uint32_t next = was_short ? streak(shape) + !expects_short(shape) : 0;
+    __atomic_store_n(&streaks_[shape.hash >> 26], shape.hash << 4 | next, __ATOMIC_RELAXED);
   }
 
  private:
-  static constexpr uint32_t kTrusted = 8;
+  static constexpr uint32_t kStreakNeeded = 8;
 
-  uint32_t streak(Likeness call) const {
-    const uint32_t found = __atomic_load_n(&seen_[call.hash >> 26], __ATOMIC_RELAXED);
-    return (found ^ call.hash << 4) < 16 ? found % 16 : 0;
+  uint32_t streak(CallShape shape) const {
+    const uint32_t found = __atomic_load_n(&streaks_[shape.hash >> 26], __ATOMIC_RELAXED);
+    return (found ^ shape.hash << 4) < 16 ? found % 16 : 0;
   }
 
-  uint32_t seen_[64] = {};
+  uint32_t streaks_[64] = {};
 };
 
 // Whether anything in this library can reach __syncthreads(). Using it instantiates the second.
@@ -66,4 +66,4 @@ inline const bool kNotesBarrier = (library_has_barrier = true);
 
 }  // namespace mobula_ops::mobula_detail
 
-#endif  // MOBULA_PACE_H_
+#endif  // MOBULA_CALL_TIMER_H_
