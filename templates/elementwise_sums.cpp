@@ -1,4 +1,4 @@
-// The last step of a repeating input's gradient: adds up the copies of its sums.
+// Finishes the gradient of a broadcast input, by adding up the copies of its partial sums.
 template <typename T>
 MOBULA_KERNEL total_kernel(int64_t n, int64_t copies, const double* sums, T* gradient) {
   parfor(n, [&](int64_t i) {

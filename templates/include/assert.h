@@ -1,9 +1,10 @@
-// Makes a failing assert() raise KernelError instead of aborting Python. It shadows the system's
-// header, and has no guard, because every inclusion of <cassert> defines the macro afresh.
+// Makes a failing assert() raise KernelError instead of aborting Python. This file shadows the
+// system's header. It has no include guard, because every inclusion of <cassert> redefines the
+// macro.
 #pragma GCC system_header
 #include_next <assert.h>
 
-// A GPU runtime's own headers come before ours, and keep the usual assert.
+// A GPU runtime's headers are included before failure.h, and keep the standard assert.
 #if defined(MOBULA_FAILURE_H_) && !defined(NDEBUG)
 #undef assert
 #define assert(...) \

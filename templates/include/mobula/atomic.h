@@ -1,4 +1,4 @@
-// atomic_add.
+// atomic_add, for the CPU and the GPU.
 #ifndef MOBULA_ATOMIC_H_
 #define MOBULA_ATOMIC_H_
 
@@ -12,7 +12,7 @@
 
 namespace mobula_ops {
 
-// Adds `value` to `*address` in one indivisible step, and returns what was there before.
+// Atomically adds `value` to `*address`, and returns the old value.
 template <typename T>
 MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
 #if MOBULA_ON_GPU

@@ -18,7 +18,8 @@
 #define USING_OPENMP 0
 #endif
 
-// A GPU build reads the source twice: for the host, and with MOBULA_ON_GPU for the device.
+// A GPU build compiles the source twice, for the host and for the device. MOBULA_FOR_GPU is set in
+// both passes, and MOBULA_ON_GPU only in the device's.
 #define MOBULA_FOR_GPU (USING_CUDA || USING_HIP)
 #if defined(__CUDA_ARCH__) || defined(__HIP_DEVICE_COMPILE__)
 #define MOBULA_ON_GPU 1
@@ -27,20 +28,23 @@
 #endif
 #ifdef __NVCC__
 #define MOBULA_NVIDIA_HALF 1
-// For a template that runs wherever its argument, such as a lambda, can.
+// Turns off nvcc's host/device check for the next function. It is for a template whose argument,
+// such as a lambda, may be callable on only one side.
 #define MOBULA_NO_EXEC_CHECK _Pragma("nv_exec_check_disable")
 #else
 #define MOBULA_NVIDIA_HALF 0
 #define MOBULA_NO_EXEC_CHECK
 #endif
 
-// A lean build has only the standard headers that its source seems to use: see _build/prelude.py.
+// A lean build includes only the standard headers that its source seems to use. See
+// _build/prelude.py.
 #ifndef MOBULA_LEAN
 #define MOBULA_WITH_MATH 1
 #define MOBULA_WITH_C_LIBRARY 1
 #endif
 
-// In debug mode, a View checks its indices, and on a CPU every access to an array is watched.
+// In debug mode, a View checks its indices. On a CPU, debug/watch.h also checks every memory
+// access.
 #ifndef MOBULA_DEBUG_BUILD
 #define MOBULA_DEBUG_BUILD 0
 #endif
@@ -53,7 +57,7 @@
 #define MOBULA_TELL_WATCH(event) void()
 #endif
 
-// None of these says `inline`, because sources add that themselves.
+// The three markers do not include `inline`, because a source may write that itself.
 #define MOBULA_FUNC
 #if MOBULA_FOR_GPU
 #include "gpu/runtime.h"
@@ -67,8 +71,9 @@
 #else
 #define MOBULA_INLINE inline
 #endif
-// A call left in a loop stops the loop from vectorising. With g++, parfor inlines every call below
-// it. clang++ can do that for one level only, but lets a recursive function be always_inline.
+// A call that is not inlined stops a loop from vectorising. With g++, parfor's `flatten` inlines
+// calls at every depth. With clang++ it inlines only one level, so helpers are always_inline
+// instead, which clang++ allows even on a recursive function.
 #ifdef __clang__
 #define MOBULA_DEVICE __attribute__((always_inline))
 #else
@@ -79,7 +84,7 @@
 // Our names live in `mobula_ops` and reach `mobula` through a using-directive. A source that
 // defines one of them again in `namespace mobula` then hides ours instead of clashing with it.
 namespace mobula_ops {
-// As the first parameter of a MOBULA_FUNC, it lets that take GPU arrays and launch work on them.
+// A MOBULA_FUNC whose first parameter is a Stream can take GPU arrays and launch its own kernels.
 #if MOBULA_FOR_GPU
 using Stream = MOBULA_RUNTIME(Stream_t);
 #else

@@ -26,7 +26,7 @@
 
 namespace mobula_ops::mobula_detail {
 
-// The type that a number of type T travels in.
+// The type of the slot that carries a number of type T.
 template <typename T>
 using Wire = std::conditional_t<std::is_integral_v<T>,
                                 std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>, double>;
@@ -166,7 +166,8 @@ class Call {
   CallShape call_shape_;
 };
 
-// Null on success, else what went wrong. The text lasts until this thread's next failure.
+// Runs an entry. Returns null on success, or else the error message, which stays valid until this
+// thread's next failure.
 inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void* result) {
   try {
     Call call(slots, result);
@@ -180,7 +181,7 @@ inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void*
   }
 }
 
-// Overloads that tell whether a function, perhaps one of several, has the type F.
+// These overloads test whether a function, or one of its overloads, has the type F.
 template <typename F>
 std::true_type mobula_has_type(std::enable_if_t<true, F>*);
 template <typename F>

@@ -1,4 +1,5 @@
-// Remembers which calls of a kernel are over sooner than other threads could be woken.
+// Predicts whether a kernel call will finish in less time than it takes to wake other threads.
+// team.h runs such a call on the calling thread.
 #ifndef MOBULA_CALL_TIMER_H_
 #define MOBULA_CALL_TIMER_H_
 
@@ -7,10 +8,11 @@
 
 namespace mobula_ops::mobula_detail {
 
-// There are about three ticks to a nanosecond.
+// ticks() is a cheap clock, with about three ticks to a nanosecond.
 #if defined(__x86_64__)
 inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }
-// Not if this thread alone has been told to flush subnormals, or to round another way.
+// False if this thread flushes subnormals or has another rounding mode. Other threads may not share
+// that mode, so running their work on this thread could change the results.
 inline bool has_default_fp_mode() { return (__builtin_ia32_stmxcsr() & 0xE040) == 0; }
 #else
 inline bool has_default_fp_mode() { return true; }
@@ -22,7 +24,8 @@ inline uint64_t ticks() {
 }
 #endif
 
-// A call's numbers and lengths, each to within a factor of two. Like calls take a like time.
+// A hash of a call's scalar arguments and View dimensions, each reduced to its power of two. Calls
+// with the same CallShape are expected to take a similar time.
 struct CallShape {
   uint32_t hash = 0;
 
@@ -35,10 +38,11 @@ struct CallShape {
   }
 };
 
-// How many like calls in a row have been brief. Threads may race on it, since it is only a hint.
+// Counts, for each CallShape of one kernel, how many calls in a row have been short. Threads may
+// race on the counts, which is harmless because they are only a hint.
 class CallTimer {
  public:
-  // The work of all threads together, in ticks.
+  // A call is short if the time of all its threads adds up to less than this.
   static constexpr uint64_t kShortTicks = 24000;
 
   bool expects_short(CallShape shape) const { return streak(shape) == kStreakNeeded; }
@@ -56,10 +60,12 @@ class CallTimer {
     return (found ^ shape.hash << 4) < 16 ? found % 16 : 0;
   }
 
+  // A hash table. Each element holds the low 28 bits of a hash, and then a 4-bit count.
   uint32_t streaks_[64] = {};
 };
 
-// Whether anything in this library can reach __syncthreads(). Using it instantiates the second.
+// Whether any code in this library can reach __syncthreads(). A use of __syncthreads() instantiates
+// kNotesBarrier, whose initialiser sets the flag when the library is loaded.
 inline bool library_has_barrier = false;
 template <int>
 inline const bool kNotesBarrier = (library_has_barrier = true);

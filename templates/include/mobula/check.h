@@ -14,7 +14,8 @@
 namespace mobula_ops::mobula_detail {
 
 #ifdef MOBULA_LEAN
-// A value that is neither text nor a number does not compile, and the build is repeated in full.
+// A lean build can print only text and numbers. Any other value fails to compile, and the build is
+// then repeated with all the standard headers.
 using Output = Text;
 inline const char* text_of(const Output& out, Text&) { return out.c_str(); }
 #else
@@ -43,7 +44,7 @@ auto show(Output& out, const T& value, int)
   }
 }
 
-// A number goes by value, so that the caller's variable can stay in a register.
+// Numbers are passed by value, so that the caller's variable can stay in a register.
 template <typename T>
 using Passed = std::conditional_t<std::is_arithmetic_v<T>, T, const T&>;
 
@@ -95,13 +96,15 @@ class HostMessage {
   Output body_;
 };
 
-// A type that stands for a number overloads this.
+// The value that a message prints for `value`. A type that wraps a number, such as Dual, overloads
+// this.
 template <typename T>
 MOBULA_INLINE const T& mobula_shown(const T& value) {
   return value;
 }
 
-// Code for the host and for a GPU can both name this, and each gets its own side's message.
+// The message of a CHECK or LOG. It forwards to HostMessage or gpu::Message, so that the same macro
+// compiles on both sides.
 class Message {
  public:
   MOBULA_NO_EXEC_CHECK
@@ -110,7 +113,7 @@ class Message {
   MOBULA_NO_EXEC_CHECK
   MOBULA_INLINE ~Message() {}
 
-  // By value, because a GPU cannot refer to a constant that lives on the host.
+  // Numbers are taken by value, because GPU code cannot refer to a constant in host memory.
   template <typename T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
   MOBULA_INLINE Message& operator<<(T value) {
     return mobula_add(value);
@@ -154,8 +157,8 @@ class Message {
 #endif
 };
 
-// `&` binds less tightly than `<<`, so these act once the whole message is there. Acting in a
-// destructor instead would end the process if a value in the message threw.
+// `&` binds less tightly than `<<`, so Raise and Print act once the message is complete. Acting in
+// a destructor instead would end the process if evaluating a part of the message threw.
 struct Raise {
   [[noreturn]] MOBULA_INLINE void operator&(const Message& message) const { message.raise(); }
 };

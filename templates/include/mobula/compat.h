@@ -1,4 +1,5 @@
-// What sources written for MobulaOP take for granted.
+// The standard headers and the helpers that sources written for MobulaOP use without including
+// them.
 #ifndef MOBULA_COMPAT_H_
 #define MOBULA_COMPAT_H_
 
@@ -32,8 +33,8 @@
 
 namespace mobula_ops {
 
-// The very functions of `std`, so `using namespace std;` makes nothing ambiguous. Without them,
-// abs(-0.7f) is C's integer function and gives 0.
+// Without these, abs(-0.7f) calls C's integer function and gives 0. They are std's own functions
+// and not copies, so `using namespace std;` makes nothing ambiguous.
 #ifdef MOBULA_WITH_MATH
 using std::abs;
 using std::max;
@@ -52,15 +53,15 @@ struct Anything {
 };
 }  // namespace mobula_detail
 
-// The conversion of the first argument makes this lose to a source's own UNUSED.
+// The first argument needs a conversion, so a source's own UNUSED wins overload resolution.
 template <typename... Rest>
 MOBULA_INLINE void UNUSED(mobula_detail::Anything = 0, const Rest&...) {}
 
-// Never empty, so that it can hold the result of a Reduce over nothing.
+// Allocates at least one element, so that the array can hold the result of a Reduce with n = 0.
 template <typename T>
 MOBULA_DEVICE T* new_array(std::size_t n) {
   T* const array = new T[n > 0 ? n : 1];
-  // A GPU's heap is small, and gives null instead of throwing.
+  // A GPU's heap is small, and `new` there returns null instead of throwing.
   if (MOBULA_ON_GPU && array == nullptr)
     mobula_detail::fail(__FILE__, __LINE__, "Out of heap memory.");
   return array;

@@ -1,4 +1,5 @@
-// What the kernels of mobula.elementwise are made of. It is included before the formula.
+// The support code for the kernels that mobula.elementwise generates. It is included before the
+// formula. Gradients come from forward-mode differentiation with the dual numbers of dual.h.
 #ifndef MOBULA_ELEMENTWISE_H_
 #define MOBULA_ELEMENTWISE_H_
 
@@ -13,7 +14,7 @@ namespace mobula_ops::mobula_detail::elementwise {
 
 using dual::Dual;
 
-// One level of Dual for each derivative that has been taken before.
+// Wraps V in `Order` levels of Dual, one for each time that the formula is already differentiated.
 template <typename V, int Order>
 struct Nesting {
   using type = Dual<typename Nesting<V, Order - 1>::type, 1>;
@@ -23,7 +24,8 @@ struct Nesting<V, 0> {
   using type = V;
 };
 
-// An argument. `Levels` has a bit for each of those derivatives that is by this argument.
+// Makes the nested Dual for an argument. `Levels` has one bit for each level, which is set if that
+// level differentiates with respect to this argument.
 template <typename D, uint64_t Levels>
 MOBULA_INLINE D nested(dual::Real<D> value) {
   if constexpr (dual::kIsDual<D>) {
@@ -35,7 +37,8 @@ MOBULA_INLINE D nested(dual::Real<D> value) {
   }
 }
 
-// `Direction` is its place among the inputs whose gradients are wanted now, or -1.
+// Makes the T that the formula gets for an argument. `Direction` is the argument's index among the
+// inputs whose gradients are wanted, or -1 if its gradient is not wanted.
 template <typename D, uint64_t Levels, int Direction>
 MOBULA_INLINE D variable(dual::Real<D> value) {
   using V = decltype(D::value);
@@ -43,7 +46,7 @@ MOBULA_INLINE D variable(dual::Real<D> value) {
            [](int k) MOBULA_INLINE_LAMBDA { return k == Direction ? V(1) : V(-0.0f); });
 }
 
-// The derivative by all levels.
+// The highest-order derivative in `y`, which is the slope taken at every level.
 template <typename V>
 MOBULA_INLINE dual::Real<V> highest(const V& y) {
   if constexpr (dual::kIsDual<V>) {
@@ -53,7 +56,8 @@ MOBULA_INLINE dual::Real<V> highest(const V& y) {
   }
 }
 
-// Adding zero gives a vanished gradient the usual sign.
+// The gradient of the input with index `Direction`. Adding 0 turns a negative zero into a positive
+// zero.
 template <int Direction, typename D>
 MOBULA_INLINE dual::Real<D> gradient(const D& y, dual::Real<D> out_gradient) {
   return dual::times(highest(y.slopes[Direction]), out_gradient) + 0;

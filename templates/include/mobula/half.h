@@ -9,7 +9,7 @@
 #include "base.h"
 #include "math/bits.h"
 
-// A namespace to themselves, so that argument-dependent lookup finds only their operators.
+// The types have their own namespace, so that argument-dependent lookup finds only their operators.
 namespace mobula_ops::mobula_detail::float16 {
 
 using math::mobula_detail::reinterpret;
@@ -24,7 +24,7 @@ struct Half {
   MOBULA_INLINE static constexpr float decode(std::uint32_t bits) {
     const std::uint32_t size = (bits & 0x7fff) << 13;
     const float normal = reinterpret<float>(size + kRebias);
-    // Goes through normal floats only, so it holds when the processor flushes subnormals.
+    // This uses only normal floats, so it works even when the processor flushes subnormals.
     const float subnormal = reinterpret<float>(size + to_bits(0x1p-14f)) - 0x1p-14f;
     const std::uint32_t finite = to_bits(select(normal < 0x1p-14f, subnormal, normal));
     const std::uint32_t top = select(normal >= 0x1p16f, 0x7f800000u, 0u);
@@ -35,7 +35,7 @@ struct Half {
     const std::uint32_t size = to_bits(value) & 0x7fffffff;
     const float positive = reinterpret<float>(size);
     const std::uint32_t normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
-    // The last place of 0.5f is the smallest half, so the addition does the rounding.
+    // One ULP of 0.5f equals the smallest subnormal half, so the addition does the rounding.
     const std::uint32_t subnormal = to_bits(positive + 0.5f) - to_bits(0.5f);
     const std::uint32_t finite = select(positive < 0x1p-14f, subnormal, normal);
     const std::uint32_t beyond = select(value != value, 0x7e00u, 0x7c00u);
@@ -43,7 +43,7 @@ struct Half {
   }
 };
 
-// The upper half of a float.
+// The format of bfloat16 ("brain floating point"), which is the upper 16 bits of a float.
 struct Brain {
   static constexpr int kFractionBits = 7;
 
@@ -53,13 +53,13 @@ struct Brain {
 
   MOBULA_INLINE static constexpr std::uint32_t encode(float value) {
     const std::uint32_t bits = to_bits(value);
-    // Rounding could turn a NaN into an infinity or a zero.
+    // A NaN is not rounded, because the carry could turn it into an infinity or a zero.
     return select(value != value, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
 };
 
-// Converts to float, truncating and setting the last bit if anything is lost. A second rounding
-// to 16 bits then gives what a single one would have.
+// Converts to float by rounding to odd: it truncates, and sets the last bit if anything was lost.
+// Rounding that float to 16 bits gives the same result as rounding `value` directly.
 template <typename T>
 MOBULA_INLINE constexpr float round_to_odd(T value) {
   constexpr int digits = std::numeric_limits<T>::digits;
@@ -93,8 +93,8 @@ struct Float16 {
   template <typename Other>
   MOBULA_INLINE constexpr Float16(Float16<Other> value) : Float16(float(value)) {}
 
-  // g++ does not vectorise a copy of a whole struct, which `y[i] = c ? x[i] : T(0)` would be. As
-  // a template, this leaves the type trivially copyable.
+  // g++ does not vectorise a copy of a whole struct, as in `y[i] = c ? x[i] : T(0)`, so this
+  // operator copies the member. It is a template so that the type stays trivially copyable.
   template <typename = void>
   MOBULA_INLINE constexpr Float16& operator=(const Float16&& other) {
     bits = other.bits;

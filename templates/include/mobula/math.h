@@ -35,7 +35,7 @@ auto promote() {
   }
 }
 
-// Has no `type` for other arguments, which leaves those to other overloads.
+// Has no `type` unless both arguments are numbers, so that other overloads can take other types.
 template <typename A, typename B, bool = kIsNumber<A> && kIsNumber<B>>
 struct Promotion {};
 template <typename A, typename B>
@@ -54,8 +54,8 @@ using IfEmpty = std::enable_if_t<sizeof...(Extra) == 0, int>;
 
 }  // namespace mobula_detail
 
-// The empty pack makes ours lose a tie against the standard library's own templates, so that
-// sqrt(2) and pow(x, 2) stay unambiguous when both namespaces are in use.
+// The empty parameter pack makes our function lose a tie against the standard library's templates,
+// so that sqrt(2) and pow(x, 2) stay unambiguous when both namespaces are in use.
 #define MOBULA_MATH_FUNCTION(name)                                                 \
   template <typename T, typename... Extra, mobula_detail::IfEmpty<Extra...> = 0>   \
   MOBULA_INLINE mobula_detail::Floating<T> name(T x, Extra...) {                   \

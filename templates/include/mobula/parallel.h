@@ -1,4 +1,4 @@
-// parfor, the thread's place in its team, and the barrier.
+// parfor, thread numbers and __syncthreads(). A "team" is the set of threads that run one call.
 #ifndef MOBULA_PARALLEL_H_
 #define MOBULA_PARALLEL_H_
 
@@ -38,6 +38,7 @@ MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start
 
 namespace mobula_detail {
 
+// These overloads find the type of the parameter that a loop's body declares.
 template <typename R, typename F, typename A>
 A argument_of(R (F::*)(A) const);
 template <typename R, typename F, typename A>
@@ -52,7 +53,7 @@ auto declared_index(F* function, int) -> decltype(argument_of(*function));
 template <typename F>
 int64_t declared_index(F*, long);
 
-// Counting in the type that the body takes matters: a loop that narrows its counter on every
+// The loop counts in the type that its body takes, because a loop that narrows its counter on every
 // iteration does not vectorise.
 template <typename Body,
           typename Declared =
@@ -63,6 +64,7 @@ using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int
   "__syncthreads() inside parfor is not reached once by every thread. " \
   "Split the loop in two and put it between them."
 
+// Records in `worker`, for as long as it lives, that this thread is inside a parfor.
 class LoopScope {
  public:
   explicit LoopScope(int64_t count) : outer_(worker.loop_count) {
@@ -76,8 +78,9 @@ class LoopScope {
   int64_t outer_;
 };
 
-// g++ ignores `flatten` on an always_inline function. As a static function with one caller, this
-// first takes in all that the body calls, and is then inlined itself.
+// This is separate from parfor because g++ ignores `flatten` on an always_inline function. g++
+// first inlines everything that the body calls, and then inlines run_loop, which is static and has
+// one caller.
 template <typename Index, typename Body>
 static inline __attribute__((flatten)) void run_loop(Index start, Index end, Body& body) {
   for (Index i = start; i < end; ++i) body(Index{i});
@@ -85,11 +88,11 @@ static inline __attribute__((flatten)) void run_loop(Index start, Index end, Bod
 
 }  // namespace mobula_detail
 
-// Shares the iterations 0..n-1 among the team. No barrier follows. Inside another parfor, where
-// the calling thread is on its own, that thread runs them all.
+// Divides the iterations 0..n-1 among the team's threads. No barrier follows. A parfor inside
+// another parfor runs all its iterations on the calling thread.
 //
-// There is no simd pragma: a body may rightly depend on its own thread's earlier iterations, so
-// the compiler has to check for overlap at run time.
+// There is no simd pragma, because a body may validly depend on earlier iterations of its own
+// thread. The compiler therefore has to check for overlap at run time.
 MOBULA_NO_EXEC_CHECK
 template <typename Body>
 MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_FILE(),
@@ -134,7 +137,8 @@ template <int Used = 0>
 void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   static_cast<void>(&mobula_detail::kNotesBarrier<Used>);
   const mobula_detail::Worker& self = mobula_detail::worker;
-  // With one iteration each, all threads come here. Any other count would put them out of step.
+  // Inside a parfor, a barrier is valid only if each thread has exactly one iteration. With any
+  // other count, the threads could reach it different numbers of times.
   if (self.loop_count >= 0 && self.loop_count != self.size) {
     mobula_detail::fail(file, line, MOBULA_MISPLACED_BARRIER);
   }

@@ -16,24 +16,24 @@ MOBULA_DEVICE void add_func(T& acc, const T& x) {
   acc += x;
 }
 
-// A NaN wins, wherever it stands.
+// The result is NaN if any element is NaN.
 template <typename T>
 MOBULA_DEVICE void max_func(T& acc, const T& x) {
   acc = ((x > acc) | (x != x)) ? x : acc;
 }
 
-// Adds x to acc, and what rounding lost to residual.
+// Adds x to acc, and adds the rounding error of that addition to residual.
 template <typename T>
 MOBULA_DEVICE void add_residual_reduce_func(T& acc, const T& x, T& residual) {
   const T sum = acc + x;
   const T taken = sum - acc;
   const T lost = (acc - T(sum - taken)) + (x - taken);
-  // An infinite sum makes `lost` NaN, which would spoil the infinity.
+  // An infinite sum makes `lost` NaN. Skip it, so that the result stays infinite.
   residual += lost == lost ? lost : T(0);
   acc = sum;
 }
 
-// Joins two compensated sums, and leaves in acc the nearest value to their total.
+// Merges two compensated sums. acc gets the representable value that is nearest to their total.
 template <typename T>
 MOBULA_DEVICE void add_residual_merge_func(T& acc, T& residual, const T& x, const T& x_residual) {
   T carried = residual + x_residual;
@@ -47,7 +47,7 @@ namespace mobula_detail {
 // The data is cut into blocks of a fixed length, and their results are joined in order, so the
 // result does not depend on the number of threads.
 constexpr int64_t kReduceBlock = 4096;
-// Independent running values within a block, which the compiler keeps in one vector.
+// The number of independent accumulators within a block. The compiler keeps them in one vector.
 constexpr int kReduceLanes = 16;
 
 // Reduces data[0..n), n > 0, to `value` and `residual`.
@@ -83,7 +83,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
   if (worker.loop_count >= 0) fail(file, line, misplaced);
   // Other threads may still be writing the data, or reading the last result from scratch[0].
   __syncthreads();
-  // A block's result goes to its own first two places, so scratch may be the data itself.
+  // Each block writes its result over its own first two elements, so scratch may alias data.
   parfor((n + kReduceBlock - 1) / kReduceBlock, [&](int64_t block) {
     const int64_t first = block * kReduceBlock;
     const int64_t length = n - first < kReduceBlock ? n - first : kReduceBlock;

@@ -1,4 +1,4 @@
-// The threads that run one kernel call: their barrier, and the first failure among them.
+// Runs one kernel call on a team of threads, with a barrier and a record of the first failure.
 #ifndef MOBULA_TEAM_H_
 #define MOBULA_TEAM_H_
 
@@ -15,7 +15,9 @@
 #include <omp.h>
 #endif
 
-// _build/prelude.py sets it for a source whose threads cannot wait for each other unseen.
+// Allows a short call to run the team's members one after another on the calling thread.
+// _build/prelude.py sets it if the source has no locks, atomics or other means of its own to make
+// one thread wait for another.
 #ifndef MOBULA_MAY_TAKE_TURNS
 #define MOBULA_MAY_TAKE_TURNS 0
 #endif
@@ -26,7 +28,7 @@ namespace mobula_ops::mobula_detail {
 extern "C" int mobula_sleep_microseconds(unsigned) __asm__("usleep");
 extern "C" int mobula_yield() __asm__("sched_yield");
 
-// Words the exception that is being handled.
+// Appends to `text` a description of the exception that is being handled.
 MOBULA_COLD inline void describe_exception(Text& text) {
   Text what;
   try {
@@ -50,10 +52,11 @@ MOBULA_COLD inline void describe_exception(Text& text) {
   __builtin_free(name);
 }
 
-// OpenMP's own barrier would wait for ever for a thread that has failed or returned.
+// The state that a call's threads share. It has its own barrier, because OpenMP's would wait for
+// ever for a thread that has failed or returned.
 class Team {
  public:
-  // Unwinds a thread whose team-mate has failed.
+  // Thrown at a barrier to unwind this thread after another thread has failed.
   struct Cancelled {};
 
   void wait(int size) {
@@ -76,7 +79,8 @@ class Team {
   }
 
  private:
-  // Three counters share one word, so that a single atomic step both arrives and sees who has.
+  // Three counters share one word: the threads that are waiting, the threads that have left, and
+  // the barriers completed. One atomic addition can then both arrive and see who else has arrived.
   static constexpr uint64_t kOneWaiting = 1, kOneLeft = 1 << 16, kOneRound = uint64_t{1} << 32;
 
   uint64_t arrive(int size, uint64_t step) {
@@ -105,7 +109,7 @@ class Team {
   Text failure_;
 };
 
-// Where the running thread stands. Outside a kernel it is a team of one.
+// The current thread's position in its team. Outside a kernel, a thread is a team of one.
 struct Worker {
   Team* team = nullptr;
   int id = 0;
@@ -115,16 +119,16 @@ struct Worker {
 };
 inline thread_local Worker worker;
 
-// One call of a kernel's body on each member of a team.
+// Runs a kernel's body once for each member of a team.
 class Launch {
  public:
   template <typename Body>
   explicit Launch(const Body& body)
       : body_(&body), invoke_([](const void* own) { (*static_cast<const Body*>(own))(); }) {}
 
-  // The team has at most `size` members. Throws the first failure among them.
+  // Runs the call on a team of at most `size` members, and throws the first failure among them.
   void run(int size, CallTimer& timer, CallShape shape) {
-    // One thread never enters the OpenMP runtime, which hangs in a forked child.
+    // With one thread, stay out of the OpenMP runtime, which hangs in a forked child.
     if (!USING_OPENMP || size == 1) {
       run_member(0, 1);
     } else if (MOBULA_MAY_TAKE_TURNS && !library_has_barrier && timer.expects_short(shape) &&
@@ -137,12 +141,14 @@ class Launch {
   }
 
  private:
-  // The caller plays each member in turn. That is one of the orders in which threads could have run
-  // them, so it changes no result. If it proves slow, threads take the rest and this gives false.
+  // Runs the members one after another on the calling thread. Real threads could have run in that
+  // same order, so no result changes. If the call turns out to be slow, the remaining members get
+  // real threads and this returns false.
   bool take_turns(int size) {
     const uint64_t start = ticks();
     for (int done = 1; done <= size; ++done) {
       run_member(done - 1, size);
+      // Read the clock after 1, 2, 4, ... members, and at the end for a team of more than two.
       const bool checks_time = done < size ? (done & (done - 1)) == 0 : size > 2;
       if (checks_time && ticks() - start > 2 * CallTimer::kShortTicks) {
         if (done < size) run_in_parallel(done, size);
@@ -152,13 +158,14 @@ class Launch {
     return true;
   }
 
-  // Gives the members from `first` on a thread each, and adds up their times.
+  // Runs the members from `first` on, each on its own thread, and returns the sum of their times.
   uint64_t run_in_parallel([[maybe_unused]] int first, [[maybe_unused]] int size) {
     uint64_t total = 0;
 #if USING_OPENMP
 #pragma omp parallel num_threads(size - first)
     {
-      // OpenMP may grant fewer threads. A team that has not begun is then smaller.
+      // OpenMP may grant fewer threads than requested. If no member has run yet, the team shrinks.
+      // Otherwise its size is already fixed, and some threads run several members.
       const int granted = omp_get_num_threads(), members = first ? size : granted;
       const uint64_t start = ticks();
       for (int id = first + omp_get_thread_num(); id < members; id += granted)

@@ -1,11 +1,11 @@
-// A string that numbers can be appended to, for builds that should not wait for <sstream>.
+// A minimal string builder, so that a lean build need not spend time compiling <sstream>.
 #ifndef MOBULA_TEXT_H_
 #define MOBULA_TEXT_H_
 
 #include <cstddef>
 #include <type_traits>
 
-// Keeps the code that words a failure out of the loop that checks for it, and quick to compile.
+// Marks code that formats an error. It stays out of the hot loop, and is quick to compile.
 #if defined(__clang__) || defined(__CUDACC__)
 #define MOBULA_COLD __attribute__((noinline, cold))
 #else
@@ -34,7 +34,7 @@ class Text {
     return *this;
   }
 
-  // As a std::ostream shows it.
+  // Formats a number as std::ostream does.
   template <typename T, std::enable_if_t<std::is_arithmetic_v<T>, int> = 0>
   MOBULA_COLD Text& operator<<(T number) {
     char digits[32];

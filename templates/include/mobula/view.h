@@ -66,7 +66,8 @@ class View {
     int64_t index[N > 0 ? N : 1];
   };
 
-  // Python puts the parameter's name in place of the byte 4 and the address that follows it.
+  // A View does not know its parameter's name. So the message holds the byte 4 and the data's
+  // address, and Python replaces those with the name.
   MOBULA_DEVICE void check(const Place& place) const {
     bool is_inside = true;
     for (int d = 0; d < N; ++d) is_inside &= uint64_t(place.index[d]) < uint64_t(shape_[d]);

@@ -1,5 +1,6 @@
-// The functions that -fsanitize=thread makes a program call. These stand in for its library, which
-// cannot be loaded into a running Python, and knows of threads but not of iterations.
+// Defines the functions that -fsanitize=thread makes a program call. They replace the sanitiser's
+// runtime library, which cannot be loaded into a running Python, and which tracks threads but not
+// parfor iterations.
 #ifndef MOBULA_DEBUG_HOOKS_H_
 #define MOBULA_DEBUG_HOOKS_H_
 
@@ -8,7 +9,8 @@
 
 #include "watch.h"
 
-// The compiler has its own declarations of these names, whose types differ from one to the next.
+// Each hook gets its symbol from an asm label, because compilers predeclare these names with types
+// that differ from one compiler to the next.
 #define MOBULA_HOOK(result, name, ...)                                                       \
   MOBULA_UNINSTRUMENTED __attribute__((used)) result hook##name(__VA_ARGS__) __asm__(#name); \
   result hook##name(__VA_ARGS__)
@@ -80,7 +82,8 @@ MOBULA_ATOMIC_HOOKS(64)
 #undef MOBULA_SWAP_HOOK
 #undef MOBULA_UPDATE_HOOK
 
-// The linker's --wrap sends the C library's functions here, and newer clang++ calls its own.
+// The linker's --wrap sends calls of memcpy, memmove and memset to the __wrap_ hooks below. Newer
+// versions of clang++ call the __tsan_ hooks instead.
 extern "C" void* mobula_real_memmove(void*, const void*, size_t) __asm__("__real_memmove");
 extern "C" void* mobula_real_memset(void*, int, size_t) __asm__("__real_memset");
 

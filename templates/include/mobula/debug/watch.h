@@ -1,7 +1,9 @@
-// Debug mode's record of one call: which iteration has touched each element of each array.
+// Debug mode's bounds checker and race detector. For one call, it records which iteration has
+// accessed each element of each array.
 //
-// A debug build is compiled with the thread sanitiser's calls before every access to memory, and
-// hooks.h sends those here. So nothing in this file may itself be instrumented, or call what is.
+// A debug build has a call to a thread-sanitiser hook before every memory access, and hooks.h
+// forwards those calls here. So nothing in this file may be instrumented, or call instrumented
+// code.
 #ifndef MOBULA_DEBUG_WATCH_H_
 #define MOBULA_DEBUG_WATCH_H_
 
@@ -13,7 +15,7 @@
 #define MOBULA_UNINSTRUMENTED __attribute__((no_sanitize("thread"), noinline))
 #endif
 
-// For a debugger to break on: it is called where a fault is found.
+// Called when a fault is found, so that a debugger can break on it.
 extern "C" MOBULA_UNINSTRUMENTED __attribute__((used)) inline void mobula_fault() { __asm__(""); }
 
 namespace mobula_ops::mobula_detail::debug {
@@ -26,27 +28,30 @@ extern "C" [[noreturn]] void mobula_jump(void*, int) __asm__("_longjmp");
 enum Action : int64_t { kNone, kRead, kWrite, kAtomic };
 enum Kind : int64_t { kNoFault, kOutside, kNull, kConstant, kRace };
 
-// An array's private copy, with unused memory on both sides.
+// The copy of an array that the kernel works on. It occupies [begin, end), and the rest of [low,
+// high) is an unused margin.
 struct Region {
   uintptr_t low, begin, end, high;
   uint64_t element_size;
-  // One for each element. Null if the kernel may only read the array.
+  // One Cell for each element, or null if the array is const.
   struct Cell* cells;
 };
 
 struct Fault {
   Kind kind;
   int64_t region, offset;
-  // This access, and for a race the earlier one. An iteration is -1 outside parfor.
+  // The faulting access and, for a race, the earlier access. The iteration is -1 outside parfor.
   int64_t action, iteration, other_action, other_iteration;
 };
 
+// What Python passes in for one call, and the first fault that the call has found.
 struct Watch {
   Region* regions;
   int64_t count;
-  // The source has locks or threads of its own, whose order cannot be seen from here.
+  // True if the source has its own locks or threads. We cannot see how those order its accesses, so
+  // races are not checked.
   int64_t synchronises;
-  // It has atomic operations other than atomic_add.
+  // True if the source has atomic operations other than atomic_add.
   int64_t has_own_atomics;
   Fault fault;
 };
@@ -54,10 +59,12 @@ struct Watch {
 struct Access {
   int64_t iteration : 48;
   uint64_t thread : 14, action : 2;
-  // The barriers passed so far, and the thread that this would be in the largest team allowed.
+  // `epoch` counts the barriers passed so far. `owner` is the thread that would run this iteration
+  // in the largest team that the kernel allows, which lets one real thread find races.
   uint32_t epoch, owner;
 };
 
+// The recorded accesses to one element, and the value that was last written to it.
 struct Cell {
   Access writer, readers[2];
   uint64_t value;
@@ -74,9 +81,11 @@ struct Thread {
   uint64_t most_threads;
   int64_t iteration;
   uint32_t epoch, owner;
-  // It may then keep a place of its own, which all its iterations rightly share.
+  // Set once the thread calls get_thread_num(). It may then be using per-thread storage, which its
+  // iterations can share without a race.
   bool knows_thread_num;
-  // A hook comes before its store, so a write is judged later, once its value is there.
+  // The pending write. A hook runs before its store, so the write is recorded later, when the
+  // stored value can be read.
   Region* written;
   uintptr_t written_from, written_to;
   alignas(16) char jump_buffer[512];
@@ -98,7 +107,7 @@ MOBULA_UNINSTRUMENTED inline void report(Kind kind, const Region* region, uintpt
   mobula_fault();
 }
 
-// Whether nothing orders that access and this thread's next, on some number of threads.
+// Whether, for some thread count, `other` could run at the same time as this thread's next access.
 MOBULA_UNINSTRUMENTED inline bool is_concurrent(const Access& other) {
   if (other.action == kNone || other.epoch != self.epoch) return false;
   if (int(other.thread) != self.id) return true;
@@ -111,19 +120,21 @@ MOBULA_UNINSTRUMENTED inline void stamp(Access& entry, Action action) {
   entry.epoch = self.epoch, entry.owner = self.owner;
 }
 
-// A compare-and-swap loop of the source's own starts with a plain read.
+// Whether a write or atomic update races with a concurrent plain read. An atomic update does not if
+// the source has its own atomics, because a compare-and-swap loop starts with a plain read.
 MOBULA_UNINSTRUMENTED inline bool conflicts_with_reads(Action action) {
   return action == kWrite || !self.watch->has_own_atomics;
 }
 
-// Records an access in `cell`, and gives the earlier one that it races with, if any.
+// Records an access in `cell`. Returns the earlier access that it races with, or null.
 MOBULA_UNINSTRUMENTED inline const Access* record_in_cell(Cell& cell, Action action,
                                                           uint64_t value) {
   const bool has_concurrent_writer = is_concurrent(cell.writer);
   if (action == kRead) {
     if (has_concurrent_writer && conflicts_with_reads(Action(cell.writer.action)))
       return &cell.writer;
-    // Of two readers that are rivals, one is a rival of any writer.
+    // Keeping two readers is enough. If they are concurrent with each other, any later writer is
+    // concurrent with at least one of them.
     const bool is_second = is_concurrent(cell.readers[0]);
     stamp(cell.readers[is_second], kRead);
     return nullptr;
@@ -161,11 +172,13 @@ MOBULA_UNINSTRUMENTED inline void record_pending_write() {
   self.written = nullptr;
 }
 
-// The compiler takes a hook for one that cannot throw, so a stray access is left by a jump.
+// Checks one memory access. The compiler assumes that hooks do not throw, so an invalid access is
+// stopped with longjmp and not with an exception.
 MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t size, Action action) {
   Watch* const watch = self.watch;
   if (watch == nullptr || size == 0) return;
   const uintptr_t from = reinterpret_cast<uintptr_t>(place), to = from + size;
+  // An address within 64 KiB of zero, on either side, counts as a null pointer.
   if (from + (1 << 16) < (1 << 17)) {
     report(kNull, nullptr, from, action);
     mobula_jump(self.jump_buffer, 1);
@@ -175,7 +188,8 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
     if (from < region->begin || to > region->end || to < from) {
       report(kOutside, region, from < region->begin || from > region->end ? from : region->end,
              action);
-      // A jump could leave a lock held, and the memory around the copy is there to be spoilt.
+      // If the source has locks, a jump could leave one held. So an access that stays inside the
+      // margin is allowed to happen, where it does no harm.
       const bool is_near = to > from && from > region->low + 4096 && to + 4096 < region->high;
       if (!(watch->synchronises && is_near)) mobula_jump(self.jump_buffer, 1);
     } else if (region->cells == nullptr) {
@@ -191,7 +205,7 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
   }
 }
 
-// Iteration -1 ends the loop.
+// parfor calls this before each iteration, and with -1 after the last.
 MOBULA_UNINSTRUMENTED inline void begin_iteration(int64_t iteration, int64_t count) {
   record_pending_write();
   self.iteration = iteration;
@@ -221,7 +235,7 @@ MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t m
 
 struct Stopped {};
 
-// Runs one thread's part of a call. Python words the fault.
+// Runs one thread's part of a call. A fault is left in `watch`, and Python writes the message.
 template <typename Body>
 void run_watched(Watch* watch, int id, uint64_t most_threads, const Body& body) {
   struct End {

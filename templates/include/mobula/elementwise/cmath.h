@@ -1,5 +1,6 @@
-// The derivatives of <cmath>. A formula finds these and those of mobula::math under `std::` and
-// with no prefix, and so gets mobula::math's vectorising version wherever there is one.
+// The derivatives of the functions in <cmath>. A formula can call these, and those of mobula::math,
+// with `std::` or with no prefix. Either way it gets mobula::math's vectorising version if there is
+// one.
 #ifndef MOBULA_ELEMENTWISE_CMATH_H_
 #define MOBULA_ELEMENTWISE_CMATH_H_
 
@@ -33,6 +34,7 @@ MOBULA_DUAL_FUNCTION(asinh, over(d, hypot(u, V(1))))
 MOBULA_DUAL_FUNCTION(acosh, over(d, sqrt(u - 1) * sqrt(u + 1)))
 MOBULA_DUAL_FUNCTION(atanh, over(d, (1 - u) * (1 + u)))
 
+// For functions that are piecewise constant, and so have no derivative to carry.
 #define MOBULA_DUAL_STEPS(result, name)            \
   template <typename V, int N>                     \
   MOBULA_INLINE result name(const Dual<V, N>& x) { \

@@ -1,5 +1,5 @@
-// The type that a formula's T stands for: a value with its derivatives in N directions. For
-// derivatives of a higher order, the value is itself a Dual.
+// Dual, the dual number that a formula's T stands for. It holds a value and its derivatives
+// ("slopes") with respect to N inputs. For higher derivatives, the value is itself a Dual.
 #ifndef MOBULA_ELEMENTWISE_DUAL_H_
 #define MOBULA_ELEMENTWISE_DUAL_H_
 
@@ -9,7 +9,7 @@
 
 #include "../math.h"
 
-// For a lambda. One call left in the loop would stop it from vectorising.
+// Forces a lambda to be inlined. A single call left in the loop would stop it from vectorising.
 #ifdef __OPTIMIZE__
 #define MOBULA_INLINE_LAMBDA __attribute__((always_inline))
 #else
@@ -27,7 +27,7 @@ struct Parts {
 };
 template <typename V, int N>
 struct Parts<Dual<V, N>> : Parts<V> {};
-// The float or double at the bottom.
+// The underlying float or double of a Dual, however deeply it is nested.
 template <typename V>
 using Real = typename Parts<V>::Real;
 
@@ -61,19 +61,22 @@ struct Dual {
 
   MOBULA_INLINE constexpr Dual() : Dual(0) {}
 
-  // The compiler may drop the addition of a negative zero, but not of a positive one.
+  // Makes a constant. Its slopes are -0.0, because the compiler may optimise x + -0.0 to x, but may
+  // not do that with +0.0.
   template <typename Number, IfNumber<Number> = 0>
   MOBULA_INLINE constexpr Dual(Number number)
       : Dual(V(Real<V>(number)), Constant{}, std::make_integer_sequence<int, N>()) {}
 
-  // From a value and slope(k). There is no loop, so that the parts are in registers early enough
-  // for the loop around the formula to vectorise.
+  // Takes the value, and a function that returns slope k. The slopes are filled by pack expansion
+  // and not by a loop, so that they are in registers early enough for the formula's loop to
+  // vectorise.
   template <typename Slope>
   MOBULA_INLINE constexpr Dual(const V& value, const Slope& slope)
       : Dual(value, slope, std::make_integer_sequence<int, N>()) {}
 
 #ifdef __clang__
-  // It would pass a plain struct as a short vector, and cannot vectorise a loop that holds one.
+  // clang++ would pass a trivially copyable Dual as a short vector, and cannot vectorise a loop
+  // that holds such a vector. Explicit copy operations prevent that.
   MOBULA_INLINE constexpr Dual(const Dual& other)
       : Dual(other.value, [&](int k) MOBULA_INLINE_LAMBDA { return other.slopes[k]; }) {}
   MOBULA_INLINE constexpr Dual& operator=(const Dual& other) {
@@ -118,9 +121,9 @@ MOBULA_INLINE constexpr V choose(bool condition, const V& a, const V& b) {
   }
 }
 
-// Whether it is a constant once all is inlined. A constant's slope then drops out of every sum as a
-// negative zero. On a CPU, any other that vanishes is masked, which is quicker and gives a positive
-// one.
+// MOBULA_IS_KNOWN(x) is true if x is a compile-time constant after inlining. A slope that is known
+// to be zero gives -0.0, which the compiler drops from every sum. A slope that is zero only at run
+// time gives kZeroSlope. On a CPU that is +0.0, because a mask produces it more cheaply.
 #if MOBULA_FOR_GPU
 #define MOBULA_IS_KNOWN(x) false
 constexpr float kZeroSlope = -0.0f;
@@ -129,8 +132,9 @@ constexpr float kZeroSlope = -0.0f;
 constexpr float kZeroSlope = 0;
 #endif
 
-// factor * slope, except that a slope of zero gives zero even if the factor is infinite or NaN.
-// That keeps constants out of the chain rule. With `Either`, so does a factor of zero.
+// Returns factor * slope, except that a zero slope gives zero even if the factor is infinite or
+// NaN. That keeps constants out of the chain rule. With `Either`, a zero factor also always gives
+// zero.
 template <bool Either = false, typename V>
 MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
   if constexpr (kIsDual<V>) {
@@ -145,7 +149,8 @@ MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
   }
 }
 
-// The same for slope / divisor. The divisor's inverse could overflow where this does not.
+// Returns slope / divisor, and likewise zero for a zero slope. It does not multiply by 1 / divisor,
+// because that could overflow where the quotient does not.
 template <typename V>
 MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
   if constexpr (kIsDual<V>) {
@@ -227,7 +232,7 @@ MOBULA_DUAL_BINARY(constexpr, bool, operator<=) { return real(x) <= real(y); }
 MOBULA_DUAL_BINARY(constexpr, bool, operator>) { return real(x) > real(y); }
 MOBULA_DUAL_BINARY(constexpr, bool, operator>=) { return real(x) >= real(y); }
 
-// What CHECK and LOG show of it.
+// CHECK and LOG print only the value of a Dual.
 template <typename V, int N>
 MOBULA_INLINE Real<V> mobula_shown(const Dual<V, N>& x) {
   return real(x);

@@ -6,15 +6,16 @@
 
 namespace mobula_ops::mobula_detail::dual {
 
-// Brings in the same names for plain numbers, so that one rule serves every order of derivative.
-// clang-format off
+// Makes the functions on plain numbers visible beside those on Duals, so that one rule works
+// whether its operands are numbers or, for a higher derivative, Duals.
 #define MOBULA_MATH_FUNCTIONS                                                            \
   using math::abs, math::cos, math::erf, math::exp, math::expm1, math::log, math::log1p, \
       math::pow, math::rsqrt, math::sigmoid, math::sin, math::sqrt, math::tanh
 // clang-format on
 #define MOBULA_PLAIN_FUNCTIONS MOBULA_MATH_FUNCTIONS
 
-// In `slope`, u is the argument, y the result, and d the argument's own slope.
+// Defines a function of one Dual. In the expression `slope`, u is the argument's value, y is the
+// result's value, and d is the argument's slope.
 #define MOBULA_DUAL_FUNCTION(name, slope)              \
   template <typename V, int N>                         \
   MOBULA_INLINE Dual<V, N> name(const Dual<V, N>& x) { \
@@ -43,14 +44,16 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
   MOBULA_PLAIN_FUNCTIONS;
   const V power = pow(x.value, y.value);
   return {power, [&](int k) MOBULA_INLINE_LAMBDA {
-            // Each is zero where its second factor is: x^0 and 0^y are constants.
+            // times() gives zero when its second argument is zero. That is needed here, because x^0
+            // and 0^y are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
             const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));
             return times(by_base, x.slopes[k]) + times(by_exponent, y.slopes[k]);
           }};
 }
 
-// At a tie each side gets half, which makes max(x, 0) + log1p(exp(-abs(x))) right at zero.
+// Returns x or y, for min and max. At a tie, each gets half of the gradient, which makes the
+// gradient of max(x, 0) + log1p(exp(-abs(x))) correct at zero.
 template <typename V, int N>
 MOBULA_INLINE Dual<V, N> winner(bool is_first, const Dual<V, N>& x, const Dual<V, N>& y) {
   const Dual<V, N> middle = 0.5f * x + 0.5f * y, chosen = choose(is_first, x, y);

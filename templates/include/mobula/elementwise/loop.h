@@ -1,7 +1,9 @@
-// Runs a formula over arrays that broadcast, and sums the gradients of those that repeat.
+// Runs a formula over arrays that broadcast, and sums the gradients of the broadcast inputs.
 //
-// Each array is a port. On a CPU, a task works through blocks of elements: a port that repeats
-// copies its part to a buffer first, so that the formula's loop is the same for every shape.
+// Each array is reached through an accessor: Whole if it has the result's shape, Repeated if it is
+// a broadcast input, and Summed if it is the gradient of a broadcast input. On a CPU, the work is
+// split into tasks, and each task goes through blocks of elements. Repeated and Summed keep the
+// current block in a buffer, so that the formula's loop sees contiguous arrays whatever the shapes.
 #ifndef MOBULA_ELEMENTWISE_LOOP_H_
 #define MOBULA_ELEMENTWISE_LOOP_H_
 
@@ -13,16 +15,17 @@
 
 namespace mobula_ops::mobula_detail::elementwise {
 
-// The result's shape, with neighbouring axes joined where every array treats them alike.
+// The result's shape. Adjacent axes are merged if each array is broadcast along both or along
+// neither.
 template <int Rank>
 struct Layout {
   int64_t lengths[Rank];
-  // The axis that a CPU's tasks cut.
+  // On a CPU, the axis that is split among the tasks.
   int axis;
-  // How many tasks that makes, or on a GPU, how many copies of each sum there are.
+  // The number of those tasks. The GPU's loop does not use it.
   int64_t parts;
 
-  // Of an array that has the axes in `mask`, and length 1 along the others.
+  // The number of elements in an array that has the axes in `mask`, and length 1 along the others.
   MOBULA_INLINE int64_t size(uint64_t mask = ~uint64_t{0}) const {
     int64_t count = 1;
     for (int d = 0; d < Rank; ++d) count *= mask >> d & 1 ? lengths[d] : 1;
@@ -44,8 +47,10 @@ struct Layout {
     return at;
   }
 
-  // Calls body(elements done, offset in that array, count, whether the array moves along the run)
-  // for each run of the last axis among the result's elements [first, first + count).
+  // Splits the result's elements [first, first + count) into runs along the last axis, and calls
+  // body(done, offset, length, moves) for each run. `done` counts the elements before the run.
+  // `offset` is the run's start in the array that `mask` describes, and `moves` is false if that
+  // array is broadcast along the last axis.
   template <typename Body>
   MOBULA_INLINE void for_each_run(int64_t first, int count, uint64_t mask, Body body) const {
     int64_t index[Rank];
@@ -74,7 +79,7 @@ struct Whole {
   }
 };
 
-// An input that repeats.
+// An input that is broadcast.
 template <typename S>
 struct Repeated {
   const S* data;
@@ -86,7 +91,8 @@ struct Repeated {
   }
 };
 
-// The gradient of one. Threads add to different copies, so that few wait for each other.
+// The gradient of a broadcast input. Threads add to different copies of the sums, to reduce
+// contention on the atomics.
 template <typename V>
 struct Summed {
   double* sums;
@@ -154,8 +160,9 @@ struct Repeated {
   acc_t<S> buffer[kBlock];
 };
 
-// If the array lacks the axis that is cut, each task has a copy of the sums. So no two tasks add to
-// one place, and the order of the additions does not depend on the number of threads.
+// The gradient of a broadcast input. If the input is broadcast along the axis that is split, each
+// task has its own copy of the sums. So no two tasks add to the same element, and the order of the
+// additions does not depend on the number of threads.
 template <typename V>
 struct Summed {
   Summed(double* sums, uint64_t mask, int64_t copies) : sums(sums), mask(mask), copies(copies) {}
@@ -199,11 +206,12 @@ struct Summed {
   V buffer[kBlock];
 };
 
-// The pragma also lets g++ vectorise a formula with many branches. No exception may leave its loop.
+// Runs the formula on one block. The simd pragma lets g++ vectorise even a formula with many
+// branches. No exception may leave a simd loop, so the first is caught and rethrown afterwards.
 //
-// A formula is one long chain of dependent steps. With `marks`, of a type a quarter as wide as V,
-// g++ works on four vectors at a time, which keeps the processor busy and saves a quarter of the
-// time.
+// `marks` exists only to steer g++. A formula is one long chain of dependent steps, which leaves
+// the processor waiting. Storing to a type a quarter as wide as V makes g++ work on four vectors
+// per iteration, which saves a quarter of the time.
 template <typename V, typename Element, typename... S>
 __attribute__((noinline, flatten)) void run_block(int count, const Element element,
                                                   S* __restrict__... arrays) {

@@ -1,4 +1,5 @@
-// How a GPU launch is laid out, as plain functions that need no GPU.
+// Chooses a launch's grid and block sizes. These are plain functions, so they can be tested without
+// a GPU.
 #ifndef MOBULA_GPU_GEOMETRY_H_
 #define MOBULA_GPU_GEOMETRY_H_
 
@@ -9,14 +10,16 @@
 namespace mobula_ops::mobula_detail::gpu {
 
 constexpr int kBlock = 256;
-// For a kernel with a barrier, which must cover all its threads and so gets one block.
+// The largest block for a kernel with a barrier. A barrier must cover all the kernel's threads, so
+// such a kernel runs as a single block.
 constexpr int kOnlyBlock = 512;
-// Several times what a multiprocessor runs at once. More would only add scheduling.
+// This is several times what a multiprocessor runs at once. More blocks would only add scheduling
+// overhead.
 constexpr int kBlocksPerProcessor = 32;
 
 struct Geometry {
   int blocks, block;
-  // Those of the last block that come after this many return at once.
+  // The number of threads that do work. The surplus threads of the last block return at once.
   int threads;
 };
 

@@ -14,7 +14,7 @@ namespace mobula_ops::mobula_detail::gpu {
 
 inline void require(MOBULA_RUNTIME(Error_t) status) {
   if (status == MOBULA_RUNTIME(Success)) return;
-  static_cast<void>(MOBULA_RUNTIME(GetLastError)());  // So that the next call does not find it.
+  static_cast<void>(MOBULA_RUNTIME(GetLastError)());  // Clears the error for the next call.
   Text text;
   text << (USING_HIP ? "HIP" : "CUDA") << " error " << int(status) << ": "
        << MOBULA_RUNTIME(GetErrorString)(status) << ".";
@@ -24,7 +24,8 @@ inline void require(MOBULA_RUNTIME(Error_t) status) {
   throw Failure(text.c_str());
 }
 
-// Without the 1, ptxas spills registers to fit more blocks.
+// The __global__ function that runs a kernel's body. Without the second launch bound, ptxas spills
+// registers to fit more blocks on a multiprocessor.
 template <typename Body>
 __global__ void __launch_bounds__(kOnlyBlock, 1) entry(Connection link, int threads, Body body) {
   if (threadIdx.x == 0) connection = link, block().threads = threads;
@@ -59,7 +60,8 @@ inline void drain(int device) {
   }
 }
 
-// One call's work on a device. `report` is the process's one pointer to its Report.
+// Launches one call's work on a device and stream. `report` is the address of the process's single
+// pointer to its Report.
 class Queue {
  public:
   Queue(int device, Stream stream, Report** report, int origin)
@@ -79,14 +81,15 @@ class Queue {
                                          dim3(shape.block), arguments, 0, stream_));
   }
 
-  // Lets CHECK work in a source's own __global__ kernels, by an empty launch on the first call.
+  // Launches an empty kernel on the first call for each device. That sets `connection`, which CHECK
+  // needs in a source's own __global__ kernels.
   template <typename Body = Nothing>
   void connect() {
     static bool is_connected[256];
     bool& done = is_connected[device_ % 256];
     if (__atomic_load_n(&done, __ATOMIC_RELAXED)) return;
     launch(1, Body{});
-    finish(true);  // A later call may be on another stream.
+    finish(true);  // Wait, because a later call may be on another stream.
     __atomic_store_n(&done, !is_capturing(), __ATOMIC_RELAXED);
   }
 
@@ -109,7 +112,8 @@ class Queue {
     return status != MOBULA_RUNTIME(StreamCaptureStatusNone);
   }
 
-  // The only allocation, made once in a process. Relaxed mode allows it during a graph capture.
+  // Returns the process's Report, allocating it on first use. This is our only allocation, and the
+  // relaxed capture mode allows it during a graph capture.
   static Report* shared_report(Report** cell) {
     if (Report* const report = __atomic_load_n(cell, __ATOMIC_ACQUIRE)) return report;
     auto mode = MOBULA_RUNTIME(StreamCaptureModeRelaxed);

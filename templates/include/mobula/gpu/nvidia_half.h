@@ -1,5 +1,6 @@
-// On CUDA, half and bfloat16 are NVIDIA's types. This adds what they lack beside the CPU's:
-// NVIDIA's convert both ways, which makes `2 * h` and `h < 0` ambiguous.
+// On CUDA, half and bfloat16 are NVIDIA's types. Those convert implicitly both to and from other
+// numbers, which makes `2 * h` and `h < 0` ambiguous. This file adds the mixed operators, the
+// <cmath> functions and the numeric_limits that the CPU's types have.
 #ifndef MOBULA_GPU_NVIDIA_HALF_H_
 #define MOBULA_GPU_NVIDIA_HALF_H_
 
@@ -22,7 +23,8 @@ namespace mobula_detail::float16 {
 template <typename T>
 constexpr bool kIsFloat16 = std::is_same_v<T, half> || std::is_same_v<T, bfloat16>;
 
-// What an operand is computed as. It has no `type` for other classes, which keep their operators.
+// The type that an operand is computed in. It is ill-formed for any other class, so such a class
+// keeps its own operators.
 template <typename T>
 using Wide = std::enable_if_t<std::is_arithmetic_v<T> || kIsFloat16<T>,
                               std::conditional_t<kIsFloat16<T>, float, T>>;
@@ -34,7 +36,7 @@ template <typename A, typename B>
 using IfMixed = std::enable_if_t<(kIsFloat16<A> || kIsFloat16<B>) && !std::is_same_v<A, B>,
                                  decltype(Wide<A>(), Wide<B>(), int())>;
 
-// The CPU's type of the same format knows the limits.
+// numeric_limits for an NVIDIA type, taken from the CPU's type of the same format.
 template <typename T, typename Raw, typename Format, typename Ours = Float16<Format>>
 struct Limits : std::numeric_limits<Ours> {
 #define MOBULA_LIMIT(name) \
@@ -54,7 +56,8 @@ struct Limits : std::numeric_limits<Ours> {
 }  // namespace mobula_detail::float16
 }  // namespace mobula_ops
 
-// At global scope, where argument-dependent lookup looks for NVIDIA's types.
+// These operators are global, because that is where argument-dependent lookup looks for NVIDIA's
+// types.
 #define MOBULA_MIXED_OPERATOR(op)                                                            \
   template <typename A, typename B, ::mobula_ops::mobula_detail::float16::IfMixed<A, B> = 0> \
   MOBULA_INLINE auto operator op(const A& a, const B& b) {                                   \
@@ -80,7 +83,8 @@ MOBULA_MIXED_OPERATOR(>=)
 #undef MOBULA_MIXED_ARITHMETIC
 #undef MOBULA_MIXED_OPERATOR
 
-// On the CPU, the standard functions take the 16-bit types through their one conversion, to float.
+// On the CPU, the standard functions accept the 16-bit types through their only conversion, to
+// float. NVIDIA's types have many conversions, so they need these overloads.
 #define MOBULA_THROUGH_FLOAT(name, parameters, condition, ...)                \
   namespace mobula_ops::mobula_detail::float16 {                              \
   template <typename A, typename B = A, std::enable_if_t<condition, int> = 0> \

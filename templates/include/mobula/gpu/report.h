@@ -1,5 +1,5 @@
-// How a GPU thread reports a failure without losing the context, as a trap would: it writes to
-// pinned host memory, which Python looks at before each call, and then ends.
+// Reports a failure from a GPU thread. A trap would destroy the context, so the thread instead
+// writes its message to pinned host memory and exits. Python checks that memory before each call.
 #ifndef MOBULA_GPU_REPORT_H_
 #define MOBULA_GPU_REPORT_H_
 
@@ -12,12 +12,13 @@
 
 namespace mobula_ops::mobula_detail::gpu {
 
-// mobula_ops/_kernels/reports.py has the same layout. In `text`, the bytes 1, 2 and 3 stand for the
-// next of `values`, as an int64_t, a uint64_t or a double.
+// mobula_ops/_kernels/reports.py has the same layout. In `text`, the bytes 1, 2 and 3 are
+// placeholders for the next element of `values`, read as an int64_t, a uint64_t or a double.
 struct Report {
   int32_t is_ready, origin, length, count;
   int64_t device;
-  // Waits for a device, so that the failed launch's other threads do not report it again.
+  // Python calls this to wait for the device before it clears the report. Otherwise other threads
+  // of the failed launch could report the failure again.
   void (*drain)(int device);
   uint64_t values[16];
   char text[864];
@@ -31,7 +32,8 @@ struct Connection {
 static __device__ Connection connection;
 static __device__ int is_reporting;
 
-// Null for all but the first thread to fail.
+// Claims the Report. Returns null if another thread is writing it, or if it holds an earlier
+// failure.
 static __device__ __attribute__((noinline, unused)) Report* begin_report() {
   Report* const report = connection.report;
   if (report == nullptr) MOBULA_TRAP();
@@ -72,7 +74,7 @@ static __device__ __attribute__((noinline, unused)) void add_bits(Report* report
   __builtin_unreachable();
 }
 
-// The GPU's side of CHECK and LOG. It knows text and numbers, and shows anything else as "?".
+// The GPU's side of CHECK and LOG. It can print text and numbers, and prints anything else as "?".
 class Message {
  public:
   __device__ Message(const char* file, int line, const char* heading, bool is_failure)

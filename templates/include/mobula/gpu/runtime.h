@@ -24,7 +24,7 @@
   cudaHostAlloc(pointer, size, cudaHostAllocPortable | cudaHostAllocMapped)
 #define MOBULA_PROCESSOR_COUNT cudaDevAttrMultiProcessorCount
 #define MOBULA_KERNEL_HANDLE(kernel) kernel
-// Unlike __syncthreads, this one may be reached by a part of a warp at a time.
+// Unlike __syncthreads, this barrier may be reached by the threads of a warp at different times.
 #define MOBULA_BLOCK_BARRIER() __barrier_sync(0)
 #ifndef MOBULA_END_THREAD
 #define MOBULA_END_THREAD() asm volatile("exit;" ::: "memory")

@@ -11,13 +11,15 @@
 
 namespace mobula_ops::mobula_detail::gpu {
 
-// The barrier uses this much shared memory, and a kernel without one uses less. So the compiler's
-// own account of a kernel says whether it can reach a barrier, by whatever helper or macro.
+// barrier() declares this much shared memory as a marker. The launch reads a kernel's shared-memory
+// size to learn whether the kernel can reach a barrier, through any helper or macro. A kernel that
+// uses this much for other reasons is also treated as having a barrier.
 constexpr int kBarrierBytes = 4096;
 
 enum : uint8_t { kInLoop = 1, kMetBarrier = 2 };
 
-// What the launch sets up for helpers, which get no argument to find it by.
+// Per-block state that the launch sets up. It is in shared memory because helpers such as parfor
+// get no argument to find it through.
 struct Block {
   int threads;
   uint8_t flags[1024];
@@ -31,8 +33,8 @@ static __device__ inline Block& block() {
 static __device__ inline uint8_t& flags() { return block().flags[threadIdx.x]; }
 static __device__ inline int thread_id() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// It may also run in a source's own __global__ kernel, where nothing has been set up, and so it
-// must not act on what it reads.
+// This may also run in a source's own __global__ kernel, where Block is uninitialised, so it must
+// not branch on anything in Block.
 static __device__ inline void barrier() {
   __shared__ uint8_t marker[kBarrierBytes];
   volatile uint8_t* const place = marker + threadIdx.x;
@@ -41,7 +43,8 @@ static __device__ inline void barrier() {
   MOBULA_BLOCK_BARRIER();
 }
 
-// False if a barrier in the body was not reached once by every thread.
+// The GPU's parfor. Returns false if the body has a barrier that not every thread reaches exactly
+// once.
 template <typename Index, typename Body>
 __device__ inline __attribute__((always_inline)) bool loop(int64_t n, Body& body) {
   const uint8_t outer = flags();
@@ -54,14 +57,15 @@ __device__ inline __attribute__((always_inline)) bool loop(int64_t n, Body& body
   return !met_barrier || (n == threads && !is_nested);
 }
 
-// One for all the operations on a type. As bytes, which need no constructor.
+// The shared memory for Reduce, which all reductions of one type T share. It is declared as bytes,
+// because a __shared__ variable cannot have a constructor.
 template <typename T>
 __device__ inline T* reduce_storage() {
   alignas(T) __shared__ unsigned char storage[2 * kOnlyBlock * sizeof(T)];
   return reinterpret_cast<T*>(storage);
 }
 
-// The whole team is one block.
+// The GPU's Reduce. It uses a barrier, so all the kernel's threads are in one block.
 template <typename T, typename Step, typename Merge>
 __device__ inline __attribute__((always_inline)) void reduce(int64_t n, const T* data, T* scratch,
                                                              Step step, Merge merge, const T init) {
@@ -86,6 +90,7 @@ __device__ inline __attribute__((always_inline)) void reduce(int64_t n, const T*
   barrier();
 }
 
+// Atomically adds to a value that is narrower than a word, by compare-and-swap on the whole word.
 template <typename Word, typename T>
 __device__ inline T add_in_word(T value, T* address) {
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) % sizeof(Word);

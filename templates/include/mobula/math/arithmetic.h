@@ -6,25 +6,26 @@
 
 namespace mobula_ops::math::mobula_detail {
 
-// Without the instruction, fma is a slow library call.
+// Without an FMA instruction, fma() is a slow library call.
 #if defined(__FMA__) || defined(__FMA4__) || defined(__FP_FAST_FMA) || defined(__ARM_FEATURE_FMA)
 constexpr bool kHasFma = true;
 #else
 constexpr bool kHasFma = false;
 #endif
 
-// The constant for T out of one for float and one for double.
+// Picks the float or the double version of a constant, according to T.
 template <typename T>
 MOBULA_INLINE constexpr T by_type(float for_float, double for_double) {
   return sizeof(T) == 4 ? T(for_float) : T(for_double);
 }
 
-// Adding this to a value below 2^(fraction bits - 1) rounds it to an integer, which then also
-// sits in the low bits of the sum. AVX2 has no conversion between double and int64 to do that.
+// Adding this constant to a value below 2^(fraction bits - 1) rounds the value to an integer, and
+// leaves that integer in the low bits of the sum. This replaces a conversion between double and
+// int64, which AVX2 lacks.
 template <typename T>
 constexpr T kRounder = by_type<T>(0x1.8p23f, 0x1.8p52);
 
-// Below this, x + c x^2 rounds to x for any |c| <= 1.
+// For |x| below this, x + c x^2 rounds to x for any |c| <= 1.
 template <typename T>
 constexpr T kNegligible = std::numeric_limits<T>::epsilon() / 4;
 
@@ -60,13 +61,13 @@ struct DoubleDouble {
   double high, low;
 };
 
-// Exact if `a` is a multiple of the last place of `b`, as it is when |a| >= |b|.
+// Fast2Sum. The result is exact if `a` is a multiple of the ULP of `b`, as it is when |a| >= |b|.
 MOBULA_INLINE DoubleDouble exact_sum(double a, double b) {
   const double sum = a + b;
   return {sum, b - (sum - a)};
 }
 
-// Two parts of 26 bits each, whose products are exact.
+// Splits x into two parts of 26 bits each, so that products of such parts are exact.
 MOBULA_INLINE DoubleDouble halves(double x) {
   const double high = reinterpret<double>((to_bits(x) + (1 << 26)) >> 27 << 27);
   return {high, x - high};

@@ -10,7 +10,8 @@
 
 namespace mobula_ops::math::mobula_detail {
 
-// Unsigned throughout: AVX2 has no 64-bit arithmetic shift, and garbage may wrap harmlessly.
+// Bit patterns are unsigned, because AVX2 has no 64-bit arithmetic shift, and because values that
+// are computed and then discarded must be able to overflow harmlessly.
 template <typename T>
 using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
 
@@ -41,15 +42,15 @@ MOBULA_INLINE constexpr Bits<T> to_bits(T x) {
   return reinterpret<Bits<T>>(x);
 }
 
-// `condition ? a : b`. Given the operator, g++ copies the code that follows into both arms, and
-// after a few such choices the loop has too many paths to vectorise.
+// Computes `condition ? a : b` with a mask. With the ?: operator, g++ duplicates the code that
+// follows into both arms, and after a few such choices the loop has too many paths to vectorise.
 template <typename T>
 MOBULA_INLINE constexpr T select(bool condition, T a, T b) {
   const Bits<T> mask = -Bits<T>(condition);
   return reinterpret<T>((to_bits(a) & mask) | (to_bits(b) & ~mask));
 }
 
-// These three let a NaN in `x` through.
+// at_most, at_least and clamp return NaN if `x` is NaN.
 template <typename T>
 MOBULA_INLINE T at_most(T x, T high) {
   return select(x > high, high, x);

@@ -39,7 +39,8 @@ MOBULA_INLINE T reduced_exp(ExpArgument<T> x) {
   return mul_add(r * r, exp_poly(r), r) + 1;
 }
 
-// x 2^n, given n + 2 bias. Two factors reach subnormal and infinite results; one could not.
+// Returns x 2^n, where `exponent` is n + 2 bias. 2^n is applied as two factors, because a single
+// factor could not reach subnormal and infinite results.
 template <typename T>
 MOBULA_INLINE T scale(T x, Bits<T> exponent) {
   const Bits<T> first = exponent >> 1;
@@ -54,14 +55,14 @@ MOBULA_INLINE T exp(T x) {
 
 template <typename T>
 MOBULA_INLINE T expm1(T x) {
-  // Works on half the result, because 2^n can overflow when the result does not.
+  // Compute half the result and double it, because 2^n can overflow when the result does not.
   const auto reduced = reduce_for_exp<kBias<T> - 1>(clamp(x, T(-40), kExpOverflow<T>));
   const T power = power_of_two<T>(reduced.exponent);
   const T result = 2 * mul_add(power, reduced_expm1(reduced), power - T(0.5));
   return select(magnitude(x) < kNegligible<T>, x, result);
 }
 
-// e / (e + 2) with e = expm1(2 |x|), which cancels nowhere.
+// Computes e / (e + 2) with e = expm1(2 |x|), which has no cancellation.
 template <typename T>
 MOBULA_INLINE T tanh(T x) {
   const auto reduced = reduce_for_exp<kBias<T>>(2 * at_most(magnitude(x), T(20)));
@@ -70,7 +71,7 @@ MOBULA_INLINE T tanh(T x) {
   return flip_sign(e / (e + 2), to_bits(x));
 }
 
-// 1 / (1 + exp(-x)) would overflow where the result is still a subnormal.
+// Uses exp(-|x|), because exp(-x) would overflow where the result is still a nonzero subnormal.
 template <typename T>
 MOBULA_INLINE T sigmoid(T x) {
   const auto reduced = reduce_for_exp<2 * kBias<T>>(at_least(-magnitude(x), kExpUnderflow<T>));

@@ -45,7 +45,7 @@ MOBULA_INLINE T reduced_log(T n, T f) {
   }
 }
 
-// log(x), given a result that holds if x is positive and finite.
+// Adds the special cases of log(x) to `result`, which is valid only for a positive finite x.
 template <typename T>
 MOBULA_INLINE T with_log_limits(T x, T result) {
   const T outside = select(x == 0, -kInfinity<T>, kNaN<T>);
@@ -60,8 +60,8 @@ MOBULA_INLINE T log(T x) {
 
 template <typename T>
 MOBULA_INLINE T log1p(T x) {
-  // 1 + x has lost the low bits of x, so it only picks n: f = 2^-n x + (2^-n - 1). The factor
-  // of 4 keeps 2^-n normal for the largest x.
+  // 1 + x has lost the low bits of x, so it is used only to choose n. Then f = 2^-n x + (2^-n - 1).
+  // `power` is 4 times 2^-n, so that it stays normal for the largest x.
   const T sum = 1 + x;
   const auto reduced = reduce_normal_for_log(sum);
   const T power = power_of_two<T>(2 * kBias<T> + 2 - reduced.exponent);

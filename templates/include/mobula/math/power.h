@@ -60,7 +60,7 @@ MOBULA_INLINE double positive_pow(double x, double y) {
   const double high = clamp(product.high, kExpUnderflow<double>, kExpOverflow<double>);
   const double low = select(high == product.high, mul_add(y, logarithm.low, product.low), 0.0);
 
-  // One rounding at the very end, so that results such as pow(3, 2) are exact.
+  // Round only once, at the end, so that results such as pow(3, 2) are exact.
   const auto reduced = reduce_for_exp<2 * kBias<double>>(high);
   const double tail = reduced.tail + low, r = reduced.head + tail;
   const DoubleDouble linear = exact_sum(1, reduced.head);
@@ -81,7 +81,7 @@ MOBULA_INLINE T pow(T x, T y) {
   if (__builtin_constant_p(y) && y == 1) return x;
   if (__builtin_constant_p(y) && y == 0) return 1;
 
-  // By 2^64, every base but 1 has overflowed or underflowed.
+  // Clamping y is safe, because at |y| = 2^64 every base but 1 has overflowed or underflowed.
   const T base = magnitude(x);
   T result = positive_pow(base, clamp(y, T(-0x1p64), T(0x1p64)));
   result = select(base == 0, select(y < 0, kInfinity<T>, T(0)), result);

@@ -1,8 +1,9 @@
 // sin and cos for float and double.
 //
-// A loop cannot branch to a slow path for large arguments, so every argument takes the same one:
-// it is multiplied by a window of the bits of 1 / pi. Bits above the window would only add whole
-// turns, and those below it are too small to matter even next to a zero of the function.
+// A vectorised loop cannot branch to a slow path for large arguments, so every argument goes
+// through Payne-Hanek reduction: it is multiplied by a window of the bits of 1 / pi. Bits above the
+// window would only add whole turns, and bits below it are too small to matter even next to a zero
+// of the function.
 #ifndef MOBULA_MATH_TRIGONOMETRIC_H_
 #define MOBULA_MATH_TRIGONOMETRIC_H_
 
@@ -10,7 +11,8 @@
 
 namespace mobula_ops::math::mobula_detail {
 
-// Row k serves floats below 2^(51 + 26 k). With four rows, choosing is cheaper than a gather.
+// Row k of kInversePi is for floats below 2^(51 + 26 k). With only four rows, selecting is cheaper
+// than a gather.
 template <int column>
 MOBULA_INLINE double inverse_pi_part(double size) {
   return select(size < 0x1p77, select(size < 0x1p51, kInversePi[0][column], kInversePi[1][column]),
