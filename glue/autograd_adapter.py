@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import autograd
@@ -13,6 +13,8 @@ from autograd.tracer import getval
 
 from mobula_ops._errors import ArgumentValueError, OperatorError
 from mobula_ops._memory.protocol import Array, Description
+from mobula_ops._operators.frameworks import Program
+from mobula_ops._operators.record import Arrays
 from mobula_ops.glue.hosted import HostAdapter, Step
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
@@ -32,16 +34,11 @@ class AutogradAdapter(HostAdapter):
     def wrap(self, values: Array) -> Array:
         return values
 
-    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+    def record(self, step: Step, inputs: Arrays) -> Arrays:
         outputs = _forward(*inputs, step=step)
         return [outputs[k] if _is_float(y) else y for k, y in enumerate(getval(outputs))]
 
-    def pull_back(
-        self,
-        function: Callable[..., Sequence[Array]],
-        inputs: Sequence[Array],
-        gradients: Sequence[Array],
-    ) -> Sequence[Array] | None:
+    def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:
         traced = autograd.make_vjp(lambda xs: autograd.builtins.list(function(*xs)))
         return traced([*inputs])[0]([*gradients])  # type: ignore[no-any-return]
 
@@ -59,16 +56,16 @@ def _run_forward(*inputs: Array, step: Step) -> tuple[Array, ...]:
     )
 
 
-def _run_backward(dy: Sequence[Array], *inputs: Array, step: Step, wanted: Sequence[int]) -> Any:
+def _run_backward(dy: Arrays, *inputs: Array, step: Step, wanted: Sequence[int]) -> Any:
     found = step.backward(dy, [k in wanted for k in range(len(inputs))])
     return tuple(np.zeros(np.shape(inputs[k])) if found[k] is None else found[k] for k in wanted)
 
 
-def _pullback(wanted: Sequence[int], _outputs: Any, inputs: Sequence[Array], named: Any) -> Any:
+def _pullback(wanted: Sequence[int], _outputs: Any, inputs: Arrays, named: Any) -> Any:
     # The inputs that an outer trace follows are passed on, so that a second derivative is noticed.
     held = [x if isinstance(x, ArrayBox) else np.broadcast_to(0, np.shape(x)) for x in inputs]
 
-    def pull(dy: Sequence[Array]) -> list[Array]:
+    def pull(dy: Arrays) -> list[Array]:
         found = _backward(dy, *held, wanted=wanted, **named)
         return [found[k] for k in range(len(wanted))]
 

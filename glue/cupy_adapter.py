@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import cupy
 
-from mobula_ops._dtypes import from_numpy, numpy_storage
-from mobula_ops._memory.protocol import Array, Description, Device, Shape, unsupported_dtype
+from mobula_ops._dtypes import from_numpy, numpy_storage, unsupported_dtype
+from mobula_ops._memory.protocol import Array, Description, Device, Shape
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue import numpy_adapter
 
@@ -62,7 +60,7 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
         # A returned array may wrap another framework's memory and still have no base.
         return is_buffer
 
-    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         with next((x.device for x in inputs if isinstance(x, cupy.ndarray)), cupy.cuda.Device()):
             return super().apply(record, inputs, parameters)
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, about
 from mobula_ops._memory.protocol import Array, Description, Shape
-from mobula_ops._operators.arguments import other_framework
+from mobula_ops._operators.arguments import describe_input
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.frameworks import FrameworkAdapter, adapter_of
+from mobula_ops._operators.frameworks import FrameworkAdapter, Program, adapter_for
 from mobula_ops._operators.nested import replaced, spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
 from mobula_ops._operators.tape import run_on_tape
@@ -27,7 +27,7 @@ class Step:
         self.name = record.name
         self._record, self._parameters, self._is_present = record, parameters, is_present
 
-    def forward(self, inputs: Sequence[Array], *, keep: bool = True) -> list[Array]:
+    def forward(self, inputs: Arrays, *, keep: bool = True) -> list[Array]:
         """Gives the outputs. With `keep`, it also copies the arrays that backward needs."""
         arrays = self._spread(inputs)
         if not keep:
@@ -35,9 +35,7 @@ class Step:
         outputs, self._tape = run_on_tape(Call(self._record, NUMPY, self._parameters), arrays)
         return outputs
 
-    def backward(
-        self, gradients: Sequence[Array | None], wanted: Sequence[bool]
-    ) -> list[Array | None]:
+    def backward(self, gradients: Arrays, wanted: Flags) -> list[Array | None]:
         """Gives the gradients of the wanted floating-point inputs. A None stands for zeros."""
         pairs = zip(self._tape.call.inputs, self._spread(wanted), strict=True)
         chosen = [bool(x and x.dtype.is_float and is_wanted) for x, is_wanted in pairs]
@@ -72,16 +70,11 @@ class HostAdapter(FrameworkAdapter):
     def wrap(self, values: Array) -> Array:
         """The framework's array for a NumPy array, which nothing else refers to."""
 
-    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+    def record(self, step: Step, inputs: Arrays) -> Arrays:
         """Runs the step, tells the framework's autograd of it, and gives the outputs."""
         return [*map(self.wrap, step.forward([*map(self.view, inputs)], keep=False))]
 
-    def pull_back(
-        self,
-        function: Callable[..., Sequence[Array]],
-        inputs: Sequence[Array],
-        gradients: Sequence[Array],
-    ) -> Sequence[Array] | None:
+    def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:
         """The inputs' gradients by the framework's autograd, given those of function's results."""
         return None
 
@@ -125,38 +118,27 @@ class HostAdapter(FrameworkAdapter):
     def to_numpy(self, array: Array) -> Array:
         return NUMPY.to_numpy(self._values(array))
 
-    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
-        try:
-            subject = "a parameter"
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
+        with about(f"{record.name}(): a parameter"):
             args, kwargs = replaced([*parameters], self.array_type, self._constant, record.parts_of)
-            for k, x in enumerate(inputs):
-                subject = f"input '{record.input(k).name}'"
-                if x is not None:
-                    self._check(x)
-        except MobulaError as error:
-            raise restated(error, f"{record.name}(): {subject}") from None
+        for k, x in enumerate(inputs):
+            if x is not None:
+                describe_input(record, NUMPY if adapter_for(type(x)) is NUMPY else self, k, x)
         step = Step(record, Parameters(args, kwargs), [x is not None for x in inputs])
         given = (x for x in inputs if x is not None)
         return self.record(
             step, [self.wrap(x.copy()) if isinstance(x, np.ndarray) else x for x in given]
         )
 
-    def accumulate(
-        self, function: Callable[..., Arrays], inputs: Arrays, gradients: Arrays, passes: int
-    ) -> Arrays | None:
+    def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
         def repeated(*varied: Array) -> list[Array]:
             return [y for _ in range(passes) for y in function(*varied)]
 
-        return self.pull_back(repeated, inputs, [*gradients] * passes)
+        return self.pull_back(repeated, inputs, [*dy] * passes)
 
     def _constant(self, array: Array) -> Array:
         """The view of a parameter, which gets no gradient."""
         return self.view(array)
-
-    def _check(self, array: Array) -> None:
-        if (other := adapter_of(array)) not in (self, NUMPY):
-            raise other_framework(array, self)
-        other.describe(array)
 
     def _values(self, array: Array) -> Array:
         is_numpy = isinstance(array, np.ndarray | np.generic)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import megengine
@@ -14,6 +13,8 @@ from megengine.jit import tracing
 
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, OperatorError
 from mobula_ops._memory.protocol import Array
+from mobula_ops._operators.frameworks import Program
+from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
 
 
@@ -47,7 +48,7 @@ class MegEngineAdapter(HostAdapter):
     def wrap(self, values: Array) -> Array:
         return megengine.Tensor(narrowed(values, self.name), device=_cpu(), no_cache=True)
 
-    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+    def record(self, step: Step, inputs: Arrays) -> Arrays:
         wanted = [*map(_is_attached, inputs)]
         if not any(wanted):
             return super().record(step, inputs)
@@ -55,12 +56,7 @@ class MegEngineAdapter(HostAdapter):
         outputs = _Operator(step, wanted, inputs if len(Grad.stack) > 1 else ())(*inputs)
         return [y if np.dtype(y.dtype).kind == "f" else y.detach() for y in outputs]
 
-    def pull_back(
-        self,
-        function: Callable[..., Sequence[Array]],
-        inputs: Sequence[Array],
-        gradients: Sequence[Array],
-    ) -> Sequence[Array] | None:
+    def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:
         leaves = [x.detach() for x in inputs]
         with GradManager().attach(leaves) as manager:
             manager.backward([*function(*leaves)], [*gradients])
@@ -78,7 +74,7 @@ def _cpu() -> str:
 
 
 class _Operator(Function):  # type: ignore[misc]
-    def __init__(self, step: Step, wanted: Sequence[bool], watched: Sequence[Array]) -> None:
+    def __init__(self, step: Step, wanted: Flags, watched: Arrays) -> None:
         super().__init__()
         self._step, self._wanted, self._watched = step, wanted, watched
 

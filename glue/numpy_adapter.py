@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from types import ModuleType
-
 import numpy as np
 
 from mobula_ops._dtypes import BFLOAT16, from_numpy, numpy_storage
 from mobula_ops._memory.numpy_memory import NumpyMemory, round_to_bfloat16
 from mobula_ops._memory.protocol import Array, Description
+from mobula_ops._memory.registry import ADAPTERS
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import FrameworkAdapter
 from mobula_ops._operators.record import Arrays, Parameters, Record
 
 
 class NumpyAdapter(NumpyMemory, FrameworkAdapter):
-    module: ModuleType = np
-
     def empty(self, description: Description) -> Array:
         return np.empty(description.shape, numpy_storage(description.dtype))
 
@@ -34,10 +30,10 @@ class NumpyAdapter(NumpyMemory, FrameworkAdapter):
         # A view holds a reference to its base, which shows in the base's count of references.
         return type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
 
-    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         call = Call(record, self, parameters)
         call.prepare(inputs)
         return call.forward(inputs)[: call.visible]
 
 
-ADAPTER = NumpyAdapter()
+ADAPTER = ADAPTERS[np.ndarray] = NumpyAdapter()

@@ -6,7 +6,6 @@ from typing import Any as _Any
 
 from . import _moved, config, func, glue  # noqa: F401
 from . import func as function
-from ._arrays import empty, matmul, size, zeros
 from ._dtypes import bfloat16
 from ._errors import (
     ArgumentTypeError,
@@ -25,12 +24,14 @@ from ._version import __version__
 if _TYPE_CHECKING:
     from . import op, testing
     from . import op as operator
+    from ._arrays import empty, matmul, size, zeros
     from ._front_ends.classes.base import OperatorBase
     from ._loading.registration import elementwise
     from ._vjp import vjp
 
 # These names are imported when they are first used, each from the module that is given here.
 _LATER = {
+    **dict.fromkeys(("empty", "matmul", "size", "zeros"), "._arrays"),
     "OperatorBase": "._front_ends.classes.base",
     "elementwise": "._loading.registration",
     "op": ".op",

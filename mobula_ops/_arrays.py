@@ -14,13 +14,14 @@ from ._memory.protocol import Array, Description
 from ._memory.registry import ADAPTERS
 from ._memory.unavailable import Unavailable
 from ._operators.frameworks import FrameworkAdapter, adapter_of
+from .glue import numpy_adapter  # noqa: F401  (It registers the complete adapter for NumPy.)
 
 
 def size(x: Array) -> int:
     """The number of elements."""
-    is_known = type(x) in ADAPTERS or isinstance(x, Unavailable)
-    shape = getattr(x, "shape", None) if is_known else None
-    return math.prod(_read(x, "size", "x")[1].shape if shape is None else shape)
+    if (adapter := ADAPTERS.get(type(x))) and (count := adapter.size):
+        return count(x)
+    return math.prod(x.shape if isinstance(x, Unavailable) else _read(x, "size", "x")[1].shape)
 
 
 def empty(shape: int | Iterable[int], like: Array, dtype: Any = None) -> Array:

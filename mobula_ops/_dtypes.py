@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ._errors import ArgumentTypeError
+
 # NumPy has no bfloat16. This stand-in is the one that MXNet uses.
 bfloat16 = np.dtype([("bfloat16", "<u2")])
 
@@ -160,3 +162,7 @@ def numpy_storage(dtype: DType) -> np.dtype[Any]:
         scalar: type[np.generic] = sys.modules["ml_dtypes"].bfloat16
         return np.dtype(scalar)
     return dtype.numpy
+
+
+def unsupported_dtype(dtype: object) -> ArgumentTypeError:
+    return ArgumentTypeError(f"has the dtype {dtype}. Convert it to one of {', '.join(DTYPES)}.")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import reprlib
 import sys
 import warnings
+from collections.abc import Iterator
 from types import FrameType
 
 
@@ -77,6 +79,15 @@ def warn(message: str) -> None:
 def restated(error: MobulaError, subject: str) -> MobulaError:
     """The same error, with the subject that its message is about put in front."""
     return type(error)(f"{subject} {error}")
+
+
+@contextlib.contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Restates an error from the block. Hot paths avoid the microsecond that this takes."""
+    try:
+        yield
+    except MobulaError as error:
+        raise restated(error, subject) from None
 
 
 def summary(value: object) -> str:

@@ -29,3 +29,15 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(name)
     provider = importlib.import_module(_PROVIDERS[name], __package__)
     return globals().setdefault(name, getattr(provider, name))
+
+
+class Stored:
+    """The base of kernels, operators and folders, which _stored pickles and nothing copies."""
+
+    __slots__ = ()
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self
+
+    def __reduce__(self) -> Any:
+        return __getattr__("reduce_for_pickle")(self)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from mobula_ops._dtypes import from_numpy
+from mobula_ops._dtypes import from_numpy, unsupported_dtype
 from mobula_ops._errors import ArgumentValueError
-from mobula_ops._memory.protocol import CPU, Array, Description, unsupported_dtype
+from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._operators.frameworks import Program
+from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
 from mobula_ops.glue.jax.callbacks import Callbacks
 
@@ -23,7 +24,7 @@ from mobula_ops.glue.jax.callbacks import Callbacks
 class _Kept:
     """What forward hands to backward, besides arrays."""
 
-    wanted: Sequence[bool]
+    wanted: Flags
     # The step, if forward had values and ran at once. None if forward ran in a callback.
     step: Step | None
 
@@ -59,19 +60,19 @@ class JaxAdapter(HostAdapter):
         values = values if jax.config.jax_enable_x64 else narrowed(values, "JAX without x64")
         return jax.device_put(values, jax.devices("cpu")[0])
 
-    def record(self, step: Step, inputs: Sequence[Array]) -> Sequence[Array]:
+    def record(self, step: Step, inputs: Arrays) -> Arrays:
         inputs = _with_weak_types_settled(inputs)
         if not any(map(_is_traced, inputs)):
             return super().record(step, inputs)
         callbacks = Callbacks(step, [*map(self.describe, inputs)])
 
-        def plain(*given: Array) -> Sequence[Array]:
+        def plain(*given: Array) -> Arrays:
             xs = [*map(jnp.asarray, given)]
             if any(map(_is_traced, xs)):
                 return callbacks.forward(xs)[0]
             return HostAdapter.record(self, step, xs)
 
-        def forward(*primals: Any) -> tuple[Sequence[Array], Any]:
+        def forward(*primals: Any) -> tuple[Arrays, Any]:
             xs, wanted = [jnp.asarray(p.value) for p in primals], [p.perturbed for p in primals]
             if any(map(_is_traced, xs)):
                 outputs, saved = callbacks.forward(xs, saves=True)
@@ -80,7 +81,7 @@ class JaxAdapter(HostAdapter):
             outputs = [*map(self.wrap, own.forward([*map(self.view, xs)]))]
             return outputs, (_Kept(wanted, own), None)
 
-        def backward(residuals: Any, cotangents: Sequence[Array]) -> tuple[Array | None, ...]:
+        def backward(residuals: Any, cotangents: Arrays) -> tuple[Array | None, ...]:
             kept, saved = residuals
             dy = [None if _is_zero(gradient) else jnp.asarray(gradient) for gradient in cotangents]
             if kept.step is None:
@@ -94,12 +95,7 @@ class JaxAdapter(HostAdapter):
         function.defvjp(forward, backward, symbolic_zeros=True)
         return function(*inputs)  # type: ignore[no-any-return]
 
-    def pull_back(
-        self,
-        function: Callable[..., Sequence[Array]],
-        inputs: Sequence[Array],
-        gradients: Sequence[Array],
-    ) -> Sequence[Array] | None:
+    def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:
         return jax.vjp(function, *inputs)[1]([*gradients])  # type: ignore[no-any-return]
 
     def checking(self) -> Any:
@@ -110,7 +106,7 @@ def _is_traced(array: Array) -> bool:
     return isinstance(array, jax.core.Tracer)
 
 
-def _with_weak_types_settled(inputs: Sequence[Array]) -> Sequence[Array]:
+def _with_weak_types_settled(inputs: Arrays) -> Arrays:
     """An input that was a Python float takes the dtype of the other floats, as JAX does."""
     floats = [jnp.issubdtype(x.dtype, jnp.floating) for x in inputs]
     weak = [

@@ -16,7 +16,7 @@ from mobula_ops._memory.protocol import CPU, Array, Description
 from mobula_ops._operators import stateless
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
-from mobula_ops._operators.record import Parameters
+from mobula_ops._operators.record import Arrays, Flags, Parameters
 from mobula_ops.glue.hosted import Step, narrowed
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
@@ -29,7 +29,7 @@ class Callbacks:
         self._inputs = inputs
         self._parameters = _snapshot([*step._parameters], np.copy)
 
-    def forward(self, inputs: Sequence[Array], saves: bool = False) -> tuple[list[Array], Any]:
+    def forward(self, inputs: Arrays, saves: bool = False) -> tuple[list[Array], Any]:
         """Returns the outputs, and the residuals that `backward` needs."""
         step, plan = self._step, self._plan
         if any(None in y.shape for y in plan.outputs):
@@ -60,9 +60,7 @@ class Callbacks:
         outputs = [*map(_unpacked, results, visible)]
         return outputs, ([*inputs], results[: plan.visible], results[plan.visible :])
 
-    def backward(
-        self, residuals: Any, gradients: Sequence[Array | None], wanted: Sequence[bool]
-    ) -> list[Array | None]:
+    def backward(self, residuals: Any, gradients: Arrays, wanted: Flags) -> list[Array | None]:
         step, plan = self._step, self._plan
         inputs, visible, extra = residuals
         saved = plan.record.select_saved((), plan.outputs)[1]
@@ -85,18 +83,16 @@ class Callbacks:
         described = [*self._inputs, *filter(None, saved), _DIGEST]
         return self._gradients(run, gradients, wanted, [*inputs, *outputs, extra[-1]], described)
 
-    def backward_of(
-        self, step: Step, gradients: Sequence[Array | None], wanted: Sequence[bool]
-    ) -> list[Array | None]:
+    def backward_of(self, step: Step, gradients: Arrays, wanted: Flags) -> list[Array | None]:
         """The traced backward of a forward that ran at once, as under jax.jacrev."""
         return self._gradients(step.backward, gradients, wanted, [], [])
 
     def _gradients(
         self,
-        run: Callable[..., Sequence[Array | None]],
-        gradients: Sequence[Array | None],
-        wanted: Sequence[bool],
-        others: Sequence[Array],
+        run: Callable[..., Arrays],
+        gradients: Arrays,
+        wanted: Flags,
+        others: Arrays,
         described: Sequence[Description],
     ) -> list[Array | None]:
         chosen = [w and x.dtype.is_float for w, x in zip(wanted, self._inputs, strict=True)]
@@ -123,9 +119,9 @@ class Callbacks:
 
     def _on_host(
         self,
-        function: Callable[..., Sequence[Array]],
+        function: Callable[..., Arrays],
         results: Sequence[Description],
-        arrays: Sequence[Array],
+        arrays: Arrays,
         described: Sequence[Description],
     ) -> list[Array]:
         """Calls a function on NumPy arrays from inside a traced program.

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import mxnet as mx
 
-from mobula_ops._memory.protocol import CPU, Array, Device
+from mobula_ops._memory.protocol import CPU, Device
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.frameworks import FrameworkAdapter
+from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet import imperative
 from mobula_ops.glue.mxnet.arrays import NDArrayAdapter, numpy_shapes_for
@@ -19,21 +18,19 @@ from mobula_ops.glue.mxnet.arrays import NDArrayAdapter, numpy_shapes_for
 class MxnetAdapter(NDArrayAdapter, FrameworkAdapter):
     has_strides = False
 
-    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         call = Call(record, self, take_name(record, parameters)[1])
         call.prepare(inputs)
         return imperative.run(call, [None if x is None else x.as_nd_ndarray() for x in inputs])
 
-    def accumulate(
-        self, function: Callable[..., Arrays], inputs: Sequence[Any], gradients: Arrays, passes: int
-    ) -> Arrays | None:
-        with numpy_shapes_for(map(self.describe, (*inputs, *gradients))):
+    def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
+        with numpy_shapes_for(map(self.describe, (*inputs, *dy))):
             for x in inputs:
                 x.attach_grad("write" if passes == 1 else "add")
             with mx.autograd.record():
                 outputs = function(*inputs)
             for _ in range(passes):
-                mx.autograd.backward(outputs, gradients, retain_graph=True)
+                mx.autograd.backward(outputs, dy, retain_graph=True)
             return [x.grad for x in inputs]
 
     def devices(self) -> list[Device]:

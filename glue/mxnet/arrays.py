@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import mxnet as mx
 import numpy as np
@@ -16,6 +16,7 @@ from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._memory.numpy_memory import array_at
 from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._operators.arrays import ArrayAdapter
+from mobula_ops._operators.record import Arrays
 from mobula_ops.glue.mxnet import memory
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
@@ -96,7 +97,7 @@ class NDArrayAdapter(ArrayAdapter):
         # caller, and so is a gradient.
         return is_buffer
 
-    def as_type(self, arrays: Sequence[Array], array_type: type) -> Sequence[Array]:
+    def as_type(self, arrays: Arrays, array_type: type) -> Arrays:
         if issubclass(array_type, mx.np.ndarray):
             return [array.as_np_ndarray() for array in arrays]
         return [*map(memory.ordinary, arrays)]

@@ -82,7 +82,7 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
                 shapes = [x if _is_known(x) or y is None else tuple(map(int, y)) for x, y in pairs]
             if not all(map(_is_known, shapes)):
                 return in_shape, [()] * self._count, []
-            outputs = call.record.infer_shapes(call, tuple(shapes))
+            outputs = call.record.infer_shapes(call, shapes)
             if len(outputs) != self._count:
                 raise OperatorError(
                     f"{call.record.name} has {len(outputs)} outputs, but its symbol was made with "

@@ -24,7 +24,7 @@ from mobula_ops._errors import OperatorError, warn
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
-from mobula_ops._operators.record import Saved
+from mobula_ops._operators.record import Arrays, Saved
 from mobula_ops._operators.values import REQUESTS
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes, numpy_shapes_for
 from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
@@ -47,7 +47,7 @@ _nodes: dict[int, _Node] = {}
 _keys = itertools.count(1)
 
 
-def run(call: Call, inputs: Sequence[Any]) -> Sequence[Array]:
+def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     """Runs a prepared call, records it if autograd is recording, and gives the visible outputs."""
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]

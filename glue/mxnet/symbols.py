@@ -11,7 +11,7 @@ from mobula_ops._errors import ArgumentTypeError, summary
 from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.recipe import write_recipe
-from mobula_ops._operators.record import Parameters, Record
+from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet.adapter import MxnetAdapter, take_name
 from mobula_ops.glue.mxnet.arrays import ARRAYS
 from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode
@@ -51,7 +51,7 @@ class SymbolAdapter(MxnetAdapter):
         visible = count - record.hidden_outputs
         return [_copy(node[k], name if visible == 1 else f"{name}{k}") for k in range(visible)]
 
-    def as_type(self, arrays: Sequence[Array], array_type: type) -> Sequence[Array]:
+    def as_type(self, arrays: Arrays, array_type: type) -> Arrays:
         is_numpy = issubclass(array_type, mx.sym.numpy._Symbol)
         return [array.as_np_ndarray() for array in arrays] if is_numpy else arrays
 

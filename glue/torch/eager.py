@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -26,15 +27,15 @@ class EagerCall(Call):
     is_recorded = False
     # Whether there is an extra empty output. It ties a gradient to inputs that were not saved.
     has_link = False
-    # The version of each output that is saved, or None.
-    output_versions: Sequence[int | None] = ()
-    # For each saved output, a tensor that shares its version counter. This is empty for as long as
+    # The version that each visible output had when forward ended.
+    output_versions: Sequence[int]
+    # For each visible output, a tensor that shares its version counter. This is empty as long as
     # torch itself checks the versions.
     output_aliases: Arrays = ()
-    # Each tensor in the state and its version, by the tensor's id.
-    state_versions: dict[int, tuple[Array, int]]
+    # Each tensor in the state and its version, by the tensor's id. The dict is never changed.
+    state_versions: Mapping[int, tuple[Array, int]] = MappingProxyType({})
 
-    def run(self, inputs: Arrays) -> Sequence[Array]:
+    def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
         is_enabled = torch.is_grad_enabled()
         if is_enabled:
@@ -44,7 +45,7 @@ class EagerCall(Call):
                 if x is not None and x.requires_grad:
                     self.is_recorded = True
                     break
-        if self.is_recorded or internals.may_be_in_forward_mode():
+        if self.is_recorded or internals.forward_level() >= 0:
             return _apply(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
         internals.set_grad_enabled(False)
         try:
@@ -52,16 +53,9 @@ class EagerCall(Call):
         finally:
             internals.set_grad_enabled(is_enabled)
 
-    def note_versions(self, outputs: Arrays) -> None:
-        self.output_versions = [y if y is None else internals.version_of(y) for y in outputs]
-        # Under a hook, as for checkpointing, torch checks nothing and the memory must be let go.
-        if internals.saved_tensor_hooks(True):
-            self.output_aliases = [y if y is None else _weak_alias(y) for y in outputs]
-        self.state_versions = {}
-        self.map_state_arrays(self._note_version)
-
-    def _note_version(self, label: str, tensor: Array) -> Array:
-        self.state_versions[id(tensor)] = tensor, self.adapter.count_writes(tensor)
+    def note_version(self, label: str, tensor: Array) -> Array:
+        noted = {id(tensor): (tensor, self.adapter.count_writes(tensor))}
+        self.state_versions = {**self.state_versions, **noted}
         return tensor
 
     def unless_changed(self, label: str, tensor: Array) -> Array:
@@ -74,7 +68,7 @@ class EagerCall(Call):
         try:
             return ctx.saved_tensors  # type: ignore[no-any-return]
         except RuntimeError:
-            if self.output_aliases or all(version is None for version in self.output_versions):
+            if self.output_aliases or not self.record.saves_outputs:
                 raise
         # Perhaps an output has changed. Giving each a hook makes torch leave the checking to us.
         aliases: list[Array] = []
@@ -83,26 +77,26 @@ class EagerCall(Call):
             aliases.append(tensor.detach())
             return aliases[-1]
 
-        raw_outputs = internals.raw_saved_tensors(ctx)[len(self.inputs) :]
-        for raw, version in zip(raw_outputs, self.output_versions, strict=False):
-            if version is None:
-                aliases.append(None)
-            else:
-                raw.register_hooks(pack, lambda tensor: tensor)
+        for raw in internals.raw_saved_tensors(ctx)[len(self.inputs) :][: self.visible]:
+            raw.register_hooks(pack, lambda tensor: tensor)
         self.output_aliases = aliases
         return ctx.saved_tensors  # type: ignore[no-any-return]
 
     def changed_outputs(self) -> dict[int, Unavailable]:
         """A stand-in for each saved output that has changed, by its position."""
+        if not self.output_aliases:
+            return {}
         return {
             k: self._stand_in(f"its output {k}", self.outputs[k].shape)
             for k, alias in enumerate(self.output_aliases)
-            if alias is not None and internals.version_of(alias) != self.output_versions[k]
+            if internals.version_of(alias) != self.output_versions[k]
         }
 
     def as_saved(self, tensors: Arrays, changed: dict[int, Unavailable]) -> Saved:
         count = len(self.inputs)
-        outputs = [changed.get(k, tensors[count + k]) for k in range(len(self.outputs))]
+        outputs = [*tensors[count : count + len(self.outputs)]]
+        for k, stand_in in changed.items():
+            outputs[k] = stand_in
         return tensors[:count], outputs
 
     def _stand_in(self, what: str, shape: Shape) -> Unavailable:
@@ -129,16 +123,24 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
         record, outputs = call.record, call.forward(inputs)
         ctx.call = call
         ctx.set_materialize_grads(False)
-        if internals.may_be_in_forward_mode():
+        if internals.forward_level() >= 0:
             ctx.save_for_forward(*inputs)
-        link = []
+        results = outputs[: call.visible] if record.hidden_outputs else outputs
         if call.is_recorded:
             saved_inputs, saved_outputs = record.select_saved(inputs, outputs)
-            if not (record.saves_all_inputs or record.saves_outputs):
-                call.has_link, link = True, [internals.empty_on_cpu((0,), (1,), torch.float32)]
-            call.note_versions(saved_outputs)
-            ctx.save_for_backward(*saved_inputs, *saved_outputs, *link)
-        return *outputs[: call.visible], *link
+            if record.saves_outputs:
+                call.output_versions = [*map(internals.version_of, results)]
+                # Under a hook, as for checkpointing, torch checks nothing and must free the memory.
+                if internals.saved_tensor_hooks(True):
+                    call.output_aliases = [*map(_weak_alias, results)]
+            elif not record.saves_all_inputs:
+                link = internals.empty_on_cpu((0,), (1,), torch.float32)
+                results, saved_outputs = [*results, link], [*saved_outputs, link]
+                call.has_link = True
+            if record.state_rules:
+                record.state_rules.map_arrays(call, call.note_version)
+            ctx.save_for_backward(*saved_inputs, *saved_outputs)
+        return tuple(results)
 
     @staticmethod
     def jvp(ctx: Any, _call: None, *tangents: Array | None) -> tuple[Array, ...]:
@@ -163,10 +165,10 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
                 unpacked.append(call.as_saved(call.unpack(ctx), call.changed_outputs()))
             return unpacked[0]
 
-        if torch.is_grad_enabled() or internals.may_be_in_forward_mode():
+        if torch.is_grad_enabled() or internals.forward_level() >= 0:
             results = _differentiable_backward(call, gradients, wanted, call.unpack(ctx))
         elif internals.may_be_autocasting():
-            with autocast.disabled(call.outputs[0].device.kind):
+            with autocast.disabled(call.device.kind):
                 results = call.backward(gradients, wanted, saved)
         else:
             results = call.backward(gradients, wanted, saved)
@@ -184,7 +186,7 @@ def _differentiable_backward(
     count, changed = call.visible, call.changed_outputs()
 
     def unseen(tensors: Arrays) -> Arrays:
-        with autocast.disabled(call.outputs[0].device.kind):
+        with autocast.disabled(call.device.kind):
             return call.backward(
                 tensors[:count], wanted, lambda: call.as_saved(tensors[count:], changed)
             )

@@ -7,9 +7,9 @@ or a cautious answer, or an error for the one feature that needs the name.
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 import os
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -53,7 +53,7 @@ _tensor_users, _storage_users = _private("Tensor._use_count"), _private("_C._sto
 
 
 def count_users(tensor: Array, storage: Any) -> tuple[int, int] | None:
-    """How many C++ objects refer to the tensor and to its storage, or None if that is unknown."""
+    """How many C++ objects hold the tensor and its storage, or None if that is unknown."""
     if _tensor_users and _storage_users and (handle := getattr(storage, "_cdata", None)):
         return _tensor_users(tensor), _storage_users(handle)
     return None
@@ -69,11 +69,8 @@ raw_saved_tensors = _required(
 )
 forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward mode")
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
-_forward_ad = torch.autograd.forward_ad
-
-
-def may_be_in_forward_mode() -> bool:
-    return getattr(_forward_ad, "_current_level", 0) >= 0
+# This gives -1 outside forward mode.
+forward_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
 
 
 def quick_apply(function: Any) -> Any:
@@ -97,15 +94,12 @@ is_fake = _private(
 )
 # The object that stands for the trace in progress. Without it, all traces count as one.
 current_trace = _private("_guards.detect_fake_mode", lambda tensors: torch)
-_are_transforms_active = _private("_C._are_functorch_transforms_active")
+# Whether a transform of torch.func is running. The fallback misses vmap, and a kernel then raises.
+is_transformed = _private(
+    "_C._are_functorch_transforms_active",
+    lambda: torch.func.debug_unwrap(probe := torch.empty(0)) is not probe,
+)
 _mode_of, _FAKE = _private("_C._get_dispatch_mode"), _private("_C._TorchDispatchModeKey.FAKE")
-
-
-def is_transformed(values: Sequence[Any]) -> bool:
-    """Whether a transform of torch.func is running. The fallback needs the call's tensors."""
-    if _are_transforms_active:
-        return _are_transforms_active()  # type: ignore[no-any-return]
-    return any(torch.is_tensor(x) and torch.func.debug_unwrap(x) is not x for x in values)
 
 
 def is_in_fake_mode() -> bool:

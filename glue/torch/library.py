@@ -50,7 +50,7 @@ class Node:
         self.outputs: list[tuple[str, int, bool]] = self.recipe.details["outputs"]
         self.visible: int = self.recipe.details["visible"]
 
-    def dispatch(self, tensors: Sequence[Array]) -> Any:
+    def dispatch(self, tensors: Arrays) -> Any:
         operator = library_operator(self.name)
         return operator(list(tensors), self.integers, self.text, device=_device(tensors))
 
@@ -62,7 +62,7 @@ class Node:
         """Takes a value for each tensor, and gives one for each of the operator's inputs."""
         return spread(values, self.present, absent)
 
-    def call(self, tensors: Sequence[Array], adapter: ArrayAdapter) -> Call:
+    def call(self, tensors: Arrays, adapter: ArrayAdapter) -> Call:
         def decode(tag: str, payload: Any) -> Any:
             return {
                 "tensor": lambda: tensors[payload],
@@ -85,7 +85,7 @@ class Node:
             )
         return call
 
-    def split(self, tensors: Sequence[Array]) -> tuple[Any, list[Array | None], Array, Any]:
+    def split(self, tensors: Arrays) -> tuple[Any, list[Array | None], Array, Any]:
         """Splits backward's tensors into forward's, the saved outputs, the digest and the rest."""
         end = len(tensors) - self.visible - 1
         start = end - sum(is_saved for _, _, is_saved in self.outputs)
@@ -93,7 +93,7 @@ class Node:
         return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
 
 
-def _device(tensors: Sequence[Array]) -> Any:
+def _device(tensors: Arrays) -> Any:
     return tensors[0].device if tensors else torch.device("cpu")
 
 
@@ -115,7 +115,7 @@ def library_operator(name: str) -> Any:
     return _defined[identifier]
 
 
-def _forward(tensors: Sequence[Array], integers: Sequence[int], text: str, **_: Any) -> list[Array]:
+def _forward(tensors: Arrays, integers: Sequence[int], text: str, **_: Any) -> list[Array]:
     node = Node(integers, text)
     watched = tensors if node.recipe.record.may_write_inputs else ()
     with torch.no_grad(), autocast.disabled(_device(tensors).type), _unchanged(node.name, watched):
@@ -129,7 +129,7 @@ def _as_tensor(digest: int) -> Array:
 
 
 @contextlib.contextmanager
-def _unchanged(name: str, tensors: Sequence[Array]) -> Iterator[None]:
+def _unchanged(name: str, tensors: Arrays) -> Iterator[None]:
     """Raises if the code in the block changes one of the tensors.
 
     Old kernels declare inputs without const. So when a kernel first gets the right to write to one
@@ -157,9 +157,7 @@ def _all_bytes(tensor: Array) -> Array:
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
-def _fake_forward(
-    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
-) -> list[Array]:
+def _fake_forward(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any) -> list[Array]:
     node = Node(integers, text)
     device = _device(tensors)
 
@@ -177,13 +175,11 @@ def _fake_forward(
     return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
 
 
-def _forward_with_autograd(
-    tensors: Sequence[Array], integers: Sequence[Any], text: str, **_: Any
-) -> Any:
+def _forward_with_autograd(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any) -> Any:
     node = Node(integers, text)
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     # Forward mode works only through `apply`.
-    is_needed = records or internals.may_be_in_forward_mode()
+    is_needed = records or internals.forward_level() >= 0
     return list((Forward.apply if is_needed else Forward.forward)(node, *tensors))
 
 
@@ -196,7 +192,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
             return tuple(node.dispatch(tensors))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Array]) -> None:
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Arrays) -> None:
         ctx.node, *tensors = inputs
         saved = [
             y for y, (_, _, is_saved) in zip(output, ctx.node.outputs, strict=False) if is_saved
@@ -264,9 +260,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         return transforms.map_samples(run, info.batch_size, dims, tensors)
 
 
-def _backward(
-    tensors: Sequence[Array], integers: Sequence[int], text: str, wanted: Flags
-) -> list[Array]:
+def _backward(tensors: Arrays, integers: Sequence[int], text: str, wanted: Flags) -> list[Array]:
     node = Node(integers, text)
     given, outputs, digest, gradients = node.split(tensors)
     new_call, saved = functools.partial(node.call, given, TENSORS), (node.spread(given), outputs)
@@ -277,7 +271,7 @@ def _backward(
     return [result for result in results if result is not None]
 
 
-def _fake_backward(tensors: Sequence[Array], integers: Any, text: str, wanted: Any) -> list[Array]:
+def _fake_backward(tensors: Arrays, integers: Any, text: str, wanted: Any) -> list[Array]:
     return [
         x.new_empty(x.shape) for x, is_wanted in zip(tensors, wanted, strict=False) if is_wanted
     ]

@@ -16,7 +16,7 @@ _LEAST_SIDE, _LEAST_WORK = 32, 1 << 25
 
 def matmul(a: Array, b: Array) -> Array:
     if (
-        _is_unwatched(a, b)
+        _is_unwatched()
         and _prefers_onednn()
         and torch.backends.mkldnn.enabled
         and _is_plain_matrix(a)
@@ -29,16 +29,16 @@ def matmul(a: Array, b: Array) -> Array:
     return torch.matmul(a, b)
 
 
-def _is_unwatched(a: Array, b: Array) -> bool:
+def _is_unwatched() -> bool:
     """Whether nothing differentiates, traces or casts, as is usual inside an operator."""
     return not (
         torch.compiler.is_compiling()
         or torch.is_grad_enabled()
         or torch.is_autocast_enabled("cpu")
-        or internals.may_be_in_forward_mode()
+        or internals.forward_level() >= 0
         or internals.is_jit_tracing()
         or internals.count_dispatch_modes()
-        or internals.is_transformed((a, b))
+        or internals.is_transformed()
     )
 
 

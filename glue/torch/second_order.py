@@ -20,7 +20,7 @@ from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._memory.unavailable import Unavailable
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.nested import leaves, spread
+from mobula_ops._operators.nested import leaves, spread, substituted
 from mobula_ops._operators.record import Arrays, Flags, Saved
 from mobula_ops.glue.torch import autocast, internals, transforms
 from mobula_ops.glue.torch.symbolic import RECORDING
@@ -87,8 +87,7 @@ def _present(tensors: Arrays) -> tuple[Array, ...]:
 
 def _linearised(step: _BackwardPass, tensors: Arrays, needed: Flags) -> Any:
     def function(*varied: Array) -> tuple[Array, ...]:
-        pairs = zip(spread(varied, needed), tensors, strict=True)
-        return _present(step.recorded([fixed if x is None else x for x, fixed in pairs]))
+        return _present(step.recorded(substituted(tensors, needed, varied)))
 
     return torch.func.vjp(function, *itertools.compress(tensors, needed))
 

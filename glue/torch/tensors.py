@@ -15,18 +15,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from mobula_ops._dtypes import DTYPES
+from mobula_ops._dtypes import DTYPES, unsupported_dtype
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._kernels import launcher
-from mobula_ops._memory.protocol import (
-    CPU,
-    Array,
-    Description,
-    Device,
-    Shape,
-    described,
-    unsupported_dtype,
-)
+from mobula_ops._memory.protocol import CPU, Array, Description, Device, Shape, described
 from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 from mobula_ops.glue.torch import internals, products
@@ -38,6 +30,8 @@ _STRIDED, _CPU = torch.strided, torch.device("cpu")
 _LARGE_BYTES = 4 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+
+_descriptions: dict[bytes | None, tuple[Description, ...]] = {}
 
 # A guard is called for each tensor that a kernel is about to get, and is told whether the kernel
 # may write to it.
@@ -58,6 +52,7 @@ class TensorAdapter(ArrayAdapter):
     name = "PyTorch"
     module = torch
     array_type = torch.Tensor
+    size = staticmethod(torch.Tensor.numel)
 
     @staticmethod
     def key_of(tensors: Sequence[Any]) -> bytes | None:
@@ -66,6 +61,15 @@ class TensorAdapter(ArrayAdapter):
         Only the native launcher can tell, so this gives None until `_connect` replaces it.
         """
         return None
+
+    def describe_if_plain(self, values: Sequence[Any]) -> tuple[Description, ...]:
+        """A quick way to describe tensors for which there is a key. For others it gives ()."""
+        key = self.key_of(values)
+        if key and key not in _descriptions:
+            if len(_descriptions) >= 256:
+                _descriptions.clear()
+            _descriptions[key] = tuple(map(description_of, values))
+        return _descriptions.get(key, ())
 
     def describe(self, array: Array) -> Description:
         if type(array) in PLAIN_CLASSES:
@@ -103,8 +107,6 @@ class TensorAdapter(ArrayAdapter):
         return address
 
     def strides(self, array: Array) -> Shape | None:
-        if self.key_of((array,)):
-            return None
         size = array.itemsize
         # The memory of a negated view holds the values from before the negation.
         if array.is_contiguous() and not array.is_neg() and _is_aligned(array, size):
@@ -167,6 +169,10 @@ class TensorAdapter(ArrayAdapter):
         # A storage that cannot be resized is borrowed, as from NumPy.
         return internals.count_users(array, storage) == _ONE_USER and storage.resizable()
 
+    def fits(self, array: Array, description: Description) -> bool:
+        found = self.describe_if_plain((array,))
+        return found[0] == description if found else super().fits(array, description)
+
     def count_writes(self, array: Array) -> int:
         return 0 if array.is_inference() else int(internals.version_of(array))
 
@@ -221,7 +227,7 @@ def _cpu_layout(description: Description) -> tuple[Shape, Shape, Any, bool] | No
 
 def _prefer_huge_pages(tensor: Array) -> None:
     """NumPy does the same. Faulting in small pages can take longer than the kernel itself."""
-    if not internals.is_transformed([tensor]):
+    if not internals.is_transformed():
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
 

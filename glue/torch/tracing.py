@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -25,12 +25,12 @@ _call_counts: weakref.WeakKeyDictionary[Any, itertools.count[int]] = weakref.Wea
 
 
 def trace(
-    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Sequence[Array] = ()
+    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
 ) -> list[Array]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     with guarded_by(None):
         tensors, node = _library_arguments(record, inputs, parameters, were_numpy)
-        if internals.is_transformed(tensors):
+        if internals.is_transformed():
             outputs = library.Forward.apply(node, *tensors)
         else:
             outputs = node.dispatch(tensors)
@@ -40,7 +40,7 @@ def trace(
 
 
 def _library_arguments(
-    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Sequence[Array]
+    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays
 ) -> tuple[list[Array], library.Node]:
     try:
         call, parameters = _planned(record, inputs, parameters)
@@ -120,7 +120,7 @@ def _example(symbol: Any) -> Any:
     return symbol if symbol.node.hint is None else symbol.node.hint
 
 
-def _call_number(tensors: Sequence[Array]) -> int:
+def _call_number(tensors: Arrays) -> int:
     """Numbers the calls of one trace, so that a compiler cannot merge two equal ones."""
     mode = internals.current_trace(tensors)
     return 0 if mode is None else next(_call_counts.setdefault(mode, itertools.count()))

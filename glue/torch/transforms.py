@@ -15,7 +15,7 @@ from mobula_ops.glue.torch import internals
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES
 
 
-def _apply(record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
+def _apply(record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
     adapter: Any = adapter_for(torch.Tensor)
     return adapter.apply(record, inputs, parameters)  # type: ignore[no-any-return]
 
@@ -36,10 +36,7 @@ def primals(tensors: Arrays) -> Arrays:
 
 
 def map_samples(
-    function: Callable[..., Sequence[Array]],
-    batch_size: int,
-    in_dims: Sequence[int | None],
-    tensors: Sequence[Array],
+    function: Callable[..., Arrays], batch_size: int, in_dims: Sequence[int | None], tensors: Arrays
 ) -> tuple[tuple[Array, ...], int]:
     """The vmap rule that holds for any operator: a loop over the batch."""
 

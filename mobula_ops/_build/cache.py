@@ -24,7 +24,7 @@ from .location import refuse_if_shared
 _ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
 
 
-class Record(NamedTuple):
+class CacheEntry(NamedTuple):
     """A cache entry: a compiled library, and what is known about its build."""
 
     library: Path
@@ -36,7 +36,7 @@ class Record(NamedTuple):
 class Cache(NamedTuple):
     folder: Path
 
-    def find(self, key: str) -> Record | None:
+    def find(self, key: str) -> CacheEntry | None:
         """Returns the entry, or None if it is missing, damaged or writable by every user.
 
         The checksums matter because opening a truncated library would kill the process.
@@ -56,9 +56,9 @@ class Cache(NamedTuple):
             return None
         with contextlib.suppress(OSError):  # A read-only cache still serves what it has.
             os.utime(index)
-        return Record(library, dependencies, lacks_openmp)
+        return CacheEntry(library, dependencies, lacks_openmp)
 
-    def publish(self, key: str, built: Record) -> Record:
+    def publish(self, key: str, built: CacheEntry) -> CacheEntry:
         """Moves a library from its build folder into the cache. The caller must hold the lock."""
         digest = _digest(built.library.read_bytes())
         body = json.dumps([digest, built.dependencies, built.lacks_openmp]).encode()
@@ -68,7 +68,7 @@ class Cache(NamedTuple):
         for made, place in ((built.library, library), (index, self.folder / f"{key}.json")):
             made.chmod(made.stat().st_mode & 0o775)
             made.replace(place)
-        return Record(library, built.dependencies, built.lacks_openmp)
+        return CacheEntry(library, built.dependencies, built.lacks_openmp)
 
     @contextlib.contextmanager
     def lock(self, key: str, *, wait: bool = True) -> Iterator[None]:

@@ -16,7 +16,7 @@ from .._errors import CompileError, NoCompilerError, warn
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from .abi import ffi
-from .cache import Cache, Record
+from .cache import Cache, CacheEntry
 from .location import cache_folder, cannot_write
 from .toolchain import Toolchain
 from .wrapper import Entry, render
@@ -92,12 +92,12 @@ def _load(request: Request) -> Library:
     raise CompileError(f"The headers of {request.title} keep changing while it is compiled.")
 
 
-def _find_up_to_date(cache: Cache, key: str, source: Source) -> Record | None:
+def _find_up_to_date(cache: Cache, key: str, source: Source) -> CacheEntry | None:
     record = cache.find(key)
     return record if record and source.digests(record.dependencies) == record.dependencies else None
 
 
-def _build(cache: Cache, key: str, request: Request) -> Record | None:
+def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
     """Compiles the library and publishes it in the cache.
 
     Returns None if a header changed during the build, since either version may have been compiled.
@@ -124,11 +124,13 @@ def _build(cache: Cache, key: str, request: Request) -> Record | None:
                 extra |= source.digests(compiled.toolkit)
                 if compiled.lacks_openmp:
                     extra |= source.digests([_SYSTEM_LIBRARIES])
-                return cache.publish(key, Record(compiled.library, extra, compiled.lacks_openmp))
+                return cache.publish(
+                    key, CacheEntry(compiled.library, extra, compiled.lacks_openmp)
+                )
     return None
 
 
-def _open(record: Record, headers: dict[str, str], request: Request) -> Library:
+def _open(record: CacheEntry, headers: dict[str, str], request: Request) -> Library:
     try:
         call = open_entry(record.library)
     except OSError as error:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import ArgumentValueError
+from .._memory.numpy_memory import index_of
 from .._operators.call import Call
 from .._operators.record import Parameters, Record
 from .._operators.tape import run_on_tape
@@ -31,11 +32,7 @@ class Differences:
     """An operator's gradients at one point. They are computed in float64 if it takes that."""
 
     def __init__(
-        self,
-        record: Record,
-        inputs: Sequence[Any],
-        parameters: Parameters,
-        wanted: Sequence[bool],
+        self, record: Record, inputs: Sequence[Any], parameters: Parameters, wanted: Sequence[bool]
     ) -> None:
         self._record, self._parameters = record, parameters
         self.inputs: list[Any] = [
@@ -88,7 +85,7 @@ class Differences:
             (near, noise), (far, _) = slope(short), slope(2 * short)
             if noise < 0.01 * abs(analytic) and agrees((4 * near - far) / 3, 2 * noise):
                 return None
-        return Mismatch(tuple(map(int, np.unravel_index(flat, x.shape))), analytic, numeric)
+        return Mismatch(index_of(flat, x.shape), analytic, numeric)
 
     def agree_together(self, k: int, group: Any) -> bool:
         """Moves many elements at once. False only means that they need a closer look."""

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._debug.memory import index_of
 from .._dtypes import DType
+from .._memory.numpy_memory import index_of
 
 # The relative error that is allowed, and the type's own resolution.
 _PRECISIONS = {

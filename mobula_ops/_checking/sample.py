@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from .._dtypes import DType
-from .._errors import ArgumentTypeError, MobulaError, restated, summary
+from .._errors import ArgumentTypeError, about, summary
 from .._memory.protocol import CPU, Array, Description, Device
 from .._operators.arguments import split
 from .._operators.call import Call
 from .._operators.frameworks import FrameworkAdapter
-from .._operators.nested import spread
+from .._operators.nested import spread, substituted
 from .._operators.record import Arrays, Flags, Record
 from .._operators.tape import run_on_tape
 from .._operators.values import store
@@ -37,12 +37,10 @@ class Sample:
         self.scale = min(1.0, float(max(sizes, default=1)))
 
     def _read(self, k: int, x: Any) -> Values:
-        try:
+        with about(f"check(): input '{self.record.input(k).name}'"):
             if not isinstance(x, np.ndarray):
                 raise ArgumentTypeError(f"must be a NumPy array, not {summary(x)}.")
             return Values(NUMPY.to_numpy(x).copy(), NUMPY.describe(x).dtype)
-        except MobulaError as error:
-            raise restated(error, f"check(): input '{self.record.input(k).name}'") from None
 
     def rounded(self, dtype: DType, held_as: DType) -> list[Values | None]:
         """The inputs, with the floating-point ones rounded to `dtype`."""
@@ -73,55 +71,39 @@ class Sample:
 
         arrays = [x and placed(*x) for x in (self.inputs if inputs is None else inputs)]
         wanted = self.wanted if wanted is None else wanted
-        if isinstance(adapter, NumpyAdapter):
-            outputs, differentiate = self._on_tape(adapter, arrays, wanted, passes)
-        else:
-            outputs, differentiate = self._on_autograd(adapter, arrays, wanted, passes)
+        outputs = adapter.apply(self.record, arrays, self.parameters)
         dy = [
             placed(seed(k, y), y.dtype) if y.dtype.is_float else None
             for k, y in enumerate(map(adapter.describe, outputs))
         ]
-        gradients = differentiate(dy) if any(wanted) and any(g is not None for g in dy) else []
+        has_gradients = any(wanted) and any(g is not None for g in dy)
+        gradients = self._gradients(adapter, arrays, wanted, dy, passes) if has_gradients else []
         return {
             label: Values(adapter.to_numpy(array), adapter.describe(array).dtype)
             for label, array in self.labelled(outputs, gradients).items()
         }
 
-    def _on_tape(
-        self, adapter: NumpyAdapter, inputs: Arrays, wanted: Flags, passes: int
-    ) -> tuple[Arrays, Callable[[Arrays], Arrays]]:
-        """Returns the outputs, and a function from their gradients to those of the inputs."""
-        outputs, tape = run_on_tape(Call(self.record, adapter, self.parameters), inputs)
-
-        def differentiate(dy: Arrays) -> Arrays:
+    def _gradients(
+        self, adapter: FrameworkAdapter, inputs: Arrays, wanted: Flags, dy: Arrays, passes: int
+    ) -> Arrays:
+        """The sum of several backward passes, by the framework's autograd or else by a tape."""
+        if isinstance(adapter, NumpyAdapter):
+            tape = run_on_tape(Call(self.record, adapter, self.parameters), inputs)[1]
             totals = tape.backward(dy, wanted)
             for _ in range(passes - 1):
                 for total, more in zip(totals, tape.backward(dy, wanted), strict=True):
                     if total is not None:
                         store(adapter, total, more, self.record.name, adds=True)
             return totals
+        is_float = [g is not None for g in dy]
 
-        return outputs, differentiate
+        def function(*varied: Array) -> Arrays:
+            given = substituted(inputs, wanted, varied)
+            return [*compress(adapter.apply(self.record, given, self.parameters), is_float)]
 
-    def _on_autograd(
-        self, adapter: FrameworkAdapter, inputs: Arrays, wanted: Flags, passes: int
-    ) -> tuple[Arrays, Callable[[Arrays], Arrays]]:
-        """Like `_on_tape`, but by the framework's own autograd."""
-
-        def differentiate(dy: Arrays) -> Arrays:
-            is_float = [g is not None for g in dy]
-
-            def function(*varied: Array) -> Arrays:
-                pairs = zip(spread(varied, wanted), inputs, strict=True)
-                given = [fixed if x is None else x for x, fixed in pairs]
-                outputs = adapter.apply(self.record, given, self.parameters)
-                return [*itertools.compress(outputs, is_float)]
-
-            varied, seeds = itertools.compress(inputs, wanted), itertools.compress(dy, is_float)
-            found = adapter.accumulate(function, [*varied], [*seeds], passes)
-            return [] if found is None else spread(found, wanted)
-
-        return adapter.apply(self.record, inputs, self.parameters), differentiate
+        varied, seeds = [*compress(inputs, wanted)], [*compress(dy, is_float)]
+        found = adapter.accumulate(function, varied, seeds, passes)
+        return [] if found is None else spread(found, wanted)
 
     def labelled(self, outputs: Sequence[Any], gradients: Sequence[Any]) -> dict[str, Any]:
         found = {f"output {k}": y for k, y in enumerate(outputs)}

@@ -12,8 +12,8 @@ import numpy as np
 
 from .._dtypes import DType
 from .._errors import KernelError
+from .._memory.numpy_memory import bytes_at, index_of
 from .._memory.protocol import CPU, Array, Description, MemoryAdapter
-from .memory import bytes_at, index_of
 
 # Quiet NaNs that no arithmetic makes, though it passes them on.
 _NANS = {"float16": 0x7F2D, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "float64": 0x7FFCB4B4A << 28}

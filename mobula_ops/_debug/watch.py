@@ -13,12 +13,12 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from .._errors import KernelError
+from .._memory.numpy_memory import bytes_at, index_of
 from .._memory.protocol import CPU
 from .._memory.strided import Borrowed
 from .._source.signature import Form, Signature
 from .._source.source import Source
 from . import unwritten
-from .memory import bytes_at, index_of
 
 # Unused address space on each side of a copy, besides the copy's own length.
 _MARGIN = 64 << 20

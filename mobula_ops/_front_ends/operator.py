@@ -20,7 +20,7 @@ from ..glue import graphs
 from ..glue.numpy_adapter import NumpyAdapter
 
 
-class Operator:
+class Operator(_upward.Stored):
     """Call it with any framework's arrays, or name the framework: `Op[np.ndarray]`."""
 
     def __init__(self, record: Record, authored: type, signature: inspect.Signature) -> None:
@@ -37,17 +37,12 @@ class Operator:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracer := graphs.active_tracer():
             return tracer.apply(self._key, self._apply, None, args, kwargs)
-        # The commonest call has one framework's arrays and nothing else, and needs no sorting out.
+        # The commonest call has one array for each input and nothing else, so needs no sorting out.
         record = self._record
         if args and len(args) == len(record.inputs) and not kwargs:
-            array_type = type(args[0])
-            adapter: Any = ADAPTERS.get(array_type)
-            for x in args:
-                if adapter is None or ADAPTERS.get(type(x)) is not adapter:
-                    break
-            else:
-                outputs = adapter.apply(record, args, NO_PARAMETERS)
-                return as_result(adapter.as_type(outputs, array_type))
+            adapter: Any = ADAPTERS.get(type(args[0]))
+            if adapter and (outputs := adapter.apply_if_plain(record, args, NO_PARAMETERS)):
+                return as_result(outputs)
         return self._apply(None, *args, **kwargs)
 
     def __getitem__(self, array_type: type) -> Callable[..., Any]:
@@ -116,12 +111,6 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"<operator {self.__name__}>"
-
-    def __deepcopy__(self, memo: object) -> Operator:
-        return self
-
-    def __reduce__(self) -> Any:
-        return _upward.reduce_for_pickle(self)
 
 
 def record_of(operator: object, function: str, noun: str = "a registered operator") -> Record:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._dtypes import CPP_TYPES, DType, as_dtype
-from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated, warn
+from .._errors import ArgumentTypeError, ArgumentValueError, about, warn
 from .._source.signature import Signature, TemplateParameter
 from .scalars import fitted, read_number
 
@@ -51,15 +51,12 @@ def bind(
 
 
 def read_choice(signature: Signature, template: TemplateParameter, value: Any) -> DType | int:
-    try:
+    with about(f"{signature.name}(): template parameter '{template.name}'"):
         if template.value_type is None:
             return _read_type(value)
         if template.value_type.dtype is None:
             raise ArgumentTypeError("cannot be set from Python.")
         return int(fitted(read_number(value)[0], template.value_type.dtype))
-    except MobulaError as error:
-        subject = f"{signature.name}(): template parameter '{template.name}'"
-        raise restated(error, subject) from None
 
 
 def _read_type(value: Any) -> DType:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .. import _upward
 from .._namespace import Namespace
 from .._source.source import Source
@@ -11,7 +9,7 @@ from .kernel import Kernel
 from .unit import Units
 
 
-class Kernels(Namespace):
+class Kernels(Namespace, _upward.Stored):
     """The kernels of one source."""
 
     __slots__ = ("_mobula_unit",)
@@ -24,9 +22,3 @@ class Kernels(Namespace):
             if name not in units.unreadable
         }
         super().__init__(f"kernels of {source.file.label}", kernels, units.unreadable)
-
-    def __deepcopy__(self, memo: object) -> Kernels:
-        return self
-
-    def __reduce__(self) -> Any:
-        return _upward.reduce_for_pickle(self)

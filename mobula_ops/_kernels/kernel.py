@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _MOST_PLANS = 16
 
 
-class Kernel:
+class Kernel(_upward.Stored):
     """A MOBULA_KERNEL or MOBULA_FUNC. Each combination of dtypes is compiled on first use."""
 
     def __init__(self, units: Units, signature: Signature) -> None:
@@ -217,12 +217,6 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<kernel {self._signature} at {self._signature.place}>"
-
-    def __deepcopy__(self, memo: object) -> Kernel:
-        return self
-
-    def __reduce__(self) -> Any:
-        return _upward.reduce_for_pickle(self)
 
 
 class _Native:

@@ -6,7 +6,6 @@ import functools
 import os
 import threading
 from dataclasses import dataclass, field
-from typing import Any
 
 from .. import _upward
 from .._errors import ArgumentValueError, MissingFileError
@@ -36,19 +35,13 @@ FOLDER_NAMES = {"Conv2D": "Convolution", "Transpose2D": "Transpose"}
 
 
 @dataclass(frozen=True, eq=False)
-class Folder:
+class Folder(_upward.Stored):
     """What one folder defines, whatever has since replaced it in `mobula.func` or `mobula.op`."""
 
     path: str
     func: Namespace
     op: Namespace
     _load_record: LoadRecord = field(repr=False)
-
-    def __deepcopy__(self, memo: object) -> Folder:
-        return self
-
-    def __reduce__(self) -> Any:
-        return _upward.reduce_for_pickle(self)
 
 
 _loaded: dict[str, Folder] = {}

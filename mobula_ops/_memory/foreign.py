@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import DTYPES, numpy_storage
+from .._dtypes import DTYPES, numpy_storage, unsupported_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError
 from .numpy_memory import NumpyMemory, array_at
-from .protocol import Array, Description, Device, Shape, unsupported_dtype
+from .protocol import Array, Description, Device, Shape
 from .registry import ADAPTERS
 
 # The codes that DLPack uses for kinds of dtype, kinds of device, flags and default streams.

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import operator
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, bfloat16, from_numpy
+from .._dtypes import BFLOAT16, bfloat16, from_numpy, unsupported_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError
-from .protocol import CPU, Array, Description, MemoryAdapter, Shape, described, unsupported_dtype
+from .protocol import CPU, Array, Description, MemoryAdapter, Shape, described
 
 
 class NumpyMemory(MemoryAdapter):
     name = "NumPy"
+    module: ModuleType = np
     array_type: type[Any] = np.ndarray
+    size = operator.attrgetter("size")
 
     def describe(self, array: Array) -> Description:
         dtype = from_numpy(array.dtype)
@@ -61,6 +64,10 @@ class NumpyMemory(MemoryAdapter):
         return np.asarray(array)
 
 
+def bytes_at(address: int, size: int) -> Array:
+    return array_at(address, np.dtype(np.uint8), (size,))
+
+
 def array_at(
     address: int,
     dtype: np.dtype[Any],
@@ -79,6 +86,10 @@ def array_at(
         "typestr": f"|V{dtype.itemsize}",
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+
+
+def index_of(flat: int, shape: Shape) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(flat, shape)))
 
 
 def round_to_bfloat16(values: Array) -> Array:

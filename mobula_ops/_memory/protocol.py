@@ -6,10 +6,10 @@ import abc
 import functools
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, NamedTuple
 
-from .._dtypes import DTYPES, DType
-from .._errors import ArgumentTypeError
+from .._dtypes import DType
 from . import driver
 
 # An array of any framework.
@@ -54,11 +54,15 @@ class MemoryAdapter(abc.ABC):
     """
 
     name: str
+    # The framework's module, which an operator sees as `self.F`.
+    module: ModuleType
     array_type: type[Any]
     # False for an adapter whose arrays are only being traced, so that they have no values to read.
     has_memory = True
     # True if the framework's GPU work cannot be queued behind a kernel, which is then waited for.
     has_private_streams = False
+    # A quicker way than `describe` to count an array's elements, if there is one.
+    size: Callable[[Array], int] | None = None
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:
@@ -102,7 +106,3 @@ class MemoryAdapter(abc.ABC):
     def architecture(self, device: Device) -> str:
         """What code for a GPU must be compiled for, such as "sm_90"."""
         return driver.architecture(device.number)
-
-
-def unsupported_dtype(dtype: object) -> ArgumentTypeError:
-    return ArgumentTypeError(f"has the dtype {dtype}. Convert it to one of {', '.join(DTYPES)}.")

@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from .._errors import ArgumentTypeError, summary, warn
+from .numpy_memory import NumpyMemory
 from .protocol import MemoryAdapter
 from .unavailable import Unavailable
 
@@ -25,8 +26,9 @@ FRAMEWORKS = (
     ("autograd", "autograd.numpy.numpy_boxes.ArrayBox", "mobula_ops.glue.autograd_adapter"),
     ("MegEngine", "megengine.Tensor", "mobula_ops.glue.megengine_adapter"),
 )
-# The adapter for each class of array that has been seen so far.
-ADAPTERS: dict[type, MemoryAdapter] = {}
+# The adapter for each class of array that has been seen so far. A program that only calls kernels
+# needs nothing more for NumPy than this. The complete adapter takes its place once it is imported.
+ADAPTERS: dict[type, MemoryAdapter] = {NumpyMemory.array_type: NumpyMemory()}
 
 
 def memory_adapter_for(cls: type) -> MemoryAdapter | None:

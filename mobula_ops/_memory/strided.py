@@ -50,7 +50,7 @@ def make_dense(kernel: str, arrays: Sequence[Borrowed]) -> None:
 def _place(array: Borrowed) -> object:
     # A negated torch view and its base agree in all else.
     is_negated = getattr(array.array, "is_neg", bool)()
-    return array.adapter, array.address, array.description, array.strides, is_negated
+    return array.adapter.name, array.address, array.description, array.strides, is_negated
 
 
 def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) -> None:

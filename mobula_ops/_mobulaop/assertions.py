@@ -14,6 +14,7 @@ from .._checking.differences import Differences
 from .._dtypes import BFLOAT16
 from .._errors import ArgumentValueError
 from .._front_ends.operator import Operator, record_of
+from .._memory.numpy_memory import index_of
 from .._operators.arguments import split
 from .._operators.frameworks import adapter_for
 
@@ -56,7 +57,7 @@ def assert_almost_equal(a: Any, b: Any, rtol: float = 1e-5, atol: float | None =
         relative = np.where(is_same, 0, absolute / (np.abs(second.astype(wide)) + eps))
     for kind, errors, bound in (("absolute", absolute, atol), ("relative", relative, rtol)):
         if bound is not None and not np.all(errors <= bound):
-            index = tuple(map(int, np.unravel_index(np.argmax(errors), errors.shape)))
+            index = index_of(int(np.argmax(errors)), errors.shape)
             raise AssertionError(
                 f"The {kind} error is {float(errors[index]):.3g} at index {index}, above "
                 f"{bound:g}: {first[index]} against {second[index]}."

@@ -6,9 +6,9 @@ import contextvars
 import ctypes
 from types import SimpleNamespace
 
-from .._errors import ArgumentValueError, MobulaError, restated
+from .._errors import ArgumentValueError, about
 from .._memory.protocol import CPU, Array, MemoryAdapter
-from .._operators.frameworks import adapter_for, adapter_of
+from .._memory.registry import memory_adapter_for, memory_adapter_of
 
 __all__ = ["get_var_glue"]
 
@@ -24,15 +24,13 @@ class Tensor:
     @property
     def data_ptr(self) -> ctypes.c_void_p:
         array = self.tensor
-        try:
-            adapter = adapter_of(array)
+        with about("data_ptr: the array"):
+            adapter = memory_adapter_of(array)
             device = adapter.describe(array).device
             if device != CPU:
                 raise ArgumentValueError(f"is on {device}, but a struct can hold only host memory.")
             if adapter.strides(array) is not None:
                 raise ArgumentValueError("is not contiguous. Pass a contiguous copy, and keep it.")
-        except MobulaError as error:
-            raise restated(error, "data_ptr: the array") from None
         if (current := loans.get()) is not None:
             current.append((adapter, array))
         try:
@@ -43,5 +41,5 @@ class Tensor:
 
 def get_var_glue(array: Array) -> SimpleNamespace | None:
     """Gives None for anything that is not an array."""
-    adapter = adapter_for(type(array))
+    adapter = memory_adapter_for(type(array))
     return SimpleNamespace(Tensor=Tensor, F=adapter.module) if adapter else None

@@ -10,9 +10,8 @@ from .. import _stored
 from .._errors import (
     ArgumentTypeError,
     ArgumentValueError,
-    MobulaError,
     OperatorError,
-    restated,
+    about,
     summary,
 )
 from .._front_ends.operator import Operator
@@ -181,7 +180,7 @@ def _per_input(name: str, parameter: str, value: Any, count: int, repeats: bool)
 
 
 def _check_target(adapter: ArrayAdapter, target: Any, description: Description, label: str) -> None:
-    try:
+    with about(label):
         if not isinstance(target, adapter.array_type):
             raise ArgumentTypeError(f"must be a {adapter.name} array, not {summary(target)}.")
         dtype, shape, _ = adapter.describe(target)
@@ -192,5 +191,3 @@ def _check_target(adapter: ArrayAdapter, target: Any, description: Description, 
             raise ArgumentTypeError(
                 f"is {dtype}, which cannot hold a {description.dtype} gradient."
             )
-    except MobulaError as error:
-        raise restated(error, label) from None

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, restated
-from .._memory.protocol import Array, Description, Device, MemoryAdapter
+from .._memory.protocol import Array, Description, MemoryAdapter
 from .._memory.registry import memory_adapter_of
-from .record import NO_PARAMETERS, Arrays, Parameters, Record
+from .record import NO_PARAMETERS, Arrays, Descriptions, Parameters, Record
 
 
 def split(
@@ -53,21 +53,7 @@ def named_parameters(record: Record, parameters: Parameters) -> list[tuple[str, 
     return [*zip(names, parameters.args, strict=False), *parameters.kwargs.items()]
 
 
-class InputTypes:
-    """The descriptions of a call's inputs, also in the forms that inference asks for."""
-
-    __slots__ = ("descriptions", "device", "dtypes", "shapes")
-
-    def __init__(self, descriptions: Sequence[Description | None], device: Device) -> None:
-        self.descriptions = descriptions
-        self.shapes = tuple([x and x.shape for x in descriptions])
-        self.dtypes = tuple([x and x.dtype for x in descriptions])
-        self.device = device
-
-
-def describe_inputs(
-    record: Record, adapter: MemoryAdapter, inputs: Arrays
-) -> list[Description | None]:
+def describe_inputs(record: Record, adapter: MemoryAdapter, inputs: Arrays) -> Descriptions:
     """Raises unless all inputs are the adapter's arrays, and are on one device."""
     descriptions = [
         None if x is None else describe_input(record, adapter, k, x) for k, x in enumerate(inputs)
@@ -76,20 +62,16 @@ def describe_inputs(
     if len(devices) > 1:
         places = (f"'{record.input(k).name}' is on {device}" for device, k in devices.items())
         raise ArgumentValueError(f"{record.name}(): {' and '.join(places)}. Move them together.")
-    return descriptions
+    return tuple(descriptions)
 
 
 def describe_input(record: Record, adapter: MemoryAdapter, k: int, array: Array) -> Description:
     try:
-        if not isinstance(array, adapter.array_type):
-            raise other_framework(array, adapter)
+        other = adapter if isinstance(array, adapter.array_type) else memory_adapter_of(array)
+        if other is not adapter:
+            raise ArgumentTypeError(
+                f"is a {other.name} array, but this call is on {adapter.name}. Convert it."
+            )
         return adapter.describe(array)
     except MobulaError as error:
         raise restated(error, f"{record.name}(): input '{record.input(k).name}'") from None
-
-
-def other_framework(array: Array, adapter: MemoryAdapter) -> ArgumentTypeError:
-    return ArgumentTypeError(
-        f"is a {memory_adapter_of(array).name} array, but this call is on {adapter.name}. "
-        "Convert it."
-    )

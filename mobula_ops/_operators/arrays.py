@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Sequence
-from types import ModuleType
 
 import numpy as np
 
@@ -13,9 +12,6 @@ from .._memory.protocol import Array, Description, MemoryAdapter
 
 class ArrayAdapter(MemoryAdapter):
     """Makes new arrays of one framework. Only `empty` has to be written."""
-
-    # What an operator sees as `self.F`.
-    module: ModuleType
 
     @abc.abstractmethod
     def empty(self, description: Description) -> Array: ...
@@ -46,6 +42,10 @@ class ArrayAdapter(MemoryAdapter):
         `is_buffer` says that the array came from `buffer`.
         """
         return False
+
+    def fits(self, array: Array, description: Description) -> bool:
+        """Whether the array is contiguous and has this description."""
+        return self.describe(array) == description and self.strides(array) is None
 
     def count_writes(self, array: Array) -> int:
         """How often the array has been changed in place, if the framework keeps count."""

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from .. import config
 from .._debug import unwritten
 from .._errors import NoForwardModeError, OperatorError
-from .._memory.protocol import CPU, Array, described
-from .arguments import InputTypes, describe_inputs, named_parameters
+from .._memory.protocol import CPU, Array, Device
+from .arguments import describe_inputs, named_parameters
 from .arrays import ArrayAdapter
-from .nested import leaves
-from .record import Arrays, Context, Flags, Operations, Parameters, Record, Saved
+from .nested import is_plain, leaves
+from .record import Arrays, Context, Descriptions, Flags, Operations, Parameters, Record, Saved
 
 
 class Call(Context):
@@ -36,16 +36,13 @@ class Call(Context):
         located = [*filter(None, descriptions)] or [
             self.adapter.describe(array) for _, array in self.array_parameters()[:1]
         ]
-        self.infer(InputTypes(descriptions, located[0].device if located else CPU))
+        self.infer(descriptions, located[0].device if located else CPU)
 
-    def infer(self, types: InputTypes) -> None:
+    def infer(self, inputs: Descriptions, device: Device) -> None:
         """The second half of `prepare`, for a caller that has described the inputs already."""
-        record = self.record
-        shapes = record.infer_shapes(self, types.shapes)
-        count = len(shapes)
-        dtypes = record.infer_dtypes(self, types.dtypes, count)
-        self.inputs, self.visible = types.descriptions, count - record.hidden_outputs
-        self.outputs = [*map(described, zip(dtypes, shapes, [types.device] * count))]  # noqa: B905
+        self.inputs, self.device = inputs, device
+        self.outputs = self.record.infer(self)
+        self.visible = len(self.outputs) - self.record.hidden_outputs
 
     def forward(self, inputs: Arrays) -> list[Array]:
         """Computes all the outputs, the hidden ones included."""
@@ -55,14 +52,17 @@ class Call(Context):
             outputs = unwritten.checked(self.adapter, record.output_label, run)
         else:
             outputs = record.forward(self, inputs)
-        self.settle_shapes(outputs)
+        for declared in self.outputs:
+            if None in declared.shape:
+                self.settle_shapes(outputs)
         return outputs
 
-    def settle_shapes(self, arrays: Sequence[Array]) -> None:
+    def settle_shapes(self, arrays: Arrays) -> None:
         """Takes the lengths that depend on the data from the outputs, or from their gradients."""
-        for k, declared in enumerate(self.outputs):
-            if None in declared.shape and k < len(arrays):
-                self.outputs[k] = declared._replace(shape=tuple(arrays[k].shape))
+        self.outputs = [
+            y._replace(shape=tuple(arrays[k].shape)) if None in y.shape and k < len(arrays) else y
+            for k, y in enumerate(self.outputs)
+        ]
 
     def backward(self, gradients: Arrays, wanted: Flags, saved: Callable[[], Saved]) -> list[Array]:
         """Returns a gradient for each wanted input, and None for the others.
@@ -95,7 +95,7 @@ class Call(Context):
     def renewed(self, adapter: ArrayAdapter) -> Call:
         """A call with the same arguments and a new state, on which forward has not run."""
         call = Call(self.record, adapter, self.parameters)
-        call.infer(InputTypes(self.inputs, self.outputs[0].device))
+        call.infer(self.inputs, self.device)
         call.outputs = self.outputs
         return call
 
@@ -104,6 +104,7 @@ class Call(Context):
         return [
             (name, leaf)
             for name, value in named_parameters(self.record, self.parameters)
+            if not is_plain(value)
             for leaf in leaves(value, self.record.parts_of)
             if isinstance(leaf, self.adapter.array_type)
         ]
@@ -114,6 +115,6 @@ class Call(Context):
             rules.map_arrays(self, replace)
 
 
-def as_result(outputs: Sequence[Array]) -> Any:
+def as_result(outputs: Arrays) -> Any:
     """What the caller gets: a single output by itself, or several as a tuple."""
     return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import abc
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import cast
+from typing import Any, cast
 
 from .._memory import registry
 from .._memory.protocol import CPU, Array, Device
 from .arrays import ArrayAdapter
 from .record import Arrays, Parameters, Record
+
+# A function from arrays to a list of arrays.
+Program = Callable[..., Arrays]
 
 
 class FrameworkAdapter(ArrayAdapter):
@@ -22,6 +25,10 @@ class FrameworkAdapter(ArrayAdapter):
     @abc.abstractmethod
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
         """Runs and records a call, or puts it in a graph. Returns the visible outputs."""
+
+    def apply_if_plain(self, record: Record, values: Arrays, parameters: Parameters) -> Arrays:
+        """A shortcut for `apply`, on unchecked values. It gives () unless all are plain arrays."""
+        return ()
 
     # Only `testing.check` and `mobula doctor` use the members below.
 
@@ -36,12 +43,11 @@ class FrameworkAdapter(ArrayAdapter):
         """The framework's settings while an operator is checked."""
         return nullcontext()
 
-    def accumulate(
-        self, function: Callable[..., Arrays], inputs: Arrays, gradients: Arrays, passes: int
-    ) -> Arrays | None:
+    def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
         """The inputs' gradients by the framework's own autograd, summed over some backward passes.
 
-        `gradients` are those of the function's results. Without an autograd, this gives None.
+        `dy` holds the gradients of the function's results. Without an autograd,
+        this gives None.
         """
         return None
 

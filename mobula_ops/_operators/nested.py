@@ -13,8 +13,7 @@ Parts = Callable[[Any], Mapping[Any, Any] | None]
 
 # What is nested more deeply counts as a leaf. This also ends a list that holds itself.
 DEPTH = 5
-# The commonest leaves, which need no closer look.
-PLAIN_TYPES = frozenset((bool, int, float, str, type(None)))
+_PLAIN_TYPES = frozenset((bool, int, float, str, type(None)))
 
 
 def container_parts(value: Any) -> Mapping[Any, Any] | None:
@@ -23,8 +22,14 @@ def container_parts(value: Any) -> Mapping[Any, Any] | None:
     return value if isinstance(value, dict) else None
 
 
+def is_plain(value: Any) -> bool:
+    """A quick test for the commonest values, such as a number or a shape, which hold no array."""
+    kind = type(value)
+    return kind in _PLAIN_TYPES or (kind is tuple and _PLAIN_TYPES.issuperset(map(type, value)))
+
+
 def leaves(value: Any, parts: Parts = container_parts, depth: int = DEPTH) -> list[Any]:
-    if type(value) in PLAIN_TYPES or not depth or (inside := parts(value)) is None:
+    if not depth or (inside := parts(value)) is None:
         return [value]
     return [leaf for part in inside.values() for leaf in leaves(part, parts, depth - 1)]
 
@@ -59,3 +64,9 @@ def spread(values: Iterable[Any], is_present: Iterable[bool], absent: Any = None
     """Undoes `itertools.compress`: the values go in the flagged places, `absent` elsewhere."""
     pending = iter(values)
     return [next(pending) if present else absent for present in is_present]
+
+
+def substituted(values: Iterable[Any], is_chosen: Iterable[bool], new: Iterable[Any]) -> list[Any]:
+    """The values, with the new ones in the flagged places."""
+    pending = iter(new)
+    return [next(pending) if chosen else x for x, chosen in zip(values, is_chosen, strict=True)]

@@ -19,13 +19,14 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from .._dtypes import DType
-from .._memory.protocol import Array, Description, Shape
+from .._memory.protocol import Array, Description, Device, Shape
 from .arrays import ArrayAdapter
 from .nested import container_parts
 
-Arrays = Sequence[Array | None]
+Arrays = Sequence[Array]
 Shapes = Sequence[Shape | None]
 DTypes = Sequence[DType | None]
+Descriptions = tuple[Description | None, ...]
 Flags = Sequence[bool]
 # The inputs and the outputs that were saved for backward, with None in place of the others.
 Saved = tuple[Arrays, Arrays]
@@ -60,9 +61,11 @@ class Context:
     parameters: Parameters
     # Whatever the `start` rule returned. Only the operator's own rules look inside it.
     state: Any
-    # These are known from `forward` on.
-    inputs: Sequence[Description | None]
-    outputs: list[Description]
+    # These are known from `infer` on.
+    inputs: Descriptions
+    device: Device
+    # This is known from `forward` on.
+    outputs: Sequence[Description]
 
 
 class Operations(NamedTuple):
@@ -90,6 +93,13 @@ class StateRules(NamedTuple):
     carry_over: Callable[[Context, Context, Mapping[str, str]], None]
 
 
+def infer_outputs(call: Context) -> Sequence[Description]:
+    """Describes a call's outputs, by its record's rules for shapes and for dtypes."""
+    shapes = call.record.infer_shapes(call, [x and x.shape for x in call.inputs])
+    dtypes = call.record.infer_dtypes(call, [x and x.dtype for x in call.inputs], len(shapes))
+    return [Description(*y, call.device) for y in zip(dtypes, shapes, strict=True)]
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Record:
     name: str
@@ -104,8 +114,7 @@ class Record:
 
     # Checks a call's parameters, and returns its state.
     start: Callable[[Context], Any]
-    # The outputs' shapes, from a tuple of the inputs'. A length may be symbolic, or None if it
-    # depends on the data.
+    # The outputs' shapes. A length may be symbolic, or None if it depends on the data.
     infer_shapes: Callable[[Context, Shapes], Sequence[Shape]]
     # The dtypes of the given number of outputs.
     infer_dtypes: Callable[[Context, DTypes, int], Sequence[DType]]
@@ -114,6 +123,8 @@ class Record:
 
     # Optional rules.
 
+    # Both kinds of inference at once. A front end may have a quicker way to the same answer.
+    infer: Callable[[Context], Sequence[Description]] = infer_outputs
     # Takes the visible outputs' gradients, a flag for each input whose gradient is wanted, and a
     # function that fetches what was saved. Returns a gradient for each input, or None for zeros.
     backward: Callable[[Context, Arrays, Flags, Callable[[], Saved]], list[Array]] | None = None

@@ -1,6 +1,6 @@
 """Reads a bundle, which is the folder of prebuilt libraries that `mobula build` writes.
 
-    prebuilt/manifest.json     {"format": 1, "libraries": [Record's fields, ...]}
+    prebuilt/manifest.json     {"format": 1, "libraries": [BundledLibrary's fields, ...]}
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
 
 This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
@@ -31,7 +31,7 @@ LIBRARY_FILE = re.compile(r"[\w-]+-([0-9a-f]{32})\.so")
 _log = logging.getLogger("mobula_ops")
 
 
-class Record(NamedTuple):
+class BundledLibrary(NamedTuple):
     """The manifest's description of one library. The field names are part of the format."""
 
     file: str
@@ -66,13 +66,13 @@ def digest_of(data: bytes) -> str:
 class Bundle:
     def __init__(self, manifest: str) -> None:
         self.folder = Path(manifest).parent
-        self.records: list[Record] = []
+        self.records: list[BundledLibrary] = []
         self._load_errors: dict[str, str] = {}
         try:
             contents = json.loads(Path(manifest).read_bytes())
             if contents["format"] > FORMAT_VERSION:
                 raise ValueError(f"its format {contents['format']} needs a newer mobula_ops")
-            records = [Record(**fields) for fields in contents["libraries"]]
+            records = [BundledLibrary(**fields) for fields in contents["libraries"]]
             for record in records:
                 if [*map(type, record)] != [str, str, str, dict, list]:
                     raise ValueError("a record is damaged")

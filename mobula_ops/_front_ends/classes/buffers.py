@@ -10,7 +10,6 @@ from ..._debug import unwritten
 from ..._errors import MobulaError, OperatorError
 from ..._memory.protocol import Array, Description, Shape
 from ..._operators.arrays import ArrayAdapter
-from ..._operators.record import Flags
 from ..._operators.values import as_array, broadcastable, store
 
 
@@ -51,8 +50,9 @@ class Buffers(Sequence[Any]):
                     f"{self._label(index % len(self))} has a size that depends on the data, so "
                     "forward must return it."
                 )
-            array = unwritten.filled(self._adapter, self._adapter.buffer(description))
-            self._arrays[index] = array
+            array = self._arrays[index] = self._adapter.buffer(description)
+            if unwritten.current.get():
+                unwritten.filled(self._adapter, array)
         return array
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -88,41 +88,33 @@ class Buffers(Sequence[Any]):
                 self._offers[k] = value
         return len(values)
 
-    def results(self, wanted: Flags = ()) -> list[Array | None]:
-        """Gives None for a result that is not wanted, or that was neither touched nor returned."""
+    def result(self, k: int) -> Array | None:
+        """Gives None for a result that was neither touched nor returned."""
         # No array may be held in a variable here, because that would count as a reference.
         arrays, adapter = self._arrays, self._adapter
-        results: list[Array | None] = [None] * len(arrays)
-        for k, description in enumerate(self._descriptions):
-            if description is None or (wanted and not wanted[k]):
-                continue
-            if k in self._offers:
-                results[k] = self._from_offer(k, description)
-            elif arrays[k] is not None:
-                is_free = getrefcount(arrays[k]) == _ALONE and adapter.owns_memory(arrays[k], True)
-                results[k] = arrays[k] if is_free else adapter.copy(arrays[k])
-        return results
+        if k in self._offers and (description := self._descriptions[k]):
+            return self._from_offer(k, description)
+        if arrays[k] is None:
+            return None
+        is_free = getrefcount(arrays[k]) == _ALONE and adapter.owns_memory(arrays[k], True)
+        return arrays[k] if is_free else adapter.copy(arrays[k])
 
     def _from_offer(self, k: int, description: Description) -> Array:
         adapter, offers = self._adapter, self._offers
         if None in description.shape:
             description = description._replace(shape=self._measured(k, description.shape))
-        if getrefcount(offers[k]) == _ALONE and self._can_adopt(offers[k], description):
-            return offers[k]
+        try:
+            if (
+                getrefcount(offers[k]) == _ALONE
+                and isinstance(offers[k], adapter.array_type)
+                and adapter.owns_memory(offers[k], False)
+                and adapter.fits(offers[k], description)
+            ):
+                return offers[k]
+        except MobulaError:  # Converting the array will explain what is wrong with it.
+            pass
         source = broadcastable(adapter, offers[k], description.shape, self._label(k))
         return adapter.converted(source, description)
-
-    def _can_adopt(self, array: Any, description: Description) -> bool:
-        adapter = self._adapter
-        try:
-            return (
-                isinstance(array, adapter.array_type)
-                and adapter.owns_memory(array, False)
-                and adapter.describe(array) == description
-                and adapter.strides(array) is None
-            )
-        except MobulaError:  # Converting the array will explain what is wrong with it.
-            return False
 
     def _measured(self, k: int, declared: Shape) -> Shape:
         shape = tuple(as_array(self._adapter, self._offers[k], self._label(k)).shape)

@@ -11,32 +11,54 @@ import numpy as np
 
 from ..._dtypes import FLOAT32, DType, as_dtype
 from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError
-from ..._memory.protocol import Shape
-from ..._operators.record import Context, DTypes, Flags, Record, Shapes
+from ..._memory.protocol import Description
+from ..._operators.record import Context, Descriptions, DTypes, Flags, Record, Shapes, infer_outputs
 from .signatures import EMPTY, POSITIONAL, method_signature
 
 _MOST_REMEMBERED = 64
 
 
-class ShapeInference:
-    """Calls `infer_shape` every time, but does not check an answer that it has checked before."""
+class Inference:
+    """Asks the instance every time, but does not check answers that it has checked before."""
 
     def __init__(self) -> None:
-        self._checked: dict[Shapes, Sequence[Shape]] = {}
+        # For recent inputs: their shapes and dtypes, both answers in their plainest form, and the
+        # outputs.
+        self._known: dict[Descriptions, tuple[Any, Any, Any, Sequence[Description]]] = {}
 
-    def infer(self, call: Context, inputs: Shapes) -> Sequence[Shape]:
-        answer = call.state.infer_shape([*inputs])
-        if not call.adapter.has_memory:  # The lengths may be symbolic.
-            return _checked_shapes(call.record, inputs, answer)
+    def infer(self, call: Context) -> Sequence[Description]:
+        # Symbolic lengths cannot be looked up, and without inputs the device would be missed.
+        if not (call.adapter.has_memory and call.inputs):
+            return infer_outputs(call)
+        instance, inputs = call.state, call.inputs
+        shapes, dtypes, expected, outputs = self._known.get(inputs) or (
+            [x and x.shape for x in inputs],
+            [x and x.dtype.numpy for x in inputs],
+            None,
+            (),
+        )
+        answers = [instance.infer_shape([*shapes])]
+        if hasattr(instance, "infer_type"):
+            answers.append(instance.infer_type([*dtypes]))
         try:
-            if (shapes := self._checked.get(inputs)) and answer == ([*inputs], shapes):
-                return shapes
-        except (ValueError, RuntimeError):  # The answer holds an array.
+            if answers == expected:
+                return outputs
+        except (ValueError, RuntimeError):  # An answer holds an array.
             pass
-        if len(self._checked) >= _MOST_REMEMBERED:
-            self._checked.clear()
-        shapes = self._checked[inputs] = _checked_shapes(call.record, inputs, answer)
-        return shapes
+        found = _checked_shapes(call.record, shapes, answers[0])
+        kinds = _checked_dtypes(
+            call.record, [x and x.dtype for x in inputs], len(found), *answers[1:]
+        )
+        outputs = [Description(*y, call.device) for y in zip(kinds, found, strict=True)]
+        expected = [(shapes, found), (dtypes, [dtype.numpy for dtype in kinds])][: len(answers)]
+        if len(self._known) >= _MOST_REMEMBERED:
+            self._known.clear()
+        self._known[inputs] = shapes, dtypes, expected, outputs
+        return outputs
+
+
+def infer_shapes(call: Context, inputs: Shapes) -> list[Any]:
+    return _checked_shapes(call.record, inputs, call.state.infer_shape([*inputs]))
 
 
 def _checked_shapes(record: Record, inputs: Shapes, answer: Any) -> list[Any]:
@@ -60,17 +82,23 @@ def _checked_shapes(record: Record, inputs: Shapes, answer: Any) -> list[Any]:
 
 
 def infer_dtypes(call: Context, inputs: DTypes, count: int) -> list[DType]:
-    """Without an `infer_type` method, every output has the dtype of the first input."""
     if not hasattr(call.state, "infer_type"):
+        return _checked_dtypes(call.record, inputs, count)
+    answer = call.state.infer_type([x and x.numpy for x in inputs])
+    return _checked_dtypes(call.record, inputs, count, answer)
+
+
+def _checked_dtypes(record: Record, inputs: DTypes, count: int, answer: Any = EMPTY) -> list[DType]:
+    """Without an answer from `infer_type`, every output has the dtype of the first input."""
+    if answer is EMPTY:
         return [next(filter(None, inputs), FLOAT32)] * count
-    name, given = call.record.name, [x and x.numpy for x in inputs]
-    answer = call.state.infer_type([*given])
+    name = record.name
     expected, declared = _pair(answer, f"{name}.infer_type", "in_type, [out_type, ...]")
-    for k, (dtype, wanted) in enumerate(zip(inputs, expected, strict=False)):
-        if dtype and wanted is not given[k] and as_dtype(wanted) not in (None, dtype):
+    for k, (dtype, wanted) in enumerate(zip(inputs, map(as_dtype, expected), strict=False)):
+        if dtype and wanted and wanted is not dtype:
             raise ArgumentTypeError(
-                f"{name}(): input '{call.record.input(k).name}' is {dtype}, but infer_type says "
-                f"that it must be {as_dtype(wanted)}. Convert it."
+                f"{name}(): input '{record.input(k).name}' is {dtype}, but infer_type says "
+                f"that it must be {wanted}. Convert it."
             )
     dtypes = [*filter(None, map(as_dtype, declared))]
     if len(dtypes) != len(declared) or len(dtypes) != count:

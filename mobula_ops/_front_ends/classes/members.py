@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ..._errors import AbsentMemberError, ArgumentValueError, MobulaError, restated
+from ..._errors import AbsentMemberError, ArgumentValueError, about
 from ..._memory.protocol import Array
 from ..._operators.arrays import ArrayAdapter
 from ..._operators.frameworks import adapter_of
@@ -83,9 +83,8 @@ class Members:
         if req not in REQUESTS:
             raise ArgumentValueError(f"{subject} req must be one of {REQUESTS}, not {req!r}.")
         if req != "null":
-            try:
-                adapter = self._mobula_adapter
-                adapter = adapter if isinstance(dst, adapter.array_type) else adapter_of(dst)
-            except MobulaError as error:
-                raise restated(error, f"{subject} the destination") from None
+            adapter = self._mobula_adapter
+            if not isinstance(dst, adapter.array_type):
+                with about(f"{subject} the destination"):
+                    adapter = adapter_of(dst)
             store(adapter, dst, src, f"{subject} the source", adds=req == "add")

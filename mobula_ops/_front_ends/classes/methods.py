@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 from ..._errors import ArgumentTypeError, OperatorError, warn
-from ..._memory.protocol import Array
+from ..._memory.protocol import Array, Shape
 from ..._memory.unavailable import Unavailable
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .buffers import Buffers
@@ -69,8 +69,8 @@ class Methods:
         instance._mobula_lists = {
             "X": [*inputs],
             "Y": buffers,
-            "req": lambda: ["write"] * max(len(inputs), count),
-            "device": declared[0].device,
+            "req": partial(_all_written, call),
+            "device": call.device,
         }
         arguments = inputs if all(call.inputs) else self._with_defaults(call, inputs)
         try:
@@ -82,16 +82,21 @@ class Methods:
                 f"{self._name}.forward returned {returned} values, but infer_shape declares "
                 f"{count}."
             )
-        outputs = buffers.results()
-        for k, y in enumerate(outputs):
-            if y is None:
-                if 0 not in declared[k].shape or None in declared[k].shape:
-                    raise OperatorError(
-                        f"{self._name}.forward neither wrote to self.Y[{k}] nor returned that "
-                        "output."
-                    )
-                outputs[k] = buffers[k]
+        if count == 1 and (y := buffers.result(0)) is not None:
+            return [y]
+        outputs = []
+        for k in range(count):
+            y = buffers.result(k)
+            outputs.append(self._untouched(declared[k].shape, buffers, k) if y is None else y)
         return outputs
+
+    def _untouched(self, shape: Shape, buffers: Buffers, k: int) -> Array:
+        """Forward may leave an output alone only if it is empty."""
+        if 0 in shape and None not in shape:
+            return buffers[k]
+        raise OperatorError(
+            f"{self._name}.forward neither wrote to self.Y[{k}] nor returned that output."
+        )
 
     def _with_defaults(self, call: Context, inputs: Arrays) -> list[Any]:
         """Puts forward's own default in place of each absent input that has a name."""
@@ -109,7 +114,7 @@ class Methods:
             "dX": buffers,
             "dY": dy,
             "req": lambda: ["write" if is_wanted else "null" for is_wanted in wanted],
-            "device": call.outputs[0].device,
+            "device": call.device,
         }
         arguments = dy if self.takes_gradients else ()
         try:
@@ -128,15 +133,19 @@ class Methods:
                 f"{self._name}.backward returned {returned} gradients, more than forward has "
                 "inputs."
             )
-        results = buffers.results(wanted)
+        results = [buffers.result(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
         if not self.takes_gradients and any(wanted) and all(dx is None for dx in results):
             raise OperatorError(f"{self._name} is forward-only: its backward gives no gradient.")
         return results
 
 
+def _all_written(call: Context) -> list[str]:
+    return ["write"] * max(len(call.inputs), len(call.outputs))
+
+
 def _saved_inputs(call: Context, saved: Callable[[], Saved]) -> list[Any]:
     record, inputs = call.record, [*saved()[0]]
-    for k, description in enumerate(call.inputs):
+    for k, description in () if record.saves_all_inputs else enumerate(call.inputs):
         if inputs[k] is None and description:
             name = record.input(k).name
             reason = f"{record.name}.backward reads the input '{name}'. Add that to `saves`."

@@ -13,17 +13,18 @@ from ..._errors import is_ours
 from ..._memory.protocol import Array
 from ..._memory.unavailable import Unavailable
 from ..._operators.frameworks import adapter_for
-from ..._operators.nested import DEPTH, PLAIN_TYPES, container_parts, leaves, replaced
+from ..._operators.nested import DEPTH, container_parts, is_plain, leaves, replaced
 from ..._operators.record import Context, StateRules
 
 _SCALARS = (bool, int, float, str, bytes, np.generic, np.dtype)
 
 
 def _map_arrays(call: Context, replace: Callable[[str, Array], Any]) -> None:
-    attributes, kind = vars(call.state), call.adapter.array_type
+    attributes = call.state.__dict__
     for name, value in attributes.items():
-        if type(value) not in PLAIN_TYPES:
-            attributes[name] = replaced(value, kind, partial(replace, f"self.{name}"), object_parts)
+        if not is_plain(value):
+            each = partial(replace, f"self.{name}")
+            attributes[name] = replaced(value, call.adapter.array_type, each, object_parts)
 
 
 def _left_by_forward(call: Context, unused: Context) -> dict[str, list[Any]]:
