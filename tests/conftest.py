@@ -1,5 +1,6 @@
 import contextlib
 import functools
+import importlib.metadata
 import importlib.util
 import inspect
 import os
@@ -48,6 +49,11 @@ def is_available(name):
     return shutil.which(name) is not None
 
 
+def has_torch_before(*release):
+    version = is_available("torch") and importlib.metadata.version("torch")
+    return bool(version) and tuple(map(int, version.split(".")[:2])) < release
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
     config.addinivalue_line("markers", "slow: `scripts/run.py test` leaves it out without --all")
@@ -56,6 +62,8 @@ def pytest_configure(config):
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:
         raise pytest.UsageError(f"This run must test {', '.join(missing)}, which is not installed.")
+    if has_torch_before(2, 11):  # Its own `nonzero` needs this too, even with fullgraph=True.
+        os.environ["TORCHDYNAMO_CAPTURE_DYNAMIC_OUTPUT_SHAPE_OPS"] = "1"
     if is_available("mxnet"):
         mobula.glue.import_mxnet()
 

@@ -1,5 +1,6 @@
 """Eager PyTorch keeps an output for backward, unless the class declares that it need not."""
 
+import contextlib
 import functools
 import weakref
 
@@ -125,3 +126,46 @@ def test_a_backward_that_is_put_in_later_finds_the_output():
     op = mobula.op.register(cls)
     cls.backward = of_output
     assert is_kept_with_right_derivatives(op)
+
+
+class ExpAndSquare:
+    """Its backward reads the first output and the input, but not the second output."""
+
+    def infer_shape(self, in_shape):
+        return in_shape, [in_shape[0]] * 2
+
+    def forward(self, x):
+        return x.exp(), x * x
+
+    def backward(self, of_exp, of_square):
+        return of_exp * self.Y[0] + 2 * of_square * self.x
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("has_hooks", [False, True])
+def test_only_a_changed_output_that_backward_reads_is_an_error(create_graph, has_hooks):
+    import torch
+
+    x = torch.tensor([0.5, -1.0], requires_grad=True)
+    with torch.autograd.graph.save_on_cpu() if has_hooks else contextlib.nullcontext():
+        exp, square = mobula.op.register(ExpAndSquare)(x)
+    total = exp.sum() + square.mul_(3).sum()
+    for _ in range(2):
+        (slope,) = torch.autograd.grad(total, x, retain_graph=True, create_graph=create_graph)
+        torch.testing.assert_close(slope, x.exp() + 6 * x)
+    if create_graph:
+        (curvature,) = torch.autograd.grad(slope.sum(), x, retain_graph=True)
+        torch.testing.assert_close(curvature, x.exp() + 6)
+    exp.add_(1)
+    with pytest.raises(RuntimeError, match="reads its output 0, which has changed"):
+        torch.autograd.grad(exp.sum(), x)
+
+
+def test_a_changed_input_is_still_an_error_beside_a_changed_output():
+    import torch
+
+    x = torch.ones(2, requires_grad=True) * 1
+    _, square = mobula.op.register(ExpAndSquare)(x)
+    square.mul_(3), x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        square.sum().backward()

@@ -10,6 +10,7 @@ import weakref
 import cffi
 import numpy as np
 import pytest
+from conftest import has_torch_before
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -136,7 +137,9 @@ def test_usual_calls_never_reach_python(framework, slow_calls):
     x = framework.array([1, 2])
     for _ in range(2):
         assert kernels.step(np.int32(1), x, y=x, b=None, K=2, T="float") == 5.5
-    assert len(slow_calls) == (2 if "mxnet" in framework.name else 0)
+    # The launcher reads tensors through DLPack's C interface, which torch 2.8 lacks.
+    is_old_torch = framework.name == "torch" and has_torch_before(2, 11)
+    assert len(slow_calls) == (2 if "mxnet" in framework.name or is_old_torch else 0)
 
 
 def test_it_follows_the_settings(slow_calls):

@@ -134,8 +134,9 @@ def test_forward_mode_and_tracing_a_bare_kernel_raise_instead_of_dropping_it():
         kernels.mul(2, x, x, out)
         return out
 
-    with pytest.raises(ValueError, match="being traced"):
-        torch.jit.trace(square, torch.ones(2))
+    if hasattr(torch.jit, "trace"):  # torch 2.16 has removed it.
+        with pytest.raises(ValueError, match="being traced"):
+            torch.jit.trace(square, torch.ones(2))
 
 
 def test_zero_and_sparse_gradients_arrive_dense():

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import has_torch_before
 from graph_cases import CASES, Dropout, Leaky
 from operators import Affine, Mul, kernels, operator
 
@@ -194,6 +195,7 @@ def test_saved_programs_open_in_a_process_that_has_loaded_the_operators(python, 
     assert python(code) == "right"
 
 
+@pytest.mark.skipif(has_torch_before(2, 11), reason="torch cannot read a later torch's archive")
 def test_the_stored_program_of_format_1_opens():
     """Never regenerate the fixture: it stands for what users have saved."""
     program = torch.export.load(Path(__file__).parent / "fixtures/format-1.pt2")
@@ -335,3 +337,18 @@ def test_a_kernel_input_without_const_is_refused_only_if_it_really_changes(write
             gradient(torch.tensor([2.0, 3]))
     else:
         assert gradient(torch.tensor([2.0, 3])).tolist() == [4, 6]
+
+
+def test_the_array_helpers_compile_without_a_graph_break(python):
+    code = """
+        import mobula, torch
+
+        mobula.testing.to_numpy(torch.ones(1))
+
+        @torch.compile(backend="eager", fullgraph=True)
+        def function(x):
+            return mobula.matmul(x, x) + mobula.zeros(mobula.size(x), like=x).view(2, 2)
+
+        print(function(torch.ones(2, 2)).tolist())
+    """
+    assert python(code) == "[[2.0, 2.0], [2.0, 2.0]]"

@@ -32,6 +32,7 @@ class EagerCall(Call):
     # For each visible output, a tensor that shares its version counter. This is empty as long as
     # torch itself checks the versions.
     output_aliases: Arrays = ()
+    has_own_hooks = False
     # Each tensor in the state and its version, by the tensor's id. The dict is never changed.
     state_versions: Mapping[int, tuple[Array, int]] = MappingProxyType({})
 
@@ -67,8 +68,8 @@ class EagerCall(Call):
         """The saved inputs, outputs and link."""
         try:
             return ctx.saved_tensors  # type: ignore[no-any-return]
-        except RuntimeError:
-            if self.output_aliases or not self.record.saves_outputs:
+        except RuntimeError as error:
+            if self.has_own_hooks or not (self.record.saves_outputs and "inplace" in str(error)):
                 raise
         # Perhaps an output has changed. Giving each a hook makes torch leave the checking to us.
         aliases: list[Array] = []
@@ -79,7 +80,7 @@ class EagerCall(Call):
 
         for raw in internals.raw_saved_tensors(ctx)[len(self.inputs) :][: self.visible]:
             raw.register_hooks(pack, lambda tensor: tensor)
-        self.output_aliases = aliases
+        self.output_aliases, self.has_own_hooks = aliases, True
         return ctx.saved_tensors  # type: ignore[no-any-return]
 
     def changed_outputs(self) -> dict[int, Unavailable]:

@@ -243,7 +243,8 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
             )
             return (*outputs, _as_tensor(0)), (*[0] * len(outputs), None)
         # Only torch's generator for the CPU is followed, and a tracer runs nothing.
-        follows = info.randomness != "different" and not torch.compiler.is_compiling()
+        is_traced = torch.compiler.is_compiling() or internals.is_in_fake_mode()
+        follows = info.randomness != "different" and not is_traced
         start = torch.default_generator.get_state() if follows and record.may_be_random else None
 
         def run(*sample: Array) -> Any:
