@@ -94,18 +94,16 @@ class _Checks:
         yield "thread count", self._thread_counts
         for dtype in (FLOAT64, FLOAT32, DTYPES["float16"], BFLOAT16):
             yield dtype.name, functools.partial(self._dtype, dtype)
+        has_gpu = False
         for name, found in installed().items():
             if isinstance(found, str):
                 yield name, functools.partial(_skip, found)
             elif found is not NUMPY:
                 for device in found.devices():
+                    has_gpu |= device != CPU
                     yield f"{name} on {device}", functools.partial(self._framework, found, device)
-        if not any(device != CPU for adapter in self._adapters for device in adapter.devices()):
+        if not has_gpu:
             yield "GPU", functools.partial(_skip, "no framework has one")
-
-    @property
-    def _adapters(self) -> list[FrameworkAdapter]:
-        return [found for found in installed().values() if not isinstance(found, str)]
 
     def _is_checked(self, k: int) -> bool:
         """Whether the gradient of input k is meant to agree with finite differences."""

@@ -50,12 +50,6 @@ def _load(source: Source) -> Kernels:
 def absolute(path: object, function: str, parameter: str) -> str:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentTypeError(f"{function}(): '{parameter}' must be a path, not {summary(path)}.")
-    joined = (
-        os.path.join(os.getcwd(), os.fsdecode(path))
-        if not os.path.isabs(path)
-        else os.fsdecode(path)
-    )
+    text = os.fsdecode(path)
     # After a symbolic link, `..` leads somewhere other than it seems to.
-    return (
-        os.path.realpath(joined) if os.pardir in joined.split(os.sep) else os.path.normpath(joined)
-    )
+    return os.path.realpath(text) if os.pardir in text.split(os.sep) else os.path.abspath(text)

@@ -7,13 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _stored
-from .._errors import (
-    ArgumentTypeError,
-    ArgumentValueError,
-    OperatorError,
-    about,
-    summary,
-)
+from .._errors import ArgumentTypeError, ArgumentValueError, OperatorError, about, summary
 from .._front_ends.operator import Operator
 from .._memory.protocol import Description
 from .._operators.arguments import split

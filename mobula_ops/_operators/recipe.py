@@ -34,12 +34,7 @@ _in_graphs: set[Record] = set()
 
 
 def write_recipe(
-    record: Record,
-    parameters: Parameters,
-    encoder: Encoder,
-    *,
-    may_travel: bool,
-    **details: Any,
+    record: Record, parameters: Parameters, encoder: Encoder, *, may_travel: bool, **details: Any
 ) -> str:
     """`may_travel` says whether the graph can reach another process.
 

@@ -28,8 +28,9 @@ def formula_class(source: Source, module: str) -> type:
     formula = Formula(source)
     signature = formula.signature
 
-    def forward(self: Elementwise, *inputs: Array | None) -> None:
-        self._mobula_forward()
+    def forward(self: Any, *inputs: Array | None) -> None:
+        if 0 not in self.y.shape:
+            self._mobula_run(self.y)
 
     names, kind = ["mobula_self", *formula.names], inspect.Parameter.POSITIONAL_OR_KEYWORD
     try:
@@ -94,20 +95,18 @@ class Elementwise:
         return record, signature
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
-        signature = self._mobula_formula.signature
-        for parameter, shape in zip(
-            signature.parameters, self._mobula_padded(in_shape), strict=True
-        ):
+        signature, given = self._mobula_formula.signature, self._mobula_padded(in_shape)
+        shapes = {}
+        for parameter, shape in zip(signature.parameters, given, strict=True):
             has_number = parameter.name in self._mobula_numbers
             if shape is None and not has_number and parameter.default is None:
                 raise self._mobula_error(
                     f"no argument for parameter '{parameter.name}'. It is {signature}."
                 )
-            if shape is not None and has_number:
-                raise self._mobula_error(f"parameter '{parameter.name}' was given twice.")
-        shapes = {
-            p.name: s for p, s in zip(signature.parameters, in_shape, strict=False) if s is not None
-        }
+            if shape is not None:
+                if has_number:
+                    raise self._mobula_error(f"parameter '{parameter.name}' was given twice.")
+                shapes[parameter.name] = shape
         result: list[Any] = [1] * max(map(len, shapes.values()), default=0)
         for shape in shapes.values():
             for d, length in enumerate(shape, len(result) - len(shape)):
@@ -124,9 +123,8 @@ class Elementwise:
         if self._mobula_dtype:
             return in_type, [DTYPES[self._mobula_dtype].numpy]
         common: tuple[str, DType] | None = None
-        for parameter, given in zip(
-            self._mobula_formula.signature.parameters, in_type, strict=False
-        ):
+        parameters = self._mobula_formula.signature.parameters
+        for parameter, given in zip(parameters, in_type, strict=False):
             dtype, declared = given is not None and from_numpy(given), parameter.type.dtype
             if not dtype:
                 continue
@@ -148,15 +146,9 @@ class Elementwise:
                 )
         return in_type, [(common[1] if common else FLOAT32).numpy]
 
-    def _mobula_forward(self: Any) -> None:
-        if 0 not in self.y.shape:
-            self._mobula_run(self.y)
-
     def backward(self: Any, dy: Array) -> None:
-        parameters, describe = (
-            self._mobula_formula.signature.parameters,
-            self._mobula_adapter.describe,
-        )
+        parameters = self._mobula_formula.signature.parameters
+        describe = self._mobula_adapter.describe
         wanted = [
             k
             for k, req in enumerate(self.req)
