@@ -122,7 +122,8 @@ PyObject* make_method() {
 
 }  // namespace launcher
 
-// A new reference to (the method, dtype_of, connect_torch, key_of_tensors, the state's address), or null.
+// A new reference to (the method, dtype_of, connect_torch, key_of_tensors, the state's address), or
+// null.
 MOBULA_FUNC void* launcher_parts() {
   using namespace launcher;
   static PyMethodDef functions[] = {{"dtype_of", dtype_of, METH_VARARGS, nullptr},
