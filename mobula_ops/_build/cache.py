@@ -14,14 +14,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from .. import _forks
 from .._errors import CacheError
 from .location import refuse_if_shared
 
 _ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
+
+# The descriptor of each lock file that this process holds or waits for.
+_open_locks: set[int] = set()
 
 
 class CacheEntry(NamedTuple):
@@ -31,6 +35,7 @@ class CacheEntry(NamedTuple):
     # Digests of the files that the build read but that the cache key does not cover.
     dependencies: dict[str, str]
     lacks_openmp: bool
+    warnings: Sequence[str]
 
 
 class Cache(NamedTuple):
@@ -46,7 +51,7 @@ class Cache(NamedTuple):
             checksum, _, body = index.read_bytes().partition(b"\n")
             if checksum.decode() != _digest(key.encode() + body):
                 return None
-            digest, dependencies, lacks_openmp = json.loads(body)
+            digest, *details = json.loads(body)
             library = self.folder / f"{key}-{digest}.so"
             if _digest(library.read_bytes()) != digest:
                 return None
@@ -56,19 +61,19 @@ class Cache(NamedTuple):
             return None
         with contextlib.suppress(OSError):  # A read-only cache still serves what it has.
             os.utime(index)
-        return CacheEntry(library, dependencies, lacks_openmp)
+        return CacheEntry(library, *details)
 
     def publish(self, key: str, built: CacheEntry) -> CacheEntry:
         """Moves a library from its build folder into the cache. The caller must hold the lock."""
         digest = _digest(built.library.read_bytes())
-        body = json.dumps([digest, built.dependencies, built.lacks_openmp]).encode()
+        body = json.dumps([digest, *built[1:]]).encode()
         index = built.library.with_name("record.json")
         index.write_bytes(_digest(key.encode() + body).encode() + b"\n" + body)
         library = self.folder / f"{key}-{digest}.so"
         for made, place in ((built.library, library), (index, self.folder / f"{key}.json")):
             made.chmod(made.stat().st_mode & 0o775)
             made.replace(place)
-        return CacheEntry(library, built.dependencies, built.lacks_openmp)
+        return built._replace(library=library)
 
     @contextlib.contextmanager
     def lock(self, key: str, *, wait: bool = True) -> Iterator[None]:
@@ -81,9 +86,10 @@ class Cache(NamedTuple):
 
         (self.folder / "locks").mkdir(0o775, exist_ok=True)
         # Lock files cannot be deleted safely, so keys share a fixed set that needs no cleaning.
-        file = os.open(
-            self.folder / "locks" / key[:2], os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664
-        )
+        path = self.folder / "locks" / key[:2]
+        with _forks.unsplit:
+            file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
+            _open_locks.add(file)
         try:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -94,10 +100,13 @@ class Cache(NamedTuple):
                     raise
             yield
         finally:
-            # Closing would not release the lock if a forked child has inherited the descriptor.
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_UN)
-            os.close(file)
+            with _forks.unsplit:
+                if file in _open_locks:
+                    _open_locks.remove(file)
+                    # Closing alone would not do after a fork by C code, of which we hear nothing.
+                    with contextlib.suppress(OSError):
+                        fcntl.flock(file, fcntl.LOCK_UN)
+                    os.close(file)
 
     @contextlib.contextmanager
     def build_folder(self, key: str) -> Iterator[Path]:
@@ -146,3 +155,12 @@ class Cache(NamedTuple):
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _close_inherited_locks() -> None:
+    """A lock lasts until every copy of its descriptor is closed, even if its holder is killed."""
+    while _open_locks:
+        os.close(_open_locks.pop())
+
+
+os.register_at_fork(after_in_child=_close_inherited_locks)

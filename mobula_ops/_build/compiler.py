@@ -19,13 +19,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .. import config
+from .. import _forks, config
 from .._errors import CompileError
 from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
+from .mobulaop_names import flags_for_missing_names
 from .prelude import LEAN_FLAG, bare_code, lean_flags, may_call_constexpr, team_flags
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
 
@@ -39,6 +40,8 @@ _WRAPPER = "mobula_wrapper.cpp"
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
 _MAX_DIAGNOSTICS = 20_000
+# A warning from one of our headers, as g++, clang++ and nvcc print it: its file, line and text.
+_OUR_WARNING = re.compile(r"^([^\s:(][^:(\n]*)[:(](\d+)\b.* warning.*MobulaWarning: (.*\.)", re.M)
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -53,6 +56,8 @@ class Compiled:
     toolkit: tuple[str, ...]
     # OpenMP was asked for, but this compiler does not have it.
     lacks_openmp: bool
+    # What the user must be told whenever this library is opened.
+    warnings: tuple[str, ...]
 
 
 def compile_library(
@@ -76,9 +81,9 @@ def compile_library(
     for flag, link, target in source.links:
         (folder / link).symlink_to(target)
         # With -isystem, the compiler would leave the folder's headers out of the dependency file.
-        words = ["-I" if flag == "-isystem" else flag, link]
-        is_unknown_to_nvcc = toolchain.backend == "cuda" and words[0] != "-I"
-        search += [f"-Xcompiler={flag},{link}"] if is_unknown_to_nvcc else words
+        search += _search_flags("-I" if flag == "-isystem" else flag, link, toolchain)
+    # MobulaOP's headers are searched last, so that any other header of the same name wins.
+    search += _search_flags("-idirafter", f"{_INCLUDE_LINK}/mobulaop", toolchain)
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
@@ -106,6 +111,9 @@ def compile_library(
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
             status, output = attempt(flags)
+        while status != 0 and (more := flags_for_missing_names(output, code or b"") - {*flags}):
+            flags += sorted(more)
+            status, output = attempt(flags)
         # RELAXED_CONSTEXPR hides calls that cannot run on a GPU, so run nvcc without it to see
         # them.
         has_no_constexpr = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
@@ -116,6 +124,7 @@ def compile_library(
                 advice = "Mark a constexpr helper MOBULA_DEVICE, so that nvcc checks what it does."
                 status, output = 1, "\n".join([*calls, advice])
 
+    warnings = {"{}:{}: {}".format(*parts) for parts in _OUR_WARNING.findall(output)}
     output = source.relabel(output).replace(_INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:
         output = output[:_MAX_DIAGNOSTICS] + "\n[The compiler said more.]"
@@ -129,7 +138,7 @@ def compile_library(
     if not (folder / _OUTPUT).is_file():
         raise CompileError(f"{toolchain.command[0]} wrote no library. Is it a C++ compiler?")
     _log.info("Compiled %s in %.1f s.", title, time.monotonic() - start)
-    if output:
+    if output and not warnings:
         _log.warning("The compiler warns about %s:\n%s", title, output)
     # nvcc reports the CUDA toolkit's headers as if they were the user's. Only the header that holds
     # the toolkit's version is tracked, and it stands for the rest.
@@ -137,7 +146,7 @@ def compile_library(
     versions = tuple(name for name in headers if name.endswith("/cuda_runtime_api.h"))
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
-    return Compiled(folder / _OUTPUT, own, versions, lacks_openmp)
+    return Compiled(folder / _OUTPUT, own, versions, lacks_openmp, tuple(sorted(warnings)))
 
 
 def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
@@ -155,6 +164,11 @@ def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[
         return [*pool.map(build, jobs)]
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _search_flags(flag: str, folder: str, toolchain: Toolchain) -> list[str]:
+    is_unknown_to_nvcc = toolchain.backend == "cuda" and flag != "-I"
+    return [f"-Xcompiler={flag},{folder}"] if is_unknown_to_nvcc else [flag, folder]
 
 
 def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
@@ -222,18 +236,20 @@ def _user_headers(path: Path) -> tuple[str, ...]:
 def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in INCLUDE_VARIABLES}
     try:
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            # Messages must be in English for a full disk to be recognised. Temporary files go to
-            # the build folder, so that they are removed with it.
-            env={**inherited, "LC_ALL": "C", "TMPDIR": "."},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            # A separate process group lets us kill the compiler together with its children.
-            start_new_session=True,
-        )
+        # A child that was forked meanwhile would keep the pipes open, and we would wait for it.
+        with _forks.unsplit:
+            process = subprocess.Popen(
+                command,
+                cwd=folder,
+                # Messages must be in English for a full disk to be recognised. Temporary files go
+                # to the build folder, so that they are removed with it.
+                env={**inherited, "LC_ALL": "C", "TMPDIR": "."},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                # A separate process group lets us kill the compiler together with its children.
+                start_new_session=True,
+            )
     except OSError as error:
         raise CompileError(f"Cannot start the compiler {command[0]}: {error.strerror}.") from None
     with process:

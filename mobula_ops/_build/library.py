@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import hashlib
 import os
@@ -124,9 +125,10 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
                 extra |= source.digests(compiled.toolkit)
                 if compiled.lacks_openmp:
                     extra |= source.digests([_SYSTEM_LIBRARIES])
-                return cache.publish(
-                    key, CacheEntry(compiled.library, extra, compiled.lacks_openmp)
+                built = CacheEntry(
+                    compiled.library, extra, compiled.lacks_openmp, compiled.warnings
                 )
+                return cache.publish(key, built)
     return None
 
 
@@ -142,13 +144,19 @@ def _open(record: CacheEntry, headers: dict[str, str], request: Request) -> Libr
         ) from None
     if record.lacks_openmp:
         _warn_of_one_thread(request.toolchain.command[0])
+    for warning in record.warnings:
+        warn(f"{request.title}: {request.source.relabel(warning)}")
     return Library(call, headers | record.dependencies, record.library)
 
 
 def open_entry(path: Path) -> Any:
     """Returns the library's `mobula_call` function. The library is never unloaded."""
     if path not in _handles:
-        _handles[path] = ffi.dlopen(str(path))
+        try:
+            # cffi itself cannot open a path that is not UTF-8.
+            _handles[path] = ffi.dlopen(ffi.cast("void*", ctypes.CDLL(str(path))._handle))
+        except UnicodeDecodeError as error:  # The loader's own message holds such a path.
+            raise OSError(error.object.decode(errors="replace")) from None
     return _handles[path].mobula_call
 
 
@@ -177,9 +185,10 @@ def _key(request: Request, headers: dict[str, str]) -> str:
 
 @functools.cache
 def _own_files() -> str:
-    """One digest of all our headers and the wrapper's template."""
-    digest = hashlib.sha256()
+    """One digest of our headers, the wrapper's template, and the Python that builds with them."""
+    digest, package = hashlib.sha256(), os.path.dirname(__file__)
     paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
+    paths += [f"{package}/{name}" for name in os.listdir(package) if name.endswith(".py")]
     for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
         with open(path, "rb", buffering=0) as file:
             digest.update(os.path.basename(path).encode() + b"\0" + file.read())

@@ -25,7 +25,10 @@ _PARFOR_FILE = "mobula/parallel.h"
 _UNPLACED_PARFOR = "a parfor"
 # The function in mobula/elementwise/loop.h that holds a formula's loop.
 _FORMULA_FUNCTION = "run_block"
-_WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "call_timer", "team", "text"))
+_WRAPPER_FILES = tuple(
+    f"mobula/{name}.h"
+    for name in ("call", "call_timer", "launch", "system", "team", "text", "watchdog")
+)
 _CLANG_RECORD = re.compile(
     r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
 )

@@ -46,16 +46,10 @@ _OTHER_STD_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CM
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 _CONSTEXPR = re.compile(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)")
 
-# Code with any of these could make one thread wait for another, or find out which operating-system
-# thread it is on. Such a source must always get real threads.
-_OWN_THREADING = re.compile(
-    rb"\bomp|_OPENMP|volatile|atomic|__sync_|mutex|thread_local|__thread\b"
-    rb"|pthread|_thread\b|\bthread\b|barrier|latch|sem(?:_|aphore)|##|#\s*include\s*\w"
-)
-# An atomic_add that is clearly a whole statement. Its result is unused, so no thread can spin on
-# it.
-_DISCARDED_ATOMIC_ADD = re.compile(
-    rb"(?:[;}]|(?:\)|\belse)\s*\{|\belse|\bif\s*\([^()#]*\))\s*atomic_add\b"
+# Code with any of these can tell which thread of the system it is on, so a team's members must not
+# share one. Token pasting, and a header that is named by a macro, may hide such a name.
+_KNOWS_ITS_THREAD = re.compile(
+    rb"\bomp|_OPENMP|thread_local|__thread\b|this_thread|pthread|gettid|##|#\s*include\s*\w"
 )
 
 
@@ -78,8 +72,7 @@ def may_call_constexpr(code: bytes) -> bool:
 
 def team_flags(code: bytes) -> tuple[str, ...]:
     """The flag that lets short calls run on the calling thread alone, if that is safe."""
-    needs_threads = _OWN_THREADING.search(_DISCARDED_ATOMIC_ADD.sub(b"", code))
-    return () if needs_threads else ("-DMOBULA_MAY_TAKE_TURNS=1",)
+    return () if _KNOWS_ITS_THREAD.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
 
 def lean_flags(code: bytes) -> tuple[str, ...]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import os
 import runpy
 import sys
@@ -21,7 +20,7 @@ from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
 from .._kernels.unit import Units
 from .._prebuilt import known, targets
-from .._prebuilt.bundle import FORMAT_VERSION, LIBRARY_FILE, BundledLibrary, digest_of, entry_name
+from .._prebuilt.bundle import LIBRARY_FILE, BundledLibrary, digest_of, entry_name, manifest_text
 from .._source.signature import Signature
 from .survey import specialisations, survey
 
@@ -163,8 +162,7 @@ def _refuse_machine_flags(words: Sequence[str]) -> None:
 def _write(manifest: Path, files: dict[str, bytes], records: Sequence[BundledLibrary]) -> None:
     """Replaces each file in one step, so that a reader finds the old bundle or the new one."""
     manifest.parent.mkdir(exist_ok=True)
-    contents = {"format": FORMAT_VERSION, "libraries": [record._asdict() for record in records]}
-    for name, data in {**files, manifest.name: json.dumps(contents, indent=1).encode()}.items():
+    for name, data in {**files, manifest.name: manifest_text(records).encode()}.items():
         partial = manifest.with_name(f".{name}.{os.getpid()}")
         try:
             partial.write_bytes(data)

@@ -43,7 +43,9 @@ def _structure(name: str, fields: str, **others: type) -> type[ctypes.Structure]
 
 _Region = _structure("Region", "low begin end high element_size cells")
 _Fault = _structure("Fault", "kind region offset action iteration other_action other_iteration")
-_Watch = _structure("Watch", "regions count synchronises has_own_atomics", fault=_Fault)
+_Watch = _structure(
+    "Watch", "regions count synchronises has_own_atomics kernels_started", fault=_Fault
+)
 
 
 class _Copy:
@@ -52,14 +54,14 @@ class _Copy:
     def __init__(self, arrays: Sequence[Borrowed]) -> None:
         self.arrays = arrays
         start = min(array.address for array in arrays)
-        size = max(map(_end, arrays)) - start
+        size = max(array.end for array in arrays) - start
         margin = _MARGIN + -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
         self._memory, low = _mapped(size + 2 * margin + mmap.PAGESIZE)
         begin = low + margin + start % mmap.PAGESIZE
         self._original, self._copy = bytes_at(start, size), bytes_at(begin, size)
         self._copy[:] = self._original
         self._before = self._copy.copy() if any(array.writes for array in arrays) else None
-        element_size, cells = min(a.description.dtype.numpy.itemsize for a in arrays), 0
+        element_size, cells = min(array.item_size for array in arrays), 0
         if self._before is not None:
             self._cells, cells = _mapped((size // element_size + 1) * _CELL_BYTES)
         self.region = _Region(low, begin, begin + size, begin + size + margin, element_size, cells)
@@ -76,9 +78,9 @@ class _Copy:
         place = self.region.begin + offset
         array = min(
             self.arrays,
-            key=lambda a: (max(a.address - place, place + 1 - _end(a), 0), not a.writes),
+            key=lambda a: (max(a.address - place, place + 1 - a.end, 0), not a.writes),
         )
-        return array, (place - array.address) // array.description.dtype.numpy.itemsize
+        return array, (place - array.address) // array.item_size
 
 
 class Watch:
@@ -116,7 +118,7 @@ class Watch:
         if found is None:
             return None
         address = int(found[1])
-        holders = [a for a in self._arrays if a.address <= address < max(_end(a), a.address + 1)]
+        holders = [a for a in self._arrays if a.address <= address < max(a.end, a.address + 1)]
         exact = [a for a in holders if f"shape {a.description.shape}," in str(error)]
         exact = [a for a in exact or holders if a.address == address]
         subject = "parameter {}" if exact else "a View of {}" if holders else "a View"
@@ -166,14 +168,10 @@ def _actor(iteration: int, otherwise: str = "a thread") -> str:
     return f"iteration {iteration}" if iteration >= 0 else f"{otherwise} outside parfor"
 
 
-def _end(array: Borrowed) -> int:
-    return array.address + array.description.byte_count
-
-
 def _overlapping(arrays: Sequence[Borrowed]) -> list[list[Borrowed]]:
     groups: list[list[Borrowed]] = []
     for array in sorted((a for a in arrays if a.address), key=lambda a: a.address):
-        if groups and array.address < max(map(_end, groups[-1])):
+        if groups and array.address < max(other.end for other in groups[-1]):
             groups[-1].append(array)
         else:
             groups.append([array])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,6 +89,14 @@ class Arguments:
     def integers(self) -> list[int]:
         return [item for item in self._items if type(item) is int]
 
+    def allows_several_threads(self) -> bool:
+        """Whether the first argument of a kernel does. A function runs on one thread."""
+        if not self._signature.is_kernel:
+            return False
+        first = self._items[0]
+        count = math.prod(first.description.shape) if isinstance(first, Borrowed) else first
+        return count is ABSENT or count > 1
+
     def architecture(self) -> str:
         return self._arrays[0].adapter.architecture(self.device)
 
@@ -150,7 +159,7 @@ class Arguments:
         for array in self._arrays:
             if array.writes:
                 if array.copy is not None:
-                    array.adapter.assign(array.array, array.copy)
+                    array.write_back()
                 array.adapter.mark_written(array.array)
         # The arrays behind a struct count as written, unless every struct parameter is const.
         if self._loans and any(

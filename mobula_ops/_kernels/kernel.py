@@ -17,7 +17,7 @@ from .._memory import driver
 from .._memory.protocol import CPU
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
-from . import reports
+from . import overlap, reports
 from .arguments import Arguments
 from .binding import Choices, bind, read_choice
 from .deduction import Kind, resolve
@@ -70,6 +70,8 @@ class Kernel(_upward.Stored):
         if _native.calls_left > 0 and config.USING_LAUNCHER:
             _native.count_call()
         arrays = arguments.borrow()
+        if len(arrays) > 1 and arguments.allows_several_threads():
+            overlap.separate(signature, self._units.source, arrays)
         if not settings.debug:
             if not origin and self._has_new_plan(found, settings, args, kwargs):
                 return self(*args, **kwargs)

@@ -12,7 +12,7 @@ import struct
 import sys
 import sysconfig
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PLAN, _RULE = struct.Struct("=QqqqqqQ"), struct.Struct("=qQqQqqqqd")
+_PLAN, _RULE = struct.Struct("=QqqqqqQ"), struct.Struct("=qQqQqqqqqd")
 
 # A plan is the number of the settings that it is valid for, its bytes, and the objects that those
 # bytes point to.
@@ -40,6 +40,25 @@ Plan = tuple[int, bytes, object]
 
 # The glue adds a function here to teach the launcher to read a framework's arrays.
 pending_readers: list[Callable[[Launcher], None]] = []
+
+
+class _Rule(NamedTuple):
+    """How to check one argument and where to store it. plan.h explains the fields."""
+
+    reading: int
+    example: object
+    slot: int = 0
+    dtype: object = 0
+    rank: int = 0
+    writes: bool = False
+    item_size: int = 0
+    lowest: int | float = 0
+    highest: int | float = 0
+    overflow: float = 0
+
+    def packed(self) -> bytes:
+        dtype = id(self.dtype) if self.reading == _NUMPY else self.dtype
+        return _RULE.pack(*self._replace(example=id(self.example), dtype=dtype))
 
 
 class Launcher:
@@ -102,30 +121,30 @@ class Launcher:
             int(ffi.cast("uintptr_t", library.call)),
             entry,
             _RESULTS[resolved.result.kind] if resolved.result else 0,
-            any(rule[0] == _TORCH for rule in found),
+            any(rule.reading == _TORCH for rule in found),
             len(slots),
             len(found),
             id(names),
         )
-        body = b"".join(
-            _RULE.pack(reading, id(example), *rest) for reading, example, *rest in found
-        )
-        data = header + body + layout.pack(*slots)
+        data = header + b"".join(rule.packed() for rule in found) + layout.pack(*slots)
         # Types are compared too, since True == 1, and NumPy's dtypes equal their names.
-        return self._number(settings), data, (names, [(type(rule[1]), rule) for rule in found])
+        return self._number(settings), data, (names, [(type(rule.example), rule) for rule in found])
 
     def _array_rule(self, value: Any, slot: int, parameter: Parameter, rank: int) -> Any:
         kind, writes = parameter.type, not parameter.type.const
         reading = kind.is_array and self._readings.get(type(value))
         dtype = self._dtype_of(reading, value, writes) if reading else None
+        if not (reading and dtype):
+            return None
+        dtype = value.dtype if reading == _NUMPY else dtype
         rank = rank if kind.form is Form.VIEW else -1
-        return dtype and (reading, type(value), slot, dtype, rank, writes, 0, 0, 0)
+        return _Rule(reading, type(value), slot, dtype, rank, writes, value.itemsize)
 
 
 def _constant(value: Any) -> Any:
     """The rule for an argument that must stay the same: a pointer's None or a template argument."""
     is_plain = value is None or type(value) in (bool, int, str, type) or isinstance(value, np.dtype)
-    return is_plain and (_CONSTANT, value, 0, 0, 0, 0, 0, 0, 0)
+    return is_plain and _Rule(_CONSTANT, value)
 
 
 def _number_rule(value: Any, slot: int, dtype: DType, is_count: bool) -> Any:
@@ -134,9 +153,9 @@ def _number_rule(value: Any, slot: int, dtype: DType, is_count: bool) -> Any:
     is_whole = kind in (int, bool) or (is_numpy and value.dtype.kind in "iu")
     if dtype.is_float:
         is_real = is_whole or kind is float or (is_numpy and value.dtype.kind == "f")
-        return is_real and (_REAL, kind, slot, 0, 0, 0, 0, 0, OVERFLOW[dtype])
-    bounds = 0 if is_count else dtype.lowest, min(dtype.highest, 2**63 - 1)
-    return is_whole and (_INTEGER, kind, slot, 0, 0, 0, *bounds, 0)
+        return is_real and _Rule(_REAL, kind, slot, overflow=OVERFLOW[dtype])
+    lowest, highest = 0 if is_count else dtype.lowest, min(dtype.highest, 2**63 - 1)
+    return is_whole and _Rule(_INTEGER, kind, slot, lowest=lowest, highest=highest)
 
 
 def build() -> Launcher | None:

@@ -74,7 +74,12 @@ class Unit:
     def prebuilt(
         self, bundle: Bundle, identity: str, entry: str, settings: Settings
     ) -> tuple[Library, int] | None:
-        if found := bundle.find(self.source, identity, entry, settings):
+        plain = [signature for signature in self.buildable() if not signature.templates]
+        groups = [[entry]]
+        if any(signature.name == entry for signature in plain):
+            sure = [signature for signature in plain if signature.certainty is Certainty.SURE]
+            groups = [[signature.name for signature in group] for group in (plain, sure)]
+        if found := bundle.find(self.source, identity, entry, groups, settings):
             self._refuse_changed_declarations()
             self._libraries[found[0].path] = found[0]
         return found

@@ -1,4 +1,4 @@
-"""Contiguous copies of strided arrays, and the overlaps that make copying them back unsafe."""
+"""The copies that kernels get of some arrays, and the overlaps that make copying back unsafe."""
 
 from __future__ import annotations
 
@@ -29,6 +29,27 @@ class Borrowed:
     address: int = 0
     # What the kernel works on, if that is not the array itself.
     copy: Array | None = None
+    # For the copy of a contiguous output: the array's own address, and its values before the call.
+    before: tuple[int, Array] | None = None
+
+    @property
+    def item_size(self) -> int:
+        return self.description.dtype.numpy.itemsize
+
+    @property
+    def end(self) -> int:
+        """The address after the last element that the kernel sees."""
+        return self.address + self.description.byte_count
+
+    def write_back(self) -> None:
+        """Passes the kernel's writes on from the copy to the array."""
+        if self.before is None:
+            self.adapter.assign(self.array, self.copy)
+            return
+        # Another output overlaps this one, and its writes must not be undone.
+        home, old = self.before
+        new = _bits_at(self.address, self)
+        np.copyto(_bits_at(home, self), new, where=new != old)
 
 
 def make_dense(kernel: str, arrays: Sequence[Borrowed]) -> None:
@@ -37,14 +58,24 @@ def make_dense(kernel: str, arrays: Sequence[Borrowed]) -> None:
     for array in strided:
         if array.writes:
             _refuse_overlap(kernel, array, arrays)
+    give_copies(strided)
+
+
+def give_copies(arrays: Sequence[Borrowed]) -> None:
     # One view passed twice stays one array, so that an in-place kernel sees its own writes.
     copies: dict[object, Array] = {}
-    for array in strided:
+    for array in arrays:
         place = _place(array)
         if place not in copies:
             copies[place] = array.adapter.copy(array.array)
+        if array.writes and array.strides is None:
+            array.before = array.address, _bits_at(array.address, array).copy()
         array.copy = copies[place]
         array.address = array.adapter.address(array.copy, array.writes)
+
+
+def _bits_at(address: int, like: Borrowed) -> Array:
+    return array_at(address, np.dtype(f"u{like.item_size}"), like.description.shape)
 
 
 def _place(array: Borrowed) -> object:
@@ -71,7 +102,7 @@ def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) ->
 
 
 def _overlaps_itself(array: Borrowed) -> bool:
-    size = array.description.dtype.numpy.itemsize
+    size = array.item_size
     pairs = zip(array.strides or (), array.description.shape, strict=True)
     steps = sorted((abs(stride), length) for stride, length in pairs if length > 1)
     extent, is_nested = size, True

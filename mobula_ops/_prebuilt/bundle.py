@@ -1,11 +1,11 @@
 """Reads a bundle, which is the folder of prebuilt libraries that `mobula build` writes.
 
-    prebuilt/manifest.json     {"format": 1, "libraries": [BundledLibrary's fields, ...]}
+    prebuilt/manifest.json     {"format": 1, "checksum": ..., "libraries": [BundledLibrary, ...]}
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
 
 This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
 also covers the results of `fingerprint` and `entry_name`, and the parameters of a formula's
-kernels, so none of those may change.
+kernels, so none of those may change. The checksum, which covers the libraries, is optional.
 """
 
 from __future__ import annotations
@@ -16,12 +16,13 @@ import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._build.library import Library, open_entry
 from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._errors import warn
+from .._forms import fits
 from .._source.source import Source
 from . import targets
 
@@ -63,29 +64,58 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
+def manifest_text(records: Sequence[BundledLibrary]) -> str:
+    libraries = [record._asdict() for record in records]
+    contents = {"format": FORMAT_VERSION, "checksum": _checksum(libraries), "libraries": libraries}
+    return json.dumps(contents, indent=1)
+
+
+def _checksum(libraries: Any) -> str:
+    return digest_of(json.dumps(libraries, sort_keys=True).encode())
+
+
+def _read_manifest(data: bytes) -> list[BundledLibrary]:
+    """Raises ValueError with the reason, if the manifest cannot be trusted."""
+    contents = json.loads(data)
+    if not (isinstance(contents, dict) and fits(contents.get("format"), int)):
+        raise ValueError("it does not say its format")
+    if contents["format"] > FORMAT_VERSION:
+        raise ValueError(f"its format {contents['format']} needs a newer mobula_ops")
+    libraries: Any = contents.get("libraries")
+    if not fits(libraries, [dict]):
+        raise ValueError("its list of libraries is damaged")
+    records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in libraries]
+    if not fits(records, [(str, str, str, {str: str}, [str])]):
+        raise ValueError("a record is damaged")
+    if contents.get("checksum", _checksum(libraries)) != _checksum(libraries):
+        raise ValueError("it has changed since it was written")
+    return records
+
+
 class Bundle:
     def __init__(self, manifest: str) -> None:
-        self.folder = Path(manifest).parent
+        self._manifest, self.folder = manifest, Path(manifest).parent
         self.records: list[BundledLibrary] = []
         self._load_errors: dict[str, str] = {}
+        # Why the manifest is ignored, if it is.
+        self._damage = ""
         try:
-            contents = json.loads(Path(manifest).read_bytes())
-            if contents["format"] > FORMAT_VERSION:
-                raise ValueError(f"its format {contents['format']} needs a newer mobula_ops")
-            records = [BundledLibrary(**fields) for fields in contents["libraries"]]
-            for record in records:
-                if [*map(type, record)] != [str, str, str, dict, list]:
-                    raise ValueError("a record is damaged")
-            self.records = records
-        except (OSError, ValueError, TypeError, KeyError) as error:
-            warn(f"The prebuilt kernels in {self.folder} are ignored: {error}.")
+            self.records = _read_manifest(Path(manifest).read_bytes())
+        except (OSError, ValueError, RecursionError) as error:
+            self._ignore(str(error))
+
+    def _ignore(self, reason: str) -> None:
+        self.records = []
+        self._damage = f"The prebuilt kernels of {self._manifest} are ignored: {reason}."
+        warn(self._damage)
 
     def find(
-        self, source: Source, identity: str, entry: str, settings: Settings
+        self, source: Source, identity: str, entry: str, groups: list[list[str]], settings: Settings
     ) -> tuple[Library, int] | None:
         """The best library here that holds `entry`, and the entry's index in that library.
 
-        `identity` is the source's fingerprint.
+        `identity` is the source's fingerprint. `groups` has each list of entries that a library
+        with this entry can have been built with.
         """
         offered = {
             record.target: record
@@ -96,6 +126,10 @@ class Bundle:
         }
         for target in targets.ranked(settings, offered):
             record, path = offered[target], self.folder / offered[target].file
+            # An entry's number is its place in the list, so a lost line would run another function.
+            if record.entries not in groups:
+                self._ignore(f"its list of the functions in {record.file} is damaged")
+                return None
             try:
                 named = LIBRARY_FILE.fullmatch(record.file)
                 # Opening a truncated library would kill the process.
@@ -119,6 +153,8 @@ class Bundle:
         """Explains, for an error message, why `find` returned None."""
         own = [record for record in self.records if record.source == identity]
         holders = [record.target for record in own if entry in record.entries]
+        if self._damage:
+            return self._damage
         if not own:
             reason = f"were not built from the source of {entry} as it now is"
         elif not holders:

@@ -234,38 +234,47 @@ class Preprocessor:
         source and the macro may have been redefined by then. Otherwise the macro's name is kept for
         the compiler to expand.
         """
-        tokens = list(self._replacement(use, use, ()))
+        tokens = list(self._replacement(use))
         is_sure = all(token.certainty is Certainty.SURE for token in tokens)
         for index, token in enumerate(tokens):
             written = token.written if is_sure else "" if index else use.written
             yield use._replace(text=token.text, written=written)
 
-    def _replacement(self, token: Token, use: Token, within: tuple[str, ...]) -> Iterator[Token]:
-        name = token.text
-        macro = self._macros.get(name, _UNKNOWN_MACRO)
-        if macro.body is None or name in within:
-            yield token
-            return
-        self._check_limits(len(macro.body), len(within), use)
-        parts = (
-            part if macro.sure else part._replace(certainty=Certainty.LIKELY)
-            for item in macro.body
-            for part in self._replacement(item, use, (*within, name))
-        )
-        if not macro.takes_arguments:
-            yield from parts
-        elif any(part.text in MARKERS for part in parts):
-            raise use.error(
-                f"{name}(...) declares a kernel inside a macro, where it cannot be read. Write the "
-                "declaration out, or make it a template."
-            )
-        else:
-            yield token
+    def _replacement(self, use: Token) -> Iterator[Token]:
+        """The tokens that a name stands for. Macros that take arguments are left as they are."""
+        # Each level is a macro that is being expanded, with the rest of its body and whether all
+        # the definitions that led there are certain.
+        levels = [("", iter([use]), True)]
+        within: set[str] = set()
+        # How many levels there were when the outermost macro with arguments began, and its name.
+        call: tuple[int, Token] | None = None
+        while levels:
+            name, body, is_sure = levels[-1]
+            token = next(body, None)
+            if token is None:
+                levels.pop()
+                within.discard(name)
+                call = None if call and call[0] == len(levels) else call
+                continue
+            macro = self._macros.get(token.text, _UNKNOWN_MACRO)
+            is_expanded = macro.body is not None and token.text not in within
+            if call and token.text in MARKERS:
+                raise use.error(
+                    f"{call[1].text}(...) declares a kernel inside a macro, where it cannot be "
+                    "read. Write the declaration out, or make it a template."
+                )
+            if not call and (macro.takes_arguments or not is_expanded):
+                call = (len(levels), token) if is_expanded else None
+                yield token if is_sure else token._replace(certainty=Certainty.LIKELY)
+            if is_expanded and macro.body:
+                self._check_limits(len(macro.body), len(within), use)
+                levels.append((token.text, iter(macro.body), is_sure and macro.sure))
+                within.add(token.text)
 
     def _include(self, line: list[Token]) -> Iterator[Token | UnlikelyBranch]:
         at, operand = line[0], line[1:]
         if len(operand) == 1 and operand[0].is_name:
-            target = spell(self._replacement(operand[0], at, ()))
+            target = spell(self._replacement(operand[0]))
         else:
             target = spell(operand)
         header = self.source.find_header(target, at.file) if target[:1] in ('"', "<") else None

@@ -11,6 +11,12 @@ from .tokens import Token, integer_literal, spell
 
 VOID = Type(Form.VOID, "void")
 
+_MOBULAOP_TYPES = {
+    "byte": Type(Form.NUMBER, "byte", CPP_TYPES["char"][1]),
+    "ulonglong": Type(Form.NUMBER, *CPP_TYPES["unsigned long long"]),
+    "void_p": VOID._replace(form=Form.ADDRESS),
+    "wchar": Type(Form.NUMBER, "wchar_t", CPP_TYPES["int"][1]),
+}
 _BUILTIN_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "float", "double", "bool"}
 _IGNORED_WORDS = {
     "typename",
@@ -137,6 +143,8 @@ class _TypeReader:
             return alias._replace(element="::".join(path)) if alias.form is Form.UNKNOWN else alias
         if is_ours and name in CPP_TYPES:
             return Type(Form.NUMBER, *CPP_TYPES[name])
+        if name in _MOBULAOP_TYPES and path[:-1] in ([], ["mobula"]):
+            return _MOBULAOP_TYPES[name]
         if name == "auto" or path[0] in self._names.templates:
             raise self.unsupported()
         return Type(Form.UNKNOWN, ("::" if is_global else "") + "::".join(path))

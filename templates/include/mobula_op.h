@@ -11,6 +11,9 @@
 #include "mobula/parallel.h"
 #include "mobula/reduce.h"
 #include "mobula/view.h"
+#ifdef MOBULA_OLD_NAMES
+#include "mobula/mobulaop_names.h"
+#endif
 
 using namespace mobula;
 

@@ -13,7 +13,8 @@ struct Dense {
   void* data;
   int rank;
   const int64_t* shape;
-  // What tells its dtype from others of the same framework.
+  int64_t count;
+  // What tells its dtype from others of the same framework: for NumPy, the dtype's address.
   uint64_t dtype;
 };
 
@@ -42,11 +43,22 @@ inline bool read(PyObject* object, bool writes, Dense* dense) {
   const Descriptor& type = *array.descriptor;
   if ((array.flags & (needed | kWarnsOnWrite)) != needed || type.code == 'V') return false;
   if (type.byte_order != '=' && type.byte_order != '|') return false;
-  *dense = {array.data, array.rank, array.shape, reinterpret_cast<uint64_t>(type.scalar_type)};
-  for (int d = 0; d < array.rank; ++d) {
-    if (array.shape[d] == 0) dense->data = nullptr;
-  }
+  int64_t count = 1;
+  for (int d = 0; d < array.rank; ++d) count *= array.shape[d];
+  *dense = {count ? array.data : nullptr, array.rank, array.shape, count,
+            reinterpret_cast<uint64_t>(&type)};
   return true;
+}
+
+// The Python path finds a dtype in a dict, so this compares as a dict does. An int32 whose bytes
+// have names equals a plain one, but has another hash.
+inline bool is_same_dtype(uint64_t first, uint64_t second) {
+  PyObject *const a = reinterpret_cast<PyObject*>(first), *const b =
+                                                              reinterpret_cast<PyObject*>(second);
+  if (a == b) return true;
+  const Py_hash_t hash = PyObject_Hash(a);
+  if (hash == -1) return PyErr_Clear(), false;
+  return hash == PyObject_Hash(b) && PyObject_RichCompareBool(a, b, Py_EQ) == 1;
 }
 
 }  // namespace numpy
@@ -101,9 +113,11 @@ inline bool read(PyObject* object, Dense* dense) {
       functions.storage_offset(handle(object), &offset) || (offset + count) * size > bytes) {
     return false;
   }
+  // The storage of a tensor that torch.func has made may have a size, but no address.
+  if (reinterpret_cast<int64_t>(tensor.data) == offset * size) return false;
   int32_t dtype;
   if (functions.dtype(handle(object), &dtype)) return false;
-  *dense = {tensor.data, tensor.rank, tensor.shape, uint64_t(dtype) + 1};
+  *dense = {tensor.data, tensor.rank, tensor.shape, count, uint64_t(dtype) + 1};
   return true;
 }
 

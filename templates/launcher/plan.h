@@ -13,6 +13,32 @@ constexpr int kMostSlots = 128;
 enum Reading : int64_t { kConstant, kInteger, kReal, kNumpy, kTorch };
 enum Result : int64_t { kNothing, kSigned, kUnsigned, kFloat, kBool };
 
+// The addresses [begin, end) of an array argument's memory.
+struct Span {
+  uintptr_t begin, end;
+  int64_t item_size, writes;
+};
+
+// The arrays of one call.
+class Spans {
+ public:
+  // Returns false if the array overlaps another in a way that _kernels/overlap.py must see to.
+  bool add(const Span& span) {
+    for (const Span* other = spans_; other < spans_ + count_; ++other) {
+      if (span.begin >= other->end || other->begin >= span.end) continue;
+      const bool is_same = span.begin == other->begin && span.end == other->end &&
+                           span.item_size == other->item_size;
+      if (!is_same && (span.writes || other->writes)) return false;
+    }
+    spans_[count_++] = span;
+    return true;
+  }
+
+ private:
+  Span spans_[kMostSlots];
+  int count_ = 0;
+};
+
 // How to check one argument and store it among the slots.
 // The plan's list of objects keeps `example` alive.
 struct Rule {
@@ -22,11 +48,11 @@ struct Rule {
   int64_t slot;
   // For an array: its dtype, and a View's rank or -1.
   uint64_t dtype;
-  int64_t rank, writes;
+  int64_t rank, writes, item_size;
   int64_t lowest, highest;
   double overflow;
 
-  bool read(PyObject* argument, int64_t* slots) const {
+  bool read(PyObject* argument, int64_t* slots, Spans* spans) const {
     if (reading == kConstant) {
       return argument == example || (Py_TYPE(argument) == Py_TYPE(example) &&
                                      PyObject_RichCompareBool(argument, example, Py_EQ) == 1);
@@ -45,11 +71,15 @@ struct Rule {
       return !(__builtin_fabs(number) >= overflow) || __builtin_isinf(number);
     }
     Dense array;
-    if (!read_array(argument, &array) || array.dtype != dtype) return false;
+    if (!read_array(argument, &array)) return false;
+    if (reading == kNumpy ? !numpy::is_same_dtype(array.dtype, dtype) : array.dtype != dtype) {
+      return false;
+    }
     if (rank >= 0 && array.rank != rank) return false;
     slots[slot] = reinterpret_cast<int64_t>(array.data);
     for (int d = 0; d < rank; ++d) slots[slot + 1 + d] = array.shape[d];
-    return true;
+    const uintptr_t begin = slots[slot];
+    return spans->add({begin, begin + array.count * item_size, item_size, writes});
   }
 
   bool read_array(PyObject* argument, Dense* array) const {
@@ -78,8 +108,9 @@ struct Plan {
       if (given != known && PyUnicode_Compare(given, known) != 0) return false;
     }
     __builtin_memcpy(slots, rules() + rule_count, slot_count * sizeof *slots);
+    Spans spans;
     for (int64_t k = 0; k < rule_count; ++k) {
-      if (!rules()[k].read(arguments[k], slots)) return false;
+      if (!rules()[k].read(arguments[k], slots, &spans)) return false;
     }
     return !(has_tensors && torch::needs_python());
   }

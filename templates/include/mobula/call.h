@@ -18,7 +18,7 @@
 
 #include "failure.h"
 #include "half.h"
-#include "team.h"
+#include "launch.h"
 #include "view.h"
 #if MOBULA_FOR_GPU
 #include "gpu/launch.h"
@@ -47,6 +47,20 @@ template <typename T, int N>
 uint64_t thread_limit(const View<T, N>& first) {
   return first.size() > 0 ? first.size() : 1;
 }
+
+class Call;
+// The call whose host function this thread is running, for KERNEL_RUN.
+inline thread_local Call* running_host_call = nullptr;
+
+// Sets `running_host_call` for as long as it lives.
+class HostCallScope {
+ public:
+  explicit HostCallScope(Call* call) : outer_(running_host_call) { running_host_call = call; }
+  ~HostCallScope() { running_host_call = outer_; }
+
+ private:
+  Call* outer_;
+};
 
 class Call {
  public:
@@ -111,7 +125,8 @@ class Call {
   }
 
   template <typename Body>
-  void mobula_on_host(const Body& body) const {
+  void mobula_on_host(const Body& body) {
+    const HostCallScope scope(this);
     gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
     queue.connect();
     body();
@@ -124,11 +139,12 @@ class Call {
     if (most == 0) return;
     static CallTimer timer;
     const auto member = [&] { run(most, body); };
-    Launch(member).run(most < uint64_t(threads_) ? int(most) : threads_, timer, call_shape_);
+    Launch(member, most < uint64_t(threads_) ? int(most) : threads_).run(timer, call_shape_);
   }
 
   template <typename Body>
-  void mobula_on_host(const Body& body) const {
+  void mobula_on_host(const Body& body) {
+    const HostCallScope scope(this);
     run(1, body);
   }
 #endif
@@ -136,6 +152,8 @@ class Call {
   Stream mobula_stream;
 
  private:
+  friend class HostLaunch;
+
   template <typename Body>
   void run([[maybe_unused]] uint64_t most_threads, const Body& body) const {
 #if MOBULA_WATCHED

@@ -1,5 +1,5 @@
 // Predicts whether a kernel call will finish in less time than it takes to wake other threads.
-// team.h runs such a call on the calling thread.
+// launch.h runs such a call on the calling thread.
 #ifndef MOBULA_CALL_TIMER_H_
 #define MOBULA_CALL_TIMER_H_
 
@@ -11,11 +11,7 @@ namespace mobula_ops::mobula_detail {
 // ticks() is a cheap clock, with about three ticks to a nanosecond.
 #if defined(__x86_64__)
 inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }
-// False if this thread flushes subnormals or has another rounding mode. Other threads may not share
-// that mode, so running their work on this thread could change the results.
-inline bool has_default_fp_mode() { return (__builtin_ia32_stmxcsr() & 0xE040) == 0; }
 #else
-inline bool has_default_fp_mode() { return true; }
 extern "C" int mobula_read_clock(int, long*) __asm__("clock_gettime");
 inline uint64_t ticks() {
   long time[2];
@@ -45,12 +41,19 @@ class CallTimer {
   // A call is short if the time of all its threads adds up to less than this.
   static constexpr uint64_t kShortTicks = 24000;
 
-  bool expects_short(CallShape shape) const { return streak(shape) == kStreakNeeded; }
+  bool expects_short(CallShape shape) const {
+    return streak(shape) == kStreakNeeded && calls_to_distrust() == 0;
+  }
 
   void record(CallShape shape, bool was_short) {
-    const uint32_t next = was_short ? streak(shape) + !expects_short(shape) : 0;
+    const uint32_t last = streak(shape), next = was_short ? last + (last < kStreakNeeded) : 0;
     __atomic_store_n(&streaks_[shape.hash >> 26], shape.hash << 4 | next, __ATOMIC_RELAXED);
+    if (const uint32_t left = calls_to_distrust()) distrust(left - 1);
   }
+
+  // A call that the watchdog had to rescue has lost 10 ms or more. So many calls then get real
+  // threads that such losses stay a small part of the kernel's time.
+  void record_stall() { distrust(100000); }
 
  private:
   static constexpr uint32_t kStreakNeeded = 8;
@@ -60,15 +63,13 @@ class CallTimer {
     return (found ^ shape.hash << 4) < 16 ? found % 16 : 0;
   }
 
+  uint32_t calls_to_distrust() const { return __atomic_load_n(&distrusted_, __ATOMIC_RELAXED); }
+  void distrust(uint32_t calls) { __atomic_store_n(&distrusted_, calls, __ATOMIC_RELAXED); }
+
+  uint32_t distrusted_ = 0;
   // A hash table. Each element holds the low 28 bits of a hash, and then a 4-bit count.
   uint32_t streaks_[64] = {};
 };
-
-// Whether any code in this library can reach __syncthreads(). A use of __syncthreads() instantiates
-// kNotesBarrier, whose initialiser sets the flag when the library is loaded.
-inline bool library_has_barrier = false;
-template <int>
-inline const bool kNotesBarrier = (library_has_barrier = true);
 
 }  // namespace mobula_ops::mobula_detail
 

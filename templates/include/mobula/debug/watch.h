@@ -53,6 +53,8 @@ struct Watch {
   int64_t synchronises;
   // True if the source has atomic operations other than atomic_add.
   int64_t has_own_atomics;
+  // How many kernels a host function has started with KERNEL_RUN.
+  int64_t kernels_started;
   Fault fault;
 };
 
@@ -73,6 +75,9 @@ struct Cell {
 static_assert(sizeof(Cell) == 64);
 
 constexpr uint32_t kNoOwner = ~0u;
+// The distance between the first epochs of two kernels that one host function starts. It is odd and
+// large, so that their epochs do not meet when the count wraps round.
+constexpr uint32_t kEpochsPerKernel = 2654435761u;
 
 // What one thread of the call is doing.
 struct Thread {
@@ -228,10 +233,33 @@ MOBULA_UNINSTRUMENTED inline void note_thread_num_call() { self.knows_thread_num
 
 MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t most_threads) {
   self.watch = watch, self.id = id, self.most_threads = most_threads;
-  self.iteration = -1, self.epoch = 0, self.owner = kNoOwner;
+  self.iteration = -1, self.owner = kNoOwner;
+  self.epoch = watch ? uint32_t(watch->kernels_started) * kEpochsPerKernel : 0;
   self.knows_thread_num = false, self.written = nullptr;
   return self.jump_buffer;
 }
+
+// Sets aside the state of a host function's thread while that thread takes part in a kernel. The
+// kernel's start and its end both count as barriers.
+class Interruption {
+ public:
+  MOBULA_UNINSTRUMENTED Interruption() {
+    record_pending_write();
+    copy(&host_, &self);
+    if (self.watch) ++self.watch->kernels_started;
+  }
+  MOBULA_UNINSTRUMENTED ~Interruption() { copy(&self, &host_); }
+
+ private:
+  // An assignment might call memcpy, which is watched.
+  MOBULA_UNINSTRUMENTED static void copy(Thread* to, const Thread* from) {
+    const auto* const bytes = reinterpret_cast<const volatile char*>(from);
+    for (uint64_t k = 0; k < sizeof(Thread); ++k)
+      reinterpret_cast<volatile char*>(to)[k] = bytes[k];
+  }
+
+  Thread host_;
+};
 
 struct Stopped {};
 

@@ -1,0 +1,79 @@
+"""Finds the names that a function may reach, through the helpers, classes and macros that it uses.
+
+Definitions are matched by name alone, so the answer may hold more than the function really reaches.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+
+from .declarations import without_attributes
+from .source import Source
+from .tokens import Token, tokenize
+
+# In the heading of a definition, one of these follows the name that it defines.
+_AFTER_A_NAME = ("(", "=", ":", "[", "{", ";")
+
+
+@functools.lru_cache(maxsize=256)
+def names_reached(source: Source, function: str) -> frozenset[str]:
+    """A `parfor` of exactly one iteration, as written, is reported as `parfor(1)`."""
+    mentions = _mentions(source)
+    reached, pending = set(), {function}
+    while pending:
+        reached |= pending
+        pending = {name for user in pending for name in mentions[user]} - reached
+    return frozenset(reached)
+
+
+def _mentions(source: Source) -> dict[str, set[str]]:
+    """For each macro and each definition outside a function or class, the names in its text."""
+    mentions: dict[str, set[str]] = collections.defaultdict(set)
+    statement: list[Token] = []
+    braces = 0
+    texts = (text.decode(errors="replace") for text in source.texts())
+    for line in itertools.chain.from_iterable(tokenize(text, source.file) for text in texts):
+        if [token.text for token in line[:2]] == ["#", "define"] and len(line) > 2:
+            mentions[line[2].text] |= _names_used(line)
+        if line[0].text == "#":
+            statement += line[1:] if braces and line[1:2] and line[1].text == "pragma" else []
+            continue
+        for token in line:
+            statement.append(token)
+            if token.text == "{" and (braces or not _opens_namespace(statement)):
+                braces += 1
+            elif token.text == "}" and braces:
+                braces -= 1
+            if not braces and token.text in ("{", "}", ";"):
+                used = _names_used(statement)
+                for name in _names_defined(statement):
+                    mentions[name] |= used
+                statement = []
+    return mentions
+
+
+def _opens_namespace(heading: list[Token]) -> bool:
+    texts = [token.text for token in heading]
+    return "namespace" in texts or texts[-3:-1] in (["extern", '"C"'], ["extern", '"C++"'])
+
+
+def _names_used(tokens: list[Token]) -> set[str]:
+    texts = [token.text for token in tokens]
+    return {
+        "parfor(1)" if texts[k : k + 4] == ["parfor", "(", "1", ","] else text
+        for k, text in enumerate(texts)
+        if tokens[k].is_name
+    }
+
+
+def _names_defined(statement: list[Token]) -> set[str]:
+    names, parentheses = set(), 0
+    for token, following in itertools.pairwise(without_attributes(statement)):
+        if token.text == "{":
+            break
+        parentheses += (token.text == "(") - (token.text == ")")
+        if not parentheses and token.is_name and following.text in _AFTER_A_NAME:
+            names.add(token.text)
+    return names
