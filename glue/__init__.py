@@ -12,8 +12,9 @@ from mobula_ops.glue.mxnet.importing import import_mxnet
 if _TYPE_CHECKING:
     from mobula_ops.glue.hosted import HostAdapter, Step
 
-# `backend` and `register_cstruct` are MobulaOP's names. The package _mobulaop puts them here.
-__all__ = ["HostAdapter", "Step", "backend", "import_mxnet", "register_cstruct"]
+__all__ = ["HostAdapter", "Step", "import_mxnet"]
+# These are MobulaOP's names. The package _mobulaop puts them here.
+__all__ += ["CUSTOM_OP_LIST", "backend", "register", "register_cstruct"]
 
 
 def __getattr__(name: str) -> _Any:

@@ -13,6 +13,7 @@ from autograd.tracer import getval
 
 from mobula_ops._errors import ArgumentValueError, OperatorError
 from mobula_ops._memory.protocol import Array, Description
+from mobula_ops._operators import writes
 from mobula_ops._operators.frameworks import Program
 from mobula_ops._operators.record import Arrays
 from mobula_ops.glue.hosted import HostAdapter, Step
@@ -35,7 +36,10 @@ class AutogradAdapter(HostAdapter):
         return values
 
     def record(self, step: Step, inputs: Arrays) -> Arrays:
-        outputs = _forward(*inputs, step=step)
+        given = writes.labelled(step._record, step._spread(inputs))
+        traced = [(label, np.asarray(getval(x))) for label, x in given if isinstance(x, ArrayBox)]
+        with writes.refused(step._record, NUMPY, traced, "autograd"):
+            outputs = _forward(*inputs, step=step)
         return [outputs[k] if _is_float(y) else y for k, y in enumerate(getval(outputs))]
 
     def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:

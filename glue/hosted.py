@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +31,10 @@ class Step:
     def forward(self, inputs: Arrays, *, keep: bool = True) -> list[Array]:
         """Gives the outputs. With `keep`, it also copies the arrays that backward needs."""
         arrays = self._spread(inputs)
-        if not keep:
-            return [*NUMPY.apply(self._record, arrays, self._parameters)]
-        outputs, self._tape = run_on_tape(Call(self._record, NUMPY, self._parameters), arrays)
+        with self._naming_writes():
+            if not keep:
+                return [*NUMPY.apply(self._record, arrays, self._parameters)]
+            outputs, self._tape = run_on_tape(Call(self._record, NUMPY, self._parameters), arrays)
         return outputs
 
     def backward(self, gradients: Arrays, wanted: Flags) -> list[Array | None]:
@@ -44,6 +46,18 @@ class Step:
             return [None] * len(wanted)
         results = self._tape.backward(gradients, chosen)
         return [*itertools.compress(results, self._is_present)]
+
+    @contextlib.contextmanager
+    def _naming_writes(self) -> Iterator[None]:
+        """Adds the operator's name to the error of a forward that writes to a read-only view."""
+        try:
+            yield
+        except ValueError as error:
+            if "read-only" not in str(error):
+                raise
+            raise ArgumentValueError(
+                f"{self.name}.forward may not write to this framework's arrays: {error}"
+            ) from error
 
     def _again(self) -> Step:
         return Step(self._record, self._parameters, self._is_present)

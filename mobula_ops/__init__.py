@@ -4,7 +4,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from . import _moved, config, func, glue  # noqa: F401
+from . import _forks, _moved, config, func, glue  # noqa: F401
+from . import _version as version
 from . import func as function
 from ._dtypes import bfloat16
 from ._errors import (
@@ -87,6 +88,7 @@ __all__ = [
     "size",
     "testing",
     "utils",
+    "version",
     "vjp",
     "zeros",
 ]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import os
 import pickle
 import uuid
@@ -17,7 +18,8 @@ from typing import Any
 
 import numpy as np
 
-from ._errors import MissingFileError, MobulaError
+from ._errors import MissingFileError, MobulaError, summary
+from ._forms import fits
 from ._front_ends.classes.declarations import operator_from_class
 from ._front_ends.formulas.formula_class import formula_class
 from ._front_ends.operator import Operator
@@ -33,6 +35,18 @@ from ._source.text import decode, read_bytes
 FORMAT_VERSION = 2
 # A pickle has the version that introduced its kind, so that older releases can read it too.
 _VERSIONS = {"formula": 2}
+
+# The form of each field, in the notation of _forms.py.
+_FIELDS: dict[str, Any] = {
+    **dict.fromkeys(("module", "name", "path", "text", "token"), str),
+    "args": tuple,
+    "array_type": type,
+    "attributes": {str: object},
+    "flags": [str],
+    "folders": [(str, str)],
+    "kwargs": {str: object},
+    "operator": Operator,
+}
 
 # What `__reduce__` returns.
 Reduction = tuple[Callable[..., Any], tuple[int, str, dict[str, Any]]]
@@ -71,6 +85,9 @@ def _reduce_operator(operator: Operator) -> Reduction:
         return _reduction(
             "module operator", module=cls.__module__, path=cls.__qualname__, name=name
         )
+    if "_mobula_fixed" in vars(cls) and OPERATORS.get(name) is operator:
+        # Its class was made by `register`, so it can be found only by the operator's name.
+        return _reduction("module operator", module="mobula_ops.op", path=name, name=name)
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
     _local_operators[token] = operator
     return _reduction("local operator", token=token, name=name)
@@ -90,12 +107,33 @@ def reduce_instance(
 
 
 def restore(version: int, kind: str, fields: dict[str, Any]) -> Any:
-    if version > FORMAT_VERSION:
+    if type(version) is int and version > FORMAT_VERSION:
         raise RestoreError(
             f"This pickle has format {version}, and this release of mobula_ops reads up to "
             f"{FORMAT_VERSION}. Upgrade it."
         )
+    if damage := _damage(version, kind, fields):
+        raise RestoreError(f"This pickle's record of a kernel or an operator is damaged: {damage}.")
     return _RESTORERS[kind](**fields)
+
+
+def _damage(version: Any, kind: Any, fields: Any) -> str | None:
+    """What is wrong with the arguments of `restore`, if anything is."""
+    if type(version) is not int or version < 1:
+        return f"its format is {summary(version)}"
+    if not (type(kind) is str and kind in _RESTORERS):
+        return f"its kind is {summary(kind)}"
+    try:
+        inspect.signature(_RESTORERS[kind]).bind(**fields)
+    except TypeError as error:
+        return f"its fields do not fit a {kind} ({error})"
+    for name, value in fields.items():
+        may_be_none = kind == "kernel" and name in ("name", "path")
+        if not (
+            name in _FIELDS and (fits(value, _FIELDS[name]) or (value is None and may_be_none))
+        ):
+            return f"its field '{name}' is {summary(value)}"
+    return None
 
 
 def _reduction(kind: str, **fields: Any) -> Reduction:
@@ -115,7 +153,7 @@ def _portable(folder: str) -> str:
 def _find(module: str, path: str) -> Any:
     try:
         return functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    except (ImportError, AttributeError):
+    except (ImportError, AttributeError, TypeError, ValueError):  # The last two are for a bad name.
         return None
 
 
@@ -124,11 +162,15 @@ def _class_of(found: Any) -> Any:
     return found._authored if isinstance(found, Operator) else found
 
 
+def _source(text: str, path: str | None, flags: Any, folders: Any) -> Source:
+    return Source(text, path, tuple(flags), tuple(map(tuple, folders)))
+
+
 def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, folders: Any) -> Any:
     # Like a Python function, a kernel is what its file now says. The text is for when that is gone.
     if path is not None and os.path.isfile(path):
         text = decode(read_bytes(path), path)
-    kernels = Kernels(Source(text, path, flags, folders))
+    kernels = Kernels(_source(text, path, flags, folders))
     return kernels if name is None else getattr(kernels, name)
 
 
@@ -168,7 +210,7 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
 
 
 def _restore_formula(text: str, flags: Any, folders: Any, name: str) -> Any:
-    source, known = Source(text, None, flags, folders), OPERATORS.get(name)
+    source, known = _source(text, None, flags, folders), OPERATORS.get(name)
     return known if known and _formula_source(known) == source else _unpublished(source, name)
 
 

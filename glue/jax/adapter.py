@@ -17,6 +17,7 @@ from mobula_ops._operators.frameworks import Program
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
 from mobula_ops.glue.jax.callbacks import Callbacks
+from mobula_ops.glue.jax.sharding import varying_together
 
 
 @jax.tree_util.register_static
@@ -64,6 +65,7 @@ class JaxAdapter(HostAdapter):
         inputs = _with_weak_types_settled(inputs)
         if not any(map(_is_traced, inputs)):
             return super().record(step, inputs)
+        inputs = varying_together(inputs, inputs)
         callbacks = Callbacks(step, [*map(self.describe, inputs)])
 
         def plain(*given: Array) -> Arrays:

@@ -9,15 +9,17 @@ from typing import Any, NoReturn
 
 import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from mobula_ops._dtypes import DTYPES, numpy_storage
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import CPU, Array, Description
-from mobula_ops._operators import stateless
+from mobula_ops._operators import stateless, writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters
 from mobula_ops.glue.hosted import Step, narrowed
+from mobula_ops.glue.jax.sharding import varying_together
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 _DIGEST = Description(DTYPES["int64"], (), CPU)
@@ -45,10 +47,13 @@ class Callbacks:
 
         def run(*arrays: Array) -> list[Array]:
             given = step._spread(arrays)
-            if not saves:
-                outputs = self._new_call().forward(given)
-            else:
-                outputs, digest = stateless.forward(self._new_call, given)
+            # The inputs are read-only. The parameters are copies, where a write would be lost.
+            copies = writes.labelled(plan.record, (), plan.array_parameters())
+            with step._naming_writes(), writes.refused(plan.record, NUMPY, copies, "a graph"):
+                if not saves:
+                    outputs = self._new_call().forward(given)
+                else:
+                    outputs, digest = stateless.forward(self._new_call, given)
             pairs = zip(outputs, is_narrow, strict=False)
             results = [narrowed(y, "JAX without x64") if is_so else y for y, is_so in pairs]
             if saves:
@@ -140,7 +145,7 @@ class Callbacks:
                 jax.lax.bitcast_convert_type(x, np.uint32) if _is_wide(x) else x for x in given
             ]
             shapes = [_words_for(y) for y in results]
-            return jax.pure_callback(run, shapes, *words, vmap_method="sequential")
+            return varying_together([*_callback(run, shapes, words)], given)
 
         def refuse(*_: Any) -> NoReturn:
             name = self._step.name
@@ -148,6 +153,18 @@ class Callbacks:
 
         opaque.defjvp(refuse)
         return [*opaque(*arrays)]
+
+
+def _callback(function: Callable[..., Arrays], results: Sequence[Any], arrays: Arrays) -> Any:
+    """`pure_callback` can deadlock on a CPU, when it waits for the thread that it runs on."""
+    if jax.default_backend() != "cpu":  # The other kind would be given a GPU's memory.
+        return jax.pure_callback(function, results, *arrays, vmap_method="sequential")
+
+    def fill(_context: Any, targets: Sequence[Any], *buffers: Any) -> None:
+        for target, values in zip(targets, function(*map(np.asarray, buffers)), strict=True):
+            np.copyto(np.asarray(target), values, casting="no")
+
+    return buffer_callback(fill, results, vmap_method="sequential")(*arrays)
 
 
 def _snapshot(value: Any, of_array: Callable[[Array], Array]) -> Any:

@@ -18,6 +18,7 @@ from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops._operators.record import Arrays
 from mobula_ops.glue.mxnet import memory
+from mobula_ops.glue.mxnet.mobulaop import ListLikeShape
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 _MISSING_DTYPES = {DTYPES[name] for name in ("int16", "uint16", "uint32", "uint64")}
@@ -28,6 +29,7 @@ class NDArrayAdapter(ArrayAdapter):
     module = mx.nd
     array_type = mx.nd.NDArray
     has_private_streams = True
+    shape_type = ListLikeShape
 
     def describe(self, array: Array) -> Description:
         if description := memory.describe(array):

@@ -18,15 +18,16 @@ import numpy as np
 from mobula_ops._dtypes import FLOAT32, DType, as_dtype
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Shape
+from mobula_ops._operators import writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
-from mobula_ops._operators.stateless import written_input
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes_for
 from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 OP_TYPE = "mobula"
+_MOST_OUTPUTS = 1 << 16
 
 
 def encode(value: Any) -> dict[str, Any] | None:
@@ -40,6 +41,14 @@ def _decode(tag: str, values: Any) -> Any:
     return {"mx.nd": array, "mx.np": array.as_np_ndarray()}[tag]
 
 
+def _read_recipe(text: str) -> Recipe:
+    recipe = Recipe(text, inputs=[bool], linked=[int], outputs=int)
+    present, linked, count = (recipe.details[name] for name in ("inputs", "linked", "outputs"))
+    if not (0 < count <= _MOST_OUTPUTS and all(0 <= k < sum(present) for k in linked)):
+        raise recipe.damaged("its inputs or outputs are impossible")
+    return recipe
+
+
 @mx.operator.register(OP_TYPE)
 class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
     # Attribute scopes add keywords of their own. An exception here would end the process.
@@ -50,9 +59,9 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
         self._linked: list[int] = []
         self._count = 1
         with contextlib.suppress(Exception):  # Inference reports it.
-            details = Recipe(recipe).details
-            self._present, self._linked = list(details["inputs"]), list(details["linked"])
-            self._count = int(details["outputs"])
+            details = _read_recipe(recipe).details
+            self._present, self._linked = details["inputs"], details["linked"]
+            self._count = details["outputs"]
 
     def list_arguments(self) -> list[str]:
         return [f"data{k}" for k in range(sum(self._present) + len(self._linked))]
@@ -61,7 +70,7 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
         return [f"output{k}" for k in range(self._count)]
 
     def new_call(self) -> Call:
-        recipe = Recipe(self._text)
+        recipe = _read_recipe(self._text)
         return Call(recipe.record, ARRAYS, recipe.parameters(_decode))
 
     def spread(self, values: Sequence[Any]) -> list[Any]:
@@ -112,9 +121,9 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
             return [*map(_mxnet_type, self._gathered(dtypes))], [*map(_mxnet_type, outputs)], []
 
     def declare_backward_dependency(self, out_grad: Any, in_data: Any, out_data: Any) -> list[int]:
-        with _reporting():
-            saved = Recipe(self._text).record.select_saved(self.spread(in_data), out_data)
-            return [*out_grad, *(k for indices in saved for k in indices if k is not None)]
+        # MXNet applies the list of the last node that was declared to every node in the process,
+        # and fails if that has an array which the node itself has left out. So none is left out.
+        return [*out_grad, *in_data, *out_data]
 
     def create_operator(self, ctx: Any, shapes: Any, dtypes: Any) -> _Operator:
         return _Operator(self)
@@ -135,9 +144,11 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             # These new handles are writable, since old kernels declare their inputs without const.
             inputs = self._properties.spread([x.detach() for x in in_data])
             call.prepare(inputs)
+            # They are also copies, so a write to one would be lost.
+            given = writes.labelled(call.record, inputs, call.array_parameters())
             with (
                 numpy_shapes_for([*call.inputs, *call.outputs]),
-                _refusing_writes(call, inputs, is_train),
+                writes.refused(call.record, ARRAYS, given, "a graph"),
             ):
                 outputs = call.forward(inputs)
             for target, request, y in zip(out_data, req, outputs, strict=True):
@@ -171,25 +182,6 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
                     deliver(target, request, next(found, None))
         except BaseException:
             fail(targets, traceback.format_exc())
-
-
-_only_read: set[tuple[str, bool]] = set()
-
-
-@contextlib.contextmanager
-def _refusing_writes(call: Call, inputs: Sequence[Any], is_train: bool) -> Iterator[None]:
-    """Raises if forward writes to an input, because the write would go to a copy and be lost.
-
-    Comparing costs a pass over the inputs, so it is done only until one call has passed.
-    """
-    key = call.record.key, bool(is_train)
-    is_watched = call.record.may_write_inputs and key not in _only_read
-    arrays = [*inputs, *(x for _, x in call.array_parameters())] if is_watched else []
-    before = [x is not None and x.asnumpy().tobytes() for x in arrays]
-    yield
-    if before != [x is not None and x.asnumpy().tobytes() for x in arrays]:
-        raise written_input(call.record.name)
-    _only_read.add(key)
 
 
 def _is_known(shape: Shape | None) -> bool:

@@ -7,6 +7,7 @@ grad_req="add" and after an input that needs none, and `CustomOp` loses the erro
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import itertools
 import os
@@ -22,6 +23,7 @@ from mxnet.base import _LIB, MXCallbackList, c_handle_array, check_call
 
 from mobula_ops._errors import OperatorError, warn
 from mobula_ops._memory.protocol import Array
+from mobula_ops._operators import writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Saved
@@ -51,13 +53,21 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     """Runs a prepared call, records it if autograd is recording, and gives the visible outputs."""
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
-    was_recording = mx.autograd.set_recording(False)
+    was_recording, unused = mx.autograd.is_recording(), ctypes.byref(ctypes.c_int())
+    is_watched = was_recording and call.record.may_write_inputs
+    watched = writes.labelled(call.record, inputs) if is_watched else []
     try:
+        _LIB.MXAutogradSetIsRecording(False, unused)
         with numpy_shapes_for([*call.inputs, *call.outputs]):
+            snapshot = writes.Snapshot(ARRAYS, watched)
             outputs = call.forward(inputs)
             has_numpy_shapes = mx.is_np_shape()
     finally:
-        mx.autograd.set_recording(was_recording)
+        # Ctrl-C could interrupt MXNet's Python wrapper before it has done this.
+        _LIB.MXAutogradSetIsRecording(was_recording, unused)
+    for label, array in snapshot.changed():
+        if _is_computed(array):
+            raise writes.refusal(call.record.name, label, "MXNet's autograd")
     if not (was_recording and floats and results):
         return outputs[: call.visible]
     recorded: list[Any] = [*[call.inputs[k] for k in floats], *[call.outputs[k] for k in results]]
@@ -98,6 +108,13 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     # A Convolution's gradient may come in MKL-DNN's layout, whose plain form MXNet can free too
     # early. The backward of this copy makes it plain first. `* 1` would crash on a zero gradient.
     return [mx.nd.swapaxes(y, 0, 0) if k in guarded else y for k, y in enumerate(visible)]
+
+
+def _is_computed(array: Array) -> bool:
+    """Whether autograd has recorded the operation that made this array."""
+    with contextlib.suppress(mx.MXNetError):  # It knows nothing of the array.
+        return mx.autograd.get_symbol(array).get_children() is not None
+    return False
 
 
 def _backward(

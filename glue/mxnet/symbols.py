@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet.adapter import MxnetAdapter, take_name
 from mobula_ops.glue.mxnet.arrays import ARRAYS
 from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode
+from mobula_ops.glue.mxnet.mobulaop import named
 
 
 class SymbolAdapter(MxnetAdapter):
@@ -27,33 +29,45 @@ class SymbolAdapter(MxnetAdapter):
 
     def apply(self, record: Record, inputs: Sequence[Any], parameters: Parameters) -> Sequence[Any]:
         name, parameters = take_name(record, parameters)
-        symbols = [_symbol(record, k, x) for k, x in enumerate(inputs) if x is not None]
         call = Call(record, ARRAYS, parameters)
-        count = record.count_outputs(call, [x is not None for x in inputs])
-        # Shapes cannot be inferred backwards through the copies, so a weight whose shape the
-        # operator decides is also linked to it by an array that is never read.
-        linked = [k for k, symbol in enumerate(symbols) if symbol.get_children() is None]
+        input_names, output_names = record.name_arrays(call)
+        # This gives the prefix of the enclosing block, and a number for a node without a name.
+        names = getattr(mx.name.NameManager._current, "value", None) or mx.name.NameManager()
+        name = names.get(name, record.name.lower())
+        inputs = _with_new_variables(record, inputs, [f"{name}_{x}" for x in input_names])
+        symbols = [_symbol(record, k, x) for k, x in enumerate(inputs) if x is not None]
+        is_present = [x is not None for x in inputs]
+        count = record.count_outputs(call, is_present)
+        # Shapes cannot be inferred backwards through the copies. So that the operator can decide
+        # the shape of a weight, each input is also linked to it by an array that is never read.
+        linked = [*range(len(symbols))]
         recipe = write_recipe(
             record,
             parameters,
             encode,
             may_travel=True,
-            inputs=[x is not None for x in inputs],
+            inputs=is_present,
             linked=linked,
             outputs=count,
         )
-        # This gives the prefix of the enclosing block, and a number for a node without a name.
-        names = getattr(mx.name.NameManager._current, "value", None) or mx.name.NameManager()
-        name = names.get(name, record.name.lower())
         arguments = [_copy(x, f"{name}_input{k}") for k, x in enumerate(symbols)]
         arguments += [mx.sym.zeros_like(symbols[k], name=f"{name}_link{k}") for k in linked]
         node = mx.sym.Custom(*arguments, op_type=OP_TYPE, recipe=recipe, name=f"{name}_custom")
         visible = count - record.hidden_outputs
+        if len(output_names) >= visible:
+            return [named(_copy(node[k], f"{name}_{output_names[k]}")) for k in range(visible)]
         return [_copy(node[k], name if visible == 1 else f"{name}{k}") for k in range(visible)]
 
     def as_type(self, arrays: Arrays, array_type: type) -> Arrays:
         is_numpy = issubclass(array_type, mx.sym.numpy._Symbol)
         return [array.as_np_ndarray() for array in arrays] if is_numpy else arrays
+
+
+def _with_new_variables(record: Record, inputs: Sequence[Any], names: Sequence[str]) -> list[Any]:
+    """Makes a variable for each named input that is absent, as a layer does for its weights."""
+    names = names if record.more_inputs else names[: len(record.inputs)]
+    pairs = itertools.zip_longest(inputs, names)
+    return [mx.sym.var(name) if x is None and name else x for x, name in pairs]
 
 
 def _symbol(record: Record, index: int, value: Any) -> Any:

@@ -24,8 +24,7 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         inputs = [internals.unwrap_if_dead(x) if torch.is_tensor(x) else x for x in inputs]
         call = eager.EagerCall(record, self, parameters)
         call.prepare(inputs)
-        with autocast.disabled(call.device.kind):
-            return call.run(inputs)
+        return autocast.run_without(call.device.kind, call.run, inputs)
 
     def apply_if_plain(self, record: Record, values: Arrays, parameters: Parameters) -> Arrays:
         descriptions = self.describe_if_plain(values)

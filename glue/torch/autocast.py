@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 
 from mobula_ops._operators.record import Record
 from mobula_ops.glue.torch import internals
+
+_Result = TypeVar("_Result")
 
 _CAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
@@ -26,11 +27,18 @@ def cast_inputs(record: Record, inputs: Sequence[Any]) -> Sequence[Any]:
     return [cast(k, x) for k, x in enumerate(inputs)] if internals.may_be_autocasting() else inputs
 
 
-def disabled(device: str) -> contextlib.AbstractContextManager[object]:
-    """An operator's own matrix products must stay in the dtypes that it was given."""
-    if _is_on(device):
-        return torch.autocast(device, enabled=False)  # type: ignore[no-any-return]
-    return contextlib.nullcontext()
+def run_without(device: str, function: Callable[..., _Result], *args: Any) -> _Result:
+    """An operator's own matrix products must stay in the dtypes that it was given.
+
+    This is no context manager, because Ctrl-C can interrupt one before it has restored the mode.
+    """
+    if not _is_on(device):
+        return function(*args)
+    try:
+        torch.set_autocast_enabled(device, False)
+        return function(*args)
+    finally:
+        torch.set_autocast_enabled(device, True)
 
 
 def _is_on(device: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -13,7 +14,7 @@ from mobula_ops._memory.protocol import Array, Shape
 from mobula_ops._memory.unavailable import Unavailable
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Saved
-from mobula_ops.glue.torch import autocast, internals, second_order, transforms
+from mobula_ops.glue.torch import autocast, internals, second_order, transforms, writes
 
 
 class EagerCall(Call):
@@ -25,6 +26,8 @@ class EagerCall(Call):
     """
 
     is_recorded = False
+    # Whether an input is the result of another recorded operation.
+    has_computed_inputs = False
     # Whether there is an extra empty output. It ties a gradient to inputs that were not saved.
     has_link = False
     # The version that each visible output had when forward ended.
@@ -38,21 +41,16 @@ class EagerCall(Call):
 
     def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
-        is_enabled = torch.is_grad_enabled()
-        if is_enabled:
+        if torch.is_grad_enabled():
             if self.parameters is not NO_PARAMETERS:
                 warn_of_lost_gradients(self)
             for x in inputs:
                 if x is not None and x.requires_grad:
                     self.is_recorded = True
-                    break
+                    self.has_computed_inputs |= not x.is_leaf
         if self.is_recorded or internals.forward_level() >= 0:
             return _apply(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
-        internals.set_grad_enabled(False)
-        try:
-            return self.forward(inputs)[: self.visible]
-        finally:
-            internals.set_grad_enabled(is_enabled)
+        return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
 
     def note_version(self, label: str, tensor: Array) -> Array:
         noted = {id(tensor): (tensor, self.adapter.count_writes(tensor))}
@@ -121,7 +119,11 @@ def warn_of_lost_gradients(call: Call) -> None:
 class _Operator(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: EagerCall, *inputs: Array | None) -> tuple[Array, ...]:
-        record, outputs = call.record, call.forward(inputs)
+        record = call.record
+        if call.has_computed_inputs and record.may_write_inputs:
+            outputs = writes.forward_in_history(call, inputs)
+        else:
+            outputs = call.forward(inputs)
         ctx.call = call
         ctx.set_materialize_grads(False)
         if internals.forward_level() >= 0:
@@ -169,8 +171,9 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
         if torch.is_grad_enabled() or internals.forward_level() >= 0:
             results = _differentiable_backward(call, gradients, wanted, call.unpack(ctx))
         elif internals.may_be_autocasting():
-            with autocast.disabled(call.device.kind):
-                results = call.backward(gradients, wanted, saved)
+            results = autocast.run_without(
+                call.device.kind, call.backward, gradients, wanted, saved
+            )
         else:
             results = call.backward(gradients, wanted, saved)
         if not internals.keeps_graph():
@@ -187,10 +190,8 @@ def _differentiable_backward(
     count, changed = call.visible, call.changed_outputs()
 
     def unseen(tensors: Arrays) -> Arrays:
-        with autocast.disabled(call.device.kind):
-            return call.backward(
-                tensors[:count], wanted, lambda: call.as_saved(tensors[count:], changed)
-            )
+        kept = functools.partial(call.as_saved, tensors[count:], changed)
+        return autocast.run_without(call.device.kind, call.backward, tensors[:count], wanted, kept)
 
     def recorded(tensors: Arrays) -> Arrays:
         return second_order.recorded_backward(

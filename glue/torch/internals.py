@@ -10,6 +10,7 @@ import ctypes
 import functools
 import operator
 import os
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -39,6 +40,8 @@ def _required(path: str, feature: str) -> Any:
 # Tensors and their memory.
 
 version_of = _required("Tensor._version.__get__", "Recording an operator for backward")
+# The tensor that a view was taken from, or None.
+base_of = _private("Tensor._base.__get__", lambda tensor: None)
 is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
 # Inductor's allocator skips the dispatcher, where selective checkpointing would cache the tensor.
 empty_on_cpu = _private(
@@ -52,16 +55,16 @@ linear_by_onednn = _private("ops.mkldnn._linear_pointwise")
 _tensor_users, _storage_users = _private("Tensor._use_count"), _private("_C._storage_Use_Count")
 
 
-def count_users(tensor: Array, storage: Any) -> tuple[int, int] | None:
-    """How many C++ objects hold the tensor and its storage, or None if that is unknown."""
-    if _tensor_users and _storage_users and (handle := getattr(storage, "_cdata", None)):
-        return _tensor_users(tensor), _storage_users(handle)
-    return None
+def is_only_user(tensor: Array, storage: Any) -> bool:
+    """Whether only this Python object holds the tensor, and only that and `storage` its memory."""
+    if not (_tensor_users and _storage_users and (handle := getattr(storage, "_cdata", None))):
+        return False
+    return bool(_tensor_users(tensor) == 1 and _storage_users(handle) == 2)
 
 
 # Autograd.
 
-set_grad_enabled = _private("_C._set_grad_enabled", torch.set_grad_enabled)
+_set_grad_enabled = _private("_C._set_grad_enabled", torch.set_grad_enabled)
 keeps_graph = _private("_C._autograd._get_current_graph_task_keep_graph", lambda: True)
 saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks", lambda _: True)
 raw_saved_tensors = _required(
@@ -71,6 +74,16 @@ forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward m
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
 # This gives -1 outside forward mode.
 forward_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
+
+
+def run_without_grad(function: Callable[..., Any], *args: Any) -> Any:
+    """Unlike `with torch.no_grad()`, this restores the mode wherever Ctrl-C may interrupt it."""
+    was_enabled = torch.is_grad_enabled()
+    try:
+        _set_grad_enabled(False)
+        return function(*args)
+    finally:
+        _set_grad_enabled(was_enabled)
 
 
 def quick_apply(function: Any) -> Any:

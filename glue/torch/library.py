@@ -12,10 +12,10 @@ Exported programs store these calls, so the schema and the recipe's fields canno
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -28,13 +28,15 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
 from mobula_ops._operators.record import Arrays, Flags
+from mobula_ops._operators.writes import refusal
 from mobula_ops.glue.torch import autocast, internals, second_order, transforms
+from mobula_ops.glue.torch.defining import Definition, define
 from mobula_ops.glue.torch.symbolic import RECORDING
-from mobula_ops.glue.torch.tensors import TENSORS, TORCH_DTYPES, guarded_by
+from mobula_ops.glue.torch.tensors import TENSORS, TORCH_DTYPES
+from mobula_ops.glue.torch.writes import Watch
 
-_LIBRARY = torch.library.Library("mobula", "FRAGMENT")
-_SHARED = torch.library.Library("mobula_ops", "FRAGMENT")
-_defined: dict[str, Any] = {}
+# The names that a schema or the namespace `torch.ops.mobula` takes for its own, besides keywords.
+_RESERVED_NAMES = {"Ellipsis", "NoneType", "name", "_dir"}
 
 
 class Node:
@@ -42,7 +44,7 @@ class Node:
 
     def __init__(self, integers: Sequence[Any], text: str) -> None:
         self.integers, self.text = list(integers), text
-        self.recipe = Recipe(text)
+        self.recipe = _read_recipe(text)
         self.name: str = self.recipe.details["operator"]
         # Whether each input is present.
         self.present: list[bool] = self.recipe.details["inputs"]
@@ -55,11 +57,16 @@ class Node:
         return operator(list(tensors), self.integers, self.text, device=_device(tensors))
 
     def shapes(self) -> list[list[Any]]:
-        lengths = iter(self.integers[len(self.integers) - sum(o[1] for o in self.outputs) :])
+        start = len(self.integers) - sum(rank for _, rank, _ in self.outputs)
+        if start < 0:
+            raise self.recipe.damaged("its outputs have more axes than the graph has lengths")
+        lengths = iter(self.integers[start:])
         return [[next(lengths) for _ in range(rank)] for _, rank, _ in self.outputs]
 
     def spread(self, values: Sequence[Any], absent: Any = None) -> list[Any]:
         """Takes a value for each tensor, and gives one for each of the operator's inputs."""
+        if len(values) < sum(self.present):
+            raise self.recipe.damaged("it lists more inputs than the graph gives it")
         return spread(values, self.present, absent)
 
     def call(self, tensors: Arrays, adapter: ArrayAdapter) -> Call:
@@ -85,12 +92,28 @@ class Node:
             )
         return call
 
+    def label(self, k: int) -> str:
+        """What an error calls tensor k of forward or backward."""
+        names = [self.recipe.record.input(j).name for j, x in enumerate(self.present) if x]
+        return f"input '{names[k]}'" if k < len(names) else "parameter or saved output"
+
     def split(self, tensors: Arrays) -> tuple[Any, list[Array | None], Array, Any]:
         """Splits backward's tensors into forward's, the saved outputs, the digest and the rest."""
         end = len(tensors) - self.visible - 1
         start = end - sum(is_saved for _, _, is_saved in self.outputs)
         outputs = spread(tensors[start:end], (is_saved for _, _, is_saved in self.outputs))
         return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
+
+
+@functools.lru_cache(maxsize=256)
+def _read_recipe(text: str) -> Recipe:
+    recipe = Recipe(text, inputs=[bool], outputs=[(str, int, bool)], visible=int)
+    outputs, visible = recipe.details["outputs"], recipe.details["visible"]
+    if not (
+        0 < visible <= len(outputs) and all(o[0] in TORCH_DTYPES and o[1] >= 0 for o in outputs)
+    ):
+        raise recipe.damaged("its outputs are impossible")
+    return recipe
 
 
 def _device(tensors: Arrays) -> Any:
@@ -100,61 +123,33 @@ def _device(tensors: Arrays) -> Any:
 def library_operator(name: str) -> Any:
     """Defines it on first use. Operators of one name share it, and the recipe tells them apart."""
     identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
-    identifier += "_" * (identifier == "name")  # torch.ops.mobula.name is taken.
-    if identifier not in _defined:
-        _LIBRARY.define(
-            f"{identifier}(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device)"
-            " -> Tensor[]",
-            # It may be random, and then checkpointing must replay torch's generator.
-            tags=(torch.Tag.pt2_compliant_tag, torch.Tag.nondeterministic_seeded),
-        )
-        _LIBRARY.impl(identifier, _forward, "CompositeExplicitAutograd")
-        _LIBRARY.impl(identifier, _forward_with_autograd, "Autograd")
-        torch.library.register_fake(f"mobula::{identifier}", _fake_forward, lib=_LIBRARY)
-        _defined[identifier] = getattr(torch.ops.mobula, identifier).default
-    return _defined[identifier]
+    # These cannot stand in a schema, or after `torch.ops.mobula.` in generated Python.
+    if keyword.iskeyword(identifier) or identifier in _RESERVED_NAMES:
+        identifier += "_"
+    define("mobula_ops", "backward", _BACKWARD)
+    return define("mobula", identifier, _FORWARD)
 
 
 def _forward(tensors: Arrays, integers: Sequence[int], text: str, **_: Any) -> list[Array]:
     node = Node(integers, text)
-    watched = tensors if node.recipe.record.may_write_inputs else ()
-    with torch.no_grad(), autocast.disabled(_device(tensors).type), _unchanged(node.name, watched):
-        new_call = functools.partial(node.call, tensors, TENSORS)
-        outputs, digest = stateless.forward(new_call, node.spread(tensors))
+    new_call = functools.partial(node.call, tensors, TENSORS)
+    (outputs, digest), changed = _run(
+        node, tensors, stateless.forward, new_call, node.spread(tensors)
+    )
+    for label in changed:
+        raise refusal(node.name, label, "a graph")
     return [*outputs, _as_tensor(digest)]
+
+
+def _run(node: Node, tensors: Arrays, function: Any, *args: Any) -> tuple[Any, list[str]]:
+    """Runs forward or backward. Returns its result, and a label for each tensor that it changed."""
+    watch = Watch(dict(enumerate(tensors)) if node.recipe.record.may_write_inputs else {})
+    run = functools.partial(internals.run_without_grad, watch.run, function, *args)
+    return autocast.run_without(_device(tensors).type, run), [*map(node.label, watch.changed())]
 
 
 def _as_tensor(digest: int) -> Array:
     return torch.tensor(digest, dtype=torch.int64, device="cpu")
-
-
-@contextlib.contextmanager
-def _unchanged(name: str, tensors: Arrays) -> Iterator[None]:
-    """Raises if the code in the block changes one of the tensors.
-
-    Old kernels declare inputs without const. So when a kernel first gets the right to write to one
-    of these storages, its bytes are copied, and afterwards they are compared.
-    """
-    versions = [*map(TENSORS.count_writes, tensors)]
-    originals: dict[int, Array | None] = {t.untyped_storage().data_ptr(): None for t in tensors}
-
-    def keep_original(tensor: Array, writes: bool) -> None:
-        with contextlib.suppress(RuntimeError):  # It has no storage, which `address` will explain.
-            if writes and originals.get(key := tensor.untyped_storage().data_ptr(), True) is None:
-                originals[key] = _all_bytes(tensor).clone()
-
-    with guarded_by(keep_original if tensors else None):
-        yield
-    for tensor, version in zip(tensors, versions, strict=True):
-        original = originals[tensor.untyped_storage().data_ptr()]
-        if original is None and version == TENSORS.count_writes(tensor):
-            continue
-        if original is None or not torch.equal(original, _all_bytes(tensor)):
-            raise stateless.written_input(name)
-
-
-def _all_bytes(tensor: Array) -> Array:
-    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def _fake_forward(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any) -> list[Array]:
@@ -265,9 +260,12 @@ def _backward(tensors: Arrays, integers: Sequence[int], text: str, wanted: Flags
     node = Node(integers, text)
     given, outputs, digest, gradients = node.split(tensors)
     new_call, saved = functools.partial(node.call, given, TENSORS), (node.spread(given), outputs)
-    with torch.no_grad(), autocast.disabled(gradients[0].device.type):
-        results = stateless.backward(
-            new_call, gradients, node.spread(wanted, False), saved, digest.item()
+    arguments = new_call, gradients, node.spread(wanted, False), saved, digest.item()
+    results, changed = _run(node, tensors[: -node.visible - 1], stateless.backward, *arguments)
+    for label in changed:
+        raise OperatorError(
+            f"{node.name}.backward writes to its {label}, which a graph does not allow. Write to a "
+            "new array instead."
         )
     return [result for result in results if result is not None]
 
@@ -288,9 +286,15 @@ def _recorded_backward(node: Node, wanted: Flags, tensors: Arrays) -> Arrays:
     return second_order.recorded_backward(call, gradients, node.spread(wanted, False), saved)
 
 
-_SHARED.define(
-    "backward(Tensor[] tensors, SymInt[] integers, str recipe, bool[] wanted) -> Tensor[]",
-    tags=(torch.Tag.pt2_compliant_tag,),
+_FORWARD = Definition(
+    "(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device) -> Tensor[]",
+    {"CompositeExplicitAutograd": _forward, "Autograd": _forward_with_autograd},
+    _fake_forward,
+    # It may be random, and then checkpointing must replay torch's generator.
+    (torch.Tag.nondeterministic_seeded,),
 )
-_SHARED.impl("backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_fake("mobula_ops::backward", _fake_backward, lib=_SHARED)
+_BACKWARD = Definition(
+    "(Tensor[] tensors, SymInt[] integers, str recipe, bool[] wanted) -> Tensor[]",
+    {"CompositeExplicitAutograd": _backward},
+    _fake_backward,
+)

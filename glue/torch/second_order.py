@@ -60,9 +60,11 @@ class _Gradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *cotangents: Array) -> tuple[Array | None, ...]:
         needed = ctx.needs_input_grad[1:]
-        with autocast.disabled(cotangents[0].device.type):
-            _, pullback = _linearised(ctx.step, ctx.saved_tensors, needed)
-            return None, *spread(pullback(cotangents), needed)
+
+        def pull_back() -> Any:
+            return _linearised(ctx.step, ctx.saved_tensors, needed)[1](cotangents)
+
+        return None, *spread(autocast.run_without(cotangents[0].device.type, pull_back), needed)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Array | None) -> Any:

@@ -53,6 +53,7 @@ class TensorAdapter(ArrayAdapter):
     module = torch
     array_type = torch.Tensor
     size = staticmethod(torch.Tensor.numel)
+    shares_arrays_with_autograd = True
 
     @staticmethod
     def key_of(tensors: Sequence[Any]) -> bytes | None:
@@ -90,8 +91,10 @@ class TensorAdapter(ArrayAdapter):
         try:
             address = int(array.data_ptr())
             # resize_ can shrink a storage under its tensor, as FSDP does to free parameters.
-            needed = array.storage_offset() * array.element_size() + _span(array)
-            has_memory = address != 0 and needed <= array.untyped_storage().nbytes()
+            offset = array.storage_offset() * array.element_size()
+            has_memory = address != 0 and offset + _span(array) <= array.untyped_storage().nbytes()
+            # A tracer's storage may have a size but no address, and a slice then has its offset.
+            has_memory &= address != offset
         except RuntimeError:  # This is a tensor that torch.func has wrapped.
             address, has_memory = 0, False
         if not has_memory and array.numel():
@@ -167,7 +170,7 @@ class TensorAdapter(ArrayAdapter):
             return False
         storage = array.untyped_storage()
         # A storage that cannot be resized is borrowed, as from NumPy.
-        return internals.count_users(array, storage) == _ONE_USER and storage.resizable()
+        return internals.is_only_user(array, storage) and storage.resizable()
 
     def fits(self, array: Array, description: Description) -> bool:
         found = self.describe_if_plain((array,))
@@ -262,7 +265,4 @@ def _connect(native: launcher.Launcher) -> None:
 
 
 launcher.pending_readers.append(_connect)
-# The counts for a tensor that nothing else holds or views. If they are unknown, nothing matches.
-_probe = torch.empty(1, device="cpu")
-_ONE_USER = internals.count_users(_probe, _probe.untyped_storage()) or ()
 TENSORS = TensorAdapter()

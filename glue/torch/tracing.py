@@ -30,6 +30,9 @@ def trace(
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     with guarded_by(None):
         tensors, node = _library_arguments(record, inputs, parameters, were_numpy)
+        if record.may_write_inputs:
+            # A compiler would remove a call whose results are unused, before it could be refused.
+            torch.fx.node.has_side_effect(library.library_operator(record.name))
         if internals.is_transformed():
             outputs = library.Forward.apply(node, *tensors)
         else:

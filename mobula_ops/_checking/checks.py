@@ -12,7 +12,7 @@ import numpy as np
 from .. import config
 from .._debug.unwritten import Filling, filled_with
 from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType
-from .._errors import ArgumentTypeError, CompileError, KernelError, summary
+from .._errors import ArgumentTypeError, CompileError, KernelError, summary, warn
 from .._front_ends.classes.declarations import chosen_inputs
 from .._front_ends.operator import Operator, record_of
 from .._memory.protocol import CPU, Description, Device
@@ -293,6 +293,12 @@ class _Checks:
         try:
             return self.sample.run(adapter, inputs=inputs)
         except (TypeError, CompileError) as error:
+            if isinstance(error, CompileError):
+                dtype = next(x.dtype for x in inputs if x and x.dtype.is_float)
+                warn(
+                    f"{self.sample.record.name} does not compile for {dtype}. If it is not meant "
+                    f"to take that dtype, raise a TypeError in infer_type.\n{error}"
+                )
             raise Skip(f"not supported: {_brief(error)}") from None
 
     def _framework(self, adapter: FrameworkAdapter, device: Device) -> None:

@@ -100,7 +100,11 @@ class Operator(_upward.Stored):
         """Gives the class's own constants and functions, since its name now stands for this."""
         if name.startswith("__") or name == "_authored":
             raise AttributeError(name)
-        return getattr(self._authored, name)
+        cls = self._authored
+        fixed = vars(cls).get("_mobula_fixed", {})
+        # These are MobulaOP's names. They give way to the class's own.
+        ours = {"name": self.__name__, "op": cls.__base__ if fixed else cls, "attrs": {**fixed}}
+        return getattr(cls, name, ours[name]) if name in ours else getattr(cls, name)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *dir(self._authored)})

@@ -10,6 +10,7 @@ from typing import Any, overload
 
 from .._errors import ArgumentTypeError, ArgumentValueError, summary
 from .._front_ends.classes.declarations import operator_from_class
+from .._front_ends.classes.fixed import with_fixed_parameters
 from .._front_ends.operator import Operator
 from .._operators.record import Record
 from .._source.source import StrPath
@@ -20,19 +21,20 @@ from .sources import text_source
 
 
 @overload
-def register(op_name: type | Operator, *, need_top_grad: bool = ...) -> Operator: ...
+def register(op_name: type | Operator, *, need_top_grad: bool = ..., **attrs: Any) -> Operator: ...
 @overload
 def register(
-    op_name: str | None = None, *, need_top_grad: bool = ...
+    op_name: str | None = None, *, need_top_grad: bool = ..., **attrs: Any
 ) -> Callable[[type], Operator]: ...
-def register(op_name: Any = None, *, need_top_grad: bool = True) -> Any:
+def register(op_name: Any = None, *, need_top_grad: bool = True, **attrs: Any) -> Any:
     """Makes an operator from a class, and publishes it in `mobula.op`.
 
-    Write `@register`, or `@register("Name")`. `need_top_grad` is accepted and has no effect.
+    Write `@register`, or `@register("Name")`. `need_top_grad` is accepted and has no effect. Any
+    other keyword goes to the constructor in every call, in place of what the caller gives for it.
     """
     if op_name is None or isinstance(op_name, str):
-        return functools.partial(_register, name=op_name)
-    return _register(op_name, None)
+        return functools.partial(_register, name=op_name, attrs=attrs)
+    return _register(op_name, None, attrs)
 
 
 def elementwise(
@@ -54,7 +56,7 @@ def elementwise(
     return register(formula_class(source, sys._getframe(1).f_globals.get("__name__", __name__)))
 
 
-def _register(cls: Any, name: str | None) -> Operator:
+def _register(cls: Any, name: str | None, attrs: dict[str, Any]) -> Operator:
     if isinstance(cls, Operator):
         cls = cls._authored
     if not isinstance(cls, type):
@@ -62,7 +64,7 @@ def _register(cls: Any, name: str | None) -> Operator:
     name = cls.__name__ if name is None else name
     if name in ("", "load", "register") or name.startswith("__"):
         raise ArgumentValueError(f"An operator cannot be called {name!r} in mobula.op.")
-    operator = operator_from_class(cls, name)
+    operator = operator_from_class(with_fixed_parameters(cls, attrs) if attrs else cls, name)
     origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
     publish = functools.partial(OPERATORS.publish, name, operator, origin)
     load_record = current_load.get()

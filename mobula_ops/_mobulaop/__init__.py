@@ -5,10 +5,25 @@ Importing this package makes its modules available under the names that MobulaOP
 
 import sys
 
-from .. import func, glue
-from . import backend, const, cstruct, utils
+from .. import _version, config, func, glue
+from . import backend, const, cstruct, custom, utils
 
-_ALIASES = {"const": const, "function": func, "glue.backend": backend, "utils": utils}
+_ALIASES = {
+    "const": const,
+    "function": func,
+    "glue.backend": backend,
+    "op.custom": custom,
+    "utils": utils,
+    "version": _version,
+}
 
 sys.modules.update({f"mobula_ops.{name}": module for name, module in _ALIASES.items()})
-vars(glue).update(backend=backend, register_cstruct=cstruct.register_cstruct)
+# Python would not look for this one, because `mobula.op` is no package.
+sys.modules["mobula.op.custom"] = sys.modules["mobula.operator.custom"] = custom
+vars(config).update(config=config)
+vars(glue).update(
+    CUSTOM_OP_LIST=custom.CUSTOM_OP_LIST,
+    backend=backend,
+    register=custom.register,
+    register_cstruct=cstruct.register_cstruct,
+)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextvars
 import ctypes
 from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
 
 from .._errors import ArgumentValueError, about
-from .._memory.protocol import CPU, Array, MemoryAdapter
+from .._memory.protocol import CPU, Array, Description, MemoryAdapter
 from .._memory.registry import memory_adapter_for, memory_adapter_of
 
 __all__ = ["get_var_glue"]
@@ -20,6 +23,21 @@ loans: contextvars.ContextVar[list[Loan] | None] = contextvars.ContextVar("loans
 class Tensor:
     def __init__(self, array: Array) -> None:
         self.tensor = array
+
+    @property
+    def ctype(self) -> Any:
+        """The ctypes class of an element."""
+        return np.ctypeslib.as_ctypes_type(self._description().dtype.numpy)
+
+    @property
+    def dev_id(self) -> int | None:
+        """The number of the array's GPU, or None on the CPU."""
+        device = self._description().device
+        return None if device == CPU else device.number
+
+    def _description(self) -> Description:
+        with about("Tensor: the array"):
+            return memory_adapter_of(self.tensor).describe(self.tensor)
 
     @property
     def data_ptr(self) -> ctypes.c_void_p:

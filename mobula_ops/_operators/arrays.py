@@ -7,11 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._memory.protocol import Array, Description, MemoryAdapter
+from .._memory.protocol import Array, Description, MemoryAdapter, Shape
 
 
 class ArrayAdapter(MemoryAdapter):
     """Makes new arrays of one framework. Only `empty` has to be written."""
+
+    # True if backward is given the very arrays that the rest of autograd uses. If False, it is
+    # given copies that the glue has made.
+    shares_arrays_with_autograd = False
+    # The class of the shapes that an author's `infer_shape` is given.
+    shape_type: type[Shape] = tuple
 
     @abc.abstractmethod
     def empty(self, description: Description) -> Array: ...

@@ -76,6 +76,9 @@ class Call(Context):
             adapter.zeros(self.outputs[k]) if gradient is None else adapter.contiguous(gradient)
             for k, gradient in enumerate(gradients)
         ]
+        if record.may_write_inputs and adapter.shares_arrays_with_autograd:
+            # One gradient may go to several nodes, as that of a sum does.
+            dy = [adapter.copy(g) if g is gradients[k] else g for k, g in enumerate(dy)]
         run = partial(record.backward, self, dy, wanted, saved)
         results = unwritten.checked(adapter, record.gradient_label, run) if config.DEBUG else run()
         for k, x in enumerate(self.inputs):

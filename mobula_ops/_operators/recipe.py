@@ -11,7 +11,7 @@ import functools
 import json
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,10 +19,12 @@ import numpy as np
 from .. import _upward
 from .._dtypes import DTYPES, from_numpy, numpy_storage
 from .._errors import ArgumentTypeError, OperatorError, summary
+from .._forms import fits
 from .arguments import named_parameters
 from .record import RECORDS, Parameters, Record
 
 FORMAT_VERSION = 1
+_FORMS = {"operator": str, "generation": int, "process": str | None, "args": list, "kwargs": dict}
 
 # A value that is not plain JSON is stored as {tag: payload}. These handle a framework's own values.
 Encoder = Callable[[Any], dict[str, Any] | None]
@@ -70,16 +72,19 @@ def write_recipe(
 class Recipe:
     """Reads the text that `write_recipe` made."""
 
-    def __init__(self, text: str) -> None:
-        self.details = _parsed(text)
+    def __init__(self, text: str, **forms: Any) -> None:
+        """`forms` has the form of each of the glue's own details, in the notation of _forms.py."""
+        self._text, self.details = text, _parsed(text)
+        _check(text, self.details, forms)
 
     @property
     def record(self) -> Record:
         """The very same record in the process that wrote this, and elsewhere that of its name."""
         name = self.details["operator"]
         if self.details["process"] in (None, _PROCESS):
-            return RECORDS[f"{name}#{self.details['generation']}"]
-        record: Record | None = _upward.published_record(name)
+            record = RECORDS.get(f"{name}#{self.details['generation']}")
+        else:
+            record = _upward.published_record(name)
         if record is None:
             raise OperatorError(
                 f"This graph needs the operator {name}. Load it first, with mobula.op.load()."
@@ -88,24 +93,41 @@ class Recipe:
 
     def parameters(self, decoder: Decoder) -> Parameters:
         args, kwargs = self.details["args"], self.details["kwargs"]
-        return Parameters(
-            _decode(args, decoder), {k: _decode(v, decoder) for k, v in kwargs.items()}
-        )
+        try:
+            return Parameters(
+                _decode(args, decoder), {k: _decode(v, decoder) for k, v in kwargs.items()}
+            )
+        except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+            raise self.damaged(f"a parameter cannot be read ({error!r})") from None
+
+    def damaged(self, reason: str) -> OperatorError:
+        return _damaged(self._text, reason)
 
 
 @functools.lru_cache(maxsize=256)
 def _parsed(text: str) -> dict[str, Any]:
     try:
         details: dict[str, Any] = json.loads(text)
-        is_newer = details["format"] > FORMAT_VERSION
-    except (ValueError, TypeError, KeyError):
-        raise OperatorError(f"A graph holds a damaged operator: {text[:200]}") from None
-    if is_newer:
+    except (ValueError, RecursionError) as error:
+        raise _damaged(text, str(error)) from None
+    _check(text, details, {"format": int})
+    if details["format"] > FORMAT_VERSION:
         raise OperatorError(
             f"This graph has format {details['format']}, and this release of mobula_ops reads up "
             f"to {FORMAT_VERSION}. Upgrade it."
         )
+    _check(text, details, _FORMS)
     return details
+
+
+def _check(text: str, details: Any, forms: Mapping[str, Any]) -> None:
+    for name, form in forms.items():
+        if not (isinstance(details, dict) and name in details and fits(details[name], form)):
+            raise _damaged(text, f"its field '{name}' is missing or of the wrong type")
+
+
+def _damaged(text: str, reason: str) -> OperatorError:
+    return OperatorError(f"A graph holds a damaged operator, since {reason}: {text[:200]}")
 
 
 class _Unstorable(Exception):

@@ -144,6 +144,9 @@ class Record:
     count_outputs: Callable[[Context, Flags], int] = lambda call, _: 1 + call.record.hidden_outputs
     propose_shapes: Callable[[Context, Shapes], Shapes] = lambda call, shapes: shapes
     propose_dtypes: Callable[[Context, DTypes], DTypes] = lambda call, dtypes: dtypes
+    # The names that such a graph gives the inputs and the outputs. Either list may be empty. An
+    # input that is named here but left out of a call becomes a new variable of the graph.
+    name_arrays: Callable[[Context], tuple[Sequence[str], Sequence[str]]] = lambda call: ((), ())
     # Opens a parameter, so that the arrays inside it can be found. See nested.py.
     parts_of: Callable[[Any], Mapping[Any, Any] | None] = container_parts
 
@@ -153,6 +156,7 @@ class Record:
     saves_outputs: bool = True
     # False if backward ignores the outputs' gradients, as the backward of a loss may.
     reads_gradients: bool = True
+    # Whether forward or backward may write to an array that it is given.
     may_write_inputs: bool = True
     may_be_random: bool = True
     # Whether a number may be given for an input. It then becomes a parameter of the same name.

@@ -14,7 +14,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._errors import OperatorError
 from .._memory.protocol import Array
 from .call import Call
 from .record import Arrays, Flags, Saved
@@ -45,13 +44,6 @@ def backward(
         call.outputs = repeated.outputs
     call.settle_shapes(gradients)
     return call.backward(gradients, wanted, lambda: call.record.select_saved(*saved))
-
-
-def written_input(name: str) -> OperatorError:
-    return OperatorError(
-        f"{name}.forward writes to an input or a parameter, which a graph does not allow. Return "
-        "the new value as an output."
-    )
 
 
 def _digest(call: Call, outputs: Arrays, new_call: Callable[[], Call]) -> int:

@@ -11,7 +11,8 @@ from ..._memory.protocol import Device
 class OperatorBase:
     """An optional base for an operator's class, which tells editors and mypy what `self` has.
 
-    It only declares types, so an attribute of your own with one of these names still wins.
+    It only declares types, so an attribute of your own with one of these names still wins. The
+    declaration `mutates` counts only in a class that derives from this.
     """
 
     # The inputs, the outputs and their gradients, and in lower case the first of each.
@@ -34,6 +35,7 @@ class OperatorBase:
     # What the class may declare.
     saves: Collection[str] | bool
     saves_outputs: bool
+    mutates: tuple[()]
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

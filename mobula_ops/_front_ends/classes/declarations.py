@@ -9,7 +9,9 @@ from ..._errors import OperatorError
 from ..._operators.record import Input, Record
 from ..operator import Operator
 from . import inference, state
+from .base import OperatorBase
 from .methods import Methods
+from .misspellings import warn_of_misspellings
 from .signatures import EMPTY, POSITIONAL, call_signature, method_signature
 
 
@@ -22,6 +24,7 @@ def operator_from_class(cls: type, name: str) -> Operator:
 
 
 def _record(cls: type, name: str) -> Record:
+    warn_of_misspellings(cls, name)
     for method in ("forward", "infer_shape"):
         if not callable(getattr(cls, method, None)):
             raise OperatorError(f"The operator {name} needs a method `{method}`.")
@@ -42,11 +45,13 @@ def _record(cls: type, name: str) -> Record:
         backward=methods.backward if methods.has_backward else None,
         state_rules=state.RULES,
         count_outputs=inference.count_outputs,
+        name_arrays=inference.name_arrays,
         propose_shapes=inference.propose_shapes,
         propose_dtypes=inference.propose_dtypes,
         parts_of=state.object_parts,
         saves_outputs=bool(getattr(cls, "saves_outputs", True)),
         reads_gradients=methods.takes_gradients,
+        may_write_inputs=_may_write(cls, name),
     )
 
 
@@ -55,6 +60,16 @@ def _read_count(cls: type, name: str, member: str) -> int:
     if type(value) is not int or value < 0:
         raise OperatorError(f"{name}.{member} must be a count, not {value!r}.")
     return value
+
+
+def _may_write(cls: type, name: str) -> bool:
+    """False if the class says `mutates = ()`, and no subclass has replaced a method since."""
+    if not (issubclass(cls, OperatorBase) and hasattr(cls, "mutates")):
+        return True
+    if cls.mutates not in ((), []):
+        raise OperatorError(f"{name}.mutates can only be (), not {cls.mutates!r}.")
+    members = {"mutates", "forward", "backward"}
+    return "mutates" not in next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
 
 
 def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]:

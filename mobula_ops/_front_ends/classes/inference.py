@@ -24,15 +24,18 @@ class Inference:
     def __init__(self) -> None:
         # For recent inputs: their shapes and dtypes, both answers in their plainest form, and the
         # outputs.
-        self._known: dict[Descriptions, tuple[Any, Any, Any, Sequence[Description]]] = {}
+        self._known: dict[
+            tuple[type, Descriptions], tuple[Any, Any, Any, Sequence[Description]]
+        ] = {}
 
     def infer(self, call: Context) -> Sequence[Description]:
         # Symbolic lengths cannot be looked up, and without inputs the device would be missed.
         if not (call.adapter.has_memory and call.inputs):
             return infer_outputs(call)
         instance, inputs = call.state, call.inputs
-        shapes, dtypes, expected, outputs = self._known.get(inputs) or (
-            [x and x.shape for x in inputs],
+        key = call.adapter.shape_type, inputs
+        shapes, dtypes, expected, outputs = self._known.get(key) or (
+            _as_given(call, [x and x.shape for x in inputs]),
             [x and x.dtype.numpy for x in inputs],
             None,
             (),
@@ -53,12 +56,17 @@ class Inference:
         expected = [(shapes, found), (dtypes, [dtype.numpy for dtype in kinds])][: len(answers)]
         if len(self._known) >= _MOST_REMEMBERED:
             self._known.clear()
-        self._known[inputs] = shapes, dtypes, expected, outputs
+        self._known[key] = shapes, dtypes, expected, outputs
         return outputs
 
 
 def infer_shapes(call: Context, inputs: Shapes) -> list[Any]:
-    return _checked_shapes(call.record, inputs, call.state.infer_shape([*inputs]))
+    return _checked_shapes(call.record, inputs, call.state.infer_shape(_as_given(call, inputs)))
+
+
+def _as_given(call: Context, shapes: Shapes) -> list[Any]:
+    """The shapes as `infer_shape` gets them on this framework."""
+    return [shape if shape is None else call.adapter.shape_type(shape) for shape in shapes]
 
 
 def _checked_shapes(record: Record, inputs: Shapes, answer: Any) -> list[Any]:
@@ -114,18 +122,34 @@ def count_outputs(call: Context, is_present: Flags) -> int:
     instance, record = call.state, call.record
     if count := getattr(type(instance), "num_outputs", 0) or vars(instance).get("num_outputs"):
         return int(count)
+    if names := name_arrays(call)[1]:
+        return len(names)
     if record.reads_gradients:
         declared = method_signature(type(instance), "backward").parameters.values()
         if all(p.kind in POSITIONAL and p.default is EMPTY for p in declared):
             return len(declared) + record.hidden_outputs
     for rank in range(1, 6):
         with contextlib.suppress(Exception):
-            return len(instance.infer_shape([(4,) * rank if p else None for p in is_present])[1])
+            shapes = _as_given(call, [(4,) * rank if p else None for p in is_present])
+            return len(instance.infer_shape(shapes)[1])
     return 1 + record.hidden_outputs
 
 
+def name_arrays(call: Context) -> tuple[Sequence[str], Sequence[str]]:
+    """Asks MobulaOP's `list_arguments` and `list_outputs`, if the class has them."""
+
+    def listed(method: str) -> Sequence[str]:
+        member = getattr(call.state, method, None)
+        names = member() if callable(member) else ()
+        if not (isinstance(names, list | tuple) and all(isinstance(x, str) for x in names)):
+            raise OperatorError(f"{call.record.name}.{method} must list names, not {names!r}.")
+        return names
+
+    return listed("list_arguments"), listed("list_outputs")
+
+
 def propose_shapes(call: Context, inputs: Shapes) -> Shapes:
-    return _proposals(call.state.infer_shape, inputs)
+    return _proposals(call.state.infer_shape, _as_given(call, inputs))
 
 
 def propose_dtypes(call: Context, inputs: DTypes) -> DTypes:
@@ -144,7 +168,9 @@ def _proposals(method: Callable[[list[Any]], Any], inputs: Sequence[Any]) -> lis
 
 
 def _pair(answer: Any, method: str, form: str) -> tuple[Sequence[Any], Sequence[Any]]:
-    if _is_list(answer) and len(answer) == 2 and _is_list(answer[0]) and _is_list(answer[1]):
+    is_pair = _is_list(answer) and len(answer) in (2, 3) and all(map(_is_list, answer))
+    # MXNet's habit is to end with an empty list for auxiliary states.
+    if is_pair and (len(answer) == 2 or len(answer[2]) == 0):
         return answer[0], answer[1]
     raise OperatorError(f"{method} must return `{form}`, not {answer!r}.")
 

@@ -54,6 +54,16 @@ def _member(name: str, list_name: str) -> property:
     return property(get, put, delete)
 
 
+class _OldName:
+    """MobulaOP's other name for a list. An attribute of the author's own hides it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: Members | None, owner: type) -> Any:
+        return self if instance is None else getattr(Members, self._name).__get__(instance)
+
+
 class Members:
     """The last base of every instance's class. `OperatorBase` has the types of these members."""
 
@@ -72,6 +82,7 @@ class Members:
     dX, dx = _member("dX", "dX"), _member("dx", "dX")
     dY, dy = _member("dY", "dY"), _member("dy", "dY")
     req, device = _member("req", "req"), _member("device", "device")
+    in_data, out_data, in_grad, out_grad = map(_OldName, ("X", "Y", "dX", "dY"))
 
     @functools.cached_property
     def F(self) -> Any:

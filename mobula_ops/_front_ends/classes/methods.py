@@ -9,9 +9,9 @@ from typing import Any
 
 from ..._errors import ArgumentTypeError, OperatorError, warn
 from ..._memory.protocol import Array, Shape
-from ..._memory.unavailable import Unavailable
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .buffers import Buffers
+from .kept import Kept
 from .members import Members
 from .signatures import has_init, method_signature, mismatch
 
@@ -108,9 +108,10 @@ class Methods:
     ) -> list[Array]:
         instance, record = call.state, call.record
         buffers = Buffers(call.adapter, call.inputs, record.gradient_label)
+        kept = Kept(call, saved)
         instance._mobula_lists = {
-            "X": partial(_saved_inputs, call, saved),
-            "Y": partial(_saved_outputs, call, saved),
+            "X": kept.inputs,
+            "Y": kept.outputs,
             "dX": buffers,
             "dY": dy,
             "req": lambda: ["write" if is_wanted else "null" for is_wanted in wanted],
@@ -128,6 +129,8 @@ class Methods:
             raise
         finally:
             instance._mobula_lists = _NOTHING
+        if kept.copied_inputs:
+            kept.warn_of_lost_writes()
         if returned > len(record.inputs) and not record.more_inputs:
             warn(
                 f"{self._name}.backward returned {returned} gradients, more than forward has "
@@ -141,21 +144,3 @@ class Methods:
 
 def _all_written(call: Context) -> list[str]:
     return ["write"] * max(len(call.inputs), len(call.outputs))
-
-
-def _saved_inputs(call: Context, saved: Callable[[], Saved]) -> list[Any]:
-    record, inputs = call.record, [*saved()[0]]
-    for k, description in () if record.saves_all_inputs else enumerate(call.inputs):
-        if inputs[k] is None and description:
-            name = record.input(k).name
-            reason = f"{record.name}.backward reads the input '{name}'. Add that to `saves`."
-            inputs[k] = Unavailable(reason, description.shape)
-    return inputs
-
-
-def _saved_outputs(call: Context, saved: Callable[[], Saved]) -> list[Any]:
-    reason = f"{call.record.name}.backward reads an output, but `saves_outputs` is false."
-    return [
-        Unavailable(reason, description.shape) if y is None else y
-        for y, description in zip(saved()[1], call.outputs, strict=True)
-    ]

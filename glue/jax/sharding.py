@@ -1,0 +1,31 @@
+"""What `jax.shard_map` must be told about an operator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from mobula_ops._memory.protocol import Array
+from mobula_ops._operators.record import Arrays
+
+
+def varying_together(arrays: Arrays, others: Arrays) -> list[Array]:
+    """Tells `shard_map` that each array differs between devices wherever one of the others does.
+
+    JAX's own operations do this to their inputs. Its transpose is what sums the gradient of an
+    input that all devices share.
+    """
+    axes = frozenset[Any]().union(*map(_varying_axes, others))
+    return [_vary(x, (*more,)) if (more := axes - _varying_axes(x)) else x for x in arrays]
+
+
+def _varying_axes(array: Array) -> frozenset[Any]:
+    kind = jax.typeof(array)
+    return kind.manual_axis_type.varying if hasattr(kind, "manual_axis_type") else kind.vma  # type: ignore[no-any-return]
+
+
+def _vary(array: Array, axes: tuple[Any, ...]) -> Array:
+    if hasattr(jax.lax, "pcast"):
+        return jax.lax.pcast(array, axes, to="varying")
+    return jax.lax.pvary(array, axes)

@@ -1,0 +1,57 @@
+"""Registers operators with torch.library, once each, whatever other threads or Ctrl-C do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+
+from mobula_ops import _forks
+
+
+class Definition(NamedTuple):
+    """Everything about a library operator except its name."""
+
+    schema: str
+    # The implementation for each dispatch key.
+    kernels: Mapping[str, Callable[..., Any]]
+    fake: Callable[..., Any]
+    tags: tuple[Any, ...] = ()
+
+
+class _Registration:
+    """The steps that are left to register one operator. After Ctrl-C, the next use goes on."""
+
+    def __init__(self, namespace: str, name: str, definition: Definition) -> None:
+        self.namespace, self.name, self.definition = namespace, name, definition
+        # An operator lasts only as long as its library does.
+        self.library = torch.library.Library(namespace, "FRAGMENT")
+        self.operator: Any = None
+
+    def complete(self) -> None:
+        schema, kernels, fake, tags = self.definition
+        operators = getattr(torch.ops, self.namespace)
+        if not hasattr(operators, self.name):
+            self.library.define(self.name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+        for key, kernel in kernels.items():
+            self.library.impl(self.name, kernel, key, allow_override=True)
+        torch.library.register_fake(
+            f"{self.namespace}::{self.name}", fake, lib=self.library, allow_override=True
+        )
+        self.operator = getattr(operators, self.name).default
+
+
+_registrations: dict[tuple[str, str], _Registration] = {}
+
+
+def define(namespace: str, name: str, definition: Definition) -> Any:
+    """Returns `torch.ops.namespace.name.default`, and first registers it if that is still to do."""
+    key = namespace, name
+    if key not in _registrations or _registrations[key].operator is None:
+        with _forks.unsplit:
+            if key not in _registrations:
+                _registrations[key] = _Registration(namespace, name, definition)
+            if _registrations[key].operator is None:
+                _registrations[key].complete()
+    return _registrations[key].operator
