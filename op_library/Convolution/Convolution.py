@@ -27,6 +27,8 @@ class Conv2D(Convolving):
     weight's shape.
     """
 
+    mutates = ()
+
     def __init__(
         self,
         channels: int | None = None,
@@ -56,13 +58,13 @@ class Conv2D(Convolving):
         floating(self, ["x", "weight", "bias"], in_type)
         return in_type, in_type[:1]
 
-    def forward(self: Any, x: Any, weight: Any, bias: Any = None) -> Any:
+    def forward(self, x: Any, weight: Any, bias: Any = None) -> Any:
         if 0 in (mobula.size(x), mobula.size(self.y)):
             return self.only_bias(bias)
         weights = self._weights(weight)
         return self.convolve(weights, self._columns(x, weight, weights, self.y), bias)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         x, weight = self.X[:2]
         if 0 in (mobula.size(x), mobula.size(dy)):
             return self.only_bias_gradient(2)

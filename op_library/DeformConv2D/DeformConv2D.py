@@ -20,6 +20,8 @@ class DeformConv2D(Convolving):
     the weight's shape implies.
     """
 
+    mutates = ()
+
     def __init__(
         self,
         strides: Pair = (1, 1),
@@ -60,15 +62,13 @@ class DeformConv2D(Convolving):
         floating(self, ["offset", "mask"], [offset, mask])
         return in_type, [x]
 
-    def forward(
-        self: Any, x: Any, offset: Any, weight: Any, bias: Any = None, mask: Any = None
-    ) -> Any:
+    def forward(self, x: Any, offset: Any, weight: Any, bias: Any = None, mask: Any = None) -> Any:
         if 0 in (mobula.size(x), mobula.size(self.y)):
             return self.only_bias(bias)
         images, weights = self._channels_last()
         return self.convolve(weights, self._columns(images, weights), bias)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         x, offset, weight, _, mask = _pad_inputs(self.X)
         if 0 in (mobula.size(x), mobula.size(dy)):
             return self.only_bias_gradient(3)
@@ -97,7 +97,7 @@ class DeformConv2D(Convolving):
                 transpose(found, math.prod(shape[2:]), shape[1], self.dX[k])
         return None, of_offset, None, of_bias, of_mask
 
-    def _channels_last(self: Any) -> tuple[Any, Any]:
+    def _channels_last(self) -> tuple[Any, Any]:
         """Returns x as (N, H, W, C), and the weight as (groups, outputs, taps * C / groups)."""
         x, _, weight = self.X[:3]
         groups, rows = x.shape[1] // weight.shape[1], math.prod(weight.shape[1:])
@@ -109,7 +109,7 @@ class DeformConv2D(Convolving):
         images = moved(x, (x.shape[0], *x.shape[2:], x.shape[1]))
         return images, moved(weight, (groups, weight.shape[0] // groups, rows))
 
-    def _columns(self: Any, images: Any, weights: Any) -> Columns:
+    def _columns(self, images: Any, weights: Any) -> Columns:
         _, offset, weight, _, mask = _pad_inputs(self.X)
         window = self.window(weight, offset)
 

@@ -10,12 +10,13 @@ kernels = beside(__file__)
 
 
 @mobula.op.register
-class FocalLoss:
+class FocalLoss(mobula.OperatorBase):
     """The focal loss of each element. With p = sigmoid(logit) and t the target, it is
 
     -alpha t (1 - p)^gamma log(p) - (1 - alpha) (1 - t) p^gamma log(1 - p)
     """
 
+    mutates = ()
     saves_outputs = False
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2) -> None:
@@ -29,11 +30,11 @@ class FocalLoss:
         floating(self, ["logits"], in_type)
         return in_type, in_type[:1]
 
-    def forward(self: Any, logits: Any, targets: Any) -> None:
+    def forward(self, logits: Any, targets: Any) -> None:
         arguments = mobula.size(logits), logits, targets, self.alpha, self.gamma
         kernels.forward(*arguments, self.y, IsSquare=self.gamma == 2)
 
-    def backward(self: Any, dy: Any) -> None:
+    def backward(self, dy: Any) -> None:
         arguments = mobula.size(dy), *self.X, self.alpha, self.gamma, dy
         for k in (0, 1):
             if self.req[k] != "null":

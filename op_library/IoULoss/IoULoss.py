@@ -10,7 +10,7 @@ kernels = beside(__file__)
 
 
 @mobula.op.register
-class IoULoss:
+class IoULoss(mobula.OperatorBase):
     """-log(intersection / union) of a predicted and a target box around the same point.
 
     Along `axis` lie the point's distances to the left, top, right and bottom edges. `preds` holds
@@ -18,6 +18,7 @@ class IoULoss:
     target's distances is not positive. The result keeps `axis`, with length 1.
     """
 
+    mutates = ()
     saves_outputs = False
 
     def __init__(self, axis: int = 1) -> None:
@@ -35,11 +36,11 @@ class IoULoss:
         floating(self, ["preds", "targets"], in_type)
         return in_type, in_type[:1]
 
-    def forward(self: Any, preds: Any, targets: Any) -> None:
+    def forward(self, preds: Any, targets: Any) -> None:
         outer, _, inner = around(self, self.axis, preds.shape)
         kernels.forward(outer * inner, inner, preds, targets, self.y, IsPacked=inner == 1)
 
-    def backward(self: Any, dy: Any) -> None:
+    def backward(self, dy: Any) -> None:
         outer, _, inner = around(self, self.axis, dy.shape)
         for k in (0, 1):
             if self.req[k] != "null":

@@ -18,12 +18,14 @@ BOXES_PER_THREAD = 512
 
 
 @mobula.op.register
-class NMS:
+class NMS(mobula.OperatorBase):
     """Non-maximum suppression: the int64 indices of the boxes to keep, by falling score.
 
     A box is (x1, y1, x2, y2). A kept box suppresses the later ones whose IoU with it is above the
     threshold. Among equal scores, the lower index comes first.
     """
+
+    mutates = ()
 
     def __init__(self, iou_threshold: float, max_output: int | None = None) -> None:
         self.iou_threshold = real(self, "iou_threshold", iou_threshold, 0, 1)
@@ -39,7 +41,7 @@ class NMS:
         floating(self, ["boxes"], in_type)
         return in_type, [np.int64]
 
-    def forward(self: Any, boxes: Any, scores: Any) -> Any:
+    def forward(self, boxes: Any, scores: Any) -> Any:
         n = boxes.shape[0]
         most = n if self.max_output is None else min(n, self.max_output)
         if most == 0:

@@ -17,6 +17,8 @@ class PSROIAlign(Aligning):
     The result has C / bins channels, where `bins` is the product of the two pooled sizes.
     """
 
+    mutates = ()
+
     def __init__(
         self,
         pooled_size: int | tuple[int, int],
@@ -37,11 +39,11 @@ class PSROIAlign(Aligning):
         )
         return channels // bins
 
-    def forward(self: Any, data: Any, rois: Any) -> None:
+    def forward(self, data: Any, rois: Any) -> None:
         tasks = max(mobula.size(self.y), rois.shape[0])
         KERNELS[self.device.kind].forward(tasks, data, rois, self.y, *self.sampling)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         if self.req[0] == "null":
             return None
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))

@@ -23,7 +23,9 @@ class ROIAlign(Aligning):
     gives zeros. The result is (len(rois), C, *pooled_size).
     """
 
-    def forward(self: Any, data: Any, rois: Any) -> None:
+    mutates = ()
+
+    def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
             tasks, lanes = blocks(data)
             kernels.forward(tasks, data, rois, self.y, *self.sampling, Lanes=lanes)
@@ -32,7 +34,7 @@ class ROIAlign(Aligning):
                 _gpu_tasks(self.y), data, rois, self.y, *self.sampling, Lanes=GPU_LANES
             )
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         if self.req[0] == "null":
             return None
         if self.device.kind == "cpu":

@@ -18,7 +18,9 @@ class ROIPool(Pooling):
     A row of `rois` is (batch index, x1, y1, x2, y2). The result is (len(rois), C, *pooled_size).
     """
 
-    def forward(self: Any, data: Any, rois: Any) -> None:
+    mutates = ()
+
+    def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
             tasks, lanes = blocks(data)
             kernels.forward(tasks, data, rois, self.y, self.spatial_scale, Lanes=lanes)
@@ -26,7 +28,7 @@ class ROIPool(Pooling):
             tasks = max(mobula.size(self.y), rois.shape[0])
             gpu_kernels.forward(tasks, data, rois, self.y, self.spatial_scale)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         if self.req[0] == "null":
             return None
         if self.device.kind == "cpu":

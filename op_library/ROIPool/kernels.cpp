@@ -1,6 +1,7 @@
 // ROIPool for a CPU. The backward pass finds each maximum again, which is quicker than storing its
 // position in the forward pass.
 #include "bins.h"
+#include "threads.h"
 #include "tile.h"
 
 namespace library {
@@ -81,75 +82,80 @@ MOBULA_INLINE P largest(Tile<P>& tile, Cells rows, Cells columns) {
 }  // namespace library
 
 template <int Lanes, typename T, typename R>
-MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
-                             View<T, 4> out, double spatial_scale) {
+MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+                         View<T, 4> out, double spatial_scale) {
   using namespace library;
   using P = Pixel<acc_t<T>, Lanes>;
   const int64_t count = out.shape(2) * out.shape(3), all = out.shape(1) * count;
   const Bins bins(data, rois, out, spatial_scale);
-  parfor(bins.padding.size(),
-         [&](int64_t k) { fill_with_zeros(out.data() + bins.padding[k] * all, all); });
+  on_threads(tasks, [&] {
+    parfor(bins.padding.size(),
+           [&](int64_t k) { fill_with_zeros(out.data() + bins.padding[k] * all, all); });
 
-  Tile<P> tile;
-  std::vector<P> pooled(rois.shape(0) > 0 ? count : 0);
-  for_each_block<Lanes>(data.shape(0), data.shape(1), [&](int64_t n, int64_t first, int channels) {
-    const Image& image = bins.images[n];
-    if (image.reads > 0) {
-      tile.cover(image);
-      tile.read(&data(n, first, 0, 0), channels, data.shape(2), data.shape(3));
-    }
-    for (const int64_t box : image.boxes) {
-      bins.for_each(box, [&](int64_t bin, Cells rows, Cells columns, bool has_cells) {
-        pooled[bin] = has_cells ? largest(tile, rows, columns) : P{};
-      });
-      deinterleave(pooled.data(), count, channels, count, &out(box, first, 0, 0));
-    }
+    Tile<P> tile;
+    std::vector<P> pooled(rois.shape(0) > 0 ? count : 0);
+    for_each_block<Lanes>(
+        data.shape(0), data.shape(1), [&](int64_t n, int64_t first, int channels) {
+          const Image& image = bins.images[n];
+          if (image.reads > 0) {
+            tile.cover(image);
+            tile.read(&data(n, first, 0, 0), channels, data.shape(2), data.shape(3));
+          }
+          for (const int64_t box : image.boxes) {
+            bins.for_each(box, [&](int64_t bin, Cells rows, Cells columns, bool has_cells) {
+              pooled[bin] = has_cells ? largest(tile, rows, columns) : P{};
+            });
+            deinterleave(pooled.data(), count, channels, count, &out(box, first, 0, 0));
+          }
+        });
   });
 }
 
 template <int Lanes, typename T, typename R>
-MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
-                              View<const T, 4> out_gradient, View<T, 4> gradient,
-                              double spatial_scale) {
+MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+                          View<const T, 4> out_gradient, View<T, 4> gradient,
+                          double spatial_scale) {
   using namespace library;
   using P = Pixel<acc_t<T>, Lanes>;
   const int64_t count = out_gradient.shape(2) * out_gradient.shape(3);
   const int64_t depth = data.shape(1), height = data.shape(2), width = data.shape(3);
   const Bins bins(data, rois, out_gradient, spatial_scale);
 
-  Tile<P> tile, sums;
-  std::vector<P> pooled(rois.shape(0) > 0 ? count : 0);
-  for_each_block<Lanes>(data.shape(0), depth, [&](int64_t n, int64_t first, int channels) {
-    const Image& image = bins.images[n];
-    fill_with_zeros(gradient.data() + (n * depth + first) * height * width,
-                    channels * height * width);
-    if (image.reads == 0) return;
-    tile.cover(image), sums.cover(image), sums.clear();
-    tile.read(&data(n, first, 0, 0), channels, height, width);
-    for (const int64_t box : image.boxes) {
-      interleave(&out_gradient(box, first, 0, 0), count, channels, count, pooled.data());
-      bins.for_each(box, [&](int64_t bin, Cells rows, Cells columns, bool has_cells) {
-        if (!has_cells) return;
-        const P top = largest(tile, rows, columns);
-        // In each channel, the first maximum gets the whole gradient. `left` holds the gradients
-        // that have not been given out yet.
-        P left = pooled[bin];
-        for (int64_t y = rows.first; y < rows.last; ++y) {
-          const P* cell = &tile(y, columns.first);
-          P* sum = &sums(y, columns.first);
-          for (int64_t x = columns.first; x < columns.last; ++x, ++cell, ++sum) {
+  on_threads(tasks, [&] {
+    Tile<P> tile, sums;
+    std::vector<P> pooled(rois.shape(0) > 0 ? count : 0);
+    for_each_block<Lanes>(data.shape(0), depth, [&](int64_t n, int64_t first, int channels) {
+      const Image& image = bins.images[n];
+      fill_with_zeros(gradient.data() + (n * depth + first) * height * width,
+                      channels * height * width);
+      if (image.reads == 0) return;
+      tile.cover(image), sums.cover(image), sums.clear();
+      tile.read(&data(n, first, 0, 0), channels, height, width);
+      for (const int64_t box : image.boxes) {
+        interleave(&out_gradient(box, first, 0, 0), count, channels, count, pooled.data());
+        bins.for_each(box, [&](int64_t bin, Cells rows, Cells columns, bool has_cells) {
+          if (!has_cells) return;
+          const P top = largest(tile, rows, columns);
+          // In each channel, the first maximum gets the whole gradient. `left` holds the gradients
+          // that have not been given out yet.
+          P left = pooled[bin];
+          for (int64_t y = rows.first; y < rows.last; ++y) {
+            const P* cell = &tile(y, columns.first);
+            P* sum = &sums(y, columns.first);
+            for (int64_t x = columns.first; x < columns.last; ++x, ++cell, ++sum) {
 #pragma GCC unroll 16
-            for (int p = 0; p < kParts<P>; ++p) {
-              const auto v = cell->parts[p];
-              const auto wins = (v == top.parts[p]) | (v != v);
-              using Mask = std::decay_t<decltype(wins)>;
-              sum->parts[p] += typename P::Vector(wins & Mask(left.parts[p]));
-              left.parts[p] = typename P::Vector(~wins & Mask(left.parts[p]));
+              for (int p = 0; p < kParts<P>; ++p) {
+                const auto v = cell->parts[p];
+                const auto wins = (v == top.parts[p]) | (v != v);
+                using Mask = std::decay_t<decltype(wins)>;
+                sum->parts[p] += typename P::Vector(wins & Mask(left.parts[p]));
+                left.parts[p] = typename P::Vector(~wins & Mask(left.parts[p]));
+              }
             }
           }
-        }
-      });
-    }
-    sums.write(&gradient(n, first, 0, 0), channels, height, width);
+        });
+      }
+      sums.write(&gradient(n, first, 0, 0), channels, height, width);
+    });
   });
 }

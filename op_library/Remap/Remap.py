@@ -14,6 +14,8 @@ class Remap(Remapping):
     `border` is "constant" (zero), "replicate", "reflect" or "wrap".
     """
 
+    mutates = ()
+
     def infer_shape(self, in_shape: list[Shape]) -> Any:
         x, map_xy = in_shape
         shaped(self, "x", x, "N", "C", "H", "W")

@@ -11,9 +11,10 @@ gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
 
 @mobula.op.register
-class Resize:
+class Resize(mobula.OperatorBase):
     """Bilinear interpolation of x (N, C, H, W) to `size`, which is (height, width)."""
 
+    mutates = ()
     saves, saves_outputs = (), False
 
     def __init__(self, size: int | tuple[int, int], align_corners: bool = False) -> None:
@@ -28,13 +29,13 @@ class Resize:
         floating(self, ["x"], in_type)
         return in_type, in_type
 
-    def forward(self: Any, x: Any) -> Any:
+    def forward(self, x: Any) -> Any:
         if mobula.size(x) == 0:
             return 0
         device_kernels = kernels if self.device.kind == "cpu" else gpu_kernels
         return device_kernels.forward(self.y, x, self.align_corners)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         if mobula.size(self.x) == 0:
             return None
         if self.device.kind == "cpu":

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "axis.h"
+#include "threads.h"
 #include "vectors.h"
 
 namespace library {
@@ -68,37 +69,40 @@ class Stretch {
 }  // namespace library
 
 template <typename T>
-MOBULA_KERNEL forward_kernel(View<T, 4> y, View<const T, 4> x, bool align_corners) {
+MOBULA_FUNC void forward(View<T, 4> y, View<const T, 4> x, bool align_corners) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = y.shape(2), width = y.shape(3);
   const auto rows = places<A>(x.shape(2), height, align_corners);
   const Stretch<A> stretch(x.shape(3), width, align_corners);
-  // A cache of two rows of x at their new width, since the next rows of y are likely to need them
-  // too.
-  std::vector<A> lines(2 * width);
-  for_spans<64>(y.shape(0) * y.shape(1), height, [&](int64_t plane, int64_t first, int64_t last) {
-    int64_t held[] = {-1, -1};
-    const auto line = [&](int64_t row) {
-      A* __restrict__ const to = &lines[row % 2 * width];
-      if (held[row % 2] == row) return to;
-      held[row % 2] = row;
-      stretch(x.data() + (plane * x.shape(2) + row) * x.shape(3), to);
-      return to;
-    };
-    for (int64_t i = first; i < last; ++i) {
-      const Between<A> row = rows[i];
-      const A *const upper = line(row.low), *const lower = line(row.high);
-      T* __restrict__ const to = y.data() + (plane * height + i) * width;
-      for (int64_t j = 0; j < width; j += 64 / sizeof(T)) __builtin_prefetch(to + j + 512, 1);
-      for (int64_t j = 0; j < width; ++j) to[j] = row.mix(upper[j], lower[j]);
-    }
+  on_threads(y.size(), [&] {
+    // A cache of two rows of x at their new width, since the next rows of y are likely to need them
+    // too.
+    std::vector<A> lines;
+    for_spans<64>(y.shape(0) * y.shape(1), height, [&](int64_t plane, int64_t first, int64_t last) {
+      lines.resize(2 * width);  // A thread that gets no span needs none.
+      int64_t held[] = {-1, -1};
+      const auto line = [&](int64_t row) {
+        A* __restrict__ const to = &lines[row % 2 * width];
+        if (held[row % 2] == row) return to;
+        held[row % 2] = row;
+        stretch(x.data() + (plane * x.shape(2) + row) * x.shape(3), to);
+        return to;
+      };
+      for (int64_t i = first; i < last; ++i) {
+        const Between<A> row = rows[i];
+        const A *const upper = line(row.low), *const lower = line(row.high);
+        T* __restrict__ const to = y.data() + (plane * height + i) * width;
+        for (int64_t j = 0; j < width; j += 64 / sizeof(T)) __builtin_prefetch(to + j + 512, 1);
+        for (int64_t j = 0; j < width; ++j) to[j] = row.mix(upper[j], lower[j]);
+      }
+    });
   });
 }
 
 // Each row of dx gathers from the rows of dy that read it.
 template <typename T>
-MOBULA_KERNEL backward_kernel(View<T, 4> dx, View<const T, 4> dy, bool align_corners) {
+MOBULA_FUNC void backward(View<T, 4> dx, View<const T, 4> dy, bool align_corners) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = dx.shape(2), width = dx.shape(3), count = dy.shape(2),
@@ -107,22 +111,24 @@ MOBULA_KERNEL backward_kernel(View<T, 4> dx, View<const T, 4> dy, bool align_cor
   const auto columns = places<A>(width, length, align_corners);
   std::vector<int64_t> firsts(height, count);
   for (int64_t i = count - 1; i >= 0; --i) firsts[rows[i].low] = firsts[rows[i].high] = i;
-  std::vector<A> wide(length), narrow(width);
-  parfor(dx.size() / width, [&](int64_t k) {
-    const int64_t plane = k / height, row = k % height;
-    narrow.assign(width, 0);
-    if (firsts[row] < count) {
-      wide.assign(length, 0);
-      for (int64_t i = firsts[row]; i < count && rows[i].low <= row; ++i) {
-        const A weight = rows[i].low == row ? 1 - rows[i].part : rows[i].part;
-        const T* const from = dy.data() + (plane * count + i) * length;
-        A* __restrict__ const to = wide.data();
-        for (int64_t j = 0; j < length; ++j) to[j] += weight * A(from[j]);
+  on_threads(dx.size(), [&] {
+    std::vector<A> wide, narrow;
+    parfor(dx.size() / width, [&](int64_t k) {
+      const int64_t plane = k / height, row = k % height;
+      narrow.assign(width, 0);
+      if (firsts[row] < count) {
+        wide.assign(length, 0);
+        for (int64_t i = firsts[row]; i < count && rows[i].low <= row; ++i) {
+          const A weight = rows[i].low == row ? 1 - rows[i].part : rows[i].part;
+          const T* const from = dy.data() + (plane * count + i) * length;
+          A* __restrict__ const to = wide.data();
+          for (int64_t j = 0; j < length; ++j) to[j] += weight * A(from[j]);
+        }
+        for (int64_t j = 0; j < length; ++j)
+          narrow[columns[j].low] += (1 - columns[j].part) * wide[j];
+        for (int64_t j = 0; j < length; ++j) narrow[columns[j].high] += columns[j].part * wide[j];
       }
-      for (int64_t j = 0; j < length; ++j)
-        narrow[columns[j].low] += (1 - columns[j].part) * wide[j];
-      for (int64_t j = 0; j < length; ++j) narrow[columns[j].high] += columns[j].part * wide[j];
-    }
-    for (int64_t j = 0; j < width; ++j) dx.data()[k * width + j] = narrow[j];
+      for (int64_t j = 0; j < width; ++j) dx.data()[k * width + j] = narrow[j];
+    });
   });
 }

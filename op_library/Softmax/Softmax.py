@@ -15,9 +15,10 @@ ELEMENTS_PER_GPU_THREAD = 32
 
 
 @mobula.op.register
-class Softmax:
+class Softmax(mobula.OperatorBase):
     """exp(x) / sum(exp(x)) along an axis. An element of -inf gets 0."""
 
+    mutates = ()
     saves = ()
 
     def __init__(self, axis: int = -1) -> None:
@@ -31,7 +32,7 @@ class Softmax:
         floating(self, ["x"], in_type)
         return in_type, in_type
 
-    def forward(self: Any, x: Any) -> None:
+    def forward(self, x: Any) -> None:
         size, (_, length, inner) = mobula.size(x), around(self, self.axis, x.shape)
         if self.device.kind == "cpu":
             kernels.forward(size, length, inner, x, self.y)
@@ -43,7 +44,7 @@ class Softmax:
                 tops, sums = folded
             gpu_kernels.forward(size, length, inner, x, tops, sums, self.y)
 
-    def backward(self: Any, dy: Any) -> None:
+    def backward(self, dy: Any) -> None:
         size, (_, length, inner) = mobula.size(dy), around(self, self.axis, dy.shape)
         if self.device.kind == "cpu":
             kernels.backward(size, length, inner, self.y, dy, self.dx)

@@ -16,9 +16,10 @@ CPU_PARTS, GPU_PARTS = (1 << 18, 1 << 12), (64, 1 << 17)
 
 
 @mobula.op.register
-class Sum:
+class Sum(mobula.OperatorBase):
     """The sum of all elements, with the shape (1,). Integers and booleans give 64-bit integers."""
 
+    mutates = ()
     saves, saves_outputs = (), False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:
@@ -28,7 +29,7 @@ class Sum:
         (dtype,) = in_type
         return in_type, [dtype if is_float(dtype) or dtype == np.uint64 else np.int64]
 
-    def forward(self: Any, x: Any) -> None:
+    def forward(self, x: Any) -> None:
         length, most = CPU_PARTS if self.device.kind == "cpu" else GPU_PARTS
         has_residuals = "int" not in str(self.y.dtype)
         while (parts := min(mobula.size(x) // length, most)) > 1:

@@ -8,9 +8,10 @@ from mobula_ops.op_library.common.sources import transpose
 
 
 @mobula.op.register
-class Transpose2D:
+class Transpose2D(mobula.OperatorBase):
     """The transpose of a matrix of any dtype. `continuous_input` is accepted and has no effect."""
 
+    mutates = ()
     saves, saves_outputs = (), False
 
     def __init__(self, continuous_input: bool = True) -> None:
@@ -20,8 +21,8 @@ class Transpose2D:
         shaped(self, "x", in_shape[0], "rows", "columns")
         return in_shape, [in_shape[0][::-1]]
 
-    def forward(self: Any, x: Any) -> None:
+    def forward(self, x: Any) -> None:
         transpose(x, x.shape[0], x.shape[1], self.y)
 
-    def backward(self: Any, dy: Any) -> None:
+    def backward(self, dy: Any) -> None:
         transpose(dy, dy.shape[0], dy.shape[1], self.dx)

@@ -31,7 +31,7 @@ Pair = int | tuple[int, int]
 Columns = Callable[[int, int], Any]
 
 
-class Convolving:
+class Convolving(mobula.OperatorBase):
     saves_outputs = False
 
     def __init__(self, strides: Pair, padding: Pair, dilation: Pair) -> None:
@@ -52,7 +52,7 @@ class Convolving:
         """Returns the kernel arguments that LIBRARY_WINDOW_PARAMETERS in window.h declares."""
         return (*weight.shape[2:], *self.strides, *self.padding, *self.dilation, *y.shape[2:])
 
-    def pieces(self: Any, weights: Any, y: Any) -> Iterator[tuple[int, int]]:
+    def pieces(self, weights: Any, y: Any) -> Iterator[tuple[int, int]]:
         """Cuts the output positions into pieces, and gives each one's first position and length."""
         total = y.shape[0] * y.shape[2] * y.shape[3]
         per_position = weights.shape[0] * max(weights.shape[1:])
@@ -60,12 +60,12 @@ class Convolving:
         length = math.ceil(total / count / 16) * 16
         return ((start, min(length, total - start)) for start in range(0, total, length))
 
-    def convolve(self: Any, weights: Any, columns: Columns, bias: Any) -> None:
+    def convolve(self, weights: Any, columns: Columns, bias: Any) -> None:
         for start, length in self.pieces(weights, self.y):
             kernels.store(mobula.matmul(weights, columns(start, length)), start, self.y, bias)
 
     def gradients(
-        self: Any,
+        self,
         weights: Any,
         columns: Columns | None,
         spread: Callable[[int, Any], None] | None,
@@ -93,21 +93,21 @@ class Convolving:
                 spread(start, piece)
         return of_weights, sums.sum(0) if wants_bias else None
 
-    def wants(self: Any, k: int) -> bool:
+    def wants(self, k: int) -> bool:
         """Whether input k was given and needs a gradient."""
         return bool(k < len(self.req) and self.req[k] != "null")
 
-    def only_bias(self: Any, bias: Any) -> Any:
+    def only_bias(self, bias: Any) -> Any:
         """Returns the output for when x or the output is empty: the bias alone, or zero."""
         return 0 if bias is None or mobula.size(self.y) == 0 else bias.reshape((1, -1, 1, 1))
 
-    def only_bias_gradient(self: Any, k: int) -> list[Any]:
+    def only_bias_gradient(self, k: int) -> list[Any]:
         """Returns the gradients for when x or dy is empty. Only the bias, input k, can have one."""
         if not self.wants(k) or mobula.size(self.dy) == 0:
             return []
         return [*[None] * k, self.widened(self.dy).sum((0, 2, 3))]
 
-    def widened(self: Any, array: Any) -> Any:
+    def widened(self, array: Any) -> Any:
         """Returns the array in the dtype to compute in. Only a 16-bit array is copied."""
         if wide(array) in str(array.dtype):
             return array

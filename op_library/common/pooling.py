@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import (
     Shape,
     flag,
@@ -16,7 +17,7 @@ from mobula_ops.op_library.common.arguments import (
 )
 
 
-class Pooling:
+class Pooling(mobula.OperatorBase):
     """The shapes and parameters of an operator that pools each box into a grid of bins.
 
     `data` is (N, C, H, W). A row of `rois` is (batch index, x1, y1, x2, y2).
@@ -66,5 +67,6 @@ def blocks(images: Any) -> tuple[int, int]:
     There is always at least one task, so that the kernel runs and checks `rois`.
     """
     batch, channels = images.shape[:2]
-    lanes = 32 if channels > 8 else 4
+    # A block is padded to its full width, so a wide one serves only if it adds at most a half.
+    lanes = next((n for n in (32, 16, 4) if math.ceil(channels / n) * n <= 1.5 * channels), 1)
     return max(1, batch * math.ceil(channels / lanes)), lanes

@@ -19,7 +19,10 @@ kernels = beside(__file__, "warping.cpp")
 BORDERS = ("constant", "replicate", "reflect", "wrap")
 
 
-class Remapping:
+class Remapping(mobula.OperatorBase):
+    """What Remap and the warps share: sampling x at the places that a map gives."""
+
+    mutates = ()
     saves_outputs = False
     # The name of the second input, for error messages.
     geometry = "map_xy"
@@ -40,13 +43,13 @@ class Remapping:
     def geometry_gradient(self, of_map: Any) -> Any:
         return of_map
 
-    def sample(self: Any, x: Any, geometry: Any) -> Any:
+    def sample(self, x: Any, geometry: Any) -> Any:
         if 0 in (mobula.size(x), mobula.size(self.y)):
             return 0
         map_xy = self.map_of(x, geometry)
         return kernels.remap(mobula.size(map_xy) // 2, x, map_xy, self.border, self.y)
 
-    def backward(self: Any, dy: Any) -> Any:
+    def backward(self, dy: Any) -> Any:
         x, geometry = self.X
         if 0 in (mobula.size(x), mobula.size(dy)):
             return None
@@ -67,6 +70,9 @@ class Remapping:
 
 
 class Warping(Remapping):
+    """A remapping whose map is computed from one matrix for each image."""
+
+    mutates = ()
     geometry = "matrix"
     # The number of rows in the matrix: 2 for an affine warp, and 3 for a perspective one.
     rows: int
@@ -89,7 +95,7 @@ class Warping(Remapping):
         kernels.project(map_xy, geometry)
         return map_xy
 
-    def geometry_gradient(self: Any, of_map: Any) -> None:
+    def geometry_gradient(self, of_map: Any) -> None:
         pixels_per_part = 4096 if self.device.kind == "cpu" else 32
         parts = min(math.ceil(self.size[0] * self.size[1] / pixels_per_part), 2048)
         sums = mobula.empty((of_map.shape[0], parts, 9), like=of_map, dtype="float64")
