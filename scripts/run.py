@@ -117,7 +117,8 @@ def on_megengine() -> None:
     if sys.version_info[:2] != (3, 10):
         sys.exit("MegEngine needs Python 3.10. Run: python3.10 scripts/run.py megengine")
     MEGENGINE.prepare()
-    files = [f"tests/test_{name}.py" for name in ("megengine", "operators", "library")]
+    names = ("megengine", "operators", "library", "random_graphs", "writes")
+    files = [f"tests/test_{name}.py" for name in names]
     chosen = "megengine or every_check"
     MEGENGINE.run("pytest", "-q", "-n", "auto", "--require=megengine", "-k", chosen, *files)
 

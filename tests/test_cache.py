@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from conftest import ROOT
 
 import mobula
 
@@ -324,3 +325,19 @@ def test_odd_paths_reach_neither_a_shell_nor_the_generated_code(write, tmp_path)
         kernels.f(0)
     assert f"{source.parent}/h é.h:2:" in str(caught.value)
     assert not list(tmp_path.rglob("pwned"))
+
+
+def test_a_cache_whose_path_is_not_utf_8_works(tmp_path):
+    with mobula.config.TempConfig(CACHE_DIR=tmp_path / os.fsdecode(b"caf\xe9")):
+        assert mobula.load_source(returning(3)).f() == 3
+
+
+def test_a_change_to_the_python_that_chooses_flags_builds_again(bench, python, write, tmp_path):
+    copy = tmp_path / "copy"
+    for folder in ("mobula", "mobula_ops", "glue", "templates", "op_library"):
+        shutil.copytree(ROOT / folder, copy / folder)
+    source, env = write("f.cpp", returning(1)), {**bench.env, "PYTHONPATH": copy}
+    for addition, builds in (("", 1), ("", 1), ("LEAN_FLAG += '=1'\n", 2)):
+        with (copy / "mobula_ops/_build/prelude.py").open("a") as file:
+            file.write(addition)
+        assert (python(CALL, source, env=env), len(bench.builds)) == ("1", builds)

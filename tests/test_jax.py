@@ -124,3 +124,47 @@ def test_a_compiled_function_keeps_the_parameters_that_it_was_traced_with(jax):
         return y
 
     assert_array_equal(jax.jit(function)(A), A)
+
+
+def test_a_weight_that_devices_share_gets_the_sum_of_their_gradients(python):
+    code = """
+        import jax, mobula, numpy as np
+        from jax.sharding import Mesh, PartitionSpec as P
+        from operators import Mul
+        formula = mobula.elementwise("template <class T> MOBULA_DEVICE T f(T a, T b) { return a * b; }")
+        x, w = np.arange(12, dtype="f4").reshape(4, 3), np.float32([[1, 2, 3]])
+        mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
+        for op in (formula, Mul):
+            rows = P(("a", "b"))
+            ways = [
+                jax.shard_map(op, mesh=mesh, in_specs=(rows, P()), out_specs=rows, check_vma=checks)
+                for checks in (True, False)
+            ]
+            ways.append(lambda x, w: jax.pmap(op, in_axes=(0, None))(x[:, None], w))
+            for way in ways:
+                dx, dw = jax.jit(jax.grad(lambda x, w: way(x, w).sum(), (0, 1)))(x, w)
+                print(np.array_equal(dx, 0 * x + w) and np.array_equal(dw[0], x.sum(0)))
+    """
+    env = {"XLA_FLAGS": "--xla_force_host_platform_device_count=4", "JAX_PLATFORMS": "cpu"}
+    assert python(code, env=env).split() == ["True"] * 6
+
+
+def test_a_loop_of_large_jitted_steps_ends_on_one_cpu(python):
+    code = """
+        import os
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        import jax
+        from operators import Mul
+        step, w = jax.jit(jax.grad(lambda w: Mul(w, w).sum())), jax.numpy.ones((512, 512))
+        for _ in range(200):
+            w = step(w) - w
+        print(w.mean())
+    """
+    assert python(code) == "1.0"
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("bfloat16", 3), ("float16", 3), ("float32", 0)])
+def test_a_jitted_call_takes_16_bit_and_empty_arrays(jax, dtype, size):
+    x = jax.numpy.arange(size, dtype=dtype)
+    gradient = jax.jit(jax.grad(lambda x: Mul(x, x).sum()))(x)
+    assert (gradient.dtype, gradient.tolist()) == (x.dtype, [0, 2, 4][:size])

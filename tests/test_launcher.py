@@ -68,6 +68,9 @@ def numpy_arrays():
         lambda: copy.deepcopy(ones()),
         lambda: ones("c8"),
         lambda: np.zeros(3, "V4"),
+        lambda: ones().view((np.float32, [(name, np.uint8) for name in "rgba"])),
+        lambda: ones(np.dtype("f4", metadata={"unit": "m"})),
+        lambda: ones(np.dtype("f4").newbyteorder("<")),
     ]
 
 
@@ -98,6 +101,7 @@ def tensors():
         lambda: torch._efficientzerotensor(3),
         lambda: torch.frombuffer(bytearray(13), dtype=torch.float32, offset=1),
         lambda: torch.ones(3, 1),
+        lambda: torch._to_functional_tensor(torch.arange(9.0))[4:],
         shrunk,
         for_inference,
         numpy_arrays()[0],

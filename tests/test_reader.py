@@ -163,13 +163,18 @@ def test_a_kernel_that_a_macro_declares_is_refused_not_skipped():
         mobula.load_source("#define MAKE(name) MOBULA_KERNEL name(int n) {}\nMAKE(a_kernel)")
 
 
-@pytest.mark.slow
-def test_huge_sources_and_macro_bombs_are_refused():
+def test_a_huge_source_is_refused():
     with pytest.raises(mobula.CompileError, match="larger than 16 MiB"):
         mobula.load_source(" " * (16 << 20) + " ")
+
+
+@pytest.mark.parametrize("use", ["void f() { M0 }", "#if M0\n#endif", '#include "0.h"'])
+def test_macros_and_headers_that_keep_doubling_are_refused(write, use):
     bomb = "".join(f"#define M{k} M{k + 1} M{k + 1}\n" for k in range(60))
+    for k in range(60):
+        write(f"{k}.h", f'#include "{k + 1}.h"\n' * 2)
     with pytest.raises(mobula.CompileError, match="more than 2,000,000 tokens"):
-        mobula.load_source(bomb + "void f() { M0 }")
+        mobula.load_file(write("bomb.cpp", bomb + use))
 
 
 def signatures(text):

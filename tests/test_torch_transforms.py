@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from conftest import ROOT
 from graph_cases import CASES, Dropout, Leaky
-from operators import Affine, Exp, Mul, SumAndDifference, operator
+from operators import Affine, Exp, Mul, SameShape, SumAndDifference, operator
 
 import mobula
 
@@ -267,3 +267,11 @@ def test_make_fx_records_the_operator(pre_dispatch):
 
     graph = make_fx(lambda x: Mul(x, x), pre_dispatch=pre_dispatch)(torch.ones(2))
     assert graph(torch.full((2,), 3.0)).tolist() == [9, 9]
+
+
+@pytest.mark.parametrize("name", ["class", "None", "Ellipsis", "NoneType", "name", "_dir", "2 é"])
+def test_an_operator_may_have_a_name_that_torch_or_python_reserves(name):
+    members = {"forward": lambda self, x: 2 * x, "backward": lambda self, dy: 2 * dy}
+    twice = mobula.op.register(name)(type("Twice", (SameShape,), members))
+    assert torch.func.grad(lambda x: twice(x).sum())(torch.ones(1)) == 2
+    assert torch.compile(twice, backend="aot_eager", fullgraph=True)(torch.ones(1)) == 2

@@ -64,11 +64,56 @@ def test_a_call_that_turns_out_heavy_wakes_the_others_then_and_next_time():
         "if (*work < 0) __syncthreads();",
         "if (*work < 0) Reduce(n, sum, sum, add_func<float>, 0);",
         '_Pragma("omp barrier")',
-        "if (*work < 0) while (atomic_add(0, member) < 0) {}",
-        "\n#define FETCH(p, v) atomic_add(v, p)\n if (*work < 0) while (FETCH(member, 0) < 0) {}",
-        "if (*work < 0) while (!__atomic_load_n(member, __ATOMIC_ACQUIRE)) {}",
+        "static thread_local int calls; ++calls;",
     ],
 )
-def test_threads_that_might_wait_for_each_other_are_always_real(extra):
+def test_a_kernel_with_a_barrier_or_that_knows_its_thread_always_gets_real_threads(extra):
     run = prober(extra)
     assert {run(4)[0] for _ in range(200)} == {4}
+
+
+def test_no_way_of_waiting_for_another_member_hangs_after_brief_calls(python):
+    waits = [
+        "while (atomic_add(0, arrived) < size) {}",
+        "for (; atomic_add(0, arrived) < size;) {}",
+        "do {} while (peek(arrived) < size);",
+        "again: if (({ atomic_add(0, arrived); }) < size) goto again;",
+        'while (*arrived < size) __asm__("" ::: "memory");',
+        "while (*static_cast<volatile int*>(arrived) < size) pause_for(100);",
+        "if (get_thread_num() == 1) while (peek(arrived) < size) {}",
+    ]
+    code = """
+        import sys, mobula, numpy as np
+        mobula.config.HOST_NUM_THREADS = 3
+        kernel = "MOBULA_KERNEL meet%d_kernel(int size, int* arrived) { atomic_add(1, arrived); %s }"
+        kernels = mobula.load_source(
+            'extern "C" int pause_for(unsigned) __asm__("usleep");'
+            "int peek(int* p) { return __atomic_load_n(p, __ATOMIC_ACQUIRE); }"
+            + "".join(kernel % pair for pair in enumerate(sys.argv[1:]))
+        )
+        for k in range(len(sys.argv) - 1):
+            meet, arrived = getattr(kernels, f"meet{k}"), np.zeros(1, np.int32)
+            for start in ([3] * 500 + [0]) * 2:  # From 3, nobody has to wait.
+                arrived[0] = start
+                meet(3, arrived)
+            print(arrived[0])
+    """
+    assert python(code, *waits).split() == ["3"] * len(waits)
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_all_threads_flush_subnormals_exactly_while_the_caller_does(threads):
+    import torch
+
+    halve = mobula.load_source("""
+    MOBULA_KERNEL halve_kernel(int n, float* x) { parfor(n, [&](int i) { x[i] /= 2; }); }""").halve
+    for flushes in (False, True, False):
+        x = np.full(100_000, np.finfo(np.float32).tiny)
+        torch.set_flush_denormal(flushes)
+        try:
+            with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+                halve(x.size, x)
+        finally:
+            torch.set_flush_denormal(False)
+        assert set(x.view(np.int32)) == {0 if flushes else 2**22}

@@ -1,0 +1,105 @@
+"""An input that overlaps an output acts as if it had been copied, unless the kernel orders its work."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import mobula
+from mobula.testing import to_numpy
+
+pytestmark = pytest.mark.usefixtures("both_paths")
+
+kernels = mobula.load_source(r"""
+#define MEET() __syncthreads()
+template <typename Body> void each(int n, Body body) { parfor(n, body); }
+struct Fence { void pass() const; };
+void Fence::pass() const { MEET(); }
+
+namespace mobula {
+MOBULA_KERNEL twice_kernel(int n, const double* x, double* y) {
+  each(n, [&](int i) { y[i] = 2 * x[i]; });
+}
+}
+MOBULA_KERNEL old_twice_kernel(int n, double* x, double* y) {
+  parfor(n, [&](int i) { y[i] = 2 * x[i]; });
+}
+MOBULA_KERNEL by_hand_kernel(View<const double, 1> x, View<double, 1> y) {
+  for (int i = get_thread_num(); i < x.size(); i += get_num_threads()) y(i) = 2 * x(i);
+}
+MOBULA_KERNEL less_first_kernel(int n, const double* first, double* y) {
+  parfor(n, [&](int i) { y[i] -= first[0]; });
+}
+MOBULA_KERNEL fill_both_kernel(int n, double* a, double* b) {
+  parfor(n, [&](int i) { a[i] = -1, b[i] = -2; });
+}
+MOBULA_KERNEL count_both_kernel(int n, double* a, double* b) {
+  parfor(n, [&](int i) { atomic_add(1, a + i), atomic_add(1, b + i); });
+}
+
+MOBULA_KERNEL serial_kernel(int threads, int n, const double* x, double* y) {
+  parfor(n, [&](int i) { y[i] = 2 * x[i]; });
+}
+MOBULA_KERNEL first_thread_kernel(int threads, int n, const double* x, double* y) {
+  for (int i = 0; i < n && get_thread_num() == 0; ++i) y[i] = 2 * x[i];
+}
+MOBULA_KERNEL one_iteration_kernel(int threads, int n, const double* x, double* y) {
+  parfor(1, [&](int) { for (int i = 0; i < n; ++i) y[i] = 2 * x[i]; });
+}
+MOBULA_KERNEL in_rounds_kernel(int threads, int n, const double* x, double* y) {
+  for (int k = 0; k < n; ++k) {
+    parfor(n, [&](int i) { if (i == k) y[i] = 2 * x[i]; });
+    Fence().pass();
+  }
+}
+MOBULA_FUNC void on_host(int threads, int n, const double* x, double* y) {
+  parfor(n, [&](int i) { y[i] = 2 * x[i]; });
+}
+""")
+START = np.arange(1.0, 41.0)
+
+
+@pytest.mark.parametrize("name", ["twice", "old_twice", "by_hand"])
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 10), st.integers(0, 10), st.integers(0, 30), st.sampled_from([1, 3]))
+def test_any_two_views_of_one_array_give_what_numpy_gives(name, source, target, n, threads):
+    expected, found = START.copy(), START.copy()
+    np.multiply(expected[source:][:n], 2, out=expected[target:][:n])
+    views = found[source:][:n], found[target:][:n]
+    with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+        getattr(kernels, name)(*views if name == "by_hand" else (n, *views))
+    assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("is_debugging", [False, True])
+def test_it_holds_on_every_framework_after_calls_without_overlap(framework, is_debugging):
+    x, apart = framework.array(START), framework.array(START)
+    with mobula.config.TempConfig(DEBUG=is_debugging):
+        kernels.twice(40, x, apart)
+        kernels.twice(40, x, x)
+        kernels.twice(39, x[:39], x[1:])
+    assert_array_equal(to_numpy(x), [2, *4 * START[:-1]])
+
+
+def test_an_input_that_is_the_start_of_the_output_keeps_its_values():
+    x = START + 1
+    kernels.less_first(40, x[:1], x)
+    assert_array_equal(x, START - 1)
+
+
+def test_two_outputs_that_overlap_both_keep_what_was_written():
+    x = np.zeros(5)
+    kernels.fill_both(2, x, x[2:])
+    assert_array_equal(x, [-1, -1, -2, -2, 0])
+    kernels.count_both(4, x, x[1:])
+    assert_array_equal(x, [0, 1, 0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    "name", ["serial", "first_thread", "one_iteration", "in_rounds", "on_host"]
+)
+def test_a_kernel_that_orders_its_accesses_reads_what_it_has_written(name):
+    x = np.ones(9)
+    getattr(kernels, name)(1 if name == "serial" else 4, 8, x[:-1], x[1:])
+    assert_array_equal(x, 2 ** np.arange(9))
