@@ -171,6 +171,8 @@ def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, f
     if path is not None and os.path.isfile(path):
         text = decode(read_bytes(path), path)
     kernels = Kernels(_source(text, path, flags, folders))
+    if name is not None and name not in kernels._mobula_unit.signatures:
+        raise RestoreError(f"This pickle needs the kernel {name}, which its source does not have.")
     return kernels if name is None else getattr(kernels, name)
 
 

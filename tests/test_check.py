@@ -139,6 +139,7 @@ def test_a_random_operator_is_told_apart_from_an_unwritten_one():
         ("dy", r"backward changes the gradient of output 0 at index \(1, 0\)"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*that is a copy")
 def test_a_changed_input_is_caught(victim, words):
     def forward(self, x):
         self.y[:] = 2 * x

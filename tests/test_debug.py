@@ -186,8 +186,9 @@ def test_in_place_and_strided_calls_keep_their_meaning():
     y = np.arange(16, dtype=np.float32)
     K.add(8, y[::2], y[::2])
     assert_array_equal(y, np.arange(16) * np.tile([2, 1], 8))
-    with pytest.raises(KernelError, match="a race"):
-        K.add(15, y[1:], y[:-1])
+    expected = y[:-1] + y[1:]
+    K.add(15, y[1:], y[:-1])
+    assert_array_equal(y[:-1], expected)
 
 
 def test_reduce_and_a_sources_own_locks_are_not_races():

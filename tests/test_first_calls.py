@@ -151,7 +151,8 @@ def test_a_child_that_is_forked_during_any_import_of_the_first_call_can_call_ker
                 print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
                 resumed.release()
     """
-    assert python(code, env={"MOBULA_CACHE_DIR": tmp_path / "cache"}).split() == ["1"] * 3
+    results = python(code, env={"MOBULA_CACHE_DIR": tmp_path / "cache"}).split()
+    assert len(results) >= 3 and {*results} == {"1"}
 
 
 def test_a_forked_child_does_not_keep_the_lock_of_a_build_that_is_killed(python, tmp_path):

@@ -65,7 +65,11 @@ def shipped_sources():
                 if s.is_kernel or s.takes_stream
             ]
             for dtype, marks in (("half", ()), ("float", pytest.mark.slow)):
-                wanted, title = [(s, dtype) for s in found], f"{folder.name}/{path.name}, {dtype}"
+                # The library calls an accumulator's type A, and never makes that 16 bits wide.
+                wanted = [
+                    (s, "float" if "A" in [t.name for t in s.templates] else dtype) for s in found
+                ]
+                title = f"{folder.name}/{path.name}, {dtype}"
                 yield pytest.param(units.source, wanted, id=title, marks=marks)
 
 

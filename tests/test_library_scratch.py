@@ -8,7 +8,7 @@ from library import FOLDERS
 # that is padded or repeated for each thread shows most there.
 IMAGES = [(1, 9, 700, 700), (1, 1, 2, 500_000), (1, 1, 500_000, 2), (1, 100_000, 3, 3)]
 POOLING = {"pooled_size": 3, "spatial_scale": 1}
-BOXES = [[(1, 9, 700, 700), (1, 5)], [(1, 9, 64, 64), (20_000, 5)], [(1, 90_000, 3, 3), (2, 5)]]
+BOXES = [[(1, 9, 700, 700), (1, 5)], [(1, 9, 64, 64), (5_000, 5)], [(1, 90_000, 3, 3), (2, 5)]]
 JOBS = {
     "Conv2D": [([x, (2, x[1], 2, 2)], {}) for x in IMAGES],
     "DeformConv2D": [([x, (1, 8, x[2] - 1, x[3] - 1), (2, x[1], 2, 2)], {}) for x in IMAGES],

@@ -16,6 +16,7 @@ kernels = mobula.load_source(r"""
 template <typename Body> void each(int n, Body body) { parfor(n, body); }
 struct Fence { void pass() const; };
 void Fence::pass() const { MEET(); }
+template <typename Body = int> auto unused() -> double { return MEET(), 0; }
 
 namespace mobula {
 MOBULA_KERNEL twice_kernel(int n, const double* x, double* y) {

@@ -110,7 +110,7 @@ class Graph:
 
     def check(self, found):
         for values, expected in zip(found, self.expected, strict=True):
-            scale = np.abs(expected).max()
+            scale = max(np.abs(expected).max(), 1e-3)
             assert_allclose(to_numpy(values), expected, atol=1e-4 * scale, err_msg=str(self.steps))
 
 

@@ -6,6 +6,7 @@ or a cautious answer, or an error for the one feature that needs the name.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import operator
@@ -74,6 +75,12 @@ forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward m
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
 # This gives -1 outside forward mode.
 forward_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
+
+
+def counting_writes() -> Any:
+    """A context in which writes raise a tensor's version. A dispatch mode turns that off."""
+    guard, key = _private("_C._SetExcludeDispatchKeyGuard"), _private("DispatchKey.ADInplaceOrView")
+    return guard(key, False) if guard and key is not None else contextlib.nullcontext()
 
 
 def run_without_grad(function: Callable[..., Any], *args: Any) -> Any:

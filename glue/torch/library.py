@@ -145,7 +145,9 @@ def _run(node: Node, tensors: Arrays, function: Any, *args: Any) -> tuple[Any, l
     """Runs forward or backward. Returns its result, and a label for each tensor that it changed."""
     watch = Watch(dict(enumerate(tensors)) if node.recipe.record.may_write_inputs else {})
     run = functools.partial(internals.run_without_grad, watch.run, function, *args)
-    return autocast.run_without(_device(tensors).type, run), [*map(node.label, watch.changed())]
+    with internals.counting_writes():
+        result = autocast.run_without(_device(tensors).type, run)
+    return result, [*map(node.label, watch.changed())]
 
 
 def _as_tensor(digest: int) -> Array:

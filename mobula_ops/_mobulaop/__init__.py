@@ -13,12 +13,13 @@ _ALIASES = {
     "function": func,
     "glue.backend": backend,
     "op.custom": custom,
+    "operator.custom": custom,
     "utils": utils,
     "version": _version,
 }
 
 sys.modules.update({f"mobula_ops.{name}": module for name, module in _ALIASES.items()})
-# Python would not look for this one, because `mobula.op` is no package.
+# Python would not look for these, because `mobula.op` is no package.
 sys.modules["mobula.op.custom"] = sys.modules["mobula.operator.custom"] = custom
 vars(config).update(config=config)
 vars(glue).update(

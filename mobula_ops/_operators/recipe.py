@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import functools
+import itertools
 import json
 import math
 import uuid
@@ -89,6 +90,9 @@ class Recipe:
             raise OperatorError(
                 f"This graph needs the operator {name}. Load it first, with mobula.op.load()."
             )
+        for declared, is_present in itertools.zip_longest(record.inputs, self.details["inputs"]):
+            if not (is_present or declared.is_optional) if declared else not record.more_inputs:
+                raise self.damaged(f"its inputs do not fit those of {name}, {record.input_names}")
         return record
 
     def parameters(self, decoder: Decoder) -> Parameters:
@@ -97,7 +101,7 @@ class Recipe:
             return Parameters(
                 _decode(args, decoder), {k: _decode(v, decoder) for k, v in kwargs.items()}
             )
-        except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        except Exception as error:  # A damaged payload can make a decoder raise anything.
             raise self.damaged(f"a parameter cannot be read ({error!r})") from None
 
     def damaged(self, reason: str) -> OperatorError:

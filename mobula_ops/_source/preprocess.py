@@ -22,6 +22,8 @@ MARKERS = ("MOBULA_KERNEL", "MOBULA_FUNC")
 MAX_NESTING = 100
 # Limits the tokens that come from macros and repeated includes, which could grow without bound.
 MAX_EXTRA_TOKENS = 2_000_000
+# Finding a header again, and expanding a word of a condition, take as long as this many tokens.
+_TOKENS_PER_INCLUDE, _TOKENS_PER_TERM = 100, 4
 
 # A library such as Eigen would take seconds to read. So <...> headers that declare no kernel share
 # a budget of _LIBRARY_BYTES. Once it is spent, only short headers are still read, because they may
@@ -194,7 +196,7 @@ class Preprocessor:
 
     def _terms(self, words: list[str], at: Token, within: tuple[str, ...]) -> list[str | Guess]:
         """Replaces the macros in a condition. `within` holds the macros that are being expanded."""
-        self._check_limits(len(words) if within else 0, len(within), at)
+        self._check_limits(_TOKENS_PER_TERM * len(words) if within else 0, len(within), at)
         self.tests_backend |= any(word in _SWITCHES or word in _COMPILER_MACROS for word in words)
         terms: list[str | Guess] = []
         pending = words[::-1]
@@ -283,7 +285,7 @@ class Preprocessor:
         if path in self._once:
             return
         if path in self._lines:
-            self._check_limits(sum(map(len, self._lines[path])), 0, at)
+            self._check_limits(_TOKENS_PER_INCLUDE + sum(map(len, self._lines[path])), 0, at)
         else:
             self._lines[path] = self._header_lines(header, is_library=target.startswith("<"))
         self._check_limits(0, len(self._files), at)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+from collections.abc import Sequence
 
 from .declarations import without_attributes
 from .source import Source
@@ -15,6 +16,7 @@ from .tokens import Token, tokenize
 
 # In the heading of a definition, one of these follows the name that it defines.
 _AFTER_A_NAME = ("(", "=", ":", "[", "{", ";")
+_NOT_NAMES = {"const", "decltype", "noexcept", "static_assert"}
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,11 +71,22 @@ def _names_used(tokens: list[Token]) -> set[str]:
 
 
 def _names_defined(statement: list[Token]) -> set[str]:
-    names, parentheses = set(), 0
-    for token, following in itertools.pairwise(without_attributes(statement)):
+    names, parentheses, is_function = set(), 0, False
+    for token, following in itertools.pairwise(_after_template(without_attributes(statement))):
         if token.text == "{":
             break
         parentheses += (token.text == "(") - (token.text == ")")
-        if not parentheses and token.is_name and following.text in _AFTER_A_NAME:
+        is_function |= token.text == "("
+        # What follows a function's parameters, such as `const`, is not its name.
+        ends = ("(", "=") if is_function else _AFTER_A_NAME
+        if not parentheses and token.is_name and following.text in ends:
             names.add(token.text)
-    return names
+    return names - _NOT_NAMES
+
+
+def _after_template(tokens: Sequence[Token]) -> Sequence[Token]:
+    """The rest of a declaration, if it starts with `template <...>`."""
+    if tokens and tokens[0].text == "template":
+        depths = itertools.accumulate(t.text.count("<") - t.text.count(">") for t in tokens[1:])
+        return tokens[next((k + 2 for k, depth in enumerate(depths) if depth <= 0), 0) :]
+    return tokens
