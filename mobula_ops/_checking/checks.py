@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -182,7 +183,8 @@ class _Checks:
         inputs = [
             x and lent(f"input '{record.input(k).name}'", *x) for k, x in enumerate(sample.inputs)
         ]
-        call = Call(record, NUMPY, sample.parameters)
+        # An operator that may write would be given copies, which would hide its writes.
+        call = Call(dataclasses.replace(record, may_write_inputs=False), NUMPY, sample.parameters)
         call.prepare(inputs)
         outputs = call.forward(inputs)
         look("forward")
