@@ -77,3 +77,74 @@ MOBULA_KERNEL rows_kernel(int most, View<const T, 2> x, T* scratch, View<T, 2> o
 template <typename T>
 MOBULA_KERNEL apart_kernel(int n, T* x) { parfor(n, [&](int i) { x[i] = 1; }); }
 """)
+
+GROUPS = mobula.load_source("""
+template <typename T>
+MOBULA_KERNEL statistics_kernel(int64_t n, View<const T, 2> x, View<acc_t<T>, 2> out) {
+  parfor_group(n, [&](int64_t i, Group g) {
+    const auto term = [&](int64_t j) { return x(i, j); };
+    const acc_t<T> found[] = {acc_t<T>(g.sum(x.shape(1), term)), g.max(x.shape(1), term),
+                              g.min(x.shape(1), term),
+                              g.reduce(x.shape(1), term, add_func<acc_t<T>>, 100)};
+    g.each(4, [&](int k) { out(i, k) = found[k]; });
+  });
+}
+
+struct Best {
+  MOBULA_DEVICE Best(float value, int64_t index) : value(value), index(index) {}
+  float value;
+  int64_t index;
+};
+MOBULA_KERNEL argmax_kernel(int n, View<const float, 2> x, int64_t* index) {
+  parfor_group(n, [&](int i, auto g) {
+    const Best best = g.reduce(
+        x.shape(1), [&](int64_t j) { return Best(x(i, j), j); },
+        [](Best& a, const Best& b) {
+          if (b.value > a.value || (b.value == a.value && b.index < a.index)) a = b;
+        },
+        Best(-1e30f, -1));
+    g.once([&] { index[i] = best.index; });
+  });
+}
+
+// h = a * h + b. Composing these maps is associative, but not commutative.
+struct Map { double a, b; };
+MOBULA_KERNEL recurrence_kernel(int64_t n, View<const double, 2> a, View<double, 2> h) {
+  parfor_group(n, [&](int64_t i, Group g) {
+    g.scan(
+        a.shape(1), [&](int64_t j) { return Map{a(i, j), h(i, j)}; },
+        [](Map& first, const Map& then) { first = {first.a * then.a, first.b * then.a + then.b}; },
+        Map{0, 3}, [&](int64_t j, const Map& map) { h(i, j) = map.b; });
+  });
+}
+
+// Each call reads what other members wrote in the one before.
+MOBULA_KERNEL reverse_kernel(int64_t n, int* tickets, View<int, 2> scratch, View<int, 2> y) {
+  parfor_group(n, [&](int64_t i, Group g) {
+    const int64_t c = y.shape(1);
+    const int ticket = g.once([&] { return atomic_add(1, tickets + i); });
+    g.each(c, [&](int64_t j) { scratch(i, j) = j + ticket; });
+    g.each(c, [&](int64_t j) { y(i, j) = scratch(i, c - 1 - j); });
+  });
+}
+
+MOBULA_KERNEL checked_kernel(int64_t n, View<const int, 2> x, int* y) {
+  parfor_group(n, [&](int64_t i, Group g) {
+    const int sum = g.sum(x.shape(1), [&](int64_t j) { CHECK_GE(x(i, j), 0); return x(i, j); });
+    g.each(40, [&](int j) { y[j] = sum; });
+  });
+}
+
+MOBULA_KERNEL nested_kernel(int64_t n, View<const int, 2> x, int* y) {
+  parfor(n, [&](int64_t i) {
+    parfor_group(1, [&](int64_t, Group g) {
+      const int count = g.sum(x.shape(1), [&](int64_t j) { return x(i, j) > 0; });
+      g.once([&] { y[i] = count; });
+    });
+  });
+}
+
+MOBULA_KERNEL team_kernel(int most, int* threads) {
+  parfor(1, [&](int) { *threads = get_num_threads(); });
+}
+""")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
-from gpu_sources import PLAIN, TOGETHER
+from gpu_sources import GROUPS, PLAIN, TOGETHER
 
 import mobula
 from mobula.op_library import LIBRARY_DIR
@@ -29,6 +29,13 @@ def build_together(source, wanted, architecture):
         for signature, dtype in wanted
     )
     load_library(Request(source, entries, (), gpu_toolchain(gpu), "the kernels"))
+
+
+@needs_nvcc
+def test_groups_shuffle_and_need_no_barrier(resources):
+    wanted = [(kernel._signature, "half") for kernel in vars(GROUPS).values()]
+    spills, shared_bytes = resources(GROUPS._mobula_unit.source, wanted)
+    assert spills == 0 and len(shared_bytes) >= len(wanted) and max(shared_bytes) < 4096
 
 
 def template_value(template, dtype):

@@ -27,7 +27,7 @@ from ..templates import INCLUDE_DIR
 from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .mobulaop_names import flags_for_missing_names
-from .prelude import LEAN_FLAG, bare_code, lean_flags, may_call_constexpr, team_flags
+from .prelude import LEAN_FLAG, bare_code, feature_flags, lean_flags, may_call_constexpr, team_flags
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
 
 _log = logging.getLogger("mobula_ops")
@@ -99,6 +99,7 @@ def compile_library(
             flags += family_flags(toolchain, version_of(toolchain.command, folder))
         # A status other than 0 makes the full build run, also when there is no lean attempt.
         status, code = 1, _all_code(source, toolchain)
+        flags += feature_flags(bare_code(source.texts()) if code is None else code)
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):

@@ -22,6 +22,7 @@ _CLANG_FLAGS = (
     "-foptimization-record-file=record.yaml",
 )
 _PARFOR_FILE = "mobula/parallel.h"
+_GROUP_FILE = "mobula/group/lanes.h"
 _UNPLACED_PARFOR = "a parfor"
 # The function in mobula/elementwise/loop.h that holds a formula's loop.
 _FORMULA_FUNCTION = "run_block"
@@ -92,9 +93,17 @@ def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
         if _FORMULA_FUNCTION in record["function"] and not own:
             yield record["function"], Loop("", 0, "the loop over elements", is_vectorised, reason)
         elif own and not places[0]["file"].endswith(_WRAPPER_FILES):
-            kind = "parfor" if places[0]["file"].endswith(_PARFOR_FILE) else "loop"
+            kind = _kind([place["file"] for place in places[: places.index(own)]])
             yield record["function"], Loop(own["file"], own["line"], kind, is_vectorised, reason)
         reasons = ""
+
+
+def _kind(files: Sequence[str]) -> str:
+    """What a loop is to the author, given our headers through which it was inlined."""
+    if any(file.endswith(_GROUP_FILE) for file in files):
+        is_outer = files[0].endswith(_PARFOR_FILE) and files[1].endswith(_PARFOR_FILE)
+        return "parfor_group" if is_outer else "group call"
+    return "parfor" if files and files[0].endswith(_PARFOR_FILE) else "loop"
 
 
 def _text(record: Any) -> str:

@@ -75,6 +75,11 @@ def team_flags(code: bytes) -> tuple[str, ...]:
     return () if _KNOWS_ITS_THREAD.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
 
+def feature_flags(code: bytes) -> tuple[str, ...]:
+    """The flags that show a source the newer names which it uses, and which might clash otherwise."""
+    return ("-DMOBULA_WITH_GROUPS",) if re.search(rb"\bparfor_group\b", code) else ()
+
+
 def lean_flags(code: bytes) -> tuple[str, ...]:
     """The flags for a lean build, or none if the source needs all the standard headers."""
     tested = re.findall(rb"\w+", b" ".join(_CONDITION.findall(code)))

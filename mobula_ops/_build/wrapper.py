@@ -40,6 +40,8 @@ class Entry(NamedTuple):
     name: str
     namespaces: tuple[str, ...]
     is_kernel: bool
+    # Whether the first argument counts the groups of parfor_group, and not threads.
+    counts_groups: bool
     takes_stream: bool
     template_arguments: tuple[TemplateArgument, ...]
     arguments: tuple[Argument, ...]
@@ -49,11 +51,14 @@ class Entry(NamedTuple):
     summary: str
 
 
-def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
+def make_entry(
+    signature: Signature, values: Sequence[TemplateValue], counts_groups: bool = False
+) -> Entry:
     return Entry(
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
+        counts_groups,
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),

@@ -26,7 +26,16 @@ _MARGIN = 64 << 20
 _LARGE_COUNT = 1 << 16
 _CELL_BYTES = 64
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
-_OUTSIDE, _NULL, _CONSTANT, _RACE = range(1, 5)
+_OUTSIDE, _NULL, _CONSTANT, _RACE, _MEMBER_RACE, _WRITE_BY_ALL_MEMBERS = range(1, 7)
+# The remaining kinds of fault concern no array.
+_BROKEN_GROUP_RULES = {
+    7: "writes to a captured local variable inside a group call. On a GPU each member has its own "
+    "copy of that. Get the value from g.sum, g.reduce or g.once instead.",
+    8: "makes a group call inside another, which not all members reach on a GPU. Use a plain loop "
+    "for the inner one.",
+    9: "calls get_thread_num() inside parfor_group, where the members on a GPU would disagree "
+    "about it. Use the iteration's index instead.",
+}
 _VERBS = ("", "reads", "writes", "atomically updates")
 _OWN_THREADS = re.compile(
     rb'#\s*pragma\s+omp\s+(?!simd|atomic|declare)|_Pragma\s*\(\s*"omp|mutex|\b(?:pthread|omp)_\w*lock'
@@ -41,8 +50,10 @@ def _structure(name: str, fields: str, **others: type) -> type[ctypes.Structure]
     return type(name, (ctypes.Structure,), {"_fields_": layout})
 
 
-_Region = _structure("Region", "low begin end high element_size cells")
-_Fault = _structure("Fault", "kind region offset action iteration other_action other_iteration")
+_Region = _structure("Region", "low begin end high element_size cells member_cells")
+_Fault = _structure(
+    "Fault", "kind region offset action iteration member other_action other_iteration"
+)
 _Watch = _structure(
     "Watch", "regions count synchronises has_own_atomics kernels_started", fault=_Fault
 )
@@ -61,10 +72,12 @@ class _Copy:
         self._original, self._copy = bytes_at(start, size), bytes_at(begin, size)
         self._copy[:] = self._original
         self._before = self._copy.copy() if any(array.writes for array in arrays) else None
-        element_size, cells = min(array.item_size for array in arrays), 0
+        element_size, cells = min(array.item_size for array in arrays), (0, 0)
         if self._before is not None:
-            self._cells, cells = _mapped((size // element_size + 1) * _CELL_BYTES)
-        self.region = _Region(low, begin, begin + size, begin + size + margin, element_size, cells)
+            list_bytes = (size // element_size + 1) * _CELL_BYTES
+            self._cells, first = _mapped(2 * list_bytes)
+            cells = first, first + list_bytes
+        self.region = _Region(low, begin, begin + size, begin + size + margin, element_size, *cells)
         for array in arrays:
             array.address += begin - start
 
@@ -127,6 +140,8 @@ class Watch:
 
     def _fault(self) -> str:
         fault = self._watch.fault
+        if fault.kind in _BROKEN_GROUP_RULES:
+            return f"{_actor(fault.iteration)} {_BROKEN_GROUP_RULES[fault.kind]}"
         does = f"{_actor(fault.iteration)} {_VERBS[fault.action]}"
         if fault.kind == _NULL:
             empty = " or ".join(f"'{array.name}'" for array in self._arrays if not array.address)
@@ -143,6 +158,18 @@ class Watch:
         place = f"parameter '{array.name}' at index {index_of(element, shape)}"
         if fault.kind == _CONSTANT:
             return f"{does} {place}, but that is const."
+        if fault.kind == _WRITE_BY_ALL_MEMBERS:
+            return (
+                f"{does} {place} outside g.each, g.scan and g.once, where a group may only read "
+                "arrays. Move the write into one of those."
+            )
+        if fault.kind == _MEMBER_RACE:
+            return (
+                f"a race on {place}, within one group call of {_actor(fault.iteration)}: j = "
+                f"{fault.member} {_VERBS[fault.action]} it and j = {fault.other_iteration} "
+                f"{_VERBS[fault.other_action]} it, and on a GPU those run at once. Use g.sum, "
+                "g.scan or atomic_add, or make two calls."
+            )
         other = _actor(fault.other_iteration, "another thread")
         return (
             f"a race on {place}: {does} it and {other} {_VERBS[fault.other_action]} it, with no "

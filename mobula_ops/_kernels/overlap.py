@@ -14,7 +14,13 @@ from .._memory.strided import Borrowed, give_copies
 from .._source.signature import Signature
 from .._source.source import Source
 
-_WAYS_TO_DIVIDE_WORK = {"parfor", "get_parfor_range", "get_num_threads", "omp_get_num_threads"}
+_WAYS_TO_DIVIDE_WORK = {
+    "parfor",
+    "parfor_group",
+    "get_parfor_range",
+    "get_num_threads",
+    "omp_get_num_threads",
+}
 _BARRIERS = {"__syncthreads", "Reduce", "barrier"}
 
 

@@ -19,7 +19,7 @@ from .types import Names, read_type
 _NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
 # Names that a C++11 source for MobulaOP could declare freely, but that now clash with our headers
 # or with C++17.
-_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp"}
+_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp", "parfor_group"}
 # In tokens. A longer statement cannot be a declaration that matters, and rescanning it in each
 # branch of an #if would take quadratic time.
 _LONGEST_DECLARATION = 4096

@@ -11,6 +11,11 @@
 #include "mobula/parallel.h"
 #include "mobula/reduce.h"
 #include "mobula/view.h"
+// _build/prelude.py sets this only for a source that uses parfor_group, because older sources may
+// have a Group of their own.
+#ifdef MOBULA_WITH_GROUPS
+#include "mobula/group.h"
+#endif
 #ifdef MOBULA_OLD_NAMES
 #include "mobula/mobulaop_names.h"
 #endif

@@ -1,9 +1,11 @@
 // Just enough of CUDA to run the GPU side of our headers on a CPU. Blocks run in turn, and the
-// threads of a block are fibers that switch at barriers. Launches are logged to EMULATOR_LOG.
+// threads of a block are fibers that switch wherever a block or a warp waits. Launches are logged
+// to EMULATOR_LOG.
 #pragma once
 
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
@@ -29,14 +31,33 @@ inline dim3 threadIdx, blockIdx, blockDim;
 
 namespace emulator {
 
+constexpr unsigned kWarp = 32;
+enum State { kReady, kAtWarpBarrier, kAtBlockBarrier, kEnded };
+
 inline ucontext_t scheduler, *fiber;
-inline bool has_ended;
+inline std::vector<State> states;
+// What each thread has offered to its warp. That of a thread which has ended is rubbish.
+inline unsigned offers[1024];
 inline std::function<void()> kernel;
 inline thread_local int device;
 
 inline void end_thread() {
-  has_ended = true;
+  states[threadIdx.x] = kEnded, offers[threadIdx.x] = 0xDEADBEEF;
   setcontext(&scheduler);
+}
+
+inline void wait(State barrier) {
+  states[threadIdx.x] = barrier;
+  swapcontext(fiber, &scheduler);
+}
+
+// Lets the threads [first, last) go on, if all that have not ended are at this barrier.
+inline bool release(unsigned first, unsigned last, State barrier) {
+  const auto begin = states.begin() + first, end = states.begin() + last;
+  const auto waiting = std::count(begin, end, barrier);
+  if (waiting == 0 || waiting + std::count(begin, end, kEnded) < end - begin) return false;
+  std::replace(begin, end, barrier, kReady);
+  return true;
 }
 
 inline void log(const char* format, ...) {
@@ -54,27 +75,51 @@ inline void run_block(unsigned size) {
   constexpr size_t kStack = 64 << 10;
   const std::unique_ptr<char[]> stacks(new char[size * kStack]);
   std::vector<ucontext_t> fibers(size);
-  std::vector<bool> ended(size);
+  states.assign(size, kReady);
   for (unsigned k = 0; k < size; ++k) {
     getcontext(&fibers[k]);
     fibers[k].uc_stack = {&stacks[k * kStack], 0, kStack};
     makecontext(&fibers[k], [] { kernel(), end_thread(); }, 0);
   }
   // Each round takes every thread to its next barrier. The order flips, to expose a missing one.
-  for (unsigned live = size, round = 0; live > 0; ++round) {
+  for (unsigned round = 0; std::count(states.begin(), states.end(), kEnded) < size; ++round) {
     for (unsigned step = 0; step < size; ++step) {
       const unsigned k = round % 2 ? step : size - 1 - step;
-      if (ended[k]) continue;
-      threadIdx = k, fiber = &fibers[k], has_ended = false;
+      if (states[k] != kReady) continue;
+      threadIdx = k, fiber = &fibers[k];
       swapcontext(&scheduler, fiber);
-      if (has_ended) ended[k] = true, --live;
+    }
+    bool goes_on = release(0, size, kAtBlockBarrier);
+    for (unsigned k = 0; k < size; k += kWarp) {
+      goes_on |= release(k, std::min(k + kWarp, size), kAtWarpBarrier);
+    }
+    if (!goes_on && std::count(states.begin(), states.end(), kEnded) < size) {
+      std::fputs("The threads of a warp wait at different barriers.\n", stderr), std::abort();
     }
   }
 }
 
 }  // namespace emulator
 
-inline void __barrier_sync(int) { swapcontext(emulator::fiber, &emulator::scheduler); }
+inline void __barrier_sync(int) { emulator::wait(emulator::kAtBlockBarrier); }
+inline void __syncwarp() { emulator::wait(emulator::kAtWarpBarrier); }
+inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
+  emulator::offers[threadIdx.x] = value;
+  __syncwarp();
+  value = emulator::offers[threadIdx.x / emulator::kWarp * emulator::kWarp + lane];
+  __syncwarp();
+  return value;
+}
+inline unsigned __ballot_sync(unsigned, bool vote) {
+  emulator::offers[threadIdx.x] = vote;
+  __syncwarp();
+  const unsigned* const votes = emulator::offers + threadIdx.x / emulator::kWarp * emulator::kWarp;
+  unsigned ballot = 0;
+  for (unsigned lane = 0; lane < emulator::kWarp; ++lane)
+    ballot |= unsigned(votes[lane] == 1) << lane;
+  __syncwarp();
+  return ballot;
+}
 inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
 inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }

@@ -117,10 +117,10 @@ class Call {
 
 #if MOBULA_FOR_GPU
   template <typename First, typename Body>
-  void mobula_launch(const First& first, const Body& body) const {
+  void mobula_launch(const First& first, const Body& body, bool counts_groups = false) const {
     if (thread_limit(first) == 0) return;
     gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
-    queue.launch(thread_limit(first), body);
+    queue.launch(thread_limit(first), body, counts_groups);
     queue.finish(waits_);
   }
 

@@ -26,22 +26,36 @@ extern "C" [[noreturn]] void mobula_jump(void*, int) __asm__("_longjmp");
 
 // mobula_ops/_debug/watch.py has the same numbers and layouts.
 enum Action : int64_t { kNone, kRead, kWrite, kAtomic };
-enum Kind : int64_t { kNoFault, kOutside, kNull, kConstant, kRace };
+enum Kind : int64_t {
+  kNoFault,
+  kOutside,
+  kNull,
+  kConstant,
+  kRace,
+  // These break the rules for groups.
+  kMemberRace,
+  kWriteByAllMembers,
+  kWriteToLocal,
+  kNestedGroupCall,
+  kThreadNumberInGroup,
+};
 
 // The copy of an array that the kernel works on. It occupies [begin, end), and the rest of [low,
 // high) is an unused margin.
 struct Region {
   uintptr_t low, begin, end, high;
   uint64_t element_size;
-  // One Cell for each element, or null if the array is const.
-  struct Cell* cells;
+  // One Cell for each element, or null if the array is const. The first list records the accesses
+  // of iterations, and the second those of the members within one group call.
+  struct Cell *cells, *member_cells;
 };
 
 struct Fault {
   Kind kind;
   int64_t region, offset;
   // The faulting access and, for a race, the earlier access. The iteration is -1 outside parfor.
-  int64_t action, iteration, other_action, other_iteration;
+  // In a race between members, `other_iteration` is the other member's index.
+  int64_t action, iteration, member, other_action, other_iteration;
 };
 
 // What Python passes in for one call, and the first fault that the call has found.
@@ -79,6 +93,9 @@ constexpr uint32_t kNoOwner = ~0u;
 // large, so that their epochs do not meet when the count wraps round.
 constexpr uint32_t kEpochsPerKernel = 2654435761u;
 
+// Where a thread is: outside parfor_group, in its body, or in the function of a group call.
+enum GroupState { kOutsideGroup, kBetweenCalls, kInReadingCall, kInWritingCall };
+
 // What one thread of the call is doing.
 struct Thread {
   Watch* watch;
@@ -89,6 +106,12 @@ struct Thread {
   // Set once the thread calls get_thread_num(). It may then be using per-thread storage, which its
   // iterations can share without a race.
   bool knows_thread_num;
+  GroupState group_state;
+  // The number of group calls so far, and the index that the latest one's function was given.
+  uint32_t group_calls;
+  int64_t member;
+  // While such a function runs, this part of the stack holds the variables that it may capture.
+  uintptr_t locals_from, locals_to;
   // The pending write. A hook runs before its store, so the write is recorded later, when the
   // stored value can be read.
   Region* written;
@@ -107,22 +130,30 @@ MOBULA_UNINSTRUMENTED inline void report(Kind kind, const Region* region, uintpt
   }
   fault.region = region ? region - self.watch->regions : -1;
   fault.offset = region ? address - region->begin : address;
-  fault.action = action, fault.iteration = self.iteration;
+  fault.action = action, fault.iteration = self.iteration, fault.member = self.member;
   if (other) fault.other_action = other->action, fault.other_iteration = other->iteration;
   mobula_fault();
 }
 
+// Races are looked for among parfor's iterations, and among the members within one group call.
+enum Rivals { kIterations, kMembers };
+
 // Whether, for some thread count, `other` could run at the same time as this thread's next access.
-MOBULA_UNINSTRUMENTED inline bool is_concurrent(const Access& other) {
+MOBULA_UNINSTRUMENTED inline bool is_concurrent(const Access& other, Rivals rivals) {
+  if (rivals == kMembers) {
+    return other.action != kNone && other.epoch == self.group_calls &&
+           int(other.thread) == self.id && other.iteration != self.member;
+  }
   if (other.action == kNone || other.epoch != self.epoch) return false;
   if (int(other.thread) != self.id) return true;
   return !self.knows_thread_num && other.owner != self.owner && other.owner != kNoOwner &&
          self.owner != kNoOwner;
 }
 
-MOBULA_UNINSTRUMENTED inline void stamp(Access& entry, Action action) {
-  entry.iteration = self.iteration, entry.thread = self.id, entry.action = action;
-  entry.epoch = self.epoch, entry.owner = self.owner;
+MOBULA_UNINSTRUMENTED inline void stamp(Access& entry, Action action, Rivals rivals) {
+  entry.thread = self.id, entry.action = action, entry.owner = self.owner;
+  entry.iteration = rivals == kMembers ? self.member : self.iteration;
+  entry.epoch = rivals == kMembers ? self.group_calls : self.epoch;
 }
 
 // Whether a write or atomic update races with a concurrent plain read. An atomic update does not if
@@ -132,25 +163,25 @@ MOBULA_UNINSTRUMENTED inline bool conflicts_with_reads(Action action) {
 }
 
 // Records an access in `cell`. Returns the earlier access that it races with, or null.
-MOBULA_UNINSTRUMENTED inline const Access* record_in_cell(Cell& cell, Action action,
-                                                          uint64_t value) {
-  const bool has_concurrent_writer = is_concurrent(cell.writer);
+MOBULA_UNINSTRUMENTED inline const Access* record_in_cell(Cell& cell, Action action, uint64_t value,
+                                                          Rivals rivals) {
+  const bool has_concurrent_writer = is_concurrent(cell.writer, rivals);
   if (action == kRead) {
     if (has_concurrent_writer && conflicts_with_reads(Action(cell.writer.action)))
       return &cell.writer;
     // Keeping two readers is enough. If they are concurrent with each other, any later writer is
     // concurrent with at least one of them.
-    const bool is_second = is_concurrent(cell.readers[0]);
-    stamp(cell.readers[is_second], kRead);
+    const bool is_second = is_concurrent(cell.readers[0], rivals);
+    stamp(cell.readers[is_second], kRead, rivals);
     return nullptr;
   }
   const bool is_harmless =
       cell.writer.action == action && (action == kAtomic || cell.value == value);
   if (has_concurrent_writer && !is_harmless) return &cell.writer;
   for (int k = 0; k < 2 && conflicts_with_reads(action); ++k) {
-    if (is_concurrent(cell.readers[k])) return &cell.readers[k];
+    if (is_concurrent(cell.readers[k], rivals)) return &cell.readers[k];
   }
-  stamp(cell.writer, action);
+  stamp(cell.writer, action, rivals);
   cell.value = value;
   return nullptr;
 }
@@ -165,8 +196,13 @@ MOBULA_UNINSTRUMENTED inline void record(Region& region, uintptr_t from, uintptr
     Cell& cell = region.cells[k];
     while (__atomic_test_and_set(&cell.is_locked, __ATOMIC_ACQUIRE)) {
     }
-    if (const Access* other = record_in_cell(cell, action, value)) {
+    if (const Access* other = record_in_cell(cell, action, value, kIterations)) {
       report(kRace, &region, region.begin + k * size, action, other);
+    }
+    if (self.group_state > kBetweenCalls) {
+      if (const Access* other = record_in_cell(region.member_cells[k], action, value, kMembers)) {
+        report(kMemberRace, &region, region.begin + k * size, action, other);
+      }
     }
     __atomic_clear(&cell.is_locked, __ATOMIC_RELEASE);
   }
@@ -188,6 +224,9 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
     report(kNull, nullptr, from, action);
     mobula_jump(self.jump_buffer, 1);
   }
+  if (action != kRead && self.locals_from <= from && from < self.locals_to) {
+    report(kWriteToLocal, nullptr, from, action);
+  }
   for (Region* region = watch->regions; region < watch->regions + watch->count; ++region) {
     if (from < region->low || from >= region->high) continue;
     if (from < region->begin || to > region->end || to < from) {
@@ -199,7 +238,11 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
       if (!(watch->synchronises && is_near)) mobula_jump(self.jump_buffer, 1);
     } else if (region->cells == nullptr) {
       if (action != kRead) report(kConstant, region, from, action);
-    } else if (watch->synchronises || self.most_threads < 2) {
+    } else if (action != kRead &&
+               (self.group_state == kBetweenCalls || self.group_state == kInReadingCall)) {
+      report(kWriteByAllMembers, region, from, action);
+    } else if (watch->synchronises ||
+               (self.most_threads < 2 && self.group_state == kOutsideGroup)) {
     } else if (action == kWrite) {
       record_pending_write();
       self.written = region, self.written_from = from, self.written_to = to;
@@ -229,9 +272,18 @@ MOBULA_UNINSTRUMENTED inline void pass_barrier() {
   ++self.epoch;
 }
 
-MOBULA_UNINSTRUMENTED inline void note_thread_num_call() { self.knows_thread_num = true; }
+MOBULA_UNINSTRUMENTED inline void note_thread_num_call() {
+  self.knows_thread_num = true;
+  if (self.watch && self.group_state != kOutsideGroup) {
+    report(kThreadNumberInGroup, nullptr, 0, kNone);
+  }
+}
 
-MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t most_threads) {
+// `frame` is the top of the stack that the kernel will use.
+MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t most_threads,
+                                                const void* frame) {
+  self.group_state = kOutsideGroup;
+  self.locals_from = self.locals_to = reinterpret_cast<uintptr_t>(frame);
   self.watch = watch, self.id = id, self.most_threads = most_threads;
   self.iteration = -1, self.owner = kNoOwner;
   self.epoch = watch ? uint32_t(watch->kernels_started) * kEpochsPerKernel : 0;
@@ -269,7 +321,8 @@ void run_watched(Watch* watch, int id, uint64_t most_threads, const Body& body) 
   struct End {
     MOBULA_UNINSTRUMENTED ~End() { record_pending_write(), self.watch = nullptr; }
   } end;
-  if (mobula_set_jump(begin_thread(watch, id, most_threads)) != 0) throw Stopped{};
+  void* const jump_buffer = begin_thread(watch, id, most_threads, __builtin_frame_address(0));
+  if (mobula_set_jump(jump_buffer) != 0) throw Stopped{};
   body();
 }
 

@@ -10,6 +10,8 @@
 namespace mobula_ops::mobula_detail::gpu {
 
 constexpr int kBlock = 256;
+// The threads in one group of parfor_group. Every block size is a multiple of this.
+constexpr int kGroup = 32;
 // The largest block for a kernel with a barrier. A barrier must cover all the kernel's threads, so
 // such a kernel runs as a single block.
 constexpr int kOnlyBlock = 512;
@@ -23,8 +25,10 @@ struct Geometry {
   int threads;
 };
 
-// `most` is the kernel's first argument, and is positive.
-constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier) {
+// `most` is the kernel's first argument, and is positive. It counts either threads or groups.
+constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier,
+                            bool counts_groups = false) {
+  if (counts_groups) most = (most < UINT32_MAX ? most : UINT32_MAX) * kGroup;
   if (has_barrier) {
     const int threads = most < kOnlyBlock ? int(most) : kOnlyBlock;
     return {1, threads, threads};
@@ -33,7 +37,7 @@ constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier) {
   const int threads = int(most < limit ? most : limit);
   // Small blocks spread a few heavy iterations over more multiprocessors.
   int block = kBlock;
-  while (block > 32 && threads < processors * block) block /= 2;
+  while (block > kGroup && threads < processors * block) block /= 2;
   return {(threads + block - 1) / block, block, threads};
 }
 

@@ -71,11 +71,11 @@ class Queue {
         link_{shared_report(report), origin, device} {}
 
   template <typename Body>
-  void launch(uint64_t most, Body body) {
+  void launch(uint64_t most, Body body, bool counts_groups = false) {
     static const bool has_barrier = shared_bytes<Body>() >= kBarrierBytes;
     int processors = 1;
     require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
-    Geometry shape = geometry(most, processors, has_barrier);
+    Geometry shape = geometry(most, processors, has_barrier, counts_groups);
     void* arguments[] = {&link_, &shape.threads, &body};
     require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry<Body>), dim3(shape.blocks),
                                          dim3(shape.block), arguments, 0, stream_));

@@ -10,6 +10,9 @@
 #define MOBULA_PROCESSOR_COUNT hipDeviceAttributeMultiprocessorCount
 #define MOBULA_KERNEL_HANDLE(kernel) reinterpret_cast<const void*>(kernel)
 #define MOBULA_BLOCK_BARRIER() (::__syncthreads)()
+// A wavefront's threads run in step and end together, so they only have to see each other's writes.
+#define MOBULA_MEET_WARP() (__threadfence_block(), true)
+#define MOBULA_SHUFFLE(word, rank) __shfl(word, rank, 32)
 #define MOBULA_END_THREAD() asm volatile("s_endpgm")
 #define MOBULA_TRAP() __builtin_trap()
 
@@ -26,6 +29,9 @@
 #define MOBULA_KERNEL_HANDLE(kernel) kernel
 // Unlike __syncthreads, this barrier may be reached by the threads of a warp at different times.
 #define MOBULA_BLOCK_BARRIER() __barrier_sync(0)
+// Waits for the warp's threads, and tells whether all of them are still running.
+#define MOBULA_MEET_WARP() (__syncwarp(), __ballot_sync(~0u, true) == ~0u)
+#define MOBULA_SHUFFLE(word, rank) __shfl_sync(~0u, word, rank)
 #ifndef MOBULA_END_THREAD
 #define MOBULA_END_THREAD() asm volatile("exit;" ::: "memory")
 #endif
