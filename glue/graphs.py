@@ -5,26 +5,28 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
+import weakref
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from mobula_ops import _upward
 from mobula_ops._errors import warn
+from mobula_ops._operators.record import Record
 from mobula_ops.glue.imports import when_imported
 from mobula_ops.glue.mxnet.importing import import_mxnet
 
 
-def announce(name: str) -> None:
-    """Lets the frameworks open saved graphs that hold the operator of this name."""
-    when_imported("torch", functools.partial(_register, "torch.library", name))
+def announce(record: Record) -> None:
+    """Lets the frameworks open saved graphs that hold the operator."""
+    when_imported("torch", functools.partial(_register, "torch.schemas", weakref.ref(record)))
     when_imported("mxnet", functools.partial(_register, "mxnet.custom_op", None))
 
 
-def _register(module: str, name: str | None) -> None:
+def _register(module: str, reference: weakref.ref[Record] | None) -> None:
     try:
         found = importlib.import_module(f".{module}", __package__)
-        if name is not None:
-            found.library_operator(name)
+        if record := reference and reference():
+            found.announce(record)
     except Exception as error:  # This must not break the program's own `import torch`.
         warn(f"Operators will not work in {module.partition('.')[0]}'s graphs: {error!r}")
 

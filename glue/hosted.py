@@ -12,6 +12,7 @@ import numpy as np
 
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, about
 from mobula_ops._memory.protocol import Array, Description, Shape
+from mobula_ops._operators import in_place
 from mobula_ops._operators.arguments import describe_input
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program, adapter_for
@@ -138,11 +139,16 @@ class HostAdapter(FrameworkAdapter):
         for k, x in enumerate(inputs):
             if x is not None:
                 describe_input(record, NUMPY if adapter_for(type(x)) is NUMPY else self, k, x)
+        for k in record.written(inputs):
+            with about(f"{record.name}(): input '{record.input(k).name}'"):
+                if isinstance(inputs[k], np.ndarray):
+                    raise ArgumentTypeError(f"is written in place, so must be a {self.name} array.")
         step = Step(record, Parameters(args, kwargs), [x is not None for x in inputs])
         given = (x for x in inputs if x is not None)
-        return self.record(
+        outputs = self.record(
             step, [self.wrap(x.copy()) if isinstance(x, np.ndarray) else x for x in given]
         )
+        return in_place.with_aliases(record, inputs, outputs)
 
     def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
         def repeated(*varied: Array) -> list[Array]:

@@ -27,14 +27,14 @@ if _TYPE_CHECKING:
     from . import op as operator
     from ._arrays import empty, matmul, size, zeros
     from ._front_ends.classes.base import OperatorBase
-    from ._loading.registration import elementwise
+    from ._loading.registration import elementwise, from_kernel
     from ._vjp import vjp
 
 # These names are imported when they are first used, each from the module that is given here.
 _LATER = {
     **dict.fromkeys(("empty", "matmul", "size", "zeros"), "._arrays"),
     "OperatorBase": "._front_ends.classes.base",
-    "elementwise": "._loading.registration",
+    **dict.fromkeys(("elementwise", "from_kernel"), "._loading.registration"),
     "op": ".op",
     "op_library": ".op_library",
     "operator": ".op",
@@ -77,6 +77,7 @@ __all__ = [
     "const",
     "elementwise",
     "empty",
+    "from_kernel",
     "func",
     "function",
     "glue",

@@ -7,7 +7,7 @@ from typing import Any
 
 from ._errors import ArgumentValueError, SourceError
 from ._loading.published import KERNELS
-from ._loading.registration import elementwise
+from ._loading.registration import elementwise, from_kernel
 from ._loading.sources import load_source
 
 
@@ -16,13 +16,20 @@ def register(shell: Any) -> None:
         """Defines the cell's C++ kernels, under their names and in `mobula.func`.
 
         Compiler flags may follow `%%mobula`. With `--elementwise` among them, the cell is a formula
-        and defines one operator.
+        and defines one operator. With `--signature "x[*n] -> y[*n]"`, the cell's one kernel becomes
+        an operator, as by `mobula.from_kernel`.
         """
         words = shlex.split(line, comments=True)
+        signature = _take_signature(words)
         flags = [word for word in words if word != "--elementwise"]
         text = "\n" + cell  # So that errors count lines as the cell does.
-        if "--elementwise" in words:
-            operator = elementwise(text, flags=flags)
+        if signature is not None or "--elementwise" in words:
+            if signature is None:
+                operator = elementwise(text, flags=flags)
+            elif "--elementwise" in words:
+                raise ArgumentValueError("A formula takes no --signature: its arrays broadcast.")
+            else:
+                operator = from_kernel(text, signature, flags=flags)
             shell.push({operator.__name__: operator})
             return
         kernels = load_source(text, flags=flags)
@@ -38,3 +45,13 @@ def register(shell: Any) -> None:
         shell.push(dict(vars(kernels)))
 
     shell.register_magic_function(mobula, "cell")
+
+
+def _take_signature(words: list[str]) -> str | None:
+    """Removes `--signature TEXT` or `--signature=TEXT` from the words, and returns the text."""
+    for k, word in enumerate(words):
+        option, equals, text = word.partition("=")
+        if option == "--signature":
+            del words[k]
+            return text if equals or k == len(words) else words.pop(k)
+    return None

@@ -22,6 +22,8 @@ from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
 from ._front_ends.classes.declarations import operator_from_class
 from ._front_ends.formulas.formula_class import formula_class
+from ._front_ends.kernels.definition import KernelDefinition, define
+from ._front_ends.kernels.kernel_class import kernel_class
 from ._front_ends.operator import Operator
 from ._kernels.collection import Kernels
 from ._kernels.kernel import Kernel
@@ -32,20 +34,24 @@ from ._operators.record import Parameters
 from ._source.source import Source
 from ._source.text import decode, read_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A pickle has the version that introduced its kind, so that older releases can read it too.
-_VERSIONS = {"formula": 2}
+_VERSIONS = {"formula": 2, "kernel operator": 3}
 
 # The form of each field, in the notation of _forms.py.
 _FIELDS: dict[str, Any] = {
-    **dict.fromkeys(("module", "name", "path", "text", "token"), str),
+    **dict.fromkeys(("module", "name", "path", "signature", "text", "token"), str),
     "args": tuple,
     "array_type": type,
     "attributes": {str: object},
+    "backward": Kernel | None,
+    "declarations": [(str, object)],
     "flags": [str],
     "folders": [(str, str)],
+    "kernel": Kernel,
     "kwargs": {str: object},
     "operator": Operator,
+    "overwrites": [str],
 }
 
 # What `__reduce__` returns.
@@ -58,6 +64,8 @@ class RestoreError(MobulaError, pickle.UnpicklingError):
 
 # Operators whose classes cannot be imported. Their pickles open in this process and its forks.
 _local_operators: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValueDictionary()
+# The operators of kernels that pickles have made, so that each is compiled and traced only once.
+_restored: weakref.WeakValueDictionary[object, Operator] = weakref.WeakValueDictionary()
 
 
 def reduce_for_pickle(value: Kernel | Kernels | Folder | Operator) -> Reduction:
@@ -81,6 +89,8 @@ def _reduce_operator(operator: Operator) -> Reduction:
     if source := _formula_source(operator):
         fields = {"text": source.text, "flags": source.flags, "folders": source.folders}
         return _reduction("formula", name=name, **fields)
+    if definition := _kernel_definition(operator):
+        return _reduction("kernel operator", **definition._replace(name=name)._asdict())
     if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
         return _reduction(
             "module operator", module=cls.__module__, path=cls.__qualname__, name=name
@@ -143,6 +153,10 @@ def _reduction(kind: str, **fields: Any) -> Reduction:
 def _formula_source(operator: Operator) -> Source | None:
     formula = vars(operator._authored).get("_mobula_formula")
     return formula.source if formula else None
+
+
+def _kernel_definition(operator: Operator) -> KernelDefinition | None:
+    return vars(operator._authored).get("_mobula_definition")
 
 
 def _portable(folder: str) -> str:
@@ -221,6 +235,25 @@ def _unpublished(source: Source, name: str) -> Operator:
     return operator_from_class(formula_class(source, __name__), name)
 
 
+def _restore_kernel_operator(
+    kernel: Kernel,
+    signature: str,
+    name: str,
+    backward: Kernel | None,
+    overwrites: Any,
+    declarations: Any,
+) -> Operator:
+    definition = define(kernel, signature, name, backward, overwrites, dict(declarations))
+    contents, known = definition.contents(), OPERATORS.get(name)
+    if known and (theirs := _kernel_definition(known)) and theirs.contents() == contents:
+        return known  # type: ignore[no-any-return]
+    if (operator := _restored.get(contents)) is None:
+        operator = _restored[contents] = operator_from_class(
+            kernel_class(definition, __name__), name
+        )
+    return operator
+
+
 def _restore_local_operator(token: str, name: str) -> Any:
     if token not in _local_operators:
         raise RestoreError(
@@ -245,6 +278,7 @@ _RESTORERS: dict[str, Callable[..., Any]] = {
     "folder operator": _restore_folder_operator,
     "module operator": _restore_module_operator,
     "formula": _restore_formula,
+    "kernel operator": _restore_kernel_operator,
     "local operator": _restore_local_operator,
     "instance": _restore_instance,
 }

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from operators import Affine, Exp, Mul, SameShape, SumAndDifference
+from signature_operators import rms_norm, rms_norm_formula, slide, slide_formula, top, top_formula
 
 import mobula
 from mobula.op_library.ROIAlign.reference import reference as roi_align
@@ -104,7 +105,8 @@ class Case:
     op: object
     # From NumPy inputs, in float64, to the outputs.
     formula: object
-    # For each input: "x" for floats of shape (rows, 4), "i" for integers, or "-" if it is absent.
+    # For each input: "x" for floats of shape (rows, 4), "w" for one such row, "i" for integers, or
+    # "-" if it is absent.
     pattern: str
     parameters: dict = field(default_factory=dict)
 
@@ -113,6 +115,7 @@ class Case:
         random = np.random.default_rng([rows, seed])
         makers = {
             "x": lambda: random.normal(size=(rows, 4)).astype("f4"),
+            "w": lambda: random.normal(size=4).astype("f4"),
             "i": lambda: random.integers(0, 4, rows).astype("i4"),
             "d": lambda: random.normal(size=(rows, 2, 3, 3)).astype("f4"),
             "r": lambda: np.float32([[0, 0.2, 0.1, 1.6, 1.9], [1, 0, 0.5, 2, 2.5]]),
@@ -130,7 +133,7 @@ class Case:
     @property
     def varied(self):
         """The positions of the inputs whose gradients are checked."""
-        return [k for k, letter in enumerate(self.pattern.replace("-", "")) if letter in "xd"]
+        return [k for k, letter in enumerate(self.pattern.replace("-", "")) if letter in "xwd"]
 
     def check(self, inputs, outputs, gradients=None):
         """`gradients` are those of the sum of the squares of the floating-point outputs."""
@@ -167,4 +170,12 @@ CASES = {
     ),
     "state": Case(Leaky, lambda x: np.where(x > 0, x, 0.25 * x), "x", {"slope": 0.25}),
     "ROIAlign": Case(mobula.op.ROIAlign, lambda *xs: roi_align(*xs, **POOLING), "dr", POOLING),
+    "kernel with a hidden output": Case(rms_norm, rms_norm_formula, "xw"),
+    "kernel with an optional input": Case(
+        rms_norm, lambda *xs: rms_norm_formula(*xs, eps=2), "xww", {"eps": 2}
+    ),
+    "kernel with a computed length": Case(
+        slide, lambda x: slide_formula(x, stride=2, gain=1.5), "x", {"stride": 2, "gain": 1.5}
+    ),
+    "kernel with an integer output": Case(top, top_formula, "x"),
 }

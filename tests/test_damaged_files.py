@@ -9,7 +9,6 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import ROOT
 from numpy.testing import assert_array_equal
 from operators import Affine, Mul, kernels
 
@@ -62,7 +61,7 @@ def test_a_damaged_pickle_opens_or_raises_one_of_our_errors(make):
 
 
 def assert_each_is_refused_or_harmless(recipe, run):
-    """A parameter with another value is no damage that anything could see, so those are left alone."""
+    """Nothing could tell that a parameter has another value, so those are left alone."""
     details = json.loads(recipe)
     texts = [json.dumps(x) for x in damaged(details) if x.get("kwargs") == details["kwargs"]]
     for text in texts:

@@ -63,8 +63,9 @@ def test_ctrl_c_at_any_step_of_registering_with_torch_spoils_nothing(python):
         steps = itertools.count()
         def interrupt(frame, event, _):
             name, file = frame.f_code.co_name, frame.f_code.co_filename
-            is_step = "glue/torch" in file and name == "<module>" or file.endswith("torch/library.py")
-            if is_step and name in ("<module>", "define", "impl", "register_fake") and next(steps) == target:
+            is_import = "glue/torch" in file and name == "<module>"
+            is_step = name in ("<module>", "define", "impl", "register_fake")
+            if (is_import or is_step and "torch/library.py" in file) and next(steps) == target:
                 raise KeyboardInterrupt
         sys.settrace(interrupt)
         try:
@@ -152,7 +153,8 @@ def test_a_child_that_is_forked_during_any_import_of_the_first_call_can_call_ker
                 resumed.release()
     """
     results = python(code, env={"MOBULA_CACHE_DIR": tmp_path / "cache"}).split()
-    assert len(results) >= 3 and {*results} == {"1"}
+    assert len(results) >= 3
+    assert {*results} == {"1"}
 
 
 def test_a_forked_child_does_not_keep_the_lock_of_a_build_that_is_killed(python, tmp_path):
@@ -184,7 +186,8 @@ def test_threads_may_define_one_operator_at_once(python):
         together = threading.Barrier(4)
         def define(k):
             together.wait(30)
-            return mobula.elementwise("template <class T> MOBULA_DEVICE T f%d(T x) { return x; }" % k)
+            text = "template <class T> MOBULA_DEVICE T f%d(T x) { return x; }"
+            return mobula.elementwise(text % k)
         with ThreadPoolExecutor(4) as pool:
             print(sum(len([*pool.map(define, [k] * 4)]) for k in range(50)))
     """

@@ -35,7 +35,9 @@ def build_together(source, wanted, architecture):
 def test_groups_shuffle_and_need_no_barrier(resources):
     wanted = [(kernel._signature, "half") for kernel in vars(GROUPS).values()]
     spills, shared_bytes = resources(GROUPS._mobula_unit.source, wanted)
-    assert spills == 0 and len(shared_bytes) >= len(wanted) and max(shared_bytes) < 4096
+    assert spills == 0
+    assert len(shared_bytes) >= len(wanted)
+    assert max(shared_bytes) < 4096
 
 
 def template_value(template, dtype):

@@ -103,7 +103,8 @@ def test_a_gpu_runs_a_warp_for_each_group_and_only_in_a_kernel_with_groups(
     threads = emulator.zeros(1, "i4")
     GROUPS.argmax(24, emulator.zeros((24, 3), "f4"), emulator.zeros(24, "i8"))
     GROUPS.team(24, threads)
-    assert "launch 3 x 256" in (tmp_path / "log").read_text() and threads[0] == 24
+    assert "launch 3 x 256" in (tmp_path / "log").read_text()
+    assert threads[0] == 24
 
 
 @pytest.mark.parametrize("debug", [False, True])

@@ -131,7 +131,8 @@ def test_a_weight_that_devices_share_gets_the_sum_of_their_gradients(python):
         import jax, mobula, numpy as np
         from jax.sharding import Mesh, PartitionSpec as P
         from operators import Mul
-        formula = mobula.elementwise("template <class T> MOBULA_DEVICE T f(T a, T b) { return a * b; }")
+        text = "template <class T> MOBULA_DEVICE T f(T a, T b) { return a * b; }"
+        formula = mobula.elementwise(text)
         x, w = np.arange(12, dtype="f4").reshape(4, 3), np.float32([[1, 2, 3]])
         mesh = Mesh(np.array(jax.devices()).reshape(2, 2), ("a", "b"))
         for op in (formula, Mul):

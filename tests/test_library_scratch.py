@@ -4,8 +4,8 @@ import json
 
 from library import FOLDERS
 
-# Each job is the shapes of the inputs, and the parameters. Most are lopsided, because scratch memory
-# that is padded or repeated for each thread shows most there.
+# Each job is the shapes of the inputs, and the parameters. Most are lopsided, because scratch
+# memory that is padded or repeated for each thread shows most there.
 IMAGES = [(1, 9, 700, 700), (1, 1, 2, 500_000), (1, 1, 500_000, 2), (1, 100_000, 3, 3)]
 POOLING = {"pooled_size": 3, "spatial_scale": 1}
 BOXES = [[(1, 9, 700, 700), (1, 5)], [(1, 9, 64, 64), (5_000, 5)], [(1, 90_000, 3, 3), (2, 5)]]

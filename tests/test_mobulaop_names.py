@@ -1,4 +1,4 @@
-"""The names that MobulaOP gave to sources and programs, none of which may clash with a user's own."""
+"""The names that MobulaOP gave to sources and programs. None may clash with a user's own."""
 
 import ctypes
 import logging
@@ -28,7 +28,8 @@ MOBULA_FUNC void helpers(ulonglong n, const T* x, byte* letters, T* out) {
   results[3] = get_middle_loop_offset(7, 2, 5);
   MemcpyDevToHost(MemcpyDevToDev(MemcpyHostToDev(out + 5, x, 8), x + 1, 8) + 1, x + 2, sizeof(T));
   results[7] = 10 * size_of_index(5) + size_of_index(5000000000);
-  results[8] = sizeof(wchar) + sizeof(longdouble) + sizeof(char_p) + sizeof(wchar_p) + sizeof(void_p);
+  results[8] = sizeof(wchar) + sizeof(longdouble) + sizeof(char_p) + sizeof(wchar_p) +
+               sizeof(void_p);
   byte letter = 'a';
   letters[0] = letter + USING_CBLAS + (HOST_NUM_THREADS > 0);
   std::mutex lock;
@@ -85,7 +86,9 @@ MOBULA_KERNEL rotate_kernel(const int n, T* x, T* spare) {
   __syncthreads();
   parfor(n, [&](int i) { CHECK(spare[i] >= 0) << "negative"; x[i] = spare[i]; });
 }
-MOBULA_KERNEL team_kernel(int n, float* size) { if (get_thread_num() == 0) *size = get_num_threads(); }
+MOBULA_KERNEL team_kernel(int n, float* size) {
+  if (get_thread_num() == 0) *size = get_num_threads();
+}
 
 void unmarked(int n, float* x, float* spare) { KERNEL_RUN(rotate_kernel<float, 1>)(n, x, spare); }
 
@@ -113,8 +116,12 @@ def test_a_host_function_runs_kernels_and_waits_for_them(threads, is_debugging):
 
 def test_debug_mode_watches_a_kernel_that_a_host_function_runs():
     text = """
-    MOBULA_KERNEL add_kernel(int n, int step, float* x) { parfor(n, [&](int i) { x[i * step] += i; }); }
-    MOBULA_FUNC void run(int n, int step, float* x) { KERNEL_RUN(add_kernel)(n, step, x), x[n] = 0; }
+    MOBULA_KERNEL add_kernel(int n, int step, float* x) {
+      parfor(n, [&](int i) { x[i * step] += i; });
+    }
+    MOBULA_FUNC void run(int n, int step, float* x) {
+      KERNEL_RUN(add_kernel)(n, step, x), x[n] = 0;
+    }
     MOBULA_KERNEL nested_kernel(int n, float* x) { KERNEL_RUN(add_kernel)(n, 1, x); }
     """
     kernels, x = mobula.load_source(text), np.zeros(4, np.float32)

@@ -1,4 +1,4 @@
-"""An input that overlaps an output acts as if it had been copied, unless the kernel orders its work."""
+"""An input that overlaps an output acts as a copy, unless the kernel orders its own work."""
 
 import numpy as np
 import pytest

@@ -1,6 +1,6 @@
 """Random graphs of our operators and a framework's own, in every mode of every framework.
 
-Each graph is also computed in plain NumPy, and its expected gradients are finite differences of that.
+Each graph is also computed in plain NumPy, whose finite differences give the expected gradients.
 """
 
 import functools

@@ -47,11 +47,12 @@ def test_the_library_operator_passes_opcheck(case):
 
     tensors = tensors_of(case, case.inputs())
     graph = make_fx(lambda *xs: case(*xs))(*tensors).graph
-    target = getattr(torch.ops.mobula, case.op.__name__).default
-    (node,) = graph.find_nodes(op="call_function", target=target)
-    assert set(
-        torch.library.opcheck(target, (tensors, *node.args[1:]), dict(node.kwargs)).values()
-    ) == {"SUCCESS"}
+    packet = getattr(torch.ops.mobula, case.op.__name__)
+    (node,) = [x for x in graph.nodes if getattr(x.target, "overloadpacket", None) is packet]
+    assert (node.target is packet.default) != hasattr(case.op, "_mobula_definition")
+    values = dict(zip(graph.find_nodes(op="placeholder"), tensors, strict=True))
+    args = torch.fx.node.map_arg(node.args, values.get)
+    assert {*torch.library.opcheck(node.target, args, dict(node.kwargs)).values()} == {"SUCCESS"}
 
 
 @each_case

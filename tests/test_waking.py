@@ -85,7 +85,8 @@ def test_no_way_of_waiting_for_another_member_hangs_after_brief_calls(python):
     code = """
         import sys, mobula, numpy as np
         mobula.config.HOST_NUM_THREADS = 3
-        kernel = "MOBULA_KERNEL meet%d_kernel(int size, int* arrived) { atomic_add(1, arrived); %s }"
+        kernel = "MOBULA_KERNEL meet%d_kernel(int size, int* arrived)"
+        kernel += " { atomic_add(1, arrived); %s }"
         kernels = mobula.load_source(
             'extern "C" int pause_for(unsigned) __asm__("usleep");'
             "int peek(int* p) { return __atomic_load_n(p, __ATOMIC_ACQUIRE); }"

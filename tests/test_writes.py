@@ -69,7 +69,7 @@ def test_a_backward_that_changes_what_was_saved_can_run_twice(scale):
 
     _, pullback = mobula.vjp(operator(lambda self, x: x * x, backward), X)
     for _ in range(2):
-        with pytest.warns(mobula.MobulaWarning, match="Sample.backward writes to its input 'x'"):
+        with pytest.warns(mobula.MobulaWarning, match=r"Sample\.backward writes to its input 'x'"):
             assert_array_equal(pullback(1)[0], 2 * X)
 
 
@@ -125,7 +125,7 @@ class TestTorch:
             op(x)
 
         torch.compiler.reset()
-        with pytest.raises(mobula.OperatorError, match="Sample.forward writes.*input 'x'"):
+        with pytest.raises(mobula.OperatorError, match=r"Sample\.forward writes.*input 'x'"):
             torch.compile(step, backend=backend, fullgraph=True)(torch.ones(3))
 
     @each_way
@@ -140,7 +140,7 @@ class TestTorch:
             return torch.autograd.grad(function(), (a, b), torch.ones(3))
 
         assert_array_equal(gradients(lambda self, dy: scale(dy, 3) or dy), [[3] * 3, 4 * X])
-        with pytest.raises(mobula.OperatorError, match="Sample.backward writes to its input 'x'"):
+        with pytest.raises(mobula.OperatorError, match=r"Sample\.backward writes to its input 'x'"):
             gradients(lambda self, dy: scale(self.x, 3) or dy)
 
     @each_way
@@ -156,7 +156,7 @@ class TestTorch:
             (gradient,) = torch.autograd.grad(y.sum(), x, retain_graph=True)
             assert gradient[-1] == 2
             with pytest.raises(
-                mobula.OperatorError, match="Sample.forward writes to its input 'x'"
+                mobula.OperatorError, match=r"Sample\.forward writes to its input 'x'"
             ):
                 computed.sum().backward()
 
@@ -204,7 +204,7 @@ class TestMxnet:
         block = mx.gluon.nn.HybridLambda(lambda F, x: op(x))
         block.hybridize()
         assert_array_equal(block(mx.nd.zeros(3)).asnumpy(), [0, 0, 0])
-        with pytest.raises(ValueError, match="Sample.forward writes.*input 'x'"):
+        with pytest.raises(ValueError, match=r"Sample\.forward writes.*input 'x'"):
             block(mx.nd.ones(3)).asnumpy()
 
     @each_way
@@ -214,7 +214,7 @@ class TestMxnet:
         x.attach_grad()
         with mx.autograd.record():
             op(x), op(constant), reader()(x + 0)
-            with pytest.raises(mobula.OperatorError, match="Sample.forward writes.*input 'x'"):
+            with pytest.raises(mobula.OperatorError, match=r"Sample\.forward writes.*input 'x'"):
                 op(x + 0)
         assert_array_equal([to_numpy(x), to_numpy(constant)], [2 * X, 2 * X])
 
@@ -232,7 +232,7 @@ def test_jax_refuses_a_write_to_an_input_or_one_that_a_parameter_would_lose(scal
         lambda self, x: scale(self.total, 2) or x,
         __init__=lambda self, total: setattr(self, "total", total),
     )
-    total, refusal = np.ones(1), pytest.raises(Exception, match="writes.*parameter 'total'")
+    total, refusal = np.ones(1), pytest.raises(Exception, match=r"writes.*parameter 'total'")
     with refusal if is_jitted else contextlib.nullcontext():
         prepared(lambda x: counter(x, total))(x).block_until_ready()
     assert total == (1 if is_jitted else 2)
@@ -244,5 +244,5 @@ def test_autograd_refuses_a_write_to_a_traced_input(scale):
     import autograd
 
     assert_array_equal(autograd.grad(lambda x: reader()(x).sum())(X.copy()), [1, 1, 1])
-    with pytest.raises(mobula.OperatorError, match="Sample.forward writes.*input 'x'"):
+    with pytest.raises(mobula.OperatorError, match=r"Sample\.forward writes.*input 'x'"):
         autograd.grad(lambda x: scaler(scale)(x + 0).sum())(X.copy())

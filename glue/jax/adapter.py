@@ -13,8 +13,9 @@ from jax.custom_derivatives import SymbolicZero
 from mobula_ops._dtypes import from_numpy, unsupported_dtype
 from mobula_ops._errors import ArgumentValueError
 from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._operators import in_place
 from mobula_ops._operators.frameworks import Program
-from mobula_ops._operators.record import Arrays, Flags
+from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
 from mobula_ops.glue.jax.callbacks import Callbacks
 from mobula_ops.glue.jax.sharding import varying_together
@@ -60,6 +61,11 @@ class JaxAdapter(HostAdapter):
     def wrap(self, values: Array) -> Array:
         values = values if jax.config.jax_enable_x64 else narrowed(values, "JAX without x64")
         return jax.device_put(values, jax.devices("cpu")[0])
+
+    def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
+        if record.is_in_place:
+            record = in_place.on_copies(record, self.name)
+        return super().apply(record, inputs, parameters)
 
     def record(self, step: Step, inputs: Arrays) -> Arrays:
         inputs = _with_weak_types_settled(inputs)

@@ -18,10 +18,11 @@ import numpy as np
 from mobula_ops._dtypes import FLOAT32, DType, as_dtype
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Shape
-from mobula_ops._operators import writes
+from mobula_ops._operators import in_place, writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
+from mobula_ops._operators.record import Record
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes_for
 from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
@@ -39,6 +40,12 @@ def encode(value: Any) -> dict[str, Any] | None:
 def _decode(tag: str, values: Any) -> Any:
     array = ARRAYS.converted(values, NUMPY.describe(values))
     return {"mx.nd": array, "mx.np": array.as_np_ndarray()}[tag]
+
+
+def refuse_writes(record: Record) -> None:
+    if record.is_in_place:
+        advice = "Call it on arrays, outside the symbol or the hybridized block."
+        raise in_place.refusal(record, "which an MXNet graph does not allow", advice)
 
 
 def _read_recipe(text: str) -> Recipe:
@@ -71,6 +78,7 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
 
     def new_call(self) -> Call:
         recipe = _read_recipe(self._text)
+        refuse_writes(recipe.record)
         return Call(recipe.record, ARRAYS, recipe.parameters(_decode))
 
     def spread(self, values: Sequence[Any]) -> list[Any]:

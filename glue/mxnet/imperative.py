@@ -23,7 +23,7 @@ from mxnet.base import _LIB, MXCallbackList, c_handle_array, check_call
 
 from mobula_ops._errors import OperatorError, warn
 from mobula_ops._memory.protocol import Array
-from mobula_ops._operators import writes
+from mobula_ops._operators import in_place, writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Saved
@@ -54,6 +54,8 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     floats = [k for k, x in enumerate(call.inputs) if x and x.dtype.is_float]
     results = [k for k in range(call.visible) if call.outputs[k].dtype.is_float]
     was_recording, unused = mx.autograd.is_recording(), ctypes.byref(ctypes.c_int())
+    if was_recording and call.record.is_in_place:
+        raise in_place.no_gradient(call.record, "Call it under mx.autograd.pause().")
     is_watched = was_recording and call.record.may_write_inputs
     watched = writes.labelled(call.record, inputs) if is_watched else []
     try:

@@ -15,7 +15,7 @@ from mobula_ops._operators.recipe import write_recipe
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet.adapter import MxnetAdapter, take_name
 from mobula_ops.glue.mxnet.arrays import ARRAYS
-from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode
+from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode, refuse_writes
 from mobula_ops.glue.mxnet.mobulaop import named
 
 
@@ -28,6 +28,7 @@ class SymbolAdapter(MxnetAdapter):
         )
 
     def apply(self, record: Record, inputs: Sequence[Any], parameters: Parameters) -> Sequence[Any]:
+        refuse_writes(record)
         name, parameters = take_name(record, parameters)
         call = Call(record, ARRAYS, parameters)
         input_names, output_names = record.name_arrays(call)

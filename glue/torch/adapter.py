@@ -15,7 +15,7 @@ from mobula_ops.glue.torch.tensors import PLAIN_CLASSES, TensorAdapter, is_makin
 
 class TorchAdapter(TensorAdapter, FrameworkAdapter):
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
-        if outputs := self.apply_if_plain(record, inputs, parameters):
+        if (outputs := self.apply_if_plain(record, inputs, parameters)) is not None:
             return outputs
         inputs = autocast.cast_inputs(record, inputs)
         if _is_traced(inputs):
@@ -26,10 +26,12 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         call.prepare(inputs)
         return autocast.run_without(call.device.kind, call.run, inputs)
 
-    def apply_if_plain(self, record: Record, values: Arrays, parameters: Parameters) -> Arrays:
+    def apply_if_plain(
+        self, record: Record, values: Arrays, parameters: Parameters
+    ) -> Arrays | None:
         descriptions = self.describe_if_plain(values)
         if not descriptions or internals.is_transformed():
-            return ()
+            return None
         call = eager.EagerCall(record, self, parameters)
         call.infer(descriptions, CPU)
         return call.run(values)

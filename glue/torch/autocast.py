@@ -16,15 +16,23 @@ _CAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def cast_inputs(record: Record, inputs: Sequence[Any]) -> Sequence[Any]:
-    """Casts each input to float32, or to autocast's dtype if the operator takes it in 16 bits."""
+    """Casts each input to float32, or to autocast's dtype if the operator takes it in 16 bits.
+
+    A write to a cast would be lost. So an input that is written stays as it is, and so do the
+    others of its dtype, which a kernel may need to agree with it.
+    """
+    if not internals.may_be_autocasting():
+        return inputs
+    kept = [getattr(inputs[k], "dtype", None) for k in record.written(inputs)]
+    dtypes = [dtype for dtype in _CAST_DTYPES if dtype not in kept]
 
     def cast(k: int, x: Any) -> Any:
-        if not (isinstance(x, torch.Tensor) and x.dtype in _CAST_DTYPES and _is_on(x.device.type)):
+        if not (isinstance(x, torch.Tensor) and x.dtype in dtypes and _is_on(x.device.type)):
             return x
         is_narrow = record.input(k).takes_16_bit
         return x.to(torch.get_autocast_dtype(x.device.type) if is_narrow else torch.float32)
 
-    return [cast(k, x) for k, x in enumerate(inputs)] if internals.may_be_autocasting() else inputs
+    return [cast(k, x) for k, x in enumerate(inputs)]
 
 
 def run_without(device: str, function: Callable[..., _Result], *args: Any) -> _Result:

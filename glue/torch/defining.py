@@ -32,21 +32,25 @@ class _Registration:
     def complete(self) -> None:
         schema, kernels, fake, tags = self.definition
         operators = getattr(torch.ops, self.namespace)
-        if not hasattr(operators, self.name):
+        name, _, overload = self.name.partition(".")
+        if not hasattr(getattr(operators, name, None), overload or "default"):
             self.library.define(self.name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
         for key, kernel in kernels.items():
             self.library.impl(self.name, kernel, key, allow_override=True)
         torch.library.register_fake(
             f"{self.namespace}::{self.name}", fake, lib=self.library, allow_override=True
         )
-        self.operator = getattr(operators, self.name).default
+        self.operator = getattr(getattr(operators, name), overload or "default")
 
 
 _registrations: dict[tuple[str, str], _Registration] = {}
 
 
 def define(namespace: str, name: str, definition: Definition) -> Any:
-    """Returns `torch.ops.namespace.name.default`, and first registers it if that is still to do."""
+    """Returns that operator of `torch.ops`, and first registers it if that is still to do.
+
+    The name may end with a dot and an overload's name.
+    """
     key = namespace, name
     if key not in _registrations or _registrations[key].operator is None:
         with _forks.unsplit:

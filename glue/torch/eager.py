@@ -12,8 +12,9 @@ import torch
 from mobula_ops._errors import OperatorError, warn
 from mobula_ops._memory.protocol import Array, Shape
 from mobula_ops._memory.unavailable import Unavailable
+from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Saved
+from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Record, Saved
 from mobula_ops.glue.torch import autocast, internals, second_order, transforms, writes
 
 
@@ -41,6 +42,10 @@ class EagerCall(Call):
 
     def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
+        if self.record.is_in_place:
+            refuse_gradients(self.record, inputs)
+            warn_of_lost_gradients(self)
+            return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
         if torch.is_grad_enabled():
             if self.parameters is not NO_PARAMETERS:
                 warn_of_lost_gradients(self)
@@ -105,6 +110,20 @@ class EagerCall(Call):
             "forward.",
             shape,
         )
+
+
+def refuse_gradients(record: Record, inputs: Arrays) -> None:
+    """Raises if autograd would record a call of this operator, which writes in place."""
+    for k, x in enumerate(inputs):
+        if not isinstance(x, torch.Tensor):
+            continue
+        name = record.input(k).name
+        if x.requires_grad and torch.is_grad_enabled():
+            advice = f"But '{name}' requires one. Call it under torch.no_grad()."
+            raise in_place.no_gradient(record, advice)
+        is_forward_mode = internals.forward_level() >= 0
+        if is_forward_mode and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+            raise in_place.no_gradient(record, f"But '{name}' has a tangent. Detach it.")
 
 
 def warn_of_lost_gradients(call: Call) -> None:

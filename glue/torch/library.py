@@ -2,12 +2,12 @@
 
     Name(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device) -> Tensor[]
 
-`tensors` holds the inputs and then the parameters that are tensors or symbolic floats. `integers`
-holds the symbolic integer parameters and then the outputs' lengths, with -1 for one that depends on
-the data. The results are all outputs, and a digest of the state that forward left. `device` only
-tells checkpointing whose random generator to replay.
+node.py explains the arguments. The results are all outputs, and a digest of the state that forward
+left. `device` only tells checkpointing whose random generator to replay. Exported programs store
+these calls, so the schema cannot change.
 
-Exported programs store these calls, so the schema and the recipe's fields cannot change.
+This is the default overload, which can serve any operator that does not write in place. The
+functions here serve the named overloads of schemas.py too.
 """
 
 from __future__ import annotations
@@ -15,22 +15,19 @@ from __future__ import annotations
 import functools
 import keyword
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
-from mobula_ops._operators import stateless
-from mobula_ops._operators.arrays import ArrayAdapter
-from mobula_ops._operators.call import Call
-from mobula_ops._operators.nested import spread
-from mobula_ops._operators.recipe import Recipe
+from mobula_ops._operators import in_place, stateless
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops._operators.writes import refusal
 from mobula_ops.glue.torch import autocast, internals, second_order, transforms
 from mobula_ops.glue.torch.defining import Definition, define
+from mobula_ops.glue.torch.node import Node, device_of
 from mobula_ops.glue.torch.symbolic import RECORDING
 from mobula_ops.glue.torch.tensors import TENSORS, TORCH_DTYPES
 from mobula_ops.glue.torch.writes import Watch
@@ -39,114 +36,54 @@ from mobula_ops.glue.torch.writes import Watch
 _RESERVED_NAMES = {"Ellipsis", "NoneType", "name", "_dir"}
 
 
-class Node:
-    """One call in a graph, as its integers and its recipe describe it."""
-
-    def __init__(self, integers: Sequence[Any], text: str) -> None:
-        self.integers, self.text = list(integers), text
-        self.recipe = _read_recipe(text)
-        self.name: str = self.recipe.details["operator"]
-        # Whether each input is present.
-        self.present: list[bool] = self.recipe.details["inputs"]
-        # For each output: its dtype, its rank, and whether backward gets it.
-        self.outputs: list[tuple[str, int, bool]] = self.recipe.details["outputs"]
-        self.visible: int = self.recipe.details["visible"]
-
-    def dispatch(self, tensors: Arrays) -> Any:
-        operator = library_operator(self.name)
-        return operator(list(tensors), self.integers, self.text, device=_device(tensors))
-
-    def shapes(self) -> list[list[Any]]:
-        start = len(self.integers) - sum(rank for _, rank, _ in self.outputs)
-        if start < 0:
-            raise self.recipe.damaged("its outputs have more axes than the graph has lengths")
-        lengths = iter(self.integers[start:])
-        return [[next(lengths) for _ in range(rank)] for _, rank, _ in self.outputs]
-
-    def spread(self, values: Sequence[Any], absent: Any = None) -> list[Any]:
-        """Takes a value for each tensor, and gives one for each of the operator's inputs."""
-        if len(values) < sum(self.present):
-            raise self.recipe.damaged("it lists more inputs than the graph gives it")
-        return spread(values, self.present, absent)
-
-    def call(self, tensors: Arrays, adapter: ArrayAdapter) -> Call:
-        def decode(tag: str, payload: Any) -> Any:
-            return {
-                "tensor": lambda: tensors[payload],
-                # Dynamo does not tell a NumPy scalar from an array of shape (), which is rarer.
-                "as numpy": lambda: tensors[payload].numpy(force=True)[()],
-                "as float": lambda: tensors[payload].item(),
-                "integer": lambda: self.integers[payload],
-                "size": lambda: torch.Size(payload),
-                "torch dtype": lambda: TORCH_DTYPES[payload],
-            }[tag]()
-
-        call = Call(self.recipe.record, adapter, self.recipe.parameters(decode))
-        call.prepare(self.spread(tensors))
-        expected = [(o[0], shape) for o, shape in zip(self.outputs, self.shapes(), strict=True)]
-        found = [(y.dtype.name, [-1 if n is None else n for n in y.shape]) for y in call.outputs]
-        if found != expected or call.visible != self.visible:
-            raise OperatorError(
-                f"{self.name} now gives the outputs {found}, but this graph was traced with "
-                f"{expected}. Trace it again."
-            )
-        return call
-
-    def label(self, k: int) -> str:
-        """What an error calls tensor k of forward or backward."""
-        names = [self.recipe.record.input(j).name for j, x in enumerate(self.present) if x]
-        return f"input '{names[k]}'" if k < len(names) else "parameter or saved output"
-
-    def split(self, tensors: Arrays) -> tuple[Any, list[Array | None], Array, Any]:
-        """Splits backward's tensors into forward's, the saved outputs, the digest and the rest."""
-        end = len(tensors) - self.visible - 1
-        start = end - sum(is_saved for _, _, is_saved in self.outputs)
-        outputs = spread(tensors[start:end], (is_saved for _, _, is_saved in self.outputs))
-        return tensors[:start], outputs, tensors[end], tensors[end + 1 :]
-
-
-@functools.lru_cache(maxsize=256)
-def _read_recipe(text: str) -> Recipe:
-    recipe = Recipe(text, inputs=[bool], outputs=[(str, int, bool)], visible=int)
-    outputs, visible = recipe.details["outputs"], recipe.details["visible"]
-    if not (
-        0 < visible <= len(outputs) and all(o[0] in TORCH_DTYPES and o[1] >= 0 for o in outputs)
-    ):
-        raise recipe.damaged("its outputs are impossible")
-    return recipe
-
-
-def _device(tensors: Arrays) -> Any:
-    return tensors[0].device if tensors else torch.device("cpu")
+def identifier(name: str) -> str:
+    """The name, changed as little as a schema and the Python that torch generates require."""
+    text = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
+    return f"{text}_" if keyword.iskeyword(text) or text in _RESERVED_NAMES else text
 
 
 def library_operator(name: str) -> Any:
     """Defines it on first use. Operators of one name share it, and the recipe tells them apart."""
-    identifier = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
-    # These cannot stand in a schema, or after `torch.ops.mobula.` in generated Python.
-    if keyword.iskeyword(identifier) or identifier in _RESERVED_NAMES:
-        identifier += "_"
     define("mobula_ops", "backward", _BACKWARD)
-    return define("mobula", identifier, _FORWARD)
+    return define("mobula", identifier(name), _FORWARD)
 
 
-def _forward(tensors: Arrays, integers: Sequence[int], text: str, **_: Any) -> list[Array]:
-    node = Node(integers, text)
+def dispatch(node: Node, tensors: Arrays) -> Any:
+    if node.route:
+        return node.route(node, tensors)
+    operator = library_operator(node.name)
+    return operator(list(tensors), node.integers, node.text, device=device_of(tensors))
+
+
+def forward(node: Node, tensors: Arrays) -> list[Array]:
+    record = node.recipe.record
+    if record.is_in_place and not node.is_named:
+        raise in_place.refusal(record, "but this graph was traced without that", "Trace it again.")
     new_call = functools.partial(node.call, tensors, TENSORS)
     (outputs, digest), changed = _run(
         node, tensors, stateless.forward, new_call, node.spread(tensors)
     )
     for label in changed:
         raise refusal(node.name, label, "a graph")
-    return [*outputs, _as_tensor(digest)]
+    if node.is_named and digest:
+        raise OperatorError(
+            f"{node.name}.forward now leaves state for backward, which it did not when this graph "
+            "was traced. Trace it again."
+        )
+    return outputs if node.is_named else [*outputs, _as_tensor(digest)]
 
 
 def _run(node: Node, tensors: Arrays, function: Any, *args: Any) -> tuple[Any, list[str]]:
-    """Runs forward or backward. Returns its result, and a label for each tensor that it changed."""
-    watch = Watch(dict(enumerate(tensors)) if node.recipe.record.may_write_inputs else {})
+    """Runs forward or backward. Returns its result, and a label for each undeclared change."""
+    record, watched = node.recipe.record, {}
+    if record.may_write_inputs:
+        written = record.written(node.spread(tensors))
+        declared = [sum(node.present[:k]) for k in written]
+        watched = {k: x for k, x in enumerate(tensors) if k not in declared}
+    watch = Watch(watched)
     run = functools.partial(internals.run_without_grad, watch.run, function, *args)
     with internals.counting_writes():
-        result = autocast.run_without(_device(tensors).type, run)
+        result = autocast.run_without(device_of(tensors).type, run)
     return result, [*map(node.label, watch.changed())]
 
 
@@ -154,9 +91,8 @@ def _as_tensor(digest: int) -> Array:
     return torch.tensor(digest, dtype=torch.int64, device="cpu")
 
 
-def _fake_forward(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any) -> list[Array]:
-    node = Node(integers, text)
-    device = _device(tensors)
+def fake_forward(node: Node, tensors: Arrays) -> list[Array]:
+    device = device_of(tensors)
 
     def length(value: Any) -> Any:
         if type(value) is not int or value >= 0:
@@ -169,11 +105,12 @@ def _fake_forward(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any)
         torch.empty([*map(length, shape)], dtype=TORCH_DTYPES[dtype], device=device)
         for (dtype, _, _), shape in zip(node.outputs, node.shapes(), strict=True)
     ]
-    return [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
+    return (
+        outputs if node.is_named else [*outputs, torch.empty((), dtype=torch.int64, device="cpu")]
+    )
 
 
-def _forward_with_autograd(tensors: Arrays, integers: Sequence[Any], text: str, **_: Any) -> Any:
-    node = Node(integers, text)
+def forward_with_autograd(node: Node, tensors: Arrays) -> list[Array]:
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     # Forward mode works only through `apply`.
     is_needed = records or internals.forward_level() >= 0
@@ -186,7 +123,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(node: Node, *tensors: Array) -> tuple[Array, ...]:
         with internals.below_autograd():
-            return tuple(node.dispatch(tensors))
+            return tuple(dispatch(node, tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Arrays) -> None:
@@ -194,9 +131,10 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         saved = [
             y for y, (_, _, is_saved) in zip(output, ctx.node.outputs, strict=False) if is_saved
         ]
+        digest = output[len(ctx.node.outputs) :]
         # Every input is saved, because forward may have to be repeated.
-        ctx.save_for_backward(*tensors, *saved, output[-1])
-        ctx.save_for_forward(*tensors, *saved, output[-1])
+        ctx.save_for_backward(*tensors, *saved, *digest)
+        ctx.save_for_forward(*tensors, *saved, *digest)
         ctx.mark_non_differentiable(*output[ctx.node.visible :])
 
     @staticmethod
@@ -223,7 +161,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         call = node.call(tensors, RECORDING)
         results = transforms.tangents(call, node.spread(tensors), node.spread(tangents))
         # The hidden outputs and the digest have no tangents.
-        return *results, *[None] * (len(node.outputs) - node.visible + 1)
+        return *results, *[None] * (len(node.outputs) - node.visible + (not node.is_named))
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
@@ -262,8 +200,10 @@ def _backward(tensors: Arrays, integers: Sequence[int], text: str, wanted: Flags
     node = Node(integers, text)
     given, outputs, digest, gradients = node.split(tensors)
     new_call, saved = functools.partial(node.call, given, TENSORS), (node.spread(given), outputs)
-    arguments = new_call, gradients, node.spread(wanted, False), saved, digest.item()
-    results, changed = _run(node, tensors[: -node.visible - 1], stateless.backward, *arguments)
+    state = 0 if digest is None else digest.item()
+    arguments = new_call, gradients, node.spread(wanted, False), saved, state
+    kept = [*given, *(y for y in outputs if y is not None)]
+    results, changed = _run(node, kept, stateless.backward, *arguments)
     for label in changed:
         raise OperatorError(
             f"{node.name}.backward writes to its {label}, which a graph does not allow. Write to a "
@@ -280,7 +220,7 @@ def _fake_backward(tensors: Arrays, integers: Any, text: str, wanted: Any) -> li
 
 def _recorded_backward(node: Node, wanted: Flags, tensors: Arrays) -> Arrays:
     given, outputs, digest, gradients = node.split(tensors)
-    if not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
+    if digest is not None and not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
         raise second_order.refusal(node.name, "may read state that forward left on self")
     call = node.call(given, RECORDING)
     call.settle_shapes(gradients)
@@ -288,10 +228,17 @@ def _recorded_backward(node: Node, wanted: Flags, tensors: Arrays) -> Arrays:
     return second_order.recorded_backward(call, gradients, node.spread(wanted, False), saved)
 
 
+def _default_kernel(function: Callable[[Node, Arrays], list[Array]]) -> Callable[..., list[Array]]:
+    return lambda tensors, integers, text, **_: function(Node(integers, text), tensors)
+
+
 _FORWARD = Definition(
     "(Tensor[] tensors, SymInt[] integers, str recipe, *, Device device) -> Tensor[]",
-    {"CompositeExplicitAutograd": _forward, "Autograd": _forward_with_autograd},
-    _fake_forward,
+    {
+        "CompositeExplicitAutograd": _default_kernel(forward),
+        "Autograd": _default_kernel(forward_with_autograd),
+    },
+    _default_kernel(fake_forward),
     # It may be random, and then checkpointing must replay torch's generator.
     (torch.Tag.nondeterministic_seeded,),
 )

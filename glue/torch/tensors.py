@@ -156,6 +156,14 @@ class TensorAdapter(ArrayAdapter):
             _prefer_huge_pages(array)
         return array
 
+    def zeroed_buffer(self, description: Description) -> Array:
+        array = self.buffer(description)
+        # Selective checkpointing could answer `zero_` from its cache, and leave this array alone.
+        if self.has_memory and array.is_cpu and internals.count_dispatch_modes():
+            ctypes.memset(self.address(array, writes=True), 0, description.byte_count)
+            return array
+        return array.zero_()
+
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
 

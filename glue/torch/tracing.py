@@ -2,128 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import weakref
-from collections.abc import Callable
-from typing import Any
-
 import torch
 
-from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
-from mobula_ops._operators.call import Call
-from mobula_ops._operators.nested import leaves, replaced
-from mobula_ops._operators.recipe import write_recipe
+from mobula_ops._operators import in_place
 from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.torch import eager, internals, library
-from mobula_ops.glue.torch.symbolic import MetaAdapter
-from mobula_ops.glue.torch.tensors import TORCH_DTYPES, guarded_by
-
-_SYMBOLS = (torch.SymInt, torch.SymFloat)
-_call_counts: weakref.WeakKeyDictionary[Any, itertools.count[int]] = weakref.WeakKeyDictionary()
+from mobula_ops.glue.torch import internals, library, schemas
+from mobula_ops.glue.torch.tensors import guarded_by
 
 
 def trace(
     record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
 ) -> list[Array]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
+    if record.is_in_place and internals.is_transformed():
+        raise in_place.refusal(record, "which torch.func does not allow", "Call it outside.")
     with guarded_by(None):
-        tensors, node = _library_arguments(record, inputs, parameters, were_numpy)
+        node, tensors = schemas.routed_node(record, inputs, parameters, were_numpy)
         if record.may_write_inputs:
             # A compiler would remove a call whose results are unused, before it could be refused.
             torch.fx.node.has_side_effect(library.library_operator(record.name))
         if internals.is_transformed():
             outputs = library.Forward.apply(node, *tensors)
         else:
-            outputs = node.dispatch(tensors)
+            outputs = library.dispatch(node, tensors)
         # A copy, which a compiler removes, lets the caller change an output that is saved.
         protects = record.saves_outputs and record.backward and not torch.compiler.is_exporting()
         return [y.clone() if protects and y.requires_grad else y for y in outputs[: node.visible]]
-
-
-def _library_arguments(
-    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays
-) -> tuple[list[Array], library.Node]:
-    try:
-        call, parameters = _planned(record, inputs, parameters)
-    except Exception as error:
-        if not were_numpy:
-            raise
-        raise OperatorError(
-            f"{record.name}: {error}\nWhile torch.compile traces, a NumPy parameter has a "
-            "shape but no values. If __init__ or infer_shape reads it, pass Python numbers."
-        ) from error
-    eager.warn_of_lost_gradients(call)
-    tensors, integers = [x for x in inputs if x is not None], []
-
-    def encode(value: Any) -> dict[str, Any] | None:
-        if isinstance(value, torch.SymInt):
-            integers.append(value)
-            return {"integer": len(integers) - 1}
-        if isinstance(value, torch.SymFloat):
-            # As a float it would be fixed in the graph, and each new value would recompile it.
-            tensors.append(torch.ones((), dtype=torch.float64, device="cpu") * value)
-            return {"as float": len(tensors) - 1}
-        if isinstance(value, torch.Tensor):
-            tensors.append(value)
-            tag = "as numpy" if any(value is array for array in were_numpy) else "tensor"
-            return {tag: len(tensors) - 1}
-        if isinstance(value, torch.dtype) and str(value)[6:] in TORCH_DTYPES:
-            return {"torch dtype": str(value).removeprefix("torch.")}
-        return {"size": list(value)} if isinstance(value, torch.Size) else None
-
-    # All that a compiler learns of the operator is in these arguments, and so in its caches' keys.
-    saved = record.select_saved(inputs, call.outputs)[1]
-    text = write_recipe(
-        record,
-        parameters,
-        encode,
-        may_travel=torch.compiler.is_exporting() or not torch.compiler.is_compiling(),
-        inputs=[x is not None for x in inputs],
-        outputs=[
-            (y.dtype.name, len(y.shape), kept is not None)
-            for y, kept in zip(call.outputs, saved, strict=True)
-        ],
-        visible=call.visible,
-        number=_call_number(tensors) if record.may_be_random else 0,
-    )
-    integers += [-1 if length is None else length for y in call.outputs for length in y.shape]
-    return tensors, library.Node(integers, text)
-
-
-def _planned(record: Record, inputs: Arrays, parameters: Parameters) -> tuple[Call, Parameters]:
-    """Infers the outputs. If that fails on symbolic numbers, they are fixed to their values."""
-
-    def plan(given: Parameters, fixes_shapes: bool = False) -> Call:
-        call = Call(record, MetaAdapter(fixes_shapes), given)
-        call.prepare(inputs)
-        return call
-
-    def each_symbol(replace: Callable[[Any], Any]) -> Parameters:
-        return Parameters(*replaced([parameters.args, parameters.kwargs], _SYMBOLS, replace))
-
-    def examples(call: Call) -> Any:
-        return [(y.dtype, replaced(y.shape, _SYMBOLS, _example)) for y in call.outputs]
-
-    has_symbols = any(isinstance(x, _SYMBOLS) for x in leaves([parameters.args, parameters.kwargs]))
-    with contextlib.suppress(Exception):
-        call = plan(parameters)
-        # `isinstance(k, int)` would take another branch without any error.
-        if not has_symbols or examples(call) == examples(plan(each_symbol(_example))):
-            return call, parameters
-    fixed = each_symbol(lambda x: int(x) if isinstance(x, torch.SymInt) else float(x))
-    with contextlib.suppress(Exception):
-        return plan(fixed), fixed
-    return plan(fixed, fixes_shapes=True), fixed
-
-
-def _example(symbol: Any) -> Any:
-    """The value that a symbol has in the call being traced. This does not fix it to that value."""
-    return symbol if symbol.node.hint is None else symbol.node.hint
-
-
-def _call_number(tensors: Arrays) -> int:
-    """Numbers the calls of one trace, so that a compiler cannot merge two equal ones."""
-    mode = internals.current_trace(tensors)
-    return 0 if mode is None else next(_call_counts.setdefault(mode, itertools.count()))

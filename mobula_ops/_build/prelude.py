@@ -76,7 +76,7 @@ def team_flags(code: bytes) -> tuple[str, ...]:
 
 
 def feature_flags(code: bytes) -> tuple[str, ...]:
-    """The flags that show a source the newer names which it uses, and which might clash otherwise."""
+    """The flags that show newer names to a source that uses them. In others they might clash."""
     return ("-DMOBULA_WITH_GROUPS",) if re.search(rb"\bparfor_group\b", code) else ()
 
 

@@ -13,13 +13,22 @@ import numpy as np
 from .. import config
 from .._debug.unwritten import Filling, filled_with
 from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType
-from .._errors import ArgumentTypeError, CompileError, KernelError, summary, warn
+from .._errors import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    CompileError,
+    KernelError,
+    OperatorError,
+    summary,
+    warn,
+)
 from .._front_ends.classes.declarations import chosen_inputs
 from .._front_ends.operator import Operator, record_of
 from .._memory.protocol import CPU, Description, Device
 from .._operators.arguments import split
 from .._operators.call import Call
 from .._operators.frameworks import FrameworkAdapter
+from ..glue.hosted import HostAdapter
 from ..glue.installed import installed
 from ..glue.numpy_adapter import ADAPTER as NUMPY
 from .differences import Differences
@@ -46,8 +55,9 @@ def check(
 ) -> Report:
     """Tests an operator on NumPy sample inputs, in every way that does not need its author.
 
-    `reference` computes the outputs from the same arguments. Raises AssertionError, or returns a
-    table of what ran and what was skipped.
+    `reference` computes the outputs from the same arguments, followed by the new value of each
+    input that is written in place but not returned. Raises AssertionError, or returns a table of
+    what ran and what was skipped.
     """
     record = record_of(op, "check", "an operator")
     if reference is not None and not callable(reference):
@@ -183,6 +193,8 @@ class _Checks:
         inputs = [
             x and lent(f"input '{record.input(k).name}'", *x) for k, x in enumerate(sample.inputs)
         ]
+        for k in record.written(inputs):
+            del watched[f"input '{record.input(k).name}'"]
         # An operator that may write would be given copies, which would hide its writes.
         call = Call(dataclasses.replace(record, may_write_inputs=False), NUMPY, sample.parameters)
         call.prepare(inputs)
@@ -206,6 +218,8 @@ class _Checks:
         if not self._is_checked(k):
             raise Skip("it is among unchecked_gradients")
         self._need_gradients()
+        if not self.sample.wanted[k]:
+            raise Skip("the backward kernel does not declare it")
         differences = self._differences
         x = differences.inputs[k]
         order = differences.random.permutation(
@@ -314,7 +328,12 @@ class _Checks:
                 adapter.empty(Description(values.dtype, (1,), device))
         except TypeError as error:
             raise Skip(str(error)) from None
-        found = sample.run(adapter, device)
+        try:
+            found = sample.run(adapter, device)
+        except (ArgumentTypeError, ArgumentValueError, OperatorError) as error:
+            if sample.record.is_in_place and isinstance(adapter, HostAdapter):
+                raise Skip("its arrays cannot be written in place") from error
+            raise
         self._compare(found, "NumPy")
         for label, (_, dtype) in self._baseline.items():
             if found[label].dtype is not dtype:

@@ -29,7 +29,10 @@ class Sample:
         inputs, self.parameters = split(record, args, kwargs)
         self.inputs = [None if x is None else self._read(k, x) for k, x in enumerate(inputs)]
         has_gradients = record.backward and record.reads_gradients
-        self.wanted = [bool(x and x.dtype.is_float and has_gradients) for x in self.inputs]
+        self.wanted = [
+            bool(x and x.dtype.is_float and has_gradients and record.input(k).has_gradient)
+            for k, x in enumerate(self.inputs)
+        ]
         floats = [x for x in self.inputs if x and x.dtype.is_float]
         self.coarsest = min((x.dtype for x in floats), key=_digits, default=None)
         sizes = [np.abs(x.array[np.isfinite(x.array)]).max(initial=0) for x in floats]
@@ -72,6 +75,10 @@ class Sample:
         arrays = [x and placed(*x) for x in (self.inputs if inputs is None else inputs)]
         wanted = self.wanted if wanted is None else wanted
         outputs = adapter.apply(self.record, arrays, self.parameters)
+        # The new value of an input that is written but not returned counts as a further output.
+        record = self.record
+        written = [k for k in record.written(arrays) if k not in record.aliases.values()]
+        outputs = [*outputs, *(arrays[k] for k in written)]
         dy = [
             placed(seed(k, y), y.dtype) if y.dtype.is_float else None
             for k, y in enumerate(map(adapter.describe, outputs))

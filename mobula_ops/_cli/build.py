@@ -22,7 +22,7 @@ from .._kernels.unit import Units
 from .._prebuilt import known, targets
 from .._prebuilt.bundle import LIBRARY_FILE, BundledLibrary, digest_of, entry_name, manifest_text
 from .._source.signature import Signature
-from .survey import specialisations, survey
+from .survey import Survey, survey
 
 # The cache watches these files for a change of toolchain. A bundle's user does not have them.
 _TOOLCHAINS = ("/cuda_runtime_api.h", "/ld.so.cache")
@@ -52,9 +52,11 @@ def _build(
     if manifest.exists() and not manifest.read_bytes().lstrip(b"{ \n").startswith(b'"format"'):
         raise ArgumentValueError(f"{manifest} is not a bundle's. Move it away.")
     _refuse_machine_flags(config.CXX.split())
-    sources, formulas = survey(folder)
+    found = survey(folder)
     used = _used_by(script) if script else []
-    for name in sorted({f.signature.name for f in formulas} - {job.signature.name for job in used}):
+    for name in sorted(
+        {f.signature.name for f in found.formulas} - {job.signature.name for job in used}
+    ):
         print(f"Left out the formula {name}: use --run with a script that calls it.")
     files: dict[str, bytes] = {}
     records: dict[tuple[str, str], BundledLibrary] = {}
@@ -64,7 +66,7 @@ def _build(
     ):
         if not group:
             continue
-        jobs = _jobs(sources, used, dtypes, _settings(group[0]))
+        jobs = _jobs(found, used, dtypes, _settings(group[0]))
         work = [(job, target) for job in jobs for target in group]
         for record, data in side_by_side(lambda item: _compiled(*item), work):
             files[record.file], records[record.source, record.file] = data, record
@@ -92,15 +94,15 @@ def _used_by(script: str) -> list[_Job]:
 
 
 def _jobs(
-    sources: Sequence[Units], used: Sequence[_Job], dtypes: Sequence[DType], settings: Settings
+    found: Survey, used: Sequence[_Job], dtypes: Sequence[DType], settings: Settings
 ) -> list[_Job]:
     """The specialisations that compile. A kernel may be meant for only some of the dtypes."""
-    backend = settings.backend
+    backend, sources = settings.backend, found.sources
     wanted = {
         _Job(units, signature, values): None
         for units in sources
         for signature in units[backend].buildable()
-        for values in specialisations(signature, dtypes)
+        for values in found.specialisations(units, signature, dtypes)
     }
     for units, signature, values in used:
         own = [s for s in units[backend].buildable() if s.name == signature.name]

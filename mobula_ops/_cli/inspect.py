@@ -14,7 +14,7 @@ from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt.bundle import entry_name
 from .._source.signature import Signature
-from .survey import specialisations, survey
+from .survey import survey
 
 # The value to try for an integer template parameter that has no default.
 _GUESS = 4
@@ -23,19 +23,19 @@ _Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
 
 
 def run(arguments: argparse.Namespace) -> int:
-    sources, formulas = survey(arguments.folder)
+    found = survey(arguments.folder)
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
     has_failed = False
-    for units in sources:
+    for units in found.sources:
         for reason in units.unreadable.values():
             print(f"unreadable: {reason}")
         for signature in units["cpu"].buildable():
             kind = "kernel" if signature.is_kernel else "function"
             print(f"{kind} {signature} at {_short(signature.place)}")
-            chosen = specialisations(signature, arguments.dtypes, _GUESS)
+            chosen = found.specialisations(units, signature, arguments.dtypes, _GUESS)
             has_failed |= _fails([(units, signature, values) for values in chosen])
-    for formula in formulas:
+    for formula in found.formulas:
         for direction in ("forward", "backward"):
             print(f"{direction} of the formula {formula.signature}")
             kernel = formula.dense_kernel(direction == "backward")

@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
 from .._errors import ArgumentTypeError
 from .._front_ends.formulas.formula import Formula
 from .._kernels.deduction import resolve
+from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt import known
 from .._source.signature import Signature
 
 
-def survey(folder: str) -> tuple[list[Units], list[Formula]]:
-    """Loads the folder for the first time. Gives the sources that it loads, and its formulas."""
+class Survey(NamedTuple):
+    # Each source that the folder loads.
+    sources: list[Units]
+    formulas: list[Formula]
+    # For each use of a kernel by `from_kernel`: the integers that its signature settles, by name.
+    settled: list[tuple[Kernel, dict[str, int]]]
+
+    def specialisations(
+        self, units: Units, signature: Signature, dtypes: Sequence[DType], guess: int | None = None
+    ) -> list[tuple[TemplateValue, ...]]:
+        """The combinations of template arguments to build for one kernel."""
+        uses = [x for k, x in self.settled if k._units is units and k.__name__ == signature.name]
+        found = (_specialisations(signature, dtypes, guess, known) for known in uses or [{}])
+        return [*dict.fromkeys(itertools.chain(*found))]
+
+
+def survey(folder: str) -> Survey:
+    """Loads the folder, which must not have been loaded before."""
     sources: list[Units] = []
     known.source_listeners.append(sources.append)
     try:
@@ -26,16 +44,23 @@ def survey(folder: str) -> tuple[list[Units], list[Formula]]:
     finally:
         known.source_listeners.pop()
     formulas = [getattr(op, "_mobula_formula", None) for op in vars(loaded.op).values()]
-    return sources, [*filter(None, formulas)]
+    settled = []
+    for operator in vars(loaded.op).values():
+        if forward := getattr(operator, "_mobula_forward", None):
+            lengths = forward.default_lengths()
+            settled.append((forward.kernel, lengths | forward.interface.ranks))
+            if backward := operator._mobula_backward:
+                settled.append((backward.kernel, lengths | backward.ranks))
+    return Survey(sources, [*filter(None, formulas)], settled)
 
 
-def specialisations(
-    signature: Signature, dtypes: Sequence[DType], guess: int | None = None
+def _specialisations(
+    signature: Signature, dtypes: Sequence[DType], guess: int | None, settled: Mapping[str, int]
 ) -> Iterator[tuple[TemplateValue, ...]]:
-    """The combinations of template arguments to build.
+    """With one or two type parameters, every combination of `dtypes` is built.
 
-    With one or two type parameters, every combination of `dtypes` is built. With more, all take the
-    same dtype. A bool takes both values. An integer takes its default, or else `guess`.
+    With more, all take the same dtype. A bool takes both values. An integer takes the value that is
+    `settled`, or its default, or else `guess`.
     """
     types = [t.name for t in signature.templates if t.value_type is None]
     numbers = {
@@ -43,6 +68,7 @@ def specialisations(
         for t in signature.templates
         if t.value_type and (t.value_type.dtype is BOOL or (guess and t.default is None))
     }
+    numbers |= {t.name: (settled[t.name],) for t in signature.templates if t.name in settled}
     if len(types) <= 2:
         rows = [*itertools.product(dtypes, repeat=len(types))]
     else:
@@ -50,15 +76,11 @@ def specialisations(
     chosen = [dict(zip(types, row, strict=True)) for row in rows]
     # A call may also leave a parameter to its default.
     optional = {t.name for t in signature.templates if t.default is not None}
-    seen = set()
     for of_types, values in itertools.product(chosen, itertools.product(*numbers.values())):
         full = {**of_types, **dict(zip(numbers, values, strict=True))}
         for left_out in (set(), optional - {*types}, optional):
             choices = tuple((k, v) for k, v in full.items() if k not in left_out and v is not None)
             try:
-                found = resolve(signature, [None] * len(signature.parameters), choices).values
+                yield resolve(signature, [None] * len(signature.parameters), choices).values
             except ArgumentTypeError:
                 continue
-            if found not in seen:
-                seen.add(found)
-                yield found

@@ -32,7 +32,7 @@ class Operator(_upward.Stored):
         self.__signature__ = signature
         description = inspect.cleandoc(authored.__doc__ or "")
         self.__doc__ = f"{record.name}{signature}\n\n{description}".strip()
-        graphs.announce(record.name)
+        graphs.announce(record)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracer := graphs.active_tracer():
@@ -41,7 +41,8 @@ class Operator(_upward.Stored):
         record = self._record
         if args and len(args) == len(record.inputs) and not kwargs:
             adapter: Any = ADAPTERS.get(type(args[0]))
-            if adapter and (outputs := adapter.apply_if_plain(record, args, NO_PARAMETERS)):
+            outputs = adapter and adapter.apply_if_plain(record, args, NO_PARAMETERS)
+            if outputs is not None:
                 return as_result(outputs)
         return self._apply(None, *args, **kwargs)
 

@@ -1,23 +1,24 @@
-"""`op.register` and `mobula.elementwise`, which make an operator and publish it."""
+"""`op.register`, `elementwise` and `from_kernel`, which make an operator and publish it."""
 
 from __future__ import annotations
 
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, overload
 
 from .._errors import ArgumentTypeError, ArgumentValueError, summary
 from .._front_ends.classes.declarations import operator_from_class
 from .._front_ends.classes.fixed import with_fixed_parameters
 from .._front_ends.operator import Operator
+from .._kernels.kernel import Kernel
 from .._operators.record import Record
 from .._source.source import StrPath
 from .folders import FOLDER_NAMES, LIBRARY_DIR, built_in_folder, load_folder
 from .load_record import current_load
 from .published import OPERATORS
-from .sources import text_source
+from .sources import only_kernel, text_source
 
 
 @overload
@@ -54,6 +55,47 @@ def elementwise(
         headers = source.headers()
         load_record.checks.append(lambda: source.headers() == headers)
     return register(formula_class(source, sys._getframe(1).f_globals.get("__name__", __name__)))
+
+
+def from_kernel(
+    kernel: Kernel | str,
+    signature: str,
+    *,
+    name: str | None = None,
+    backward: Kernel | str | None = None,
+    overwrites: Collection[str] = (),
+    flags: Iterable[StrPath] = (),
+    include_dirs: Iterable[StrPath] = (),
+    publish: bool = True,
+    **declarations: Any,
+) -> Operator:
+    """An operator from a kernel and the shapes of its arrays, as in "x[*n, c], w[c] -> y[*n, c]".
+
+    `kernel` and `backward` are loaded kernels, or C++ texts that each hold one. Outputs start as
+    zeros, except those in `overwrites`, whose every element the kernel must set before reading it.
+    Other keywords are what a class can declare, such as `hidden_outputs`. With `publish`, the
+    operator appears in `mobula.op`, under `name` or else the kernel's name.
+    """
+    from .._front_ends.kernels.definition import define
+    from .._front_ends.kernels.kernel_class import kernel_class
+
+    # These are read once, since they may be iterators and may serve two texts.
+    options = text_source("", flags, include_dirs)
+    if (flags or include_dirs) and not (isinstance(kernel, str) or isinstance(backward, str)):
+        raise ArgumentValueError(
+            "from_kernel(): `flags` and `include_dirs` apply only to C++ text. For a loaded "
+            "kernel, give them to the function that loads it."
+        )
+    definition = define(
+        only_kernel(kernel, "kernel", options),
+        signature,
+        name,
+        None if backward is None else only_kernel(backward, "backward", options),
+        overwrites,
+        declarations,
+    )
+    cls = kernel_class(definition, sys._getframe(1).f_globals.get("__name__", __name__))
+    return register(cls) if publish else operator_from_class(cls, cls.__name__)
 
 
 def _register(cls: Any, name: str | None, attrs: dict[str, Any]) -> Operator:

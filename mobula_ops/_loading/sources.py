@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from .._errors import ArgumentTypeError, SourceError, summary
+from .._errors import ArgumentTypeError, ArgumentValueError, SourceError, summary
 from .._kernels.collection import Kernels
+from .._kernels.kernel import Kernel
 from .._source.source import Source, StrPath, make_source
 from .._source.text import decode, encode, read_bytes
 from .load_record import current_load
@@ -30,6 +31,28 @@ def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrP
         line = text.count("\n", 0, error.start) + 1
         raise SourceError(f"<string>:{line}: holds half of a surrogate pair.") from None
     return make_source(decode(data, "<string>"), None, flags, include_dirs)
+
+
+def only_kernel(given: Kernel | str, parameter: str, options: Source) -> Kernel:
+    """For `from_kernel`: a loaded kernel, or the one in a text, with the flags of `options`."""
+    if isinstance(given, Kernel):
+        return given
+    if not isinstance(given, str):
+        raise ArgumentTypeError(
+            f"from_kernel(): '{parameter}' must be one kernel or C++ text, not {summary(given)}."
+        )
+    kernels = _load(options._replace(text=text_source(given, (), ()).text))
+    for reason in kernels._mobula_unreadable.values():
+        raise SourceError(reason)
+    functions: list[Kernel] = [*vars(kernels).values()]
+    found = [function for function in functions if function._signature.is_kernel] or functions
+    if len(found) != 1:
+        names = "".join(f", {kernel.__name__}" for kernel in found)
+        raise ArgumentValueError(
+            f"from_kernel(): the text for '{parameter}' must hold one MOBULA_KERNEL, but it has "
+            f"{len(found)}{names}. To choose one, use load_source() or load_file()."
+        )
+    return found[0]
 
 
 def load_file(

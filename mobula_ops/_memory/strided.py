@@ -85,7 +85,7 @@ def _place(array: Borrowed) -> object:
 
 
 def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) -> None:
-    if _overlaps_itself(array):
+    if overlaps_itself(array):
         raise ArgumentValueError(
             f"{kernel}(): parameter '{array.name}' has several elements at one address, as a "
             "broadcast array does, but the kernel may write to it. Pass a copy, or declare the "
@@ -93,7 +93,7 @@ def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) ->
         )
     for other in arrays:
         is_rival = other.writes and other.address and _place(other) != _place(array)
-        if is_rival and _overlap(array, other):
+        if is_rival and overlap(array, other):
             raise ArgumentValueError(
                 f"{kernel}(): parameters '{array.name}' and '{other.name}' overlap, and the kernel "
                 f"may write to both. '{array.name}' is not contiguous, so writing it back would "
@@ -101,7 +101,7 @@ def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) ->
             )
 
 
-def _overlaps_itself(array: Borrowed) -> bool:
+def overlaps_itself(array: Borrowed) -> bool:
     size = array.item_size
     pairs = zip(array.strides or (), array.description.shape, strict=True)
     steps = sorted((abs(stride), length) for stride, length in pairs if length > 1)
@@ -115,7 +115,7 @@ def _overlaps_itself(array: Borrowed) -> bool:
     return bool(np.diff(np.sort(offsets, axis=None)).min() < size)
 
 
-def _overlap(first: Borrowed, second: Borrowed) -> bool:
+def overlap(first: Borrowed, second: Borrowed) -> bool:
     try:
         return bool(np.shares_memory(_addresses(first), _addresses(second), _MOST_WORK))  # type: ignore[arg-type]
     except RuntimeError:  # NumPy's TooHardError, whose module depends on its version.

@@ -64,7 +64,9 @@ class NumpyInstance:
         if tape is None:
             raise OperatorError(f"{name}.backward() needs a forward first, or `in_data`.")
         described = tape.call.inputs
-        requests = _per_input(name, "req", req or "write", len(described), repeats=True)
+        declared = map(tape.call.record.input, range(len(described)))
+        req = req or ["write" if x.has_gradient else "null" for x in declared]
+        requests = _per_input(name, "req", req, len(described), repeats=True)
         if any(request not in REQUESTS for request in requests):
             raise ArgumentValueError(f"{name}.backward(): each req must be in {REQUESTS}: {req!r}.")
         targets = _per_input(name, "in_grad", in_grad, len(described), repeats=in_grad is None)

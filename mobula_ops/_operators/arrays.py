@@ -26,6 +26,10 @@ class ArrayAdapter(MemoryAdapter):
         """Like `empty`, for an operator's own result, whose allocation no tracer needs to see."""
         return self.empty(description)
 
+    def zeroed_buffer(self, description: Description) -> Array:
+        """Like `buffer`, but filled with zeros."""
+        return self.zeros(description)
+
     def zeros(self, description: Description) -> Array:
         return self.converted(np.zeros((), description.dtype.numpy), description)
 

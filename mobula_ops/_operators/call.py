@@ -10,6 +10,7 @@ from .. import config
 from .._debug import unwritten
 from .._errors import NoForwardModeError, OperatorError
 from .._memory.protocol import CPU, Array, Device
+from . import in_place
 from .arguments import describe_inputs, named_parameters
 from .arrays import ArrayAdapter
 from .nested import is_plain, leaves
@@ -46,9 +47,14 @@ class Call(Context):
 
     def forward(self, inputs: Arrays) -> list[Array]:
         """Computes all the outputs, the hidden ones included."""
+        if self.record.is_in_place:
+            return in_place.forward(self, inputs, self._forward)
+        return self._forward(inputs)
+
+    def _forward(self, inputs: Arrays) -> list[Array]:
         record = self.record
         if config.DEBUG:
-            run = partial(record.forward, self, inputs)
+            run = in_place.repeatable(self, inputs, partial(record.forward, self, inputs))
             outputs = unwritten.checked(self.adapter, record.output_label, run)
         else:
             outputs = record.forward(self, inputs)
@@ -70,6 +76,8 @@ class Call(Context):
         A None among `gradients` stands for zeros. `saved` is called only if backward needs it.
         """
         record, adapter = self.record, self.adapter
+        if record.is_in_place:
+            raise in_place.no_gradient(record, "Return the new values as outputs.")
         if record.backward is None:
             raise OperatorError(f"{record.name} has no backward method, so it gives no gradient.")
         dy = [
@@ -119,5 +127,5 @@ class Call(Context):
 
 
 def as_result(outputs: Arrays) -> Any:
-    """What the caller gets: a single output by itself, or several as a tuple."""
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    """What the caller gets: a single output by itself, several as a tuple, or else None."""
+    return outputs[0] if len(outputs) == 1 else tuple(outputs) or None

@@ -26,9 +26,11 @@ class FrameworkAdapter(ArrayAdapter):
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Sequence[Array]:
         """Runs and records a call, or puts it in a graph. Returns the visible outputs."""
 
-    def apply_if_plain(self, record: Record, values: Arrays, parameters: Parameters) -> Arrays:
-        """A shortcut for `apply`, on unchecked values. It gives () unless all are plain arrays."""
-        return ()
+    def apply_if_plain(
+        self, record: Record, values: Arrays, parameters: Parameters
+    ) -> Arrays | None:
+        """A shortcut for `apply`, on unchecked values. Gives None unless all are plain arrays."""
+        return None
 
     # Only `testing.check` and `mobula doctor` use the members below.
 

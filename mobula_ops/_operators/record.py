@@ -14,7 +14,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -41,6 +41,10 @@ class Input(NamedTuple):
     is_saved: bool = True
     # Whether autocast passes it in 16 bits, rather than in float32.
     takes_16_bit: bool = False
+    # Whether forward writes to it in place. An operator with such an input has no backward.
+    is_written: bool = False
+    # False if backward raises when it is asked for this input's gradient.
+    has_gradient: bool = True
 
 
 class Parameters(NamedTuple):
@@ -109,6 +113,10 @@ class Record:
     parameter_names: tuple[str, ...] = ()
     # How many of the last outputs are for backward alone. The caller does not see them.
     hidden_outputs: int = 0
+    # How many outputs there are, the hidden ones included, if every call has the same number.
+    output_count: int | None = None
+    # For each output that is an input written in place: the positions of the two.
+    aliases: Mapping[int, int] = field(default_factory=dict)
 
     # The rules that every operator has.
 
@@ -118,7 +126,7 @@ class Record:
     infer_shapes: Callable[[Context, Shapes], Sequence[Shape]]
     # The dtypes of the given number of outputs.
     infer_dtypes: Callable[[Context, DTypes, int], Sequence[DType]]
-    # The outputs, which must be contiguous and share their memory with nothing else.
+    # The outputs. Except for aliases, they must be contiguous and share memory with nothing else.
     forward: Callable[[Context, Arrays], list[Array]]
 
     # Optional rules.
@@ -156,7 +164,7 @@ class Record:
     saves_outputs: bool = True
     # False if backward ignores the outputs' gradients, as the backward of a loss may.
     reads_gradients: bool = True
-    # Whether forward or backward may write to an array that it is given.
+    # Whether forward or backward may write to an array that is not declared as written.
     may_write_inputs: bool = True
     may_be_random: bool = True
     # Whether a number may be given for an input. It then becomes a parameter of the same name.
@@ -178,6 +186,14 @@ class Record:
 
     def gradient_label(self, k: int) -> str:
         return f"{self.name}: the gradient of '{self.input(k).name}'"
+
+    @functools.cached_property
+    def is_in_place(self) -> bool:
+        return any(x.is_written for x in (*self.inputs, self.more_inputs) if x)
+
+    def written(self, inputs: Arrays) -> list[int]:
+        """The positions of those of a call's inputs that are written in place."""
+        return [k for k, x in enumerate(inputs) if x is not None and self.input(k).is_written]
 
     @functools.cached_property
     def saves_all_inputs(self) -> bool:

@@ -35,7 +35,7 @@ class OperatorBase:
     # What the class may declare.
     saves: Collection[str] | bool
     saves_outputs: bool
-    mutates: tuple[()]
+    mutates: Collection[str]
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

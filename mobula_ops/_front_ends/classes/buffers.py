@@ -21,7 +21,7 @@ class Buffers(Sequence[Any]):
     it. In any doubt it is copied.
     """
 
-    __slots__ = ("_adapter", "_arrays", "_descriptions", "_label", "_offers")
+    __slots__ = ("_adapter", "_arrays", "_label", "_offers", "descriptions")
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Buffers(Sequence[Any]):
     ) -> None:
         self._adapter = adapter
         # An absent input has None here. A length that depends on the data is None too.
-        self._descriptions = descriptions
+        self.descriptions = descriptions
         self._label = label
         self._arrays: list[Array | None] = [None] * len(descriptions)
         # What the method returned, by position, other than the buffers themselves.
@@ -44,7 +44,7 @@ class Buffers(Sequence[Any]):
         if type(index) is slice:
             return [self[k] for k in range(len(self))[index]]
         array = self._arrays[index]
-        if array is None and (description := self._descriptions[index]):
+        if array is None and (description := self.descriptions[index]):
             if None in description.shape:
                 raise OperatorError(
                     f"{self._label(index % len(self))} has a size that depends on the data, so "
@@ -92,7 +92,7 @@ class Buffers(Sequence[Any]):
         """Gives None for a result that was neither touched nor returned."""
         # No array may be held in a variable here, because that would count as a reference.
         arrays, adapter = self._arrays, self._adapter
-        if k in self._offers and (description := self._descriptions[k]):
+        if k in self._offers and (description := self.descriptions[k]):
             return self._from_offer(k, description)
         if arrays[k] is None:
             return None

@@ -12,7 +12,7 @@ from . import inference, state
 from .base import OperatorBase
 from .methods import Methods
 from .misspellings import warn_of_misspellings
-from .signatures import EMPTY, POSITIONAL, call_signature, method_signature
+from .signatures import EMPTY, POSITIONAL, STARRED, call_signature, method_signature
 
 
 def operator_from_class(cls: type, name: str) -> Operator:
@@ -29,20 +29,24 @@ def _record(cls: type, name: str) -> Record:
         if not callable(getattr(cls, method, None)):
             raise OperatorError(f"The operator {name} needs a method `{method}`.")
     inputs, more_inputs = _read_inputs(cls, name)
-    _read_count(cls, name, "num_outputs")
+    count = _read_count(cls, name, "num_outputs")
     methods = Methods(cls, name)
+    constructor = method_signature(cls, "__init__").parameters.values()
+    is_in_place = any(x and x.is_written for x in (*inputs, more_inputs))
     return Record(
         name=name,
         inputs=inputs,
         more_inputs=more_inputs,
-        parameter_names=tuple(method_signature(cls, "__init__").parameters),
+        parameter_names=tuple(p.name for p in constructor if p.kind not in STARRED),
         hidden_outputs=_read_count(cls, name, "hidden_outputs"),
+        # Elsewhere a class's `num_outputs` is only a hint, which its constructor may replace.
+        output_count=count if is_in_place and hasattr(cls, "num_outputs") else None,
         start=methods.start,
         infer_shapes=inference.infer_shapes,
         infer_dtypes=inference.infer_dtypes,
         forward=methods.forward,
         infer=inference.Inference().infer,
-        backward=methods.backward if methods.has_backward else None,
+        backward=methods.backward if methods.has_backward and not is_in_place else None,
         state_rules=state.RULES,
         count_outputs=inference.count_outputs,
         name_arrays=inference.name_arrays,
@@ -51,7 +55,7 @@ def _record(cls: type, name: str) -> Record:
         parts_of=state.object_parts,
         saves_outputs=bool(getattr(cls, "saves_outputs", True)),
         reads_gradients=methods.takes_gradients,
-        may_write_inputs=_may_write(cls, name),
+        may_write_inputs=_may_write(cls),
     )
 
 
@@ -62,12 +66,14 @@ def _read_count(cls: type, name: str, member: str) -> int:
     return value
 
 
-def _may_write(cls: type, name: str) -> bool:
-    """False if the class says `mutates = ()`, and no subclass has replaced a method since."""
-    if not (issubclass(cls, OperatorBase) and hasattr(cls, "mutates")):
+def _declares_writes(cls: type) -> bool:
+    return issubclass(cls, OperatorBase) and hasattr(cls, "mutates")
+
+
+def _may_write(cls: type) -> bool:
+    """False if the class says what it `mutates`, and no subclass has replaced a method since."""
+    if not _declares_writes(cls):
         return True
-    if cls.mutates not in ((), []):
-        raise OperatorError(f"{name}.mutates can only be (), not {cls.mutates!r}.")
     members = {"mutates", "forward", "backward"}
     return "mutates" not in next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
 
@@ -82,9 +88,11 @@ def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]
         )
     saved = chosen_inputs(cls, name, "saves", default=True)
     narrow = chosen_inputs(cls, name, "takes_16_bit", default=False)
+    written = chosen_inputs(cls, name, "mutates", default=False) if _declares_writes(cls) else ()
 
     def read(p: inspect.Parameter) -> Input:
-        return Input(p.name, p.default is not EMPTY, p.name in saved, p.name in narrow)
+        is_optional = p.default is not EMPTY
+        return Input(p.name, is_optional, p.name in saved, p.name in narrow, p.name in written)
 
     more = next((read(p) for p in declared if p.kind is p.VAR_POSITIONAL), None)
     return tuple(read(p) for p in declared if p.kind in POSITIONAL), more

@@ -84,7 +84,7 @@ def _checked_shapes(record: Record, inputs: Shapes, answer: Any) -> list[Any]:
             f"{name}.infer_shape gave {declared!r} for the outputs. That must be a list with one "
             "shape for each, such as [(2, 3)], and no length may be negative or fractional."
         )
-    if len(shapes) <= record.hidden_outputs:
+    if len(shapes) < record.hidden_outputs + (not record.is_in_place):
         raise OperatorError(f"{name}.infer_shape must give at least one output that is not hidden.")
     return shapes
 

@@ -1,0 +1,182 @@
+"""Each operator's named overload, whose schema has its own inputs and parameters. For example:
+
+    step.s1a2b3c4d(Tensor(a0!) p, Tensor g, Tensor[]? mobula_tensors=None,
+                   SymInt[]? mobula_integers=None, str? mobula_recipe=None,
+                   *, Scalar? lr=None) -> ()
+
+torch learns from such a schema which inputs are written. A schema cannot be withdrawn, so each is
+named after a digest of its text, and a redefined operator simply gets another overload.
+
+The three arguments of ours carry the rest of a node. A call without them runs the operator that is
+published under that name. The results are the outputs, hidden ones too, that are new tensors.
+
+Exported programs name these overloads, so the text of a schema cannot change.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from mobula_ops import _upward
+from mobula_ops._errors import OperatorError
+from mobula_ops._memory.protocol import Array
+from mobula_ops._operators.arguments import split
+from mobula_ops._operators.record import Arrays, Input, Parameters, Record
+from mobula_ops.glue.torch import eager, library, planning
+from mobula_ops.glue.torch.defining import Definition, define
+from mobula_ops.glue.torch.node import Node
+
+_OURS = {"mobula_tensors": "Tensor[]?", "mobula_integers": "SymInt[]?", "mobula_recipe": "str?"}
+_Kernel = Callable[[Node, Arrays], Arrays]
+
+
+def announce(record: Record) -> None:
+    """Defines the overloads that a stored graph may name."""
+    library.library_operator(record.name)
+    # An operator that writes needs a fixed number of results. Most have one, or none.
+    is_guess = record.is_in_place and record.output_count is None
+    for count in (1, 0) if is_guess else (record.output_count,):
+        _operator(_Schema.of(record, count))
+
+
+def routed_node(
+    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
+) -> tuple[Node, list[Array]]:
+    """The node for a call, which knows its overload, and its tensors."""
+    if record.is_in_place:
+        eager.refuse_gradients(record, inputs)
+    node, tensors = planning.plan_node(record, inputs, parameters, were_numpy)
+    if node.is_named:
+        node.route = _Schema.of(record, len(node.outputs)).send
+    return node, tensors
+
+
+class _Schema(NamedTuple):
+    name: str
+    inputs: tuple[Input, ...]
+    more_inputs: Input | None
+    parameters: tuple[str, ...]
+    # The number of outputs, or None for a list of any length.
+    count: int | None  # type: ignore[assignment]
+    # (output, input) for each input that is returned. torch has no result for those.
+    aliases: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, record: Record, count: int | None) -> _Schema:
+        taken = {*_OURS, *(library.identifier(x.name) for x in record.inputs)}
+        taken.update([record.more_inputs.name] if record.more_inputs else [])
+        names = [x for x in record.parameter_names if x == library.identifier(x) and x not in taken]
+        aliases = tuple(record.aliases.items())
+        return cls(record.name, record.inputs, record.more_inputs, tuple(names), count, aliases)
+
+    @property
+    def text(self) -> str:
+        inputs = [*self.inputs, *filter(None, [self.more_inputs])]
+        names = [library.identifier(x.name) for x in inputs]
+        arguments = []
+        for k, x in enumerate(inputs):
+            kind = f"Tensor(a{k}!)" if x.is_written else "Tensor"
+            name = names[k] if names.count(names[k]) == 1 else f"{names[k]}{k}"
+            if x is self.more_inputs:
+                arguments.append(f"{kind}[] {name}" if x.is_written else f"{kind}?[] {name}")
+            elif all(later.is_optional for later in inputs[k:]):
+                arguments.append(f"{kind}? {name}=None")
+            else:
+                arguments.append(f"{kind}? {name}" if x.is_optional else f"{kind} {name}")
+        arguments += [f"{kind} {name}=None" for name, kind in _OURS.items()]
+        if self.parameters:
+            arguments += ["*", *(f"Scalar? {name}=None" for name in self.parameters)]
+        if self.count is None:
+            return f"({', '.join(arguments)}) -> Tensor[]"
+        results = ["Tensor"] * (self.count - len(self.aliases))
+        return f"({', '.join(arguments)}) -> ({', '.join(results)})"
+
+    def send(self, node: Node, tensors: Arrays) -> Arrays:
+        """Calls the overload. The parameters that are constant numbers go by name."""
+        inputs, named = node.spread(tensors), len(self.inputs)
+        arguments = [*inputs[:named], *[None] * (named - len(inputs))]
+        arguments += [inputs[named:]] if self.more_inputs else []
+        others = [*tensors[sum(node.present) :]]
+        text, numbers = _without_numbers(node.text, self.parameters)
+        found = _operator(self)(*arguments, others or None, node.integers or None, text, **numbers)
+        outputs = [*found] if isinstance(found, list | tuple) else [] if found is None else [found]
+        for position, k in self.aliases:
+            outputs.insert(position, inputs[k])
+        return outputs
+
+    def receive(self, kernel: _Kernel, /, *args: Any, **numbers: Any) -> Any:
+        """Undoes `send`, and calls one of the library's functions."""
+        named = len(self.inputs)
+        end = named + bool(self.more_inputs)
+        # torch leaves out the last arguments if they have their defaults.
+        given: list[Any] = [*args, *[None] * (end + len(_OURS) - len(args))]
+        inputs = given[:named] + (given[named] if self.more_inputs else [])
+        others, integers, text = given[end:]
+        numbers = {name: x for name, x in numbers.items() if x is not None}
+        if text is None:
+            outputs = self._run_published(inputs, numbers)
+        else:
+            node = Node(integers or (), _with_numbers(text, json.dumps(numbers)), self.send)
+            outputs = kernel(node, [*(x for x in inputs if x is not None), *(others or ())])
+        aliases = dict(self.aliases)
+        results = [y for k, y in enumerate(outputs) if k not in aliases]
+        if self.count is None:
+            return results
+        return results[0] if len(results) == 1 else tuple(results) or None
+
+    def _run_published(self, inputs: Arrays, numbers: Mapping[str, Any]) -> Arrays:
+        record = _upward.published_record(self.name)
+        if record is None:
+            raise OperatorError(f"torch.ops.mobula.{self.name} needs mobula.op.{self.name}.")
+        node, tensors = routed_node(record, *split(record, inputs, numbers))
+        now = _Schema.of(record, self.count)
+        if self.count not in (None, len(node.outputs)) or now._writes() != self._writes():
+            raise OperatorError(
+                f"mobula.op.{self.name} does not fit the overload {self.text}. Call it directly, "
+                "or name another overload."
+            )
+        return library.dispatch(node, tensors)[: len(node.outputs)]  # type: ignore[no-any-return]
+
+    def _writes(self) -> object:
+        return [k for k, x in enumerate((*self.inputs, self.more_inputs)) if x and x.is_written]
+
+    def with_autograd(self, node: Node, tensors: Arrays) -> Arrays:
+        if not self._writes():
+            return library.forward_with_autograd(node, tensors)
+        eager.refuse_gradients(node.recipe.record, node.spread(tensors))
+        return library.Forward.forward(node, *tensors)
+
+
+@functools.lru_cache(maxsize=1024)
+def _operator(schema: _Schema) -> Any:
+    def kernel(function: _Kernel) -> Callable[..., Any]:
+        return functools.partial(schema.receive, function)
+
+    kernels = {
+        "CompositeExplicitAutograd": kernel(library.forward),
+        "Autograd": kernel(schema.with_autograd),
+    }
+    digest = hashlib.sha256(f"{schema.name}{schema.text}{schema.aliases}".encode()).hexdigest()
+    name = f"{library.identifier(schema.name)}.s{digest[:8]}"
+    return define("mobula", name, Definition(schema.text, kernels, kernel(library.fake_forward)))
+
+
+@functools.lru_cache(maxsize=256)
+def _without_numbers(text: str, names: tuple[str, ...]) -> tuple[str, dict[str, Any]]:
+    """Takes from a recipe those of the named parameters that a Scalar can hold."""
+    recipe = json.loads(text)
+    given = recipe["kwargs"]
+    plain = [name for name in names if type(given.get(name)) in (bool, int, float)]
+    numbers = {name: given.pop(name) for name in plain if abs(given[name]) < 2**63}
+    return json.dumps(recipe), numbers
+
+
+@functools.lru_cache(maxsize=256)
+def _with_numbers(text: str, numbers: str) -> str:
+    """Puts them back. They come as JSON, in which 1, 1.0 and True differ."""
+    recipe = Node((), text).recipe.details
+    return json.dumps(recipe | {"kwargs": recipe["kwargs"] | json.loads(numbers)})

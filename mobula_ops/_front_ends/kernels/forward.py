@@ -1,0 +1,154 @@
+"""The rules of a kernel's operator, up to its forward pass."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from ... import config
+from ..._debug import unwritten
+from ..._dtypes import INT64, DType
+from ..._errors import ArgumentValueError, MobulaError, about
+from ..._kernels.kernel import Kernel
+from ..._memory.protocol import Array, Description, Shape
+from ..._operators.record import Arrays, Context, DTypes, Shapes, infer_outputs
+from . import overwriting
+from .defaults import default_of
+from .dtypes import deduce
+from .interface import Interface
+from .launch import Launch
+from .shapes import Lengths
+from .signature import ArrayShape
+
+_MOST_PLANS = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Plan:
+    """What holds for all calls with the same shapes, dtypes and fixed parameters."""
+
+    outputs: Sequence[Description]
+    lengths: Lengths
+    # The template arguments that are known, by name. One that is left to its default may be absent.
+    templates: Mapping[str, DType | int]
+    launch: Launch
+
+
+class Forward:
+    """The state of each call has its parameters, as `_mobula_values`."""
+
+    def __init__(self, kernel: Kernel, interface: Interface, overwrites: Collection[str]) -> None:
+        self.kernel, self.interface, self._overwrites = kernel, interface, overwrites
+        self._input_names = [x.name for x in interface.inputs]
+        keywords = (interface.keywords.get(name) for name in interface.shaping)
+        self._defaults = {
+            x.name: default_of(kernel, x, is_length=True) for x in keywords if x and x.default
+        }
+        self._plans: dict[object, Plan] = {}
+
+    def infer(self, call: Context) -> Sequence[Description]:
+        # Symbolic lengths cannot be looked up.
+        return self.plan(call).outputs if call.adapter.has_memory else infer_outputs(call)
+
+    def infer_shapes(self, call: Context, shapes: Shapes) -> list[Shape]:
+        return self._output_shapes(call, self._lengths(call, shapes))
+
+    def infer_dtypes(self, call: Context, dtypes: DTypes, count: int) -> list[DType]:
+        declared = self._deduce(call, dtypes)[0]
+        return [declared[y.name] for y in self.interface.outputs]
+
+    def forward(self, call: Context, inputs: Arrays) -> list[Array]:
+        plan, adapter = self.plan(call), call.adapter
+        arrays = dict(zip(self._input_names, inputs, strict=False))
+        outputs = []
+        for y, description in zip(self.interface.outputs, plan.outputs, strict=True):
+            if y.name in self._overwrites and not plan.launch.is_idle:
+                arrays[y.name] = unwritten.filled(adapter, adapter.buffer(description))
+            elif y.axes is not None:
+                arrays[y.name] = adapter.zeroed_buffer(description)
+            outputs.append(arrays[y.name])
+        if config.DEBUG and self._overwrites:
+            overwriting.run_checked(call, self.interface, self._overwrites, plan.launch, arrays)
+        else:
+            plan.launch.run(adapter, arrays, call.state._mobula_values.numbers)
+        return outputs
+
+    def plan(self, call: Context) -> Plan:
+        key = call.inputs, call.device, call.state._mobula_values.fixed
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = self._new_plan(call)
+        return plan
+
+    def propose_shapes(self, call: Context, shapes: Shapes) -> Shapes:
+        """Gives each input the shape that follows from those of the others, if one does."""
+        lengths = self._parameter_lengths(call)
+        known = [(x, shape) for x, shape in self._present(shapes) if shape and min(shape) > 0]
+        for read in (lengths.read_star, lengths.read_axes):
+            for array, shape in known:
+                with contextlib.suppress(MobulaError, KeyError):
+                    read(array, shape)
+        for name, _, length in self.interface.shapes.definitions:
+            with contextlib.suppress(MobulaError, KeyError):
+                lengths.define(name, length)
+        proposals = [*shapes]
+        for k, array in enumerate(self.interface.inputs[: len(shapes)]):
+            with contextlib.suppress(MobulaError, KeyError):
+                proposals[k] = lengths.shape_of(array)
+        return proposals
+
+    def propose_dtypes(self, call: Context, dtypes: DTypes) -> DTypes:
+        declared = (self.interface.declared[name].type.dtype for name in self._input_names)
+        return [fixed or given for fixed, given in zip(declared, dtypes, strict=False)]
+
+    def default_lengths(self) -> dict[str, int]:
+        return {name: int(default({})) for name, default in self._defaults.items()}
+
+    def _new_plan(self, call: Context) -> Plan:
+        lengths = self._lengths(call, [x and x.shape for x in call.inputs])
+        dtypes, templates = self._deduce(call, [x and x.dtype for x in call.inputs])
+        pairs = zip(self.interface.outputs, self._output_shapes(call, lengths), strict=True)
+        outputs = [Description(dtypes[y.name], shape, call.device) for y, shape in pairs]
+        # The kernel deduces the others for itself.
+        given = dict(call.state._mobula_values.fixed)
+        chosen = {name: value for name, value in templates.items() if name in given}
+        with about(f"{call.record.name}():"):
+            for y, (dtype, shape, _) in zip(self.interface.outputs, outputs, strict=True):
+                if math.prod(filter(None, shape)) * dtype.numpy.itemsize > INT64.highest:
+                    raise ArgumentValueError(f"'{y.name}' would be too large, with shape {shape}.")
+            launch = Launch(self.kernel, self.interface.arrays, lengths, chosen)
+        return Plan(outputs, lengths, templates, launch)
+
+    def _present(self, values: Sequence[Any]) -> list[tuple[ArrayShape, Any]]:
+        pairs = zip(self.interface.inputs, values, strict=False)
+        return [(array, value) for array, value in pairs if value is not None]
+
+    def _parameter_lengths(self, call: Context) -> Lengths:
+        values = self.default_lengths() | dict(call.state._mobula_values.fixed)
+        return Lengths(
+            self.interface.shapes, {name: values[name] for name in self.interface.shaping}
+        )
+
+    def _lengths(self, call: Context, shapes: Shapes) -> Lengths:
+        lengths = self._parameter_lengths(call)
+        with about(f"{call.record.name}():"):
+            lengths.settle([(array, tuple(shape)) for array, shape in self._present(shapes)])
+        return lengths
+
+    def _output_shapes(self, call: Context, lengths: Lengths) -> list[Shape]:
+        interface = self.interface
+        with about(f"{call.record.name}():"):
+            return [lengths.shape_of(interface.arrays[y.name]) for y in interface.outputs]
+
+    def _deduce(
+        self, call: Context, dtypes: DTypes
+    ) -> tuple[dict[str, DType], dict[str, DType | int]]:
+        interface, values = self.interface, call.state._mobula_values
+        signature = dataclasses.replace(interface.kernel, name=call.record.name)
+        given = {array.name: dtype for array, dtype in self._present(dtypes)}
+        return deduce(signature, interface.arrays, given, {**dict(values.fixed), **interface.ranks})

@@ -1,0 +1,57 @@
+"""Debug mode's test of `overwrites`: an output must come out the same if it starts as zeros."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from ..._errors import KernelError
+from ..._memory.numpy_memory import index_of
+from ..._memory.protocol import CPU, Array
+from ..._operators.record import Context
+from .interface import Interface
+from .launch import Launch
+
+# Atomic sums may be rounded differently in two runs, so floating-point results may differ by this
+# fraction of the largest one.
+_TOLERANCE = 0.05
+
+
+def run_checked(
+    call: Context,
+    interface: Interface,
+    overwrites: Collection[str],
+    launch: Launch,
+    arrays: dict[str, Array],
+) -> None:
+    """Runs the kernel on `arrays`, whose new outputs debug mode has filled with a pattern."""
+    adapter, numbers = call.adapter, call.state._mobula_values.numbers
+    if call.device != CPU:
+        launch.run(adapter, arrays, numbers)
+        return
+    others = dict(arrays)
+    for y, description in zip(interface.outputs, call.outputs, strict=True):
+        others[y.name] = (
+            adapter.copy(arrays[y.name]) if y.axes is None else adapter.zeroed_buffer(description)
+        )
+    launch.run(adapter, dict(others), numbers)
+    launch.run(adapter, dict(arrays), numbers)
+    for name in overwrites:
+        found, expected = adapter.to_numpy(arrays[name]), adapter.to_numpy(others[name])
+        if (places := np.flatnonzero(_differ(found, expected))).size:
+            raise KernelError(
+                f"{call.record.name}(): '{name}' is among `overwrites`, but the kernel leaves "
+                f"{places.size} of its {found.size} elements alone or reads them before it sets "
+                f"them, the first at index {index_of(places[0], found.shape)}. Take it out of "
+                "`overwrites`, so that it starts as zeros."
+            )
+
+
+def _differ(found: Any, expected: Any) -> Any:
+    if found.dtype.kind != "f":
+        return found != expected
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    with np.errstate(all="ignore"):
+        return ~np.isclose(found, expected, rtol=0, atol=_TOLERANCE * largest, equal_nan=True)

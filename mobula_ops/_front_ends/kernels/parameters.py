@@ -1,0 +1,70 @@
+"""Reads the parameters of one call: the arguments that are not arrays of the signature."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..._dtypes import INT64
+from ..._errors import ArgumentTypeError, MobulaError, restated, summary
+from ..._kernels.binding import read_choice
+from ..._kernels.scalars import fitted, read_number
+from ..._operators.arrays import ArrayAdapter
+from ..._source.signature import TemplateParameter
+from .interface import Interface, Keyword
+
+_PLAIN = (bool, int, float)
+
+
+class Values(NamedTuple):
+    """The parameters that a call was given, by their names in C++."""
+
+    # Those on which shapes or dtypes may depend, as (name, value). A plan holds for these values.
+    fixed: tuple[tuple[str, Any], ...]
+    # Those that only the kernel reads.
+    numbers: Mapping[str, Any]
+
+
+def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str, Any]) -> Values:
+    """A parameter that is None counts as left out."""
+    for name in given:
+        if name not in interface.parameters:
+            raise ArgumentTypeError(
+                f"{interface.name}(): there is no parameter '{name}'. Its parameters are "
+                f"{[*interface.parameters]}."
+            )
+    fixed, numbers = [], {}
+    for name, keyword in interface.parameters.items():
+        value = given.get(name)
+        if value is None:
+            if keyword.default is None and keyword.type:
+                raise ArgumentTypeError(f"{interface.name}(): parameter '{name}' is missing.")
+        elif keyword.type is None:
+            template = TemplateParameter(keyword.name, None)
+            fixed.append((keyword.name, read_choice(interface.kernel, template, value)))
+        elif keyword.is_template or keyword.name in interface.shaping:
+            fixed.append((keyword.name, _number(interface, adapter, keyword, value, True)))
+        elif type(value) in _PLAIN:
+            numbers[keyword.name] = value
+        else:
+            numbers[keyword.name] = _number(interface, adapter, keyword, value, False)
+    return Values(tuple(fixed), numbers)
+
+
+def _number(
+    interface: Interface, adapter: ArrayAdapter, keyword: Keyword, value: Any, is_whole: bool
+) -> Any:
+    """A Python number. While a graph is traced, a value that cannot be read stays as it is."""
+    kind = type(value).__name__
+    is_traced = kind in ("SymInt", "SymFloat") or isinstance(value, adapter.array_type)
+    try:
+        if is_traced and not adapter.has_memory:
+            if kind != "SymInt" and keyword.name in interface.shaping:
+                raise ArgumentTypeError(
+                    f"decides a length, so in a graph it must be an int, not {summary(value)}."
+                )
+            return value
+        number = read_number(value)[0]
+        return int(fitted(number, INT64)) if is_whole else number
+    except MobulaError as error:
+        raise restated(error, f"{interface.name}(): parameter '{keyword.name}'") from None

@@ -1,0 +1,102 @@
+"""A shape signature, as parser.py gives it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..._errors import ArgumentValueError
+
+
+def _extreme(built_in: Callable[..., Any], method: str) -> Callable[[Any, Any], Any]:
+    """A tracer's integer has a method of its own. Comparing it would fix which one is larger."""
+
+    def choose(a: Any, b: Any) -> Any:
+        a, b = (a, b) if hasattr(a, method) else (b, a)
+        return getattr(a, method)(b) if hasattr(a, method) else built_in(a, b)
+
+    return choose
+
+
+_OPERATIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "negative": operator.neg,
+    "min": _extreme(min, "__sym_min__"),
+    "max": _extreme(max, "__sym_max__"),
+}
+
+
+class Length(NamedTuple):
+    """An integer expression: a number, a name, or an operation on other expressions."""
+
+    text: str
+    # Its offset in the signature's text.
+    start: int
+    operation: str | None = None
+    operands: tuple[Length, ...] = ()
+
+    @property
+    def is_name(self) -> bool:
+        return self.operation is None and not self.text.isdecimal()
+
+    def names(self) -> Iterator[Length]:
+        if self.is_name:
+            yield self
+        for operand in self.operands:
+            yield from operand.names()
+
+    def value(self, known: Mapping[str, Any]) -> Any:
+        """Raises ZeroDivisionError, or KeyError for a name that is not known."""
+        if self.operation is None:
+            return known[self.text] if self.is_name else int(self.text)
+        return _OPERATIONS[self.operation](*(operand.value(known) for operand in self.operands))
+
+
+class ArrayShape(NamedTuple):
+    """One array of a signature, such as `x[*n, c]`."""
+
+    name: str
+    start: int
+    # This is None for a bare name, which stands for an input that is written in place.
+    axes: tuple[Length, ...] | None
+    # The position of the starred axis, which stands for any number of axes.
+    star: int | None = None
+
+    @property
+    def lengths(self) -> tuple[Length, ...]:
+        return self.axes or ()
+
+    def __str__(self) -> str:
+        axes = [f"*{x.text}" if k == self.star else x.text for k, x in enumerate(self.lengths)]
+        return self.name if self.axes is None else f"{self.name}[{', '.join(axes)}]"
+
+
+class Definition(NamedTuple):
+    """One `name = length` after `where`."""
+
+    name: str
+    start: int
+    length: Length
+
+
+class ShapeSignature(NamedTuple):
+    text: str
+    inputs: tuple[ArrayShape, ...]
+    outputs: tuple[ArrayShape, ...]
+    definitions: tuple[Definition, ...]
+
+    def mistake(self, offset: int, reason: str) -> ArgumentValueError:
+        return mistake(self.text, offset, reason)
+
+
+def mistake(text: str, offset: int, reason: str) -> ArgumentValueError:
+    """An error that shows the signature's line, with a caret under the offset."""
+    start = text.rfind("\n", 0, offset) + 1
+    line = "".join(c if c.isprintable() else " " for c in text[start:].partition("\n")[0])
+    caret = " " * (offset - start) + "^"
+    return ArgumentValueError(f"from_kernel(): {reason}\n    {line.rstrip()}\n    {caret}")
