@@ -44,7 +44,9 @@ template <typename T>
 MOBULA_KERNEL slide_backward_kernel(int n, int w, int m, int k, int stride, acc_t<T> gain,
                                     const T* d_y, acc_t<T>* d_x) {
   parfor(n, [&](int i) {
-    for (int j = 0; j < m * k; ++j) d_x[i * w + j / k * stride + j % k] += gain * d_y[i * m + j / k];
+    for (int j = 0; j < m * k; ++j) {
+      d_x[i * w + j / k * stride + j % k] += gain * d_y[i * m + j / k];
+    }
   });
 }
 

@@ -63,6 +63,12 @@ def test_one_whole_graph_serves_every_batch_size(case):
         check(case, compiled, rows=7)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="torch 2.16 has removed it")
+def test_jit_trace_is_refused_by_name():
+    with pytest.raises(mobula.OperatorError, match=r"cannot record Product\. Use torch\.export"):
+        torch.jit.trace(lambda x: Mul(x, x), torch.ones(2))
+
+
 @pytest.mark.slow
 def test_the_very_first_call_may_be_inside_the_compiled_function(python):
     code = """

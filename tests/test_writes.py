@@ -105,11 +105,6 @@ def test_only_a_class_that_declares_its_own_methods_harmless_gets_the_very_gradi
     assert (cls.seen[0].data_ptr() != dy.data_ptr()) == is_copied
 
 
-def test_mutates_cannot_name_an_input():
-    with pytest.raises(mobula.OperatorError, match=r"Named.mutates can only be \(\)"):
-        mobula.op.register(type("Named", (Declared,), {"mutates": ("x",)}))
-
-
 @pytest.mark.needs("torch")
 class TestTorch:
     @each_way

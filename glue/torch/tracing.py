@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators import in_place
 from mobula_ops._operators.record import Arrays, Parameters, Record
@@ -15,8 +16,10 @@ def trace(
     record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
 ) -> list[Array]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
+    if internals.is_jit_tracing():  # It cannot store the arguments of either kind of overload.
+        raise OperatorError(f"torch.jit.trace cannot record {record.name}. Use torch.export.")
     if record.is_in_place and internals.is_transformed():
-        raise in_place.refusal(record, "which torch.func does not allow", "Call it outside.")
+        raise in_place.refusal(record, "which torch.func does not allow", "Call it outside that.")
     with guarded_by(None):
         node, tensors = schemas.routed_node(record, inputs, parameters, were_numpy)
         if record.may_write_inputs:

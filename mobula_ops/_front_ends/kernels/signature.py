@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -97,6 +98,8 @@ class ShapeSignature(NamedTuple):
 def mistake(text: str, offset: int, reason: str) -> ArgumentValueError:
     """An error that shows the signature's line, with a caret under the offset."""
     start = text.rfind("\n", 0, offset) + 1
-    line = "".join(c if c.isprintable() else " " for c in text[start:].partition("\n")[0])
+    # Each character must take one column.
+    line = re.sub(r"\s", " ", text[start:].partition("\n")[0].rstrip())
+    line = "".join(c if c.isprintable() else "?" for c in line)
     caret = " " * (offset - start) + "^"
-    return ArgumentValueError(f"from_kernel(): {reason}\n    {line.rstrip()}\n    {caret}")
+    return ArgumentValueError(f"from_kernel(): {reason}\n    {line}\n    {caret}")
