@@ -16,7 +16,10 @@ from timing import Row, against_best, median_seconds
 
 import mobula
 
-kernels = mobula.load_source(sources.MUL + sources.GELU)
+kernels = mobula.load_source(sources.MUL + sources.MUL_BACKWARD + sources.GELU)
+mul = mobula.from_kernel(
+    kernels.mul, "a[*n], b[*n] -> out[*n]", backward=kernels.mul_backward, overwrites=("out",)
+)
 
 
 @mobula.op.register
@@ -89,16 +92,19 @@ def torch_operator(name: str) -> Iterator[Row]:
         setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     )
     a, b, dy = (torch.randn(16, requires_grad=k < 2) for k in range(3))
-    for function in (Mul, peer):
+    for function in (mul, Mul, peer):
         agree(function(a, b), a * b)
         agree(torch.autograd.grad(function(a, b), (a, b), dy)[0], dy * b)
-    names = {"Mul": Mul, "peer": peer, "a": a, "b": b, "dy": dy, "grad": torch.autograd.grad}
-    for title, form, target in (
-        (name, "{}(a, b)", 1 / 0.7),
-        (f"{name}, with backward", "grad({}(a, b), (a, b), dy)", 1),
+    names = {"peer": peer, "a": a, "b": b, "dy": dy, "grad": torch.autograd.grad}
+    with_backward = "grad({}(a, b), (a, b), dy)"
+    for title, ours, form, target in (
+        (f"{name}, `from_kernel`", mul, "{}(a, b)", 2),
+        (f"{name}, `from_kernel`, with backward", mul, with_backward, 1),
+        (f"{name}, a class", Mul, "{}(a, b)", 1 / 0.7),
+        (f"{name}, a class, with backward", Mul, with_backward, 1),
     ):
-        statements = {"ours": form.format("Mul"), "`custom_op`": form.format("peer")}
-        yield against_best(title, per_call(statements, names, 1000), target)
+        statements = {"ours": form.format("ours"), "`custom_op`": form.format("peer")}
+        yield against_best(title, per_call(statements, {**names, "ours": ours}, 1000), target)
 
 
 def mxnet_operator(name: str) -> Iterator[Row]:

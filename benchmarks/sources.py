@@ -19,6 +19,37 @@ MOBULA_KERNEL gelu_kernel(const int64_t n, const T* x, T* y) {
   });
 }"""
 
+MUL_BACKWARD = """
+template <typename T>
+MOBULA_KERNEL mul_backward_kernel(const int64_t n, const T* a, const T* b, const T* d_out, T* d_a,
+                                  T* d_b) {
+  parfor(n, [&](int64_t i) { d_a[i] = d_out[i] * b[i], d_b[i] = d_out[i] * a[i]; });
+}"""
+
+LAYER_NORM = """
+template <typename T>
+MOBULA_KERNEL layer_norm_kernel(int64_t n, int64_t c, View<const T, 2> x, const T* w,
+                                View<T, 2> y, float eps = 1e-5f) {
+  using A = acc_t<T>;
+  parfor_group(n, [&](int64_t i, Group g) {
+    const A mean = g.sum(c, [&](int64_t j) { return A(x(i, j)); }) / c;
+    const A var = g.sum(c, [&](int64_t j) { const A d = x(i, j) - mean; return d * d; }) / c;
+    const A scale = math::rsqrt(var + A(eps));
+    g.each(c, [&](int64_t j) { y(i, j) = (x(i, j) - mean) * scale * w[j]; });
+  });
+}"""
+
+SOFTMAX = """
+template <typename T>
+MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2> y) {
+  using A = acc_t<T>;
+  parfor_group(n, [&](int64_t i, Group g) {
+    const A most = g.max(c, [&](int64_t j) { return x(i, j); });
+    const A scale = 1 / g.sum(c, [&](int64_t j) { return math::exp(x(i, j) - most); });
+    g.each(c, [&](int64_t j) { y(i, j) = math::exp(x(i, j) - most) * scale; });
+  });
+}"""
+
 
 def python_mul(indices: Any) -> Any:
     def mul(a: Any, b: Any, out: Any) -> None:

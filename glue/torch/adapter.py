@@ -8,8 +8,8 @@ import torch
 
 from mobula_ops._memory.protocol import CPU, Device
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
-from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, internals, tracing
+from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Record
+from mobula_ops.glue.torch import autocast, eager, internals, repeats, tracing
 from mobula_ops.glue.torch.tensors import PLAIN_CLASSES, TensorAdapter, is_making_fx
 
 
@@ -29,12 +29,15 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
     def apply_if_plain(
         self, record: Record, values: Arrays, parameters: Parameters
     ) -> Arrays | None:
-        descriptions = self.describe_if_plain(values)
-        if not descriptions or internals.is_transformed():
+        key = self.key_of(values)
+        if not key or internals.is_transformed():
             return None
+        is_repeatable = record.is_repeatable and parameters is NO_PARAMETERS
+        if is_repeatable and (repeat := repeats.REPEATS.get((record, key))):
+            return repeat.run(values)
         call = eager.EagerCall(record, self, parameters)
-        call.infer(descriptions, CPU)
-        return call.run(values)
+        call.infer(self.described_by(key, values), CPU)
+        return (repeats.remember(call, key) if is_repeatable else call).run(values)
 
     def devices(self) -> list[Device]:
         return [CPU, Device("cuda", 0)] if torch.cuda.is_available() else [CPU]

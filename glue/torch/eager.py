@@ -135,7 +135,7 @@ def warn_of_lost_gradients(call: Call) -> None:
             )
 
 
-class _Operator(torch.autograd.Function):  # type: ignore[misc]
+class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, call: EagerCall, *inputs: Array | None) -> tuple[Array, ...]:
         record = call.record
@@ -200,7 +200,7 @@ class _Operator(torch.autograd.Function):  # type: ignore[misc]
         return None, *results
 
 
-_apply = internals.quick_apply(_Operator)
+_apply = internals.quick_apply(OperatorNode)
 
 
 def _differentiable_backward(

@@ -66,6 +66,9 @@ def is_only_user(tensor: Array, storage: Any) -> bool:
 # Autograd.
 
 _set_grad_enabled = _private("_C._set_grad_enabled", torch.set_grad_enabled)
+any_requires_grad = _private(
+    "_C._any_requires_grad", lambda *tensors: any(tensor.requires_grad for tensor in tensors)
+)
 keeps_graph = _private("_C._autograd._get_current_graph_task_keep_graph", lambda: True)
 saved_tensor_hooks = _private("_C._autograd._top_saved_tensors_default_hooks", lambda _: True)
 raw_saved_tensors = _required(

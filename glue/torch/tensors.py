@@ -31,7 +31,7 @@ _LARGE_BYTES = 4 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
-_descriptions: dict[bytes | None, tuple[Description, ...]] = {}
+_descriptions: dict[bytes, tuple[Description, ...]] = {}
 
 # A guard is called for each tensor that a kernel is about to get, and is told whether the kernel
 # may write to it.
@@ -63,14 +63,13 @@ class TensorAdapter(ArrayAdapter):
         """
         return None
 
-    def describe_if_plain(self, values: Sequence[Any]) -> tuple[Description, ...]:
-        """A quick way to describe tensors for which there is a key. For others it gives ()."""
-        key = self.key_of(values)
-        if key and key not in _descriptions:
+    def described_by(self, key: bytes, tensors: Sequence[Array]) -> tuple[Description, ...]:
+        """A quick way to describe the tensors that have this key."""
+        if not (found := _descriptions.get(key)):
             if len(_descriptions) >= 256:
                 _descriptions.clear()
-            _descriptions[key] = tuple(map(description_of, values))
-        return _descriptions.get(key, ())
+            found = _descriptions[key] = tuple(map(description_of, tensors))
+        return found
 
     def describe(self, array: Array) -> Description:
         if type(array) in PLAIN_CLASSES:
@@ -156,13 +155,26 @@ class TensorAdapter(ArrayAdapter):
             _prefer_huge_pages(array)
         return array
 
-    def zeroed_buffer(self, description: Description) -> Array:
-        array = self.buffer(description)
-        # Selective checkpointing could answer `zero_` from its cache, and leave this array alone.
-        if self.has_memory and array.is_cpu and internals.count_dispatch_modes():
-            ctypes.memset(self.address(array, writes=True), 0, description.byte_count)
+    def allocator(self, description: Description, is_zeroed: bool) -> Callable[[], Array]:
+        layout = self.has_memory and _cpu_layout(description)
+        if not layout:
+            return super().allocator(description, is_zeroed)
+        shape, strides, dtype, is_large = layout
+        size = description.byte_count
+        empty = functools.partial(internals.empty_on_cpu, shape, strides, dtype)
+
+        def allocate() -> Array:
+            array = empty()
+            if is_large:
+                _prefer_huge_pages(array)
+            # `zero_` uses all threads. But a mode such as selective checkpointing might skip it.
+            if is_zeroed and is_large and not internals.count_dispatch_modes():
+                array.zero_()
+            elif is_zeroed:
+                ctypes.memset(array.data_ptr(), 0, size)
             return array
-        return array.zero_()
+
+        return allocate if is_large or is_zeroed else empty
 
     def zeros(self, description: Description) -> Array:
         return self.empty(description).zero_()
@@ -181,8 +193,9 @@ class TensorAdapter(ArrayAdapter):
         return internals.is_only_user(array, storage) and storage.resizable()
 
     def fits(self, array: Array, description: Description) -> bool:
-        found = self.describe_if_plain((array,))
-        return found[0] == description if found else super().fits(array, description)
+        if key := self.key_of((array,)):
+            return self.described_by(key, (array,))[0] == description
+        return super().fits(array, description)
 
     def count_writes(self, array: Array) -> int:
         return 0 if array.is_inference() else int(internals.version_of(array))

@@ -25,6 +25,7 @@ from .._source.signature import Form, Parameter, Signature
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from . import reports, threads
+from .binding import ABSENT
 from .scalars import OVERFLOW
 from .slots import HEADER, Specialisation
 from .unit import Unit
@@ -102,7 +103,7 @@ class Launcher:
         slots: list[int | float] = [0] * layout.count
         for k, parameter in enumerate(signature.parameters):
             value, dtype, start = given.get(parameter.name), resolved.dtypes[k], layout.starts[k]
-            if value is not None:
+            if value is not None and value is not ABSENT:
                 layout.put(slots, k)
                 rules[parameter.name] = (
                     _number_rule(value, start, dtype, is_count=signature.is_kernel and k == 0)
@@ -142,9 +143,9 @@ class Launcher:
 
 
 def _constant(value: Any) -> Any:
-    """The rule for an argument that must stay the same: a pointer's None or a template argument."""
-    is_plain = value is None or type(value) in (bool, int, str, type) or isinstance(value, np.dtype)
-    return is_plain and _Rule(_CONSTANT, value)
+    """The rule for an argument that must stay the same: one left out, or a template argument."""
+    is_plain = type(value) in (bool, int, str, type) or isinstance(value, np.dtype)
+    return (is_plain or value is None or value is ABSENT) and _Rule(_CONSTANT, value)
 
 
 def _number_rule(value: Any, slot: int, dtype: DType, is_count: bool) -> Any:

@@ -116,6 +116,8 @@ def overlaps_itself(array: Borrowed) -> bool:
 
 
 def overlap(first: Borrowed, second: Borrowed) -> bool:
+    if first.strides is None and second.strides is None:
+        return first.address < second.end and second.address < first.end
     try:
         return bool(np.shares_memory(_addresses(first), _addresses(second), _MOST_WORK))  # type: ignore[arg-type]
     except RuntimeError:  # NumPy's TooHardError, whose module depends on its version.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -26,9 +27,9 @@ class ArrayAdapter(MemoryAdapter):
         """Like `empty`, for an operator's own result, whose allocation no tracer needs to see."""
         return self.empty(description)
 
-    def zeroed_buffer(self, description: Description) -> Array:
-        """Like `buffer`, but filled with zeros."""
-        return self.zeros(description)
+    def allocator(self, description: Description, is_zeroed: bool) -> Callable[[], Array]:
+        """A function that makes such a `buffer` each time, for a rule that will need many."""
+        return functools.partial(self.zeros if is_zeroed else self.buffer, description)
 
     def zeros(self, description: Description) -> Array:
         return self.converted(np.zeros((), description.dtype.numpy), description)

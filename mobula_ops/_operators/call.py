@@ -47,21 +47,23 @@ class Call(Context):
 
     def forward(self, inputs: Arrays) -> list[Array]:
         """Computes all the outputs, the hidden ones included."""
-        if self.record.is_in_place:
-            return in_place.forward(self, inputs, self._forward)
-        return self._forward(inputs)
-
-    def _forward(self, inputs: Arrays) -> list[Array]:
         record = self.record
-        if config.DEBUG:
-            run = in_place.repeatable(self, inputs, partial(record.forward, self, inputs))
-            outputs = unwritten.checked(self.adapter, record.output_label, run)
+        if record.is_in_place:
+            outputs = in_place.forward(self, inputs, self._checked_forward)
         else:
-            outputs = record.forward(self, inputs)
+            outputs = self._checked_forward(inputs) if config.DEBUG else record.forward(self, inputs)
         for declared in self.outputs:
             if None in declared.shape:
                 self.settle_shapes(outputs)
         return outputs
+
+    def _checked_forward(self, inputs: Arrays) -> list[Array]:
+        """The forward rule, which debug mode watches for results that it leaves unwritten."""
+        run = partial(self.record.forward, self, inputs)
+        if not config.DEBUG:
+            return run()
+        repeatable = in_place.repeatable(self, inputs, run)
+        return unwritten.checked(self.adapter, self.record.output_label, repeatable)
 
     def settle_shapes(self, arrays: Arrays) -> None:
         """Takes the lengths that depend on the data from the outputs, or from their gradients."""

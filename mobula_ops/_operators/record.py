@@ -68,6 +68,8 @@ class Context:
     # These are known from `infer` on.
     inputs: Descriptions
     device: Device
+    # Whatever the `infer` rule has kept for the operator's later rules.
+    plan: Any = None
     # This is known from `forward` on.
     outputs: Sequence[Description]
 
@@ -167,6 +169,9 @@ class Record:
     # Whether forward or backward may write to an array that is not declared as written.
     may_write_inputs: bool = True
     may_be_random: bool = True
+    # Whether a call that is ready for forward can serve again, for other inputs of the same
+    # descriptions. Its state must never change, and starting it must have no other effect.
+    is_repeatable: bool = False
     # Whether a number may be given for an input. It then becomes a parameter of the same name.
     takes_numbers: bool = False
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ..._dtypes import DType
 from ..._errors import ArgumentValueError, OperatorError, about
+from ..._kernels.binding import ABSENT
 from ..._kernels.kernel import Kernel
 from ..._memory.protocol import Array, Description
-from ..._operators.record import Arrays, Context, Flags, Saved
+from ..._operators.arrays import ArrayAdapter
+from ..._operators.record import Arrays, Context, Descriptions, Flags, Saved
 from ..._source.signature import Parameter
 from .defaults import default_of
 from .dtypes import deduce
@@ -25,10 +27,15 @@ _MOST_PLANS = 256
 
 class _Plan(NamedTuple):
     launch: Launch
-    # Each input's gradient as the kernel declares it, which may be wider than the input.
-    gradients: dict[str, Description]
-    # The forward kernel's defaults, for the numbers that both kernels take.
-    defaults: dict[str, Any]
+    # For each input: what allocates its gradient, if the kernel takes that, and whether the kernel
+    # needs it even when nobody wants it.
+    gradients: Sequence[tuple[Callable[[], Array] | None, bool]]
+    # The inputs whose gradients the kernel sums in another dtype, by position.
+    conversions: Sequence[tuple[int, Description]]
+    # The forward kernel's defaults, by their positions among the interface's numbers.
+    defaults: Sequence[tuple[int, Any]]
+    # The numbers that are template arguments in the forward kernel.
+    templates: Sequence[Any]
 
 
 class Backward:
@@ -41,6 +48,10 @@ class Backward:
         self._arrays = {
             p.name: self._match_array(p, hidden) for p in signature.parameters if p.type.is_array
         }
+        # Everything that the kernel could take: the forward pass's arrays, and their gradients.
+        self._all_arrays = [
+            (prefix + name, x) for prefix in ("", _PREFIX) for name, x in interface.arrays.items()
+        ]
         self.ranks = view_ranks(signature, self._arrays)
         self._nullable = {p.name for p in signature.parameters if p.accepts_none}
         # The forward pass's arrays that backward reads, and those whose gradients it takes.
@@ -79,51 +90,73 @@ class Backward:
     def backward(
         self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
     ) -> list[Array]:
-        interface, adapter = self._interface, call.adapter
         self._refuse_undeclared(call, dy, wanted)
-        plan = self._planned(self._forward.plan(call), call.inputs, call.record.name)
-        arrays: dict[str, Array] = {}
-        if self.reads:
-            for side, kept in zip((interface.inputs, interface.outputs), saved(), strict=True):
-                pairs = zip(side, kept, strict=False)
-                arrays |= {x.name: array for x, array in pairs if x.name in self.reads}
-        for y, gradient in zip(interface.outputs, dy, strict=False):
-            if y.name in self.differentiates:
-                arrays[_PREFIX + y.name] = gradient
-        results: list[Array] = [None] * len(wanted)
-        for k, x in enumerate(interface.inputs[: len(wanted)]):
-            name = _PREFIX + x.name
-            if name in plan.gradients and (wanted[k] or name not in self._nullable):
-                arrays[name] = adapter.zeroed_buffer(plan.gradients[name])
-                results[k] = arrays[name] if wanted[k] else None
-        values = call.state._mobula_values.numbers
-        numbers = plan.defaults | {name: values[name] for name in self._numbers if name in values}
-        plan.launch.run(adapter, arrays, numbers)
-        return [
-            dx if dx is None or x is None or adapter.fits(dx, x) else adapter.converted(dx, x)
-            for dx, x in zip(results, call.inputs, strict=True)
+        forward = call.plan or self._forward.plan(call)
+        plan = self._planned(forward, call.inputs, call.adapter, call.record.name)
+        results = [
+            allocate() if allocate and (is_wanted or is_required) else None
+            for (allocate, is_required), is_wanted in zip(plan.gradients, wanted, strict=True)
         ]
+        # This follows the order of `_all_arrays`.
+        absent, hidden = forward.absent_inputs, [None] * (len(forward.outputs) - len(dy))
+        inputs, outputs = saved() if self.reads else (call.inputs, call.outputs)
+        arrays = [*inputs, *absent, *outputs, *results, *absent, *dy, *hidden]
+        numbers = [*call.state._mobula_values.numbers, *plan.templates]
+        for k, default in plan.defaults:
+            numbers[k] = default if numbers[k] is ABSENT else numbers[k]
+        plan.launch.run(call.adapter, arrays, numbers)
+        for k, description in plan.conversions:
+            if wanted[k]:
+                results[k] = call.adapter.converted(results[k], description)
+        return [dx if is_wanted else None for dx, is_wanted in zip(results, wanted, strict=True)]
 
-    def _new_plan(self, forward: Plan, inputs: tuple[Description | None, ...], name: str) -> _Plan:
-        interface, signature = self._interface, self._signature
-        described = {x.name: y for x, y in zip(interface.inputs, inputs, strict=False) if y}
-        gradients = {_PREFIX + name: x for name, x in described.items()}
-        described |= {x.name: y for x, y in zip(interface.outputs, forward.outputs, strict=True)}
-        dtypes: dict[str, DType] = {}
-        for p in signature.parameters:
-            is_free = p.name in gradients and (p.type.accumulates or not p.type.template)
-            if p.type.is_array and self._arrays[p.name].name in described and not is_free:
-                dtypes[p.name] = described[self._arrays[p.name].name].dtype
+    def _new_plan(
+        self, forward: Plan, inputs: Descriptions, adapter: ArrayAdapter, name: str
+    ) -> _Plan:
+        interface = self._interface
         known = {**forward.lengths.values, **forward.templates}
         defaults = {k: default(known) for k, default in self._defaults.items() if k not in known}
-        found, templates = deduce(signature, self._arrays, dtypes, known | self.ranks)
+        known |= {k: x for k, x in defaults.items() if interface.keywords[k].is_template}
+        given = self._given_dtypes(inputs, forward.outputs)
+        dtypes, templates = deduce(self._signature, self._arrays, given, known | self.ranks)
+        # What is a template argument of the forward kernel may be a plain number here.
+        extra = [k for k in self._numbers if k not in interface.numbers and k not in templates]
         with about(f"{name}(): in backward,"):
-            launch = Launch(self.kernel, self._arrays, forward.lengths, templates)
+            numbers = [*interface.numbers, *extra]
+            launch = Launch(self.kernel, self._all_arrays, numbers, forward.lengths, templates)
+        gradients: list[tuple[Callable[[], Array] | None, bool]] = []
+        conversions = []
+        for k, x in enumerate(inputs):
+            gradient = _PREFIX + interface.inputs[k].name
+            if x is None or interface.inputs[k].name not in self.differentiates:
+                gradients.append((None, False))
+                continue
+            allocate = adapter.allocator(x._replace(dtype=dtypes[gradient]), is_zeroed=True)
+            gradients.append((allocate, gradient not in self._nullable))
+            conversions += [(k, x)] if dtypes[gradient] is not x.dtype else []
         return _Plan(
             launch,
-            {k: x._replace(dtype=found[k]) for k, x in gradients.items() if k in self._arrays},
-            defaults | {k: known[k] for k in self._numbers if k in known and k not in templates},
+            gradients,
+            conversions,
+            [(k, defaults[x]) for k, x in enumerate(interface.numbers) if x in defaults],
+            [known.get(k, ABSENT) for k in extra],
         )
+
+    def _given_dtypes(
+        self, inputs: Descriptions, outputs: Sequence[Description]
+    ) -> dict[str, DType]:
+        """The dtype of each of the kernel's arrays, except where the kernel may choose it."""
+        interface = self._interface
+        arrays = [*zip(interface.inputs, inputs, strict=False)]
+        arrays += zip(interface.outputs, outputs, strict=True)
+        dtypes = {array.name: description.dtype for array, description in arrays if description}
+        return {
+            p.name: dtypes[self._arrays[p.name].name]
+            for p in self._signature.parameters
+            if p.type.is_array
+            and self._arrays[p.name].name in dtypes
+            and (p.type.const or (p.type.template and not p.type.accumulates))
+        }
 
     def _refuse_undeclared(self, call: Context, dy: Arrays, wanted: Flags) -> None:
         interface, kernel = self._interface, self._signature.name

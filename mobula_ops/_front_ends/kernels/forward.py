@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ... import config
 from ..._debug import unwritten
 from ..._dtypes import INT64, DType
 from ..._errors import ArgumentValueError, MobulaError, about
@@ -35,6 +34,10 @@ class Plan:
     # The template arguments that are known, by name. One that is left to its default may be absent.
     templates: Mapping[str, DType | int]
     launch: Launch
+    # A None for each of the last inputs that the call leaves out.
+    absent_inputs: Sequence[None]
+    # A function for each new output, which allocates it.
+    allocators: Sequence[Callable[[], Array]]
 
 
 class Forward:
@@ -43,6 +46,7 @@ class Forward:
     def __init__(self, kernel: Kernel, interface: Interface, overwrites: Collection[str]) -> None:
         self.kernel, self.interface, self._overwrites = kernel, interface, overwrites
         self._input_names = [x.name for x in interface.inputs]
+        self._output_positions = [[*interface.arrays].index(y.name) for y in interface.outputs]
         keywords = (interface.keywords.get(name) for name in interface.shaping)
         self._defaults = {
             x.name: default_of(kernel, x, is_length=True) for x in keywords if x and x.default
@@ -50,8 +54,10 @@ class Forward:
         self._plans: dict[object, Plan] = {}
 
     def infer(self, call: Context) -> Sequence[Description]:
-        # Symbolic lengths cannot be looked up.
-        return self.plan(call).outputs if call.adapter.has_memory else infer_outputs(call)
+        if not call.adapter.has_memory:  # Symbolic lengths cannot be looked up.
+            return infer_outputs(call)
+        plan = call.plan = self.plan(call)
+        return plan.outputs
 
     def infer_shapes(self, call: Context, shapes: Shapes) -> list[Shape]:
         return self._output_shapes(call, self._lengths(call, shapes))
@@ -61,23 +67,21 @@ class Forward:
         return [declared[y.name] for y in self.interface.outputs]
 
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
-        plan, adapter = self.plan(call), call.adapter
-        arrays = dict(zip(self._input_names, inputs, strict=False))
-        outputs = []
-        for y, description in zip(self.interface.outputs, plan.outputs, strict=True):
-            if y.name in self._overwrites and not plan.launch.is_idle:
-                arrays[y.name] = unwritten.filled(adapter, adapter.buffer(description))
-            elif y.axes is not None:
-                arrays[y.name] = adapter.zeroed_buffer(description)
-            outputs.append(arrays[y.name])
-        if config.DEBUG and self._overwrites:
+        plan: Plan = call.plan
+        # These are in the order of the interface's arrays.
+        arrays = [*inputs, *plan.absent_inputs]
+        for allocate in plan.allocators:
+            arrays.append(allocate())
+        if self._overwrites and unwritten.current.get() and not plan.launch.is_idle:
             overwriting.run_checked(call, self.interface, self._overwrites, plan.launch, arrays)
         else:
-            plan.launch.run(adapter, arrays, call.state._mobula_values.numbers)
-        return outputs
+            plan.launch.run(call.adapter, arrays, call.state._mobula_values.numbers)
+        if self.interface.aliases:
+            return [arrays[k] for k in self._output_positions]
+        return arrays[len(self._input_names) :]
 
     def plan(self, call: Context) -> Plan:
-        key = call.inputs, call.device, call.state._mobula_values.fixed
+        key = call.inputs, call.device, call.adapter, call.state._mobula_values.fixed
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _MOST_PLANS:
@@ -110,19 +114,26 @@ class Forward:
         return {name: int(default({})) for name, default in self._defaults.items()}
 
     def _new_plan(self, call: Context) -> Plan:
+        interface = self.interface
         lengths = self._lengths(call, [x and x.shape for x in call.inputs])
         dtypes, templates = self._deduce(call, [x and x.dtype for x in call.inputs])
-        pairs = zip(self.interface.outputs, self._output_shapes(call, lengths), strict=True)
-        outputs = [Description(dtypes[y.name], shape, call.device) for y, shape in pairs]
-        # The kernel deduces the others for itself.
+        pairs = zip(interface.outputs, self._output_shapes(call, lengths), strict=True)
+        outputs = {y.name: Description(dtypes[y.name], shape, call.device) for y, shape in pairs}
+        # The kernel deduces the other template arguments for itself.
         given = dict(call.state._mobula_values.fixed)
         chosen = {name: value for name, value in templates.items() if name in given}
         with about(f"{call.record.name}():"):
-            for y, (dtype, shape, _) in zip(self.interface.outputs, outputs, strict=True):
+            for name, (dtype, shape, _) in outputs.items():
                 if math.prod(filter(None, shape)) * dtype.numpy.itemsize > INT64.highest:
-                    raise ArgumentValueError(f"'{y.name}' would be too large, with shape {shape}.")
-            launch = Launch(self.kernel, self.interface.arrays, lengths, chosen)
-        return Plan(outputs, lengths, templates, launch)
+                    raise ArgumentValueError(f"'{name}' would be too large, with shape {shape}.")
+            arrays = interface.arrays.items()
+            launch = Launch(self.kernel, arrays, interface.numbers, lengths, chosen)
+        allocators = [
+            call.adapter.allocator(outputs[y.name], launch.is_idle or y.name not in self._overwrites)
+            for y in interface.new_outputs
+        ]
+        absent = [None] * (len(interface.inputs) - len(call.inputs))
+        return Plan([*outputs.values()], lengths, templates, launch, absent, allocators)
 
     def _present(self, values: Sequence[Any]) -> list[tuple[ArrayShape, Any]]:
         pairs = zip(self.interface.inputs, values, strict=False)

@@ -52,6 +52,10 @@ class Interface:
             names.append(kernel.parameters[0].name)
         self.shaping = [name for name in dict.fromkeys(names) if name not in self.derived]
         self.parameters = self._read_parameters()
+        # Those of them that only the kernel reads, by their names in C++.
+        self.numbers = [
+            x.name for x in self.parameters.values() if not (x.is_template or x.name in self.shaping)
+        ]
 
     def uses(self) -> Iterator[Length]:
         """Each place where a length's name is used."""

@@ -106,6 +106,7 @@ class KernelOperator(OperatorBase):
         if changes and is_inherited("backward"):
             changes |= {"state_rules": None, "may_write_inputs": False, "may_be_random": False}
             changes["output_count"] = len(interface.outputs)
+            changes["is_repeatable"] = is_inherited("__init__")
             if backward:
                 changes["backward"] = backward.backward
                 changes["saves_outputs"] = backward.reads_outputs(record.hidden_outputs)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from ..._dtypes import DType
@@ -21,42 +22,58 @@ class Launch:
     def __init__(
         self,
         kernel: Kernel,
-        arrays: Mapping[str, ArrayShape],
+        arrays: Collection[tuple[str, ArrayShape]],
+        numbers: Sequence[str],
         lengths: Lengths,
         templates: Mapping[str, DType | int],
     ) -> None:
-        """`arrays` has the signature's entry for each of the kernel's array parameters."""
+        """`arrays` and `numbers` name the arguments of `run`, in order.
+
+        Each array comes with its entry in the signature. The kernel need not take all of them.
+        """
         signature = kernel._signature
         self._kernel = kernel
-        # The lengths and the template arguments. The native launcher knows a dtype by its name.
-        self._constants = {k: x.name if isinstance(x, DType) else x for k, x in templates.items()}
+        # The native launcher knows a dtype by its name.
+        self._templates = {k: x.name if isinstance(x, DType) else x for k, x in templates.items()}
+        constants = {}
         for name, keyword in keywords_of(signature).items():
             if name in lengths.values:
-                self._constants[name] = value = lengths.values[name]
+                (self._templates if keyword.is_template else constants)[name] = lengths.values[name]
                 if keyword.type and keyword.type.dtype:
                     with about(f"the kernel's `{keyword.type} {name}`"):
-                        fitted(value, keyword.type.dtype)
+                        fitted(lengths.values[name], keyword.type.dtype)
+        self._constants = tuple(constants.values())
+        entries, names = dict(arrays), [*(name for name, _ in arrays), *numbers, *constants]
+        # A number such as `d_model` may have the name of an array's gradient.
+        self._in_kernels_order = _picker(
+            [names.index(p.name, 0 if p.type.is_array else len(arrays)) for p in signature.parameters]
+        )
         # A View must be given the axes of a starred name as one. A pointer has no shape to mind.
-        self._merged = {
-            p.name: lengths.merged_shape_of(arrays[p.name])
+        self._merged = [
+            (names.index(p.name), lengths.merged_shape_of(entries[p.name]))
             for p in signature.parameters
             if p.type.form is Form.VIEW
-            and len(lengths.shape_of(arrays[p.name])) != len(arrays[p.name].lengths)
-        }
+            and len(lengths.shape_of(entries[p.name])) != len(entries[p.name].lengths)
+        ]
         # Whether the first argument, which is the most threads, is 0. Nothing then runs.
         self.is_idle = False
         if signature.is_kernel:
             first = signature.parameters[0].name
-            counts = lengths.shape_of(arrays[first]) if first in arrays else ()
-            self.is_idle = 0 in counts or self._constants.get(first) == 0
+            counts = lengths.shape_of(entries[first]) if first in entries else ()
+            self.is_idle = 0 in counts or constants.get(first) == 0
 
-    def run(
-        self, adapter: ArrayAdapter, arrays: dict[str, Array], numbers: Mapping[str, Any]
-    ) -> None:
-        """The arrays that the kernel writes must be contiguous. `arrays` may be changed."""
-        for name, shape in self._merged.items():
-            arrays[name] = _reshaped(adapter, arrays[name], shape)
-        self._kernel(**self._constants, **numbers, **arrays)
+    def run(self, adapter: ArrayAdapter, arrays: Sequence[Array], numbers: Sequence[Any]) -> None:
+        """An absent array is None, and a number may be ABSENT. Written arrays are contiguous."""
+        values = [*arrays, *numbers, *self._constants]
+        for k, shape in self._merged:
+            values[k] = _reshaped(adapter, values[k], shape)
+        self._kernel(*self._in_kernels_order(values), **self._templates)
+
+
+def _picker(positions: Sequence[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    if len(positions) == 1:  # itemgetter would give that one item by itself.
+        return operator.itemgetter(slice(positions[0], positions[0] + 1))
+    return operator.itemgetter(*positions)
 
 
 def _reshaped(adapter: ArrayAdapter, array: Array, shape: Shape) -> Array:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
 
+from ..._debug import unwritten
 from ..._errors import KernelError
 from ..._memory.numpy_memory import index_of
 from ..._memory.protocol import CPU, Array
@@ -24,22 +25,24 @@ def run_checked(
     interface: Interface,
     overwrites: Collection[str],
     launch: Launch,
-    arrays: dict[str, Array],
+    arrays: Sequence[Array],
 ) -> None:
-    """Runs the kernel on `arrays`, whose new outputs debug mode has filled with a pattern."""
+    """Runs the kernel on the interface's arrays, with a pattern in those that it overwrites."""
     adapter, numbers = call.adapter, call.state._mobula_values.numbers
     if call.device != CPU:
         launch.run(adapter, arrays, numbers)
         return
-    others = dict(arrays)
+    named = dict(zip(interface.arrays, arrays, strict=True))
+    others = dict(named)
     for y, description in zip(interface.outputs, call.outputs, strict=True):
-        others[y.name] = (
-            adapter.copy(arrays[y.name]) if y.axes is None else adapter.zeroed_buffer(description)
-        )
-    launch.run(adapter, dict(others), numbers)
-    launch.run(adapter, dict(arrays), numbers)
+        is_new = y.axes is not None
+        others[y.name] = adapter.zeros(description) if is_new else adapter.copy(named[y.name])
+    launch.run(adapter, [*others.values()], numbers)
     for name in overwrites:
-        found, expected = adapter.to_numpy(arrays[name]), adapter.to_numpy(others[name])
+        unwritten.filled(adapter, named[name])
+    launch.run(adapter, arrays, numbers)
+    for name in overwrites:
+        found, expected = adapter.to_numpy(named[name]), adapter.to_numpy(others[name])
         if (places := np.flatnonzero(_differ(found, expected))).size:
             raise KernelError(
                 f"{call.record.name}(): '{name}' is among `overwrites`, but the kernel leaves "

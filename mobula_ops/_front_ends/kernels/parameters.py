@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._dtypes import INT64
 from ..._errors import ArgumentTypeError, MobulaError, restated, summary
-from ..._kernels.binding import read_choice
+from ..._kernels.binding import ABSENT, read_choice
 from ..._kernels.scalars import fitted, read_number
 from ..._operators.arrays import ArrayAdapter
 from ..._source.signature import TemplateParameter
@@ -17,12 +17,12 @@ _PLAIN = (bool, int, float)
 
 
 class Values(NamedTuple):
-    """The parameters that a call was given, by their names in C++."""
+    """The parameters that a call was given."""
 
-    # Those on which shapes or dtypes may depend, as (name, value). A plan holds for these values.
+    # Those on which shapes or dtypes may depend, as (name in C++, value).
     fixed: tuple[tuple[str, Any], ...]
-    # Those that only the kernel reads.
-    numbers: Mapping[str, Any]
+    # A value for each of the interface's `numbers`, or ABSENT to leave it to its default.
+    numbers: Sequence[Any]
 
 
 def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str, Any]) -> Values:
@@ -33,7 +33,7 @@ def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str,
                 f"{interface.name}(): there is no parameter '{name}'. Its parameters are "
                 f"{[*interface.parameters]}."
             )
-    fixed, numbers = [], {}
+    fixed, numbers = [], dict.fromkeys(interface.numbers, ABSENT)
     for name, keyword in interface.parameters.items():
         value = given.get(name)
         if value is None:
@@ -48,7 +48,7 @@ def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str,
             numbers[keyword.name] = value
         else:
             numbers[keyword.name] = _number(interface, adapter, keyword, value, False)
-    return Values(tuple(fixed), numbers)
+    return Values(tuple(fixed), [*numbers.values()])
 
 
 def _number(

@@ -1,0 +1,63 @@
+"""Calls that are repeated on other tensors of the same dtypes and shapes, with no new inference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from mobula_ops import config
+from mobula_ops._memory.protocol import Array
+from mobula_ops._operators.record import Arrays, Record
+from mobula_ops.glue.torch import eager, internals
+
+_MOST_REPEATS = 256
+
+
+class Repeat:
+    """Holds a call of a repeatable record. The call is ready for forward, and never changes."""
+
+    def __init__(self, call: eager.EagerCall) -> None:
+        self.call, record = call, call.record
+        # If backward reads just the inputs and any hidden outputs, there is nothing to watch for
+        # but what torch checks itself. One call can then serve any number of autograd's nodes.
+        self._can_share = record.saves_all_inputs and not record.saves_outputs
+        self.unsaved_outputs = [None] * call.visible
+
+    def run(self, inputs: Arrays) -> Arrays:
+        """Returns the visible outputs."""
+        call = self.call
+        if not (config.DEBUG or call.record.is_in_place or internals.forward_level() >= 0):
+            if not (torch.is_grad_enabled() and internals.any_requires_grad(*inputs)):
+                return call.record.forward(call, inputs)[: call.visible]
+            if self._can_share:
+                return _apply(self, *inputs)  # type: ignore[no-any-return]
+        own = object.__new__(eager.EagerCall)
+        own.__dict__ = call.__dict__.copy()
+        return own.run(inputs)
+
+
+# Recent repeats, by their record and the key of their inputs.
+REPEATS: dict[tuple[Record, bytes], Repeat] = {}
+
+
+def remember(call: eager.EagerCall, key: bytes) -> Repeat:
+    if len(REPEATS) >= _MOST_REPEATS:
+        REPEATS.clear()
+    repeat = REPEATS[call.record, key] = Repeat(call)
+    return repeat
+
+
+class _Shared(eager.OperatorNode):
+    @staticmethod
+    def forward(ctx: Any, repeat: Repeat, *inputs: Array) -> tuple[Array, ...]:  # type: ignore[override]
+        call = ctx.call = repeat.call
+        outputs = call.record.forward(call, inputs)
+        if not call.record.hidden_outputs:
+            ctx.save_for_backward(*inputs, *repeat.unsaved_outputs)
+            return tuple(outputs)
+        ctx.save_for_backward(*inputs, *repeat.unsaved_outputs, *outputs[call.visible :])
+        return tuple(outputs[: call.visible])
+
+
+_apply = internals.quick_apply(_Shared)
