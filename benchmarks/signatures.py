@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -24,8 +25,8 @@ def layer_norm(name: str) -> Row:
     return compared(name, lambda: op(x, w), lambda: F.layer_norm(x, (1024,), w))
 
 
-def softmax(name: str) -> Row:
-    op = mobula.from_kernel(sources.SOFTMAX, "x[*n, c] -> y[*n, c]", overwrites=("y",))
+def softmax(text: str, name: str) -> Row:
+    op = mobula.from_kernel(text, "x[*n, c] -> y[*n, c]", overwrites=("y",))
     x = torch.randn(4096, 1000)
     return compared(name, lambda: op(x), lambda: torch.softmax(x, -1))
 
@@ -44,7 +45,12 @@ def adamw(name: str) -> Row:
     return compared(name, lambda: op(p, g, m, v, step=next(steps))[0], peer)
 
 
-CASES = {"LayerNorm with groups": layer_norm, "Softmax with groups": softmax, "Fused AdamW": adamw}
+CASES = {
+    "LayerNorm with groups": layer_norm,
+    "Softmax with groups, three calls": functools.partial(softmax, sources.SOFTMAX_IN_THREE_CALLS),
+    "Softmax with groups, four calls": functools.partial(softmax, sources.SOFTMAX_IN_FOUR_CALLS),
+    "Fused AdamW": adamw,
+}
 
 
 def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:

@@ -39,7 +39,7 @@ MOBULA_KERNEL layer_norm_kernel(int64_t n, int64_t c, View<const T, 2> x, const 
   });
 }"""
 
-SOFTMAX = """
+SOFTMAX_IN_THREE_CALLS = """
 template <typename T>
 MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2> y) {
   using A = acc_t<T>;
@@ -47,6 +47,19 @@ MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2
     const A most = g.max(c, [&](int64_t j) { return x(i, j); });
     const A scale = 1 / g.sum(c, [&](int64_t j) { return math::exp(x(i, j) - most); });
     g.each(c, [&](int64_t j) { y(i, j) = math::exp(x(i, j) - most) * scale; });
+  });
+}"""
+
+# This computes each exponential only once.
+SOFTMAX_IN_FOUR_CALLS = """
+template <typename T>
+MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2> y) {
+  using A = acc_t<T>;
+  parfor_group(n, [&](int64_t i, Group g) {
+    const A most = g.max(c, [&](int64_t j) { return x(i, j); });
+    g.each(c, [&](int64_t j) { y(i, j) = math::exp(x(i, j) - most); });
+    const A scale = 1 / g.sum(c, [&](int64_t j) { return y(i, j); });
+    g.each(c, [&](int64_t j) { y(i, j) = y(i, j) * scale; });
   });
 }"""
 

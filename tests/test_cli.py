@@ -14,6 +14,14 @@ template <typename T, int K> MOBULA_FUNC void second(int n, T* y) {
   for (int i = 1; i < n; ++i) y[i] = y[i - 1] * y[i] + K;
 }"""
 
+ROWS = """template <typename T, int N>
+MOBULA_KERNEL rows_kernel(int n, int c, View<const T, N> x, T* y) {
+  parfor_group(n, [&](int i, Group g) {
+    const T most = g.max(c, [&](int j) { return x(i, j); });
+    g.once([&] { y[i] = most; });
+  });
+}"""
+
 
 def test_help_and_misuse(command, python):
     for task in ("", "new", "doctor", "inspect", "build", "cache"):
@@ -76,12 +84,29 @@ def test_inspect_shows_a_formulas_loop(command, write):
     ]
 
 
+def test_inspect_shows_an_operator_from_a_kernel_and_its_group_calls(command, write):
+    write("Rows/Rows.cpp", ROWS)
+    write(
+        "Rows/Rows.py", "import mobula\nmobula.from_kernel(mobula.func.rows, 'x[*n, c] -> y[*n]')"
+    )
+    assert command("inspect", "Rows").splitlines() == [
+        "operator rows(x)",
+        "kernel rows(int n, int c, View<const T, N> x, T* y) at Rows/Rows.cpp:2",
+        "  rows<float32, 2>",
+        "    Rows/Rows.cpp:3: parfor_group not vectorised (it holds other loops)",
+        "    Rows/Rows.cpp:4: group call vectorised",
+    ]
+
+
 @pytest.mark.needs("clang++")
-def test_inspect_reads_clangs_record_too(command, write):
+def test_inspect_reads_clangs_record_too(command, python, write):
     write("Loops/Loops.cpp", LOOPS)
     text = command("inspect", "Loops", env={"CXX": "clang++"})
     assert "a parfor vectorised\n    a parfor not vectorised (it calls a function)" in text
     assert "Loops.cpp:6: loop not vectorised" in text
+    write("Loops/Loops.cpp", LOOPS + ROWS.replace(", int N", "").replace("N>", "2>"))
+    assert "a parfor vectorised" in command("inspect", "Loops", env={"CXX": "clang++"})
+    assert not python.stderr
 
 
 def test_clearing_the_cache_removes_only_its_entries(command, python, write, tmp_path):

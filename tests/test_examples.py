@@ -1,5 +1,7 @@
 """Each script in examples/ runs, and shows what it is meant to."""
 
+import re
+
 import numpy as np
 import pytest
 from conftest import ROOT
@@ -26,6 +28,12 @@ def test_the_check_passes_one_operator_and_finds_the_others_slip(example):
     table, failure = example("checking.py").split("Slipped fails its check")
     assert "reference" in table
     assert "(3, 4)" in failure
+
+
+@pytest.mark.needs("torch")
+def test_the_fused_optimiser_ends_where_torchs_does(example):
+    ours, theirs = map(float, re.findall(r"0\.\d+", example("optimiser.py")))
+    assert ours == theirs < 0.01
 
 
 def test_debug_mode_finds_four_bugs(example):

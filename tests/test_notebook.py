@@ -32,6 +32,9 @@ def test_cells_define_and_replace_kernels_in_real_ipython(python, tmp_path):
         run("print(times(5))")
         run("%%mobula --elementwise\ntemplate <typename T> T cube(T x) { return x * x * x; }")
         run("print(mobula.vjp(cube, np.array([2.0]))[1](1)[0])")
+        last = "MOBULA_KERNEL last_kernel(int n, const double* x, double* y) { *y = x[n - 1]; }"
+        run(f"%%mobula --signature 'x[n] -> y[]' -O1\n{last}")
+        run("print(last(np.arange(4.0)))")
         run("%%mobula\n\nMOBULA_FUNC int bad(int** x) { return 0; }")
         run("%%mobula\nint plain() { return 0; }")
         shell.Completer.use_jedi = False
@@ -41,7 +44,7 @@ def test_cells_define_and_replace_kernels_in_real_ipython(python, tmp_path):
                 print(*(completion.text.rpartition(".")[2] for completion in found))
     """
     assert python(script, env={"IPYTHONDIR": tmp_path}).splitlines() == [
-        *("10 10", "15 15", "20", "[12.]", "SourceError True False"),
+        *("10 10", "15 15", "20", "[12.]", "3.0", "SourceError True False"),
         *("ArgumentValueError False True", "Softmax", "times", "value=", "as_module"),
     ]
 

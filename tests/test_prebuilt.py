@@ -62,6 +62,31 @@ def test_a_wheel_with_a_bundle_runs_without_a_compiler(command, python, bare, tm
     python(script)
 
 
+def test_an_operator_from_a_kernel_is_bundled_without_a_script(command, python, write, bare):
+    forward = """
+        constexpr float kGain = 3;
+        template <typename T, int N, int K = 2>
+        MOBULA_KERNEL copies_kernel(View<const T, N> x, T* y, float gain = kGain) {
+          parfor(K * x.size(), [&](int i) { y[i] = gain * x.data()[i / K]; });
+        }"""
+    backward = """
+        template <typename T, int M, int K>
+        MOBULA_KERNEL back_kernel(View<T, M> d_x, const T* d_y, float gain) {
+          parfor(d_x.size(), [&](int i) { d_x(i) = gain * K * d_y[i * K]; });
+        }"""
+    write(
+        "Copies/Copies.py",
+        f"import mobula\nmobula.from_kernel({forward!r}, 'x[*n] -> y[*n, K]', backward={backward!r})",
+    )
+    command("build", "Copies", "--dtypes", "float32", "--cpu", "x86-64")
+    script = """
+        import numpy as np, mobula
+        y, pullback = mobula.vjp(mobula.op.load("Copies").op.copies, np.ones((1, 1), "f4"))
+        print(y, *pullback(1))
+    """
+    assert python(script, env=bare) == "[[[3. 3.]]] [[6.]]"
+
+
 def test_a_bundle_of_format_1_still_runs(folder, python, bare):
     assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
     assert not python.stderr

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gzip
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -93,7 +94,7 @@ def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
         if _FORMULA_FUNCTION in record["function"] and not own:
             yield record["function"], Loop("", 0, "the loop over elements", is_vectorised, reason)
         elif own and not places[0]["file"].endswith(_WRAPPER_FILES):
-            kind = _kind([place["file"] for place in places[: places.index(own)]])
+            kind = _kind([os.path.normpath(place["file"]) for place in places[: places.index(own)]])
             yield record["function"], Loop(own["file"], own["line"], kind, is_vectorised, reason)
         reasons = ""
 
@@ -122,7 +123,8 @@ def _from_clang(folder: Path) -> Iterator[tuple[str, Loop]]:
         if match is None or (match[1] != "Missed" and "vectorized loop" not in match[5]):
             reasons += record
             continue
-        is_parfor, is_vectorised = match[2].endswith(_PARFOR_FILE), match[1] != "Missed"
+        is_parfor = os.path.normpath(match[2]).endswith(_PARFOR_FILE)
+        is_vectorised = match[1] != "Missed"
         verdict = is_vectorised, "" if is_vectorised else _plain_reason(reasons)
         if is_parfor:
             yield match[4], Loop("", 0, _UNPLACED_PARFOR, *verdict)

@@ -51,7 +51,9 @@ class Call(Context):
         if record.is_in_place:
             outputs = in_place.forward(self, inputs, self._checked_forward)
         else:
-            outputs = self._checked_forward(inputs) if config.DEBUG else record.forward(self, inputs)
+            outputs = (
+                self._checked_forward(inputs) if config.DEBUG else record.forward(self, inputs)
+            )
         for declared in self.outputs:
             if None in declared.shape:
                 self.settle_shapes(outputs)

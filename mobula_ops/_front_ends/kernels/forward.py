@@ -129,7 +129,9 @@ class Forward:
             arrays = interface.arrays.items()
             launch = Launch(self.kernel, arrays, interface.numbers, lengths, chosen)
         allocators = [
-            call.adapter.allocator(outputs[y.name], launch.is_idle or y.name not in self._overwrites)
+            call.adapter.allocator(
+                outputs[y.name], launch.is_idle or y.name not in self._overwrites
+            )
             for y in interface.new_outputs
         ]
         absent = [None] * (len(interface.inputs) - len(call.inputs))

@@ -54,7 +54,9 @@ class Interface:
         self.parameters = self._read_parameters()
         # Those of them that only the kernel reads, by their names in C++.
         self.numbers = [
-            x.name for x in self.parameters.values() if not (x.is_template or x.name in self.shaping)
+            x.name
+            for x in self.parameters.values()
+            if not (x.is_template or x.name in self.shaping)
         ]
 
     def uses(self) -> Iterator[Length]:

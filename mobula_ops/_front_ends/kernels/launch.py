@@ -46,7 +46,10 @@ class Launch:
         entries, names = dict(arrays), [*(name for name, _ in arrays), *numbers, *constants]
         # A number such as `d_model` may have the name of an array's gradient.
         self._in_kernels_order = _picker(
-            [names.index(p.name, 0 if p.type.is_array else len(arrays)) for p in signature.parameters]
+            [
+                names.index(p.name, 0 if p.type.is_array else len(arrays))
+                for p in signature.parameters
+            ]
         )
         # A View must be given the axes of a starred name as one. A pointer has no shape to mind.
         self._merged = [

@@ -51,13 +51,17 @@ template <typename T>
 struct Max {
   using Limits = std::numeric_limits<T>;
   static constexpr T kIdentity = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
-  MOBULA_INLINE void operator()(T& acc, const T& x) const { acc = (x > acc) | (x != x) ? x : acc; }
+  MOBULA_INLINE void operator()(T& acc, const T& x) const {
+    acc = ((x > acc) | (x != x)) ? x : acc;
+  }
 };
 template <typename T>
 struct Min {
   using Limits = std::numeric_limits<T>;
   static constexpr T kIdentity = Limits::has_infinity ? Limits::infinity() : Limits::max();
-  MOBULA_INLINE void operator()(T& acc, const T& x) const { acc = (x < acc) | (x != x) ? x : acc; }
+  MOBULA_INLINE void operator()(T& acc, const T& x) const {
+    acc = ((x < acc) | (x != x)) ? x : acc;
+  }
 };
 
 template <typename Index>
