@@ -74,10 +74,8 @@ def test_an_operator_from_a_kernel_is_bundled_without_a_script(command, python, 
         MOBULA_KERNEL back_kernel(View<T, M> d_x, const T* d_y, float gain) {
           parfor(d_x.size(), [&](int i) { d_x(i) = gain * K * d_y[i * K]; });
         }"""
-    write(
-        "Copies/Copies.py",
-        f"import mobula\nmobula.from_kernel({forward!r}, 'x[*n] -> y[*n, K]', backward={backward!r})",
-    )
+    arguments = f"{forward!r}, 'x[*n] -> y[*n, K]', backward={backward!r}"
+    write("Copies/Copies.py", f"import mobula\nmobula.from_kernel({arguments})")
     command("build", "Copies", "--dtypes", "float32", "--cpu", "x86-64")
     script = """
         import numpy as np, mobula

@@ -59,7 +59,8 @@ def _build(
     ):
         print(f"Left out the formula {name}: use --run with a script that calls it.")
     files: dict[str, bytes] = {}
-    records: dict[tuple[str, str], BundledLibrary] = {}
+    # One file may serve several records, such as `K = 2` and a K that is left to that default.
+    records: dict[object, BundledLibrary] = {}
     for backend, group in (
         ("cpu", [name for name in chosen if not name.startswith("sm_")]),
         ("cuda", [name for name in chosen if name.startswith("sm_")]),
@@ -69,7 +70,8 @@ def _build(
         jobs = _jobs(found, used, dtypes, _settings(group[0]))
         work = [(job, target) for job in jobs for target in group]
         for record, data in side_by_side(lambda item: _compiled(*item), work):
-            files[record.file], records[record.source, record.file] = data, record
+            files[record.file] = data
+            records[(record.source, record.file, *record.entries)] = record
         print(f"Built {len(jobs)} {backend} specialisations for {', '.join(group)}.")
     if not records:
         raise ArgumentValueError(f"There is nothing to build in {folder}.")

@@ -35,7 +35,7 @@ class Launch:
         self._kernel = kernel
         # The native launcher knows a dtype by its name.
         self._templates = {k: x.name if isinstance(x, DType) else x for k, x in templates.items()}
-        constants = {}
+        constants: dict[str, int] = {}
         for name, keyword in keywords_of(signature).items():
             if name in lengths.values:
                 (self._templates if keyword.is_template else constants)[name] = lengths.values[name]
