@@ -8,6 +8,7 @@ from typing import Any
 import mxnet as mx
 
 from mobula_ops._memory.protocol import CPU, Device
+from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import Arrays, Parameters, Record
@@ -21,7 +22,8 @@ class MxnetAdapter(NDArrayAdapter, FrameworkAdapter):
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         call = Call(record, self, take_name(record, parameters)[1])
         call.prepare(inputs)
-        return imperative.run(call, [None if x is None else x.as_nd_ndarray() for x in inputs])
+        outputs = imperative.run(call, [None if x is None else x.as_nd_ndarray() for x in inputs])
+        return in_place.with_aliases(record, inputs, outputs)
 
     def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
         with numpy_shapes_for(map(self.describe, (*inputs, *dy))):

@@ -81,7 +81,7 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
 
     # Backward runs later, on another thread. If it read the caller's arrays, then
     # `y.backward(); x -= x.grad` would deadlock: each would wait for the other.
-    saved_inputs, saved_outputs = call.record.select_saved(inputs, outputs)
+    saved_inputs, saved_outputs = call.select_saved(inputs, outputs)
     saved_inputs = [
         x if x is None else ARRAYS.copy(x, call.inputs[k]) for k, x in enumerate(saved_inputs)
     ]

@@ -149,7 +149,9 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
             ctx.save_for_forward(*inputs)
         results = outputs[: call.visible] if record.hidden_outputs else outputs
         if call.is_recorded:
-            saved_inputs, saved_outputs = record.select_saved(inputs, outputs)
+            saved_inputs, saved_outputs = call.select_saved(
+                inputs, outputs, ctx.needs_input_grad[1:]
+            )
             if record.saves_outputs:
                 call.output_versions = [*map(internals.version_of, results)]
                 # Under a hook, as for checkpointing, torch checks nothing and must free the memory.

@@ -13,6 +13,7 @@ functions here serve the named overloads of schemas.py too.
 from __future__ import annotations
 
 import functools
+import itertools
 import keyword
 import re
 from collections.abc import Callable, Sequence
@@ -132,9 +133,12 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
             y for y, (_, _, is_saved) in zip(output, ctx.node.outputs, strict=False) if is_saved
         ]
         digest = output[len(ctx.node.outputs) :]
-        # Every input is saved, because forward may have to be repeated.
-        ctx.save_for_backward(*tensors, *saved, *digest)
         ctx.save_for_forward(*tensors, *saved, *digest)
+        # Through the default overload every input is saved, since forward may have to be repeated.
+        unread = _unread(ctx.node, tensors, ctx.needs_input_grad[1:]) if ctx.node.is_named else []
+        ctx.unread = {k: (tensors[k].shape, tensors[k].dtype, tensors[k].device) for k in unread}
+        kept = [None if k in unread else x for k, x in enumerate(tensors)]
+        ctx.save_for_backward(*kept, *saved, *digest)
         ctx.mark_non_differentiable(*output[ctx.node.visible :])
 
     @staticmethod
@@ -152,7 +156,9 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
                 )
 
         recorded = functools.partial(_recorded_backward, node, wanted)
-        tensors = (*ctx.saved_tensors, *gradients[: node.visible])
+        tensors = [*ctx.saved_tensors, *gradients[: node.visible]]
+        for k, (shape, dtype, device) in ctx.unread.items():  # Only its description is needed.
+            tensors[k] = torch.zeros((), dtype=dtype, device=device).expand(shape)
         return None, *second_order.gradients(unseen, recorded, tensors, wanted)
 
     @staticmethod
@@ -194,6 +200,14 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
             return outputs
 
         return transforms.map_samples(run, info.batch_size, dims, tensors)
+
+
+def _unread(node: Node, tensors: Arrays, wanted: Flags) -> list[int]:
+    """The positions of the tensors whose values backward does not need."""
+    if not any(wanted):
+        return []
+    flags = node.call(tensors, RECORDING).kept_inputs(node.spread(wanted, False))
+    return [k for k, is_kept in enumerate(itertools.compress(flags, node.present)) if not is_kept]
 
 
 def _backward(tensors: Arrays, integers: Sequence[int], text: str, wanted: Flags) -> list[Array]:

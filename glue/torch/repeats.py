@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
@@ -23,6 +24,10 @@ class Repeat:
         # but what torch checks itself. One call can then serve any number of autograd's nodes.
         self._can_share = record.saves_all_inputs and not record.saves_outputs
         self.unsaved_outputs = [None] * call.visible
+        # The positions of the inputs that backward does not read, by the gradients that are wanted.
+        self.unread = functools.cache(
+            lambda needs: [k for k, x in enumerate(call.kept_inputs(needs[1:])) if not x]
+        )
 
     def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
@@ -53,11 +58,15 @@ class _Shared(eager.OperatorNode):
     def forward(ctx: Any, repeat: Repeat, *inputs: Array) -> tuple[Array, ...]:  # type: ignore[override]
         call = ctx.call = repeat.call
         outputs = call.record.forward(call, inputs)
-        if not call.record.hidden_outputs:
-            ctx.save_for_backward(*inputs, *repeat.unsaved_outputs)
-            return tuple(outputs)
-        ctx.save_for_backward(*inputs, *repeat.unsaved_outputs, *outputs[call.visible :])
-        return tuple(outputs[: call.visible])
+        saved = [*inputs, *repeat.unsaved_outputs]
+        if call.record.reads_inputs:
+            for k in repeat.unread(ctx.needs_input_grad):
+                saved[k] = None
+        if call.record.hidden_outputs:
+            saved += outputs[call.visible :]
+            del outputs[call.visible :]
+        ctx.save_for_backward(*saved)
+        return tuple(outputs)
 
 
 _apply = internals.quick_apply(_Shared)

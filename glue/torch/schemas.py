@@ -26,7 +26,7 @@ from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.record import Arrays, Input, Parameters, Record
-from mobula_ops.glue.torch import eager, library, planning
+from mobula_ops.glue.torch import autocast, eager, library, planning
 from mobula_ops.glue.torch.defining import Definition, define
 from mobula_ops.glue.torch.node import Node
 
@@ -132,7 +132,8 @@ class _Schema(NamedTuple):
         record = _upward.published_record(self.name)
         if record is None:
             raise OperatorError(f"torch.ops.mobula.{self.name} needs mobula.op.{self.name}.")
-        node, tensors = routed_node(record, *split(record, inputs, numbers))
+        inputs, parameters = split(record, inputs, numbers)
+        node, tensors = routed_node(record, autocast.cast_inputs(record, inputs), parameters)
         now = _Schema.of(record, self.count)
         if self.count not in (None, len(node.outputs)) or now._writes() != self._writes():
             raise OperatorError(

@@ -2,6 +2,7 @@
 
 KEY.json           an entry's record, which is written last
 KEY-DIGEST.so      the entry's library. New code gets a new path, because dlopen caches by path
+KEY-DIGEST.cpp     in place of a library, the generated source of a gradient
 locks/XX           held while an entry whose key starts with XX is built or evicted
 builds/KEY-RANDOM  a build in progress
 """
@@ -22,7 +23,7 @@ from .. import _forks
 from .._errors import CacheError
 from .location import refuse_if_shared
 
-_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.so)")
+_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp))")
 
 # The descriptor of each lock file that this process holds or waits for.
 _open_locks: set[int] = set()
@@ -41,7 +42,7 @@ class CacheEntry(NamedTuple):
 class Cache(NamedTuple):
     folder: Path
 
-    def find(self, key: str) -> CacheEntry | None:
+    def find(self, key: str, suffix: str = ".so") -> CacheEntry | None:
         """Returns the entry, or None if it is missing, damaged or writable by every user.
 
         The checksums matter because opening a truncated library would kill the process.
@@ -52,7 +53,7 @@ class Cache(NamedTuple):
             if checksum.decode() != _digest(key.encode() + body):
                 return None
             digest, *details = json.loads(body)
-            library = self.folder / f"{key}-{digest}.so"
+            library = self.folder / f"{key}-{digest}{suffix}"
             if _digest(library.read_bytes()) != digest:
                 return None
             refuse_if_shared(index)
@@ -69,7 +70,7 @@ class Cache(NamedTuple):
         body = json.dumps([digest, *built[1:]]).encode()
         index = built.library.with_name("record.json")
         index.write_bytes(_digest(key.encode() + body).encode() + b"\n" + body)
-        library = self.folder / f"{key}-{digest}.so"
+        library = self.folder / f"{key}-{digest}{built.library.suffix}"
         for made, place in ((built.library, library), (index, self.folder / f"{key}.json")):
             made.chmod(made.stat().st_mode & 0o775)
             made.replace(place)

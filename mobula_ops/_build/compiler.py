@@ -35,7 +35,7 @@ _log = logging.getLogger("mobula_ops")
 _Job = TypeVar("_Job")
 _Built = TypeVar("_Built")
 
-_INCLUDE_LINK = "mobula_include"
+INCLUDE_LINK = "mobula_include"
 _WRAPPER = "mobula_wrapper.cpp"
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
@@ -67,23 +67,7 @@ def compile_library(
 
     A full disk raises OSError, like any other failed write, and not CompileError.
     """
-    # GPU compilers pass the folder's path to a shell, with no protection but quotes.
-    if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
-        raise CompileError(
-            f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
-            "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
-        )
-    start = time.monotonic()
-    (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
-    (folder / _WRAPPER).write_bytes(encode(wrapper))
-    (folder / _INCLUDE_LINK).symlink_to(INCLUDE_DIR)
-    search = ["-I", _INCLUDE_LINK]
-    for flag, link, target in source.links:
-        (folder / link).symlink_to(target)
-        # With -isystem, the compiler would leave the folder's headers out of the dependency file.
-        search += _search_flags("-I" if flag == "-isystem" else flag, link, toolchain)
-    # MobulaOP's headers are searched last, so that any other header of the same name wins.
-    search += _search_flags("-idirafter", f"{_INCLUDE_LINK}/mobulaop", toolchain)
+    start, search = time.monotonic(), _fill_folder(source, wrapper, toolchain, folder)
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
@@ -126,7 +110,7 @@ def compile_library(
                 status, output = 1, "\n".join([*calls, advice])
 
     warnings = {"{}:{}: {}".format(*parts) for parts in _OUR_WARNING.findall(output)}
-    output = source.relabel(output).replace(_INCLUDE_LINK, str(INCLUDE_DIR)).strip()
+    output = source.relabel(output).replace(INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:
         output = output[:_MAX_DIAGNOSTICS] + "\n[The compiler said more.]"
     if status != 0:
@@ -148,6 +132,46 @@ def compile_library(
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
     return Compiled(folder / _OUTPUT, own, versions, lacks_openmp, tuple(sorted(warnings)))
+
+
+def _fill_folder(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> list[str]:
+    """Puts the files and links in a build folder, and returns the flags that search it."""
+    # GPU compilers pass the folder's path to a shell, with no protection but quotes.
+    if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
+        raise CompileError(
+            f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
+            "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
+        )
+    (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
+    (folder / _WRAPPER).write_bytes(encode(wrapper))
+    (folder / INCLUDE_LINK).symlink_to(INCLUDE_DIR)
+    search = ["-I", INCLUDE_LINK]
+    for flag, link, target in source.links:
+        (folder / link).symlink_to(target)
+        # With -isystem, the compiler would leave the folder's headers out of the dependency file.
+        search += _search_flags("-I" if flag == "-isystem" else flag, link, toolchain)
+    # MobulaOP's headers are searched last, so that any other header of the same name wins.
+    search += _search_flags("-idirafter", f"{INCLUDE_LINK}/mobulaop", toolchain)
+    return search
+
+
+def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:
+    """The wrapper and the source, with the includes and macros as `compile_library` would see them."""
+    files = [*_fill_folder(source, wrapper, toolchain, folder), "-E", "-o", "expanded.ii", _WRAPPER]
+    features = feature_flags(bare_code(source.texts()))
+    flags = [word for word in toolchain.flags if word != "-shared"]
+    status, output = _run([*toolchain.command, *flags, *features, *files, *source.flags], folder)
+    if status != 0:
+        _raise_if_disk_is_full(output, folder)
+        raise CompileError(f"{source.file.label} cannot be preprocessed:\n{source.relabel(output)}")
+    return (folder / "expanded.ii").read_bytes()
+
+
+def system_folders(toolchain: Toolchain) -> list[str]:
+    """The folders in which a CPU's compiler looks for the standard headers."""
+    output = _run([*toolchain.command, "-x", "c++", "-E", "-v", os.devnull], Path("/"))[1]
+    listed = output.partition("#include <...> search starts here:")[2].partition("End of search")[0]
+    return [line.strip() for line in listed.splitlines() if line.strip()]
 
 
 def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
@@ -197,7 +221,7 @@ def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
 
 def real_paths(source: Source) -> tuple[str, ...]:
     """Flags that map the names in the build folder to real paths, so a debugger finds the files."""
-    places = {_INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
+    places = {INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
     places |= {MAIN_NAME: source.path} if source.path else {}
     return tuple(
         f"-fdebug-prefix-map={dot}{name}={path}"
@@ -230,7 +254,7 @@ def _user_headers(path: Path) -> tuple[str, ...]:
     rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
     words = re.findall(r"(?:\\ |[^ \n])+", rule)
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
-    ours = (_INCLUDE_LINK, _WRAPPER, MAIN_NAME)
+    ours = (INCLUDE_LINK, _WRAPPER, MAIN_NAME)
     return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
 
 

@@ -71,7 +71,7 @@ def _load(request: Request) -> Library:
     cache = Cache(cache_folder())
     for _ in range(_BUILD_ATTEMPTS):
         headers = request.source.headers()
-        key = _key(request, headers)
+        key = key_of(request, headers)
         if record := _find_up_to_date(cache, key, request.source):
             # Another process may have just evicted the entry. It is then built again below.
             with contextlib.suppress(FileNotFoundError):
@@ -114,7 +114,7 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
         with cache.build_folder(key) as folder:
             compiled = compile_library(source, wrapper, request.toolchain, folder, request.title)
             headers = source.headers()
-            if _key(request, headers) != key:
+            if key_of(request, headers) != key:
                 return None
             covered = {os.path.realpath(source.relabel(name)) for name in headers}
             others = (
@@ -168,7 +168,7 @@ def _warn_of_one_thread(compiler: str) -> None:
     )
 
 
-def _key(request: Request, headers: dict[str, str]) -> str:
+def key_of(request: Request, headers: dict[str, str]) -> str:
     source = request.source
     recipe = (
         source.text,
@@ -178,13 +178,13 @@ def _key(request: Request, headers: dict[str, str]) -> str:
         request.entries,
         request.own_names,
         request.toolchain,
-        _own_files(),
+        own_files(),
     )
     return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
 
 
 @functools.cache
-def _own_files() -> str:
+def own_files() -> str:
     """One digest of our headers, the wrapper's template, and the Python that builds with them."""
     digest, package = hashlib.sha256(), os.path.dirname(__file__)
     paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]

@@ -94,7 +94,7 @@ def _argument(parameter: Parameter) -> Argument:
     return Argument(parameter.name, form, kind.cpp, element, kind.rank, parameter.default)
 
 
-def _string_literal(text: str) -> str:
+def string_literal(text: str) -> str:
     plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in encode(text))
     return f'"{"".join(plain)}"'
 
@@ -110,5 +110,5 @@ def template(name: str) -> jinja2.Template:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["string_literal"] = _string_literal
+    environment.filters["string_literal"] = string_literal
     return environment.get_template(name)

@@ -127,6 +127,14 @@ class Unit:
     def _has_same_headers(self) -> bool:
         return self.source.digests(self.contents.headers) | self.source.headers() == self._headers
 
+    def refuse_changed_headers(self) -> None:
+        """A gradient must be derived from the very code that the forward pass has run."""
+        if not self._has_same_headers():
+            raise SourceError(
+                f"{self.source.file.label}:1: a header has changed since this was loaded, so its "
+                "gradient would belong to other code. Load it again."
+            )
+
     def _refuse_changed_declarations(self) -> None:
         """Headers are read at the load for their declarations, but compiled at the first call."""
         if (

@@ -67,6 +67,21 @@ class Call(Context):
         repeatable = in_place.repeatable(self, inputs, run)
         return unwritten.checked(self.adapter, self.record.output_label, repeatable)
 
+    def kept_inputs(self, wanted: Flags | None = None) -> Flags:
+        """Which inputs backward needs for the wanted gradients, or for all that there can be."""
+        record = self.record
+        if record.reads_inputs:
+            floats = [bool(x and x.dtype.is_float) for x in self.inputs]
+            return record.reads_inputs(self, floats if wanted is None else wanted)
+        return [record.input(k).is_saved for k in range(len(self.inputs))]
+
+    def select_saved(self, inputs: Arrays, outputs: Arrays, wanted: Flags | None = None) -> Saved:
+        """Like the record's own method, but it leaves out what this one call will not read."""
+        if self.record.reads_inputs:
+            flags = self.kept_inputs(wanted)
+            inputs = [x if is_kept else None for x, is_kept in zip(inputs, flags, strict=True)]
+        return self.record.select_saved(inputs, outputs)
+
     def settle_shapes(self, arrays: Arrays) -> None:
         """Takes the lengths that depend on the data from the outputs, or from their gradients."""
         self.outputs = [
@@ -102,8 +117,8 @@ class Call(Context):
         """Forward mode: returns the outputs' tangents."""
         if self.record.tangents is None:
             raise NoForwardModeError(
-                f"{self.record.name} has no forward-mode derivative. Only mobula.elementwise "
-                "derives one."
+                f"{self.record.name} has no forward-mode derivative. Only a formula, or a kernel "
+                "without `backward=`, has one."
             )
         return self.record.tangents(self, operations, inputs, tangents)
 

@@ -148,6 +148,9 @@ class Record:
     # A whole batch in one call. The flagged inputs and all outputs have a new first axis. Only an
     # operator without state rules may have this.
     batch: Callable[[Context, Operations, Arrays, Flags], list[Array]] | None = None
+    # Says for each input whether backward will read it, given whose gradients are wanted. Without
+    # this rule, `Input.is_saved` says so for every call.
+    reads_inputs: Callable[[Context, Flags], Flags] | None = None
     state_rules: StateRules | None = None
     # For a graph that is built before shapes are known. The first rule counts the outputs, given
     # which inputs are present. The others propose shapes and dtypes for the inputs that lack them.

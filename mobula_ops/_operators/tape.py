@@ -25,7 +25,7 @@ class Tape:
         self.call = call
         self.inputs, self.outputs = (
             [None if array is None else call.adapter.copy(array) for array in arrays]
-            for arrays in call.record.select_saved(inputs, outputs)
+            for arrays in call.select_saved(inputs, outputs)
         )
         # One state cannot serve two backward passes at once.
         self._lock = threading.RLock()

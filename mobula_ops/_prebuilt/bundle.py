@@ -2,6 +2,7 @@
 
     prebuilt/manifest.json     {"format": 1, "checksum": ..., "libraries": [BundledLibrary, ...]}
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
+    prebuilt/gradient-DIGEST.cpp  the generated source of a derived gradient, for its declaration
 
 This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
 also covers the results of `fingerprint` and `entry_name`, and the parameters of a formula's
@@ -145,6 +146,14 @@ class Bundle:
             dependencies = source.headers() | record.dependencies
             return Library(call, dependencies, path), record.entries.index(entry)
         return None
+
+    def generated_text(self, file: str) -> str | None:
+        """The source of a derived gradient, if this bundle has it and a library built from it."""
+        try:
+            text = (self.folder / file).read_text(encoding="utf-8")
+        except (OSError, ValueError):
+            return None
+        return text if self.has(fingerprint(Source(text, None, (), ()))) else None
 
     def has(self, identity: str) -> bool:
         return any(record.source == identity for record in self.records)

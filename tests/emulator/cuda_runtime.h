@@ -122,7 +122,10 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 }
 inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
-inline int atomicExch(int* address, int value) { return std::exchange(*address, value); }
+template <typename T>
+T atomicExch(T* address, std::common_type_t<T> value) {
+  return std::exchange(*address, value);
+}
 template <typename T>
 T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);

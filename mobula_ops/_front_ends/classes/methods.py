@@ -28,7 +28,10 @@ class Methods:
         attributes["_mobula_name"] = name
         self._class: Any = type(cls)(cls.__name__, (cls, Members), attributes)
         self._has_init = has_init(cls)
-        self._defaults = [p.default for p in method_signature(cls, "forward").parameters.values()]
+        self._defaults = [
+            None if p.default is p.empty else p.default
+            for p in method_signature(cls, "forward").parameters.values()
+        ]
         self.has_backward = callable(getattr(cls, "backward", None))
         # Some forward-only operators declare `backward(self)`.
         self.takes_gradients = self.has_backward and bool(

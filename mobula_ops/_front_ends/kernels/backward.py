@@ -17,7 +17,7 @@ from ..._source.signature import Parameter
 from .defaults import default_of
 from .dtypes import deduce
 from .forward import Forward, Plan
-from .interface import keywords_of, refuse_other_parameters, unsuitable, view_ranks
+from .interface import Keyword, keywords_of, refuse_other_parameters, unsuitable, view_ranks
 from .launch import Launch
 from .signature import ArrayShape
 
@@ -76,6 +76,13 @@ class Backward:
                 raise self._mistake(
                     f"its parameter '{name}' is neither a length nor a parameter of "
                     f"{interface.kernel}."
+                )
+            if not (theirs.is_integer and keyword.is_integer) and _number_type(
+                theirs
+            ) != _number_type(keyword):
+                raise self._mistake(
+                    f"its '{name}' is {keyword.type}, and might differ from the forward kernel's "
+                    f"{theirs.type}. Give both the same type."
                 )
             self._numbers.append(name)
             if theirs.default and not (theirs == keyword and is_beside_forward):
@@ -209,3 +216,7 @@ class Backward:
         return ArgumentValueError(
             f"from_kernel(): {kernel.name}, at {kernel.place}, cannot be the backward: {reason}"
         )
+
+
+def _number_type(keyword: Keyword) -> object:
+    return keyword.type and (keyword.type.dtype, keyword.type.template, keyword.type.accumulates)

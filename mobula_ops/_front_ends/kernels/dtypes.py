@@ -31,14 +31,12 @@ def deduce(
         else (None if p.type.is_array or p.type.template in of_arrays else int)
         for p in kernel.parameters
     ]
+    of_numbers = {p.type.template for p in kernel.parameters} - of_arrays
+    unknown = ({t.name for t in kernel.templates if t.value_type} | of_numbers) - known.keys()
     resolved = resolve(kernel, kinds, tuple(choices.items()))
     found = zip(kernel.parameters, resolved.dtypes, strict=True)
     values = zip(kernel.templates, resolved.values, strict=True)
     return (
         {p.name: dtype for p, dtype in found if p.type.is_array and dtype},
-        {
-            t.name: x
-            for t, x in values
-            if x is not None and (t.name in known or t.name in of_arrays)
-        },
+        {t.name: x for t, x in values if x is not None and t.name not in unknown},
     )

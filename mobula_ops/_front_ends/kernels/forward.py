@@ -10,7 +10,7 @@ from typing import Any
 
 from ..._debug import unwritten
 from ..._dtypes import INT64, DType
-from ..._errors import ArgumentValueError, MobulaError, about
+from ..._errors import ArgumentTypeError, ArgumentValueError, MobulaError, about
 from ..._kernels.kernel import Kernel
 from ..._memory.protocol import Array, Description, Shape
 from ..._operators.record import Arrays, Context, DTypes, Shapes, infer_outputs
@@ -60,10 +60,10 @@ class Forward:
         return plan.outputs
 
     def infer_shapes(self, call: Context, shapes: Shapes) -> list[Shape]:
-        return self._output_shapes(call, self._lengths(call, shapes))
+        return self._output_shapes(call, self.lengths(call, shapes))
 
     def infer_dtypes(self, call: Context, dtypes: DTypes, count: int) -> list[DType]:
-        declared = self._deduce(call, dtypes)[0]
+        declared = self.deduce(call, dtypes)[0]
         return [declared[y.name] for y in self.interface.outputs]
 
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
@@ -115,8 +115,8 @@ class Forward:
 
     def _new_plan(self, call: Context) -> Plan:
         interface = self.interface
-        lengths = self._lengths(call, [x and x.shape for x in call.inputs])
-        dtypes, templates = self._deduce(call, [x and x.dtype for x in call.inputs])
+        lengths = self.lengths(call, [x and x.shape for x in call.inputs])
+        dtypes, templates = self.deduce(call, [x and x.dtype for x in call.inputs])
         pairs = zip(interface.outputs, self._output_shapes(call, lengths), strict=True)
         outputs = {y.name: Description(dtypes[y.name], shape, call.device) for y, shape in pairs}
         # The kernel deduces the other template arguments for itself.
@@ -126,6 +126,10 @@ class Forward:
             for name, (dtype, shape, _) in outputs.items():
                 if math.prod(filter(None, shape)) * dtype.numpy.itemsize > INT64.highest:
                     raise ArgumentValueError(f"'{name}' would be too large, with shape {shape}.")
+            for name in lengths.values.keys() & interface.keywords.keys():
+                kind = interface.keywords[name].type
+                if kind and getattr(templates.get(kind.template or ""), "is_float", False):
+                    raise ArgumentTypeError(f"the length {name} would be rounded, as a {kind}.")
             arrays = interface.arrays.items()
             launch = Launch(self.kernel, arrays, interface.numbers, lengths, chosen)
         allocators = [
@@ -147,7 +151,7 @@ class Forward:
             self.interface.shapes, {name: values[name] for name in self.interface.shaping}
         )
 
-    def _lengths(self, call: Context, shapes: Shapes) -> Lengths:
+    def lengths(self, call: Context, shapes: Shapes) -> Lengths:
         lengths = self._parameter_lengths(call)
         with about(f"{call.record.name}():"):
             lengths.settle([(array, tuple(shape)) for array, shape in self._present(shapes)])
@@ -158,7 +162,7 @@ class Forward:
         with about(f"{call.record.name}():"):
             return [lengths.shape_of(interface.arrays[y.name]) for y in interface.outputs]
 
-    def _deduce(
+    def deduce(
         self, call: Context, dtypes: DTypes
     ) -> tuple[dict[str, DType], dict[str, DType | int]]:
         interface, values = self.interface, call.state._mobula_values

@@ -22,6 +22,10 @@ class Keyword(NamedTuple):
     is_template: bool = False
 
     @property
+    def is_integer(self) -> bool:
+        return bool(self.type and self.type.dtype and not self.type.dtype.is_float)
+
+    @property
     def may_be_integer(self) -> bool:
         return self.type is not None and not (self.type.dtype and self.type.dtype.is_float)
 
@@ -58,6 +62,12 @@ class Interface:
             for x in self.parameters.values()
             if not (x.is_template or x.name in self.shaping)
         ]
+
+    @property
+    def names(self) -> set[str]:
+        """The names of the kernel's parameters, and of the other lengths."""
+        others = {*self.derived, *self.shaping} - self.keywords.keys()
+        return {p.name for p in self.kernel.parameters} | others
 
     def uses(self) -> Iterator[Length]:
         """Each place where a length's name is used."""
@@ -154,6 +164,11 @@ class Interface:
         found = {name: value for name, value in self.keywords.items() if name not in settled}
         for name in self.shaping:
             found.setdefault(name, Keyword(name, Type(Form.NUMBER, INT64.cpp, INT64)))
+        names = [*map(python_name, (*found, *(x.name for x in self.inputs)))]
+        for name in (name for name in names if names.count(name) > 1):
+            raise ArgumentValueError(
+                f"from_kernel(): Python knows both '{name[:-1]}' and '{name}' as {name}. Rename one."
+            )
         return {python_name(name): value for name, value in found.items()}
 
 

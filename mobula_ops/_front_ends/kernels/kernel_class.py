@@ -20,14 +20,24 @@ from ..._operators.call import Call, as_result
 from ..._operators.record import Parameters, Record
 from ..classes.base import OperatorBase
 from ..classes.declarations import operator_from_class
+from . import higher
 from .backward import Backward
 from .definition import KernelDefinition, read_definition
+from .derived import Derived
 from .forward import Forward
 from .interface import Interface, python_name
 from .parameters import Values, read_values
 
 _P = inspect.Parameter
 _FORWARD_METHODS = ("forward", "infer_shape", "infer_type")
+_FORWARD_RULES = (
+    "forward",
+    "infer",
+    "infer_shapes",
+    "infer_dtypes",
+    "propose_shapes",
+    "propose_dtypes",
+)
 
 
 def kernel_class(definition: KernelDefinition, module: str) -> type:
@@ -58,12 +68,9 @@ def kernel_class(definition: KernelDefinition, module: str) -> type:
         "mutates": tuple(map(python_name, written)),
         "num_outputs": len(interface.outputs),
     }
-    if backward:
-        members |= {
-            "backward": KernelOperator._mobula_run_backward,
-            "saves": [python_name(x.name) for x in interface.inputs if x.name in backward.reads],
-            "saves_outputs": backward.reads_outputs(definition.hidden_outputs),
-        }
+    if not interface.aliases:
+        members["backward"] = KernelOperator._mobula_run_backward
+        members["_mobula_derived"] = None if backward else Derived(forward)
     return type(definition.name, (KernelOperator,), members | dict(definition.declarations))
 
 
@@ -72,6 +79,7 @@ class KernelOperator(OperatorBase):
 
     _mobula_forward: Forward
     _mobula_backward: Backward | None
+    _mobula_derived: Derived | None = None
     _mobula_parameters: Mapping[str, Any]
 
     @functools.cached_property
@@ -96,14 +104,15 @@ class KernelOperator(OperatorBase):
             x._replace(is_optional=array.name in interface.optional, is_written=k in written)
             for k, (x, array) in enumerate(zip(record.inputs, interface.inputs, strict=True))
         ]
-        changes: dict[str, Any] = {}
+        changes: dict[str, Any] = {"aliases": interface.aliases}
+        if backward and is_inherited("backward"):
+            inputs = [
+                x._replace(has_gradient=array.name in backward.differentiates)
+                for x, array in zip(inputs, interface.inputs, strict=True)
+            ]
         if is_inherited(*_FORWARD_METHODS):
-            rules = ("forward", "infer", "infer_shapes", "infer_dtypes")
-            changes |= {
-                x: getattr(forward, x) for x in (*rules, "propose_shapes", "propose_dtypes")
-            }
-            changes["aliases"] = interface.aliases
-        if changes and is_inherited("backward"):
+            changes |= {name: getattr(forward, name) for name in _FORWARD_RULES}
+        if is_inherited(*_FORWARD_METHODS, "backward"):
             changes |= {"state_rules": None, "may_write_inputs": False, "may_be_random": False}
             changes["output_count"] = len(interface.outputs)
             changes["is_repeatable"] = is_inherited("__init__")
@@ -111,12 +120,12 @@ class KernelOperator(OperatorBase):
                 changes["backward"] = backward.backward
                 changes["saves_outputs"] = backward.reads_outputs(record.hidden_outputs)
                 inputs = [
-                    x._replace(
-                        is_saved=array.name in backward.reads,
-                        has_gradient=array.name in backward.differentiates,
-                    )
+                    x._replace(is_saved=array.name in backward.reads)
                     for x, array in zip(inputs, interface.inputs, strict=True)
                 ]
+            elif cls._mobula_derived:
+                changes |= higher.rules_for(cls._mobula_derived)
+                inputs = [x._replace(is_saved=True) for x in inputs]
         return dataclasses.replace(record, inputs=tuple(inputs), **changes), signature
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -33,17 +34,23 @@ def run_checked(
         launch.run(adapter, arrays, numbers)
         return
     named = dict(zip(interface.arrays, arrays, strict=True))
-    others = dict(named)
-    for y, description in zip(interface.outputs, call.outputs, strict=True):
-        is_new = y.axes is not None
-        others[y.name] = adapter.zeros(description) if is_new else adapter.copy(named[y.name])
-    launch.run(adapter, [*others.values()], numbers)
+
+    def trial(sign: int) -> dict[str, Array]:
+        """Runs on copies, in which the overwritten outputs start as zeros or as huge numbers."""
+        copies = named | {y.name: adapter.copy(named[y.name]) for y in interface.outputs}
+        for name in overwrites:
+            dtype = adapter.describe(named[name]).dtype
+            adapter.assign(copies[name], np.array((0, dtype.highest, dtype.lowest)[sign]))
+        launch.run(adapter, [*copies.values()], numbers)
+        return copies
+
+    expected, *others = map(trial, (0, 1, -1))
     for name in overwrites:
         unwritten.filled(adapter, named[name])
     launch.run(adapter, arrays, numbers)
-    for name in overwrites:
-        found, expected = adapter.to_numpy(named[name]), adapter.to_numpy(others[name])
-        if (places := np.flatnonzero(_differ(found, expected))).size:
+    for results, name in itertools.product([named, *others], overwrites):
+        found = adapter.to_numpy(results[name])
+        if (places := np.flatnonzero(_differ(found, adapter.to_numpy(expected[name])))).size:
             raise KernelError(
                 f"{call.record.name}(): '{name}' is among `overwrites`, but the kernel leaves "
                 f"{places.size} of its {found.size} elements alone or reads them before it sets "

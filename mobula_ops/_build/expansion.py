@@ -1,0 +1,76 @@
+"""Prepares a source for the gradient generator's parser.
+
+The parser is libclang, whose macros are not the real compiler's. So the real compiler expands the
+author's files, and libclang sees only the result, along with our headers and the system's.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+from .._gradient.request import ENTRY, Unit
+from .._source.source import MAIN_NAME, Source
+from .._source.text import encode
+from ..templates import INCLUDE_DIR
+from .compiler import INCLUDE_LINK, preprocess, system_folders
+from .library import Request
+from .prelude import bare_code, feature_flags
+from .toolchain import Toolchain
+from .wrapper import render, string_literal, template
+
+# A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
+# file, 2 returns to one, and 3 says that it is a system header.
+_MARKER = re.compile(rb'# (\d+) "((?:[^"\\]|\\.)*)"([ \d]*)')
+_OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-w", "-Wno-register", "-ferror-limit=0")
+_START = b"#include <mobula_op.h>\n"
+
+
+def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, list[str]]:
+    """Returns the unit, and the compiler's name for each of the author's headers."""
+    source, toolchain = request.source, request.toolchain
+    wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
+    code, headers = _authors_part(source, preprocess(source, wrapper, toolchain, folder))
+    entry = template("gradient_entry.cpp.j2").render(entry=request.entries[0], function=ENTRY)
+    renamed = "".join(f"#define {name} own_{name}\n" for name in request.own_names)
+    options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
+    options += [word for path in system_folders(host) for word in ("-isystem", path)]
+    options += () if "parfor_group" in request.own_names else feature_flags(bare_code([code]))
+    return Unit(_START + code + encode(renamed + entry), tuple(options)), headers
+
+
+def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
+    """The lines of the source and of the author's headers, with an #include for each other header."""
+    lines, headers = [], []
+    # For each file that is open, whether it is the author's.
+    is_authors = [False]
+    for line in output.split(b"\n"):
+        if not (marker := _MARKER.fullmatch(line.rstrip())):
+            lines += (
+                [line]
+                if is_authors[-1] and not line.lstrip().startswith(b"#")
+                else [b""] * is_authors[-1]
+            )
+            continue
+        name = os.fsdecode(marker[2].decode("unicode_escape").encode("latin-1")).removeprefix("./")
+        flags = marker[3].split()
+        if b"1" in flags:
+            is_library = b"3" in flags or name.startswith(INCLUDE_LINK)
+            if is_authors[-1] and is_library:
+                path = (
+                    name.replace(INCLUDE_LINK, str(INCLUDE_DIR), 1)
+                    if name.startswith(INCLUDE_LINK)
+                    else name
+                )
+                lines.append(encode(f'#include "{path}"'))
+            elif is_authors[-1]:
+                headers.append(name)
+            is_authors.append(name == MAIN_NAME or (is_authors[-1] and not is_library))
+        elif b"2" in flags and len(is_authors) > 1:
+            is_authors.pop()
+        if is_authors[-1]:
+            lines.append(
+                b"#line %b %b" % (marker[1], string_literal(source.relabel(name)).encode())
+            )
+    return b"\n".join([*lines, b""]), headers

@@ -1,0 +1,63 @@
+"""Gets the generated source of a kernel's derivative from the cache, or else generates it."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+
+from .. import config
+from .._errors import CompileError, NoCompilerError
+from .._gradient.request import Derivative, Subject
+from ..templates import INCLUDE_DIR
+from .cache import Cache, CacheEntry
+from .library import Request, key_of
+from .location import cache_folder, cannot_write
+from .toolchain import Toolchain
+
+
+def derivative_text(
+    request: Request, host: Toolchain, subject: Subject, derivative: Derivative
+) -> str:
+    """`request` is the one that builds the forward kernel, and `host` is the CPU's toolchain."""
+    cache, source = Cache(cache_folder()), request.source
+    headers = source.headers()
+    recipe = key_of(request, headers), repr(subject), derivative, _generator_files()
+    key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
+    found = cache.find(key, ".cpp")
+    if found and source.digests(found.dependencies) == found.dependencies:
+        try:
+            return found.library.read_text(encoding="utf-8")
+        except FileNotFoundError:  # Another process has just evicted it.
+            pass
+    if config.NO_COMPILE:
+        raise NoCompilerError(
+            f"The gradient of {request.title} is not in the cache {cache.folder}, and "
+            "MOBULA_NO_COMPILE forbids deriving it."
+        )
+    # A warm start must not wait for these imports, which load libclang.
+    from .._gradient.generate import generate
+    from .expansion import expanded
+
+    try:
+        with cache.lock(key), cache.build_folder(key) as folder:
+            unit, read = expanded(request, host, folder)
+            text = generate(unit, subject, derivative)
+            if source.headers() != headers:
+                raise CompileError(f"A header of {request.title} changed while it was being read.")
+            (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")
+            cache.publish(key, CacheEntry(file, source.digests(read), False, ()))
+    except OSError as error:
+        raise cannot_write(cache.folder, error) from None
+    return text
+
+
+@functools.cache
+def _generator_files() -> str:
+    package, templates = Path(__file__).parents[1] / "_gradient", INCLUDE_DIR.parent
+    paths = [
+        *package.rglob("*.py"),
+        *templates.glob("plain/*"),
+        templates / "gradient_entry.cpp.j2",
+    ]
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(paths))).hexdigest()

@@ -1,0 +1,121 @@
+"""Finds the generated kernel for one derivative of one specialisation of an author's kernel."""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from ..._build.gradients import derivative_text
+from ..._build.toolchain import Settings, host_toolchain
+from ..._build.wrapper import TemplateValue
+from ..._dtypes import INT64
+from ..._errors import CompileError
+from ..._gradient import request
+from ..._gradient.request import Argument, Derivative, Subject
+from ..._kernels.collection import Kernels
+from ..._kernels.deduction import resolve
+from ..._kernels.kernel import Kernel
+from ..._prebuilt import known
+from ..._source.source import Source
+from .forward import Forward
+from .signature import Length
+
+# The one that a bundle holds. It skips the gradients that are null.
+GENERAL = Derivative((), is_reverse=True, wanted=None)
+
+
+class Specialisation(NamedTuple):
+    forward: Forward
+    # The forward kernel's template arguments.
+    values: tuple[TemplateValue, ...]
+    hidden_outputs: int
+    settings: Settings
+
+    def subject(self) -> Subject:
+        interface = self.forward.interface
+        signature = interface.kernel
+        pairs = zip(signature.templates, self.values, strict=True)
+        choices = tuple((template.name, x) for template, x in pairs if x is not None)
+        dtypes = resolve(signature, [None] * len(signature.parameters), choices).dtypes
+        visible = interface.outputs[: len(interface.outputs) - self.hidden_outputs]
+        arguments = []
+        for parameter, dtype in zip(signature.parameters, dtypes, strict=True):
+            argument, array = (
+                Argument(parameter.name, dtype or INT64),
+                interface.arrays.get(parameter.name),
+            )
+            if array in interface.inputs:
+                argument = argument._replace(kind="optional" if parameter.accepts_none else "input")
+            elif array:
+                has_gradient = array in visible and argument.dtype.is_float
+                argument = argument._replace(kind="output" if has_gradient else "scratch")
+            arguments.append(argument._replace(axes=array and tuple(map(_plain, array.lengths))))
+        others = sorted({*interface.derived, *interface.shaping} - interface.keywords.keys())
+        return Subject(
+            signature.name,
+            (*arguments, *(Argument(name, INT64) for name in others)),
+            tuple(sorted(interface.derived)),
+            tuple((name, x) for name, x in choices if isinstance(x, int)),
+            signature.is_kernel,
+        )
+
+    def kernel(self, derivative: Derivative) -> Kernel:
+        """A bundle's general kernel serves for any first derivative."""
+        is_first = derivative.is_reverse and not derivative.tangents
+        bundled = self._bundled_text() if is_first and not self.settings.debug else None
+        return kernel_in(bundled or self.text(derivative))
+
+    def text(self, derivative: Derivative) -> str:
+        kernel, settings = self.forward.kernel, self.settings
+        if kernel._signature.takes_stream:
+            raise CompileError(
+                f"{kernel._signature.place}: the gradient cannot be derived, because "
+                f"{kernel.__name__} launches GPU work of its own. Pass a kernel as `backward=`."
+            )
+        host = (
+            settings._replace(backend="cpu", architecture="", gpu_compiler=("", ""), openmp=True)
+            if settings.backend != "cpu"
+            else settings
+        )
+        unit = kernel._units[self._backend]
+        unit.refuse_changed_headers()
+        signature = unit.contents.signatures[kernel.__name__]
+        built = unit.request([signature], self.values, host if self._backend == "cpu" else settings)
+        return derivative_text(built, host_toolchain(host), self.subject(), derivative)
+
+    @property
+    def bundled_name(self) -> str:
+        """The file that holds the general kernel's text. This is part of a bundle's format."""
+        from ..._prebuilt.bundle import entry_name, fingerprint
+
+        kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
+        variety = [
+            entry_name(kernel.__name__, self.values),
+            signature,
+            self.hidden_outputs,
+            self._backend,
+        ]
+        return f"gradient-{fingerprint(kernel._units.source, json.dumps(variety))}.cpp"
+
+    @property
+    def _backend(self) -> str:
+        """The back end for which the source is read. Most sources are the same for all."""
+        is_specific = self.forward.kernel._units["cpu"].contents.tests_backend
+        return self.settings.backend if is_specific else "cpu"
+
+    def _bundled_text(self) -> str | None:
+        for bundle in known.bundles():
+            if text := bundle.generated_text(self.bundled_name):
+                return text
+        return None
+
+
+def kernel_in(text: str) -> Kernel:
+    (kernel,) = vars(Kernels(Source(text, None, (), ()))).values()
+    return kernel  # type: ignore[no-any-return]
+
+
+def _plain(length: Length) -> request.Length:
+    if length.operation:
+        return length.operation, *map(_plain, length.operands)
+    return length.text if length.is_name else int(length.text)

@@ -1,0 +1,106 @@
+"""Writes new statements. It folds constants, and reuses a value that has been computed already."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from .._dtypes import BOOL, DType
+from .folding import COMPARISONS, folded
+from .form import Block, If, Place, Role, Statement, Step, Value, Variable, constant
+
+_EFFECTS = {
+    *("load", "store", "add", "atomic_add", "take", "declare", "mark", "undo", "push", "pop"),
+    *("barrier", "read", "write", "jump", "allocate"),
+    *("load_at", "store_at", "add_at", "atomic_add_at"),
+}
+_HARMLESS = {*COMPARISONS, *"+-*&|^~!", "negative", "select", "cast", "index", "is_present"}
+
+
+def is_pure(operation: str, target: Any) -> bool:
+    """Whether a step's result depends only on its operands, and it does nothing else."""
+    return operation not in _EFFECTS or (operation == "load" and target.role is Role.INPUT)
+
+
+def is_harmless(statement: Statement) -> bool:
+    """Whether it may also run where the author's code would skip it.
+
+    Work on floats may not, since its gradient there would be zero times whatever it had computed.
+    """
+    if not (isinstance(statement, Step) and statement.result) or statement.result.dtype.is_float:
+        return False
+    return statement.operation in _HARMLESS
+
+
+class Builder:
+    def __init__(self) -> None:
+        # The block that is being written.
+        self.statements: list[Statement] = []
+        self.place = Place("", 0)
+        self._computed: dict[object, Value] = {}
+
+    def step(
+        self, operation: str, *operands: Value, dtype: DType | None = None, target: Any = None
+    ) -> Any:
+        """Adds a step. With a dtype it has a result, which is returned."""
+        key = None
+        if dtype and is_pure(operation, target):
+            key = operation, operands, dtype, target
+            if known := self._computed.get(key) or folded(operation, operands, dtype):
+                return known
+        result = dtype and Value(dtype)
+        self.statements.append(Step(operation, operands, result, target, self.place))
+        if key and result:
+            self._computed[key] = result
+        return result
+
+    def compute(self, operation: str, *operands: Value) -> Value:
+        """A pure function whose dtype follows from its operands'."""
+        dtype = operands[1 if operation == "select" else 0].dtype
+        result: Value = self.step(
+            operation, *operands, dtype=BOOL if operation in COMPARISONS else dtype
+        )
+        return result
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        return self.step("cast", value, dtype=dtype)  # type: ignore[no-any-return]
+
+    def variable(self, dtype: DType, name: str = "", initial: Value | None = None) -> Variable:
+        """A new variable of the current block. It starts as zero, unless `initial` is given."""
+        variable = Variable(dtype, name)
+        self.write(variable, initial or constant(0, dtype))
+        return variable
+
+    def read(self, variable: Variable) -> Value:
+        return self.step("read", dtype=variable.dtype, target=variable)  # type: ignore[no-any-return]
+
+    def write(self, variable: Variable, value: Value) -> None:
+        self.step("write", value, target=variable)
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[Block]:
+        """Sends new statements to a new block, for the caller to put in an If or a Loop."""
+        outer, count = self.statements, len(self._computed)
+        block = Block([])
+        self.statements = block.statements
+        try:
+            yield block
+        finally:
+            self.statements = outer
+            while len(self._computed) > count:
+                self._computed.popitem()
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[Block]:
+        """Like `block`, for statements that will stand elsewhere, and so can reuse no value."""
+        outer, self._computed = self._computed, {}
+        with self.block() as block:
+            yield block
+        self._computed = outer
+
+    @contextlib.contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        with self.block() as then:
+            yield
+        self.statements.append(If(condition, then, Block([])))

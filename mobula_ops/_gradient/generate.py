@@ -1,0 +1,67 @@
+"""Runs the passes in order: from a kernel's text to the text of one of its derivatives."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import logging
+
+from .form import Program, Role, steps
+from .listing import listing
+from .passes.addresses import with_named_memory
+from .passes.counting import Counter
+from .passes.jumps import without_jumps
+from .passes.reverse import guard_steep_gradients, reverse_program
+from .passes.simplifying import simplify
+from .passes.sums import straighten
+from .passes.tangent import tangent_program
+from .printing import print_kernel
+from .reading.kernel import read_kernel
+from .request import Derivative, Subject, Unit
+
+_log = logging.getLogger("mobula_ops.gradient")
+
+
+def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
+    """Raises Refusal for a kernel that it does not understand."""
+    program = _forward(unit, subject, derivative.tangents)
+    if derivative.is_reverse:
+        program = _shown(
+            "reversing", reverse_program(program, subject.prefix(0), derivative.wanted)
+        )
+        program = simplify(program)
+        guard_steep_gradients(program)
+        straighten(program)
+    return print_kernel(
+        _shown("simplifying", _without_sizes(program)), derivative.kernel_name(subject.name)
+    )
+
+
+@functools.lru_cache(maxsize=16)
+def _forward(unit: Unit, subject: Subject, tangents: tuple[tuple[str, ...], ...]) -> Program:
+    """The kernel after each application of forward mode."""
+    if tangents:
+        program = _forward(unit, subject, tangents[:-1])
+        program = tangent_program(program, subject.prefix(len(tangents)), tangents[-1])
+        return _shown("forward mode", simplify(program))
+    program, regions, unordered = read_kernel(unit, subject)
+    body = without_jumps(_shown("reading", program).body)
+    program = dataclasses.replace(program, body=with_named_memory(body, regions, unordered))
+    program = simplify(_shown("naming memory", program))
+    return _shown("counting loops", simplify(program, Counter))
+
+
+def _without_sizes(program: Program) -> Program:
+    """The printed kernel needs an argument's size only to give threads sums of their own."""
+    program = simplify(program)
+    for step in steps(program.body, "declare"):
+        memory = step.target
+        if not (memory.role is Role.LOCAL or (memory.role is Role.RESULT and memory.is_shared)):
+            step.operands = ()
+    return simplify(program)
+
+
+def _shown(stage: str, program: Program) -> Program:
+    if _log.isEnabledFor(logging.DEBUG - 1):
+        _log.log(logging.DEBUG - 1, "After %s:\n%s", stage, listing(program.body))
+    return program

@@ -1,0 +1,209 @@
+"""Proves, where it can, that different passes of a loop touch different elements of an array.
+
+A proof only allows quicker code. Without one, threads get sums of their own for an input's gradient,
+and a result's gradient is copied so that it can be cleared.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..._dtypes import INT64
+from ..form import (
+    WRITES,
+    Loop,
+    Memory,
+    Program,
+    Role,
+    Statement,
+    Step,
+    Value,
+    blocks_of,
+    results_of,
+)
+from .polynomials import Polynomial
+
+_ONE = Polynomial(1)
+# Bounds the work on an index that is the product of many sums.
+_MOST_TERMS = 64
+# For each symbol: (lowest, highest) for each range that it is known to lie in.
+_Bounds = dict[int, list[tuple[Polynomial, Polynomial]]]
+
+
+class _Access(NamedTuple):
+    step: Step
+    # The loops around it, from the outermost.
+    loops: tuple[Loop, ...]
+
+    @property
+    def parallel_loop(self) -> Loop | None:
+        return next((x for x in self.loops if x.range and x.range.is_parallel), None)
+
+
+class Sharing:
+    def __init__(self, program: Program) -> None:
+        self._lengths = program.lengths
+        self._definitions: dict[Value, Step] = {}
+        self._accesses: dict[Memory, list[_Access]] = collections.defaultdict(list)
+        self._sizes: dict[Memory, Value] = {}
+        # The loops around the definition of each value.
+        self._loops: dict[Value, tuple[Loop, ...]] = {}
+        self._has_barrier = False
+        self._survey(program.body, ())
+        # What each symbol stands for: some values, and the operation on them if there is one.
+        self._symbols: dict[tuple[Any, ...], int] = {}
+        self.is_serial = any(map(self._links_threads, self._accesses))
+
+    def is_shared(self, memory: Memory, operation: str) -> bool:
+        """Whether two threads may do this to the same element."""
+        accesses = [x for x in self._accesses[memory] if x.step.operation == operation]
+        pairs = [(access.parallel_loop, access) for access in accesses]
+        return bool(accesses) and not (self.is_serial or self._separates(pairs, None))
+
+    def is_written_once(self, memory: Memory) -> bool:
+        """Whether nothing reads the array, and no store replaces what was written before it."""
+        accesses = self._accesses[memory]
+        operations = {access.step.operation for access in accesses}
+        if operations <= {"add", "atomic_add"}:
+            return True
+        if operations != {"store"} or len(accesses) > 1 or not accesses[0].parallel_loop:
+            return False
+        return all(self._separates([(loop, accesses[0])], loop) for loop in accesses[0].loops)
+
+    def _survey(self, statements: Sequence[Statement], loops: tuple[Loop, ...]) -> None:
+        for statement in statements:
+            self._loops |= dict.fromkeys(results_of(statement), loops)
+            inner = loops
+            if isinstance(statement, Loop):
+                inner = (*loops, statement)
+                own = [carried.current for carried in statement.carried]
+                self._loops |= dict.fromkeys([*own, *(statement.range or ())[:1]], inner)
+            elif isinstance(statement, Step):
+                self._note(statement, loops)
+            for block in blocks_of(statement):
+                self._survey(block.statements, inner)
+
+    def _note(self, step: Step, loops: tuple[Loop, ...]) -> None:
+        self._has_barrier |= step.operation == "barrier"
+        if step.result:
+            self._definitions[step.result] = step
+        if step.operation == "declare":
+            self._sizes[step.target] = step.operands[0]
+        elif step.operation in ("load", *WRITES):
+            self._accesses[step.target].append(_Access(step, loops))
+
+    def _links_threads(self, memory: Memory) -> bool:
+        """Whether a thread may lawfully read an element of this array that another has written."""
+        accesses = self._accesses[memory]
+        operations = {access.step.operation for access in accesses}
+        if memory.role in (Role.INPUT, Role.LOCAL) or "load" not in operations:
+            return False
+        is_outside = any(access.parallel_loop is None for access in accesses)
+        return self._has_barrier or "atomic_add" in operations or is_outside
+
+    def _separates(self, pairs: Sequence[tuple[Loop | None, _Access]], within: Loop | None) -> bool:
+        """Whether each element goes to one value of the counter, by the same rule in all accesses.
+
+        That is so if each index is `base + counter * stride + rest`, with 0 <= rest < stride, apart
+        from multiples of `stop * stride`. The base, the stride and the stop must not change while
+        the loop `within` runs, or at all if that is None.
+        """
+        forms = []
+        for loop, access in pairs:
+            if loop is None or loop.range is None:
+                return False
+            bounds: _Bounds = collections.defaultdict(list)
+            for span in filter(None, (x.range for x in access.loops)):
+                low, stop = (self._polynomial(x, None, bounds) for x in (span.start, span.stop))
+                bounds[self._symbol(span.counter)].append((low, stop - _ONE))
+            counter = self._symbol(loop.range.counter)
+            stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+            low, high = bounds[counter][0]
+            if low == Polynomial():
+                rest = rest.without_multiples_of(stride * (high + _ONE))
+            base = rest.only(lambda monomial, _: self._is_fixed(monomial, within))
+            forms.append(((stride, high), base, rest, bounds))
+        stride, high = rule = forms[0][0]
+        if not self._is_fixed(stride.symbols | high.symbols, within):
+            return False
+        size = self._polynomial(self._sizes[pairs[0][1].step.target], None, {})
+        # An array that is touched is not empty.
+        positive = size.symbols if len(size.terms) == 1 else set()
+        return all(form[0] == rule for form in forms) and any(
+            all(
+                self._is_never_negative(x, bounds, positive)
+                for _, _, rest, bounds in forms
+                for x in (rest - base, stride - _ONE - rest + base)
+            )
+            for base in (Polynomial(), forms[0][1])
+        )
+
+    def _symbol(self, *key: Any) -> int:
+        return self._symbols.setdefault(key, len(self._symbols))
+
+    def _values_of(self, symbol: int) -> list[Value]:
+        return [x for x in [*self._symbols][symbol] if isinstance(x, Value)]
+
+    def _is_fixed(self, symbols: Any, within: Loop | None) -> bool:
+        around = (self._loops.get(x, ()) for symbol in symbols for x in self._values_of(symbol))
+        return not any(within in loops if within else loops for loops in around)
+
+    def _polynomial(self, value: Value, counter: int | None, bounds: _Bounds) -> Polynomial:
+        """Adds to `bounds` what a View's lengths say of its indices."""
+        if value.constant is not None:
+            return Polynomial(int(value.constant))
+        step = self._definitions.get(value)
+        found = self._expanded(step, counter, bounds) if step and self._is_exact(step) else None
+        if found is None or len(found.terms) > _MOST_TERMS:
+            return Polynomial({(self._symbol(value),): 1})
+        return found
+
+    def _is_exact(self, step: Step) -> bool:
+        """Whether the step is integer arithmetic that does not wrap round in a valid kernel."""
+        if step.operation not in ("+", "-", "*", "/", "%", "negative", "cast", "index"):
+            return False
+        source, dtype = step.operands[0], (step.result or step.operands[0]).dtype
+        if step.operation != "cast":
+            return dtype.kind == "int" or dtype.highest > INT64.highest
+        is_a_count = source in self._lengths and dtype.numpy.itemsize >= 4
+        is_widened = (
+            dtype.numpy.itemsize == 8
+            or dtype.lowest <= source.dtype.lowest <= source.dtype.highest <= dtype.highest
+        )
+        return not source.dtype.is_float and (is_widened or is_a_count)
+
+    def _expanded(self, step: Step, counter: int | None, bounds: _Bounds) -> Polynomial | None:
+        a, b, *_ = *(self._polynomial(x, counter, bounds) for x in step.operands), _ONE
+        quotient = Polynomial({(self._symbol("/", *step.operands),): 1})
+        if step.operation == "index" and step.result:
+            is_symbol = [*a.terms.values()] == [1] and len(next(iter(a.terms))) == 1
+            if counter in a.symbols or not a.symbols:
+                return a
+            symbol = min(a.symbols) if is_symbol else self._symbol(step.result)
+            bounds.setdefault(symbol, []).append((Polynomial(), b - _ONE))
+            return a if is_symbol else None
+        results = {"+": a + b, "-": a - b, "*": a * b, "/": quotient, "%": a - b * quotient}
+        return -a if step.operation == "negative" else results.get(step.operation, a)
+
+    def _is_never_negative(self, x: Polynomial, bounds: _Bounds, positive: set[int]) -> bool:
+        """Puts each bounded symbol at the end of its range where `x` is least."""
+        if bounded := [symbol for symbol in x.symbols if bounds.get(symbol)]:
+            # One whose bounds depend on another must go first.
+            mentioned = {s for k in bounded for ends in bounds[k] for e in ends for s in e.symbols}
+            symbol = max(bounded, key=lambda k: (k not in mentioned, k))
+            others = {k: ranges for k, ranges in bounds.items() if k != symbol}
+            a, b = x.split(symbol)
+            return symbol not in a.symbols and any(
+                self._is_never_negative(sign, others, positive)
+                and self._is_never_negative(a * end + b, others, positive)
+                for low, high in bounds[symbol]
+                for sign, end in ((a, low), (-a, high))
+            )
+        keys = [*self._symbols]
+        if not all(keys[symbol][0] in self._lengths for symbol in x.symbols):
+            return False
+        for symbol in positive:
+            x = x.substituted(symbol, Polynomial({(symbol,): 1, (): 1}))
+        return all(factor > 0 for factor in x.terms.values())

@@ -1,0 +1,66 @@
+"""Finds the loops whose passes may run in any order, because they only add to sums."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..form import (
+    READS,
+    If,
+    Loop,
+    Program,
+    Role,
+    Statement,
+    Step,
+    Value,
+    operands_of,
+    results_of,
+    steps,
+    walk,
+)
+
+
+def straighten(program: Program) -> None:
+    """Makes such loops run forwards, which suits the processor's prefetching and vectors."""
+    for loop in walk(program.body):
+        if isinstance(loop, Loop) and loop.range and loop.range.is_backwards:
+            ordered = steps([loop], "pop", "undo", "barrier", *READS)
+            if has_only_sums(loop) and all(_is_input(step) for step in ordered):
+                loop.range = loop.range._replace(is_backwards=False)
+
+
+def _is_input(step: Step) -> bool:
+    return step.operation == "load" and step.target.role is Role.INPUT
+
+
+def has_only_sums(loop: Loop) -> bool:
+    """Whether each pass does nothing with each carried value but add to it, with `sum`."""
+    return all(_is_sum(loop, k) for k in range(len(loop.carried)))
+
+
+def _is_sum(loop: Loop, k: int) -> bool:
+    # Each of these is the carried value plus some terms that do not depend on it.
+    totals: set[Value] = {loop.carried[k].current}
+    if not _follow(loop.body.statements, totals):
+        return False
+    return [x in totals for x in loop.body.outputs] == [j == k for j in range(len(loop.carried))]
+
+
+def _follow(statements: Sequence[Statement], totals: set[Value]) -> bool:
+    for statement in statements:
+        if isinstance(statement, If):
+            sides = statement.then, statement.otherwise
+            if not all(_follow(side.statements, totals) for side in sides):
+                return False
+            for result, a, b in zip(statement.results, *(x.outputs for x in sides), strict=True):
+                if (a in totals) != (b in totals):
+                    return False
+                totals.update([result] if a in totals else [])
+            continue
+        uses = sum(x in totals for inner in walk([statement]) for x in operands_of(inner))
+        if uses:
+            expected = {"sum": 1, "select": 2}.get(getattr(statement, "operation", ""))
+            if uses != expected:
+                return False
+            totals.update(results_of(statement))
+    return True

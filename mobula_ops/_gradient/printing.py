@@ -1,0 +1,326 @@
+"""Prints a simplified program as a C++ kernel. mobula/gradient.h has the classes that it uses."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from .building import is_pure
+from .form import (
+    Block,
+    If,
+    Loop,
+    Memory,
+    Program,
+    Range,
+    Refusal,
+    Role,
+    Statement,
+    Step,
+    Value,
+    operands_of,
+    steps,
+    targets,
+    walk,
+)
+from .passes.sums import has_only_sums
+from .request import ARENA
+from .spelling import IDENTITIES, Code, literal, spell, type_name
+
+# An expression that is used once is written where it is used, unless it is longer than this.
+_LONGEST_EXPRESSION = 60
+_TAKEN_NAMES = {"gradient", "math", "std", "half", "bfloat16", "this", "operator"}
+
+
+def print_kernel(program: Program, name: str) -> str:
+    return _Printer(program).kernel(name)
+
+
+class _Printer:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._lines: list[str] = []
+        self._depth = 1
+        # The code for each value, memory and tape that is in scope.
+        self._codes: dict[Any, Code] = {}
+        self._names = set(_TAKEN_NAMES)
+        self._uses = collections.Counter(x for s in walk(program.body) for x in operands_of(s))
+        # The object through which a memory is written, if it has an undo log or private sums.
+        self._writers: dict[Memory, str] = {}
+        declared = steps(program.body, "declare")
+        self._arrays = [step.target for step in declared if step.target.role is not Role.LOCAL]
+        self._summed = [x for x in declared if x.target.is_shared and x.target.role is Role.RESULT]
+
+    def kernel(self, name: str) -> str:
+        program = self._program
+        numbers = [x for k, x in enumerate(program.numbers) if k == 0 or x in self._uses]
+        for parameter in (*numbers, *self._arrays):
+            self._codes[parameter] = Code(parameter.name)
+            self._names.add(parameter.name)
+        parameters = [f"{type_name(x.dtype)} {x.name}" for x in numbers]
+        parameters += map(_pointer, sorted(self._arrays, key=lambda x: x.is_optional))
+        self._team = self._fresh("team")
+        # The sizes of the private sums decide how many threads there are, so they come first.
+        start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
+        self._statements(program.body[:start], [])
+        if self._begin():
+            parameters += "int64_t* {} = nullptr, int64_t {} = 0, int64_t* {} = nullptr".format(
+                *ARENA
+            ).split(", ")
+        self._statements(program.body[start:], [])
+        for step in self._summed:
+            self._line(f"{self._writers[step.target]}.finish();")
+        opening = f"MOBULA_KERNEL {name}_kernel("
+        # No line may break inside a parameter.
+        header = ", ".join(parameter.replace(" ", "\0") for parameter in parameters) + ") {"
+        lines = textwrap.wrap(
+            header, 100, initial_indent=opening, subsequent_indent=" " * 4, break_long_words=False
+        )
+        return "\n".join(["#include <mobula/gradient.h>", "", *lines, *self._lines, "}\n"]).replace(
+            "\0", " "
+        )
+
+    def _begin(self) -> bool:
+        """Declares what lasts as long as the thread does. Returns whether that needs an arena."""
+        body, team = self._program.body, self._team
+        sizes = [
+            f"{self._code(x.operands[0]).within(10)} * sizeof *{x.target.name}"
+            for x in self._summed
+        ]
+        most = (
+            "1"
+            if self._program.is_serial
+            else f"gradient::most_threads({' + '.join(sizes)})"
+            if sizes
+            else ""
+        )
+        self._line(f"const gradient::Team {team}{f'({most})' if most else ''};")
+        if most:
+            self._line(f"if ({team}.is_idle()) return;")
+        for step in self._summed:
+            memory, size = step.target, self._text(step.operands[0])
+            self._writers[memory] = sums = self._fresh(f"{memory.name}_sums")
+            self._line(f"gradient::Sums {sums}({team}, {memory.name}, {size});")
+        tapes, logged = targets(body, "push"), targets(body, "undo")
+        if tapes or logged:
+            arena = self._fresh("arena")
+            self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
+        for tape in tapes:
+            self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
+        for memory in logged:
+            self._writers[memory] = log = self._fresh(f"{memory.name}_log")
+            self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
+        return bool(tapes or logged)
+
+    # Statements.
+
+    def _statements(self, statements: Sequence[Statement], outputs: Sequence[Value]) -> None:
+        # What a statement uses only inside its own blocks would be computed there again and again.
+        direct = {x for s in statements if isinstance(s, Step) for x in s.operands} | {*outputs}
+        direct |= {s.condition for s in statements if isinstance(s, If)}
+        for statement in statements:
+            if isinstance(statement, If):
+                self._if(statement)
+            elif isinstance(statement, Loop):
+                self._loop(statement)
+            elif isinstance(statement, Step):
+                self._place = statement.place
+                if statement.operation.startswith("unknown"):
+                    raise Refusal(statement.place, statement.target)
+                if statement.result:
+                    self._define(statement, statement.result, statement.result in direct)
+                else:
+                    self._effect(statement)
+
+    def _define(self, step: Step, result: Value, is_used_here: bool) -> None:
+        code = self._expression(step, result)
+        may_wait = is_pure(step.operation, step.target) and self._uses[result] == 1 and is_used_here
+        is_short = not result.name and len(code.text) <= _LONGEST_EXPRESSION
+        if (step.operation in IDENTITIES and code.text.isidentifier()) or (may_wait and is_short):
+            self._codes[result] = code
+        elif self._uses[result]:
+            self._line(f"const {type_name(result.dtype)} {self._name(result)} = {code.text};")
+        else:  # A `take` that only clears.
+            self._line(f"{code.text};")
+
+    def _expression(self, step: Step, result: Value) -> Code:
+        operation, target = step.operation, step.target
+        if operation == "load":
+            return Code(self._element(step))
+        if operation == "take":
+            function = "take_atomically" if target.is_shared else "take"
+            return Code(f"gradient::{function}({self._element(step)})")
+        if operation == "is_present":
+            return Code(f"bool({self._text(target)})")
+        if operation in ("mark", "pop"):
+            return Code(f"{self._writers.get(target) or self._text(target)}.{operation}()")
+        return spell(operation, step.operands, [*map(self._code, step.operands)], result.dtype)
+
+    def _effect(self, step: Step) -> None:
+        operation, target = step.operation, step.target
+        writer = self._writers.get(target)
+        if operation == "barrier":
+            self._line("__syncthreads();")
+        elif operation == "declare":
+            if target.role is Role.LOCAL:
+                name, zeros = self._name(target), " = {}" if target.is_derivative else ""
+                self._line(f"{type_name(target.dtype)} {name}[{step.operands[0].constant}]{zeros};")
+                if writer:
+                    self._line(f"{writer}.clear();")
+        elif operation == "push":
+            self._line(f"{self._text(target)}.push({self._text(step.operands[0])});")
+        elif operation == "undo":
+            self._line(f"{writer}.undo({self._text(target)}, {self._text(step.operands[0])});")
+        elif writer and target.role is Role.RESULT:
+            self._line(f"{writer}.add({', '.join(map(self._text, step.operands))});")
+        else:
+            element, value = self._element(step), self._text(step.operands[1])
+            if writer:
+                self._line(f"{writer}.save({self._text(target)}, {self._text(step.operands[0])});")
+            forms = {
+                "store": "{} = {};",
+                "add": "{} += {};",
+                "atomic_add": "atomic_add({1}, &{0});",
+            }
+            self._line(forms[operation].format(element, value))
+
+    def _if(self, branch: If) -> None:
+        has_else = bool(branch.otherwise.statements)
+        for result, other in zip(branch.results, branch.otherwise.outputs, strict=True):
+            initial = "" if has_else else f" = {self._text(other)}"
+            self._line(f"{type_name(result.dtype)} {self._name(result)}{initial};")
+        with self._braces(f"if ({self._text(branch.condition)})"):
+            self._block(branch.then, branch.results)
+        if has_else:
+            with self._braces(f"{self._lines.pop().strip()} else"):
+                self._block(branch.otherwise, branch.results)
+
+    def _loop(self, loop: Loop) -> None:
+        for carried in loop.carried:
+            initial, result = self._text(carried.initial), carried.result
+            self._line(f"{type_name(result.dtype)} {self._name(result)} = {initial};")
+            self._codes[carried.current] = self._codes[result]
+        variables, span = [carried.current for carried in loop.carried], loop.range
+        note = f"Line {loop.place.line}."
+        if span is None and loop.again:
+            again = self._fresh("again")
+            with self._braces(f"for (bool {again} = true; {again};)", note):
+                self._statements(loop.body.statements, [*loop.body.outputs, loop.again])
+                self._line(f"{again} = {self._text(loop.again)};")
+                self._assign(variables, loop.body.outputs)
+        elif span and _suits_lanes(loop, span):
+            self._loop_in_lanes(loop, span, note)
+        elif span:
+            with self._braces("", note, span):
+                self._block(loop.body, variables)
+
+    def _header(self, span: Range) -> str:
+        kind, name = type_name(span.counter.dtype), self._name(span.counter)
+        start, stop = self._text(span.start), self._text(span.stop)
+        if span.is_parallel:
+            method = "share_backwards" if span.is_backwards else "share"
+            return f"for (const {kind} {name} : {self._team}.{method}<{kind}>({stop}))"
+        if span.is_backwards:
+            return f"for ({kind} {name} = {stop}; {name} > {start};)"
+        return f"for ({kind} {name} = {start}; {name} < {stop}; ++{name})"
+
+    def _loop_in_lanes(self, loop: Loop, span: Range, note: str) -> None:
+        """Each sum is split into several, so that the compiler can keep them in vectors."""
+        totals = [self._text(carried.result) for carried in loop.carried]
+        parts = [self._fresh(f"{total}_parts") for total in totals]
+        for carried, name in zip(loop.carried, parts, strict=True):
+            self._line(f"gradient::Parts<{type_name(carried.result.dtype)}> {name};")
+        first, lane, stop = self._fresh("first"), self._fresh("lane"), self._text(span.stop)
+        step = f"{first} < {stop}; {first} += gradient::kLanes"
+        with (
+            self._braces(f"for (int64_t {first} = {self._text(span.start)}; {step})", note),
+            self._braces(
+                f"for (int64_t {lane} = 0; {lane} < gradient::lanes({first}, {stop}); ++{lane})"
+            ),
+        ):
+            counter = f"{type_name(span.counter.dtype)} {self._name(span.counter)}"
+            self._line(f"const {counter} = {first} + {lane};")
+            for carried, name in zip(loop.carried, parts, strict=True):
+                self._codes[carried.current] = Code(f"{name}[{lane}]")
+            self._block(loop.body, [carried.current for carried in loop.carried])
+        for total, name in zip(totals, parts, strict=True):
+            self._line(f"{total} += {name}.total();")
+
+    def _block(self, block: Block, variables: Sequence[Value]) -> None:
+        self._statements(block.statements, block.outputs)
+        self._assign(variables, block.outputs)
+
+    def _assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        """Assigns all at once, although a value may mention a variable that is assigned before it."""
+        names, texts = [*map(self._text, variables)], [*map(self._text, values)]
+        for k, value in enumerate(values):
+            if {*re.findall(r"\w+", texts[k])} & {*names[:k]}:
+                kept = self._fresh(f"next_{names[k]}")
+                self._line(f"const {type_name(value.dtype)} {kept} = {texts[k]};")
+                texts[k] = kept
+        for name, text in zip(names, texts, strict=True):
+            self._line(f"{name} = {text};")
+
+    # Names and lines.
+
+    def _code(self, item: Any) -> Code:
+        if isinstance(item, Value) and item.constant is not None:
+            return literal(item, is_converted=False)
+        if item not in self._codes:
+            raise Refusal(self._place, f"'{item.name or 'a value'}' is used outside its own block")
+        return self._codes[item]
+
+    def _text(self, item: Any) -> str:
+        """The code for a place where C++ converts it to the right type."""
+        is_constant = isinstance(item, Value) and item.constant is not None
+        return (literal(item, is_converted=True) if is_constant else self._code(item)).text
+
+    def _element(self, step: Step) -> str:
+        return f"{self._text(step.target)}[{self._text(step.operands[0])}]"
+
+    def _name(self, item: Any) -> str:
+        self._codes[item] = Code(self._fresh(item.name.strip("_") or "t"))
+        return self._codes[item].text
+
+    def _fresh(self, wish: str) -> str:
+        name, number = wish, 1
+        while name in self._names:
+            number += 1
+            name = f"{wish}_{number}" if wish[-1].isdigit() or len(wish) > 1 else f"{wish}{number}"
+        self._names.add(name)
+        return name
+
+    def _line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    @contextlib.contextmanager
+    def _braces(self, header: str, note: str = "", span: Range | None = None) -> Iterator[None]:
+        """With `span`, the header is that of a loop over it."""
+        names, count = set(self._names), len(self._codes)
+        self._line(f"{self._header(span) if span else header} {{{note and '  // '}{note}")
+        self._depth += 1
+        if span and span.is_backwards and not span.is_parallel:
+            self._line(f"--{self._text(span.counter)};")
+        yield
+        self._depth -= 1
+        self._line("}")
+        self._names = names
+        while len(self._codes) > count:
+            self._codes.popitem()
+
+
+def _pointer(memory: Memory) -> str:
+    element = ("const " if memory.role is Role.INPUT else "") + type_name(memory.dtype)
+    return f"{element}* __restrict__ {memory.name}" + (" = nullptr" if memory.is_optional else "")
+
+
+def _suits_lanes(loop: Loop, span: Range) -> bool:
+    if span.is_parallel or span.is_backwards or not loop.carried or not has_only_sums(loop):
+        return False
+    return not any(isinstance(x, Loop) for x in walk(loop.body.statements)) and not steps(
+        [loop], "push"
+    )

@@ -1,0 +1,101 @@
+"""Reads a whole kernel: it makes the objects for the arguments, and then inlines the body."""
+
+from __future__ import annotations
+
+import functools
+
+from ..._dtypes import BOOL, INT64
+from ..form import Memory, Program, Region, Role, Statement, Value, constant
+from ..request import ENTRY, MOST_THREADS, Argument, Length, Subject, Unit
+from .layouts import Layout
+from .library import Library
+from .objects import NULL, Address
+from .tree import Node, parse
+
+_ROLES = {
+    "input": Role.INPUT,
+    "optional": Role.INPUT,
+    "output": Role.RESULT,
+    "scratch": Role.SCRATCH,
+}
+
+
+def read_kernel(
+    unit: Unit, subject: Subject
+) -> tuple[Program, list[Region], list[list[list[Statement]]]]:
+    """Returns the program, its regions, and the operands whose order C++ leaves open."""
+    root = parse(unit)
+    entry = next(node for node in root.children[-1].walk() if node.name == ENTRY)
+    kernel = next(
+        node.referenced
+        for node in entry.walk()
+        if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
+    )
+    reader = _KernelReader(root, subject)
+    return reader.program(kernel), reader.regions, reader.unordered
+
+
+class _KernelReader(Library):
+    def __init__(self, root: Node, subject: Subject) -> None:
+        super().__init__(root)
+        self._subject = subject
+        self._numbers = {
+            x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None
+        }
+
+    def program(self, kernel: Node) -> Program:
+        subject, first = self._subject, self._subject.arguments[0]
+        self.visit(kernel.definition or kernel)
+        types = [self.layout(kind.get_canonical()) for kind in kernel.type.argument_types()]
+        arguments = [*map(self._argument, subject.arguments, types)]
+        start = len(self.statements)
+        self.inline(kernel, None, arguments)
+        self.statements[start:start] = self.prologue
+        numbers = [*self._numbers.values()]
+        if first.axes is not None or not subject.is_kernel:
+            numbers.insert(0, Value(INT64, MOST_THREADS))
+        lengths = frozenset(x for name, x in self._numbers.items() if name in subject.lengths)
+        return Program(tuple(numbers), lengths, self.statements)
+
+    def _argument(self, argument: Argument, layout: Layout) -> Address:
+        layout = self.layout(layout.element) if layout.kind == "reference" else layout
+        address = self.allocate(layout, argument.name)
+        if argument.axes is None:
+            self.store(address, self._numbers[argument.name])
+            return address
+        lengths = [*map(self._length, argument.axes)]
+        size = functools.reduce(functools.partial(self.compute, "*"), lengths, constant(1, INT64))
+        memory = Memory(
+            argument.name, argument.dtype, _ROLES[argument.kind], argument.kind == "optional"
+        )
+        self.step("declare", size, target=memory)
+        start = self.new_region(argument.name, 0, memory)
+        # An empty array arrives as a null pointer too.
+        exists = (
+            self.step("is_present", dtype=BOOL, target=memory)
+            if memory.is_optional
+            else self.truth(size)
+        )
+        self.store(
+            address,
+            start._replace(region=self.compute("select", exists, start.region, NULL.region)),
+        )
+        for axis, length in enumerate(lengths if layout.is_view else ()):
+            self.store(self.moved(address, 2 + axis), length)
+        return address
+
+    def _length(self, length: Length) -> Value:
+        if isinstance(length, str):
+            length = dict(self._subject.constants).get(length, length)
+        if isinstance(length, str):
+            return self.cast(self._numbers[length], INT64)
+        if isinstance(length, int):
+            return constant(length, INT64)
+        operation, *operands = length
+        values = [*map(self._length, operands)]
+        if operation not in ("//", "%"):
+            return self.compute(operation, *values)
+        # A signature follows Python, which rounds a quotient down.
+        a, b = values
+        rest = self.compute("%", self.compute("+", self.compute("%", a, b), b), b)
+        return rest if operation == "%" else self.compute("/", self.compute("-", a, rest), b)

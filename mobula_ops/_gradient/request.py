@@ -1,0 +1,78 @@
+"""What the generator is asked for. This module is light, so that a warm start can import it alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from .._dtypes import DType
+
+# The function in a unit's text that names the specialisation.
+ENTRY = "mobula_chosen_kernel"
+# The first parameter of a generated kernel, if the author's kernel does not start with an integer.
+MOST_THREADS = "mobula_most_threads"
+# The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
+ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
+
+# A number, a name, or an operation of a shape signature followed by its operands.
+Length = int | str | tuple[Any, ...]
+
+
+class Unit(NamedTuple):
+    """C++ in which the real compiler has already expanded the author's macros and includes."""
+
+    text: bytes
+    # The options that let the parser find our headers and the system's.
+    options: tuple[str, ...]
+
+
+class Argument(NamedTuple):
+    """One parameter of the author's kernel, or a further length of its signature."""
+
+    name: str
+    dtype: DType
+    # For an array, the length of each axis that the kernel sees. For a number, None.
+    axes: tuple[Length, ...] | None = None
+    # For an array: "input", "optional", "output", or "scratch" for an output with no gradient.
+    kind: str = ""
+
+
+class Subject(NamedTuple):
+    """The kernel whose derivatives are wanted."""
+
+    name: str
+    # The kernel's parameters in order, and then the other lengths.
+    arguments: tuple[Argument, ...]
+    # The names of the numbers that are never negative.
+    lengths: tuple[str, ...]
+    # The lengths that are template arguments.
+    constants: tuple[tuple[str, int], ...]
+    is_kernel: bool
+
+    def prefix(self, order: int) -> str:
+        arrays = [x.name for x in self.arguments if x.axes is not None]
+        return prefix_for(order, arrays, [x.name for x in self.arguments])
+
+
+def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:
+    """What goes before an array's name: for its gradient with order 0, and else for a tangent.
+
+    The result must not be among the kernel's other names.
+    """
+    prefix = f"t{order}_" if order else "d_"
+    while any(prefix + array in names for array in arrays):
+        prefix = prefix[0] + prefix
+    return prefix
+
+
+class Derivative(NamedTuple):
+    # For each time that forward mode is applied, the inputs that get tangents. Each tangent is a
+    # further input of the next.
+    tangents: tuple[tuple[str, ...], ...]
+    # Whether the result of that is then reversed.
+    is_reverse: bool
+    # The inputs whose gradients are computed. With None, the kernel skips those that are null.
+    wanted: tuple[str, ...] | None = None
+
+    def kernel_name(self, name: str) -> str:
+        return name + "_tangent" * len(self.tangents) + "_backward" * self.is_reverse

@@ -1,0 +1,112 @@
+"""How numbers, types and pure operations are written in C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._dtypes import BOOL, FLOAT32, FLOAT64, DType
+from .form import Value
+
+# From the loosest to the tightest.
+_LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "unary")
+_PRECEDENCE = {symbol: k for k, level in enumerate(_LEVELS) for symbol in level.split()}
+_TIGHTEST = len(_LEVELS)
+_SYMBOLS = {"sum": "+", "scale": "*"}
+_UNARY = {"negative": "-", "!": "!", "~": "~"}
+# These only tell the passes something.
+IDENTITIES = ("index", "steep", "stop_gradient")
+
+IN_MOBULA_MATH = {
+    *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sqrt", "rsqrt", "sin", "cos"),
+    *("pow", "abs", "min", "max"),
+}
+_FUNCTIONS = {name: f"math::{name}" for name in IN_MOBULA_MATH} | {
+    **{name: f"gradient::{name}" for name in ("times", "guarded", "over")},
+    "std::max": "gradient::larger",
+    "std::min": "gradient::smaller",
+}
+
+
+class Code(NamedTuple):
+    text: str
+    precedence: int = _TIGHTEST
+
+    def within(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def type_name(dtype: DType) -> str:
+    return "int" if dtype.name == "int32" else dtype.cpp.rpartition(":")[2]
+
+
+def literal(value: Value, is_converted: bool = False) -> Code:
+    """`is_converted` says that C++ will convert a plain int to the value's type anyway."""
+    number, dtype = value.constant, value.dtype
+    if dtype is BOOL:
+        return Code("true" if number else "false")
+    if dtype.is_float:
+        text = _float_text(number, FLOAT64 if dtype is FLOAT64 else FLOAT32)
+        text = text if dtype is dtype.accumulator else f"{type_name(dtype)}({text})"
+    elif abs(number) < 2**31 and (is_converted or dtype.name == "int32"):
+        text = str(number)
+    else:
+        # The most negative integer has no literal.
+        digits = f"{number + 1} - 1" if number < 0 else f"{number}{'u' * (number >= 2**63)}"
+        text = f"{type_name(dtype)}({number if abs(number) < 2**31 else digits})"
+    return Code(text, _PRECEDENCE["unary"] if text.startswith("-") else _TIGHTEST)
+
+
+def _float_text(number: float, dtype: DType) -> str:
+    if math.isfinite(number):
+        return repr(number) if dtype is FLOAT64 else f"{np.float32(number)!s}f"
+    name = "quiet_NaN" if math.isnan(number) else "infinity"
+    return f"{'-' * (number < 0)}std::numeric_limits<{type_name(dtype)}>::{name}()"
+
+
+def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtype: DType) -> Code:
+    """The expression for a pure operation. `codes` are those of its operands."""
+    if operation in IDENTITIES:
+        return codes[0]
+    if operation == "cast":
+        return Code(f"{type_name(dtype)}({codes[0].text})")
+    if operation == "select":
+        return _select(operands, codes)
+    if operation in _UNARY:
+        return Code(_UNARY[operation] + codes[0].within(_TIGHTEST), _PRECEDENCE["unary"])
+    symbol = _SYMBOLS.get(operation, operation)
+    if symbol in _PRECEDENCE:
+        return _binary(symbol * 2 if dtype is BOOL and symbol in "&|" else symbol, operands, codes)
+    function = _FUNCTIONS.get(operation, operation if "__" in operation else f"std::{operation}")
+    return Code(f"{function}({', '.join(code.text for code in codes)})")
+
+
+def _binary(symbol: str, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
+    level, (left, right) = _PRECEDENCE[symbol], codes
+    if symbol not in ("<<", ">>") and (operands[0].constant is None) != (
+        operands[1].constant is None
+    ):
+        left, right = (
+            code if x.constant is None else literal(x, is_converted=True)
+            for x, code in zip(operands, codes, strict=True)
+        )
+    # Compilers warn of some correct mixtures of the looser operators, so those get parentheses.
+    if level < _PRECEDENCE["+"]:
+        inner = _PRECEDENCE[
+            "==" if symbol in ("&&", "||") else "unary" if symbol[0] in "&|^" else "+"
+        ]
+        inner = _PRECEDENCE["*"] if symbol in ("<<", ">>") else inner
+        return Code(f"{left.within(inner)} {symbol} {right.within(inner)}", level)
+    return Code(f"{left.within(level)} {symbol} {right.within(level + 1)}", level)
+
+
+def _select(operands: Sequence[Value], codes: Sequence[Code]) -> Code:
+    condition, a, b = operands
+    if a.dtype is BOOL and b.constant == 0:
+        return _binary("&&", (condition, a), codes[:2])
+    if a.dtype is BOOL and a.constant == 1:
+        return _binary("||", (condition, b), codes[::2])
+    return Code("{} ? {} : {}".format(*(code.within(1) for code in codes)), 0)

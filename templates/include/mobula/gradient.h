@@ -1,0 +1,9 @@
+// What the kernels of derived gradients use. `mobula inspect --backward` prints such a kernel.
+#ifndef MOBULA_GRADIENT_H_
+#define MOBULA_GRADIENT_H_
+
+#include "gradient/arithmetic.h"
+#include "gradient/tape.h"
+#include "gradient/team.h"
+
+#endif  // MOBULA_GRADIENT_H_

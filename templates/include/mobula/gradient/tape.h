@@ -1,0 +1,94 @@
+// What one thread remembers of a loop's passes, so that it can go back through them.
+#ifndef MOBULA_GRADIENT_TAPE_H_
+#define MOBULA_GRADIENT_TAPE_H_
+
+#include <cstdint>
+
+#include "../atomic.h"
+#include "../base.h"
+#include "../failure.h"
+
+namespace mobula_ops::gradient {
+
+// Where tapes get their memory. On a CPU that is the heap. A GPU's heap is too small, so there it is
+// an array that all threads take from. If that runs out, the thread ends and leaves `*used` above
+// `size`, and the caller runs the kernel again with a larger array.
+struct Arena {
+  int64_t* words;
+  int64_t size;
+  int64_t* used;
+
+  template <typename T>
+  MOBULA_DEVICE T* grown(T* old, int64_t count, int64_t capacity) const {
+#if MOBULA_ON_GPU
+    if (!used) mobula_detail::fail(__FILE__, __LINE__, "On a GPU, this kernel needs an arena.");
+    const int64_t wanted = (capacity * sizeof(T) + 7) / 8, start = atomic_add(wanted, used);
+    if (start + wanted > size) MOBULA_END_THREAD();
+    T* const items = reinterpret_cast<T*>(words + start);
+    for (int64_t k = 0; k < count; ++k) items[k] = old[k];
+    return items;
+#else
+    void* const items = __builtin_realloc(old, capacity * sizeof(T));
+    if (!items) mobula_detail::fail(__FILE__, __LINE__, "Out of memory for a gradient's tape.");
+    return static_cast<T*>(items);
+#endif
+  }
+};
+
+// A stack, which keeps its memory from one use to the next.
+template <typename T>
+class Tape {
+ public:
+  MOBULA_INLINE explicit Tape(const Arena& arena) : arena_(arena) {}
+  Tape(const Tape&) = delete;
+  MOBULA_INLINE ~Tape() {
+#if !MOBULA_ON_GPU
+    __builtin_free(items_);
+#endif
+  }
+
+  MOBULA_INLINE void push(T item) {
+    if (__builtin_expect(size_ == capacity_, 0)) {
+      capacity_ = capacity_ ? 2 * capacity_ : 8;
+      items_ = arena_.grown(items_, size_, capacity_);
+    }
+    items_[size_++] = item;
+  }
+  MOBULA_INLINE T pop() { return items_[--size_]; }
+  MOBULA_INLINE int64_t size() const { return size_; }
+  MOBULA_INLINE void clear() { size_ = 0; }
+
+ private:
+  const Arena& arena_;
+  T* items_ = nullptr;
+  int64_t size_ = 0, capacity_ = 0;
+};
+
+// The old values of an array's elements, with which writes to it can be taken back.
+template <typename T>
+class UndoLog {
+ public:
+  MOBULA_INLINE explicit UndoLog(const Arena& arena) : entries_(arena) {}
+
+  // Call this before each write.
+  MOBULA_INLINE void save(const T* array, int64_t index) { entries_.push({index, array[index]}); }
+  MOBULA_INLINE int64_t mark() const { return entries_.size(); }
+  MOBULA_INLINE void undo(T* array, int64_t mark) {
+    while (entries_.size() > mark) {
+      const Entry entry = entries_.pop();
+      array[entry.index] = entry.value;
+    }
+  }
+  MOBULA_INLINE void clear() { entries_.clear(); }
+
+ private:
+  struct Entry {
+    int64_t index;
+    T value;
+  };
+  Tape<Entry> entries_;
+};
+
+}  // namespace mobula_ops::gradient
+
+#endif  // MOBULA_GRADIENT_TAPE_H_

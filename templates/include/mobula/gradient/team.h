@@ -1,0 +1,142 @@
+// How the threads of a derived gradient divide their work, and add up what several of them compute.
+#ifndef MOBULA_GRADIENT_TEAM_H_
+#define MOBULA_GRADIENT_TEAM_H_
+
+#include <cstdint>
+#include <type_traits>
+
+#include "../atomic.h"
+#include "../base.h"
+#include "../math/bits.h"
+#include "../parallel.h"
+
+namespace mobula_ops::gradient {
+
+// All the threads' private sums together take at most this much.
+constexpr int64_t kMostBytesOfSums = int64_t(256) << 20;
+constexpr int kAnyNumber = 0x7fffffff;
+
+// How many threads may work, if all but the first need this many bytes. A GPU's need none.
+MOBULA_INLINE int most_threads(int64_t bytes) {
+  return MOBULA_FOR_GPU || bytes == 0 ? kAnyNumber : int(1 + kMostBytesOfSums / bytes);
+}
+
+// The iterations of a parfor that one thread runs, for a range-based `for`.
+template <typename Index, int Direction>
+struct Share {
+  struct Position {
+    int64_t index, stride;
+    MOBULA_INLINE Index operator*() const { return Index(index); }
+    MOBULA_INLINE void operator++() { index += Direction * (MOBULA_ON_GPU ? stride : 1); }
+    MOBULA_INLINE bool operator!=(int64_t end) const {
+      return Direction > 0 ? index < end : index > end;
+    }
+  };
+  Position first;
+  int64_t stop;
+
+  MOBULA_INLINE Position begin() const { return first; }
+  MOBULA_INLINE int64_t end() const { return stop; }
+};
+
+// The threads that work. Any others must return at once.
+class Team {
+ public:
+  MOBULA_INLINE explicit Team(int most = kAnyNumber)
+      : id_(get_thread_num()), size_(get_num_threads() < most ? get_num_threads() : most) {}
+
+  MOBULA_INLINE int id() const { return id_; }
+  MOBULA_INLINE int size() const { return size_; }
+  MOBULA_INLINE bool is_idle() const { return id_ >= size_; }
+
+  // This divides the iterations as parfor does.
+  template <typename Index>
+  MOBULA_INLINE Share<Index, 1> share(int64_t n) const {
+    int64_t start = id_, end = n;
+    if (!MOBULA_ON_GPU) get_parfor_range(n, size_, id_, &start, &end);
+    return {{start, size_}, end};
+  }
+
+  template <typename Index>
+  MOBULA_INLINE Share<Index, -1> share_backwards(int64_t n) const {
+    const auto [first, end] = share<Index>(n);
+    const int64_t last = end - 1 - (MOBULA_ON_GPU && end > id_ ? (end - 1 - id_) % size_ : 0);
+    return {{last, size_}, first.index - 1};
+  }
+
+ private:
+  int id_, size_;
+};
+
+// A gradient to whose elements several threads add. On a CPU, each thread but the first adds to a
+// copy of its own, and the copies are then added in a fixed order. On a GPU, additions are atomic.
+template <typename T>
+class Sums {
+ public:
+  // `total` may be null, and then nothing may be added.
+  MOBULA_INLINE Sums(const Team& team, T* total, int64_t size)
+      : team_(team), total_(total), own_(total), size_(total ? size : 0) {
+#if !MOBULA_FOR_GPU
+    if (team.id() == 0 || size_ == 0) return;
+    own_ = static_cast<T*>(__builtin_calloc(size_, sizeof(T)));
+    if (!own_) mobula_detail::fail(__FILE__, __LINE__, "Out of memory for a gradient's sums.");
+#endif
+  }
+  Sums(const Sums&) = delete;
+  MOBULA_INLINE ~Sums() {
+#if !MOBULA_FOR_GPU
+    if (own_ != total_) __builtin_free(own_);
+#endif
+  }
+
+  MOBULA_INLINE void add(int64_t index, T value) const {
+#if MOBULA_FOR_GPU
+    atomic_add(value, own_ + index);
+#else
+    own_[index] += value;
+#endif
+  }
+
+  // Every thread must call this. In each round, each adds another stretch of its copy.
+  MOBULA_INLINE void finish() const {
+#if !MOBULA_FOR_GPU
+    for (int round = 0; team_.size() > 1 && size_ > 0 && round < team_.size(); ++round) {
+      __syncthreads();
+      int64_t start, end;
+      get_parfor_range(size_, team_.size(), (team_.id() + round) % team_.size(), &start, &end);
+      for (int64_t k = own_ == total_ ? end : start; k < end; ++k) total_[k] += own_[k];
+    }
+#endif
+  }
+
+ private:
+  const Team& team_;
+  T *total_, *own_;
+  int64_t size_;
+};
+
+// Returns an element of an output's gradient, and leaves zero in its place.
+template <typename T>
+MOBULA_INLINE T take(T& element) {
+  const T value = element;
+  element = 0;
+  return value;
+}
+
+// The same where several threads may have stored one value, of which only one may get the gradient.
+template <typename T>
+MOBULA_INLINE T take_atomically(T& element) {
+#if MOBULA_ON_GPU
+  using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+  const Word bits = atomicExch(reinterpret_cast<Word*>(&element), Word(0));
+  return math::mobula_detail::reinterpret<T>(bits);
+#else
+  T zero = 0, value;
+  __atomic_exchange(&element, &zero, &value, __ATOMIC_RELAXED);
+  return value;
+#endif
+}
+
+}  // namespace mobula_ops::gradient
+
+#endif  // MOBULA_GRADIENT_TEAM_H_

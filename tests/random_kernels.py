@@ -1,0 +1,198 @@
+"""Writes random kernels for derived_cases.py, from all the constructs that must be understood.
+
+`python tests/random_kernels.py FIRST COUNT` checks that many seeds, and prints each that fails.
+"""
+
+import random
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
+from derived_cases import mismatches, operator_for, samples
+
+HELPERS = """
+#define MIX(a, b) (0.25 * (a) + 0.75 * (b))
+template <typename T>
+struct Pair {
+  T u, v = 0.5;
+  MOBULA_DEVICE Pair operator*(const Pair& o) const { return {u * o.u - v * o.v, math::sin(u * o.v)}; }
+  MOBULA_DEVICE Pair& operator+=(T k) { u += k, v = math::tanh(v - k); return *this; }
+  MOBULA_DEVICE T& at(int k) { return k % 2 ? u : v; }
+};
+template <typename T>
+MOBULA_DEVICE void split(T value, T* low, T& high) { *low = math::sin(value), high = *low * high; }
+template <typename T>
+MOBULA_DEVICE T search(const T* row, int count, T limit) {
+  for (int j = 0; j < count; ++j) if (row[j] > limit) return row[j] * limit;
+  return -limit;
+}
+---
+"""
+# Each keeps its result near the size of its operands, so that long chains stay well conditioned.
+FORMULAS = (
+    *("({} + {})", "({} - {})", "({} * {})", "MIX({}, {})", "({} / (2 + math::sin({})))"),
+    *("math::tanh({})", "math::sigmoid({})", "math::cos({})", "math::erf({})", "std::atan({})"),
+    *("math::exp(math::sin({}))", "math::log(2 + math::cos({}))", "math::sqrt(1 + math::abs({}))"),
+    *("math::max({}, {})", "std::min(T({}), T({}))", "std::hypot({}, {} + 3)", "(-{})", "A({})"),
+    *("math::pow(1.5 + math::sin({}), math::tanh({}))", "std::clamp(T({}), T(-0.5), T(0.6))"),
+)
+
+
+class Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.count = 0
+        # What is in scope: the variables, and the integers, which are never negative.
+        self.variables, self.integers = [], []
+        self.pick = self.random.choice
+
+    def name(self, stem):
+        self.count += 1
+        return f"{stem}{self.count}"
+
+    def integer(self, limit):
+        a, b = (self.pick([*self.integers, "index[i]", "1", "2"]) for _ in range(2))
+        return f"int({self.pick([a, f'({a} + {b})', f'({a} * 3 + {b})'])} % {limit})"
+
+    def element(self):
+        j = self.integer("c")
+        own = [f"x(i, {j})", f"x.data()[i * c + {j}]", f"w[{j}]", f"(bias ? bias[{j}] : T(1))"]
+        return self.pick([*own, f"x(index[i], {j})", f"x({self.integer('n')}, {j})"])
+
+    def place(self):
+        """Something that can be both read and written."""
+        choices = [*self.variables, f"v[{self.integer(3)}]", f"s.at({self.integer(2)})", "s.u", "*q"]
+        return self.pick(choices + [f"y(i, {self.integer('c')})"] * self.reads_back)
+
+    def expression(self, depth=2):
+        kind = self.random.random()
+        if depth == 0 or kind < 0.2:
+            return self.pick([self.element, self.place, self.place, lambda: "*p"])()
+        inner = [self.expression(depth - 1) for _ in range(2)]
+        if kind < 0.3:
+            return f"({self.condition()} ? T({inner[0]}) : T({inner[1]}))"
+        if kind < 0.36:
+            return self.pick([f"search(w, {self.integer('c')}, T({inner[0]}))", f"f({inner[0]})"])
+        return self.pick(FORMULAS).format(*inner).replace("--", "- -")
+
+    def condition(self):
+        tests = [f"{self.expression(0)} > {self.pick([-0.31, 0.07, 0.43])}", f"{self.integer(3)} == 1"]
+        return self.pick([*tests, "({} && {})".format(*tests), "({} || !({}))".format(*tests)])
+
+    def block(self, depth, jumps):
+        variables, count = [*self.variables], self.random.randint(1, 3)
+        text = " ".join(self.statement(depth, jumps) for _ in range(count))
+        self.variables = variables
+        return f"{{ {text} }}\n"
+
+    def statement(self, depth, jumps):
+        if depth and self.random.random() < 0.5:
+            return self.pick([self.loop, self.loop, self.branch, self.switch])(depth - 1, jumps)
+        value, place, j = self.expression(), self.place(), self.integer("c")
+        if self.random.random() < 0.15:
+            self.variables.append(self.name("t"))
+            return f"T {self.variables[-1]} = {value};"
+        return self.pick(
+            [
+                *[f"{place} = math::tanh({value});", f"{place} += 0.3 * math::sin({value});"] * 2,
+                *[f"y(i, {j}) {self.pick(['=', '+=', '-='])} {value};"] * 3,
+                f"{place} *= math::cos({value});",
+                f"std::swap({place}, {self.place()});",
+                f"split(T({value}), &{place}, {self.place()});",
+                self.pick([f"s = s * Pair<T>{{math::sin({value})}};", f"s += math::sin({value});"]),
+                self.pick([f"q = &{self.pick(['a', 'b', 's.v', 'v[1]'])};", f"p = &x(i, {j});"]),
+                f"p = p == w + c - 1 || {self.condition()} ? w : w + {j};",
+                f"bump({value}); CHECK_LT({j}, c);",
+                f"if ({self.condition()}) {self.pick(jumps)};" if jumps else ";",
+                ";" if self.reads_back else f"atomic_add({value}, &y(i, {j}));",
+            ]
+        )
+
+    def branch(self, depth, jumps):
+        otherwise = self.pick(["", f"else {self.block(depth, jumps)}"])
+        return f"if ({self.condition()}) {self.block(depth, jumps)} {otherwise}"
+
+    def switch(self, depth, jumps):
+        labels = self.random.sample(["case 0:", "case 1:", "case 2: case 3:", "default:"], 3)
+        parts = (f"{x} {self.block(depth, [*jumps, 'break'])} {self.pick(['break;', ''])}" for x in labels)
+        return f"switch ({self.integer(5)}) {{ {' '.join(parts)} }}"
+
+    def loop(self, depth, jumps):
+        k, stop = self.name("k"), self.pick(["c", "3", self.integer(4), "index[i]"])
+        test = self.condition()
+        self.integers.append(k)
+        body = self.block(depth, [*jumps, "break", "continue"])
+        self.integers.pop()
+        return self.pick(
+            [
+                f"for (int {k} = 0; {k} < {stop}; ++{k}) {body}",
+                f"for (int64_t {k} = 1; {k} <= {stop}; {k} += 2) {body}",
+                f"for (int {k} = {stop} - 1; {k} >= 0; {k}--) {body}",
+                f"{{ int {k} = 0; while ({k}++ < {stop} && ({test})) {body} }}",
+                f"{{ int {k} = 0; do {body} while (++{k} < {stop}); }}",
+            ]
+        )
+
+    def group_calls(self):
+        def term():
+            self.integers.append("j")
+            value = self.expression(1)
+            self.integers.pop()
+            return f"[&](int j) {{ return A({value}); }}"
+
+        product = "[](A& t, const A& e) { t *= math::cos(e); }"
+        calls = [
+            f"a = math::tanh(g.{self.pick(['sum', 'max', 'min'])}(c, {term()}));",
+            f"b = g.reduce({self.integer('c')}, {term()}, add_func<A>, a) / 4;",
+            f"b = g.once([&] {{ return {self.expression()}; }});",
+            f"g.each(c, [&](int j) {{ y(i, j) += w[j] * {self.expression(1)}; }});",
+            f"g.scan(c, {term()}, {product}, b, [&](int j, A t) {{ y(i, j) += t; }});",
+        ]
+        return " ".join(self.random.sample(calls, 3))
+
+    def phase(self):
+        has_groups = self.random.random() < 0.25
+        self.variables, self.integers = ["a", "b"], ["i"]
+        # Inside a group, only its calls may write to an array.
+        self.reads_back = not has_groups and self.random.random() < 0.4
+        start = f"""
+            T a = {self.element()}, b = shared, v[3] = {{{self.element()}, a}}, *q = &a;
+            const T* p = w;
+            Pair<T> s{{{self.element()}}};
+            const auto f = [=](auto t) {{ return math::sin(t * b); }};
+            const auto bump = [&](T t) {{ a = math::tanh(a + t); }};
+            """
+        if has_groups:
+            return f"parfor_group(n, [&](int64_t i, Group g) {{ {start} {self.group_calls()} }});"
+        body = " ".join(self.statement(3, ["return"]) for _ in range(self.random.randint(2, 4)))
+        end = "y(i, 0) += a * b + v[0] * v[2] - v[1] + s.u * s.v;"
+        return f"parfor(n, [&](int64_t i) {{ {start} {body} {end} }});"
+
+    def kernel(self):
+        phases = [self.phase()]
+        if self.random.random() < 0.25:
+            row = self.pick(["(i + 1) % n", "index[i]"])
+            mixing = self.pick([f"y(i, 1) *= math::cos(y({row}, 0));", f"atomic_add(x(i, 1), &y({row}, 0));"])
+            phases += [f"parfor(n, [&](int i) {{ {mixing} }});", self.phase()]
+        return f"{HELPERS}const T shared = w[0] * w[1];\n" + "\n__syncthreads();\n".join(phases)
+
+
+def failures(seed):
+    """What is wrong with the gradient of this seed's kernel."""
+    inputs = samples(seed, n=4, c=5)
+    return mismatches(operator_for(Writer(seed).kernel()), inputs if seed % 3 else inputs[:3])
+
+
+def report(seed):
+    try:
+        return failures(seed)[:2]
+    except Exception as error:
+        return f"{type(error).__name__}: {str(error)[:600]}"
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    seeds = range(first, first + count)
+    with ProcessPoolExecutor() as pool:
+        for seed, problem in zip(seeds, pool.map(report, seeds), strict=True):
+            if problem or seed % 50 == 49:
+                print(seed, problem or "reached", flush=True)
