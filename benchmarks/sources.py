@@ -63,6 +63,46 @@ MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2
   });
 }"""
 
+# Each query gathers a few points of an image for each head, between its pixels.
+DEFORMABLE_ATTENTION = """
+template <typename T>
+MOBULA_KERNEL attend_kernel(int64_t count, int64_t heads, int64_t points, int64_t height,
+                            int64_t width, int64_t c, View<const T, 4> image,
+                            View<const T, 4> places, View<const T, 3> weights, View<T, 3> y) {
+  parfor(count, [&](int64_t k) {
+    const int64_t query = k / heads, head = k % heads;
+    for (int64_t p = 0; p < points; ++p) {
+      const T u = places(query, head, p, 0) * width - T(0.5);
+      const T v = places(query, head, p, 1) * height - T(0.5);
+      const int64_t left = std::floor(u), top = std::floor(v);
+      for (int64_t row = top; row < top + 2; ++row) {
+        for (int64_t column = left; column < left + 2; ++column) {
+          if (row < 0 || row >= height || column < 0 || column >= width) continue;
+          const T across = column == left ? 1 - (u - left) : u - left;
+          const T down = row == top ? 1 - (v - top) : v - top;
+          const T share = weights(query, head, p) * across * down;
+          for (int64_t j = 0; j < c; ++j) y(query, head, j) += share * image(head, row, column, j);
+        }
+      }
+    }
+  });
+}"""
+
+GATED_SCAN = """
+template <typename T>
+MOBULA_KERNEL scan_kernel(int64_t n, int64_t steps, View<const T, 2> a, View<const T, 2> b,
+                          View<T, 2> y) {
+  parfor(n, [&](int64_t i) {
+    T h = 0;
+    for (int64_t t = 0; t < steps; ++t) y(i, t) = h = a(i, t) * h + b(i, t);
+  });
+}"""
+
+# LAYER_NORM, with a bias.
+FULL_LAYER_NORM = LAYER_NORM.replace("const T* w,", "const T* w, const T* b,").replace(
+    "* w[j];", "* w[j] + b[j];"
+)
+
 
 def python_mul(indices: Any) -> Any:
     def mul(a: Any, b: Any, out: Any) -> None:

@@ -4,7 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from operators import Affine, Exp, Mul, SameShape, SumAndDifference
-from signature_operators import rms_norm, rms_norm_formula, slide, slide_formula, top, top_formula
+from signature_operators import (
+    derived_slide,
+    rms_norm,
+    rms_norm_formula,
+    slide,
+    slide_formula,
+    top,
+    top_formula,
+)
 
 import mobula
 from mobula.op_library.ROIAlign.reference import reference as roi_align
@@ -177,5 +185,6 @@ CASES = {
     "kernel with a computed length": Case(
         slide, lambda x: slide_formula(x, stride=2, gain=1.5), "x", {"stride": 2, "gain": 1.5}
     ),
+    "derived gradient": Case(derived_slide, lambda x: slide_formula(x, k=3), "x", {"k": 3}),
     "kernel with an integer output": Case(top, top_formula, "x"),
 }

@@ -9,6 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 from derived_cases import mismatches, operator_for, samples
 
+import mobula
+
 HELPERS = """
 #define MIX(a, b) (0.25 * (a) + 0.75 * (b))
 template <typename T>
@@ -60,7 +62,13 @@ class Writer:
 
     def place(self):
         """Something that can be both read and written."""
-        choices = [*self.variables, f"v[{self.integer(3)}]", f"s.at({self.integer(2)})", "s.u", "*q"]
+        choices = [
+            *self.variables,
+            f"v[{self.integer(3)}]",
+            f"s.at({self.integer(2)})",
+            "s.u",
+            "*q",
+        ]
         return self.pick(choices + [f"y(i, {self.integer('c')})"] * self.reads_back)
 
     def expression(self, depth=2):
@@ -75,7 +83,10 @@ class Writer:
         return self.pick(FORMULAS).format(*inner).replace("--", "- -")
 
     def condition(self):
-        tests = [f"{self.expression(0)} > {self.pick([-0.31, 0.07, 0.43])}", f"{self.integer(3)} == 1"]
+        tests = [
+            f"{self.expression(0)} > {self.pick([-0.31, 0.07, 0.43])}",
+            f"{self.integer(3)} == 1",
+        ]
         return self.pick([*tests, "({} && {})".format(*tests), "({} || !({}))".format(*tests)])
 
     def block(self, depth, jumps):
@@ -113,7 +124,10 @@ class Writer:
 
     def switch(self, depth, jumps):
         labels = self.random.sample(["case 0:", "case 1:", "case 2: case 3:", "default:"], 3)
-        parts = (f"{x} {self.block(depth, [*jumps, 'break'])} {self.pick(['break;', ''])}" for x in labels)
+        parts = (
+            f"{x} {self.block(depth, [*jumps, 'break'])} {self.pick(['break;', ''])}"
+            for x in labels
+        )
         return f"switch ({self.integer(5)}) {{ {' '.join(parts)} }}"
 
     def loop(self, depth, jumps):
@@ -171,7 +185,9 @@ class Writer:
         phases = [self.phase()]
         if self.random.random() < 0.25:
             row = self.pick(["(i + 1) % n", "index[i]"])
-            mixing = self.pick([f"y(i, 1) *= math::cos(y({row}, 0));", f"atomic_add(x(i, 1), &y({row}, 0));"])
+            mixing = self.pick(
+                [f"y(i, 1) *= math::cos(y({row}, 0));", f"atomic_add(x(i, 1), &y({row}, 0));"]
+            )
             phases += [f"parfor(n, [&](int i) {{ {mixing} }});", self.phase()]
         return f"{HELPERS}const T shared = w[0] * w[1];\n" + "\n__syncthreads();\n".join(phases)
 
@@ -184,7 +200,9 @@ def failures(seed):
 
 def report(seed):
     try:
-        return failures(seed)[:2]
+        # Optimising takes most of the time, so only a tenth of the kernels get it.
+        with mobula.config.TempConfig(USING_OPTIMIZATION=seed % 10 == 0):
+            return failures(seed)[:2]
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:600]}"
 

@@ -94,6 +94,9 @@ slide = mobula.from_kernel(
     "x[*n, w] -> y[*n, m] where m = (w - k) // stride + 1, count = n * m",
     backward=kernels.slide_backward,
 )
+derived_slide = mobula.from_kernel(
+    kernels.slide, slide._mobula_definition.signature, name="derived_slide"
+)
 top = mobula.from_kernel(
     kernels.top, "x[*n, c] -> value[*n], index[*n]", backward=kernels.top_backward
 )

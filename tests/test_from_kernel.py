@@ -200,6 +200,7 @@ BACK = "template <typename T> MOBULA_KERNEL b_kernel({}) {{}}".format
         (SET, {"backward": BACK("int n") + BACK("int n").replace("b_", "c_")}, "has 2, b, c"),
         (SET, {"backward": BACK("int n, const T* dy")}, "nor the gradient of one"),
         (SET, {"backward": BACK("int n, float epsilon = 1")}, "'epsilon' is neither a length"),
+        (f"{SET}, float k", {"backward": BACK("int n, double k")}, "Give both the same type"),
         (SET, {"backward": BACK("int n, T* d_y")}, "must be const"),
         (SET, {"backward": BACK("int n, T* x")}, "must be const"),
         (SET, {"backward": BACK("int n, const T* d_x")}, "cannot be const"),
@@ -286,6 +287,7 @@ def test_only_wanted_gradients_are_computed_and_they_are_summed_in_their_declare
         ("y[i] += x[i];", "f4"),
         ("y[i] += x[i];", "i4"),
         ("y[i] = y[i] > x[i] ? y[i] : x[i];", "f4"),
+        ("y[i] = fmaxf(y[i], fabsf(x[i]));", "f4"),
     ],
 )
 def test_a_false_claim_to_overwrite_is_found(body, dtype):
@@ -353,6 +355,24 @@ def test_a_derived_class_translates_arguments_or_replaces_methods(framework):
     (y,), (_, dw) = framework.differentiate(doubled, [x, w])
     assert_allclose(y, 2 * rms_norm_formula(x, w), rtol=1e-5)
     assert_allclose(dw, 2 * rms_norm_formula(x, 1).sum(0), rtol=1e-5)
+
+
+def test_a_class_that_only_checks_shapes_keeps_what_is_known_of_the_kernels():
+    base = made(
+        "int n, const T* x, const T* b = nullptr, const T* w = nullptr, T* y = nullptr",
+        "*y = *x * *w + sizeof(A);",
+        "b[n], x[n], w[n] -> y[n]",
+        "typename T, typename A = int16_t",
+        backward="""template <typename T, typename A = double>
+            MOBULA_KERNEL b_kernel(int n, const T* d_y, T* d_x) { *d_x = sizeof(A); }""",
+    )
+
+    class Checked(base):
+        def infer_shape(self, in_shape):
+            return super().infer_shape(in_shape)
+
+    y, pullback = mobula.vjp(mobula.op.register(Checked), None, np.ones(1), np.ones(1))
+    assert (y, *pullback(1)) == (3, None, 2, None)
 
 
 def test_a_derived_class_must_call_the_constructor():

@@ -65,7 +65,7 @@ def test_the_callers_arrays_change(framework, step, is_debug):
     if step is Descend:
         assert result is None
     else:
-        assert framework.name == "mxnet.np" or (result[0] is p and result[1] is v)
+        assert (result[0] is p, result[1] is v) == (True, True)
         assert_array_equal([*map(to_numpy, result)], [NEW_P, NEW_V])
 
 

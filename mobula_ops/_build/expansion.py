@@ -16,7 +16,7 @@ from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from .compiler import INCLUDE_LINK, preprocess, system_folders
 from .library import Request
-from .prelude import bare_code, feature_flags
+from .prelude import bare_code, feature_flags, lean_flags
 from .toolchain import Toolchain
 from .wrapper import render, string_literal, template
 
@@ -37,7 +37,8 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     options += () if "parfor_group" in request.own_names else feature_flags(bare_code([code]))
-    return Unit(_START + code + encode(renamed + entry), tuple(options)), headers
+    quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
+    return Unit(_START + code + encode(renamed + entry), tuple(options), quick), headers
 
 
 def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:

@@ -37,7 +37,11 @@ _FLAGS = (
 )
 # By default g++ does not vectorise a loop that needs more than ten run-time overlap checks, and a
 # loop over five arrays can need more.
-_GCC_FLAGS = ("--param=vect-max-version-for-alias-checks=200",)
+# If it peeled a loop until its pointers were aligned, a vectorised sum would depend on addresses.
+_GCC_FLAGS = (
+    "--param=vect-max-version-for-alias-checks=200",
+    "--param=vect-max-peeling-for-alignment=0",
+)
 
 DEBUG_FLAGS = ("-g", "-DMOBULA_DEBUG_BUILD=1")
 # These flags send calls of memcpy, memmove and memset through the checks in mobula/debug/hooks.h.

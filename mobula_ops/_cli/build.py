@@ -18,9 +18,17 @@ from .._build.toolchain import Settings, current_settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
+from .._front_ends.kernels.generated import GENERAL, kernel_in
 from .._kernels.unit import Units
 from .._prebuilt import known, targets
-from .._prebuilt.bundle import LIBRARY_FILE, BundledLibrary, digest_of, entry_name, manifest_text
+from .._prebuilt.bundle import (
+    GRADIENT_FILE,
+    LIBRARY_FILE,
+    BundledLibrary,
+    digest_of,
+    entry_name,
+    manifest_text,
+)
 from .._source.signature import Signature
 from .survey import Survey, survey
 
@@ -67,7 +75,11 @@ def _build(
     ):
         if not group:
             continue
-        jobs = _jobs(found, used, dtypes, _settings(group[0]))
+        texts = _gradients(found, dtypes, _settings(group[0]))
+        files |= {name: text.encode() for name, text in texts.items()}
+        generated = [kernel_in(text) for text in texts.values()]
+        wanted = [*used, *(_Job(kernel._units, kernel._signature, ()) for kernel in generated)]
+        jobs = _jobs(found, wanted, dtypes, _settings(group[0]))
         work = [(job, target) for job in jobs for target in group]
         for record, data in side_by_side(lambda item: _compiled(*item), work):
             files[record.file] = data
@@ -77,6 +89,18 @@ def _build(
         raise ArgumentValueError(f"There is nothing to build in {folder}.")
     _write(manifest, files, sorted(records.values(), key=lambda r: r.file))
     return [*records.values()]
+
+
+def _gradients(found: Survey, dtypes: Sequence[DType], settings: Settings) -> dict[str, str]:
+    """The general backward kernel of each derived gradient, by the name of its file."""
+    texts = {}
+    for gradient in found.gradients(dtypes, settings):
+        try:
+            texts[gradient.bundled_name] = gradient.text(GENERAL)
+        except CompileError as error:
+            name = entry_name(gradient.forward.kernel.__name__, gradient.values)
+            print(f"Left out the gradient of {name}: {error}")
+    return texts
 
 
 def _used_by(script: str) -> list[_Job]:
@@ -174,6 +198,7 @@ def _write(manifest: Path, files: dict[str, bytes], records: Sequence[BundledLib
         finally:
             partial.unlink(missing_ok=True)
     for path in manifest.parent.iterdir():
-        if LIBRARY_FILE.fullmatch(path.name) and path.name not in files:
+        is_ours = LIBRARY_FILE.fullmatch(path.name) or GRADIENT_FILE.fullmatch(path.name)
+        if is_ours and path.name not in files:
             with contextlib.suppress(FileNotFoundError):
                 path.unlink()

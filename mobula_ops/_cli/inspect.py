@@ -5,16 +5,20 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
+from collections.abc import Sequence
 
 from .._build.compiler import side_by_side
 from .._build.loops import Loop, loops_of
+from .._build.toolchain import current_settings
 from .._build.wrapper import TemplateValue
-from .._errors import CompileError
+from .._dtypes import DType
+from .._errors import ArgumentValueError, CompileError
+from .._front_ends.kernels.generated import GENERAL
 from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt.bundle import entry_name
 from .._source.signature import Signature
-from .survey import survey
+from .survey import Survey, survey
 
 # The value to try for an integer template parameter that has no default.
 _GUESS = 4
@@ -24,6 +28,8 @@ _Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
 
 def run(arguments: argparse.Namespace) -> int:
     found = survey(arguments.folder)
+    if arguments.backward:
+        return _print_gradients(found, arguments.dtypes)
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
     has_failed = False
@@ -43,6 +49,16 @@ def run(arguments: argparse.Namespace) -> int:
                 [(kernel._units, kernel._signature, (d,)) for d in arguments.dtypes if d.is_float]
             )
     return int(has_failed)
+
+
+def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
+    gradients = [*found.gradients(dtypes, current_settings(), _GUESS)]
+    if not gradients:
+        raise ArgumentValueError("No operator in this folder has a derived gradient.")
+    for gradient in gradients:
+        name = entry_name(gradient.forward.kernel.__name__, gradient.values)
+        print(f"// The gradient of {name}.\n{gradient.text(GENERAL)}")
+    return 0
 
 
 def _fails(jobs: list[_Job]) -> bool:

@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     def task(name: str, purpose: str) -> argparse.ArgumentParser:
         return tasks.add_parser(name, help=purpose, description=purpose)
 
-    new = task("new", "write an operator folder with a kernel, a class and a test")
+    new = task("new", "write an operator folder with a kernel, its signature and a test")
     new.add_argument("name", help="such as MyOp, or path/to/MyOp")
     task("doctor", "check the compilers, OpenMP, CUDA, the frameworks and the cache")
     inspect = task("inspect", "list a folder's kernels and operators, and which loops vectorise")
@@ -51,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     for command, default in ((inspect, "float32"), (build, "float32,float64")):
         command.add_argument("folder", type=_folder, help="an operator folder")
         command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
+    inspect.add_argument(
+        "--backward", action="store_true", help="print the C++ of each derived gradient instead"
+    )
     everything = ",".join(cpu_targets())
     build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
     build.add_argument("--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none")

@@ -7,10 +7,13 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
 from .._errors import ArgumentTypeError
 from .._front_ends.formulas.formula import Formula
+from .._front_ends.kernels.derived import Derived
+from .._front_ends.kernels.generated import Specialisation
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -25,6 +28,21 @@ class Survey(NamedTuple):
     formulas: list[Formula]
     # For each use of a kernel by `from_kernel`: the integers that its signature settles, by name.
     settled: list[tuple[Kernel, dict[str, int]]]
+
+    # The operators whose gradients are derived, each with its number of hidden outputs.
+    derived: list[tuple[Derived, int]]
+
+    def gradients(
+        self, dtypes: Sequence[DType], settings: Settings, guess: int | None = None
+    ) -> Iterator[Specialisation]:
+        """Each specialisation of those operators' kernels that has a gradient."""
+        for derived, hidden in self.derived:
+            kernel = derived.forward.kernel
+            for values in self.specialisations(kernel._units, kernel._signature, dtypes, guess):
+                found = Specialisation(derived.forward, values, hidden, settings)
+                kinds = {x.kind for x in found.subject().arguments if x.dtype.is_float}
+                if "output" in kinds and kinds & {"input", "optional"}:
+                    yield found
 
     def specialisations(
         self, units: Units, signature: Signature, dtypes: Sequence[DType], guess: int | None = None
@@ -41,6 +59,16 @@ def survey(folder: str) -> Survey:
     known.source_listeners.append(sources.append)
     try:
         loaded = load(os.path.basename(folder), os.path.dirname(folder))
+        derived = {
+            (found, operator._record.hidden_outputs): None
+            for operator in vars(loaded.op).values()
+            if (found := getattr(operator, "_mobula_derived", None))
+        }
+        # A default that only the compiler can evaluate makes a further source.
+        for found, _ in derived:
+            for name in found.forward.interface.numbers:
+                if found.forward.interface.keywords[name].default:
+                    found.default(name)
     finally:
         known.source_listeners.pop()
     formulas = [getattr(op, "_mobula_formula", None) for op in vars(loaded.op).values()]
@@ -51,7 +79,7 @@ def survey(folder: str) -> Survey:
             settled.append((forward.kernel, lengths | forward.interface.ranks))
             if backward := operator._mobula_backward:
                 settled.append((backward.kernel, lengths | backward.ranks))
-    return Survey(sources, [*filter(None, formulas)], settled)
+    return Survey(sources, [*filter(None, formulas)], settled, [*derived])
 
 
 def _specialisations(

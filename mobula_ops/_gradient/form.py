@@ -176,6 +176,8 @@ class Range(NamedTuple):
     # Whether the threads divide these values among them.
     is_parallel: bool = False
     is_backwards: bool = False
+    # Whether several passes may run at once, in the lanes of a vector.
+    is_independent: bool = False
 
 
 @dataclass(eq=False, slots=True)

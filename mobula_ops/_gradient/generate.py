@@ -13,7 +13,7 @@ from .passes.counting import Counter
 from .passes.jumps import without_jumps
 from .passes.reverse import guard_steep_gradients, reverse_program
 from .passes.simplifying import simplify
-from .passes.sums import straighten
+from .passes.sums import free_order
 from .passes.tangent import tangent_program
 from .printing import print_kernel
 from .reading.kernel import read_kernel
@@ -31,7 +31,6 @@ def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
         )
         program = simplify(program)
         guard_steep_gradients(program)
-        straighten(program)
     return print_kernel(
         _shown("simplifying", _without_sizes(program)), derivative.kernel_name(subject.name)
     )
@@ -54,6 +53,7 @@ def _forward(unit: Unit, subject: Subject, tangents: tuple[tuple[str, ...], ...]
 def _without_sizes(program: Program) -> Program:
     """The printed kernel needs an argument's size only to give threads sums of their own."""
     program = simplify(program)
+    free_order(program)
     for step in steps(program.body, "declare"):
         memory = step.target
         if not (memory.role is Role.LOCAL or (memory.role is Role.RESULT and memory.is_shared)):

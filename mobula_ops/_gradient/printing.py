@@ -27,7 +27,6 @@ from .form import (
     targets,
     walk,
 )
-from .passes.sums import has_only_sums
 from .request import ARENA
 from .spelling import IDENTITIES, Code, literal, spell, type_name
 
@@ -132,14 +131,19 @@ class _Printer:
                 if statement.operation.startswith("unknown"):
                     raise Refusal(statement.place, statement.target)
                 if statement.result:
-                    self._define(statement, statement.result, statement.result in direct)
+                    self._define(
+                        statement,
+                        statement.result,
+                        statement.result in direct,
+                        statement.result in outputs,
+                    )
                 else:
                     self._effect(statement)
 
-    def _define(self, step: Step, result: Value, is_used_here: bool) -> None:
+    def _define(self, step: Step, result: Value, is_used_here: bool, is_output: bool) -> None:
         code = self._expression(step, result)
         may_wait = is_pure(step.operation, step.target) and self._uses[result] == 1 and is_used_here
-        is_short = not result.name and len(code.text) <= _LONGEST_EXPRESSION
+        is_short = is_output or (not result.name and len(code.text) <= _LONGEST_EXPRESSION)
         if (step.operation in IDENTITIES and code.text.isidentifier()) or (may_wait and is_short):
             self._codes[result] = code
         elif self._uses[result]:
@@ -212,9 +216,9 @@ class _Printer:
                 self._statements(loop.body.statements, [*loop.body.outputs, loop.again])
                 self._line(f"{again} = {self._text(loop.again)};")
                 self._assign(variables, loop.body.outputs)
-        elif span and _suits_lanes(loop, span):
-            self._loop_in_lanes(loop, span, note)
         elif span:
+            if span.is_independent:
+                self._line(f"MOBULA_SUM_IN_VECTORS({', '.join(map(self._text, variables))})")
             with self._braces("", note, span):
                 self._block(loop.body, variables)
 
@@ -227,28 +231,6 @@ class _Printer:
         if span.is_backwards:
             return f"for ({kind} {name} = {stop}; {name} > {start};)"
         return f"for ({kind} {name} = {start}; {name} < {stop}; ++{name})"
-
-    def _loop_in_lanes(self, loop: Loop, span: Range, note: str) -> None:
-        """Each sum is split into several, so that the compiler can keep them in vectors."""
-        totals = [self._text(carried.result) for carried in loop.carried]
-        parts = [self._fresh(f"{total}_parts") for total in totals]
-        for carried, name in zip(loop.carried, parts, strict=True):
-            self._line(f"gradient::Parts<{type_name(carried.result.dtype)}> {name};")
-        first, lane, stop = self._fresh("first"), self._fresh("lane"), self._text(span.stop)
-        step = f"{first} < {stop}; {first} += gradient::kLanes"
-        with (
-            self._braces(f"for (int64_t {first} = {self._text(span.start)}; {step})", note),
-            self._braces(
-                f"for (int64_t {lane} = 0; {lane} < gradient::lanes({first}, {stop}); ++{lane})"
-            ),
-        ):
-            counter = f"{type_name(span.counter.dtype)} {self._name(span.counter)}"
-            self._line(f"const {counter} = {first} + {lane};")
-            for carried, name in zip(loop.carried, parts, strict=True):
-                self._codes[carried.current] = Code(f"{name}[{lane}]")
-            self._block(loop.body, [carried.current for carried in loop.carried])
-        for total, name in zip(totals, parts, strict=True):
-            self._line(f"{total} += {name}.total();")
 
     def _block(self, block: Block, variables: Sequence[Value]) -> None:
         self._statements(block.statements, block.outputs)
@@ -263,7 +245,14 @@ class _Printer:
                 self._line(f"const {type_name(value.dtype)} {kept} = {texts[k]};")
                 texts[k] = kept
         for name, text in zip(names, texts, strict=True):
-            self._line(f"{name} = {text};")
+            # `a = a + b` reads better as `a += b`, if b is a single term.
+            terms = re.fullmatch(rf"{name} ([-+]) (.*)", text)
+            is_single = terms and not re.search(
+                r" [-+?<>=&|^!]+ ", re.sub(r"\[[^][]*\]", "", terms[2])
+            )
+            self._line(
+                f"{name} {terms[1]}= {terms[2]};" if terms and is_single else f"{name} = {text};"
+            )
 
     # Names and lines.
 
@@ -316,11 +305,3 @@ class _Printer:
 def _pointer(memory: Memory) -> str:
     element = ("const " if memory.role is Role.INPUT else "") + type_name(memory.dtype)
     return f"{element}* __restrict__ {memory.name}" + (" = nullptr" if memory.is_optional else "")
-
-
-def _suits_lanes(loop: Loop, span: Range) -> bool:
-    if span.is_parallel or span.is_backwards or not loop.carried or not has_only_sums(loop):
-        return False
-    return not any(isinstance(x, Loop) for x in walk(loop.body.statements)) and not steps(
-        [loop], "push"
-    )

@@ -24,6 +24,8 @@ class Unit(NamedTuple):
     text: bytes
     # The options that let the parser find our headers and the system's.
     options: tuple[str, ...]
+    # Further options for a first attempt, which leave out the headers that seem to be unused.
+    quick_options: tuple[str, ...]
 
 
 class Argument(NamedTuple):

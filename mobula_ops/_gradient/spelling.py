@@ -93,6 +93,8 @@ def _binary(symbol: str, operands: Sequence[Value], codes: Sequence[Code]) -> Co
             code if x.constant is None else literal(x, is_converted=True)
             for x, code in zip(operands, codes, strict=True)
         )
+    if symbol == "+" and right.precedence == _PRECEDENCE["unary"] and right.text.startswith("-"):
+        symbol, right = "-", Code(right.text[1:])
     # Compilers warn of some correct mixtures of the looser operators, so those get parentheses.
     if level < _PRECEDENCE["+"]:
         inner = _PRECEDENCE[

@@ -29,6 +29,7 @@ from . import targets
 
 FORMAT_VERSION = 1
 LIBRARY_FILE = re.compile(r"[\w-]+-([0-9a-f]{32})\.so")
+GRADIENT_FILE = re.compile(r"gradient-[0-9a-f]{32}\.cpp")
 
 _log = logging.getLogger("mobula_ops")
 

@@ -55,7 +55,7 @@ class _Analysis:
 
     def __init__(self, all_steps: Sequence[Step], regions: Sequence[Region]) -> None:
         self._regions = {region.number: region for region in regions}
-        self.accesses = [step for step in all_steps if step.operation in _ACCESSES]
+        self.accesses = dict.fromkeys(x for x in all_steps if x.operation in _ACCESSES)
         # What each value or variable may hold. A value that no step computes may be anything.
         self._options: dict[Any, _Options] = {s.result: _NOTHING for s in all_steps if s.result}
         # The same for each region and dtype, by offset. An offset of None may be any.
@@ -80,7 +80,8 @@ class _Analysis:
         return self._options.get(value) if value.constant is None else frozenset([value])
 
     def refuse_conflicts(self, operands: Sequence[Sequence[Statement]]) -> None:
-        accesses = [steps(operand, *_ACCESSES) for operand in operands]
+        # Steps that stood after a jump are gone.
+        accesses = [[x for x in steps(operand) if x in self.accesses] for operand in operands]
         for ours, theirs in itertools.permutations(accesses, 2):
             writes = [step for step in ours if step.operation != "load_at"]
             written = {(x, self.offset_of(step)) for step in writes for x in self.regions_of(step)}

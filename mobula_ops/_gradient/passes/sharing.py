@@ -22,6 +22,7 @@ from ..form import (
     Value,
     blocks_of,
     results_of,
+    targets,
 )
 from .polynomials import Polynomial
 
@@ -71,6 +72,13 @@ class Sharing:
         if operations != {"store"} or len(accesses) > 1 or not accesses[0].parallel_loop:
             return False
         return all(self._separates([(loop, accesses[0])], loop) for loop in accesses[0].loops)
+
+    def has_separate_passes(self, loop: Loop) -> bool:
+        """Whether no pass of the loop touches an element that another writes."""
+        return all(
+            self._separates([(loop, x) for x in self._accesses[memory] if loop in x.loops], loop)
+            for memory in targets([loop], *WRITES)
+        )
 
     def _survey(self, statements: Sequence[Statement], loops: tuple[Loop, ...]) -> None:
         for statement in statements:

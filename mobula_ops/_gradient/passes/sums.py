@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..form import (
     READS,
+    WRITES,
     If,
     Loop,
+    Memory,
     Program,
     Role,
     Statement,
@@ -16,24 +18,43 @@ from ..form import (
     operands_of,
     results_of,
     steps,
+    targets,
     walk,
 )
+from .sharing import Sharing
 
 
-def straighten(program: Program) -> None:
-    """Makes such loops run forwards, which suits the processor's prefetching and vectors."""
+def free_order(program: Program) -> None:
+    """Makes such loops run forwards, and marks those whose sums may be kept in vectors."""
+    sharing, logged = Sharing(program), targets(program.body, "undo")
     for loop in walk(program.body):
-        if isinstance(loop, Loop) and loop.range and loop.range.is_backwards:
-            ordered = steps([loop], "pop", "undo", "barrier", *READS)
-            if has_only_sums(loop) and all(_is_input(step) for step in ordered):
-                loop.range = loop.range._replace(is_backwards=False)
+        if not (isinstance(loop, Loop) and loop.range and _has_only_sums(loop)):
+            continue
+        if steps([loop], "push", "pop", "undo", "barrier"):
+            continue
+        if all(map(_is_input, steps([loop], *READS))):
+            loop.range = loop.range._replace(is_backwards=False)
+        if loop.carried and _is_plain(loop, logged) and sharing.has_separate_passes(loop):
+            loop.range = loop.range._replace(is_backwards=False, is_independent=True)
+
+
+def _is_plain(loop: Loop, logged: Collection[Memory]) -> bool:
+    """Whether a loop is one that a compiler can vectorise, if it is told that it may."""
+    inside = [*walk(loop.body.statements)]
+    return not (
+        (loop.range and loop.range.is_parallel)
+        or any(isinstance(statement, Loop) for statement in inside)
+        or steps([loop], "declare", "atomic_add")
+        or any(x.is_shared for x in targets([loop], "take"))
+        or any(memory in logged for memory in targets([loop], *WRITES))
+    )
 
 
 def _is_input(step: Step) -> bool:
     return step.operation == "load" and step.target.role is Role.INPUT
 
 
-def has_only_sums(loop: Loop) -> bool:
+def _has_only_sums(loop: Loop) -> bool:
     """Whether each pass does nothing with each carried value but add to it, with `sum`."""
     return all(_is_sum(loop, k) for k in range(len(loop.carried)))
 

@@ -44,8 +44,7 @@ class Calls(Statements):
         if (
             function is None
             or function.kind not in _FUNCTIONS
-            or (callee.bare.kind == "CALL_EXPR"
-            and not function.name.startswith("operator"))
+            or (callee.bare.kind == "CALL_EXPR" and not function.name.startswith("operator"))
         ):
             function = self.callable_of(self.value(callee))[0]
         elif function.kind != "FUNCTION_DECL" and not function.has("static_method"):
@@ -137,9 +136,7 @@ class Calls(Statements):
         outer = self.frame
         self.frame = frame = dataclasses.replace(outer, variables=dict(outer.variables))
         listed = [x.referenced for x in node.children if x.kind == "VARIABLE_REF"]
-        by_reference = {
-            name for before, name in itertools.pairwise(captures) if before == "&"
-        }
+        by_reference = {name for before, name in itertools.pairwise(captures) if before == "&"}
         copied = [x for x in listed if x in outer.variables and x.name not in by_reference]
         if captures[:1] == ["="]:
             used = (x.referenced for x in node.walk() if x.kind == "DECL_REF_EXPR")
@@ -221,9 +218,7 @@ class Calls(Statements):
     def _initialise_members(self, constructor: Node, this: Address) -> None:
         layout, children = self.layout(constructor.parent.type), constructor.children
         written = {
-            a.referenced: b
-            for a, b in itertools.pairwise(children)
-            if a.kind == "MEMBER_REF"
+            a.referenced: b for a, b in itertools.pairwise(children) if a.kind == "MEMBER_REF"
         }
         others = [
             x

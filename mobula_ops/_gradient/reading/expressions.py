@@ -247,7 +247,9 @@ class Expressions(Objects, abc.ABC):
         if node.kind == "UNARY_OPERATOR":
             return self._increment(node, operands[0])[0]
         # C++17 says that the right side comes first, but g++ may read its variables later.
-        value, address = self.in_any_order([lambda: self.value(operands[1]), lambda: self.assigned(operands[0])])
+        value, address = self.in_any_order(
+            [lambda: self.value(operands[1]), lambda: self.assigned(operands[0])]
+        )
         if node.operator == "=":
             self.store(address, value)
         else:

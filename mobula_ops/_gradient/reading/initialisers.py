@@ -115,11 +115,9 @@ class Initialisers(Expressions):
         operand = self.wrapped(node)
         if operand is None:
             self._fill(target, layout, collections.deque())
-        elif (
-            (operand.kind == "INIT_LIST_EXPR"
-            and node.kind != "UNEXPOSED_EXPR")
-            or self.layout(operand.type) is layout
-        ):
+        elif (operand.kind == "INIT_LIST_EXPR" and node.kind != "UNEXPOSED_EXPR") or self.layout(
+            operand.type
+        ) is layout:
             self.initialise(target, layout, operand)
         else:
             self.refuse(f"it makes a {node.type.spelling} in a way that is not known")

@@ -76,7 +76,9 @@ class Layouts:
             if name == "POINTER" and element.kind.name == "FUNCTIONPROTO":
                 return self(element)
             writes = name == "LVALUEREFERENCE" and not element.is_const_qualified()
-            return Layout("pointer" if name == "POINTER" else "reference", (REGION, INT64), element, writes)
+            return Layout(
+                "pointer" if name == "POINTER" else "reference", (REGION, INT64), element, writes
+            )
         if name == "CONSTANTARRAY":
             element = kind.element_type.get_canonical()
             inner = self(element)

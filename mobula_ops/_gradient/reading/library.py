@@ -92,6 +92,10 @@ class Library(Calls):
             if self._is_in_parfor:
                 self.refuse("it has a barrier inside a parfor")
             return self.step("barrier"), False
+        if (
+            name == "count_for"
+        ):  # Its checks are for a forward pass, and hide the count from proofs.
+            return self.cast(self.value(arguments[0]), self.layout(node.type).slots[0]), False
         if name == "for_each_index":
             return self._parfor(function, arguments)
         if name in ("Reduce", "new_array"):

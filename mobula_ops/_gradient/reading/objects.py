@@ -86,7 +86,8 @@ class Objects(Builder):
         return tuple(
             "_".join(filter(None, [member.name.strip("_"), inner]))
             for member in layout.fields
-            for inner in self._slot_names(self.layout(member.type)) or [""] * self.layout(member.type).size
+            for inner in self._slot_names(self.layout(member.type))
+            or [""] * self.layout(member.type).size
         )
 
     def moved(self, address: Address, slots: Value | int) -> Address:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 from collections.abc import Iterator
@@ -218,12 +219,19 @@ class Node:
 
 def parse(unit: Unit) -> Node:
     """The translation unit. Raises Refusal if libclang finds an error that may touch the kernel."""
-    files = [(_MAIN, unit.text)]
+    if unit.quick_options:
+        with contextlib.suppress(Refusal):
+            return _parsed(unit.text, [*unit.options, *unit.quick_options])
+    return _parsed(unit.text, [*unit.options])
+
+
+def _parsed(text: bytes, options: list[str]) -> Node:
+    files = [(_MAIN, text)]
     for name, stand_in in _STAND_INS.items():
         files.append(
             (str(INCLUDE_DIR / name), (INCLUDE_DIR.parent / "plain" / stand_in).read_bytes())
         )
-    tree = cindex.Index.create().parse(_MAIN, [*unit.options], files)
+    tree = cindex.Index.create().parse(_MAIN, options, files)
     for error in tree.diagnostics:
         if error.severity >= error.Error:
             # A system's headers may hold extensions of its own compiler, which are seldom used.

@@ -1,4 +1,5 @@
 // What the kernels of derived gradients use. `mobula inspect --backward` prints such a kernel.
+// Users copy those and bundles store them, so nothing here may be renamed or removed.
 #ifndef MOBULA_GRADIENT_H_
 #define MOBULA_GRADIENT_H_
 

@@ -2,10 +2,21 @@
 #ifndef MOBULA_GRADIENT_ARITHMETIC_H_
 #define MOBULA_GRADIENT_ARITHMETIC_H_
 
-#include <cstdint>
-
 #include "../base.h"
 #include "../math/bits.h"
+
+// This stands before a loop that only adds to the named variables, and in which no pass touches
+// what another writes. A compiler may not reorder a sum of floats unless it is told so.
+#if MOBULA_FOR_GPU || MOBULA_DEBUG_BUILD
+#define MOBULA_SUM_IN_VECTORS(...)
+#else
+#define MOBULA_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define MOBULA_SUM_IN_VECTORS(...) MOBULA_PRAGMA(omp simd reduction(+ : __VA_ARGS__))
+#endif
+#ifdef __clang__
+// The loop is right even if clang++ finds that it cannot vectorise it.
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
 
 namespace mobula_ops::gradient {
 
@@ -36,37 +47,6 @@ template <typename T>
 MOBULA_INLINE T smaller(T a, T b) {
   return b < a ? b : a;
 }
-
-// A compiler may not reorder a sum of floats. So a loop that only adds to sums runs in rounds of
-// kLanes passes, each of which adds to a part of its own.
-constexpr int kLanes = MOBULA_FOR_GPU ? 1 : 64;
-
-// The number of passes in the round that starts at `first`.
-MOBULA_INLINE int64_t lanes(int64_t first, int64_t stop) {
-  return stop - first < kLanes ? stop - first : kLanes;
-}
-
-template <typename T>
-class Parts {
- public:
-  MOBULA_INLINE T& operator[](int64_t lane) { return parts_[lane]; }
-
-  template <int Count = kLanes>
-  MOBULA_INLINE T total() {
-    if constexpr (Count == 1) {
-      return parts_[0];
-    } else {
-#if !MOBULA_FOR_GPU
-#pragma GCC unroll 1
-#endif
-      for (int k = 0; k < Count / 2; ++k) parts_[k] += parts_[k + Count / 2];
-      return total<Count / 2>();
-    }
-  }
-
- private:
-  T parts_[kLanes] = {};
-};
 
 }  // namespace mobula_ops::gradient
 

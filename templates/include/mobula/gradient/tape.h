@@ -8,18 +8,25 @@
 #include "../base.h"
 #include "../failure.h"
 
+// A kernel may have hundreds of these calls, and inlining them all would take most of its build.
+#if MOBULA_FOR_GPU
+#define MOBULA_APART __host__ __device__ __attribute__((noinline))
+#else
+#define MOBULA_APART __attribute__((noinline))
+#endif
+
 namespace mobula_ops::gradient {
 
-// Where tapes get their memory. On a CPU that is the heap. A GPU's heap is too small, so there it is
-// an array that all threads take from. If that runs out, the thread ends and leaves `*used` above
-// `size`, and the caller runs the kernel again with a larger array.
+// Where tapes get their memory. On a CPU that is the heap. A GPU's heap is too small, so there it
+// is an array that all threads take from. If that runs out, the thread ends and leaves `*used`
+// above `size`, and the caller runs the kernel again with a larger array.
 struct Arena {
   int64_t* words;
   int64_t size;
   int64_t* used;
 
   template <typename T>
-  MOBULA_DEVICE T* grown(T* old, int64_t count, int64_t capacity) const {
+  MOBULA_APART T* grown(T* old, int64_t count, int64_t capacity) const {
 #if MOBULA_ON_GPU
     if (!used) mobula_detail::fail(__FILE__, __LINE__, "On a GPU, this kernel needs an arena.");
     const int64_t wanted = (capacity * sizeof(T) + 7) / 8, start = atomic_add(wanted, used);
@@ -71,9 +78,9 @@ class UndoLog {
   MOBULA_INLINE explicit UndoLog(const Arena& arena) : entries_(arena) {}
 
   // Call this before each write.
-  MOBULA_INLINE void save(const T* array, int64_t index) { entries_.push({index, array[index]}); }
+  MOBULA_APART void save(const T* array, int64_t index) { entries_.push({index, array[index]}); }
   MOBULA_INLINE int64_t mark() const { return entries_.size(); }
-  MOBULA_INLINE void undo(T* array, int64_t mark) {
+  MOBULA_APART void undo(T* array, int64_t mark) {
     while (entries_.size() > mark) {
       const Entry entry = entries_.pop();
       array[entry.index] = entry.value;
@@ -90,5 +97,7 @@ class UndoLog {
 };
 
 }  // namespace mobula_ops::gradient
+
+#undef MOBULA_APART
 
 #endif  // MOBULA_GRADIENT_TAPE_H_

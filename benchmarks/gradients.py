@@ -1,0 +1,92 @@
+"""Derived gradients: forward plus backward, for kernels that have no backward kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import sources
+import torch
+import torch.nn.functional as F
+from timing import Row, against_best, median_seconds
+
+import mobula
+
+
+def passes(function: Callable[..., Any], inputs: Sequence[torch.Tensor], dy: torch.Tensor) -> Any:
+    def run() -> list[torch.Tensor]:
+        y = function(*inputs)
+        return [y, *torch.autograd.grad(y, inputs, dy)]
+
+    return run
+
+
+def compared(name: str, runs: dict[str, Any], target: float, rounds: int = 21) -> Row:
+    for run in runs.values():
+        for ours, theirs in zip(runs["ours"](), run(), strict=True):
+            # At a pixel's edge, rounding decides which side's slope a place gets.
+            is_close = (ours - theirs).abs() <= 1e-3 * (theirs.abs() + theirs.abs().mean())
+            if is_close.double().mean() < 0.9999:
+                raise AssertionError(f"{name} differs from its peer.")
+    return against_best(name, median_seconds(runs, rounds), target)
+
+
+def layer_norm(name: str) -> Row:
+    op = mobula.from_kernel(
+        sources.FULL_LAYER_NORM, "x[*n, c], w[c], b[c] -> y[*n, c]", overwrites=("y",)
+    )
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((4096, 1024), 1024, 1024)]
+    functions = {"ours": op, "torch": lambda x, w, b: F.layer_norm(x, (1024,), w, b)}
+    dy = torch.randn(4096, 1024)
+    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 1, rounds=51)
+
+
+def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
+    grid = 2 * places.transpose(0, 1) - 1
+    sampled = F.grid_sample(image.permute(0, 3, 1, 2), grid, align_corners=False)
+    return (sampled * weights.transpose(0, 1)[:, None]).sum(-1).permute(2, 0, 1)
+
+
+def attention(name: str) -> Row:
+    op = mobula.from_kernel(
+        sources.DEFORMABLE_ATTENTION,
+        """image[heads, height, width, c], places[queries, heads, points, 2],
+        weights[queries, heads, points] -> y[queries, heads, c] where count = queries * heads""",
+    )
+    inputs = [torch.randn(8, 64, 64, 32), torch.rand(4096, 8, 16, 2), torch.rand(4096, 8, 16)]
+    inputs, dy = [x.requires_grad_() for x in inputs], torch.randn(4096, 8, 32)
+    functions = {
+        "ours": op,
+        "`grid_sample`": attend_by_grid_sample,
+        "`grid_sample`, compiled": torch.compile(attend_by_grid_sample),
+    }
+    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 3, rounds=7)
+
+
+def scan_by_loop(a: Any, b: Any) -> Any:
+    h, results = torch.zeros(len(a)), []
+    for gate, value in zip(a.T.contiguous().unbind(), b.T.contiguous().unbind(), strict=True):
+        results.append(h := torch.addcmul(value, gate, h))
+    return torch.stack(results, dim=1)
+
+
+def scan(name: str) -> Row:
+    op = mobula.from_kernel(
+        sources.GATED_SCAN, "a[n, steps], b[n, steps] -> y[n, steps]", overwrites=("y",)
+    )
+    inputs, dy = [torch.rand(4096, 512, requires_grad=True) for _ in "ab"], torch.randn(4096, 512)
+    functions = {"ours": op, "a torch loop": scan_by_loop}
+    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 2.5)
+
+
+CASES = {
+    "Derived LayerNorm with backward": layer_norm,
+    "Derived deformable attention with backward": attention,
+    "Derived gated scan with backward": scan,
+}
+
+
+def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
+    for name in filter(is_chosen, CASES):
+        torch.manual_seed(0)
+        yield CASES[name](name)

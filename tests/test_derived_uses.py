@@ -1,0 +1,178 @@
+"""Derived gradients on each framework and device, their own derivatives, and the tools."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from derived_cases import CASES, operator_for, samples
+from numpy.testing import assert_allclose
+from signature_operators import kernels, rms_norm_formula
+
+import mobula
+
+ON_GPU_TOO = HOSTED_TOO = True
+
+norm = mobula.from_kernel(
+    kernels.rms_norm,
+    "x[*n, c], w[c], bias[c] -> y[*n, c], scale[*n]",
+    name="derived_norm",
+    hidden_outputs=1,
+)
+PRODUCT = """
+template <typename T>
+MOBULA_KERNEL product_kernel(int n, const T* a, const T* b, const T* c, T* y, int32_t* count) {
+  parfor(n, [&](int i) { y[i] = a[i] * b[i] + c[i], count[i] = 1; });
+}"""
+product = mobula.from_kernel(PRODUCT, "a[n], b[n], c[n] -> y[n], count[n]")
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 5), (0, 5)], ids=str)
+def test_every_framework_gets_the_gradient(framework, shape):
+    random = np.random.default_rng(0)
+    x, w, dy = (random.normal(size=size).astype("f4") for size in (shape, 5, shape))
+    _, (dx, dw, d_bias) = framework.differentiate(norm, [x, w, w], [dy])
+    unit = rms_norm_formula(x, 1)
+    along = np.mean(dy * w * unit, axis=-1, keepdims=True)
+    scale = 1 / np.sqrt(np.mean(x * x, axis=-1, keepdims=True) + 0.25)
+    assert_allclose(dx, scale * (dy * w - unit * along), rtol=1e-4, atol=1e-5)
+    assert_allclose([dw, d_bias], np.reshape([dy * unit, dy], (2, -1, 5)).sum(1), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "name", ["outputs that are read back", "gathers and atomics", "stores that repeat"]
+)
+def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
+    name, emulator, monkeypatch
+):
+    monkeypatch.setattr("mobula_ops._front_ends.kernels.derived._FIRST_ARENA", 8)
+    op, inputs = operator_for(CASES[name]), samples(n=40)
+    found = mobula.vjp(op, *map(emulator.asarray, inputs))[1](1)
+    for ours, expected in zip(found[:2], mobula.vjp(op, *inputs)[1](1), strict=False):
+        assert_allclose(ours.get(), expected, rtol=1e-9, atol=1e-12)
+
+
+def test_a_gpu_gets_the_gradient_of_its_own_branch(emulator):
+    op = operator_for("\n#if USING_CUDA\ny(i, 0) = 2 * w[0];\n#else\ny(i, 0) = w[0];\n#endif\n")
+    inputs = samples()
+    assert mobula.vjp(op, *inputs)[1](1)[1][0] == 5
+    assert mobula.vjp(op, *map(emulator.asarray, inputs))[1](1)[1].get()[0] == 10
+
+
+@pytest.mark.needs("nvcc")
+def test_nvcc_reads_a_source_and_builds_its_gradient(command, write):
+    write(
+        "Scan/Scan.cpp",
+        """
+        template <typename T>
+        MOBULA_KERNEL scan_kernel(int n, int c, View<const T, 2> x, const T* w, View<T, 2> y) {
+          parfor(n, [&](int i) {
+            CHECK_GT(c, 0);
+            for (int j = 1; j < c; ++j) y(i, j / 2) = acc_t<T>(y(i, j - 1)) * w[j] + x(i, j);
+        #if USING_CUDA
+            y(i, 0) = math::exp(x(i, 0));
+        #endif
+          });
+        }""",
+    )
+    write(
+        "Scan/Scan.py",
+        "import mobula\nmobula.from_kernel(mobula.func.scan, 'x[n, c], w[c] -> y[n, c]')",
+    )
+    text = command("build", "Scan", "--dtypes", "float16", "--cpu", "x86-64", "--cuda", "sm_90")
+    assert "Built 2 cuda specialisations" in text
+
+
+def test_a_bundle_has_one_general_kernel_and_needs_no_parser(command, python, write, tmp_path):
+    signature = "a[n], b[n], c[n] -> y[n], count[n]"
+    write("Product/Product.py", f"import mobula\nmobula.from_kernel({PRODUCT!r}, {signature!r})")
+    command("build", "Product", "--dtypes", "float32", "--cpu", "x86-64")
+    script = """
+        import sys, numpy as np, mobula
+        instance = mobula.op.load("Product").op.product[np.ndarray]()
+        instance(*np.float32([[2], [3], [4]]))
+        print(instance.backward(), instance.backward(req=["null", "write", "null"]))
+        print("clang" in sys.modules)
+    """
+    bare = {"PATH": "", "CXX": None, "MOBULA_CACHE_DIR": tmp_path / "empty"}
+    printed = python(script, env=bare).replace("array(", "").replace(", dtype=float32)", "")
+    assert printed.splitlines() == ["[[3.], [2.], [1.]] [None, [2.], None]", "False"]
+
+
+def test_the_printed_kernel_can_be_passed_as_backward(command, write):
+    source, signature = kernels._mobula_unit.source.text, norm._mobula_definition.signature
+    write("Norm/Norm.cpp", source)
+    write(
+        "Norm/Norm.py",
+        f"import mobula\nmobula.from_kernel(mobula.func.rms_norm, {signature!r}, hidden_outputs=1)",
+    )
+    text = command("inspect", "Norm", "--backward", "--dtypes", "float64")
+    assert "d_s" in text
+    copied = mobula.from_kernel(
+        kernels.rms_norm, signature, backward=text, hidden_outputs=1, publish=False
+    )
+    x, w, _, bias = samples()
+    found, expected = (mobula.vjp(op, x, w, bias)[1](x) for op in (copied, norm))
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-12)
+
+
+@pytest.mark.needs("torch")
+class TestTorch:
+    @pytest.fixture(autouse=True)
+    def torch(self):
+        import torch
+
+        with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+            yield torch
+
+    @pytest.mark.parametrize(
+        "name", ["groups", "outputs that are read back", "gathers and atomics"]
+    )
+    def test_forward_mode_and_second_derivatives_pass_torchs_checks(self, torch, name):
+        op = operator_for(CASES[name])
+        x, w, index, _ = map(torch.tensor, samples(n=3))
+        inputs = x.requires_grad_(), w.requires_grad_()
+
+        def function(x, w):
+            return op(x, w, index)
+
+        assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+        assert torch.autograd.gradgradcheck(
+            function, inputs, check_fwd_over_rev=True, fast_mode=True
+        )
+
+    def test_transforms_compose_to_the_third_order(self, torch):
+        def ours(x):
+            return product(x, x, x)[0].sin().sum() + product(x, product(x, x, x)[0], x)[0].sum()
+
+        def theirs(x):
+            return (x * x + x).sin().sum() + (x * (x * x + x) + x).sum()
+
+        x, f = torch.tensor([0.3, -0.7], dtype=torch.float64), torch.func
+        for transform in (
+            f.hessian,
+            lambda g: f.jacrev(f.jacfwd(g)),
+            lambda g: f.jacrev(f.hessian(g)),
+        ):
+            torch.testing.assert_close(transform(ours)(x), transform(theirs)(x))
+
+    @pytest.mark.parametrize("mode", ["eager", "strided", "compiled"])
+    def test_only_the_inputs_that_backward_reads_are_kept(self, torch, mode):
+        def function(a, b):
+            left, last = a * 2, a * 3
+            y = product(left, b, last)[0]
+            references.extend(map(weakref.ref, [left, last] if mode != "compiled" else []))
+            last += 1
+            return y
+
+        a, b, references = torch.ones(2, requires_grad=True), torch.full((2,), 5.0), []
+        b = b[:1].expand(2) if mode == "strided" else b
+        run = torch.compile(function, backend="aot_eager") if mode == "compiled" else function
+        y = run(a, b)
+        gc.collect()
+        assert [reference() for reference in references] == [None] * len(references)
+        (gradient,) = torch.autograd.grad((y * y).sum(), a, create_graph=mode != "compiled")
+        assert gradient.tolist() == [2 * 13 * 13] * 2
+        if mode != "compiled":
+            assert torch.autograd.grad(gradient.sum(), a)[0].tolist() == [2 * 13 * 13] * 2
