@@ -1,7 +1,7 @@
 """Kernels whose gradients are derived, each with some of the constructs that must be understood.
 
-Every case is the body of a kernel with x[n, c], w[c] and index[n], which writes y[n, c]. A body with
-no `parfor` of its own stands inside one over i. Text before a line of dashes goes before the kernel.
+Every case is the body of a kernel with x[n, c], w[c] and index[n], which writes y[n, c]. A body
+without a `parfor` stands inside one over i. Text before a line of dashes goes before the kernel.
 """
 
 import numpy as np
@@ -196,7 +196,8 @@ CASES = {
         y(i, 1) = std::asinh(a) * std::acosh(p) + std::atanh(b) + std::atan2(a, b) + std::exp2(a);
         y(i, 2) = std::log2(p) * std::log10(p) + std::cbrt(p) * std::hypot(a, b) + std::erfc(b);
         y(i, 3) = std::fmod(3 * p, 1.3 + b) + fabs(a) * std::fmax(a, b) + std::fmin(a, b) * exp(b);
-        y(i, 4) = std::max(a, b) * min(a, T(0.2)) + std::clamp(a, -p / 9, p / 9) * std::copysign(p, b);
+        y(i, 4) = std::max(a, b) * min(a, T(0.2)) +
+                  std::clamp(a, -p / 9, p / 9) * std::copysign(p, b);
         y(i, 5) = a * (std::floor(3 * b) + std::round(p) + std::lgamma(index[i] + 1.0)) +
                   std::fma(a, b, p) + (std::isnan(a) ? INFINITY : M_PI) * std::pow(p, a);
         """,
@@ -230,13 +231,17 @@ CASES = {
         parfor(n * c, [&](int64_t k) { y(k / c, k % c) = x(k / c, k % c); });
         for (int step = 1; step < c; ++step) {
           __syncthreads();
-          parfor(n, [&](int64_t i) { y(i, step) += math::sin(y((i + 1) % n, step - 1)) * w[step]; });
+          parfor(n, [&](int64_t i) {
+            y(i, step) += math::sin(y((i + 1) % n, step - 1)) * w[step];
+          });
         }
         """,
     "a barrier between writes": """
         parfor(n, [&](int64_t i) { y(i, 0) = x(i, 0), y(i, 1) = x(i, 1); });
         __syncthreads();
-        parfor(n, [&](int64_t i) { y((i + 1) % n, 0) = w[0], atomic_add(x(i, 2), &y(index[i], 1)); });
+        parfor(n, [&](int64_t i) {
+          y((i + 1) % n, 0) = w[0], atomic_add(x(i, 2), &y(index[i], 1));
+        });
         """,
     "groups": """
         template <typename T>

@@ -16,7 +16,9 @@ HELPERS = """
 template <typename T>
 struct Pair {
   T u, v = 0.5;
-  MOBULA_DEVICE Pair operator*(const Pair& o) const { return {u * o.u - v * o.v, math::sin(u * o.v)}; }
+  MOBULA_DEVICE Pair operator*(const Pair& o) const {
+    return {u * o.u - v * o.v, math::sin(u * o.v)};
+  }
   MOBULA_DEVICE Pair& operator+=(T k) { u += k, v = math::tanh(v - k); return *this; }
   MOBULA_DEVICE T& at(int k) { return k % 2 ? u : v; }
 };

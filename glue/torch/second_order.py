@@ -36,7 +36,13 @@ Backward = Callable[[Arrays], Arrays]
 
 def gradients(unseen: Backward, recorded: Backward, tensors: Arrays, wanted: Flags) -> Arrays:
     """Runs `unseen` as a node of autograd, whose own derivatives are those of `recorded`."""
-    return spread(_Gradient.apply(_BackwardPass(unseen, recorded), *tensors), wanted)
+    return spread(_Gradient.apply(_BackwardPass(unseen, recorded), *map(_alive, tensors)), wanted)
+
+
+def _alive(tensor: Array | None) -> Array | None:
+    """Takes off the wrappers of transforms that have ended. torch itself takes off only one."""
+    inner = tensor if tensor is None else internals.unwrap_if_dead(tensor)
+    return tensor if inner is tensor else _alive(inner)
 
 
 # This is no tuple, because torch.func would look inside one.

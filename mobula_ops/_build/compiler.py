@@ -156,7 +156,7 @@ def _fill_folder(source: Source, wrapper: str, toolchain: Toolchain, folder: Pat
 
 
 def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:
-    """The wrapper and the source, with the includes and macros as `compile_library` would see them."""
+    """Expands the includes and macros of the wrapper and the source, as a build would."""
     files = [*_fill_folder(source, wrapper, toolchain, folder), "-E", "-o", "expanded.ii", _WRAPPER]
     features = feature_flags(bare_code(source.texts()))
     flags = [word for word in toolchain.flags if word != "-shared"]

@@ -42,7 +42,7 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
 
 
 def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
-    """The lines of the source and of the author's headers, with an #include for each other header."""
+    """The lines of the source and of its own headers, with an #include for each other header."""
     lines, headers = [], []
     # For each file that is open, whether it is the author's.
     is_authors = [False]

@@ -49,7 +49,7 @@ class Builder:
             key = operation, operands, dtype, target
             if known := self._computed.get(key) or folded(operation, operands, dtype):
                 return known
-        result = dtype and Value(dtype)
+        result = Value(dtype) if dtype else None
         self.statements.append(Step(operation, operands, result, target, self.place))
         if key and result:
             self._computed[key] = result

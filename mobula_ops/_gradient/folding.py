@@ -47,9 +47,9 @@ _LINEAR = ("scale", "times", "guarded", "over", "steep", "unknown_slope")
 
 
 def folded(operation: str, operands: Sequence[Value], dtype: DType) -> Value | None:
-    if operands and all(x.constant is not None for x in operands):
-        if result := _computed(operation, operands, dtype):
-            return result
+    is_constant = operands and all(x.constant is not None for x in operands)
+    if is_constant and (result := _computed(operation, operands, dtype)):
+        return result
     first, second, third = (*operands, None, None, None)[:3]
     if first is None:
         return None

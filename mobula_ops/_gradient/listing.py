@@ -30,11 +30,11 @@ class _Lister:
                 if statement.otherwise.statements or statement.results:
                     yield f"{indent}else"
                     yield from self.lines(statement.otherwise, indent + "  ")
+            elif isinstance(statement, Loop):
+                yield indent + self._header(statement)
+                yield from self.lines(statement.body, indent + "  ")
             else:
-                is_loop = isinstance(statement, Loop)
-                yield indent + (
-                    self._header(statement) if is_loop else f"scope {self._shown(statement.label)}"
-                )  # type: ignore[arg-type, union-attr]
+                yield f"{indent}scope {self._shown(statement.label)}"
                 yield from self.lines(statement.body, indent + "  ")
         if block.outputs:
             yield f"{indent}give {self._shown(*block.outputs)}"

@@ -237,7 +237,7 @@ class _Printer:
         self._assign(variables, block.outputs)
 
     def _assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
-        """Assigns all at once, although a value may mention a variable that is assigned before it."""
+        """Assigns as if all at once, since a value may mention one of the other variables."""
         names, texts = [*map(self._text, variables)], [*map(self._text, values)]
         for k, value in enumerate(values):
             if {*re.findall(r"\w+", texts[k])} & {*names[:k]}:

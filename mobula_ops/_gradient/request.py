@@ -1,4 +1,4 @@
-"""What the generator is asked for. This module is light, so that a warm start can import it alone."""
+"""What the generator is asked for. A warm start imports this module, and none of the others."""
 
 from __future__ import annotations
 

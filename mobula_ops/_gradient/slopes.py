@@ -1,8 +1,8 @@
 """The derivative of each function on floats. The rules at kinks are those of a formula.
 
-A rule takes a derivative `d`, the operands, and the result `y`. For each operand, it returns d times
-the partial derivative, or None if that is zero. Since that is one number times another, the same
-rule serves forward mode, where d is the operand's tangent, and reverse mode, where it is the
+A rule takes a derivative `d`, the operands, and the result `y`. For each operand, it returns d
+times the partial derivative, or None if that is zero. Since that is one number times another, the
+same rule serves forward mode, where d is the operand's tangent, and reverse mode, where it is the
 result's gradient.
 
 The rules use a few operations of their own, each of which is zero if its first operand is known to

@@ -60,7 +60,7 @@ class Derived:
         )
         try:
             if not derivative.wanted:
-                names = ()
+                names = []
             elif call.adapter.has_memory:
                 names = self.prepared(call, derivative).names
             else:
@@ -99,7 +99,9 @@ class Derived:
         """The one that the forward pass of this call runs. Its lengths may be symbolic."""
         forward, interface = self.forward, self.forward.interface
         lengths = forward.lengths(call, [x and x.shape for x in call.inputs]).values
-        known = forward.deduce(call, [x and x.dtype for x in call.inputs])[1] | lengths
+        known: dict[str, Any] = (
+            forward.deduce(call, [x and x.dtype for x in call.inputs])[1] | lengths
+        )
         signature = interface.kernel
         choices = tuple(
             (t.name, int(known[t.name]) if t.value_type else known[t.name])
@@ -186,7 +188,7 @@ class _Run:
         self._launch = Launch(kernel, arrays, numbers, plan.lengths, {})
 
     def __call__(self, call: Context, given: Mapping[str, Array]) -> dict[str, Array]:
-        """`given` has the inputs and the outputs' gradients. Returns each array that was written."""
+        """`given` has the inputs and the outputs' gradients. Returns the written arrays."""
         adapter, values = call.adapter, call.state._mobula_values.numbers
         numbers = [d if x is ABSENT else x for x, d in zip(values, self._defaults, strict=True)]
         while True:

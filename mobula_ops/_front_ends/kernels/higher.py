@@ -159,7 +159,7 @@ class _Operator(NamedTuple):
         wanted: tuple[str, ...] | None,
         arrays: Arrays,
     ) -> Sequence[Array]:
-        """Calls the tangent operator with `more` tangents, or with `wanted` its gradient operator."""
+        """Calls the operator that has `more` tangents, or with `wanted` its gradient operator."""
         if wanted == ():
             return []
         derivative = Derivative(self.derivative.tangents + more, wanted is not None, wanted)

@@ -167,7 +167,7 @@ class Interface:
         names = [*map(python_name, (*found, *(x.name for x in self.inputs)))]
         for name in (name for name in names if names.count(name) > 1):
             raise ArgumentValueError(
-                f"from_kernel(): Python knows both '{name[:-1]}' and '{name}' as {name}. Rename one."
+                f"from_kernel(): Python would know '{name[:-1]}' as '{name}' too. Rename one."
             )
         return {python_name(name): value for name, value in found.items()}
 

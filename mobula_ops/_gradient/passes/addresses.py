@@ -41,7 +41,7 @@ def with_named_memory(
     regions: Sequence[Region],
     unordered: Iterable[Sequence[Sequence[Statement]]],
 ) -> list[Statement]:
-    """Each item of `unordered` has the operands of one expression, which C++ may run in any order."""
+    """Each item of `unordered` has one expression's operands, which may run in any order."""
     analysis = _Analysis(steps(statements), regions)
     for operands in unordered:
         analysis.refuse_conflicts(operands)
@@ -74,7 +74,7 @@ class _Analysis:
 
     def offset_of(self, access: Step) -> int | None:
         options = self.options(access.operands[1])
-        return next(iter(options)).constant if options else None  # type: ignore[no-any-return]
+        return next(iter(options)).constant if options else None
 
     def options(self, value: Value) -> _Options:
         return self._options.get(value) if value.constant is None else frozenset([value])
@@ -127,7 +127,7 @@ class _Analysis:
         values = [next(iter(x)) for x in operands if x and len(x) == 1]
         is_known = step.result and values and len(values) == len(operands)
         result = folded(step.operation, values, step.result.dtype) if is_known else None  # type: ignore[union-attr]
-        return [result and frozenset([result])]
+        return [frozenset([result]) if result else None]
 
 
 def _join(table: dict[Any, _Options], key: Any, more: _Options) -> bool:

@@ -39,7 +39,7 @@ class Copier(Builder):
     def copy_step(self, step: Step) -> None:
         if step.operation == "declare" and step.target.role is Role.LOCAL:
             self.copies[step.target] = dataclasses.replace(step.target)
-        operands, dtype = map(self.new, step.operands), step.result and step.result.dtype
+        operands, dtype = map(self.new, step.operands), step.result.dtype if step.result else None
         result = self.step(step.operation, *operands, dtype=dtype, target=self.new(step.target))
         if step.result:
             self.define(step.result, result)
@@ -53,7 +53,7 @@ class Copier(Builder):
                 for holder, output in zip(holders, old.outputs, strict=True):
                     self.put(holder, output)
             blocks.append(block)
-        self.statements.append(If(self.new(branch.condition), *blocks))
+        self.statements.append(If(self.new(branch.condition), blocks[0], blocks[1]))
         for holder, result in zip(holders, branch.results, strict=True):
             self.fetch(holder, result)
 

@@ -89,7 +89,9 @@ def _counted(loop: Loop) -> list[Statement] | None:
 
 def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
     """For a loop that tests first: the test's steps, and the loop as it is when the test passes."""
-    *test, branch = loop.body.statements or [None]
+    if not loop.body.statements:
+        return None
+    *test, branch = loop.body.statements
     if not (
         isinstance(branch, If)
         and branch.condition is loop.again
@@ -101,8 +103,8 @@ def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
     failed = dict(zip(branch.results, branch.otherwise.outputs, strict=True))
     if [*map(failed.get, loop.body.outputs)] != [carried.current for carried in loop.carried]:
         return None
-    body = Block([*test, *branch.then.statements], [passed[x] for x in loop.body.outputs])  # type: ignore[list-item]
-    return test, dataclasses.replace(loop, body=body)  # type: ignore[return-value]
+    body = Block([*test, *branch.then.statements], [passed[x] for x in loop.body.outputs])
+    return test, dataclasses.replace(loop, body=body)
 
 
 def _stride(carried: Carried, step: Step | None) -> _Stride | None:
@@ -190,5 +192,5 @@ def _changing_values(loop: Loop, statements: list[Statement]) -> set[Value]:
     return values
 
 
-def _is_pure_step(statement: Statement | None) -> bool:
+def _is_pure_step(statement: Statement) -> bool:
     return isinstance(statement, Step) and is_pure(statement.operation, statement.target)

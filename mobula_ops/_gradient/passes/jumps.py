@@ -1,4 +1,4 @@
-"""Replaces `break`, `continue` and `return` with flags, which make the statements after them skip."""
+"""Replaces `break`, `continue` and `return` with flags that guard the statements after them."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ class _Remover(Builder):
     def add(self, statements: Sequence[Statement]) -> _Labels:
         """Adds the statements. Returns the labels outside them to which they may jump."""
         labels: _Labels = {}
-        # Each run of statements that follows a possible jump gets an If of its own. They are nested,
-        # because a later run may use an earlier one's values.
+        # Whatever follows a possible jump goes inside an If. Those are nested, because a later
+        # statement may use an earlier one's values.
         for k, statement in enumerate(statements):
             if isinstance(statement, Step) and statement.operation != "jump":
                 self.statements.append(statement)

@@ -1,8 +1,8 @@
 """Reverse mode: makes the program that computes the inputs' gradients from the results'.
 
-One rule serves every block. Its statements are first *replayed*, which gives all their values again,
-and are then reversed, from the last to the first. To reverse an If, the side that was taken is
-treated in the same way, and to reverse a Loop, so is each pass, from the last to the first.
+One rule serves every block. Its statements are first *replayed*, which gives all their values
+again, and are then reversed, from the last to the first. To reverse an If, the side that was taken
+is treated in the same way. To reverse a Loop, so is each pass, from the last to the first.
 
 A pass can be replayed only from the state in which it began. So when a loop is replayed, it pushes
 its carried values on tapes, along with a mark for each memory that it both reads and writes.
@@ -106,7 +106,7 @@ class _Reverser(Copier):
 
     def _replay(self, statements: Sequence[Statement]) -> dict[Statement, _Recording]:
         last_write = {m: k for k, x in enumerate(statements) for m in targets([x], *WRITES)}
-        recordings = {}
+        recordings: dict[Statement, _Recording] = {}
         for k, statement in enumerate(statements):
             if not isinstance(statement, Step):
                 stale = [m for m in _outer_reads(statement) if last_write.get(m, -1) >= k]
@@ -221,7 +221,7 @@ class _Reverser(Copier):
                     self.step("undo", mark, target=self.new(memory))
                 self.reverse_block(old, gradients)
             sides.append(side)
-        self.statements.append(If(self.new(branch.condition), *sides))
+        self.statements.append(If(self.new(branch.condition), sides[0], sides[1]))
 
     def _reverse_loop(self, loop: Loop, recording: _Recording) -> None:
         if loop.range:

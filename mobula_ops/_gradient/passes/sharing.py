@@ -1,7 +1,7 @@
 """Proves, where it can, that different passes of a loop touch different elements of an array.
 
-A proof only allows quicker code. Without one, threads get sums of their own for an input's gradient,
-and a result's gradient is copied so that it can be cleared.
+A proof only allows quicker code. Without one, threads get sums of their own for an input's
+gradient, and a result's gradient is copied so that it can be cleared.
 """
 
 from __future__ import annotations

@@ -68,7 +68,7 @@ class _Promoter(Copier):
         written = self._written([branch])
         sides = [self._copied(block, written) for block in (branch.then, branch.otherwise)]
         is_trivial = all(is_harmless(x) for side in sides for x in side.statements)
-        new = If(condition, *(Block(side.statements) for side in sides))
+        new = If(condition, Block(sides[0].statements), Block(sides[1].statements))
         self.statements += [*sides[0].statements, *sides[1].statements] if is_trivial else [new]
         for variable, a, b in zip(written, *(side.outputs for side in sides), strict=True):
             if a is b or is_trivial:

@@ -128,7 +128,7 @@ class Expressions(Objects, abc.ABC):
             return self.call(node)[0]  # type: ignore[no-any-return]
         if kind == "CALL_EXPR":
             result, is_address = self.call(node)
-            return result if is_address else self.temporary(result, layout)  # type: ignore[no-any-return]
+            return result if is_address else self.temporary(result, layout)
         if kind == "CONDITIONAL_OPERATOR" and all(map(self._names_object, node.operands[1:])):
             return self._conditional(node, self.address)  # type: ignore[no-any-return]
         if kind == "BINARY_OPERATOR" and node.operator == ",":
@@ -152,7 +152,7 @@ class Expressions(Objects, abc.ABC):
         return address
 
     def in_any_order(self, operands: Sequence[Callable[[], Any]]) -> list[Any]:
-        """Evaluates operands whose order C++ leaves open. A later pass checks that it is harmless."""
+        """Evaluates operands whose order C++ leaves open. A later pass checks that this is safe."""
         results, parts = [], []
         for operand in operands:
             start = len(self.statements)
@@ -165,12 +165,13 @@ class Expressions(Objects, abc.ABC):
     def wrapped(self, node: Node) -> Node | None:
         """The operand of a cast or of parentheses, or None for a constant such as `T()`."""
         if node.kind == "UNEXPOSED_EXPR" and [x.span for x in node.operands] != [node.span]:
-            return self.unsupported(node) if node.operands and node.number is None else None  # type: ignore[no-any-return]
+            return self.unsupported(node) if node.operands and node.number is None else None
         return node.operands[-1]
 
     def converted(self, node: Node, layout: Layout) -> Scalar:
         """The expression's value, in another scalar type."""
         own = self.layout(node.type)
+        value: Scalar
         if own.kind == "array":
             value, own = self.address(node), Layout("pointer", (), own.element)
         elif own.is_scalar:
@@ -181,9 +182,7 @@ class Expressions(Objects, abc.ABC):
             return self.truth(value)
         if layout.kind == own.kind == "number":
             return self.cast(value, layout.slots[0])
-        if layout.kind == "pointer" and (
-            value is NULL or value is constant(0, own.slots[-1] if own.slots else INT64)
-        ):
+        if layout.kind == "pointer" and (value is NULL or getattr(value, "constant", None) == 0):
             return NULL
         if not self._is_same_object(own, layout):
             self.refuse("it casts a pointer to another type")
@@ -257,7 +256,7 @@ class Expressions(Objects, abc.ABC):
         return address  # type: ignore[no-any-return]
 
     def assigned(self, node: Node) -> Address:
-        """The address of an object that is going to be changed, and so must be no temporary copy."""
+        """The address of an object that will be changed, and so must not be a temporary copy."""
         inner = node.bare
         if (
             inner.kind in EXPLICIT_CASTS
@@ -272,7 +271,7 @@ class Expressions(Objects, abc.ABC):
         if not member.operands:
             return self.frame.this or self.unsupported(member)
         base = member.operands[0]
-        return self.value(base) if self.layout(base.type).kind == "pointer" else self.address(base)  # type: ignore[no-any-return]
+        return self.value(base) if self.layout(base.type).kind == "pointer" else self.address(base)
 
     def _member(self, node: Node) -> Address:
         member, address = node.referenced, self.object_of(node)
@@ -282,7 +281,7 @@ class Expressions(Objects, abc.ABC):
             self.refuse(f"it reads the member '{node.name}' of a number")
         address = self.moved(address, self.layout(member.parent.type).fields[member])
         layout = self.layout(member.type)
-        return self.load(address, layout) if layout.kind == "reference" else address  # type: ignore[no-any-return]
+        return self.load(address, layout) if layout.kind == "reference" else address
 
     def _update(self, address: Address, layout: Layout, symbol: str, operand: Value) -> None:
         """Does `*address symbol= operand`."""
@@ -366,7 +365,7 @@ class Expressions(Objects, abc.ABC):
 
 
 def is_failure(node: Node) -> bool:
-    """Whether an expression only reports a failure or prints, as in CHECK, LOG, assert and throw."""
+    """Whether an expression only reports a failure or prints, as CHECK, LOG and throw do."""
     node = node.bare
     function = node.referenced if node.kind == "CALL_EXPR" else None
     if function is None or function.is_authors:

@@ -1,7 +1,8 @@
-"""Reads what gives an object its first value: a list in braces, a constructor, or another object."""
+"""Reads what gives an object its first value, such as a list in braces or another object."""
 
 from __future__ import annotations
 
+import abc
 import collections
 
 from ..form import Statement
@@ -70,9 +71,8 @@ class Initialisers(Expressions):
             for offset, inner, member in self.parts_of(layout):
                 self.initialise_part(target, (offset, inner, member))
 
-    def construct_by_default(self, target: Address, declaration: Node) -> None:
-        """calls.py provides this."""
-        raise NotImplementedError
+    @abc.abstractmethod
+    def construct_by_default(self, target: Address, declaration: Node) -> None: ...
 
     def initialise_part(self, whole: Address, part: _Part) -> None:
         """Gives it the default that its field declares, or else that of its type."""

@@ -184,11 +184,15 @@ class Library(Calls):
                 self.copy_object(target, source, layout)
             return None, False
         is_plain = len(arguments) == {"min": 2, "max": 2, "clamp": 3}.get(name)
-        if is_plain and all(self.layout(x.type) is self.layout(node.type) for x in arguments):
-            if self.layout(node.type).kind == "number":
-                return self._function(
-                    name if name == "clamp" else f"std::{name}", node, arguments
-                ), False
+        layout = self.layout(node.type) if is_plain else None
+        if (
+            layout
+            and layout.kind == "number"
+            and all(self.layout(x.type) is layout for x in arguments)
+        ):
+            return self._function(
+                name if name == "clamp" else f"std::{name}", node, arguments
+            ), False
         return None
 
     def _of_c(self, name: str, node: Node, arguments: Sequence[Node]) -> _Result | None:

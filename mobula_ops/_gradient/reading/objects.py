@@ -12,6 +12,7 @@ from ..building import Builder
 from ..form import (
     CALLABLE,
     REGION,
+    Block,
     If,
     Loop,
     Memory,
@@ -159,7 +160,8 @@ class Objects(Builder):
         """Runs one of two functions. Each returns a scalar, or both return None."""
         if condition.constant is not None:
             return first() if condition.constant else second()
-        blocks, variables = [], []
+        blocks: list[Block] = []
+        variables: list[Variable] = []
         for side in (first, second):
             with self.block() as block:
                 value = side()
@@ -170,7 +172,7 @@ class Objects(Builder):
             blocks.append(block)
         for variable in variables:
             self.write(variable, constant(0, variable.dtype))
-        self.statements.append(If(condition, *blocks))
+        self.statements.append(If(condition, blocks[0], blocks[1]))
         results = [*map(self.read, variables)]
         return Address(*results) if len(results) == 2 else results[0] if results else None
 

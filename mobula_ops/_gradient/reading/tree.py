@@ -197,7 +197,7 @@ class Node:
         return None if cursor == cindex.conf.lib.clang_getNullCursor() else self._node(cursor)
 
     def tokens(self) -> Iterator[tuple[str, int]]:
-        """The text and the offset of each token, apart from the lines that say where code is from."""
+        """The text and the offset of each token, apart from comments and #line directives."""
         skipped = None
         for token in self._cursor.get_tokens():
             location = token.location
