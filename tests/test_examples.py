@@ -36,6 +36,16 @@ def test_the_fused_optimiser_ends_where_torchs_does(example):
     assert ours == theirs < 0.01
 
 
+@pytest.mark.needs("torch")
+@pytest.mark.slow
+def test_the_painting_comes_close_to_its_model(example, tmp_path):
+    from PIL import Image
+
+    example("paint.py", tmp_path / "out.png")
+    start, *_, end, model = np.split(np.asarray(Image.open(tmp_path / "out.png"), float), 5, axis=1)
+    assert np.abs(end - model).mean() < np.abs(start - model).mean() / 8
+
+
 def test_debug_mode_finds_four_bugs(example):
     lines = example("debugging.py").splitlines()
     for line, words in zip(lines, ("(2, 2)", "'y'", "unwritten", "race"), strict=True):

@@ -85,6 +85,17 @@ def test_an_operator_from_a_kernel_is_bundled_without_a_script(command, python, 
     assert python(script, env=bare) == "[[[3. 3.]]] [[6.]]"
 
 
+def test_a_stored_bundle_with_a_derived_gradient_still_runs(python, bare):
+    """Never regenerate the fixture: it stands for what users have shipped."""
+    script = """
+        import sys, numpy as np, mobula
+        op = mobula.op.load(sys.argv[1]).op.powers
+        y, pullback = mobula.vjp(op, np.float32([2, 3]), np.float32([5]), count=2)
+        print(y, *pullback(1))
+    """
+    assert python(script, ROOT / "tests/fixtures/Derived1", env=bare) == "[20. 45.] [20. 30.] [13.]"
+
+
 def test_a_bundle_of_format_1_still_runs(folder, python, bare):
     assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
     assert not python.stderr

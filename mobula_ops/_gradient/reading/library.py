@@ -183,17 +183,12 @@ class Library(Calls):
             for target, source in ((spare, first), (first, second), (second, spare)):
                 self.copy_object(target, source, layout)
             return None, False
-        is_plain = len(arguments) == {"min": 2, "max": 2, "clamp": 3}.get(name)
-        layout = self.layout(node.type) if is_plain else None
-        if (
-            layout
-            and layout.kind == "number"
-            and all(self.layout(x.type) is layout for x in arguments)
-        ):
-            return self._function(
-                name if name == "clamp" else f"std::{name}", node, arguments
-            ), False
-        return None
+        if len(arguments) != {"min": 2, "max": 2, "clamp": 3}.get(name):
+            return None
+        layouts = {self.layout(x.type) for x in (node, *arguments)}
+        if len(layouts) > 1 or layouts.pop().kind != "number":
+            return None
+        return self._function(name if name == "clamp" else f"std::{name}", node, arguments), False
 
     def _of_c(self, name: str, node: Node, arguments: Sequence[Node]) -> _Result | None:
         """The functions of <cmath>, and the compiler's own."""
