@@ -175,10 +175,14 @@ CASES = {
         ---
         T k = w[0];
         const auto by_copy = [k, half_of = x(i, 1) / 2](T v) { return k * v + half_of; };
+        const auto later = [first = w[3], &k] { return first * k; };
         const auto by_reference = [&](T v) { k *= v; };
         const auto first = scaler(w[1]), second = scaler(w[2]);
         REPEAT(j, c) do {
           by_reference(1 + x(i, j));
+          int passes = 0;
+          while (++passes < j) UNUSED(passes, k);
+          k += later() * passes / 9;
           y(i, j) = FACTOR * by_copy(SQUARE(k)) + total_of(first, k, x(i, j)) * second(power<2>(k));
         } while (0);
         """,

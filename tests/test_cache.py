@@ -140,7 +140,7 @@ def test_flags_the_compiler_the_cpu_and_our_headers_are_in_the_key(bench, monkey
     assert run() == 3
     monkeypatch.setattr(toolchain, "cpu_identity", lambda: ("another processor",))
     assert run() == 4
-    monkeypatch.setattr(library, "_own_files", lambda: "another release")
+    monkeypatch.setattr(library, "own_files", lambda: "another release")
     assert run() == 5
 
 

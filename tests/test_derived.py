@@ -164,6 +164,7 @@ def generated(monkeypatch):
         ("int k = 0; auto next = [&] { return x(i, k++); };\n", "differs between compilers"),
         ("int k = 0;\nswitch (++k; k) { case 1: y(i, 0) = x(i, 0); }", "starts with a statement"),
         ("struct S { T& t; ~S() { t *= 2; } };\nS s{y(i, 0) = x(i, 0)};", "a destructor"),
+        ('int k = 0;\nprintf("%.0d", k++); y(i, 0) = x(i, k);', "may change something"),
         ("T k = 1;\nauto f = [=]() mutable { return k *= w[0]; }; y(i, 0) = f();", "keeps state"),
         ("double f(double v, int k) { return k ? v *\nf(v, k - 1) : 1; }---\n", "calls itself"),
     ],
@@ -178,6 +179,13 @@ def test_what_is_not_understood_is_refused_by_line_and_forward_still_runs(text, 
     line = 2 if "---" in text else 6 if "next" in text else 7
     assert str(caught.value).startswith(f"<string>:{line}: the gradient cannot be derived")
     assert str(caught.value).endswith("`backward=`.")
+
+
+def test_an_expression_that_is_too_deep_is_refused_and_forward_still_runs(unoptimised):
+    y, pullback = mobula.vjp(of_elements("a" + " + b" * 900), np.ones(1), np.ones(1))
+    assert y == 901
+    with pytest.raises(mobula.CompileError, match="nested too deeply"):
+        pullback(1)
 
 
 def test_headers_flags_and_the_real_compilers_macros_are_seen(write, unoptimised):

@@ -24,7 +24,7 @@ template <typename T>
 MOBULA_KERNEL product_kernel(int n, const T* a, const T* b, const T* c, T* y, int32_t* count) {
   parfor(n, [&](int i) { y[i] = a[i] * b[i] + c[i], count[i] = 1; });
 }"""
-product = mobula.from_kernel(PRODUCT, "a[n], b[n], c[n] -> y[n], count[n]")
+product = mobula.from_kernel(PRODUCT, "a[n], b[n], c[n] -> y[n], count[n]", publish=False)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 5), (0, 5)], ids=str)
@@ -127,7 +127,8 @@ class TestTorch:
             yield torch
 
     @pytest.mark.parametrize(
-        "name", ["groups", "outputs that are read back", "gathers and atomics"]
+        "name",
+        ["groups", *(pytest.param(x, marks=pytest.mark.slow) for x in CASES if x != "groups")],
     )
     def test_forward_mode_and_second_derivatives_pass_torchs_checks(self, torch, name):
         op = operator_for(CASES[name])
@@ -142,6 +143,11 @@ class TestTorch:
             function, inputs, check_fwd_over_rev=True, fast_mode=True
         )
 
+    def test_the_hessian_is_forward_mode_over_reverse_mode(self, torch):
+        hessian = torch.func.hessian(lambda x: product(x, x, x)[0].sum())(torch.ones(2).double())
+        assert hessian.tolist() == [[2, 0], [0, 2]]
+
+    @pytest.mark.slow
     def test_transforms_compose_to_the_third_order(self, torch):
         def ours(x):
             return product(x, x, x)[0].sin().sum() + product(x, product(x, x, x)[0], x)[0].sum()

@@ -316,7 +316,7 @@ class Sized(slide):
         super().__init__(k=size, stride=size)
 
 
-class Doubled(rms_norm):
+class DoubledNorm(rms_norm):
     def forward(self, x, w):
         super().forward(x, w)
         self.y[:] = self.y * 2
@@ -338,7 +338,7 @@ class Straight(slide):
         return 5
 
 
-DERIVED = [*map(mobula.op.register, (Sized, Doubled, Mirrored, Straight))]
+DERIVED = [*map(mobula.op.register, (Sized, DoubledNorm, Mirrored, Straight))]
 
 
 def test_a_derived_class_translates_arguments_or_replaces_methods(framework):

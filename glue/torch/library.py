@@ -206,7 +206,7 @@ def _unread(node: Node, tensors: Arrays, wanted: Flags) -> list[int]:
     """The positions of the tensors whose values backward does not need."""
     if not any(wanted):
         return []
-    flags = node.call(tensors, RECORDING).kept_inputs(node.spread(wanted, False))
+    flags = node.call(tensors, RECORDING, will_run=False).kept_inputs(node.spread(wanted, False))
     return [k for k, is_kept in enumerate(itertools.compress(flags, node.present)) if not is_kept]
 
 

@@ -54,13 +54,15 @@ class Node:
             raise self.recipe.damaged("it lists more inputs than the graph gives it")
         return spread(values, self.present, absent)
 
-    def call(self, tensors: Arrays, adapter: ArrayAdapter) -> Call:
+    def call(self, tensors: Arrays, adapter: ArrayAdapter, *, will_run: bool = True) -> Call:
+        """A call that will not run reads no tensor's values, which a tracer would have to follow."""
+
         def decode(tag: str, payload: Any) -> Any:
             return {
                 "tensor": lambda: tensors[payload],
                 # Dynamo does not tell a NumPy scalar from an array of shape (), which is rarer.
-                "as numpy": lambda: tensors[payload].numpy(force=True)[()],
-                "as float": lambda: tensors[payload].item(),
+                "as numpy": lambda: tensors[payload].numpy(force=True)[()] if will_run else 0,
+                "as float": lambda: tensors[payload].item() if will_run else 0.0,
                 "integer": lambda: self.integers[payload],
                 "size": lambda: torch.Size(payload),
                 "torch dtype": lambda: TORCH_DTYPES[payload],

@@ -135,18 +135,18 @@ class _Schema(NamedTuple):
         inputs, parameters = split(record, inputs, numbers)
         node, tensors = routed_node(record, autocast.cast_inputs(record, inputs), parameters)
         now = _Schema.of(record, self.count)
-        if self.count not in (None, len(node.outputs)) or now._writes() != self._writes():
+        if self.count not in (None, len(node.outputs)) or now.written() != self.written():
             raise OperatorError(
                 f"mobula.op.{self.name} does not fit the overload {self.text}. Call it directly, "
                 "or name another overload."
             )
         return library.dispatch(node, tensors)[: len(node.outputs)]  # type: ignore[no-any-return]
 
-    def _writes(self) -> object:
+    def written(self) -> object:
         return [k for k, x in enumerate((*self.inputs, self.more_inputs)) if x and x.is_written]
 
     def with_autograd(self, node: Node, tensors: Arrays) -> Arrays:
-        if not self._writes():
+        if not self.written():
             return library.forward_with_autograd(node, tensors)
         eager.refuse_gradients(node.recipe.record, node.spread(tensors))
         return library.Forward.forward(node, *tensors)

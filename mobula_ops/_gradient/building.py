@@ -8,7 +8,8 @@ from typing import Any
 
 from .._dtypes import BOOL, DType
 from .folding import COMPARISONS, folded
-from .form import Block, If, Place, Role, Statement, Step, Value, Variable, constant
+from .form import Block, If, Role, Statement, Step, Value, Variable, constant
+from .request import Place
 
 _EFFECTS = {
     *("load", "store", "add", "atomic_add", "take", "declare", "mark", "undo", "push", "pop"),

@@ -38,7 +38,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._dtypes import DType
-from .._errors import CompileError
+from .request import Place
 
 # The first half of a pointer: the number of the region that it points into, or 0 for null.
 REGION = DType("region", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
@@ -47,25 +47,6 @@ CALLABLE = DType("callable", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
 
 READS = ("load", "take")
 WRITES = ("store", "add", "atomic_add", "take")
-
-
-class Place(NamedTuple):
-    """A line of the author's source."""
-
-    file: str
-    line: int
-
-
-class Refusal(CompileError):
-    """The gradient of a kernel cannot be derived."""
-
-    def __init__(self, place: Place | str, reason: str = "") -> None:
-        if isinstance(place, Place):
-            place = (
-                f"{place.file}:{place.line}: the gradient cannot be derived, because {reason}. "
-                "Rewrite that, or pass a kernel of your own as `backward=`."
-            )
-        super().__init__(place)
 
 
 @dataclass(eq=False, slots=True)

@@ -17,13 +17,23 @@ from .passes.sums import free_order
 from .passes.tangent import tangent_program
 from .printing import print_kernel
 from .reading.kernel import read_kernel
-from .request import Derivative, Subject, Unit
+from .request import Derivative, Refusal, Subject, Unit
 
 _log = logging.getLogger("mobula_ops.gradient")
 
 
 def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     """Raises Refusal for a kernel that it does not understand."""
+    try:
+        return _generate(unit, subject, derivative)
+    except RecursionError:
+        raise Refusal(
+            f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "
+            "are nested too deeply. Split them up, or pass a kernel of your own as `backward=`."
+        ) from None
+
+
+def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     program = _forward(unit, subject, derivative.tangents)
     if derivative.is_reverse:
         program = _shown(

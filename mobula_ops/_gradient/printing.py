@@ -17,7 +17,6 @@ from .form import (
     Memory,
     Program,
     Range,
-    Refusal,
     Role,
     Statement,
     Step,
@@ -27,7 +26,7 @@ from .form import (
     targets,
     walk,
 )
-from .request import ARENA
+from .request import ARENA, Refusal
 from .spelling import IDENTITIES, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from .._dtypes import DType
+from .._errors import CompileError
 
 # The function in a unit's text that names the specialisation.
 ENTRY = "mobula_chosen_kernel"
@@ -16,6 +17,25 @@ ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
 
 # A number, a name, or an operation of a shape signature followed by its operands.
 Length = int | str | tuple[Any, ...]
+
+
+class Place(NamedTuple):
+    """A line of the author's source."""
+
+    file: str
+    line: int
+
+
+class Refusal(CompileError):
+    """The gradient of a kernel cannot be derived."""
+
+    def __init__(self, place: Place | str, reason: str = "") -> None:
+        if isinstance(place, Place):
+            place = (
+                f"{place.file}:{place.line}: the gradient cannot be derived, because {reason}. "
+                "Rewrite that, or pass a kernel of your own as `backward=`."
+            )
+        super().__init__(place)
 
 
 class Unit(NamedTuple):

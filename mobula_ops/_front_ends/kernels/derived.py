@@ -11,7 +11,7 @@ from ..._build.gpu_toolchain import gpu_settings
 from ..._build.toolchain import current_settings
 from ..._dtypes import INT64
 from ..._errors import MobulaError, about
-from ..._gradient.request import ARENA, MOST_THREADS, Derivative
+from ..._gradient.request import ARENA, MOST_THREADS, Derivative, Refusal
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
@@ -30,7 +30,7 @@ _FIRST_ARENA = 1 << 17
 class Derived:
     def __init__(self, forward: Forward) -> None:
         self.forward = forward
-        self._kernels: dict[tuple[Specialisation, Derivative], Kernel] = {}
+        self._kernels: dict[tuple[Specialisation, Derivative], Kernel | Refusal] = {}
         self._runs: dict[object, _Run] = {}
         self.default = functools.cache(self._default)
 
@@ -92,8 +92,13 @@ class Derived:
     def _kernel(self, specialisation: Specialisation, derivative: Derivative) -> Kernel:
         key = specialisation, derivative
         if key not in self._kernels:
-            self._kernels[key] = specialisation.kernel(derivative)
-        return self._kernels[key]
+            try:
+                self._kernels[key] = specialisation.kernel(derivative)
+            except Refusal as refusal:  # Each recorded call would otherwise parse the source again.
+                self._kernels[key] = Refusal(str(refusal))
+        if isinstance(found := self._kernels[key], Refusal):
+            raise Refusal(str(found))
+        return found
 
     def _specialisation(self, call: Context) -> Specialisation:
         """The one that the forward pass of this call runs. Its lengths may be symbolic."""

@@ -18,7 +18,6 @@ from ..form import (
     REGION,
     If,
     Memory,
-    Refusal,
     Region,
     Role,
     Statement,
@@ -28,6 +27,7 @@ from ..form import (
     constant,
     steps,
 )
+from ..request import Refusal
 from .copying import Copier
 
 _ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at")

@@ -11,7 +11,6 @@ from ..form import (
     If,
     Loop,
     Program,
-    Refusal,
     Statement,
     Step,
     Value,
@@ -19,6 +18,7 @@ from ..form import (
     targets,
     walk,
 )
+from ..request import Refusal
 from .copying import Copier
 from .pruning import pruned
 

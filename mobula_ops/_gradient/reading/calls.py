@@ -129,16 +129,15 @@ class Calls(Statements):
         return self.load(*frame.result), layout.kind == "reference"
 
     def closure(self, node: Node) -> Value:
-        words = self._introduction(node)
-        captures = words[1 : words.index("]")]
-        if "mutable" in words or ("*" in captures and "this" in captures):
+        captures, specifiers = _introduction(node)
+        if "mutable" in specifiers or ["*", "this"] in captures:
             self.refuse("a lambda keeps state of its own")
         outer = self.frame
         self.frame = frame = dataclasses.replace(outer, variables=dict(outer.variables))
         listed = [x.referenced for x in node.children if x.kind == "VARIABLE_REF"]
-        by_reference = {name for before, name in itertools.pairwise(captures) if before == "&"}
+        by_reference = {words[1] for words in captures if words[:1] == ["&"] and words[1:]}
         copied = [x for x in listed if x in outer.variables and x.name not in by_reference]
-        if captures[:1] == ["="]:
+        if captures[0] == ["="]:
             used = (x.referenced for x in node.walk() if x.kind == "DECL_REF_EXPR")
             copied = [
                 x
@@ -155,16 +154,6 @@ class Calls(Statements):
             self.copy_object(frame.variables[variable], outer.variables[variable], layout)
         self.frame = outer
         return self.number_of(node, frame)
-
-    @staticmethod
-    def _introduction(node: Node) -> list[str]:
-        """The words of a lambda, up to its body."""
-        words, body = [], node.children[-1].span[0]
-        for word, offset in node.tokens():
-            if offset >= body:
-                break
-            words.append(word)
-        return words
 
     def construct_by_default(self, target: Address, declaration: Node) -> None:
         found = [
@@ -233,3 +222,20 @@ class Calls(Statements):
                 self.initialise(self.moved(this, offset), inner, written[member])
             else:
                 self.initialise_part(this, (offset, inner, member))
+
+
+def _introduction(node: Node) -> tuple[list[list[str]], list[str]]:
+    """The words of each of a lambda's captures, and the words between those and its body."""
+    body = node.children[-1].span[0]
+    words = (word for word, _ in itertools.takewhile(lambda token: token[1] < body, node.tokens()))
+    captures: list[list[str]] = [[]]
+    depth = 0
+    for word in words:
+        depth += (word in ("[", "(", "{")) - (word in ("]", ")", "}"))
+        if depth == 0:
+            break
+        if (word, depth) == (",", 1):
+            captures.append([])
+        elif (word, depth) != ("[", 1):
+            captures[-1].append(word)
+    return captures, [*words]

@@ -29,6 +29,7 @@ _LITERALS = (
     *("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR"),
     *("CXX_UNARY_EXPR", "SIZE_OF_PACK_EXPR"),
 )
+_FAILURES = ("fail", "__assert_fail", "abort", "__builtin_unreachable", "__builtin_trap")
 _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD")
 _DESCRIPTIONS = {
     "CXX_REINTERPRET_CAST_EXPR": "it uses reinterpret_cast",
@@ -69,6 +70,10 @@ class Expressions(Objects, abc.ABC):
         """Evaluates an expression for what it does."""
         self.visit(node)
         if is_failure(node):
+            return
+        if _calls(node, "Print", ("printf", "UNUSED")):
+            if any(map(_may_change_something, node.walk())):
+                self.refuse("it may change something in the arguments of LOG, printf or UNUSED")
             return
         node = node.bare
         if node.kind == "CALL_EXPR":
@@ -365,15 +370,32 @@ class Expressions(Objects, abc.ABC):
 
 
 def is_failure(node: Node) -> bool:
-    """Whether an expression only reports a failure or prints, as CHECK, LOG and throw do."""
-    node = node.bare
-    function = node.referenced if node.kind == "CALL_EXPR" else None
+    """Whether an expression ends the kernel with a failure, as CHECK, assert and throw do."""
+    return node.bare.kind == "CXX_THROW_EXPR" or _calls(node, "Raise", _FAILURES)
+
+
+def _calls(node: Node, owner: str, names: Sequence[str]) -> bool:
+    """Whether it calls a method of that class of ours, or a library's function of such a name."""
+    function = node.bare.referenced if node.bare.kind == "CALL_EXPR" else None
     if function is None or function.is_authors:
-        return node.kind == "CXX_THROW_EXPR"
-    return function.path[-1:] in (("Raise",), ("Print",)) or function.name in _FAILURES
+        return False
+    return function.path[-1:] == (owner,) or function.name in names
 
 
-_FAILURES = ("fail", "__assert_fail", "abort", "printf", "__builtin_unreachable", "__builtin_trap")
+def _may_change_something(node: Node) -> bool:
+    if node.kind in ("UNARY_OPERATOR", "BINARY_OPERATOR"):
+        return node.operator.lstrip("x") in ("++", "--", "=")
+    if node.kind == "CALL_EXPR" and (function := node.referenced):
+        return function.is_authors or function.name in (
+            "atomic_add",
+            "swap",
+            "operator=",
+            "operator+=",
+            "operator-=",
+            "operator*=",
+            "operator/=",
+        )
+    return node.kind == "COMPOUND_ASSIGNMENT_OPERATOR"
 
 
 def promoted(dtype: DType) -> DType:

@@ -100,11 +100,7 @@ class Library(Calls):
             return self._parfor(function, arguments)
         if name in ("Reduce", "new_array"):
             self.refuse(f"it calls {name}")
-        return (
-            (None, False)
-            if name == "UNUSED" and not any(x.bare.kind == "UNARY_OPERATOR" for x in arguments)
-            else None
-        )
+        return None
 
     def _parfor(self, function: Node, arguments: Sequence[Node]) -> _Result:
         """`for_each_index(n, body)` has the body of one iteration, with n in place of the index."""

@@ -17,13 +17,13 @@ from ..form import (
     Loop,
     Memory,
     Range,
-    Refusal,
     Region,
     Statement,
     Value,
     Variable,
     constant,
 )
+from ..request import Refusal
 from .layouts import Layout, Layouts
 from .tree import Node
 

@@ -11,8 +11,7 @@ from typing import Any
 from clang import cindex
 
 from ...templates import INCLUDE_DIR
-from ..form import Place, Refusal
-from ..request import Unit
+from ..request import Place, Refusal, Unit
 
 # libclang's type object.
 Type = Any
