@@ -47,6 +47,7 @@ def test_a_new_operator_passes_its_test_and_is_never_overwritten(command, python
     assert kernels.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_the_doctor_runs_a_kernel_and_says_how_to_mend_a_missing_compiler(command):
     rows = {line[7:19].strip(): line for line in command("doctor").splitlines()}
     assert {rows[name][:7] for name in ("Compiler", "Kernel", "OpenMP", "Cache")} == {"ok     "}

@@ -162,6 +162,7 @@ def test_it_passes_the_generic_check_and_16_bit_inputs_are_computed_in_float32()
 
 
 @needs_torch
+@pytest.mark.slow
 def test_each_function_has_torchs_values_and_first_and_second_derivatives():
     import torch
 

@@ -31,6 +31,7 @@ def test_the_check_passes_one_operator_and_finds_the_others_slip(example):
 
 
 @pytest.mark.needs("torch")
+@pytest.mark.slow
 def test_the_fused_optimiser_ends_where_torchs_does(example):
     ours, theirs = map(float, re.findall(r"0\.\d+", example("optimiser.py")))
     assert ours == theirs < 0.01

@@ -123,6 +123,7 @@ def test_host_code_in_a_kernel_is_a_compile_error_with_advice():
 
 @needs_nvcc
 @pytest.mark.parametrize(("call", "name"), [("act(n)", "act"), ("std::array{1}.at(n)", "at")])
+@pytest.mark.slow
 def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
     text = f"""int leak(int x) {{ return x / 9; }}
         constexpr int act(int x) {{ return x > 0 ? x : leak(x); }}

@@ -51,6 +51,7 @@ MEASURE = r"""
 """
 
 
+@pytest.mark.slow
 def test_forward_and_backward_take_at_most_three_times_their_arrays_and_32_mb(python):
     assert {*JOBS} == {*FOLDERS}
     # With this setting, the C library returns large blocks to the system as soon as they are freed.

@@ -220,6 +220,7 @@ def test_the_manual_states_a_bound_for_every_function():
 @pytest.mark.parametrize("name", REFERENCES)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("build", BUILDS)
+@pytest.mark.slow
 def test_error_is_within_the_documented_bound_over_the_whole_range(build, dtype, name):
     arguments, exact = cases(name, dtype)
     actual = apply(name, *arguments, build=build)

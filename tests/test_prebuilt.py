@@ -190,6 +190,7 @@ def test_a_kernel_that_compiles_for_no_dtype_fails_the_build(command, python, wr
     )
 
 
+@pytest.mark.slow
 def test_swapped_namesakes_and_a_header_that_a_flag_names_count_as_changes(command, python, write):
     first, second, third = (write(f"Sum3/{n}/v.h", f"{k}") for k, n in enumerate("abc", 1))
     text = '#include "a/v.h"\n* 100 +\n#include "b/v.h"\n* 10 +\n#include THIRD'

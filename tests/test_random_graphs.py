@@ -233,6 +233,7 @@ def test_mxnet(mode):
 
 @pytest.mark.needs("jax")
 @pytest.mark.parametrize("mode", ["eager", "jit", "vmap", "checkpoint"])
+@pytest.mark.slow
 def test_jax(mode):
     import jax
 

@@ -55,10 +55,10 @@ class Node:
         return spread(values, self.present, absent)
 
     def call(self, tensors: Arrays, adapter: ArrayAdapter, *, will_run: bool = True) -> Call:
-        """A call that will not run reads no tensor's values, which a tracer would have to follow."""
+        """A call that will not run reads no tensor's values, since a tracer would see that."""
 
         def decode(tag: str, payload: Any) -> Any:
-            return {
+            decoders: dict[str, Callable[[], Any]] = {
                 "tensor": lambda: tensors[payload],
                 # Dynamo does not tell a NumPy scalar from an array of shape (), which is rarer.
                 "as numpy": lambda: tensors[payload].numpy(force=True)[()] if will_run else 0,
@@ -66,7 +66,8 @@ class Node:
                 "integer": lambda: self.integers[payload],
                 "size": lambda: torch.Size(payload),
                 "torch dtype": lambda: TORCH_DTYPES[payload],
-            }[tag]()
+            }
+            return decoders[tag]()
 
         call = Call(self.recipe.record, adapter, self.recipe.parameters(decode))
         call.prepare(self.spread(tensors))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 from .form import Program, Role, steps
 from .listing import listing
@@ -25,7 +26,10 @@ _log = logging.getLogger("mobula_ops.gradient")
 def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     """Raises Refusal for a kernel that it does not understand."""
     try:
-        return _generate(unit, subject, derivative)
+        # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of
+        # the kernel.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(_generate, unit, subject, derivative).result()
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "

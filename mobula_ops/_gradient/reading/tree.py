@@ -36,6 +36,12 @@ def _function(name: str, argument: Any, result: Any) -> Any:
     return function
 
 
+def _need_stack(frames: int = 20) -> None:
+    """Raises RecursionError now. In a callback from libclang, that would only cut a list short."""
+    if frames:
+        _need_stack(frames - 1)
+
+
 class Node:
     """A declaration, a statement or an expression. Each property is asked of libclang once."""
 
@@ -66,6 +72,7 @@ class Node:
 
     @functools.cached_property
     def children(self) -> list[Node]:
+        _need_stack()
         return [*map(self._node, self._cursor.get_children())]
 
     @functools.cached_property
@@ -208,6 +215,7 @@ class Node:
         return self._node(kind.get_declaration())  # type: ignore[no-any-return]
 
     def fields_of(self, kind: Type) -> list[Node]:
+        _need_stack()
         return [*map(self._node, kind.get_fields())]
 
     def walk(self) -> Iterator[Node]:
