@@ -39,7 +39,9 @@ def results(framework, name, inputs, parameters):
     return [*outputs, *(gradient for gradient in gradients if gradient is not None)]
 
 
-@each_operator
+@pytest.mark.parametrize(
+    "name", [x if x == "ROIAlign" else pytest.param(x, marks=pytest.mark.slow) for x in FIRST]
+)
 def test_it_passes_every_check_in_every_dtype_on_every_framework(name):
     inputs, parameters = FIRST[name]
     report = check(getattr(mobula.op, name), *inputs, reference=REFERENCES[name], **parameters)

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from library import FOLDERS
 
 # Each job is the shapes of the inputs, and the parameters. Most are lopsided, because scratch
