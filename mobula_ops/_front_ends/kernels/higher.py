@@ -111,10 +111,8 @@ class _Operator(NamedTuple):
             bool(w and x and x.dtype.is_float)
             for w, x in zip(_padded(wanted, count), _padded(call.inputs, count), strict=True)
         ]
-        chosen, apply = (
-            tuple(itertools.compress(names, flags)),
-            functools.partial(self._apply, call, operations),
-        )
+        chosen = tuple(itertools.compress(names, flags))
+        apply = functools.partial(self._apply, call, operations)
         if not self.derivative.is_reverse:
             return spread(apply((), chosen, [*inputs, *given]), flags)
         # This is the gradient of <given, J^T dy>, which equals <J given, dy>.
@@ -134,10 +132,9 @@ class _Operator(NamedTuple):
     ) -> list[Array]:
         count, wanted = len(self._inputs), self.derivative.wanted
         inputs, dy, tangents = _padded(arrays, count), arrays[count:], _padded(given, count)
-        varied = (
-            tuple(name for name, t in zip(self._inputs, tangents, strict=True) if t is not None),
-        )
-        inputs_and_tangents = [*inputs, *(t for t in tangents if t is not None)]
+        has_tangent = [t is not None for t in tangents]
+        varied = (tuple(itertools.compress(self._inputs, has_tangent)),)
+        inputs_and_tangents = [*inputs, *itertools.compress(tangents, has_tangent)]
         apply = functools.partial(self._apply, call, operations)
         results = apply(varied, wanted, [*inputs_and_tangents, *_widened(call, operations, dy)])
         if any(t is not None for t in given[count:]):
