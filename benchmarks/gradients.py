@@ -8,6 +8,7 @@ from typing import Any
 import sources
 import torch
 import torch.nn.functional as F
+import warp_kernels
 from timing import Row, against_best, median_seconds
 
 import mobula
@@ -21,24 +22,30 @@ def passes(function: Callable[..., Any], inputs: Sequence[torch.Tensor], dy: tor
     return run
 
 
-def compared(name: str, runs: dict[str, Any], target: float, rounds: int = 21) -> Row:
-    for run in runs.values():
+def compared(
+    name: str, runs: dict[str, Any], target: float, in_warp: Any, rounds: int = 21
+) -> Iterator[Row]:
+    """One row for the best of torch's ways, and one for Warp, which is too slow for many rounds."""
+    for peer, run in {**runs, "Warp": in_warp}.items():
         for ours, theirs in zip(runs["ours"](), run(), strict=True):
             # At a pixel's edge, rounding decides which side's slope a place gets.
             is_close = (ours - theirs).abs() <= 1e-3 * (theirs.abs() + theirs.abs().mean())
             if is_close.double().mean() < 0.9999:
-                raise AssertionError(f"{name} differs from its peer.")
-    return against_best(name, median_seconds(runs, rounds), target)
+                raise AssertionError(f"{name} differs from {peer}.")
+    yield against_best(name, median_seconds(runs, rounds), target)
+    yield against_best(name, median_seconds({"ours": runs["ours"], "Warp": in_warp}, 7), 3)
 
 
-def layer_norm(name: str) -> Row:
+def layer_norm(name: str) -> Iterator[Row]:
     op = mobula.from_kernel(
         sources.FULL_LAYER_NORM, "x[*n, c], w[c], b[c] -> y[*n, c]", overwrites=("y",)
     )
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((4096, 1024), 1024, 1024)]
     functions = {"ours": op, "torch": lambda x, w, b: F.layer_norm(x, (1024,), w, b)}
     dy = torch.randn(4096, 1024)
-    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 1, rounds=51)
+    runs = {k: passes(f, inputs, dy) for k, f in functions.items()}
+    in_warp = warp_kernels.passes(warp_kernels.layer_norm, [4096], inputs, dy)
+    return compared(name, runs, 1, in_warp, rounds=101)
 
 
 def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
@@ -47,7 +54,7 @@ def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
     return (sampled * weights.transpose(0, 1)[:, None]).sum(-1).permute(2, 0, 1)
 
 
-def attention(name: str) -> Row:
+def attention(name: str) -> Iterator[Row]:
     op = mobula.from_kernel(
         sources.DEFORMABLE_ATTENTION,
         """image[heads, height, width, c], places[queries, heads, points, 2],
@@ -60,7 +67,9 @@ def attention(name: str) -> Row:
         "`grid_sample`": attend_by_grid_sample,
         "`grid_sample`, compiled": torch.compile(attend_by_grid_sample),
     }
-    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 3, rounds=7)
+    runs = {k: passes(f, inputs, dy) for k, f in functions.items()}
+    in_warp = warp_kernels.passes(warp_kernels.attention, [4096, 8, 16], inputs, dy)
+    return compared(name, runs, 3, in_warp, rounds=7)
 
 
 def scan_by_loop(a: Any, b: Any) -> Any:
@@ -70,13 +79,14 @@ def scan_by_loop(a: Any, b: Any) -> Any:
     return torch.stack(results, dim=1)
 
 
-def scan(name: str) -> Row:
+def scan(name: str) -> Iterator[Row]:
     op = mobula.from_kernel(
         sources.GATED_SCAN, "a[n, steps], b[n, steps] -> y[n, steps]", overwrites=("y",)
     )
     inputs, dy = [torch.rand(4096, 512, requires_grad=True) for _ in "ab"], torch.randn(4096, 512)
     functions = {"ours": op, "a torch loop": scan_by_loop}
-    return compared(name, {k: passes(f, inputs, dy) for k, f in functions.items()}, 2.5)
+    runs = {k: passes(f, inputs, dy) for k, f in functions.items()}
+    return compared(name, runs, 2.5, warp_kernels.passes(warp_kernels.scan, [4096], inputs, dy))
 
 
 CASES = {
@@ -89,4 +99,4 @@ CASES = {
 def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
     for name in filter(is_chosen, CASES):
         torch.manual_seed(0)
-        yield CASES[name](name)
+        yield from CASES[name](name)

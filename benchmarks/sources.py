@@ -104,6 +104,11 @@ FULL_LAYER_NORM = LAYER_NORM.replace("const T* w,", "const T* w, const T* b,").r
 )
 
 
+def layer_norm(x: Any, w: Any, b: Any) -> Any:
+    centred = x - x.mean(-1, keepdim=True)
+    return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * w + b
+
+
 def python_mul(indices: Any) -> Any:
     def mul(a: Any, b: Any, out: Any) -> None:
         for i in indices(a.size):

@@ -40,6 +40,19 @@ OURS = script("numpy, mobula", "numpy", "mobula.load_source(sources.MUL + sys.ar
 NUMBA = script("numpy, numba", "numpy", "numba.njit(sources.python_mul(range))(")
 TVM = script("numpy, tvm_ffi.cpp", "numpy", "sources.tvm_mul(sys.argv[1])(")
 TORCH = script("torch.utils.cpp_extension", "torch", "sources.torch_mul(sys.argv[1])(")
+GRADIENT = """
+import sources
+x, w, b = (torch.randn(shape, requires_grad=True) for shape in ((64, 1024), 1024, 1024))
+{}(x, w, b).sum().backward()
+assert b.grad[5] == 64
+"""
+DERIVED = SCRIPT.format(
+    imports="torch, mobula",
+    work=GRADIENT.format(
+        'mobula.from_kernel(sources.FULL_LAYER_NORM, "x[n, c], w[c], b[c] -> y[n, c]")'
+    ),
+)
+COMPILED = SCRIPT.format(imports="torch", work=GRADIENT.format("torch.compile(sources.layer_norm)"))
 NUMPY = SCRIPT.format(imports="numpy", work="")
 
 _numbers = itertools.count()
@@ -50,6 +63,7 @@ def seconds(text: str, cache: str | None, is_new: bool = True) -> list[float]:
     with tempfile.TemporaryDirectory() as folder:
         variables = {**os.environ, "XDG_CACHE_HOME": cache or folder}
         variables |= {"MOBULA_CACHE_DIR": "", "PYTHONDONTWRITEBYTECODE": ""}
+        variables["TMPDIR"] = folder  # torch.compile keeps its caches there.
         command = [sys.executable, "-c", text, folder, f"// {next(_numbers) * is_new}"]
         printed = subprocess.check_output(command, env=variables, cwd=Path(__file__).parent)
     return [*map(float, printed.split()[-2:])]
@@ -81,6 +95,10 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
             yield Row(f"{title}, empty cache", times["empty"][1], "Numba", times["Numba"][1], None)
             for peer, text in (("tvm-ffi", TVM), ("torch `load_inline`", TORCH)):
                 yield Row(title, times["ours"][1], peer, once(text), None)
+        if is_chosen(name := "Derived LayerNorm, from source to first gradient, empty caches"):
+            runs = {"ours": lambda: seconds(DERIVED, None), "peer": lambda: seconds(COMPILED, None)}
+            times = medians(runs, 1)
+            yield Row(name, times["ours"][1], "`torch.compile`", times["peer"][1], 3)
         if is_chosen(name := "Import, load and call, warm cache"):
             runs = {
                 "ours": lambda: seconds(OURS, cache, is_new=False),

@@ -138,6 +138,50 @@ def test_only_elements_that_are_provably_one_iterations_go_without_private_sums(
     assert ("gradient::Sums" not in generated[-1]) is is_private
 
 
+@pytest.mark.parametrize(
+    ("body", "is_cleared"),
+    [
+        ("parfor(n, [&](int i) { y[i] = x(i, c - 1); });", True),
+        ("parfor(n, [&](int i) { if (i == 1) y[i] = x(i, c - 1); });", True),
+        *(
+            (f"parfor(n, [&](int i) {{ for (int j = {start}; j < c; ++j) {term}; }});", True)
+            for start, term in [
+                (0, "y[i] += x(i, j)"),
+                (1, "y[i] += x(i, j)"),
+                (0, "if (j != 2) y[i] += x(i, j)"),
+                (0, "y[i] += x(i, j) * x(i, c - 1 - j)"),
+                (0, "y[i] += x(i, j / 2)"),
+            ]
+        ),
+        ("parfor(n - 1, [&](int i) { y[i] = x(i, c - 1); });", False),
+        ("parfor(n, [&](int i) { y[i] = x.data()[n + i]; });", False),
+        ("if (c > 9) parfor(n, [&](int i) { y[i] = x(i, c - 1); });", False),
+        ("for (int k = 0; k < c; ++k) parfor(n, [&](int i) { y[i] += x(i, k); });", False),
+    ],
+)
+def test_a_kernel_fills_its_own_gradient_with_zeros_only_if_it_reaches_every_row(
+    body, is_cleared, generated, unoptimised
+):
+    text = f"MOBULA_KERNEL f_kernel(int n, int c, View<const double, 2> x, double* y) {{ {body} }}"
+    op = mobula.from_kernel(text, "x[n, c] -> y[n]")
+    # Debug mode leaves a pattern in each array that does not start as zeros.
+    with mobula.config.TempConfig(DEBUG=True):
+        assert mismatches(op, samples()[:1]) == []
+    assert ("It sets every element of: d_x" in generated[-1]) is is_cleared
+
+
+@pytest.mark.parametrize(
+    ("first", "runs"), [("int m, const double* a", False), ("View<const double, 1> a", True)]
+)
+def test_with_an_empty_first_argument_backward_runs_only_if_forward_does(first, runs, unoptimised):
+    text = f"""MOBULA_KERNEL f_kernel({first}, int n, const double* x, double* y) {{
+      parfor(n, [&](int i) {{ y[i] = x[i] * x[i]; }});
+    }}"""
+    op = mobula.from_kernel(text, "a[m], x[n] -> y[n]")
+    y, pullback = mobula.vjp(op, np.ones(0), np.full(40, 3.0))
+    assert ({*y}, {*pullback(1)[1]}) == (({9}, {6}) if runs else ({0}, {0}))
+
+
 @pytest.fixture
 def generated(monkeypatch):
     """The text of each kernel that is generated."""

@@ -48,22 +48,15 @@ def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
     is_authors = [False]
     for line in output.split(b"\n"):
         if not (marker := _MARKER.fullmatch(line.rstrip())):
-            lines += (
-                [line]
-                if is_authors[-1] and not line.lstrip().startswith(b"#")
-                else [b""] * is_authors[-1]
-            )
+            if is_authors[-1]:  # Only pragmas still start with "#", and they are left out.
+                lines.append(b"" if line.lstrip().startswith(b"#") else line)
             continue
         name = os.fsdecode(marker[2].decode("unicode_escape").encode("latin-1")).removeprefix("./")
         flags = marker[3].split()
         if b"1" in flags:
             is_library = b"3" in flags or name.startswith(INCLUDE_LINK)
             if is_authors[-1] and is_library:
-                path = (
-                    name.replace(INCLUDE_LINK, str(INCLUDE_DIR), 1)
-                    if name.startswith(INCLUDE_LINK)
-                    else name
-                )
+                path = re.sub(f"^{INCLUDE_LINK}", lambda _: str(INCLUDE_DIR), name)
                 lines.append(encode(f'#include "{path}"'))
             elif is_authors[-1]:
                 headers.append(name)
@@ -71,7 +64,6 @@ def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
         elif b"2" in flags and len(is_authors) > 1:
             is_authors.pop()
         if is_authors[-1]:
-            lines.append(
-                b"#line %b %b" % (marker[1], string_literal(source.relabel(name)).encode())
-            )
+            label = string_literal(source.relabel(name))
+            lines.append(b"#line %b %b" % (marker[1], label.encode()))
     return b"\n".join([*lines, b""]), headers

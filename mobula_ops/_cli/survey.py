@@ -13,7 +13,7 @@ from .._dtypes import BOOL, DType
 from .._errors import ArgumentTypeError
 from .._front_ends.formulas.formula import Formula
 from .._front_ends.kernels.derived import Derived
-from .._front_ends.kernels.generated import Specialisation
+from .._front_ends.kernels.generated import Variant
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -34,12 +34,12 @@ class Survey(NamedTuple):
 
     def gradients(
         self, dtypes: Sequence[DType], settings: Settings, guess: int | None = None
-    ) -> Iterator[Specialisation]:
+    ) -> Iterator[Variant]:
         """Each specialisation of those operators' kernels that has a gradient."""
         for derived, hidden in self.derived:
             kernel = derived.forward.kernel
             for values in self.specialisations(kernel._units, kernel._signature, dtypes, guess):
-                found = Specialisation(derived.forward, values, hidden, settings)
+                found = Variant(derived.forward, values, hidden, settings)
                 kinds = {x.kind for x in found.subject().arguments if x.dtype.is_float}
                 if "output" in kinds and kinds & {"input", "optional"}:
                     yield found

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .._dtypes import BOOL, DType
-from .folding import COMPARISONS, folded
+from .._dtypes import BOOL, INT64, DType
+from .folding import COMPARISONS, folded, holds_all_of
 from .form import Block, If, Role, Statement, Step, Value, Variable, constant
 from .request import Place
 
@@ -40,11 +40,15 @@ class Builder:
         self.statements: list[Statement] = []
         self.place = Place("", 0)
         self._computed: dict[object, Value] = {}
+        # For each integer that is the exact conversion of another, that other.
+        self._widened_from: dict[Value, Value] = {}
 
     def step(
         self, operation: str, *operands: Value, dtype: DType | None = None, target: Any = None
     ) -> Any:
         """Adds a step. With a dtype it has a result, which is returned."""
+        if operation == "cast":
+            operands = (self._widened_from.get(operands[0], operands[0]),)
         key = None
         if dtype and is_pure(operation, target):
             key = operation, operands, dtype, target
@@ -54,14 +58,27 @@ class Builder:
         self.statements.append(Step(operation, operands, result, target, self.place))
         if key and result:
             self._computed[key] = result
+            if operation == "cast" and holds_all_of(result.dtype, operands[0].dtype):
+                self._widened_from[result] = operands[0]
         return result
 
     def compute(self, operation: str, *operands: Value) -> Value:
         """A pure function whose dtype follows from its operands'."""
-        dtype = operands[1 if operation == "select" else 0].dtype
-        result: Value = self.step(
-            operation, *operands, dtype=BOOL if operation in COMPARISONS else dtype
-        )
+        model = operands[1 if operation == "select" else 0]
+        dtype = BOOL if operation in COMPARISONS else model.dtype
+        return self.step(operation, *operands, dtype=dtype)  # type: ignore[no-any-return]
+
+    def product(self, factors: Iterable[Value]) -> Value:
+        """The product of some int64 values, which is 1 if there are none."""
+        result = constant(1, INT64)
+        for factor in factors:
+            result = self.compute("*", result, factor)
+        return result
+
+    def any_of(self, conditions: Iterable[Value]) -> Value:
+        result = constant(False, BOOL)
+        for condition in conditions:
+            result = self.compute("|", result, condition)
         return result
 
     def cast(self, value: Value, dtype: DType) -> Value:

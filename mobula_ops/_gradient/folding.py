@@ -87,6 +87,13 @@ def _computed(operation: str, operands: Sequence[Value], dtype: DType) -> Value 
         return None
 
 
+def holds_all_of(wide: DType, narrow: DType) -> bool:
+    """Whether both are integer types, and the first has every value of the second."""
+    if wide.is_float or narrow.is_float:
+        return False
+    return bool(wide.lowest <= narrow.lowest and narrow.highest <= wide.highest)
+
+
 def converted(number: Any, dtype: DType) -> Value | None:
     """The number as C++ would convert it, or None if that is left to the compiler."""
     if dtype is BOOL:
@@ -98,6 +105,5 @@ def converted(number: Any, dtype: DType) -> Value | None:
             return constant(float(dtype.numpy.type(number)), dtype)
     if isinstance(number, float):
         return constant(int(number), dtype) if dtype.lowest <= number <= dtype.highest else None
-    return constant(
-        (number - dtype.lowest) % (dtype.highest - dtype.lowest + 1) + dtype.lowest, dtype
-    )
+    count = dtype.highest - dtype.lowest + 1
+    return constant(dtype.lowest + (number - dtype.lowest) % count, dtype)

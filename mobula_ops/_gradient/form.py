@@ -101,6 +101,8 @@ class Memory:
     is_derivative: bool = False
     # Whether several threads may write one of its elements at the same time.
     is_shared: bool = False
+    # Whether the kernel sets every element of this result. Any other must be given as zeros.
+    is_overwritten: bool = False
 
 
 @dataclass(eq=False, slots=True)

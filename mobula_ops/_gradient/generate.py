@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from .form import Program, Role, steps
 from .listing import listing
 from .passes.addresses import with_named_memory
+from .passes.clearing import clear_results
 from .passes.counting import Counter
 from .passes.jumps import without_jumps
 from .passes.reverse import guard_steep_gradients, reverse_program
@@ -40,14 +41,16 @@ def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
 def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     program = _forward(unit, subject, derivative.tangents)
     if derivative.is_reverse:
-        program = _shown(
-            "reversing", reverse_program(program, subject.prefix(0), derivative.wanted)
-        )
-        program = simplify(program)
+        program = reverse_program(program, subject.prefix(0), derivative.wanted)
+        program = simplify(_shown("reversing", program))
         guard_steep_gradients(program)
-    return print_kernel(
-        _shown("simplifying", _without_sizes(program)), derivative.kernel_name(subject.name)
-    )
+    # The next passes change their program in place, and this makes a copy of the cached one.
+    program = simplify(program)
+    free_order(program)
+    clear_results(program)
+    _forget_sizes(program)
+    program = _shown("simplifying", simplify(program))
+    return print_kernel(program, derivative.kernel_name(subject.name))
 
 
 @functools.lru_cache(maxsize=16)
@@ -64,15 +67,12 @@ def _forward(unit: Unit, subject: Subject, tangents: tuple[tuple[str, ...], ...]
     return _shown("counting loops", simplify(program, Counter))
 
 
-def _without_sizes(program: Program) -> Program:
+def _forget_sizes(program: Program) -> None:
     """The printed kernel needs an argument's size only to give threads sums of their own."""
-    program = simplify(program)
-    free_order(program)
     for step in steps(program.body, "declare"):
         memory = step.target
         if not (memory.role is Role.LOCAL or (memory.role is Role.RESULT and memory.is_shared)):
             step.operands = ()
-    return simplify(program)
 
 
 def _shown(stage: str, program: Program) -> Program:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import re
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -26,12 +25,23 @@ from .form import (
     targets,
     walk,
 )
-from .request import ARENA, Refusal
-from .spelling import IDENTITIES, Code, literal, spell, type_name
+from .request import ARENA, OVERWRITES, Refusal
+from .spelling import IDENTITIES, PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
 _LONGEST_EXPRESSION = 60
 _TAKEN_NAMES = {"gradient", "math", "std", "half", "bfloat16", "this", "operator"}
+_LONGEST_LINE = 100
+_ARENA_PARAMETERS = (
+    f"int64_t* {ARENA[0]} = nullptr",
+    f"int64_t {ARENA[1]} = 0",
+    f"int64_t* {ARENA[2]} = nullptr",
+)
+_WRITES = {
+    "store": "{element} = {value};",
+    "add": "{element} += {value};",
+    "atomic_add": "atomic_add({value}, &{element});",
+}
 
 
 def print_kernel(program: Program, name: str) -> str:
@@ -65,54 +75,47 @@ class _Printer:
         # The sizes of the private sums decide how many threads there are, so they come first.
         start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
         self._statements(program.body[:start], [])
-        if self._begin():
-            parameters += "int64_t* {} = nullptr, int64_t {} = 0, int64_t* {} = nullptr".format(
-                *ARENA
-            ).split(", ")
+        self._declare_team_and_sums()
+        if steps(program.body, "push", "undo"):
+            self._declare_tapes()
+            parameters += _ARENA_PARAMETERS
         self._statements(program.body[start:], [])
         for step in self._summed:
             self._line(f"{self._writers[step.target]}.finish();")
-        opening = f"MOBULA_KERNEL {name}_kernel("
-        # No line may break inside a parameter.
-        header = ", ".join(parameter.replace(" ", "\0") for parameter in parameters) + ") {"
-        lines = textwrap.wrap(
-            header, 100, initial_indent=opening, subsequent_indent=" " * 4, break_long_words=False
-        )
-        return "\n".join(["#include <mobula/gradient.h>", "", *lines, *self._lines, "}\n"]).replace(
-            "\0", " "
-        )
 
-    def _begin(self) -> bool:
-        """Declares what lasts as long as the thread does. Returns whether that needs an arena."""
-        body, team = self._program.body, self._team
-        sizes = [
-            f"{self._code(x.operands[0]).within(10)} * sizeof *{x.target.name}"
-            for x in self._summed
-        ]
-        most = (
-            "1"
-            if self._program.is_serial
-            else f"gradient::most_threads({' + '.join(sizes)})"
-            if sizes
-            else ""
-        )
-        self._line(f"const gradient::Team {team}{f'({most})' if most else ''};")
-        if most:
+        lines = ["#include <mobula/gradient.h>", ""]
+        if overwritten := [x.name for x in self._arrays if x.is_overwritten]:
+            lines.append(OVERWRITES + ", ".join(overwritten))
+        return "\n".join([*lines, *_declaration(name, parameters), *self._lines, "}\n"])
+
+    def _declare_team_and_sums(self) -> None:
+        team, most_threads = self._team, ""
+        if self._program.is_serial:
+            most_threads = "1"
+        elif self._summed:
+            most_threads = f"gradient::most_threads({' + '.join(map(self._bytes, self._summed))})"
+        if most_threads:
+            self._line(f"const gradient::Team {team}({most_threads});")
             self._line(f"if ({team}.is_idle()) return;")
+        else:
+            self._line(f"const gradient::Team {team};")
         for step in self._summed:
             memory, size = step.target, self._text(step.operands[0])
             self._writers[memory] = sums = self._fresh(f"{memory.name}_sums")
             self._line(f"gradient::Sums {sums}({team}, {memory.name}, {size});")
-        tapes, logged = targets(body, "push"), targets(body, "undo")
-        if tapes or logged:
-            arena = self._fresh("arena")
-            self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
-        for tape in tapes:
+
+    def _bytes(self, declaration: Step) -> str:
+        size = self._code(declaration.operands[0]).within(PRECEDENCE["*"])
+        return f"{size} * sizeof *{declaration.target.name}"
+
+    def _declare_tapes(self) -> None:
+        arena = self._fresh("arena")
+        self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
+        for tape in targets(self._program.body, "push"):
             self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
-        for memory in logged:
+        for memory in targets(self._program.body, "undo"):
             self._writers[memory] = log = self._fresh(f"{memory.name}_log")
             self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
-        return bool(tapes or logged)
 
     # Statements.
 
@@ -129,13 +132,8 @@ class _Printer:
                 self._place = statement.place
                 if statement.operation.startswith("unknown"):
                     raise Refusal(statement.place, statement.target)
-                if statement.result:
-                    self._define(
-                        statement,
-                        statement.result,
-                        statement.result in direct,
-                        statement.result in outputs,
-                    )
+                if result := statement.result:
+                    self._define(statement, result, result in direct, result in outputs)
                 else:
                     self._effect(statement)
 
@@ -184,12 +182,7 @@ class _Printer:
             element, value = self._element(step), self._text(step.operands[1])
             if writer:
                 self._line(f"{writer}.save({self._text(target)}, {self._text(step.operands[0])});")
-            forms = {
-                "store": "{} = {};",
-                "add": "{} += {};",
-                "atomic_add": "atomic_add({1}, &{0});",
-            }
-            self._line(forms[operation].format(element, value))
+            self._line(_WRITES[operation].format(element=element, value=value))
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
@@ -244,14 +237,7 @@ class _Printer:
                 self._line(f"const {type_name(value.dtype)} {kept} = {texts[k]};")
                 texts[k] = kept
         for name, text in zip(names, texts, strict=True):
-            # `a = a + b` reads better as `a += b`, if b is a single term.
-            terms = re.fullmatch(rf"{name} ([-+]) (.*)", text)
-            is_single = terms and not re.search(
-                r" [-+?<>=&|^!]+ ", re.sub(r"\[[^][]*\]", "", terms[2])
-            )
-            self._line(
-                f"{name} {terms[1]}= {terms[2]};" if terms and is_single else f"{name} = {text};"
-            )
+            self._line(_assignment(name, text))
 
     # Names and lines.
 
@@ -289,7 +275,8 @@ class _Printer:
     def _braces(self, header: str, note: str = "", span: Range | None = None) -> Iterator[None]:
         """With `span`, the header is that of a loop over it."""
         names, count = set(self._names), len(self._codes)
-        self._line(f"{self._header(span) if span else header} {{{note and '  // '}{note}")
+        opening = f"{self._header(span) if span else header} {{"
+        self._line(f"{opening}  // {note}" if note else opening)
         self._depth += 1
         if span and span.is_backwards and not span.is_parallel:
             self._line(f"--{self._text(span.counter)};")
@@ -299,6 +286,27 @@ class _Printer:
         self._names = names
         while len(self._codes) > count:
             self._codes.popitem()
+
+
+def _declaration(name: str, parameters: Sequence[str]) -> list[str]:
+    """The lines up to the kernel's opening brace."""
+    first, *others = [f"{x}," for x in parameters[:-1]] + [f"{parameters[-1]}) {{"]
+    lines = [f"MOBULA_KERNEL {name}_kernel({first}"]
+    for parameter in others:
+        if len(lines[-1]) + 1 + len(parameter) <= _LONGEST_LINE:
+            lines[-1] += f" {parameter}"
+        else:
+            lines.append(f"    {parameter}")
+    return lines
+
+
+def _assignment(name: str, text: str) -> str:
+    """`a = a + b` reads better as `a += b`, if b is a single term."""
+    if terms := re.fullmatch(rf"{name} ([-+]) (.*)", text):
+        without_indices = re.sub(r"\[[^][]*\]", "", terms[2])
+        if not re.search(r" [-+?<>=&|^!]+ ", without_indices):
+            return f"{name} {terms[1]}= {terms[2]};"
+    return f"{name} = {text};"
 
 
 def _pointer(memory: Memory) -> str:

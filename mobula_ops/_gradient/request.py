@@ -14,6 +14,8 @@ ENTRY = "mobula_chosen_kernel"
 MOST_THREADS = "mobula_most_threads"
 # The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
+# This starts the comment in which a generated kernel lists the arrays that need not start as zeros.
+OVERWRITES = "// It sets every element of: "
 
 # A number, a name, or an operation of a shape signature followed by its operands.
 Length = int | str | tuple[Any, ...]
@@ -97,4 +99,5 @@ class Derivative(NamedTuple):
     wanted: tuple[str, ...] | None = None
 
     def kernel_name(self, name: str) -> str:
-        return name + "_tangent" * len(self.tangents) + "_backward" * self.is_reverse
+        name += "_tangent" * len(self.tangents)
+        return f"{name}_backward" if self.is_reverse else name

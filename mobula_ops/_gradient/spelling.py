@@ -13,8 +13,16 @@ from .form import Value
 
 # From the loosest to the tightest.
 _LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "unary")
-_PRECEDENCE = {symbol: k for k, level in enumerate(_LEVELS) for symbol in level.split()}
+PRECEDENCE = {symbol: k for k, level in enumerate(_LEVELS) for symbol in level.split()}
 _TIGHTEST = len(_LEVELS)
+_SHIFTS = ("<<", ">>")
+# Compilers warn of some correct mixtures of operators. So an operand of one of these gets
+# parentheses if it is looser than the operator that is given here.
+_LOOSEST_OPERAND = {
+    **dict.fromkeys(("&&", "||"), "=="),
+    **dict.fromkeys(("&", "|", "^"), "unary"),
+    **dict.fromkeys(_SHIFTS, "*"),
+}
 _SYMBOLS = {"sum": "+", "scale": "*"}
 _UNARY = {"negative": "-", "!": "!", "~": "~"}
 # These only tell the passes something.
@@ -55,16 +63,16 @@ def literal(value: Value, is_converted: bool = False) -> Code:
         text = str(number)
     else:
         # The most negative integer has no literal.
-        digits = f"{number + 1} - 1" if number < 0 else f"{number}{'u' * (number >= 2**63)}"
+        digits = f"{number + 1} - 1" if number < 0 else f"{number}{'u' if number >= 2**63 else ''}"
         text = f"{type_name(dtype)}({number if abs(number) < 2**31 else digits})"
-    return Code(text, _PRECEDENCE["unary"] if text.startswith("-") else _TIGHTEST)
+    return Code(text, PRECEDENCE["unary"] if text.startswith("-") else _TIGHTEST)
 
 
 def _float_text(number: float, dtype: DType) -> str:
     if math.isfinite(number):
         return repr(number) if dtype is FLOAT64 else f"{np.float32(number)!s}f"
     name = "quiet_NaN" if math.isnan(number) else "infinity"
-    return f"{'-' * (number < 0)}std::numeric_limits<{type_name(dtype)}>::{name}()"
+    return f"{'-' if number < 0 else ''}std::numeric_limits<{type_name(dtype)}>::{name}()"
 
 
 def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtype: DType) -> Code:
@@ -76,31 +84,27 @@ def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtyp
     if operation == "select":
         return _select(operands, codes)
     if operation in _UNARY:
-        return Code(_UNARY[operation] + codes[0].within(_TIGHTEST), _PRECEDENCE["unary"])
+        return Code(_UNARY[operation] + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])
     symbol = _SYMBOLS.get(operation, operation)
-    if symbol in _PRECEDENCE:
-        return _binary(symbol * 2 if dtype is BOOL and symbol in "&|" else symbol, operands, codes)
+    if symbol in PRECEDENCE:
+        logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
+        return _binary(logical.get(symbol, symbol), operands, codes)
     function = _FUNCTIONS.get(operation, operation if "__" in operation else f"std::{operation}")
     return Code(f"{function}({', '.join(code.text for code in codes)})")
 
 
 def _binary(symbol: str, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
-    level, (left, right) = _PRECEDENCE[symbol], codes
-    if symbol not in ("<<", ">>") and (operands[0].constant is None) != (
-        operands[1].constant is None
-    ):
+    level, (left, right) = PRECEDENCE[symbol], codes
+    has_one_constant = (operands[0].constant is None) != (operands[1].constant is None)
+    if has_one_constant and symbol not in _SHIFTS:
         left, right = (
             code if x.constant is None else literal(x, is_converted=True)
             for x, code in zip(operands, codes, strict=True)
         )
-    if symbol == "+" and right.precedence == _PRECEDENCE["unary"] and right.text.startswith("-"):
+    if symbol == "+" and right.precedence == PRECEDENCE["unary"] and right.text.startswith("-"):
         symbol, right = "-", Code(right.text[1:])
-    # Compilers warn of some correct mixtures of the looser operators, so those get parentheses.
-    if level < _PRECEDENCE["+"]:
-        inner = _PRECEDENCE[
-            "==" if symbol in ("&&", "||") else "unary" if symbol[0] in "&|^" else "+"
-        ]
-        inner = _PRECEDENCE["*"] if symbol in ("<<", ">>") else inner
+    if level < PRECEDENCE["+"]:
+        inner = PRECEDENCE[_LOOSEST_OPERAND.get(symbol, "+")]
         return Code(f"{left.within(inner)} {symbol} {right.within(inner)}", level)
     return Code(f"{left.within(level)} {symbol} {right.within(level + 1)}", level)
 

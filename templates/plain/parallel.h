@@ -5,10 +5,10 @@
 
 #include <cstdint>
 #include <limits>
-#include <type_traits>
 
 #include "base.h"
 #include "failure.h"
+#include "loop_index.h"
 #include "team.h"
 
 namespace mobula_ops {
@@ -26,20 +26,6 @@ void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) 
 }
 
 namespace mobula_detail {
-
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A) const);
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A));
-template <typename F>
-auto declared_index(F*, int) -> decltype(argument_of(&F::operator()));
-template <typename F>
-int64_t declared_index(F*, long);
-
-template <typename Body,
-          typename Declared =
-              std::decay_t<decltype(declared_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>>
-using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
 
 // The reader puts this body in a parallel loop up to `i`, and gives it the counter instead.
 template <typename Index, typename Body>

@@ -24,7 +24,9 @@ from .signature import Length
 GENERAL = Derivative((), is_reverse=True, wanted=None)
 
 
-class Specialisation(NamedTuple):
+class Variant(NamedTuple):
+    """An operator's forward kernel, with everything else that decides its derivatives' text."""
+
     forward: Forward
     # The forward kernel's template arguments.
     values: tuple[TemplateValue, ...]
@@ -40,10 +42,8 @@ class Specialisation(NamedTuple):
         visible = interface.outputs[: len(interface.outputs) - self.hidden_outputs]
         arguments = []
         for parameter, dtype in zip(signature.parameters, dtypes, strict=True):
-            argument, array = (
-                Argument(parameter.name, dtype or INT64),
-                interface.arrays.get(parameter.name),
-            )
+            argument = Argument(parameter.name, dtype or INT64)
+            array = interface.arrays.get(parameter.name)
             if array in interface.inputs:
                 argument = argument._replace(kind="optional" if parameter.accepts_none else "input")
             elif array:
@@ -72,11 +72,9 @@ class Specialisation(NamedTuple):
                 f"{kernel._signature.place}: the gradient cannot be derived, because "
                 f"{kernel.__name__} launches GPU work of its own. Pass a kernel as `backward=`."
             )
-        host = (
-            settings._replace(backend="cpu", architecture="", gpu_compiler=("", ""), openmp=True)
-            if settings.backend != "cpu"
-            else settings
-        )
+        host = settings
+        if settings.backend != "cpu":
+            host = host._replace(backend="cpu", architecture="", gpu_compiler=("", ""), openmp=True)
         unit = kernel._units[self._backend]
         unit.refuse_changed_headers()
         signature = unit.contents.signatures[kernel.__name__]
@@ -89,12 +87,8 @@ class Specialisation(NamedTuple):
         from ..._prebuilt.bundle import entry_name, fingerprint
 
         kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
-        variety = [
-            entry_name(kernel.__name__, self.values),
-            signature,
-            self.hidden_outputs,
-            self._backend,
-        ]
+        entry = entry_name(kernel.__name__, self.values)
+        variety = [entry, signature, self.hidden_outputs, self._backend]
         return f"gradient-{fingerprint(kernel._units.source, json.dumps(variety))}.cpp"
 
     @property
@@ -113,6 +107,12 @@ class Specialisation(NamedTuple):
 def kernel_in(text: str) -> Kernel:
     (kernel,) = vars(Kernels(Source(text, None, (), ()))).values()
     return kernel  # type: ignore[no-any-return]
+
+
+def overwritten_by(kernel: Kernel) -> list[str]:
+    """The arrays of which a generated kernel says that it sets every element."""
+    _, _, rest = kernel._units.source.text.partition(request.OVERWRITES)
+    return rest.partition("\n")[0].replace(",", " ").split()
 
 
 def _plain(length: Length) -> request.Length:

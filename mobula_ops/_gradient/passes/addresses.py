@@ -106,10 +106,11 @@ class _Analysis:
         if step.operation in _ACCESSES and step.operation != "load_at":
             value = operands[2] if step.operation == "store_at" else None
             slots = [self._slots[region, dtype_of(step)] for region in self.regions_of(step)]
-            return any([_join(x, self.offset_of(step), value) for x in slots])  # noqa: C419
-        if step.result is None:
-            return False
-        return any([_join(self._options, step.result, x) for x in self._sources(step, operands)])  # noqa: C419
+            grew = [_join(x, self.offset_of(step), value) for x in slots]
+        else:
+            sources = self._sources(step, operands) if step.result else []
+            grew = [_join(self._options, step.result, x) for x in sources]
+        return any(grew)
 
     def _sources(self, step: Step, operands: Sequence[_Options]) -> list[_Options]:
         if step.operation == "read":

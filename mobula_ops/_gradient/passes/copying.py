@@ -67,9 +67,8 @@ class Copier(Builder):
                 self.fetch(holder, carried.current)
             self.begin_pass(loop)
             self.copy(loop.body.statements)
-            for holder, carried, output in zip(
-                holders, loop.carried, loop.body.outputs, strict=True
-            ):
+            outputs = loop.body.outputs
+            for holder, carried, output in zip(holders, loop.carried, outputs, strict=True):
                 if output is not carried.current:
                     self.put(holder, output)
         self.add_loop(loop, body, span)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 
 from ..._dtypes import BOOL
@@ -74,7 +73,7 @@ class _Remover(Builder):
 
     def _none_of(self, labels: Iterable[object]) -> Value:
         flags = [self.read(self._flags[label]) for label in labels]
-        return self.compute("!", functools.reduce(functools.partial(self.compute, "|"), flags))
+        return self.compute("!", self.any_of(flags))
 
 
 def _with_rest(branch: If, rest: Sequence[Statement]) -> If | None:

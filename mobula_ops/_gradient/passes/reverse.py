@@ -135,9 +135,8 @@ class _Reverser(Copier):
             return
         recording, self._recorded = self._recorded[1], None
         for key, tape in recording.tapes.items():
-            self.step(
-                "push", self._mark(key) if isinstance(key, Memory) else self.new(key), target=tape
-            )
+            state = self._mark(key) if isinstance(key, Memory) else self.new(key)
+            self.step("push", state, target=tape)
         if passes := recording.passes:
             self.write(passes, self.compute("+", self.read(passes), constant(1, INT64)))
 

@@ -11,16 +11,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..._dtypes import INT64
+from ..folding import holds_all_of
 from ..form import (
     WRITES,
     Loop,
     Memory,
     Program,
+    Range,
     Role,
     Statement,
     Step,
     Value,
     blocks_of,
+    constant,
     results_of,
     targets,
 )
@@ -41,6 +44,28 @@ class _Access(NamedTuple):
     @property
     def parallel_loop(self) -> Loop | None:
         return next((x for x in self.loops if x.range and x.range.is_parallel), None)
+
+
+class _Index(NamedTuple):
+    """An access's index, written as `counter * stride + rest` for the counter of one loop."""
+
+    stride: Polynomial
+    rest: Polynomial
+    # The counter runs from `start` up to, but not including, `stop`.
+    start: Polynomial
+    stop: Polynomial
+    bounds: _Bounds
+
+
+class Rows(NamedTuple):
+    """An array is a table with one row for each iteration of a parfor, which no other touches."""
+
+    loop: Loop
+    counter: Value
+    # The length of a row is the product of these.
+    length_factors: list[Value]
+    # An iteration's first access, if that reaches each element of the row exactly once.
+    sweep: Step | None
 
 
 class Sharing:
@@ -80,6 +105,39 @@ class Sharing:
             for memory in targets([loop], *WRITES)
         )
 
+    def rows_of(self, memory: Memory) -> Rows | None:
+        accesses = self._accesses[memory]
+        loop, *others = {access.parallel_loop for access in accesses} or {None}
+        if others or loop is None or loop.range is None:
+            return None
+        size = self._size(memory)
+        indices = [self._index(access, loop.range) for access in accesses]
+        stride = indices[0].stride
+        if len(stride.terms) != 1 or not self._is_never_negative(stride, {}, set()):
+            return None
+        for index in indices:
+            is_whole_array = index.stride == stride and stride * index.stop == size
+            if not (is_whole_array and self._is_within_stride(index, Polynomial(), size)):
+                return None
+        ((symbols, number),) = stride.terms.items()
+        lengths = [value for symbol in symbols for value in self._values_of(symbol)]
+        sweep = accesses[0].step if self._sweeps_row(accesses, indices[0]) else None
+        return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep)
+
+    def _sweeps_row(self, accesses: Sequence[_Access], index: _Index) -> bool:
+        """Whether the first access is alone in a loop over the row, and no branch can skip it."""
+        step, loops = accesses[0]
+        pairs = zip(loops, (*loops[1:], step), strict=True)
+        if not all(inner in outer.body.statements for outer, inner in pairs):
+            return False
+        if len(loops) == 1:
+            return index.stride == _ONE
+        span = loops[1].range
+        if len(loops) > 2 or span is None or any(loops[1] in x.loops for x in accesses[1:]):
+            return False
+        column, start, stop = (self._polynomial(x, None, {}) for x in span[:3])
+        return (index.rest, start, stop) == (column, Polynomial(), index.stride)
+
     def _survey(self, statements: Sequence[Statement], loops: tuple[Loop, ...]) -> None:
         for statement in statements:
             self._loops |= dict.fromkeys(results_of(statement), loops)
@@ -87,7 +145,8 @@ class Sharing:
             if isinstance(statement, Loop):
                 inner = (*loops, statement)
                 own = [carried.current for carried in statement.carried]
-                self._loops |= dict.fromkeys([*own, *(statement.range or ())[:1]], inner)
+                own += [statement.range.counter] if statement.range else []
+                self._loops |= dict.fromkeys(own, inner)
             elif isinstance(statement, Step):
                 self._note(statement, loops)
             for block in blocks_of(statement):
@@ -118,35 +177,47 @@ class Sharing:
         from multiples of `stop * stride`. The base, the stride and the stop must not change while
         the loop `within` runs, or at all if that is None.
         """
-        forms = []
+        indices = []
         for loop, access in pairs:
             if loop is None or loop.range is None:
                 return False
-            bounds: _Bounds = collections.defaultdict(list)
-            for span in filter(None, (x.range for x in access.loops)):
-                low, stop = (self._polynomial(x, None, bounds) for x in (span.start, span.stop))
-                bounds[self._symbol(span.counter)].append((low, stop - _ONE))
-            counter = self._symbol(loop.range.counter)
-            stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
-            low, high = bounds[counter][0]
-            if low == Polynomial():
-                rest = rest.without_multiples_of(stride * (high + _ONE))
-            base = rest.only(lambda monomial, _: self._is_fixed(monomial, within))
-            forms.append(((stride, high), base, rest, bounds))
-        stride, high = rule = forms[0][0]
-        if not self._is_fixed(stride.symbols | high.symbols, within):
+            index = self._index(access, loop.range)
+            if index.start == Polynomial():
+                rest = index.rest.without_multiples_of(index.stride * index.stop)
+                index = index._replace(rest=rest)
+            indices.append(index)
+        first, size = indices[0], self._size(pairs[0][1].step.target)
+        if any((x.stride, x.stop) != (first.stride, first.stop) for x in indices):
             return False
-        size = self._polynomial(self._sizes[pairs[0][1].step.target], None, {})
-        # An array that is touched is not empty.
-        positive = size.symbols if len(size.terms) == 1 else set()
-        return all(form[0] == rule for form in forms) and any(
-            all(
-                self._is_never_negative(x, bounds, positive)
-                for _, _, rest, bounds in forms
-                for x in (rest - base, stride - _ONE - rest + base)
-            )
-            for base in (Polynomial(), forms[0][1])
+        if not self._is_fixed(first.stride.symbols | first.stop.symbols, within):
+            return False
+        fixed_part = first.rest.only(lambda monomial, _: self._is_fixed(monomial, within))
+        return any(
+            all(self._is_within_stride(index, base, size) for index in indices)
+            for base in (Polynomial(), fixed_part)
         )
+
+    def _index(self, access: _Access, span: Range) -> _Index:
+        """`span` is the range of one of the loops around the access."""
+        bounds: _Bounds = collections.defaultdict(list)
+        for around in filter(None, (loop.range for loop in access.loops)):
+            start, stop = (self._polynomial(x, None, bounds) for x in (around.start, around.stop))
+            bounds[self._symbol(around.counter)].append((start, stop - _ONE))
+        counter = self._symbol(span.counter)
+        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+        lowest, highest = bounds[counter][0]
+        return _Index(stride, rest, lowest, highest + _ONE, bounds)
+
+    def _size(self, memory: Memory) -> Polynomial:
+        return self._polynomial(self._sizes[memory], None, {})
+
+    def _is_within_stride(self, index: _Index, base: Polynomial, size: Polynomial) -> bool:
+        """Whether 0 <= rest - base < stride, in an array of this size."""
+        # An array that is touched is not empty, so none of its lengths is 0.
+        positive = size.symbols if len(size.terms) == 1 else set()
+        offset = index.rest - base
+        margins = offset, index.stride - _ONE - offset
+        return all(self._is_never_negative(x, index.bounds, positive) for x in margins)
 
     def _symbol(self, *key: Any) -> int:
         return self._symbols.setdefault(key, len(self._symbols))
@@ -176,10 +247,7 @@ class Sharing:
         if step.operation != "cast":
             return dtype.kind == "int" or dtype.highest > INT64.highest
         is_a_count = source in self._lengths and dtype.numpy.itemsize >= 4
-        is_widened = (
-            dtype.numpy.itemsize == 8
-            or dtype.lowest <= source.dtype.lowest <= source.dtype.highest <= dtype.highest
-        )
+        is_widened = holds_all_of(dtype, source.dtype) or dtype.numpy.itemsize == 8
         return not source.dtype.is_float and (is_widened or is_a_count)
 
     def _expanded(self, step: Step, counter: int | None, bounds: _Bounds) -> Polynomial | None:

@@ -32,7 +32,8 @@ def simplify(program: Program, copier: type[Copier] = Copier) -> Program:
         promoter = _Promoter()
         promoter.copy(copy.statements)
         body = pruned(promoter.statements)
-        if size == (size := _size(body)):
+        earlier_size, size = size, _size(body)
+        if size == earlier_size:
             return dataclasses.replace(program, body=body)
 
 

@@ -70,10 +70,11 @@ class _Tangent(Copier):
             tangent.name = tangent.name or self._prefix + old.name
 
     def holder_for(self, value: Value) -> Any:
-        name, has_tangent = value.name and self._prefix + value.name, value in self._varied
-        return super().holder_for(value), has_tangent and self.variable(
-            value.dtype.accumulator, name
-        )
+        """A variable for the value, and one for its tangent if it has one."""
+        own = super().holder_for(value)
+        if value not in self._varied:
+            return own, None
+        return own, self.variable(value.dtype.accumulator, value.name and self._prefix + value.name)
 
     def put(self, holder: Any, value: Value) -> None:
         super().put(holder[0], value)

@@ -41,11 +41,7 @@ class Calls(Statements):
         if function and function.kind == "CONSTRUCTOR":
             return self._construct(node, function, target)
         this, start = None, len(self.statements)
-        if (
-            function is None
-            or function.kind not in _FUNCTIONS
-            or (callee.bare.kind == "CALL_EXPR" and not function.name.startswith("operator"))
-        ):
+        if _is_indirect(function, callee):
             function = self.callable_of(self.value(callee))[0]
         elif function.kind != "FUNCTION_DECL" and not function.has("static_method"):
             if len(arguments) > len(function.arguments):  # An operator, whose object comes first.
@@ -97,22 +93,12 @@ class Calls(Statements):
         self._calls += 1
         if self._calls > _MOST_CALLS or len(self._active) > _DEEPEST_CALL:
             self.refuse("it makes too many calls to inline them all")
-        frame = Frame(this=this)
-        if (
-            this
-            and self.layout(function.parent.type).slots == (CALLABLE,)
-            and function.name == "operator()"
-            and self.layout(function.parent.type).kind == "number"
-        ):
-            captured = self.callable_of(self.load_slot(this, CALLABLE))[1] or frame
-            frame = Frame(dict(captured.variables), captured.this)
+        frame = self._frame_for(function, this)
         frame.variables |= zip(definition.arguments, arguments, strict=True)
         layout = self.layout(function.result_type)
         if layout.kind != "void":
-            frame.result = (
-                (target if target and layout.kind == "struct" else self.allocate(layout)),
-                layout,
-            )
+            result = target if target and layout.kind == "struct" else self.allocate(layout)
+            frame.result = result, layout
 
         outer, place, self.frame = self.frame, self.place, frame
         self._active.append(definition)
@@ -128,6 +114,16 @@ class Calls(Statements):
             return frame.result[0], True
         return self.load(*frame.result), layout.kind == "reference"
 
+    def _frame_for(self, function: Node, this: Address | None) -> Frame:
+        """A function starts with no variables, and a lambda with those that it has captured."""
+        if this and function.name == "operator()":
+            owner = self.layout(function.parent.type)
+            if owner.kind == "number" and owner.slots == (CALLABLE,):
+                captured = self.callable_of(self.load_slot(this, CALLABLE))[1]
+                if captured:
+                    return Frame(dict(captured.variables), captured.this)
+        return Frame(this=this)
+
     def closure(self, node: Node) -> Value:
         captures, specifiers = _introduction(node)
         if "mutable" in specifiers or ["*", "this"] in captures:
@@ -136,14 +132,11 @@ class Calls(Statements):
         self.frame = frame = dataclasses.replace(outer, variables=dict(outer.variables))
         listed = [x.referenced for x in node.children if x.kind == "VARIABLE_REF"]
         by_reference = {words[1] for words in captures if words[:1] == ["&"] and words[1:]}
-        copied = [x for x in listed if x in outer.variables and x.name not in by_reference]
+        captured = listed
         if captures[0] == ["="]:
             used = (x.referenced for x in node.walk() if x.kind == "DECL_REF_EXPR")
-            copied = [
-                x
-                for x in dict.fromkeys(used)
-                if x in outer.variables and x.name not in by_reference
-            ]
+            captured = [*dict.fromkeys(used)]
+        copied = [x for x in captured if x in outer.variables and x.name not in by_reference]
         for variable in listed:
             if variable not in outer.variables:  # As in [half = n / 2].
                 self.declare(variable)
@@ -156,11 +149,8 @@ class Calls(Statements):
         return self.number_of(node, frame)
 
     def construct_by_default(self, target: Address, declaration: Node) -> None:
-        found = [
-            x
-            for x in declaration.pattern.children
-            if x.kind == "CONSTRUCTOR" and x.has("default_constructor")
-        ]
+        constructors = [x for x in declaration.pattern.children if x.kind == "CONSTRUCTOR"]
+        found = [x for x in constructors if x.has("default_constructor")]
         if found and found[0].has("default_method"):
             for part in self.parts_of(self.layout(declaration.type)):
                 self.initialise_part(target, part)
@@ -188,12 +178,11 @@ class Calls(Statements):
         if layout.is_scalar:
             return zero_of(layout), False
         target, own = target or self.allocate(layout), self.layout(function.parent.type)
-        # For an array, the expression stands for the construction of each element.
-        if is_plain and not any(
-            x.initialiser or self._has_defaults(self.layout(x.type)) for x in own.fields
-        ):
+        defaults = (x.initialiser or self._has_defaults(self.layout(x.type)) for x in own.fields)
+        if is_plain and not any(defaults):
             self.clear(target, layout.slots)
             return target, True
+        # For an array, the expression stands for the construction of each element.
         for offset in range(0, layout.size or 1, own.size or 1):
             address = self.moved(target, offset)
             if is_plain:
@@ -209,11 +198,8 @@ class Calls(Statements):
         written = {
             a.referenced: b for a, b in itertools.pairwise(children) if a.kind == "MEMBER_REF"
         }
-        others = [
-            x
-            for x in constructor.operands
-            if x not in written.values() and x.span[0] > constructor.span[0]
-        ]
+        spelled = [x for x in constructor.operands if x.span[0] > constructor.span[0]]
+        others = [x for x in spelled if x not in written.values()]
         if others and self.layout(others[-1].type) is layout:  # It passes the work to another.
             self.initialise(this, layout, others[-1])
             return
@@ -222,6 +208,13 @@ class Calls(Statements):
                 self.initialise(self.moved(this, offset), inner, written[member])
             else:
                 self.initialise_part(this, (offset, inner, member))
+
+
+def _is_indirect(function: Node | None, callee: Node) -> bool:
+    """Whether a call goes through a pointer to a function, which another call may return."""
+    if function is None or function.kind not in _FUNCTIONS:
+        return True
+    return callee.bare.kind == "CALL_EXPR" and not function.name.startswith("operator")
 
 
 def _introduction(node: Node) -> tuple[list[list[str]], list[str]]:

@@ -31,6 +31,10 @@ _LITERALS = (
 )
 _FAILURES = ("fail", "__assert_fail", "abort", "__builtin_unreachable", "__builtin_trap")
 _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD")
+_CHANGING_FUNCTIONS = (
+    *("atomic_add", "swap"),
+    *("operator=", "operator+=", "operator-=", "operator*=", "operator/="),
+)
 _DESCRIPTIONS = {
     "CXX_REINTERPRET_CAST_EXPR": "it uses reinterpret_cast",
     "BUILTIN_BIT_CAST_EXPR": "it reads the bits of a number",
@@ -84,7 +88,8 @@ class Expressions(Objects, abc.ABC):
         elif node.kind == "CONDITIONAL_OPERATOR":
             self._conditional(node, self.discard)
         elif node.kind == "BINARY_OPERATOR" and node.operator == ",":
-            self.discard(node.operands[0]), self.discard(node.operands[1])  # type: ignore[func-returns-value]
+            for operand in node.operands:
+                self.discard(operand)
         elif self._is_lvalue(node) or not self.layout(node.type).is_scalar:
             if self.layout(node.type).kind != "void" or node.operands:
                 self.address(node)
@@ -140,9 +145,8 @@ class Expressions(Objects, abc.ABC):
             self.discard(node.operands[0])
             return self.address(node.operands[1])
         is_cast = kind in EXPLICIT_CASTS and _casts_to_reference(node)
-        if (is_cast or kind in ("UNEXPOSED_EXPR", "PAREN_EXPR")) and (
-            operand := self.wrapped(node)
-        ):
+        is_wrapper = is_cast or kind in ("UNEXPOSED_EXPR", "PAREN_EXPR")
+        if is_wrapper and (operand := self.wrapped(node)):
             if self._is_same_object(self.layout(operand.type), layout):
                 return self.address(operand)
             if is_cast:
@@ -263,11 +267,8 @@ class Expressions(Objects, abc.ABC):
     def assigned(self, node: Node) -> Address:
         """The address of an object that will be changed, and so must not be a temporary copy."""
         inner = node.bare
-        if (
-            inner.kind in EXPLICIT_CASTS
-            and not _casts_to_reference(inner)
-            and self.layout(node.type).is_scalar
-        ):
+        is_copy = inner.kind in EXPLICIT_CASTS and not _casts_to_reference(inner)
+        if is_copy and self.layout(node.type).is_scalar:
             self.unsupported(inner)
         return self.address(node)
 
@@ -291,16 +292,14 @@ class Expressions(Objects, abc.ABC):
     def _update(self, address: Address, layout: Layout, symbol: str, operand: Value) -> None:
         """Does `*address symbol= operand`."""
         if layout.kind == "pointer":
-            self.store(
-                address, self._offset_pointer(self.load(address, layout), symbol, operand, layout)
-            )
+            pointer = self.load(address, layout)
+            self.store(address, self._offset_pointer(pointer, symbol, operand, layout))
             return
         dtype = layout.slots[0]
         # Adding to an output does not count as reading it, which would cost its gradient more.
         if symbol in "+-" and operand.dtype is dtype and dtype.is_float:
-            self.step(
-                "add_at", *address, operand if symbol == "+" else self.compute("negative", operand)
-            )
+            term = operand if symbol == "+" else self.compute("negative", operand)
+            self.step("add_at", *address, term)
             return
         common = promoted(dtype) if symbol in ("<<", ">>") else operand.dtype
         old = self.cast(self.load(address, layout), common)
@@ -351,14 +350,12 @@ class Expressions(Objects, abc.ABC):
             return self._offset_pointer(pointer, symbol, count, self.layout(node.type))
         offsets = self.compute(symbol, a.offset, b.offset)
         if symbol in ("==", "!="):
-            return self.compute(
-                "&" if symbol == "==" else "|", self.compute(symbol, a.region, b.region), offsets
-            )
+            regions = self.compute(symbol, a.region, b.region)
+            return self.compute("&" if symbol == "==" else "|", regions, offsets)
         if symbol in COMPARISONS:
             return offsets
-        return self.compute(
-            "/", offsets, constant(self.layout(self.layout(left.type).element).size, INT64)
-        )
+        element = self.layout(self.layout(left.type).element)
+        return self.compute("/", offsets, constant(element.size, INT64))
 
     def _conditional(self, node: Node, read: Callable[[Node], Any]) -> Any:
         test, first, second = node.operands
@@ -386,15 +383,7 @@ def _may_change_something(node: Node) -> bool:
     if node.kind in ("UNARY_OPERATOR", "BINARY_OPERATOR"):
         return node.operator.lstrip("x") in ("++", "--", "=")
     if node.kind == "CALL_EXPR" and (function := node.referenced):
-        return function.is_authors or function.name in (
-            "atomic_add",
-            "swap",
-            "operator=",
-            "operator+=",
-            "operator-=",
-            "operator*=",
-            "operator/=",
-        )
+        return function.is_authors or function.name in _CHANGING_FUNCTIONS
     return node.kind == "COMPOUND_ASSIGNMENT_OPERATOR"
 
 

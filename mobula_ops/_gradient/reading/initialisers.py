@@ -30,11 +30,8 @@ class Initialisers(Expressions):
             self.store(target, self.converted(node, layout))
         elif node.kind == "INIT_LIST_EXPR":
             items = collections.deque(node.operands)
-            if (
-                len(items) == 1
-                and self.layout(items[0].type) is layout
-                and items[0].kind != node.kind
-            ):
+            is_single = len(items) == 1 and items[0].kind != "INIT_LIST_EXPR"
+            if is_single and self.layout(items[0].type) is layout:
                 self.initialise(target, layout, items[0])
             else:
                 self._fill(target, layout, items)
@@ -95,11 +92,8 @@ class Initialisers(Expressions):
         variable = variable.definition or variable
         if variable not in self._globals:
             kind = variable.type
-            if (
-                variable.kind != "VAR_DECL"
-                or not kind.spelling.startswith("const ")
-                or "*" in kind.spelling
-            ):
+            is_constant = kind.spelling.startswith("const ") and "*" not in kind.spelling
+            if variable.kind != "VAR_DECL" or not is_constant:
                 self.refuse(f"it uses '{variable.name}', which is neither local nor a constant")
             if variable.initialiser is None:
                 self.refuse(f"the value of '{variable.name}' is not known")
@@ -115,12 +109,11 @@ class Initialisers(Expressions):
         operand = self.wrapped(node)
         if operand is None:
             self._fill(target, layout, collections.deque())
-        elif (operand.kind == "INIT_LIST_EXPR" and node.kind != "UNEXPOSED_EXPR") or self.layout(
-            operand.type
-        ) is layout:
-            self.initialise(target, layout, operand)
-        else:
+            return
+        is_written_list = operand.kind == "INIT_LIST_EXPR" and node.kind != "UNEXPOSED_EXPR"
+        if not is_written_list and self.layout(operand.type) is not layout:
             self.refuse(f"it makes a {node.type.spelling} in a way that is not known")
+        self.initialise(target, layout, operand)
 
     def _fill(self, target: Address, layout: Layout, items: collections.deque[Node]) -> None:
         """Fills an array or a plain struct with as many of the items as it takes."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-
 from ..._dtypes import BOOL, INT64
 from ..form import Memory, Program, Region, Role, Statement, Value, constant
 from ..request import ENTRY, MOST_THREADS, Argument, Length, Subject, Unit
@@ -64,22 +62,16 @@ class _KernelReader(Library):
             self.store(address, self._numbers[argument.name])
             return address
         lengths = [*map(self._length, argument.axes)]
-        size = functools.reduce(functools.partial(self.compute, "*"), lengths, constant(1, INT64))
-        memory = Memory(
-            argument.name, argument.dtype, _ROLES[argument.kind], argument.kind == "optional"
-        )
+        size, is_optional = self.product(lengths), argument.kind == "optional"
+        memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
         self.step("declare", size, target=memory)
         start = self.new_region(argument.name, 0, memory)
-        # An empty array arrives as a null pointer too.
-        exists = (
-            self.step("is_present", dtype=BOOL, target=memory)
-            if memory.is_optional
-            else self.truth(size)
-        )
-        self.store(
-            address,
-            start._replace(region=self.compute("select", exists, start.region, NULL.region)),
-        )
+        if is_optional:
+            exists = self.step("is_present", dtype=BOOL, target=memory)
+        else:  # An empty array arrives as a null pointer too.
+            exists = self.truth(size)
+        region = self.compute("select", exists, start.region, NULL.region)
+        self.store(address, start._replace(region=region))
         for axis, length in enumerate(lengths if layout.is_view else ()):
             self.store(self.moved(address, 2 + axis), length)
         return address

@@ -44,8 +44,14 @@ class Layout:
 
     @property
     def is_view(self) -> bool:
-        name = self.declaration and (*self.declaration.path, self.declaration.name)
-        return name == ("mobula_ops", "View")
+        return self.is_struct_named("mobula_ops", "View")
+
+    def is_struct_named(self, namespace: str, name: str) -> bool:
+        declaration = self.declaration
+        if declaration is None:
+            return False
+        # A standard library may keep its classes in a further namespace, such as std::__1.
+        return (*declaration.path[:1], declaration.name) == (namespace, name)
 
 
 class Layouts:
@@ -66,9 +72,8 @@ class Layouts:
         if name in _FIXED:
             return Layout("number", (_FIXED[name],))
         if name in (*_SIGNED, *_UNSIGNED):
-            return Layout(
-                "number", (DTYPES[f"{'u' * (name in _UNSIGNED)}int{8 * kind.get_size()}"],)
-            )
+            stem = "int" if name in _SIGNED else "uint"
+            return Layout("number", (DTYPES[f"{stem}{8 * kind.get_size()}"],))
         if name == "ENUM":
             return self(kind.get_declaration().enum_type.get_canonical())
         if name in ("POINTER", *_REFERENCES):
@@ -76,9 +81,8 @@ class Layouts:
             if name == "POINTER" and element.kind.name == "FUNCTIONPROTO":
                 return self(element)
             writes = name == "LVALUEREFERENCE" and not element.is_const_qualified()
-            return Layout(
-                "pointer" if name == "POINTER" else "reference", (REGION, INT64), element, writes
-            )
+            form = "pointer" if name == "POINTER" else "reference"
+            return Layout(form, (REGION, INT64), element, writes)
         if name == "CONSTANTARRAY":
             element = kind.element_type.get_canonical()
             inner = self(element)
@@ -116,17 +120,14 @@ class Layouts:
 
     def _note_member(self, layout: Layout, member: Node, name: str) -> None:
         is_standard = not member.is_authors
-        if member.kind == "CXX_BASE_SPECIFIER" and not name.startswith(
-            ("std::pair", "const std::pair")
-        ):
+        if member.kind == "CXX_BASE_SPECIFIER" and not layout.is_struct_named("std", "pair"):
             self._refuse(f"{name} is a container" if is_standard else f"{name} has a base class")
         if member.kind == "DESTRUCTOR" and not member.has("default_method"):
             self._refuse(f"{name} is a container" if is_standard else f"{name} has a destructor")
         if member.kind == "CXX_METHOD" and member.has("virtual_method"):
             self._refuse(f"{name} has a virtual function")
-        is_written = member.kind in ("CONSTRUCTOR", "CXX_METHOD") and not member.has(
-            "default_method"
-        )
+        is_function = member.kind in ("CONSTRUCTOR", "CXX_METHOD")
+        is_written = is_function and not member.has("default_method")
         is_template = (
             member.kind == "FUNCTION_TEMPLATE"
             and not member.name.startswith("operator")

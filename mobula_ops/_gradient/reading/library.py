@@ -69,9 +69,8 @@ class Library(Calls):
         elif name == "abs" and wide.kind == "uint":
             result = operands[0]
         else:
-            result = self.step(
-                _ROUNDING.get(name, name), *operands, dtype=BOOL if name in _TESTS else wide
-            )
+            operation = _ROUNDING.get(name, name)
+            result = self.step(operation, *operands, dtype=BOOL if name in _TESTS else wide)
         return self.cast(result, dtype)
 
     def _of_toolkit(self, function: Node, node: Node, arguments: Sequence[Node]) -> _Result | None:
@@ -92,9 +91,8 @@ class Library(Calls):
             if self._is_in_parfor:
                 self.refuse("it has a barrier inside a parfor")
             return self.step("barrier"), False
-        if (
-            name == "count_for"
-        ):  # Its checks are for a forward pass, and hide the count from proofs.
+        if name == "count_for":
+            # Its checks are for a forward pass, and would hide the count from proofs.
             return self.cast(self.value(arguments[0]), self.layout(node.type).slots[0]), False
         if name == "for_each_index":
             return self._parfor(function, arguments)
@@ -105,12 +103,11 @@ class Library(Calls):
     def _parfor(self, function: Node, arguments: Sequence[Node]) -> _Result:
         """`for_each_index(n, body)` has the body of one iteration, with n in place of the index."""
         index, body = self.pass_arguments(function, arguments)
-        stop, was_inside = self.load(index, self.layout(arguments[0].type)), self._is_in_parfor
+        layout = self.layout(arguments[0].type)
+        stop, was_inside = self.load(index, layout), self._is_in_parfor
         self._is_in_parfor = True
         with self.counted(stop, is_parallel=not was_inside) as counter:
-            self.inline(
-                function, None, [self.temporary(counter, self.layout(arguments[0].type)), body]
-            )
+            self.inline(function, None, [self.temporary(counter, layout), body])
         self._is_in_parfor = was_inside
         return None, False
 
@@ -118,13 +115,12 @@ class Library(Calls):
         self, name: str, view: Address, layout: Layout, arguments: Sequence[Node]
     ) -> _Result | None:
         """A View's slots are its pointer, and then its lengths."""
+        if name not in ("shape", "size", "operator()"):
+            return None
         pointer, rank = self.parts_of(layout)[0][1], layout.size - 2
-        rank = (
-            0 if layout.declaration and layout.declaration.type.spelling.endswith(", 0>") else rank
-        )
-        values = (
-            [self.cast(x, INT64) for x in self._values(arguments)] if name != "operator=" else []
-        )
+        if layout.declaration and layout.declaration.type.spelling.endswith(", 0>"):
+            rank = 0  # It still has one slot for a length, since C++ has no empty arrays.
+        values = [self.cast(x, INT64) for x in self._values(arguments)]
 
         def length(axis: Value | int) -> Value:
             return self.load_slot(self.moved(self.moved(view, 2), axis), INT64)
@@ -133,16 +129,12 @@ class Library(Calls):
             count = constant(max(rank, 1), INT64)
             return length(self.compute("%", self.compute("+", values[0], count), count)), False
         if name == "size":
-            product = functools.partial(self.compute, "*")
-            return functools.reduce(product, map(length, range(rank)), constant(1, INT64)), False
-        if name != "operator()":
-            return None
+            return self.product(map(length, range(rank))), False
         offset = constant(0, INT64)
         for axis, index in enumerate(values):
             size = length(axis)
-            offset = self.compute(
-                "+", self.compute("*", offset, size), self.compute("index", index, size)
-            )
+            row_start = self.compute("*", offset, size)
+            offset = self.compute("+", row_start, self.compute("index", index, size))
         return self.element(self.load(view, pointer), offset, self.layout(pointer.element)), True
 
     def _float16_method(
@@ -172,9 +164,8 @@ class Library(Calls):
             return self.address(arguments[0]), False
         if name == "swap":
             layout = self.layout(arguments[0].type)
-            first, second = self.in_any_order(
-                [functools.partial(self.assigned, x) for x in arguments]
-            )
+            operands = [functools.partial(self.assigned, x) for x in arguments]
+            first, second = self.in_any_order(operands)
             spare = self.allocate(layout)
             for target, source in ((spare, first), (first, second), (second, spare)):
                 self.copy_object(target, source, layout)
@@ -193,9 +184,10 @@ class Library(Calls):
         if name.startswith(("__builtin_inf", "__builtin_huge_val", "__builtin_nan")):
             return constant(node.number or 0, self.layout(node.type).slots[0]), False
         plain = name.removeprefix("__builtin_")
-        plain = {"labs": "abs", "llabs": "abs"}.get(
-            plain, plain if plain in _OF_C else plain.removesuffix("f")
-        )
+        if plain in ("labs", "llabs"):
+            plain = "abs"
+        elif plain not in _OF_C:  # As in expf.
+            plain = plain.removesuffix("f")
         if plain in _OF_C and plain not in ("min", "max"):
             return self._function("abs" if plain == "fabs" else plain, node, arguments), False
         return None

@@ -84,12 +84,11 @@ class Objects(Builder):
     def _slot_names(self, layout: Layout) -> tuple[str, ...]:
         if layout.kind == "pointer":
             return "array", "offset"
-        return tuple(
-            "_".join(filter(None, [member.name.strip("_"), inner]))
-            for member in layout.fields
-            for inner in self._slot_names(self.layout(member.type))
-            or [""] * self.layout(member.type).size
-        )
+        names: list[str] = []
+        for member in layout.fields:
+            inner, name = self.layout(member.type), member.name.strip("_")
+            names += [f"{name}_{x}" for x in self._slot_names(inner)] or [name] * inner.size
+        return tuple(names)
 
     def moved(self, address: Address, slots: Value | int) -> Address:
         slots = constant(slots, INT64) if isinstance(slots, int) else slots
@@ -102,9 +101,8 @@ class Objects(Builder):
     def load(self, address: Address, layout: Layout) -> Scalar:
         if layout.kind == "number":
             return self.load_slot(address, layout.slots[0])
-        return Address(
-            self.load_slot(address, REGION), self.load_slot(self.moved(address, 1), INT64)
-        )
+        region = self.load_slot(address, REGION)
+        return Address(region, self.load_slot(self.moved(address, 1), INT64))
 
     def load_slot(self, address: Address, dtype: DType) -> Value:
         if dtype is CALLABLE:
@@ -118,19 +116,17 @@ class Objects(Builder):
             self.store(self.moved(address, 1), value.offset)
         elif value.dtype is not CALLABLE:
             self.step("store_at", *address, value)
-        elif (
-            any(part.constant is None for part in (*address, value))
-            or self._callable_at.setdefault(address, value) is not value
-        ):
-            self.refuse("a function or lambda is chosen at run time")
+        else:
+            is_known = all(part.constant is not None for part in (*address, value))
+            if not is_known or self._callable_at.setdefault(address, value) is not value:
+                self.refuse("a function or lambda is chosen at run time")
 
     def copy_object(self, target: Address, source: Address, layout: Layout) -> None:
         if layout.has_own_copying:
             self.refuse("it copies a struct that has its own copy constructor or assignment")
         for offset, dtype in self._each_slot(layout.slots):
-            self.store(
-                self.moved(target, offset), self.load_slot(self.moved(source, offset), dtype)
-            )
+            value = self.load_slot(self.moved(source, offset), dtype)
+            self.store(self.moved(target, offset), value)
 
     def clear(self, address: Address, slots: Sequence[DType]) -> None:
         for offset, dtype in self._each_slot(slots):
@@ -148,10 +144,8 @@ class Objects(Builder):
     @contextlib.contextmanager
     def counted(self, stop: Value, is_parallel: bool = False) -> Iterator[Value]:
         """A loop from 0 up to `stop`. Gives its counter."""
-        span, place = (
-            Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel),
-            self.place,
-        )
+        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel)
+        place = self.place
         with self.block() as body:
             yield span.counter
         self.statements.append(Loop(body, place, span))

@@ -31,7 +31,7 @@ class Statements(Initialisers):
                 self.declare(child)
         elif kind in _JUMPS:
             self._jump(node, _JUMPS[kind])
-        elif reader := getattr(self, f"_{kind.lower()}", None):
+        elif reader := getattr(self, f"_{kind.lower()}", None):  # Such as `_if_stmt`.
             reader(node)
         elif kind.endswith("_STMT"):
             self.unsupported(node)
@@ -48,9 +48,8 @@ class Statements(Initialisers):
             address, layout = self.bound(value, layout), self.layout(layout.element)
             self.frame.variables[node] = address
         else:
-            address = self.frame.variables[node] = self.allocate(
-                layout, "" if bindings else node.name
-            )
+            address = self.allocate(layout, "" if bindings else node.name)
+            self.frame.variables[node] = address
             if value:
                 self.initialise(address, layout, value)
         if bindings:
@@ -124,13 +123,14 @@ class Statements(Initialisers):
         if is_failure(body[0]):  # A CHECK, which has passed in the forward pass.
             self._test(test, self.condition)
         else:
-            self._loop(
-                lambda: self._test(test, self.condition), lambda: self._all(body), lambda: None
-            )
+            self._written_loop(test, body, [])
 
     def _for_stmt(self, node: Node) -> None:
         (start, test, step), body = self._header(node)
         self._all(start)
+        self._written_loop(test, body, step)
+
+    def _written_loop(self, test: list[Node], body: list[Node], step: list[Node]) -> None:
         self._loop(
             lambda: self._test(test, self.condition),
             lambda: self._all(body),
@@ -164,18 +164,12 @@ class Statements(Initialisers):
         # A list in braces is an array inside a std::initializer_list.
         items = items.bare if self.layout(items.bare.type).kind == "array" else items
         layout = self.layout(items.type)
-        if layout.declaration and (*layout.declaration.path, layout.declaration.name) == (
-            "std",
-            "array",
-        ):
+        if layout.is_struct_named("std", "array"):
             layout = self.parts_of(layout)[0][1]
         if layout.kind != "array" or variable.kind != "VAR_DECL":
             self.refuse("a range-based for loop runs over something other than an array")
-        first, inner, own = (
-            self.address(items),
-            self.layout(layout.element),
-            self.layout(variable.type),
-        )
+        first = self.address(items)
+        inner, own = self.layout(layout.element), self.layout(variable.type)
         position = self.variable(INT64)
 
         def run() -> None:
@@ -227,12 +221,9 @@ class Statements(Initialisers):
                 value = values and self.cast(self.value(values[0]), subject.dtype)
                 sections[-1][0].append(self.compute("==", subject, value) if value else None)
             sections[-1][1].append(child)
-        any_of = functools.partial(functools.reduce, functools.partial(self.compute, "|"))
+        is_default = self.compute("!", self.any_of(x for tests, _ in sections for x in tests if x))
         has_begun = constant(False, BOOL)
-        is_default = self.compute(
-            "!", any_of((x for tests, _ in sections for x in tests if x), has_begun)
-        )
         with self.scope("break"):
             for tests, statements in sections:
-                has_begun = any_of((x or is_default for x in tests), has_begun)
+                has_begun = self.any_of([has_begun, *(x or is_default for x in tests)])
                 self.either(has_begun, functools.partial(self._all, statements), lambda: None)

@@ -191,14 +191,10 @@ class Node:
         """What a variable, a parameter or a field starts as, if its declaration says."""
         if self.kind == "FIELD_DECL":
             words = [word for word, _ in self.tokens()]
-            return (
-                self.operands[-1]
-                if self.operands and ("=" in words or words[-1:] == ["}"])
-                else None
-            )
-        cursor = _function("clang_Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)(
-            self._cursor
-        )
+            has_default = self.operands and ("=" in words or words[-1:] == ["}"])
+            return self.operands[-1] if has_default else None
+        find = _function("clang_Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)
+        cursor = find(self._cursor)
         cursor._tu = self._cursor._tu
         return None if cursor == cindex.conf.lib.clang_getNullCursor() else self._node(cursor)
 
@@ -235,9 +231,8 @@ def parse(unit: Unit) -> Node:
 def _parsed(text: bytes, options: list[str]) -> Node:
     files = [(_MAIN, text)]
     for name, stand_in in _STAND_INS.items():
-        files.append(
-            (str(INCLUDE_DIR / name), (INCLUDE_DIR.parent / "plain" / stand_in).read_bytes())
-        )
+        contents = (INCLUDE_DIR.parent / "plain" / stand_in).read_bytes()
+        files.append((str(INCLUDE_DIR / name), contents))
     tree = cindex.Index.create().parse(_MAIN, options, files)
     for error in tree.diagnostics:
         if error.severity >= error.Error:

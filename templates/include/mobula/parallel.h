@@ -4,10 +4,10 @@
 
 #include <cstdint>
 #include <limits>
-#include <type_traits>
 
 #include "base.h"
 #include "failure.h"
+#include "loop_index.h"
 #include "team.h"
 #if MOBULA_FOR_GPU
 #include "gpu/threads.h"
@@ -37,28 +37,6 @@ MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start
 }
 
 namespace mobula_detail {
-
-// These overloads find the type of the parameter that a loop's body declares.
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A) const);
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A));
-template <typename R, typename A>
-A argument_of(R (*)(A));
-
-template <typename F>
-auto declared_index(F*, int) -> decltype(argument_of(&F::operator()));
-template <typename F>
-auto declared_index(F* function, int) -> decltype(argument_of(*function));
-template <typename F>
-int64_t declared_index(F*, long);
-
-// The loop counts in the type that its body takes, because a loop that narrows its counter on every
-// iteration does not vectorise.
-template <typename Body,
-          typename Declared =
-              std::decay_t<decltype(declared_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>>
-using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
 
 #define MOBULA_MISPLACED_BARRIER                                        \
   "__syncthreads() inside parfor is not reached once by every thread. " \
