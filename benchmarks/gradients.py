@@ -33,7 +33,9 @@ def compared(
             if is_close.double().mean() < 0.9999:
                 raise AssertionError(f"{name} differs from {peer}.")
     yield against_best(name, median_seconds(runs, rounds), target)
-    yield against_best(name, median_seconds({"ours": runs["ours"], "Warp": in_warp}, 7), 3)
+    # Warp has one thread, during whose work the other core falls asleep. So each run is repeated.
+    pair = {"ours": runs["ours"], "Warp": in_warp}
+    yield against_best(name, median_seconds(pair, rounds=7, pause=0.01), 3)
 
 
 def layer_norm(name: str) -> Iterator[Row]:
