@@ -186,6 +186,54 @@ CASES = {
           y(i, j) = FACTOR * by_copy(SQUARE(k)) + total_of(first, k, x(i, j)) * second(power<2>(k));
         } while (0);
         """,
+    "integers that come from floats": """
+        T v[4] = {w[0], w[1], w[2], w[3]};
+        int bin = int(3 * (x(i, 0) + 1)), count = 0, marks[2] = {};
+        if (bin > 3) bin = 3;
+        const T* rows[2] = {w, &x(i, 0)};
+        for (int j = 0; j < 3; ++j) count += x(i, j) > 0;
+        marks[x(i, 1) > 0] = 1;
+        y(i, 0) = v[bin] * rows[x(i, 0) > 0][1] + v[count] * v[marks[0]];
+        """,
+    "counts below zero": """
+        parfor(n - 99, [&](unsigned i) { y(i, 0) = w[1]; });
+        parfor(n, [&](int i) {
+          for (unsigned j = 0; j < c - 7; ++j) y(i, j) += x(i, j);
+          for (unsigned j = 0; j <= c - 7; ++j) y(i, j) += x(i, j);
+          parfor(c - 7, [&](size_t j) { y(i, j) += x(i, j); });
+          y(i, 0) += w[0] * x(i, 0);
+        });
+        """,
+    "corners of C++": """
+        #include <cfloat>
+        template <typename T> constexpr T kThird = T(1) / 3;
+        constexpr double kTaps[3] = {1, 2, 3};
+        template <typename T>
+        struct Total { T sum = 0, last[2]; MOBULA_DEVICE void add(T t) { sum += t; } };
+        ---
+        static const auto& taps = kTaps;
+        T new_ = x(i, 0), _1 = x(i, 1);
+        const T& larger = std::max(new_, _1);
+        const T& between = std::clamp(w[0], std::min(new_, _1), larger);
+        new_ *= w[0], _1 *= w[1];
+        Total<T> total;
+        using Reference = Total<T>&;
+        static_cast<Reference>(total).add(larger * between);
+        static_cast<Total<T>>(total).add(w[2]);
+        std::array<T, 3> a;
+        a.fill(w[3]);
+        a.at(index[i] % 3) *= std::hypot(new_, _1, w[4]) + DBL_EPSILON;
+        if (T t = x(i, 2)) y(i, 4) = t * t * kThird<T>;
+        for (int j = 2; int k = j; --j) y(i, 3) += w[k] * k;
+        for (int j = 0; j < 3; ++j) y(i, j) = taps[j] * a[j] * total.sum;
+        """,
+    "a sum over all threads that is read back": """
+        T partial = 0;
+        parfor(n, [&](int64_t i) { if (x(i, 0) > -0.5) partial += x(i, 0) * w[0]; });
+        atomic_add(partial / n, &y(0, 0));
+        __syncthreads();
+        parfor(n, [&](int64_t i) { y(i, 1) = x(i, 1) * y(0, 0); });
+        """,
     "mobula::math": """
         using namespace math;
         const T a = x(i, 0), b = x(i, 1) * w[1], p = 1.5 + a;

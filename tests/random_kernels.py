@@ -54,7 +54,12 @@ class Writer:
         return f"{stem}{self.count}"
 
     def integer(self, limit):
+        from_floats = [
+            f"int(x(i, {self.pick('012')}) > 0.1)",
+            "int(2.3 * (1 + math::sin(w[1] * shared)))",
+        ]
         a, b = (self.pick([*self.integers, "index[i]", "1", "2"]) for _ in range(2))
+        a = self.pick(from_floats) if self.random.random() < 0.2 else a
         return f"int({self.pick([a, f'({a} + {b})', f'({a} * 3 + {b})'])} % {limit})"
 
     def element(self):
@@ -115,6 +120,7 @@ class Writer:
                 self.pick([f"q = &{self.pick(['a', 'b', 's.v', 'v[1]'])};", f"p = &x(i, {j});"]),
                 f"p = p == w + c - 1 || {self.condition()} ? w : w + {j};",
                 f"bump({value}); CHECK_LT({j}, c);",
+                f"{{ int m = {self.integer(5)}; if (m > 2) m = 2; {place} *= math::cos(v[m]); }}",
                 f"if ({self.condition()}) {self.pick(jumps)};" if jumps else ";",
                 ";" if self.reads_back else f"atomic_add({value}, &y(i, {j}));",
             ]

@@ -210,6 +210,21 @@ def generated(monkeypatch):
         ("struct S { T& t; ~S() { t *= 2; } };\nS s{y(i, 0) = x(i, 0)};", "a destructor"),
         ('int k = 0;\nprintf("%.0d", k++); y(i, 0) = x(i, k);', "may change something"),
         ("T k = 1;\nauto f = [=]() mutable { return k *= w[0]; }; y(i, 0) = f();", "keeps state"),
+        ("T (*f)(T) = [](T v) { return v * v; };\ny(i, 0) = f(x(i, 0));", "turns a lambda into"),
+        ("\n#pragma omp critical\ny(i, 0) = x(i, 0);", "shares out work with OpenMP"),
+        (
+            "struct S { T a; } s[2] = {}; int k = 0;\ns[k++] = S{x(i, k)}; y(i, 0) = s[0].a;",
+            "another uses it",
+        ),
+        *(
+            (
+                f"T s = 0; parfor(n, [&](int i) {{ s += x(i, 0); }});\n"
+                f"atomic_add({term}, &y(0, 0));"
+                "__syncthreads(); parfor(n, [&](int i) { y(i, 1) = y(0, 0); });",
+                "may depend on the number of threads",
+            )
+            for term in ("w[0]", "s * s", "s + w[0]")
+        ),
         ("double f(double v, int k) { return k ? v *\nf(v, k - 1) : 1; }---\n", "calls itself"),
     ],
 )
@@ -223,6 +238,27 @@ def test_what_is_not_understood_is_refused_by_line_and_forward_still_runs(text, 
     line = 2 if "---" in text else 6 if "next" in text else 7
     assert str(caught.value).startswith(f"<string>:{line}: the gradient cannot be derived")
     assert str(caught.value).endswith("`backward=`.")
+
+
+def test_scratch_that_every_iteration_fills_alike_loses_no_gradient(unoptimised):
+    text = """MOBULA_KERNEL f_kernel(int n, const double* x, const double* w, double* y,
+                                     double* h) {
+      parfor(n, [&](int i) { *h = *w * *w, y[i] = *h * x[i]; });
+    }"""
+    op = mobula.from_kernel(text, "x[n], w[] -> y[n], h[]", hidden_outputs=1)
+    with mobula.config.TempConfig(HOST_NUM_THREADS=4):
+        assert gradients(op, np.ones(400_000), np.array(1.0))[1] == 800_000
+
+
+def test_odd_names_and_an_unsigned_char_are_followed(unoptimised):
+    text = """template <typename T> MOBULA_KERNEL f_kernel(int half, const T* x, T* y) {
+      const char scale = 200;
+      parfor(half, [&](int i) { y[i] = x[i] * scale; });
+    }"""
+    op = mobula.from_kernel(text, "x[half] -> y[half]", flags=["-funsigned-char"])
+    assert gradients(op, np.ones(1, "f2"))[0] == 200
+    with pytest.raises(mobula.CompileError, match="'long', which is a keyword"):
+        gradients(mobula.from_kernel(text, "x[half, long] -> y[half]"), np.ones((1, 1)))
 
 
 def test_an_expression_that_is_too_deep_is_refused_and_forward_still_runs(unoptimised):

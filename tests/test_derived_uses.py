@@ -147,6 +147,16 @@ class TestTorch:
         hessian = torch.func.hessian(lambda x: product(x, x, x)[0].sum())(torch.ones(2).double())
         assert hessian.tolist() == [[2, 0], [0, 2]]
 
+    def test_an_unused_output_does_not_disturb_a_third_derivative(self, torch):
+        text = """MOBULA_KERNEL f_kernel(int n, const double* a, double* y, double* z) {
+          parfor(n, [&](int i) { y[i] = a[i] * a[i], z[i] = y[i] * a[i]; });
+        }"""
+        a = torch.ones(1, dtype=torch.float64, requires_grad=True)
+        result = mobula.from_kernel(text, "a[n] -> y[n], z[n]", publish=False)(a)[1].square()
+        for expected in (6, 30, 120):
+            (result,) = torch.autograd.grad(result.sum(), a, create_graph=True)
+            assert result == expected
+
     @pytest.mark.slow
     def test_transforms_compose_to_the_third_order(self, torch):
         def ours(x):

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from .._gradient.request import ENTRY, Unit
+from .._gradient.request import ENTRY, OPENMP_DIRECTIVE, Unit
 from .._source.source import MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
@@ -23,6 +23,8 @@ from .wrapper import render, string_literal, template
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
 _MARKER = re.compile(rb'# (\d+) "((?:[^"\\]|\\.)*)"([ \d]*)')
+_SHARES_OUT_WORK = re.compile(rb"\s*#\s*pragma\s+omp\s+(?!\s|simd|declare)")
+_SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
 _OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-w", "-Wno-register", "-ferror-limit=0")
 _START = b"#include <mobula_op.h>\n"
 
@@ -35,10 +37,17 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
     entry = template("gradient_entry.cpp.j2").render(entry=request.entries[0], function=ENTRY)
     renamed = "".join(f"#define {name} own_{name}\n" for name in request.own_names)
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
+    options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     options += () if "parfor_group" in request.own_names else feature_flags(bare_code([code]))
     quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
     return Unit(_START + code + encode(renamed + entry), tuple(options), quick), headers
+
+
+def _without_pragma(line: bytes) -> bytes:
+    if _SHARES_OUT_WORK.match(line):
+        return OPENMP_DIRECTIVE.encode()
+    return b"" if line.lstrip().startswith(b"#") else line
 
 
 def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
@@ -48,8 +57,8 @@ def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
     is_authors = [False]
     for line in output.split(b"\n"):
         if not (marker := _MARKER.fullmatch(line.rstrip())):
-            if is_authors[-1]:  # Only pragmas still start with "#", and they are left out.
-                lines.append(b"" if line.lstrip().startswith(b"#") else line)
+            if is_authors[-1]:
+                lines.append(_without_pragma(line))
             continue
         name = os.fsdecode(marker[2].decode("unicode_escape").encode("latin-1")).removeprefix("./")
         flags = marker[3].split()

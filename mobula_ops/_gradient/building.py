@@ -84,6 +84,12 @@ class Builder:
     def cast(self, value: Value, dtype: DType) -> Value:
         return self.step("cast", value, dtype=dtype)  # type: ignore[no-any-return]
 
+    def as_count(self, value: Value, dtype: DType) -> Value:
+        """Converts a loop's count, such that a negative one does not wrap round."""
+        if value.dtype.kind == "int" and dtype.lowest > -(2**31):
+            value = self.compute("max", value, constant(0, value.dtype))
+        return self.cast(value, dtype)
+
     def variable(self, dtype: DType, name: str = "", initial: Value | None = None) -> Variable:
         """A new variable of the current block. It starts as zero, unless `initial` is given."""
         variable = Variable(dtype, name)

@@ -192,6 +192,8 @@ class Program:
     body: list[Statement]
     # Whether one thread must do all the work.
     is_serial: bool = False
+    # Where the results may begin to depend on the number of threads. See passes/teams.py.
+    depends_on_team: Place | None = None
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

@@ -17,6 +17,7 @@ from .passes.reverse import guard_steep_gradients, reverse_program
 from .passes.simplifying import simplify
 from .passes.sums import free_order
 from .passes.tangent import tangent_program
+from .passes.teams import dependence_on_team
 from .printing import print_kernel
 from .reading.kernel import read_kernel
 from .request import Derivative, Refusal, Subject, Unit
@@ -36,6 +37,13 @@ def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "
             "are nested too deeply. Split them up, or pass a kernel of your own as `backward=`."
         ) from None
+    except Refusal:
+        raise
+    except Exception as error:  # This must not stop the forward pass, which asks for the gradient.
+        raise Refusal(
+            f"The gradient of {subject.name} cannot be derived, because of a fault in the toolkit: "
+            f"{error!r}. Please report it, and meanwhile pass a kernel of your own as `backward=`."
+        ) from error
 
 
 def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
@@ -64,7 +72,10 @@ def _forward(unit: Unit, subject: Subject, tangents: tuple[tuple[str, ...], ...]
     body = without_jumps(_shown("reading", program).body)
     program = dataclasses.replace(program, body=with_named_memory(body, regions, unordered))
     program = simplify(_shown("naming memory", program))
-    return _shown("counting loops", simplify(program, Counter))
+    program = _shown("counting loops", simplify(program, Counter))
+    if subject.is_kernel:
+        program = dataclasses.replace(program, depends_on_team=dependence_on_team(program))
+    return program
 
 
 def _forget_sizes(program: Program) -> None:

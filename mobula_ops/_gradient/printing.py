@@ -92,7 +92,7 @@ class _Printer:
         team, most_threads = self._team, ""
         if self._program.is_serial:
             most_threads = "1"
-        elif self._summed:
+        elif self._summed and not self._program.depends_on_team:
             most_threads = f"gradient::most_threads({' + '.join(map(self._bytes, self._summed))})"
         if most_threads:
             self._line(f"const gradient::Team {team}({most_threads});")
@@ -257,7 +257,9 @@ class _Printer:
         return f"{self._text(step.target)}[{self._text(step.operands[0])}]"
 
     def _name(self, item: Any) -> str:
-        self._codes[item] = Code(self._fresh(item.name.strip("_") or "t"))
+        # A name that starts with an underscore comes from a library, or may be reserved.
+        is_usable = item.name and not item.name.startswith("_")
+        self._codes[item] = Code(self._fresh(item.name if is_usable else "t"))
         return self._codes[item].text
 
     def _fresh(self, wish: str) -> str:

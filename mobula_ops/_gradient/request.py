@@ -16,6 +16,8 @@ MOST_THREADS = "mobula_most_threads"
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
 # This starts the comment in which a generated kernel lists the arrays that need not start as zeros.
 OVERWRITES = "// It sets every element of: "
+# This stands in a unit's text in place of each OpenMP directive that shares out work.
+OPENMP_DIRECTIVE = "/* omp */"
 
 # A number, a name, or an operation of a shape signature followed by its operands.
 Length = int | str | tuple[Any, ...]

@@ -48,6 +48,9 @@ class Code(NamedTuple):
 
 
 def type_name(dtype: DType) -> str:
+    """The 16-bit types keep their namespace, since an author's parameter may be called `half`."""
+    if dtype is not dtype.accumulator and dtype.is_float:
+        return dtype.cpp.removeprefix("::")
     return "int" if dtype.name == "int32" else dtype.cpp.rpartition(":")[2]
 
 

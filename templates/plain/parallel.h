@@ -27,6 +27,9 @@ void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) 
 
 namespace mobula_detail {
 
+template <typename Index>
+Index as_count(int64_t n);
+
 // The reader puts this body in a parallel loop up to `i`, and gives it the counter instead.
 template <typename Index, typename Body>
 void for_each_index(Index i, Body& body) {
@@ -37,7 +40,7 @@ void for_each_index(Index i, Body& body) {
 
 template <typename Body>
 void parfor(int64_t n, Body&& body) {
-  mobula_detail::for_each_index(mobula_detail::LoopIndex<Body>(n), body);
+  mobula_detail::for_each_index(mobula_detail::as_count<mobula_detail::LoopIndex<Body>>(n), body);
 }
 
 }  // namespace mobula_ops

@@ -28,7 +28,7 @@ class Derived:
         self.forward = forward
         self._kernels: dict[tuple[Variant, Derivative], Kernel | Refusal] = {}
         self._launches: dict[object, GeneratedLaunch] = {}
-        self._cached_default = functools.cache(self._default)
+        self.default = functools.cache(self._default)
 
     def backward(
         self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
@@ -74,7 +74,7 @@ class Derived:
             kernel = self._kernel(variant, derivative)
             with about(f"{call.record.name}(): in backward,"):
                 launch = self._launches[key] = GeneratedLaunch(
-                    call, plan, variant, derivative, kernel, self._cached_default
+                    call, plan, variant, derivative, kernel, self.default
                 )
         return launch
 

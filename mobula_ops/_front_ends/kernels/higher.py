@@ -107,8 +107,10 @@ def _pull_back(
     of_inputs = apply([*with_tangents, *_widened(call, operations, dy)], varied, chosen)
     of_dy = [None] * len(dy)
     if any(wanted[count:]):
-        results = zip(apply(with_tangents, varied), call.inputs[count:], strict=True)
-        of_dy = [x and operations.cast(result, x.dtype) for result, x in results]
+        results = zip(
+            apply(with_tangents, varied), call.inputs[count:], wanted[count:], strict=True
+        )
+        of_dy = [operations.cast(t, x.dtype) if x and flag else None for t, x, flag in results]
     return spread(of_inputs, flags) + of_dy
 
 

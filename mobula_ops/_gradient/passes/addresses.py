@@ -56,11 +56,11 @@ class _Analysis:
     def __init__(self, all_steps: Sequence[Step], regions: Sequence[Region]) -> None:
         self._regions = {region.number: region for region in regions}
         self.accesses = dict.fromkeys(x for x in all_steps if x.operation in _ACCESSES)
-        # What each value or variable may hold. A value that no step computes may be anything.
-        self._options: dict[Any, _Options] = {s.result: _NOTHING for s in all_steps if s.result}
+        integral = [step for step in all_steps if not _is_about_floats(step)]
+        # What each value or variable may hold. A float, or a parameter, may be anything.
+        self._options: dict[Any, _Options] = {s.result: _NOTHING for s in integral if s.result}
         # The same for each region and dtype, by offset. An offset of None may be any.
         self._slots: dict[object, dict[Any, _Options]] = collections.defaultdict(dict)
-        integral = [step for step in all_steps if not _is_about_floats(step)]
         while sum(map(self._visit, integral)):
             pass
 

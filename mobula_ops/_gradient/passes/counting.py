@@ -142,8 +142,8 @@ def _range(
     never_negative = value.dtype.kind == "uint" or (carried.initial.constant or 0) > 0
     never_negative |= carried.initial.constant == 0
     if step == 1 and (is_signed or never_negative):
-        stop = code.cast(bound, value.dtype)
-        stop = code.compute("+", stop, constant("=" in comparison, value.dtype))
+        stop = code.compute("+", bound, constant("=" in comparison, bound.dtype))
+        stop = code.as_count(stop, value.dtype)
         return Range(Value(value.dtype, value.name), carried.initial, stop)
     if not is_signed:
         return None

@@ -38,6 +38,7 @@ from ..form import (
     steps,
     targets,
 )
+from ..request import Refusal
 from .activity import influenced
 from .copying import Copier
 from .sharing import Sharing
@@ -54,6 +55,9 @@ def reverse_program(
     inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
     varied = influenced(program.body, [x for x in inputs if wanted is None or x.name in wanted])
     sharing = Sharing(program)
+    if sharing.is_serial and program.depends_on_team:
+        reason = "its results may depend on the number of threads, and threads read each other's"
+        raise Refusal(program.depends_on_team, reason)
     reverser = _Reverser(varied, sharing, prefix, may_be_null=wanted is None)
     reverser.reverse_block(Block(program.body), [])
     return dataclasses.replace(program, body=reverser.statements, is_serial=sharing.is_serial)

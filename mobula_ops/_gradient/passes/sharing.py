@@ -76,7 +76,6 @@ class Sharing:
         self._sizes: dict[Memory, Value] = {}
         # The loops around the definition of each value.
         self._loops: dict[Value, tuple[Loop, ...]] = {}
-        self._has_barrier = False
         self._survey(program.body, ())
         # What each symbol stands for: some values, and the operation on them if there is one.
         self._symbols: dict[tuple[Any, ...], int] = {}
@@ -153,7 +152,6 @@ class Sharing:
                 self._survey(block.statements, inner)
 
     def _note(self, step: Step, loops: tuple[Loop, ...]) -> None:
-        self._has_barrier |= step.operation == "barrier"
         if step.result:
             self._definitions[step.result] = step
         if step.operation == "declare":
@@ -162,13 +160,13 @@ class Sharing:
             self._accesses[step.target].append(_Access(step, loops))
 
     def _links_threads(self, memory: Memory) -> bool:
-        """Whether a thread may lawfully read an element of this array that another has written."""
+        """Whether a thread may read an element of this array that another has written."""
         accesses = self._accesses[memory]
         operations = {access.step.operation for access in accesses}
         if memory.role in (Role.INPUT, Role.LOCAL) or "load" not in operations:
             return False
-        is_outside = any(access.parallel_loop is None for access in accesses)
-        return self._has_barrier or "atomic_add" in operations or is_outside
+        pairs = [(access.parallel_loop, access) for access in accesses]
+        return not self._separates(pairs, None)
 
     def _separates(self, pairs: Sequence[tuple[Loop | None, _Access]], within: Loop | None) -> bool:
         """Whether each element goes to one value of the counter, by the same rule in all accesses.
@@ -234,6 +232,10 @@ class Sharing:
         if value.constant is not None:
             return Polynomial(int(value.constant))
         step = self._definitions.get(value)
+        if step and step.operation == "max" and step.operands[1].constant == 0:
+            count = self._polynomial(step.operands[0], counter, bounds)
+            if self._is_never_negative(count, {}, set()):
+                return count
         found = self._expanded(step, counter, bounds) if step and self._is_exact(step) else None
         if found is None or len(found.terms) > _MOST_TERMS:
             return Polynomial({(self._symbol(value),): 1})
@@ -246,6 +248,8 @@ class Sharing:
         source, dtype = step.operands[0], (step.result or step.operands[0]).dtype
         if step.operation != "cast":
             return dtype.kind == "int" or dtype.highest > INT64.highest
+        if (clamp := self._definitions.get(source)) and clamp.operation == "max":
+            source = clamp.operands[0] if clamp.operands[1].constant == 0 else source
         is_a_count = source in self._lengths and dtype.numpy.itemsize >= 4
         is_widened = holds_all_of(dtype, source.dtype) or dtype.numpy.itemsize == 8
         return not source.dtype.is_float and (is_widened or is_a_count)

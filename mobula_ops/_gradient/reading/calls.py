@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..form import CALLABLE, Value
+from ..request import OPENMP_DIRECTIVE, Refusal
 from .expressions import zero_of
 from .objects import Address, Frame
 from .statements import Statements
@@ -25,6 +26,8 @@ class Calls(Statements):
         super().__init__(root)
         self._active: list[Node] = []
         self._calls = 0
+        # Whether the source has any OpenMP directive, for which each function must be searched.
+        self._has_directives = False
 
     @abc.abstractmethod
     def known_call(
@@ -49,13 +52,17 @@ class Calls(Statements):
             else:
                 this = self.object_of(callee.bare)
         self.visit(node)
-        if not function.is_authors and (known := self.known_call(function, node, this, arguments)):
-            return known
-        if this and function.name == "operator=" and function.has("default_method"):
-            self.copy_object(this, self.address(arguments[0]), self.layout(function.parent.type))
-            return this, True
-        middle, passed = len(self.statements), self.pass_arguments(function, arguments)
+        middle = len(self.statements)
+        is_assignment = function.name == "operator=" and function.has("default_method")
+        if not (function.is_authors or is_assignment):
+            known = self.known_call(function, node, this, arguments)
+            if known:
+                return known
+        passed = self.pass_arguments(function, arguments)
         self.unordered.append([self.statements[start:middle], self.statements[middle:]])
+        if this and is_assignment:
+            self.copy_object(this, passed[0], self.layout(function.parent.type))
+            return this, True
         return self.inline(function, this, passed, target)
 
     def pass_arguments(self, function: Node, arguments: Sequence[Node]) -> list[Address]:
@@ -88,6 +95,10 @@ class Calls(Statements):
         body = [x for x in definition.children if x.kind == "COMPOUND_STMT"] if definition else []
         if not body:
             self.refuse(f"it calls {function.name}, whose derivative is not known")
+        if function.name == "__invoke":  # Its body is empty, and the compiler fills it in.
+            self.refuse("it turns a lambda into a pointer to a function")
+        if place := self._has_directives and definition.place_of_comment(OPENMP_DIRECTIVE):
+            raise Refusal(place, "it shares out work with OpenMP, and not with parfor")
         if definition in self._active:
             self.refuse(f"{function.name} calls itself")
         self._calls += 1
@@ -100,14 +111,14 @@ class Calls(Statements):
             result = target if target and layout.kind == "struct" else self.allocate(layout)
             frame.result = result, layout
 
-        outer, place, self.frame = self.frame, self.place, frame
+        outer, outer_place, self.frame = self.frame, self.place, frame
         self._active.append(definition)
         with self.scope("return"):
             if this and function.kind == "CONSTRUCTOR":
                 self._initialise_members(definition, this)
             self.statement(body[0])
         self._active.pop()
-        self.frame, self.place = outer, place
+        self.frame, self.place = outer, outer_place
         if frame.result is None:
             return None, False
         if layout.kind == "struct":

@@ -145,7 +145,9 @@ class Expressions(Objects, abc.ABC):
             self.discard(node.operands[0])
             return self.address(node.operands[1])
         is_cast = kind in EXPLICIT_CASTS and _casts_to_reference(node)
-        is_wrapper = is_cast or kind in ("UNEXPOSED_EXPR", "PAREN_EXPR")
+        # A cast that copies a struct has the constructor's call inside it.
+        is_struct_cast = kind in EXPLICIT_CASTS and layout.kind == "struct"
+        is_wrapper = is_cast or is_struct_cast or kind in ("UNEXPOSED_EXPR", "PAREN_EXPR")
         if is_wrapper and (operand := self.wrapped(node)):
             if self._is_same_object(self.layout(operand.type), layout):
                 return self.address(operand)
@@ -179,6 +181,9 @@ class Expressions(Objects, abc.ABC):
 
     def converted(self, node: Node, layout: Layout) -> Scalar:
         """The expression's value, in another scalar type."""
+        if node.type.kind.name == "LONGDOUBLE" and node.bare.kind == "FLOATING_LITERAL":
+            # g++ writes DBL_EPSILON and its like as a cast of a `long double`.
+            return converted(node.bare.number, layout.slots[0])
         own = self.layout(node.type)
         value: Scalar
         if own.kind == "array":

@@ -99,8 +99,11 @@ class Initialisers(Expressions):
                 self.refuse(f"the value of '{variable.name}' is not known")
             outer, self.frame = self.frame, Frame()
             with self.apart() as block:
-                self._globals[variable] = self.allocate(self.layout(kind), variable.name)
-                self.initialise(self._globals[variable], self.layout(kind), variable.initialiser)
+                if (layout := self.layout(kind)).kind == "reference":
+                    self._globals[variable] = self.bound(variable.initialiser, layout)
+                else:
+                    self._globals[variable] = self.allocate(layout, variable.name)
+                    self.initialise(self._globals[variable], layout, variable.initialiser)
             self.frame = outer
             self.prologue += block.statements
         return self._globals[variable]

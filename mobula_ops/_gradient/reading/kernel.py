@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..._dtypes import BOOL, INT64
 from ..form import Memory, Program, Region, Role, Statement, Value, constant
-from ..request import ENTRY, MOST_THREADS, Argument, Length, Subject, Unit
+from ..request import ENTRY, MOST_THREADS, OPENMP_DIRECTIVE, Argument, Length, Subject, Unit
 from .layouts import Layout
 from .library import Library
 from .objects import NULL, Address
@@ -16,6 +16,12 @@ _ROLES = {
     "output": Role.RESULT,
     "scratch": Role.SCRATCH,
 }
+# The keywords of C++ that someone may well choose for a length.
+_KEYWORDS = {
+    *("auto", "bool", "case", "char", "class", "const", "default", "delete", "do", "double"),
+    *("float", "int", "long", "new", "private", "public", "register", "short", "signed", "static"),
+    *("switch", "template", "this", "union", "unsigned", "virtual", "void"),
+}
 
 
 def read_kernel(
@@ -23,20 +29,22 @@ def read_kernel(
 ) -> tuple[Program, list[Region], list[list[list[Statement]]]]:
     """Returns the program, its regions, and the operands whose order C++ leaves open."""
     root = parse(unit)
-    entry = next(node for node in root.children[-1].walk() if node.name == ENTRY)
+    # Only what templates have instantiated can come after the entry.
+    nodes = (node for declaration in reversed(root.children) for node in declaration.walk())
+    entry = next(node for node in nodes if node.name == ENTRY)
     kernel = next(
         node.referenced
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
-    reader = _KernelReader(root, subject)
+    reader = _KernelReader(root, subject, OPENMP_DIRECTIVE.encode() in unit.text)
     return reader.program(kernel), reader.regions, reader.unordered
 
 
 class _KernelReader(Library):
-    def __init__(self, root: Node, subject: Subject) -> None:
+    def __init__(self, root: Node, subject: Subject, has_directives: bool) -> None:
         super().__init__(root)
-        self._subject = subject
+        self._subject, self._has_directives = subject, has_directives
         self._numbers = {
             x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None
         }
@@ -44,6 +52,8 @@ class _KernelReader(Library):
     def program(self, kernel: Node) -> Program:
         subject, first = self._subject, self._subject.arguments[0]
         self.visit(kernel.definition or kernel)
+        for name in _KEYWORDS.intersection(self._numbers):
+            self.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
         types = [self.layout(kind.get_canonical()) for kind in kernel.type.argument_types()]
         arguments = [*map(self._argument, subject.arguments, types)]
         start = len(self.statements)

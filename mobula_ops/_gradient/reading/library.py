@@ -34,6 +34,12 @@ class Library(Calls):
     def __init__(self, root: Node) -> None:
         super().__init__(root)
         self._is_in_parfor = False
+        # The expression whose address was last asked for.
+        self._addressed: Node | None = None
+
+    def address(self, node: Node) -> Address:
+        self._addressed = node
+        return super().address(node)
 
     def known_call(
         self, function: Node, node: Node, this: Address | None, arguments: Sequence[Node]
@@ -47,6 +53,8 @@ class Library(Calls):
             if path[-1] == "math" and (name in IN_MOBULA_MATH or name == "stop_gradient"):
                 return self._function(name, node, arguments), False
             return self._of_toolkit(function, node, arguments)
+        if this and self.layout(function.parent.type).is_struct_named("std", "array"):
+            return self._array_method(function, this, arguments)
         if path[:1] == ("std",) and not this and (found := self._of_std(name, node, arguments)):
             return found
         return None if this or path[1:] else self._of_c(name, node, arguments)
@@ -66,6 +74,8 @@ class Library(Calls):
             x, low, high = operands
             below_high = self.compute("select", self.compute("<", high, x), high, x)
             result = self.compute("select", self.compute("<", x, low), low, below_high)
+        elif name == "hypot":  # It takes two or three operands.
+            result = functools.reduce(functools.partial(self.compute, name), operands)
         elif name == "abs" and wide.kind == "uint":
             result = operands[0]
         else:
@@ -91,9 +101,9 @@ class Library(Calls):
             if self._is_in_parfor:
                 self.refuse("it has a barrier inside a parfor")
             return self.step("barrier"), False
-        if name == "count_for":
+        if name in ("count_for", "as_count"):
             # Its checks are for a forward pass, and would hide the count from proofs.
-            return self.cast(self.value(arguments[0]), self.layout(node.type).slots[0]), False
+            return self.as_count(self.value(arguments[0]), self.layout(node.type).slots[0]), False
         if name == "for_each_index":
             return self._parfor(function, arguments)
         if name in ("Reduce", "new_array"):
@@ -137,6 +147,21 @@ class Library(Calls):
             offset = self.compute("+", row_start, self.compute("index", index, size))
         return self.element(self.load(view, pointer), offset, self.layout(pointer.element)), True
 
+    def _array_method(
+        self, function: Node, array: Address, arguments: Sequence[Node]
+    ) -> _Result | None:
+        """The methods of std::array that cannot be inlined."""
+        if function.name not in ("at", "fill"):
+            return None
+        items = self.parts_of(self.layout(function.parent.type))[0][1]
+        item = self.layout(items.element)
+        if function.name == "at":
+            return self.element(array, self.value(arguments[0]), item), True
+        (value,) = self.pass_arguments(function, arguments)
+        with self.counted(constant(items.size // item.size, INT64)) as counter:
+            self.copy_object(self.element(array, counter, item), value, item)
+        return None, False
+
     def _float16_method(
         self, function: Node, node: Node, this: Address | None, arguments: Sequence[Node]
     ) -> _Result:
@@ -144,8 +169,7 @@ class Library(Calls):
         if this is None:
             return self._from_bits(self.value(arguments[0]), layout.slots[0]), False
         if function.name == "operator=":
-            self.store(this, self.converted(arguments[0], layout))
-            return this, True
+            self.unsupported(node)
         value = self.cast(self.load(this, layout), FLOAT32)
         value = self.compute("negative", value) if function.name == "operator-" else value
         return self.cast(value, self.layout(node.type).slots[0]), False
@@ -175,7 +199,22 @@ class Library(Calls):
         layouts = {self.layout(x.type) for x in (node, *arguments)}
         if len(layouts) > 1 or layouts.pop().kind != "number":
             return None
+        if node is self._addressed:
+            return self._chosen_operand(name, arguments), True
         return self._function(name if name == "clamp" else f"std::{name}", node, arguments), False
+
+    def _chosen_operand(self, name: str, arguments: Sequence[Node]) -> Address:
+        """std::min, std::max and std::clamp return a reference, through which changes show."""
+        layout = self.layout(arguments[0].type)
+        chosen, *others = self.in_any_order([functools.partial(self.address, x) for x in arguments])
+        for other, symbol in zip(
+            others, {"max": "<", "min": ">", "clamp": "<>"}[name], strict=True
+        ):
+            values = (self.load(address, layout) for address in (chosen, other))
+            loses = self.compute(symbol, *(self.cast(x, x.dtype.accumulator) for x in values))
+            parts = zip(other, chosen, strict=True)
+            chosen = Address(*(self.compute("select", loses, new, old) for new, old in parts))
+        return chosen  # type: ignore[no-any-return]
 
     def _of_c(self, name: str, node: Node, arguments: Sequence[Node]) -> _Result | None:
         """The functions of <cmath>, and the compiler's own."""

@@ -26,8 +26,8 @@ class Statements(Initialisers):
             # The last of these is a statement with an attribute, or after a pragma.
             for child in node.children if kind != "UNEXPOSED_STMT" else node.children[-1:]:
                 self.statement(child)
-        elif kind == "DECL_STMT":
-            for child in node.children:
+        elif kind in ("DECL_STMT", "VAR_DECL"):
+            for child in node.children if kind == "DECL_STMT" else [node]:
                 self.declare(child)
         elif kind in _JUMPS:
             self._jump(node, _JUMPS[kind])
@@ -97,8 +97,9 @@ class Statements(Initialisers):
             if (word, depth) == (")", 0):
                 break
         parts: list[list[Node]] = [[] for _ in range(len(ends) + 1)]
-        # A variable that is declared in a condition appears both by itself and in a statement.
-        for child in (x for x in node.children if x.kind != "VAR_DECL"):
+        # A variable that is declared in a condition may appear both by itself and in a statement.
+        in_statements = {x for child in node.children for x in child.children}
+        for child in (x for x in node.children if x not in in_statements):
             parts[sum(end < child.span[0] for end in ends)].append(child)
         return parts[:-1], parts[-1]
 

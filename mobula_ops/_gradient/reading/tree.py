@@ -190,7 +190,8 @@ class Node:
     def initialiser(self) -> Any:
         """What a variable, a parameter or a field starts as, if its declaration says."""
         if self.kind == "FIELD_DECL":
-            words = [word for word, _ in self.tokens()]
+            name = self._cursor.location.offset  # Earlier fields may share its declaration.
+            words = [word for word, offset in self.tokens() if offset > name]
             has_default = self.operands and ("=" in words or words[-1:] == ["}"])
             return self.operands[-1] if has_default else None
         find = _function("clang_Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)
@@ -206,6 +207,10 @@ class Node:
             skipped = location.line if token.spelling == "#" else skipped
             if location.line != skipped and token.kind.name != "COMMENT":
                 yield token.spelling, location.offset
+
+    def place_of_comment(self, text: str) -> Place | None:
+        found = (token for token in self._cursor.get_tokens() if token.spelling == text)
+        return next((_place(token.location) for token in found), None)
 
     def declaration_of(self, kind: Type) -> Node:
         return self._node(kind.get_declaration())  # type: ignore[no-any-return]
