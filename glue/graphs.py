@@ -49,6 +49,12 @@ def torch_module(operator: Callable[..., Any], arguments: Mapping[str, Any]) -> 
     return OperatorModule(operator, arguments)
 
 
+def onnx_translation(record: Record, function: Callable[..., Any]) -> dict[Any, Any]:
+    from mobula_ops.glue.torch import onnx
+
+    return onnx.translation_table(record, function)
+
+
 def gluon_block(
     operator: Callable[..., Any], inputs: Collection[str], arguments: Mapping[str, Any]
 ) -> Any:

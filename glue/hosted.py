@@ -32,7 +32,7 @@ class Step:
     def forward(self, inputs: Arrays, *, keep: bool = True) -> list[Array]:
         """Gives the outputs. With `keep`, it also copies the arrays that backward needs."""
         arrays = self._spread(inputs)
-        with self._naming_writes():
+        with naming_writes(self.name):
             if not keep:
                 return [*NUMPY.apply(self._record, arrays, self._parameters)]
             outputs, self._tape = run_on_tape(Call(self._record, NUMPY, self._parameters), arrays)
@@ -47,18 +47,6 @@ class Step:
             return [None] * len(wanted)
         results = self._tape.backward(gradients, chosen)
         return [*itertools.compress(results, self._is_present)]
-
-    @contextlib.contextmanager
-    def _naming_writes(self) -> Iterator[None]:
-        """Adds the operator's name to the error of a forward that writes to a read-only view."""
-        try:
-            yield
-        except ValueError as error:
-            if "read-only" not in str(error):
-                raise
-            raise ArgumentValueError(
-                f"{self.name}.forward may not write to this framework's arrays: {error}"
-            ) from error
 
     def _again(self) -> Step:
         return Step(self._record, self._parameters, self._is_present)
@@ -163,6 +151,19 @@ class HostAdapter(FrameworkAdapter):
     def _values(self, array: Array) -> Array:
         is_numpy = isinstance(array, np.ndarray | np.generic)
         return np.asarray(array) if is_numpy else self.view(array)
+
+
+@contextlib.contextmanager
+def naming_writes(name: str) -> Iterator[None]:
+    """Adds the operator's name to the error of a forward that writes to a read-only view."""
+    try:
+        yield
+    except ValueError as error:
+        if "read-only" not in str(error):
+            raise
+        raise ArgumentValueError(
+            f"{name}.forward may not write to this framework's arrays: {error}"
+        ) from error
 
 
 def narrowed(values: Array, name: str) -> Array:

@@ -21,7 +21,7 @@ import numpy as np
 from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
 from ._front_ends.classes.declarations import operator_from_class
-from ._front_ends.formulas.formula_class import formula_class
+from ._front_ends.formulas.formula_class import Options, formula_class
 from ._front_ends.kernels.definition import KernelDefinition, define
 from ._front_ends.kernels.kernel_class import kernel_class
 from ._front_ends.operator import Operator
@@ -232,7 +232,7 @@ def _restore_formula(text: str, flags: Any, folders: Any, name: str) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _unpublished(source: Source, name: str) -> Operator:
-    return operator_from_class(formula_class(source, __name__), name)
+    return operator_from_class(formula_class(source, Options(), __name__), name)
 
 
 def _restore_kernel_operator(

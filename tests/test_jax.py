@@ -70,7 +70,7 @@ def test_what_jax_cannot_follow_is_refused(jax):
     for wrapped in (Exp, jax.jit(Exp)):
         with pytest.raises(mobula.OperatorError, match="no second derivative"):
             jax.grad(jax.grad(wrapped))(x)
-    with pytest.raises(TypeError, match="forward-mode"):
+    with pytest.raises(mobula.OperatorError, match="forward-mode"):
         jax.jvp(Exp, (x,), (x,))
     with pytest.raises(ValueError, match="a parameter is being traced"):
         jax.grad(lambda k: Affine(x, scale=k))(x)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,15 +11,25 @@ import torch
 from mobula_ops._memory.protocol import CPU, Device
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, internals, repeats, tracing
-from mobula_ops.glue.torch.tensors import PLAIN_CLASSES, TensorAdapter, is_making_fx
+from mobula_ops.glue.torch import autocast, eager, internals, preparing, repeats, tracing
+from mobula_ops.glue.torch.tensors import PLAIN_CLASSES, TensorAdapter, is_making_fx, is_wrapper
 
 
 class TorchAdapter(TensorAdapter, FrameworkAdapter):
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         if (outputs := self.apply_if_plain(record, inputs, parameters)) is not None:
             return outputs
-        inputs = autocast.cast_inputs(record, inputs)
+        run = functools.partial(self._run, record, parameters)
+        return preparing.apply(record, inputs, parameters, run)
+
+    def intercept(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A subclass of Tensor, or a proxy of torch.fx, sees the call as a torch function's."""
+        overriding = [x for x in (*args, *kwargs.values()) if _overrides_functions(type(x))]
+        if overriding and torch.overrides.has_torch_function(overriding):
+            return torch.overrides.handle_torch_function(operator, overriding, *args, **kwargs)
+        return NotImplemented
+
+    def _run(self, record: Record, parameters: Parameters, inputs: Arrays) -> Arrays:
         if _is_traced(inputs):
             return tracing.trace(record, inputs, parameters)
         # A wrapper that torch.func has left behind is taken off, as torch's own operators do.
@@ -51,14 +63,22 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         return [x.grad for x in leaves]
 
 
+def _overrides_functions(cls: type) -> bool:
+    turned_off = torch.nn.Parameter.__torch_function__
+    return (
+        cls is not torch.Tensor and getattr(cls, "__torch_function__", turned_off) is not turned_off
+    )
+
+
 def _is_traced(inputs: Arrays) -> bool:
+    """Whether the call must go through torch's dispatcher, where a wrapper unwraps itself too."""
     return (
         internals.is_transformed()
         or internals.is_jit_tracing()
         or is_making_fx()
         or (internals.count_dispatch_modes() and internals.is_in_fake_mode())
         or any(
-            x.is_meta or (type(x) not in PLAIN_CLASSES and internals.is_fake(x))
+            x.is_meta or (type(x) not in PLAIN_CLASSES and (internals.is_fake(x) or is_wrapper(x)))
             for x in inputs
             if isinstance(x, torch.Tensor)
         )

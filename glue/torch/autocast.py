@@ -21,7 +21,7 @@ def cast_inputs(record: Record, inputs: Sequence[Any]) -> Sequence[Any]:
     A write to a cast would be lost. So an input that is written stays as it is, and so do the
     others of its dtype, which a kernel may need to agree with it.
     """
-    if not internals.may_be_autocasting():
+    if not (record.follows_autocast and internals.may_be_autocasting()):
         return inputs
     kept = [getattr(inputs[k], "dtype", None) for k in record.written(inputs)]
     dtypes = [dtype for dtype in _CAST_DTYPES if dtype not in kept]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -41,6 +42,12 @@ class _Registration:
             f"{self.namespace}::{self.name}", fake, lib=self.library, allow_override=True
         )
         self.operator = getattr(getattr(operators, name), overload or "default")
+
+
+@functools.lru_cache(maxsize=1024)
+def named(function: Any, name: str) -> Any:
+    """The same autograd Function under an operator's name, which grad_fn and the profiler show."""
+    return type(function)(name, (function,), {"__module__": function.__module__})
 
 
 _registrations: dict[tuple[str, str], _Registration] = {}

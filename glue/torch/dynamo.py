@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
+import hashlib
+import threading
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +15,9 @@ import torch
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.call import as_result
-from mobula_ops._operators.record import RECORDS
-from mobula_ops.glue.torch import autocast, tracing
+from mobula_ops._operators.record import RECORDS, Arrays, Record, StateRules
+from mobula_ops.glue.torch import internals, library, planning, preparing, tracing
+from mobula_ops.glue.torch.node import Node
 
 # Dynamo would change these kinds of value. Each travels as {mark: a value that it leaves alone}.
 _ARRAY, _SIZE, _DTYPE, _SCALAR_TYPE = (
@@ -20,6 +25,9 @@ _ARRAY, _SIZE, _DTYPE, _SCALAR_TYPE = (
 )
 _SCALAR_TYPES = tuple((d.name, d.numpy.type) for d in DTYPES.values() if not d.numpy.names)
 _PLAIN = (bool, int, float, str, type(None), torch.dtype)
+# The outcome of tracing a call is one of these, or else a digest of the nodes that it has made.
+_CANNOT_TRACE, _CANNOT_CACHE = "cannot be traced", "cannot be cached"
+_last = threading.local()
 
 
 def apply(
@@ -31,9 +39,11 @@ def apply(
 ) -> Any:
     unstorable: list[bool] = []
     marked = _marked(args, unstorable), _marked(kwargs, unstorable)
-    if unstorable:
+    result = None if unstorable else _opaque(key, *marked)
+    outcome = _CANNOT_TRACE if unstorable else _last_outcome()
+    if outcome == _CANNOT_TRACE:
         return untraced(eagerly, (array_type, *args), kwargs)
-    return _opaque(key, *marked)
+    return _uncached(result) if outcome == _CANNOT_CACHE else _cached(result, outcome)
 
 
 def _marked(value: Any, unstorable: list[bool]) -> Any:
@@ -84,12 +94,57 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
     record = RECORDS[key]
     inputs, parameters = split(record, plain(args), plain(kwargs))
-    outputs = tracing.trace(record, autocast.cast_inputs(record, inputs), parameters, were_numpy)
+    digest = hashlib.sha256(_facts(record).encode())
+
+    def note(node: Node, tensors: Arrays) -> None:
+        wanted = [x.requires_grad and torch.is_grad_enabled() for x in tensors]
+        unread = library.unread(node, tensors, wanted)
+        digest.update(repr((node.text, node.integers, unread)).encode())
+
+    def run(tensors: Arrays) -> Arrays:
+        return tracing.trace(record, tensors, parameters, were_numpy, note)
+
+    try:
+        outputs = preparing.apply(record, inputs, parameters, run)
+    except planning.NeedsNumpyValues:
+        _last.outcome = _CANNOT_TRACE
+        return None
+    # Under torch.func, the graph gets further nodes, which the digest does not cover.
+    _last.outcome = _CANNOT_CACHE if internals.is_transformed() else digest.hexdigest()
     return as_result(outputs)
 
 
+def _facts(record: Record) -> str:
+    """All that the record says, with each of its rules only as being there."""
+    values = (getattr(record, field.name) for field in dataclasses.fields(record))
+    return repr([callable(x) or isinstance(x, StateRules) or x for x in values])
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _last_outcome() -> str:
+    """Dynamo has just tried `_opaque` on fake tensors, and asks this at once."""
+    return _last.outcome  # type: ignore[no-any-return]
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _cached(result: Any, digest: str) -> Any:
+    """The key of torch's cache is Dynamo's graph. This puts in it all that `_opaque` has done."""
+    return result
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _uncached(result: Any) -> Any:
+    """torch does not cache a graph that holds this."""
+    return result
+
+
+_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+internals.let_graphs_be_cached([_opaque, _cached], hashlib.sha256(_sources).hexdigest())
+
+
 @torch.compiler.disable(
-    reason="mobula: a bare kernel call, or an operator's parameter that is not a plain value"
+    reason="mobula: a bare kernel call, a parameter that is not a plain value, or a NumPy "
+    "parameter whose values __init__ or infer_shape reads"
 )  # type: ignore[untyped-decorator]
 def untraced(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Breaks the graph, for a bare kernel call or for a parameter that a graph cannot store."""

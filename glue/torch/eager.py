@@ -16,6 +16,7 @@ from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Record, Saved
 from mobula_ops.glue.torch import autocast, internals, second_order, transforms, writes
+from mobula_ops.glue.torch.defining import named
 
 
 class EagerCall(Call):
@@ -45,7 +46,7 @@ class EagerCall(Call):
         if self.record.is_in_place:
             refuse_gradients(self.record, inputs)
             warn_of_lost_gradients(self)
-            return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
+            return self._run_unrecorded(inputs)
         if torch.is_grad_enabled():
             if self.parameters is not NO_PARAMETERS:
                 warn_of_lost_gradients(self)
@@ -54,8 +55,14 @@ class EagerCall(Call):
                     self.is_recorded = True
                     self.has_computed_inputs |= not x.is_leaf
         if self.is_recorded or internals.forward_level() >= 0:
-            return _apply(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
-        return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
+            return apply_as(OperatorNode, self.record.name)(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
+        return self._run_unrecorded(inputs)
+
+    def _run_unrecorded(self, inputs: Arrays) -> Arrays:
+        if not internals.is_profiling():
+            return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
+        with torch.profiler.record_function(self.record.name):
+            return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
 
     def note_version(self, label: str, tensor: Array) -> Array:
         noted = {id(tensor): (tensor, self.adapter.count_writes(tensor))}
@@ -202,7 +209,10 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
         return None, *results
 
 
-_apply = internals.quick_apply(OperatorNode)
+@functools.lru_cache(maxsize=1024)
+def apply_as(function: Any, name: str) -> Any:
+    """The `apply` of an autograd Function, under an operator's name."""
+    return internals.quick_apply(named(function, name))
 
 
 def _differentiable_backward(
@@ -225,7 +235,9 @@ def _differentiable_backward(
     # The new node saves these too, and the caller is still free to change a visible output.
     visible = range(len(call.inputs), len(call.inputs) + count)
     kept = [x.clone() if k in visible and x is not None else x for k, x in enumerate(saved)]
-    return second_order.gradients(unseen, recorded, [*gradients, *kept], wanted)
+    return second_order.gradients(
+        second_order.BackwardPass(unseen, recorded), [*gradients, *kept], wanted
+    )
 
 
 def _weak_alias(tensor: Array) -> Array:

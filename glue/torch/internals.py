@@ -9,9 +9,10 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import importlib
 import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import torch
@@ -78,6 +79,7 @@ forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward m
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
 # This gives -1 outside forward mode.
 forward_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
+is_profiling = functools.partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", False)
 
 
 def counting_writes() -> Any:
@@ -131,6 +133,13 @@ def is_in_fake_mode() -> bool:
     return type(torch.empty(0)) is not torch.Tensor
 
 
+def let_graphs_be_cached(functions: Iterable[Any], version: str) -> None:
+    """Lets torch.compile cache a graph that calls these. Without the setting, it is not cached."""
+    with contextlib.suppress(ImportError, AttributeError):
+        table = importlib.import_module("torch._inductor.config").unsafe_marked_cacheable_functions
+        table.update({f"{f.__module__}.{f.__name__}": version for f in functions})
+
+
 # The C++ functions through which the native launcher reads a tensor.
 
 # These are in the order of templates/launcher/arrays.h. A C++ name spells its parameters' types, so
@@ -147,6 +156,8 @@ _SYMBOLS = (
     "_ZN2at8autocast19is_autocast_enabledEN3c1010DeviceTypeE",
     "_ZN3c104impl20TorchDispatchModeTLS9stack_lenEv",
     "_ZN2at4impl22PythonTorchFunctionTLS9stack_lenEv",
+    "_ZN2at13globalContextEv",
+    "_ZNK2at7Context23deterministicAlgorithmsEv",
 )
 
 

@@ -19,7 +19,7 @@ from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
-from mobula_ops._operators.record import Arrays
+from mobula_ops._operators.record import Arrays, Parameters
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES
 
 # Calls an operator's named overload with a node's tensors, and returns all the outputs.
@@ -40,6 +40,8 @@ class Node:
         self.visible: int = self.recipe.details["visible"]
         # Whether the call goes through the operator's named overload, which returns no digest.
         self.is_named: bool = self.recipe.details.get("named") is True
+        # Whether backward gets a digest of the state that forward left. See stateless.py.
+        self.has_digest = not self.is_named or self.recipe.details.get("digest") is True
 
     def shapes(self) -> list[list[Any]]:
         start = len(self.integers) - sum(rank for _, rank, _ in self.outputs)
@@ -54,7 +56,7 @@ class Node:
             raise self.recipe.damaged("it lists more inputs than the graph gives it")
         return spread(values, self.present, absent)
 
-    def call(self, tensors: Arrays, adapter: ArrayAdapter, *, will_run: bool = True) -> Call:
+    def parameters(self, tensors: Arrays, will_run: bool = True) -> Parameters:
         """A call that will not run reads no tensor's values, since a tracer would see that."""
 
         def decode(tag: str, payload: Any) -> Any:
@@ -69,7 +71,10 @@ class Node:
             }
             return decoders[tag]()
 
-        call = Call(self.recipe.record, adapter, self.recipe.parameters(decode))
+        return self.recipe.parameters(decode)
+
+    def call(self, tensors: Arrays, adapter: ArrayAdapter, *, will_run: bool = True) -> Call:
+        call = Call(self.recipe.record, adapter, self.parameters(tensors, will_run))
         call.prepare(self.spread(tensors))
         expected = [(o[0], shape) for o, shape in zip(self.outputs, self.shapes(), strict=True)]
         found = [(y.dtype.name, [-1 if n is None else n for n in y.shape]) for y in call.outputs]
@@ -88,15 +93,11 @@ class Node:
     def split(self, tensors: Arrays) -> tuple[Any, list[Array | None], Array, Any]:
         """Splits backward's tensors into forward's, the saved outputs, the digest and the rest."""
         gradients = len(tensors) - self.visible
-        end = gradients if self.is_named else gradients - 1
+        end = gradients - self.has_digest
         start = end - sum(is_saved for _, _, is_saved in self.outputs)
         outputs = spread(tensors[start:end], (is_saved for _, _, is_saved in self.outputs))
-        return (
-            tensors[:start],
-            outputs,
-            None if self.is_named else tensors[end],
-            tensors[gradients:],
-        )
+        digest = tensors[end] if self.has_digest else None
+        return tensors[:start], outputs, digest, tensors[gradients:]
 
 
 @functools.lru_cache(maxsize=256)

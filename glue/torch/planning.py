@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 
-from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import leaves, replaced
@@ -25,19 +24,24 @@ _SYMBOLS = (torch.SymInt, torch.SymFloat)
 _call_counts: weakref.WeakKeyDictionary[Any, itertools.count[int]] = weakref.WeakKeyDictionary()
 
 
+class NeedsNumpyValues(Exception):
+    """A call cannot be planned, perhaps because a traced NumPy parameter has no values."""
+
+
 def plan_node(
-    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
+    record: Record,
+    inputs: Arrays,
+    parameters: Parameters,
+    were_numpy: Arrays = (),
+    may_be_named: bool = True,
 ) -> tuple[Node, list[Array]]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     try:
         call, parameters = _planned(record, inputs, parameters)
     except Exception as error:
-        if not were_numpy:
-            raise
-        raise OperatorError(
-            f"{record.name}: {error}\nWhile torch.compile traces, a NumPy parameter has a "
-            "shape but no values. If __init__ or infer_shape reads it, pass Python numbers."
-        ) from error
+        if were_numpy:
+            raise NeedsNumpyValues from error
+        raise
     eager.warn_of_lost_gradients(call)
     tensors, integers = [x for x in inputs if x is not None], []
 
@@ -60,7 +64,11 @@ def plan_node(
     # All that a compiler learns of the operator is in these arguments, and so in its caches' keys.
     saved = record.select_saved(inputs, call.outputs)[1]
     # The default overload cannot write, and it hides an operator's interface from a graph's reader.
-    is_named = record.is_in_place or record.output_count is not None
+    # But it alone tells torch the device of a call without inputs.
+    has_inputs = any(x is not None for x in inputs[: len(record.inputs)])
+    overload = {"named": True} if record.is_in_place or (has_inputs and may_be_named) else {}
+    if overload and record.state_rules and record.backward:
+        overload["digest"] = True
     text = write_recipe(
         record,
         parameters,
@@ -73,7 +81,7 @@ def plan_node(
         ],
         visible=call.visible,
         number=_call_number(tensors) if record.may_be_random else 0,
-        **({"named": True} if is_named else {}),
+        **overload,
     )
     integers += [-1 if length is None else length for y in call.outputs for length in y.shape]
     return Node(integers, text), tensors

@@ -23,6 +23,7 @@ class Repeat:
         # If backward reads just the inputs and any hidden outputs, there is nothing to watch for
         # but what torch checks itself. One call can then serve any number of autograd's nodes.
         self._can_share = record.saves_all_inputs and not record.saves_outputs
+        self._apply = eager.apply_as(_Shared, record.name)
         self.unsaved_outputs = [None] * call.visible
         # The positions of the inputs that backward does not read, by the gradients that are wanted.
         self.unread = functools.cache(
@@ -34,9 +35,10 @@ class Repeat:
         call = self.call
         if not (config.DEBUG or call.record.is_in_place or internals.forward_level() >= 0):
             if not (torch.is_grad_enabled() and internals.any_requires_grad(*inputs)):
-                return call.record.forward(call, inputs)[: call.visible]
-            if self._can_share:
-                return _apply(self, *inputs)  # type: ignore[no-any-return]
+                if not internals.is_profiling():
+                    return call.record.forward(call, inputs)[: call.visible]
+            elif self._can_share:
+                return self._apply(self, *inputs)  # type: ignore[no-any-return]
         own = object.__new__(eager.EagerCall)
         own.__dict__ = call.__dict__.copy()
         return own.run(inputs)
@@ -67,6 +69,3 @@ class _Shared(eager.OperatorNode):
             del outputs[call.visible :]
         ctx.save_for_backward(*saved)
         return tuple(outputs)
-
-
-_apply = internals.quick_apply(_Shared)

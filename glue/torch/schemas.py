@@ -21,12 +21,14 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import torch
+
 from mobula_ops import _upward
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.record import Arrays, Input, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, library, planning
+from mobula_ops.glue.torch import autocast, eager, library, planning, running
 from mobula_ops.glue.torch.defining import Definition, define
 from mobula_ops.glue.torch.node import Node
 
@@ -36,11 +38,28 @@ _Kernel = Callable[[Node, Arrays], Arrays]
 
 def announce(record: Record) -> None:
     """Defines the overloads that a stored graph may name."""
-    library.library_operator(record.name)
-    # An operator that writes needs a fixed number of results. Most have one, or none.
-    is_guess = record.is_in_place and record.output_count is None
-    for count in (1, 0) if is_guess else (record.output_count,):
-        _operator(_Schema.of(record, count))
+    for schema in schemas_of(record):
+        overload(schema)
+
+
+def schemas_of(record: Record) -> list[Schema]:
+    """The schemas that are ready before any call."""
+    counts: tuple[int | None, ...] = (record.output_count,)
+    if record.output_count is None:
+        # An operator that writes needs a fixed number of results. Most have one, or none.
+        counts = (1, 0) if record.is_in_place else (None, 1 + record.hidden_outputs)
+    return [Schema.of(record, count) for count in counts]
+
+
+def overload_for(node: Node) -> Any:
+    """The operator of `torch.ops` that a node calls."""
+    return overload(_schema_for(node)) if node.is_named else library.library_operator(node.name)
+
+
+def _schema_for(node: Node) -> Schema:
+    record, count = node.recipe.record, len(node.outputs)
+    is_usual = record.is_in_place or count in (record.output_count, 1 + record.hidden_outputs)
+    return Schema.of(record, count if is_usual else None)
 
 
 def routed_node(
@@ -51,11 +70,11 @@ def routed_node(
         eager.refuse_gradients(record, inputs)
     node, tensors = planning.plan_node(record, inputs, parameters, were_numpy)
     if node.is_named:
-        node.route = _Schema.of(record, len(node.outputs)).send
+        node.route = _schema_for(node).send
     return node, tensors
 
 
-class _Schema(NamedTuple):
+class Schema(NamedTuple):
     name: str
     inputs: tuple[Input, ...]
     more_inputs: Input | None
@@ -64,14 +83,18 @@ class _Schema(NamedTuple):
     count: int | None  # type: ignore[assignment]
     # (output, input) for each input that is returned. torch has no result for those.
     aliases: tuple[tuple[int, int], ...]
+    # Whether checkpointing must replay torch's generator for it.
+    is_random: bool
 
     @classmethod
-    def of(cls, record: Record, count: int | None) -> _Schema:
+    def of(cls, record: Record, count: int | None) -> Schema:
         taken = {*_OURS, *(library.identifier(x.name) for x in record.inputs)}
         taken.update([record.more_inputs.name] if record.more_inputs else [])
         names = [x for x in record.parameter_names if x == library.identifier(x) and x not in taken]
         aliases = tuple(record.aliases.items())
-        return cls(record.name, record.inputs, record.more_inputs, tuple(names), count, aliases)
+        is_random = record.may_be_random and not record.is_in_place
+        inputs = record.inputs, record.more_inputs
+        return cls(record.name, *inputs, tuple(names), count, aliases, is_random)
 
     @property
     def text(self) -> str:
@@ -102,7 +125,7 @@ class _Schema(NamedTuple):
         arguments += [inputs[named:]] if self.more_inputs else []
         others = [*tensors[sum(node.present) :]]
         text, numbers = _without_numbers(node.text, self.parameters)
-        found = _operator(self)(*arguments, others or None, node.integers or None, text, **numbers)
+        found = overload(self)(*arguments, others or None, node.integers or None, text, **numbers)
         outputs = [*found] if isinstance(found, list | tuple) else [] if found is None else [found]
         for position, k in self.aliases:
             outputs.insert(position, inputs[k])
@@ -134,7 +157,7 @@ class _Schema(NamedTuple):
             raise OperatorError(f"torch.ops.mobula.{self.name} needs mobula.op.{self.name}.")
         inputs, parameters = split(record, inputs, numbers)
         node, tensors = routed_node(record, autocast.cast_inputs(record, inputs), parameters)
-        now = _Schema.of(record, self.count)
+        now = Schema.of(record, self.count)
         if self.count not in (None, len(node.outputs)) or now.written() != self.written():
             raise OperatorError(
                 f"mobula.op.{self.name} does not fit the overload {self.text}. Call it directly, "
@@ -153,17 +176,21 @@ class _Schema(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
-def _operator(schema: _Schema) -> Any:
+def overload(schema: Schema) -> Any:
     def kernel(function: _Kernel) -> Callable[..., Any]:
         return functools.partial(schema.receive, function)
 
     kernels = {
-        "CompositeExplicitAutograd": kernel(library.forward),
+        "CompositeExplicitAutograd": kernel(running.forward),
         "Autograd": kernel(schema.with_autograd),
     }
-    digest = hashlib.sha256(f"{schema.name}{schema.text}{schema.aliases}".encode()).hexdigest()
-    name = f"{library.identifier(schema.name)}.s{digest[:8]}"
-    return define("mobula", name, Definition(schema.text, kernels, kernel(library.fake_forward)))
+    identity, tags = f"{schema.name}{schema.text}{schema.aliases}", []
+    if schema.is_random:
+        identity, tags = f"{identity} random", [torch.Tag.nondeterministic_seeded]
+    name = f"{library.identifier(schema.name)}.s{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
+    definition = Definition(schema.text, kernels, kernel(running.fake_forward), (*tags,))
+    library.library_operator(schema.name)
+    return define("mobula", name, definition)
 
 
 @functools.lru_cache(maxsize=256)

@@ -34,9 +34,18 @@ _UNSEEN = "which forward computed out of autograd's sight"
 Backward = Callable[[Arrays], Arrays]
 
 
-def gradients(unseen: Backward, recorded: Backward, tensors: Arrays, wanted: Flags) -> Arrays:
+# This is no tuple, because torch.func would look inside one.
+@dataclass(frozen=True)
+class BackwardPass:
+    unseen: Backward
+    recorded: Backward
+    # Takes a batch's size, each tensor's batch axis, and the tensors. It may give None.
+    of_batch: Callable[..., Arrays | None] = lambda size, dims, tensors: None
+
+
+def gradients(step: BackwardPass, tensors: Arrays, wanted: Flags) -> Arrays:
     """Runs `unseen` as a node of autograd, whose own derivatives are those of `recorded`."""
-    return spread(_Gradient.apply(_BackwardPass(unseen, recorded), *map(_alive, tensors)), wanted)
+    return spread(_Gradient.apply(step, *map(_alive, tensors)), wanted)
 
 
 def _alive(tensor: Array | None) -> Array | None:
@@ -45,16 +54,9 @@ def _alive(tensor: Array | None) -> Array | None:
     return tensor if inner is tensor else _alive(inner)
 
 
-# This is no tuple, because torch.func would look inside one.
-@dataclass(frozen=True)
-class _BackwardPass:
-    unseen: Backward
-    recorded: Backward
-
-
 class _Gradient(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(step: _BackwardPass, *tensors: Array) -> tuple[Array, ...]:
+    def forward(step: BackwardPass, *tensors: Array) -> tuple[Array, ...]:
         return _present(step.unseen(tensors))
 
     @staticmethod
@@ -83,21 +85,44 @@ class _Gradient(torch.autograd.Function):  # type: ignore[misc]
             return pushforward(tuple(itertools.compress(tangents, needed)))[0]
 
     @staticmethod
-    def vmap(info: Any, in_dims: Sequence[int | None], step: _BackwardPass, *tensors: Array) -> Any:
-        return transforms.map_samples(
-            lambda *sample: _Gradient.apply(step, *sample), info.batch_size, in_dims[1:], tensors
-        )
+    def vmap(info: Any, in_dims: Sequence[int | None], step: BackwardPass, *tensors: Array) -> Any:
+        size, dims = info.batch_size, in_dims[1:]
+        if results := step.of_batch(size, dims, tensors):
+            return tuple(results), 0
+        return transforms.map_samples(lambda *xs: _Gradient.apply(step, *xs), size, dims, tensors)
 
 
 def _present(tensors: Arrays) -> tuple[Array, ...]:
     return tuple(tensor for tensor in tensors if tensor is not None)
 
 
-def _linearised(step: _BackwardPass, tensors: Arrays, needed: Flags) -> Any:
+def _linearised(step: BackwardPass, tensors: Arrays, needed: Flags) -> Any:
     def function(*varied: Array) -> tuple[Array, ...]:
         return _present(step.recorded(substituted(tensors, needed, varied)))
 
-    return torch.func.vjp(function, *itertools.compress(tensors, needed))
+    return _vjp(function, *itertools.compress(tensors, needed))
+
+
+def _vjp(function: Callable[..., Arrays], *tensors: Array) -> Any:
+    """`torch.func.vjp`, which refuses to run under saved-tensor hooks, or else its plain twin."""
+    if internals.is_transformed() or internals.forward_level() >= 0:
+        return torch.func.vjp(function, *tensors)
+    with torch.enable_grad():
+        # One tensor may depend on another. Aliases keep each derivative a partial one.
+        aliases = [
+            x.view_as(x) if x.requires_grad else x.detach().requires_grad_() for x in tensors
+        ]
+        results = function(*aliases)
+
+    def pullback(cotangents: Arrays) -> Arrays:
+        varies = [y.requires_grad for y in results]
+        if not any(varies):
+            return [*map(torch.zeros_like, aliases)]
+        outputs, given = ([*itertools.compress(x, varies)] for x in (results, cotangents))
+        options = {"create_graph": torch.is_grad_enabled(), "materialize_grads": True}
+        return torch.autograd.grad(outputs, aliases, given, **options)  # type: ignore[no-any-return]
+
+    return results, pullback
 
 
 def renewed(finished: Call) -> Call:

@@ -76,7 +76,7 @@ class TensorAdapter(ArrayAdapter):
             is_usual = array.is_cpu and array.layout is _STRIDED and not array.is_nested
             if is_usual and (dtype := _OUR_DTYPES.get(array.dtype)):
                 return described((dtype, (*array.shape,), CPU))
-        elif _is_wrapper(array):
+        elif not torch.is_tensor(array) or is_wrapper(array) or torch.nn.parameter.is_lazy(array):
             raise ArgumentTypeError(
                 f"is a {type(array).__name__}, which has no memory of its own for a kernel to use."
             )
@@ -118,7 +118,9 @@ class TensorAdapter(ArrayAdapter):
     def contiguous(self, array: Array) -> Array:
         if self.key_of((array,)):
             return array
-        # Autograd also delivers sparse gradients, and zeros that have no memory.
+        # Autograd also delivers a collective's result, sparse gradients, and zeros without memory.
+        if self.has_memory and is_wrapper(array):
+            array = array.clone()
         if array.layout is not _STRIDED:
             return array.to_dense().contiguous()
         if internals.is_zero_tensor(array):
@@ -214,6 +216,9 @@ class TensorAdapter(ArrayAdapter):
     def thread_count(self) -> int | None:
         return int(torch.get_num_threads())
 
+    def wants_fixed_order(self) -> bool:
+        return bool(torch.are_deterministic_algorithms_enabled())
+
 
 def description_of(tensor: Array) -> Description:
     """Describes a tensor whether or not it has data. Its lengths may be symbolic."""
@@ -256,12 +261,9 @@ def _prefer_huge_pages(tensor: Array) -> None:
         _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
 
 
-def _is_wrapper(tensor: Array) -> bool:
-    """True for fake, distributed and masked tensors, and for uninitialised parameters."""
-    return bool(
-        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        or torch.nn.parameter.is_lazy(tensor)
-    )
+def is_wrapper(tensor: Array) -> bool:
+    """True for fake, distributed and masked tensors, and for the result of a collective."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
 def _span(tensor: Array) -> int:

@@ -2,31 +2,40 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import torch
 
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators import in_place
 from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.torch import internals, library, schemas
+from mobula_ops.glue.torch import internals, library, onnx, schemas
+from mobula_ops.glue.torch.node import Node
 from mobula_ops.glue.torch.tensors import guarded_by
 
 
 def trace(
-    record: Record, inputs: Arrays, parameters: Parameters, were_numpy: Arrays = ()
+    record: Record,
+    inputs: Arrays,
+    parameters: Parameters,
+    were_numpy: Arrays = (),
+    note: Callable[[Node, Arrays], None] = lambda node, tensors: None,
 ) -> list[Array]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
+    onnx.refuse_untranslated(record)
     if internals.is_jit_tracing():  # It cannot store the arguments of either kind of overload.
         raise OperatorError(f"torch.jit.trace cannot record {record.name}. Use torch.export.")
     if record.is_in_place and internals.is_transformed():
         raise in_place.refusal(record, "which torch.func does not allow", "Call it outside that.")
     with guarded_by(None):
         node, tensors = schemas.routed_node(record, inputs, parameters, were_numpy)
+        note(node, tensors)
         if record.may_write_inputs:
             # A compiler would remove a call whose results are unused, before it could be refused.
-            torch.fx.node.has_side_effect(library.library_operator(record.name))
+            torch.fx.node.has_side_effect(schemas.overload_for(node))
         if internals.is_transformed():
-            outputs = library.Forward.apply(node, *tensors)
+            outputs = library.apply(node, tensors)
         else:
             outputs = library.dispatch(node, tensors)
         # A copy, which a compiler removes, lets the caller change an output that is saved.

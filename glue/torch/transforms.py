@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -10,7 +11,8 @@ import torch
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import adapter_for
-from mobula_ops._operators.record import Arrays, Operations, Parameters, Record
+from mobula_ops._operators.nested import spread
+from mobula_ops._operators.record import Arrays, Flags, Operations, Parameters, Record
 from mobula_ops.glue.torch import internals
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES
 
@@ -20,7 +22,21 @@ def _apply(record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
     return adapter.apply(record, inputs, parameters)  # type: ignore[no-any-return]
 
 
-OPERATIONS = Operations(torch, _apply, lambda tensor, dtype: tensor.to(TORCH_DTYPES[dtype.name]))
+def _map(function: Callable[[Arrays], Arrays], tensors: Arrays, is_batched: Flags) -> Arrays:
+    """torch.vmap, for lists that may hold None."""
+    is_given = [x is not None for x in tensors]
+    is_returned: list[bool] = []
+
+    def of_item(*given: Array) -> Arrays:
+        results = function(spread(given, is_given))
+        is_returned[:] = [y is not None for y in results]
+        return [*compress(results, is_returned)]
+
+    dims = [0 if flag else None for flag in compress(is_batched, is_given)]
+    return spread(torch.vmap(of_item, (*dims,))(*compress(tensors, is_given)), is_returned)
+
+
+OPERATIONS = Operations(torch, _apply, lambda x, dtype: x.to(TORCH_DTYPES[dtype.name]), _map)
 
 
 def tangents(call: Call, inputs: Arrays, given: Arrays) -> list[Array]:

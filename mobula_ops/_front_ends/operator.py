@@ -64,12 +64,21 @@ class Operator(_upward.Stored):
         inputs, parameters = split(self._record, args, kwargs)
         array_type = array_type or self._array_type(inputs, parameters)
         adapter: Any = adapter_for(array_type)
+        if (result := adapter.intercept(self, args, kwargs)) is not NotImplemented:
+            return result
         outputs = adapter.apply(self._record, inputs, parameters)
         return as_result(adapter.as_type(outputs, array_type))
 
     def as_module(self, /, **arguments: Any) -> Any:
         """A torch.nn.Module that calls this operator with these parameters or inputs."""
         return graphs.torch_module(self, arguments)
+
+    def onnx_translation(self, function: Callable[..., Any], /) -> dict[Any, Any]:
+        """The `custom_translation_table` with which torch.onnx.export writes this operator.
+
+        The function gets the inputs as ONNX values, and the parameters by name.
+        """
+        return graphs.onnx_translation(self._record, function)
 
     def as_block(self, /, **arguments: Any) -> Any:
         """A Gluon HybridBlock that calls this operator with these parameters or inputs."""

@@ -97,6 +97,19 @@ class Arguments:
         count = math.prod(first.description.shape) if isinstance(first, Borrowed) else first
         return count is ABSENT or count > 1
 
+    def adapter(self) -> MemoryAdapter | None:
+        """That of the first array."""
+        return self._arrays[0].adapter if self._arrays else None
+
+    def writes_floats(self) -> bool:
+        return any(array.writes and array.description.dtype.is_float for array in self._arrays)
+
+    def address_slots(self, layout: SlotLayout) -> list[tuple[int, Array]]:
+        """Each array that is not empty, with the slot that takes its address."""
+        pairs = zip(layout.starts, self._items, strict=True)
+        arrays = [(slot, item) for slot, item in pairs if isinstance(item, Borrowed)]
+        return [(slot, item.array) for slot, item in arrays if 0 not in item.description.shape]
+
     def architecture(self) -> str:
         return self._arrays[0].adapter.architecture(self.device)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from .. import _upward, config
 from .._build.abi import ffi
@@ -14,10 +14,10 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
 from .._memory import driver
-from .._memory.protocol import CPU
+from .._memory.protocol import CPU, Array
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
-from . import overlap, reports
+from . import ordering, overlap, reports
 from .arguments import Arguments
 from .binding import Choices, bind, read_choice
 from .deduction import Kind, resolve
@@ -30,6 +30,16 @@ if TYPE_CHECKING:
     from .launcher import Launcher, Plan
 
 _MOST_PLANS = 16
+
+
+class PutOff(NamedTuple):
+    """A call that has been checked and compiled, and lacks only its arrays' addresses."""
+
+    kernel: Kernel
+    function: Specialisation
+    slots: bytes
+    # Each array that is not empty, with the slot for its address.
+    arrays: list[tuple[int, Array]]
 
 
 class Kernel(_upward.Stored):
@@ -66,6 +76,13 @@ class Kernel(_upward.Stored):
             found = self._specialisations[key] = self._specialise(
                 arguments.kinds, choices, settings
             )
+        adapter = arguments.adapter()
+        if adapter and adapter.wants_fixed_order():
+            ordering.fix_order(signature, self._units.source, arguments)
+        if adapter and adapter.put_off:
+            slots = arguments.slots(found.layout, found.resolved, origin, reports.REPORT_POINTER)
+            adapter.put_off(PutOff(self, found, slots, arguments.address_slots(found.layout)))
+            return arguments.give_back()
 
         if _native.calls_left > 0 and config.USING_LAUNCHER:
             _native.count_call()
@@ -73,13 +90,14 @@ class Kernel(_upward.Stored):
         if len(arrays) > 1 and arguments.allows_several_threads():
             overlap.separate(signature, self._units.source, arrays)
         if not settings.debug:
-            if not origin and self._has_new_plan(found, settings, args, kwargs):
+            may_repeat = not (origin or arguments.takes_one_thread)
+            if may_repeat and self._has_new_plan(found, settings, args, kwargs):
                 return self(*args, **kwargs)
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
 
         with watching(signature, self._units.source, arrays) as watch:
-            arguments.takes_one_thread = watch.needs_one_thread(arguments.integers())
+            arguments.takes_one_thread |= watch.needs_one_thread(arguments.integers())
             report = reports.REPORT_POINTER if origin else watch.address
             return self._launch(found, arguments, origin, report, watch.copy_back)
 
@@ -98,7 +116,7 @@ class Kernel(_upward.Stored):
         self._declined += 1
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
-        plan = launcher.plan(self._signature, found, settings, args, kwargs)
+        plan = launcher.plan(self._signature, self._units.source, found, settings, args, kwargs)
         if plan is None or any(known[::2] == plan[::2] for known in self._plans):
             return False
         self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0

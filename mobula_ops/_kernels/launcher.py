@@ -24,7 +24,7 @@ from .._errors import MobulaError
 from .._source.signature import Form, Parameter, Signature
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
-from . import reports, threads
+from . import ordering, reports, threads
 from .binding import ABSENT
 from .scalars import OVERFLOW
 from .slots import HEADER, Specialisation
@@ -33,7 +33,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PLAN, _RULE = struct.Struct("=QqqqqqQ"), struct.Struct("=qQqQqqqqqd")
+_PLAN, _RULE = struct.Struct("=QqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
 
 # A plan is the number of the settings that it is valid for, its bytes, and the objects that those
 # bytes point to.
@@ -89,6 +89,7 @@ class Launcher:
     def plan(
         self,
         signature: Signature,
+        source: Source,
         function: Specialisation,
         settings: Settings,
         args: Sequence[Any],
@@ -117,12 +118,13 @@ class Launcher:
             or signature.result.form is Form.ADDRESS
         ):
             return None
-        names = tuple(kwargs)
+        names, has_tensors = tuple(kwargs), any(rule.reading == _TORCH for rule in found)
         header = _PLAN.pack(
             int(ffi.cast("uintptr_t", library.call)),
             entry,
             _RESULTS[resolved.result.kind] if resolved.result else 0,
-            any(rule.reading == _TORCH for rule in found),
+            has_tensors,
+            has_tensors and ordering.may_add_atomically(signature, source),
             len(slots),
             len(found),
             id(names),

@@ -39,22 +39,36 @@ def register(op_name: Any = None, *, need_top_grad: bool = True, **attrs: Any) -
 
 
 def elementwise(
-    text: str, *, flags: Iterable[StrPath] = (), include_dirs: Iterable[StrPath] = ()
+    text: str,
+    *,
+    flags: Iterable[StrPath] = (),
+    include_dirs: Iterable[StrPath] = (),
+    keep_layout: bool = False,
+    autocast: bool = True,
 ) -> Operator:
     """An operator from the last function in a C++ text, which computes one element.
 
     Its arguments are arrays, which broadcast, or numbers. The gradients are derived. Like a
     registered class, it is published in `mobula.op`, under the function's name.
+
+    On PyTorch, `keep_layout` gives the result its inputs' order in memory, such as channels-last,
+    and with `autocast=False` the inputs keep their dtypes under torch.autocast.
     """
-    from .._front_ends.formulas.formula_class import formula_class
+    from .._front_ends.formulas.formula_class import Options, formula_class
 
     if not isinstance(text, str):
         raise ArgumentTypeError(f"elementwise() takes C++ text, not {summary(text)}.")
-    source = text_source(text, flags, include_dirs)
+    source, options = text_source(text, flags, include_dirs), Options(keep_layout, autocast)
+    for keyword, value in options._asdict().items():
+        if type(value) is not bool:
+            raise ArgumentTypeError(
+                f"elementwise(): '{keyword}' must be True or False, not {summary(value)}."
+            )
     if load_record := current_load.get():
         headers = source.headers()
         load_record.checks.append(lambda: source.headers() == headers)
-    return register(formula_class(source, sys._getframe(1).f_globals.get("__name__", __name__)))
+    module = sys._getframe(1).f_globals.get("__name__", __name__)
+    return register(formula_class(source, options, module))
 
 
 def from_kernel(

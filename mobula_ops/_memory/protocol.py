@@ -63,6 +63,8 @@ class MemoryAdapter(abc.ABC):
     has_private_streams = False
     # A quicker way than `describe` to count an array's elements, if there is one.
     size: Callable[[Array], int] | None = None
+    # For arrays that get their memory later: takes a kernel call that is not to run now.
+    put_off: Callable[[Any], None] | None = None
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:
@@ -98,6 +100,10 @@ class MemoryAdapter(abc.ABC):
     def thread_count(self) -> int | None:
         """The framework's own number of CPU threads, if kernels should follow that setting."""
         return None
+
+    def wants_fixed_order(self) -> bool:
+        """Whether the framework has been asked for results that are the same in every run."""
+        return False
 
     def stream(self, device: Device) -> int:
         """The handle of the stream on which the framework queues its work for a GPU."""

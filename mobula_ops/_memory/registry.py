@@ -18,6 +18,7 @@ ENTRY_POINTS = "mobula_ops.adapters"
 FRAMEWORKS = (
     ("NumPy", "numpy.ndarray", "mobula_ops.glue.numpy_adapter"),
     ("PyTorch", "torch.Tensor", "mobula_ops.glue.torch.adapter"),
+    ("PyTorch", "torch.fx.Proxy", "mobula_ops.glue.torch.adapter"),
     ("MXNet", "mxnet.ndarray.NDArray", "mobula_ops.glue.mxnet.adapter"),
     ("MXNet", "mxnet.symbol.Symbol", "mobula_ops.glue.mxnet.symbols"),
     ("CuPy", "cupy.ndarray", "mobula_ops.glue.cupy_adapter"),

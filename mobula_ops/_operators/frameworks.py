@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -31,6 +31,10 @@ class FrameworkAdapter(ArrayAdapter):
     ) -> Arrays | None:
         """A shortcut for `apply`, on unchecked values. Gives None unless all are plain arrays."""
         return None
+
+    def intercept(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Hands a call to an argument that overrides functions, or else gives NotImplemented."""
+        return NotImplemented
 
     # Only `testing.check` and `mobula doctor` use the members below.
 

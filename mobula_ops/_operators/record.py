@@ -45,6 +45,8 @@ class Input(NamedTuple):
     is_written: bool = False
     # False if backward raises when it is asked for this input's gradient.
     has_gradient: bool = True
+    # Whether each of its rows, along the first axis, decides only that row of every output.
+    has_rows: bool = False
 
 
 class Parameters(NamedTuple):
@@ -81,6 +83,19 @@ class Operations(NamedTuple):
     module: ModuleType
     apply: Callable[[Record, Arrays, Parameters], Sequence[Array]]
     cast: Callable[[Array, DType], Array]
+    # Calls a function for each item along the first axis of the flagged arrays, and stacks what it
+    # returns. Both lists may hold None. Only a framework with a `vmap` has this.
+    map: Any = None
+
+
+class Batch(NamedTuple):
+    """One call that does the work of many."""
+
+    record: Record
+    parameters: Parameters
+    # For each input, the shape in which that call takes all items' values together. It is None for
+    # an input that the items share, and that the call takes as it is.
+    shapes: list[Shape | None]
 
 
 class StateRules(NamedTuple):
@@ -145,9 +160,11 @@ class Record:
     # Forward mode: takes the inputs and their tangents, with None for an input that has none, and
     # returns the visible outputs' tangents.
     tangents: Callable[[Context, Operations, Arrays, Arrays], list[Array]] | None = None
-    # A whole batch in one call. The flagged inputs and all outputs have a new first axis. Only an
-    # operator without state rules may have this.
-    batch: Callable[[Context, Operations, Arrays, Flags], list[Array]] | None = None
+    # Takes the call of one item, the size of a batch, and a flag for each input that differs from
+    # item to item. Returns one call for the whole batch, or None if there is none.
+    batch: Callable[[Context, int, Flags], Batch | None] | None = None
+    # How many independent rows a call has, or None. See `Input.has_rows`.
+    count_rows: Callable[[Context], int | None] | None = None
     # Says for each input whether backward will read it, given whose gradients are wanted. Without
     # this rule, `Input.is_saved` says so for every call.
     reads_inputs: Callable[[Context, Flags], Flags] | None = None
@@ -175,6 +192,15 @@ class Record:
     # Whether a call that is ready for forward can serve again, for other inputs of the same
     # descriptions. Its state must never change, and starting it must have no other effect.
     is_repeatable: bool = False
+    # Whether forward and backward leave no state, and only make arrays and call kernels. They can
+    # then be staged, and run without Python.
+    only_calls_kernels: bool = False
+    # Whether the inputs broadcast, and each element of the one output depends only on theirs.
+    is_elementwise: bool = False
+    # Whether such an output should have its axes in the same order in memory as its inputs have.
+    keeps_layout: bool = False
+    # False if autocast must leave the inputs as they are.
+    follows_autocast: bool = True
     # Whether a number may be given for an input. It then becomes a parameter of the same name.
     takes_numbers: bool = False
 

@@ -10,13 +10,19 @@ forward may change a list among them.
 from __future__ import annotations
 
 import hashlib
+import weakref
 from collections.abc import Callable
 
 import numpy as np
 
 from .._memory.protocol import Array
 from .call import Call
-from .record import Arrays, Flags, Saved
+from .record import Arrays, Flags, Record, Saved
+
+# The digest of a forward pass that may have left state, where its own digest is not at hand.
+UNKNOWN = -1
+# The records whose forward has left state in this process. Any other's digests need not be read.
+leaving_state: weakref.WeakSet[Record] = weakref.WeakSet()
 
 
 def forward(new_call: Callable[[], Call], inputs: Arrays) -> tuple[list[Array], int]:
@@ -32,6 +38,8 @@ def backward(
     """`saved` must hold every input, in case forward has to be repeated."""
     call = new_call()
     rules = call.record.state_rules
+    if digest == UNKNOWN:  # Two repeats must then agree with each other.
+        digest = forward(new_call, saved[0])[1]
     if digest and rules and digest != _digest(call, call.forward(saved[0]), new_call):
         repeated, call = call, new_call()
         refusals = {
@@ -51,6 +59,7 @@ def _digest(call: Call, outputs: Arrays, new_call: Callable[[], Call]) -> int:
     state = rules and call.record.backward and rules.left_by_forward(call, new_call())
     if not state:
         return 0
+    leaving_state.add(call.record)
     digest = hashlib.sha256()
     for value in [*outputs, *(value for values in state.values() for value in values)]:
         if isinstance(value, call.adapter.array_type):

@@ -89,6 +89,8 @@ struct Functions {
   bool (*is_autocasting)(int8_t device_type);
   int64_t (*dispatch_modes)();
   int64_t (*function_modes)();
+  const void* (*context)();
+  bool (*is_deterministic)(const void* context);
 };
 inline Functions functions;
 // Tensor and Parameter.
@@ -136,6 +138,8 @@ inline bool needs_python() {
   Py_XDECREF(value);
   return is_set;
 }
+
+inline bool wants_fixed_order() { return functions.is_deterministic(functions.context()); }
 
 inline void mark_written(PyObject* object) {
   if (!functions.is_inference(handle(object))) functions.bump_version(handle(object));

@@ -92,7 +92,7 @@ struct Plan {
   const char* (*call)(int, const int64_t*, void*);
   int64_t entry;
   Result result;
-  int64_t has_tensors, slot_count, rule_count;
+  int64_t has_tensors, adds_atomically, slot_count, rule_count;
   // The keywords, as a tuple.
   PyObject* names;
 
@@ -112,6 +112,7 @@ struct Plan {
     for (int64_t k = 0; k < rule_count; ++k) {
       if (!rules()[k].read(arguments[k], slots, &spans)) return false;
     }
+    if (adds_atomically && torch::wants_fixed_order()) return false;
     return !(has_tensors && torch::needs_python());
   }
 

@@ -12,7 +12,8 @@ class OperatorBase:
     """An optional base for an operator's class, which tells editors and mypy what `self` has.
 
     It only declares types, so an attribute of your own with one of these names still wins. The
-    declaration `mutates` counts only in a class that derives from this.
+    declarations `mutates`, `batched_inputs` and `autocast` count only in a class that derives from
+    this.
     """
 
     # The inputs, the outputs and their gradients, and in lower case the first of each.
@@ -36,6 +37,8 @@ class OperatorBase:
     saves: Collection[str] | bool
     saves_outputs: bool
     mutates: Collection[str]
+    batched_inputs: Collection[str]
+    autocast: bool
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
+from typing import Any
 
 from ..._errors import OperatorError
+from ..._operators import batching
 from ..._operators.record import Input, Record
 from ..operator import Operator
 from . import inference, state
@@ -33,6 +35,7 @@ def _record(cls: type, name: str) -> Record:
     methods = Methods(cls, name)
     constructor = method_signature(cls, "__init__").parameters.values()
     is_in_place = any(x and x.is_written for x in (*inputs, more_inputs))
+    has_rows = any(x and x.has_rows for x in (*inputs, more_inputs))
     return Record(
         name=name,
         inputs=inputs,
@@ -47,6 +50,8 @@ def _record(cls: type, name: str) -> Record:
         forward=methods.forward,
         infer=inference.Inference().infer,
         backward=methods.backward if methods.has_backward and not is_in_place else None,
+        batch=batching.by_rows if has_rows else None,
+        count_rows=batching.count_rows if has_rows else None,
         state_rules=state.RULES,
         count_outputs=inference.count_outputs,
         name_arrays=inference.name_arrays,
@@ -55,7 +60,8 @@ def _record(cls: type, name: str) -> Record:
         parts_of=state.object_parts,
         saves_outputs=bool(getattr(cls, "saves_outputs", True)),
         reads_gradients=methods.takes_gradients,
-        may_write_inputs=_may_write(cls),
+        may_write_inputs=not _still_declares(cls, "mutates"),
+        follows_autocast=_follows_autocast(cls, name),
     )
 
 
@@ -66,16 +72,24 @@ def _read_count(cls: type, name: str, member: str) -> int:
     return value
 
 
-def _declares_writes(cls: type) -> bool:
-    return issubclass(cls, OperatorBase) and hasattr(cls, "mutates")
+def _declares(cls: type, member: str) -> bool:
+    """A class that does not derive from OperatorBase may use such a name for something else."""
+    return issubclass(cls, OperatorBase) and hasattr(cls, member)
 
 
-def _may_write(cls: type) -> bool:
-    """False if the class says what it `mutates`, and no subclass has replaced a method since."""
-    if not _declares_writes(cls):
-        return True
-    members = {"mutates", "forward", "backward"}
-    return "mutates" not in next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
+def _still_declares(cls: type, member: str) -> bool:
+    """Whether the class makes this claim, and no subclass has replaced a method since."""
+    if not _declares(cls, member):
+        return False
+    members = {member, "forward", "backward"}
+    return member in next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
+
+
+def _follows_autocast(cls: Any, name: str) -> bool:
+    value = cls.autocast if _declares(cls, "autocast") else True
+    if type(value) is not bool:
+        raise OperatorError(f"{name}.autocast must be True or False, not {value!r}.")
+    return value
 
 
 def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]:
@@ -88,11 +102,22 @@ def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]
         )
     saved = chosen_inputs(cls, name, "saves", default=True)
     narrow = chosen_inputs(cls, name, "takes_16_bit", default=False)
-    written = chosen_inputs(cls, name, "mutates", default=False) if _declares_writes(cls) else ()
+    written: Sequence[str] = ()
+    if _declares(cls, "mutates"):
+        written = chosen_inputs(cls, name, "mutates", default=False)
+    with_rows: Sequence[str] = ()
+    if _still_declares(cls, "batched_inputs"):
+        with_rows = chosen_inputs(cls, name, "batched_inputs", default=False)
 
     def read(p: inspect.Parameter) -> Input:
-        is_optional = p.default is not EMPTY
-        return Input(p.name, is_optional, p.name in saved, p.name in narrow, p.name in written)
+        return Input(
+            p.name,
+            is_optional=p.default is not EMPTY,
+            is_saved=p.name in saved,
+            takes_16_bit=p.name in narrow,
+            is_written=p.name in written,
+            has_rows=p.name in with_rows,
+        )
 
     more = next((read(p) for p in declared if p.kind is p.VAR_POSITIONAL), None)
     return tuple(read(p) for p in declared if p.kind in POSITIONAL), more

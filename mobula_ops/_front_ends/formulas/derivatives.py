@@ -7,7 +7,7 @@ differentiating whatever is made from those.
 from __future__ import annotations
 
 from ..._memory.protocol import Array, Shape
-from ..._operators.record import Arrays, Context, Flags, Operations, Saved
+from ..._operators.record import Arrays, Batch, Context, Flags, Operations, Saved
 
 
 def backward(
@@ -26,16 +26,15 @@ def tangents(call: Context, operations: Operations, inputs: Arrays, given: Array
     return [operations.cast(sum(terms[1:], terms[0]), call.outputs[0].dtype)]
 
 
-def batch(call: Context, operations: Operations, inputs: Arrays, is_batched: Flags) -> list[Array]:
+def batch(call: Context, size: int, is_batched: Flags) -> Batch:
     """The batch is one more axis to broadcast along, in front of all the output's axes."""
-    rank = len(call.outputs[0].shape)
-
-    def aligned(x: Array) -> Array:
-        return x[(slice(None), *[None] * (rank + 1 - x.ndim))]
-
-    arrays = [aligned(x) if is_batched[k] else x for k, x in enumerate(inputs)]
-    record, parameters = call.state._mobula_derivative(call.outputs[0].dtype)
-    return [*operations.apply(record, arrays, parameters)]
+    (output,) = call.outputs
+    shapes: list[Shape | None] = [None] * len(call.inputs)
+    for k, x in enumerate(call.inputs):
+        if x and is_batched[k]:
+            shapes[k] = (size, *[1] * (len(output.shape) - len(x.shape)), *x.shape)
+    record, parameters = call.state._mobula_derivative(output.dtype)
+    return Batch(record, parameters, shapes)
 
 
 def _term(call: Context, operations: Operations, inputs: Arrays, k: int, weight: Array) -> Array:

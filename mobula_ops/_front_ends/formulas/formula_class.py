@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._build.prelude import bare_code
 from ..._dtypes import DTYPES, FLOAT32, DType, from_numpy
@@ -24,7 +24,14 @@ from .formula import Formula
 _ORDER, _DTYPE = "mobula_order", "mobula_dtype"
 
 
-def formula_class(source: Source, module: str) -> type:
+class Options(NamedTuple):
+    """The keywords of `elementwise` that do not change the compiled code."""
+
+    keep_layout: bool = False
+    autocast: bool = True
+
+
+def formula_class(source: Source, options: Options, module: str) -> type:
     formula = Formula(source)
     signature = formula.signature
 
@@ -43,6 +50,7 @@ def formula_class(source: Source, module: str) -> type:
         "__module__": module,
         "__doc__": f"{signature}, element by element.\n\n{source.text.strip()}",
         "_mobula_formula": formula,
+        "_mobula_options": options,
         "forward": forward,
         "unchecked_gradients": b"stop_gradient" in bare_code(source.texts()),
     }
@@ -54,6 +62,7 @@ class Elementwise:
 
     saves_outputs = False
     _mobula_formula: Formula
+    _mobula_options: Options
 
     def __init__(self, /, **numbers: Any) -> None:
         formula = self._mobula_formula
@@ -81,6 +90,8 @@ class Elementwise:
             ]
         )
         record = dataclasses.replace(record, takes_numbers=True)
+        if not cls._mobula_options.autocast:
+            record = dataclasses.replace(record, follows_autocast=False)
         # A derived class with its own forward or backward may compute anything.
         if cls.forward is _root_class(cls).forward and cls.backward is Elementwise.backward:
             record = dataclasses.replace(
@@ -91,6 +102,10 @@ class Elementwise:
                 state_rules=None,
                 may_write_inputs=False,
                 may_be_random=False,
+                only_calls_kernels=True,
+                is_elementwise=True,
+                keeps_layout=cls._mobula_options.keep_layout,
+                output_count=1,
             )
         return record, signature
 

@@ -13,6 +13,8 @@ from .interface import Interface, keywords_of
 from .parser import parse
 
 _DECLARATIONS = (
+    "autocast",
+    "batched_inputs",
     "hidden_outputs",
     "num_outputs",
     "saves",

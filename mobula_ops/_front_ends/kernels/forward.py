@@ -13,6 +13,7 @@ from ..._dtypes import INT64, DType
 from ..._errors import ArgumentTypeError, ArgumentValueError, MobulaError, about
 from ..._kernels.kernel import Kernel
 from ..._memory.protocol import Array, Description, Shape
+from ..._operators import batching
 from ..._operators.record import Arrays, Context, DTypes, Shapes, infer_outputs
 from . import overwriting
 from .defaults import default_of
@@ -109,6 +110,13 @@ class Forward:
     def propose_dtypes(self, call: Context, dtypes: DTypes) -> DTypes:
         declared = (self.interface.declared[name].type.dtype for name in self._input_names)
         return [fixed or given for fixed, given in zip(declared, dtypes, strict=False)]
+
+    def count_rows(self, call: Context) -> int | None:
+        """If a leading `*n` stands for no axes, the first axis is another one, and has no rows."""
+        for k, (array, x) in enumerate(zip(self.interface.inputs, call.inputs, strict=False)):
+            if x and call.record.input(k).has_rows and len(x.shape) < len(array.lengths):
+                return None
+        return batching.count_rows(call)
 
     def default_lengths(self) -> dict[str, int]:
         return {name: int(default({})) for name, default in self._defaults.items()}

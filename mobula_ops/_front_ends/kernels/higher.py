@@ -82,6 +82,7 @@ def _record_of(operator: DerivativeOperator) -> Record:
         saves_outputs=False,
         may_write_inputs=False,
         may_be_random=False,
+        only_calls_kernels=True,
     )
 
 

@@ -105,6 +105,8 @@ class KernelOperator(OperatorBase):
             for k, (x, array) in enumerate(zip(record.inputs, interface.inputs, strict=True))
         ]
         changes: dict[str, Any] = {"aliases": interface.aliases}
+        if record.count_rows:
+            changes["count_rows"] = forward.count_rows
         if backward and is_inherited("backward"):
             inputs = [
                 x._replace(has_gradient=array.name in backward.differentiates)
@@ -114,7 +116,7 @@ class KernelOperator(OperatorBase):
             changes |= {name: getattr(forward, name) for name in _FORWARD_RULES}
         if is_inherited(*_FORWARD_METHODS, "backward"):
             changes |= {"state_rules": None, "may_write_inputs": False, "may_be_random": False}
-            changes["output_count"] = len(interface.outputs)
+            changes |= {"output_count": len(interface.outputs), "only_calls_kernels": True}
             changes["is_repeatable"] = is_inherited("__init__")
             if backward:
                 changes["backward"] = backward.backward

@@ -1,0 +1,206 @@
+"""An operator's forward and backward, each as a function from JAX arrays to JAX arrays.
+
+Lists of inputs leave out those that are absent. Backward takes the inputs, the *residuals* and the
+gradients. The residuals are the saved outputs, and for a class the digest of stateless.py.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from mobula_ops._dtypes import DTYPES, numpy_storage
+from mobula_ops._errors import OperatorError
+from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._operators import batching, stateless, writes
+from mobula_ops._operators.arrays import ArrayAdapter
+from mobula_ops._operators.call import Call
+from mobula_ops._operators.nested import spread
+from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
+from mobula_ops.glue import hosted
+from mobula_ops.glue.jax.arrays import holder_of, is_lacking, narrowed
+from mobula_ops.glue.jax.primitive import Pass, bind
+from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+
+# It is 64 bits, which JAX may lack.
+_DIGEST = Description(DTYPES["int32"], (2,), CPU)
+
+
+class Passes:
+    def __init__(
+        self, record: Record, parameters: Parameters, inputs: Sequence[Description | None]
+    ) -> None:
+        self.record, self._all_inputs = record, inputs
+        self._parameters = _snapshot([*parameters], np.copy)
+        self.is_present = [x is not None for x in inputs]
+        self.inputs = [x for x in inputs if x]
+        self._has_digest = record.state_rules is not None
+
+    @functools.cached_property
+    def plan(self) -> Call:
+        """A call that never runs, and tells what the outputs will be."""
+        return self._new_call(NUMPY, [*map(_placeholder, self.inputs)])
+
+    @functools.cached_property
+    def visible(self) -> list[Description]:
+        """The outputs as the caller gets them."""
+        if any(None in y.shape for y in self.plan.outputs):
+            raise OperatorError(
+                f"The size of {self.record.name}'s result depends on the data, which jax.jit and "
+                "jax.vmap do not allow. Call it outside them."
+            )
+        return [*map(narrowed, self.plan.outputs[: self.plan.visible])]
+
+    @functools.cached_property
+    def _is_saved(self) -> list[bool]:
+        return [y is not None for y in self.record.select_saved((), self.plan.outputs)[1]]
+
+    @functools.cached_property
+    def _is_extra(self) -> list[bool]:
+        """Flags the saved outputs that the caller does not get, or gets only in 32 bits."""
+        outputs = enumerate(self.plan.outputs)
+        return [self._is_saved[k] and (k >= self.plan.visible or is_lacking(y)) for k, y in outputs]
+
+    def forward(self, saves: bool) -> Pass:
+        """It gives the visible outputs, and with `saves` what else backward needs."""
+        is_extra = self._is_extra if saves else []
+        has_digest = saves and self._has_digest
+
+        def rule(adapter: ArrayAdapter, inputs: Arrays) -> Arrays:
+            new_call = functools.partial(self._new_call, adapter, inputs)
+            # The inputs are read-only. The parameters are copies, where a write would be lost.
+            copies = writes.labelled(self.record, (), self.plan.array_parameters())
+            given, name = spread(inputs, self.is_present), self.record.name
+            with hosted.naming_writes(name), writes.refused(self.record, NUMPY, copies, "a graph"):
+                if has_digest:
+                    outputs, digest = stateless.forward(new_call, given)
+                else:
+                    outputs = new_call().forward(given)
+            visible = map(functools.partial(_narrowed, adapter), outputs, self.visible)
+            digests = [np.array([digest], np.int64).view(np.int32)] if has_digest else []
+            return [*visible, *compress(outputs, is_extra), *digests]
+
+        def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
+            if not (found := self._merged(size, arrays, flags, flags)):
+                return None
+            whole, inputs = found
+            outputs = bind(self.record.name, lambda: whole.forward(saves), None, inputs)
+            if has_digest:
+                outputs[-1] = jnp.broadcast_to(_unknown_unless_zero(outputs[-1]), (size, 2))
+            return _separated(size, outputs, results)
+
+        results = [*self.visible, *compress(self.plan.outputs, is_extra)]
+        results += [_DIGEST] if has_digest else []
+        can_be_staged = self.record.only_calls_kernels
+        return Pass(rule, self.inputs, results, can_be_staged, batcher)
+
+    def residuals(self, results: Arrays) -> list[Array]:
+        """Picks them from the results of a forward pass that saves."""
+        extras = iter(results[self.plan.visible :])
+        saved = (k for k, is_saved in enumerate(self._is_saved) if is_saved)
+        return [*(next(extras) if self._is_extra[k] else results[k] for k in saved), *extras]
+
+    def backward(self, wanted: Flags, is_given: Flags) -> Pass:
+        """It gives the wanted gradients. `is_given` flags the outputs whose gradients it takes."""
+        count, saved = len(self.inputs), [*compress(self.plan.outputs, self._is_saved)]
+        start_of_dy = count + len(saved) + self._has_digest
+
+        def rule(adapter: ArrayAdapter, arrays: Arrays) -> Arrays:
+            inputs, outputs = arrays[:count], spread(arrays[count:], self._is_saved)
+            pairs = zip(arrays[start_of_dy:], compress(self.plan.outputs, is_given), strict=True)
+            dy = spread((self._gradient(adapter, *pair) for pair in pairs), is_given)
+            digest = arrays[start_of_dy - 1].view(np.int64)[0] if self._has_digest else 0
+            gradients = stateless.backward(
+                functools.partial(self._new_call, adapter, inputs),
+                dy,
+                spread(wanted, self.is_present, False),
+                (spread(inputs, self.is_present), outputs),
+                int(digest),
+            )
+            return [dx for dx in gradients if dx is not None]
+
+        def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
+            # Each item needs a gradient of its own, even for an input that they share.
+            differs = [flag or is_wanted for flag, is_wanted in zip(flags, wanted, strict=False)]
+            if not (found := self._merged(size, arrays[:count], flags[:count], differs)):
+                return None
+            whole = found[0].backward(wanted, is_given)
+            shapes: list[Any] = [holder_of(x).shape for x in whole.arguments[count:]]
+            others = [*arrays[count:]]
+            if self._has_digest:
+                others[len(saved)], shapes[len(saved)] = (
+                    _unknown_unless_zero(others[len(saved)]),
+                    None,
+                )
+            others = batching.merged(jnp, size, others, flags[count:], shapes)
+            gradients = bind(self.record.name, lambda: whole, None, [*found[1], *others])
+            return _separated(size, gradients, results)
+
+        arguments = [*self.inputs, *saved, *([_DIGEST] if self._has_digest else [])]
+        arguments += compress(self.visible, is_given)
+        results = [*compress(self.inputs, wanted)]
+        return Pass(rule, arguments, results, self.record.only_calls_kernels, batcher)
+
+    def _gradient(self, adapter: ArrayAdapter, given: Array, output: Description) -> Array:
+        """An output's gradient in that output's own dtype, and as a copy if backward may write."""
+        found = adapter.describe(given)
+        if found.dtype is output.dtype and not self.record.may_write_inputs:
+            return given
+        return adapter.converted(given, found._replace(dtype=output.dtype))
+
+    def _merged(
+        self, size: int, inputs: Arrays, is_batched: Flags, differs: Flags
+    ) -> tuple[Passes, list[Array]] | None:
+        """The passes of one call for a whole batch, and its inputs."""
+        rule = self.record.batch
+        if not (rule and (batch := rule(self.plan, size, spread(differs, self.is_present, False)))):
+            return None
+        pairs = zip(self._all_inputs, batch.shapes, strict=True)
+        described = [x._replace(shape=shape) if x and shape else x for x, shape in pairs]
+        shapes = [*compress(batch.shapes, self.is_present)]
+        merged = batching.merged(jnp, size, inputs, is_batched, shapes)
+        return Passes(batch.record, batch.parameters, described), merged
+
+    def _new_call(self, adapter: ArrayAdapter, inputs: Arrays) -> Call:
+        call = Call(self.record, adapter, Parameters(*_snapshot(self._parameters, np.asarray)))
+        call.prepare(spread(inputs, self.is_present))
+        return call
+
+
+def _narrowed(adapter: ArrayAdapter, output: Array, wanted: Description) -> Array:
+    """Converts a 64-bit output that JAX has no dtype for. An integer must fit."""
+    found = adapter.describe(output)
+    if found.dtype is wanted.dtype:
+        return output
+    if adapter is NUMPY:
+        return hosted.narrowed(output, "JAX without x64")
+    return adapter.converted(output, found._replace(dtype=wanted.dtype))
+
+
+def _separated(size: int, arrays: Arrays, items: Sequence[Description]) -> list[Array]:
+    pairs = zip(arrays, items, strict=True)
+    return [batching.separated(size, array, holder_of(item).shape) for array, item in pairs]
+
+
+def _unknown_unless_zero(digests: Array) -> Array:
+    """A batch's digest says nothing of an item's, nor an item's of the batch's, unless it is 0."""
+    return jnp.where(digests.any(), stateless.UNKNOWN, jnp.zeros(2, np.int32))
+
+
+def _snapshot(value: Any, of_array: Callable[[Array], Array]) -> Any:
+    """Copies the parameters, which the caller or forward may change before a later run."""
+    if type(value) is dict:
+        return {name: _snapshot(item, of_array) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_snapshot(item, of_array) for item in value)
+    return of_array(value) if type(value) is np.ndarray else value
+
+
+def _placeholder(description: Description) -> Array:
+    """A NumPy array of that shape and dtype, which takes no memory."""
+    return np.broadcast_to(np.zeros((), numpy_storage(description.dtype)), description.shape)

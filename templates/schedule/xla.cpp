@@ -1,0 +1,110 @@
+// The one handler through which XLA runs every schedule, on a CPU or for a GPU.
+// It uses XLA's C interface, because the C++ one takes many times as long to compile.
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+#include "schedule.h"
+#include "xla/ffi/api/c_api.h"
+
+namespace {
+
+// Python keeps alive what this points to.
+struct Kept {
+  const int64_t* words;
+  // The bytes that one item takes in each array. The call's operands come before its results.
+  const int64_t* sizes;
+  // The rank of one item of the first result. Any further axes in front are those of jax.vmap.
+  int64_t rank;
+  bool is_for_gpu;
+};
+
+// A compiled function names a schedule by a digest, since it may outlive this process.
+std::unordered_map<uint64_t, Kept> schedules;
+std::mutex schedules_lock;
+
+const Kept* find(uint64_t digest) {
+  const std::lock_guard<std::mutex> lock(schedules_lock);
+  const auto found = schedules.find(digest);
+  return found == schedules.end() ? nullptr : &found->second;
+}
+
+XLA_FFI_Error* error(const XLA_FFI_CallFrame& frame, const std::string& text) {
+  XLA_FFI_Error_Create_Args arguments{XLA_FFI_Error_Create_Args_STRUCT_SIZE, nullptr, text.c_str(),
+                                      XLA_FFI_Error_Code_INTERNAL};
+  return frame.api->XLA_FFI_Error_Create(&arguments);
+}
+
+XLA_FFI_Error* read_queue(const XLA_FFI_CallFrame& frame, schedule::Queue* queue) {
+  XLA_FFI_Stream_Get_Args stream{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
+  XLA_FFI_DeviceOrdinal_Get_Args device{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
+                                        frame.ctx, 0};
+  XLA_FFI_Error* failure = frame.api->XLA_FFI_Stream_Get(&stream);
+  if (!failure) failure = frame.api->XLA_FFI_DeviceOrdinal_Get(&device);
+  *queue = {device.device_ordinal, reinterpret_cast<int64_t>(stream.stream)};
+  return failure;
+}
+
+const XLA_FFI_Buffer& buffer(const XLA_FFI_CallFrame& frame, int64_t k) {
+  const int64_t operands = frame.args.size;
+  return *static_cast<XLA_FFI_Buffer*>(k < operands ? frame.args.args[k]
+                                                    : frame.rets.rets[k - operands]);
+}
+
+// Where an item lies in an array, which has a length of 1 on each batch axis that it lacks.
+int64_t position_of(int64_t item, const XLA_FFI_Buffer& array, const int64_t* batch, int64_t axes) {
+  int64_t position = 0, stride = 1;
+  for (int64_t d = axes - 1; d >= 0; item /= batch[d], stride *= array.dims[d], --d) {
+    if (array.dims[d] != 1) position += item % batch[d] * stride;
+  }
+  return position;
+}
+
+XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
+  schedule::Queue queue{};
+  if (XLA_FFI_Error* failure = kept.is_for_gpu ? read_queue(frame, &queue) : nullptr)
+    return failure;
+  const XLA_FFI_Buffer& first_result = buffer(frame, frame.args.size);
+  const int64_t axes = first_result.rank - kept.rank;
+  int64_t items = 1;
+  for (int64_t d = 0; d < axes; ++d) items *= first_result.dims[d];
+
+  schedule::Runner runner(kept.words, kept.is_for_gpu ? &queue : nullptr);
+  std::vector<int64_t> addresses(frame.args.size + frame.rets.size);
+  for (int64_t item = 0; item < items; ++item) {
+    for (size_t k = 0; k < addresses.size(); ++k) {
+      const XLA_FFI_Buffer& array = buffer(frame, k);
+      addresses[k] = reinterpret_cast<int64_t>(array.data) +
+                     position_of(item, array, first_result.dims, axes) * kept.sizes[k];
+    }
+    if (!runner.run(addresses.data())) {
+      return error(frame, std::string(runner.step->label) + runner.failure);
+    }
+  }
+  return nullptr;
+}
+
+XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
+  XLA_FFI_Extension_Base* const extension = frame->extension_start;
+  if (extension && extension->type == XLA_FFI_Extension_Metadata) {
+    XLA_FFI_Metadata& metadata =
+        *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
+    metadata.api_version = {XLA_FFI_Api_Version_STRUCT_SIZE, nullptr, XLA_FFI_API_MAJOR,
+                            XLA_FFI_API_MINOR};
+    metadata.traits = 0;
+    return nullptr;
+  }
+  const auto& digest = *static_cast<XLA_FFI_Scalar*>(frame->attrs.attrs[0]);
+  if (const Kept* kept = find(*static_cast<uint64_t*>(digest.value))) return run(*frame, *kept);
+  return error(*frame, "This function calls a mobula operator, and was traced in another process.");
+}
+
+}  // namespace
+
+MOBULA_FUNC void* handler() { return reinterpret_cast<void*>(handle); }
+
+MOBULA_FUNC void keep(uint64_t digest, const int64_t* words, const int64_t* sizes, int64_t rank,
+                      bool is_for_gpu) {
+  const std::lock_guard<std::mutex> lock(schedules_lock);
+  schedules.emplace(digest, Kept{words, sizes, rank, is_for_gpu});
+}
