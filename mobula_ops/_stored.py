@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from . import _by_value
 from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
 from ._front_ends.classes.declarations import operator_from_class
@@ -34,9 +35,9 @@ from ._operators.record import Parameters
 from ._source.source import Source
 from ._source.text import decode, read_bytes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 # A pickle has the version that introduced its kind, so that older releases can read it too.
-_VERSIONS = {"formula": 2, "kernel operator": 3}
+_VERSIONS = {"formula": 2, "kernel operator": 3, "formula with options": 4}
 
 # The form of each field, in the notation of _forms.py.
 _FIELDS: dict[str, Any] = {
@@ -49,13 +50,14 @@ _FIELDS: dict[str, Any] = {
     "flags": [str],
     "folders": [(str, str)],
     "kernel": Kernel,
+    "options": (bool, bool),
     "kwargs": {str: object},
     "operator": Operator,
     "overwrites": [str],
 }
 
 # What `__reduce__` returns.
-Reduction = tuple[Callable[..., Any], tuple[int, str, dict[str, Any]]]
+Reduction = tuple[Callable[..., Any], tuple[int, str, Any]]
 
 
 class RestoreError(MobulaError, pickle.UnpicklingError):
@@ -82,25 +84,30 @@ def reduce_for_pickle(value: Kernel | Kernels | Folder | Operator) -> Reduction:
 
 
 def _reduce_operator(operator: Operator) -> Reduction:
-    name, cls = operator.__name__, operator._authored
+    name = operator.__name__
+    cls: Any = operator._authored
     folder = folder_of(cls.__module__)
     if folder is not None and name in operators_of(cls.__module__):
         return _reduction("folder operator", path=_portable(folder), name=name)
     if source := _formula_source(operator):
         fields = {"text": source.text, "flags": source.flags, "folders": source.folders}
+        if (options := cls._mobula_options) != Options():
+            return _reduction("formula with options", name=name, options=(*options,), **fields)
         return _reduction("formula", name=name, **fields)
     if definition := _kernel_definition(operator):
         return _reduction("kernel operator", **definition._replace(name=name)._asdict())
-    if _class_of(_find(cls.__module__, cls.__qualname__)) is cls:
-        return _reduction(
-            "module operator", module=cls.__module__, path=cls.__qualname__, name=name
-        )
-    if "_mobula_fixed" in vars(cls) and OPERATORS.get(name) is operator:
-        # Its class was made by `register`, so it can be found only by the operator's name.
-        return _reduction("module operator", module="mobula_ops.op", path=name, name=name)
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
+    # `register` makes a further class for fixed parameters, which only the operator's name finds.
+    has_fixed_parameters = "_mobula_fixed" in vars(cls) and OPERATORS.get(name) is operator
+    kind, fields = "module operator", {"module": cls.__module__, "path": cls.__qualname__}
+    if _class_of(_find(cls.__module__, cls.__qualname__)) is not cls:
+        kind, fields = "local operator", {"token": token}
+        if has_fixed_parameters:
+            kind, fields = "module operator", {"module": "mobula_ops.op", "path": name}
+    if kind == "module operator" and cls.__module__ != "__main__":
+        return _reduction(kind, name=name, **fields)
     _local_operators[token] = operator
-    return _reduction("local operator", token=token, name=name)
+    return restore, (1, kind, _by_value.envelope({**fields, "name": name}, cls, token))
 
 
 def reduce_instance(
@@ -116,12 +123,15 @@ def reduce_instance(
     )
 
 
-def restore(version: int, kind: str, fields: dict[str, Any]) -> Any:
+def restore(version: int, kind: str, fields: Any) -> Any:
     if type(version) is int and version > FORMAT_VERSION:
         raise RestoreError(
             f"This pickle has format {version}, and this release of mobula_ops reads up to "
             f"{FORMAT_VERSION}. Upgrade it."
         )
+    if isinstance(fields, _by_value.Envelope):
+        arriving = _by_value.Arriving(fields.authored, fields.fields["name"])
+        return _local_operators.setdefault(fields.token, arriving)
     if damage := _damage(version, kind, fields):
         raise RestoreError(f"This pickle's record of a kernel or an operator is damaged: {damage}.")
     return _RESTORERS[kind](**fields)
@@ -225,14 +235,16 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
     return operator_from_class(cls, name)
 
 
-def _restore_formula(text: str, flags: Any, folders: Any, name: str) -> Any:
+def _restore_formula(text: str, flags: Any, folders: Any, name: str, options: Any = ()) -> Any:
     source, known = _source(text, None, flags, folders), OPERATORS.get(name)
-    return known if known and _formula_source(known) == source else _unpublished(source, name)
+    options = Options(*options)
+    is_same = known and _formula_source(known) == source and known._mobula_options == options
+    return known if is_same else _unpublished(source, options, name)
 
 
 @functools.lru_cache(maxsize=256)
-def _unpublished(source: Source, name: str) -> Operator:
-    return operator_from_class(formula_class(source, Options(), __name__), name)
+def _unpublished(source: Source, options: Options, name: str) -> Operator:
+    return operator_from_class(formula_class(source, options, __name__), name)
 
 
 def _restore_kernel_operator(
@@ -278,6 +290,7 @@ _RESTORERS: dict[str, Callable[..., Any]] = {
     "folder operator": _restore_folder_operator,
     "module operator": _restore_module_operator,
     "formula": _restore_formula,
+    "formula with options": _restore_formula,
     "kernel operator": _restore_kernel_operator,
     "local operator": _restore_local_operator,
     "instance": _restore_instance,

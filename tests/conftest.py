@@ -20,6 +20,10 @@ from mobula_ops._kernels.kernel import _native
 from mobula_ops._operators.frameworks import adapter_for
 
 ROOT = Path(__file__).resolve().parents[1]
+MODULES = (
+    *("torch", "torchvision", "mxnet", "jax", "autograd", "megengine"),
+    *("IPython", "joblib", "mypy", "onnxscript"),
+)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -44,7 +48,7 @@ def is_available(name):
     if name == "nvcc":
         with contextlib.suppress(mobula.CompileError):
             return bool(find_nvcc(mobula.config.NVCC, ""))
-    if name in ("torch", "torchvision", "mxnet", "jax", "autograd", "megengine", "IPython"):
+    if name in MODULES:
         return importlib.util.find_spec(name) is not None
     return shutil.which(name) is not None
 

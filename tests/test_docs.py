@@ -38,6 +38,37 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+# For each feature in docs/features.md, the start of a test's name for each "Yes".
+EVERYWHERE = "operators::kernels_fill_the_outputs"
+TRANSFORMS = "jax_native::each_transform_agrees"
+IN_PLACE = "in_place::the_callers_arrays_change"
+EVIDENCE = {
+    "Gradients": [EVERYWHERE] * 4,
+    "Forward mode": ["derived_uses::forward_mode_and_second", TRANSFORMS],
+    "Compiled graphs": ["torch_graphs::one_whole", TRANSFORMS, "mxnet_graphs::a_hybridized_block"],
+    "Saved graphs": ["torch_graphs::saved_programs_open", "mxnet_graphs::exported_models_open"],
+    "ONNX": ["torch_native::onnx_takes"],
+    "`vmap`": ["torch_native::a_batch_agrees", TRANSFORMS],
+    "Checkpointing": ["torch::checkpointing_gives", TRANSFORMS],
+    "Sharded arrays": ["torch_native::distributed_tensors", "jax_native::results_follow"],
+    "Writing in place": [IN_PLACE, IN_PLACE, "in_place::jax_gets_new_arrays", IN_PLACE],
+    "An output whose size": ["operators::an_outputs_size_may_depend"] * 4,
+    "Autocast": ["torch_transforms::autocast_gives"],
+    "Keeping channels-last": ["torch_native::keep_layout"],
+    "Subclasses": ["torch_native::a_subclass_survives"],
+    "The operator's name": ["torch_native::the_profiler"],
+    "A deterministic mode": ["torch_native::deterministic_mode_gives"],
+}
+
+
+def test_every_yes_in_the_table_of_features_has_a_test():
+    rows = [row for row in (ROOT / "docs/features.md").read_text().splitlines() if "| Yes" in row]
+    for row, (feature, tests) in zip(rows, EVIDENCE.items(), strict=True):
+        assert (row.startswith(f"| {feature}"), row.count("Yes")) == (True, len(tests))
+        for module, name in (test.split("::") for test in tests):
+            assert f"def test_{name}" in (ROOT / f"tests/test_{module}.py").read_text()
+
+
 @pytest.mark.needs("torch", "mxnet")
 def test_the_demo_agrees_across_frameworks_and_its_loss_falls(python):
     printed = python(

@@ -43,6 +43,7 @@ from .results import (
     first_difference,
     is_drowned,
 )
+from .rows import check_rows
 from .sample import Sample, seed
 
 _THREAD_COUNTS = (1, 2, 3, 7)
@@ -102,6 +103,8 @@ class _Checks:
                 yield f"gradient of '{name}'", functools.partial(self._gradient, k)
         yield "accumulation", self._accumulation
         yield "strided inputs", self._strided
+        if self.sample.record.count_rows:
+            yield "independent rows", functools.partial(check_rows, self.sample)
         yield "thread count", self._thread_counts
         for dtype in (FLOAT64, FLOAT32, DTYPES["float16"], BFLOAT16):
             yield dtype.name, functools.partial(self._dtype, dtype)

@@ -166,7 +166,8 @@ def _settings(target: str) -> Settings:
 
 
 def _compiled(job: _Job, target: str) -> tuple[BundledLibrary, bytes]:
-    settings, source = _settings(target), job.units.source
+    settings = _settings(target)
+    source = job.units[settings.backend].source
     _refuse_machine_flags(source.flags)
     library, group = job.units[settings.backend].compiled(job.signature, job.values, settings)
     data, seen = library.path.read_bytes(), source.headers()

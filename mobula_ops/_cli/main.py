@@ -45,6 +45,7 @@ def _parser() -> argparse.ArgumentParser:
 
     new = task("new", "write an operator folder with a kernel, its signature and a test")
     new.add_argument("name", help="such as MyOp, or path/to/MyOp")
+    task("flags", "print the flags that an editor needs, as a compile_flags.txt")
     task("doctor", "check the compilers, OpenMP, CUDA, the frameworks and the cache")
     inspect = task("inspect", "list a folder's kernels and operators, and which loops vectorise")
     build = task("build", "compile a folder's kernels into FOLDER/prebuilt, to ship with it")

@@ -12,6 +12,7 @@ from pathlib import Path
 from .._build.wrapper import template
 from .._errors import ArgumentValueError
 from .._loading.folders import built_in_folder
+from .flags import editor_flags
 
 
 def run(arguments: argparse.Namespace) -> None:
@@ -35,4 +36,6 @@ def run(arguments: argparse.Namespace) -> None:
     }
     for file, model in files.items():
         (folder / file).write_text(template(f"new/{model}.j2").render(name=name, stem=stem))
-    print(f"Wrote {', '.join(files)} in {folder}. Test it with: pytest {shlex.quote(str(folder))}")
+    (folder / "compile_flags.txt").write_text(editor_flags())
+    written = ", ".join([*files, "compile_flags.txt"])
+    print(f"Wrote {written} in {folder}. Test it with: pytest {shlex.quote(str(folder))}")

@@ -27,7 +27,7 @@ class Unit:
     """A source as it is read and compiled for one back end."""
 
     def __init__(self, source: Source, backend: str = "cpu") -> None:
-        self.source = source
+        source = self.source = source.for_backend(backend)
         self._backend = backend
         before = source.headers()
         self.contents = read(source, backend)

@@ -33,6 +33,8 @@ _UNSAFE_MATH = {
     "-ffinite-math-only",
     "-ffp-model=fast",
 }
+# A flag that starts with one of these is for that back end's compiler alone.
+_BACKEND = re.compile("(?:cpu|cuda|hip):")
 _INCLUDE = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*("[^"\n]{1,4096}"|<[^<>\n]{1,4096}>)')
 _COMPILER_NAME = re.compile(rf"(?:\./)?(?:{re.escape(MAIN_NAME)}|mobula_folder(\d+)/)")
 
@@ -52,6 +54,11 @@ class Source(NamedTuple):
     def links(self) -> list[tuple[str, str, str]]:
         """(flag, the link's name, folder) for each include folder."""
         return [(flag, f"mobula_folder{k}", path) for k, (flag, path) in enumerate(self.folders)]
+
+    def for_backend(self, backend: str) -> Source:
+        """The source with only the flags that this back end's compiler gets."""
+        words = (word.removeprefix(f"{backend}:") for word in self.flags)
+        return self._replace(flags=tuple(word for word in words if not _BACKEND.match(word)))
 
     def relabel(self, text: str) -> str:
         """Replaces the build folder's file names with the user's paths, in a message or a name."""
@@ -112,21 +119,28 @@ def make_source(
     folders += [("-I", os.path.abspath(folder)) for folder in _words(include_dirs, "include_dirs")]
     others = []
     words = iter(_words(flags, "flags"))
-    for word in words:
+    for whole in words:
+        backend = found[0] if (found := _BACKEND.match(whole)) else ""
+        word = whole.removeprefix(backend)
+        refuse_unsafe_math([word])
         flag = next((f for f in (*_FOLDER_FLAGS, "-L") if word.startswith(f)), None)
         if flag is None:
             is_file = not word.startswith("-") and os.path.isfile(word)
-            others.append(os.path.abspath(word) if is_file else word)
+            others.append(backend + (os.path.abspath(word) if is_file else word))
             continue
-        folder = os.path.abspath(word.removeprefix(flag) or next(words, ""))
+        folder = os.path.abspath(word.removeprefix(flag) or next(words, "").removeprefix(backend))
         if flag == "-L":
-            others += [flag + folder, "-Xlinker", f"-rpath={folder}"]
+            others += [backend + x for x in (flag + folder, "-Xlinker", f"-rpath={folder}")]
+        elif backend:
+            raise ArgumentValueError(
+                f"The flag {whole} is refused: all compilers search the same folders for headers. "
+                f"Write {word}."
+            )
         else:
             folders.append((flag, folder))
     for variable, flag in INCLUDE_VARIABLES.items():
         paths = filter(None, os.environ.get(variable, "").split(os.pathsep))
         folders += [(flag, os.path.abspath(folder)) for folder in paths]
-    refuse_unsafe_math(others)
     folders.sort(key=lambda pair: _FOLDER_FLAGS.index(pair[0]))
     return Source(text, path, tuple(others), tuple(folders))
 

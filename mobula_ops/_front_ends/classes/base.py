@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._memory.protocol import Device
 
+if TYPE_CHECKING:
 
-class OperatorBase:
+    class _AsOperator(type):
+        """A type checker takes the name of a registered class for the class, not the operator."""
+
+        as_module: Callable[..., Any]
+        as_block: Callable[..., Any]
+        onnx_translation: Callable[..., dict[Any, Any]]
+
+        def __getitem__(cls, array_type: type) -> Callable[..., Any]: ...
+
+else:
+    _AsOperator = type
+
+
+class OperatorBase(metaclass=_AsOperator):
     """An optional base for an operator's class, which tells editors and mypy what `self` has.
 
     It only declares types, so an attribute of your own with one of these names still wins. The
     declarations `mutates`, `batched_inputs` and `autocast` count only in a class that derives from
     this.
     """
+
+    if TYPE_CHECKING:
+
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any: ...
 
     # The inputs, the outputs and their gradients, and in lower case the first of each.
     X: list[Any]

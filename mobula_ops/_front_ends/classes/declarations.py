@@ -25,6 +25,18 @@ def operator_from_class(cls: type, name: str) -> Operator:
     return Operator(record, cls, signature)
 
 
+def own_record(cls: Any) -> Record:
+    """The record of a class that a front end has made, even if it was never registered."""
+    if not vars(cls).get("_mobula_record"):
+        cls._mobula_record = _LeftOutOfPickles([operator_from_class(cls, cls.__name__)._record])
+    return cls._mobula_record[0]  # type: ignore[no-any-return]
+
+
+class _LeftOutOfPickles(list[Record]):
+    def __reduce__(self) -> Any:
+        return list, ()
+
+
 def _record(cls: type, name: str) -> Record:
     warn_of_misspellings(cls, name)
     for method in ("forward", "infer_shape"):

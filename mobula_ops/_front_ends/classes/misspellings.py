@@ -8,6 +8,7 @@ from ..._errors import warn
 
 _METHODS = ("backward", "infer_type")
 _DECLARATIONS = (
+    "batched_inputs",
     "hidden_outputs",
     "mutates",
     "num_outputs",

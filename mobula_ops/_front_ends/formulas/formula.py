@@ -56,6 +56,10 @@ class Formula:
         self._has_powers = re.search(r"\bpow\s*\(", source.text) is not None
         self._kernels: dict[object, Kernel] = {}
 
+    def __reduce__(self) -> Any:
+        """cloudpickle stores this with a class that derives from a formula."""
+        return Formula, (self.source,)
+
     def run(
         self,
         values: Sequence[Any],

@@ -15,7 +15,7 @@ from ..._memory.protocol import Array, Shape
 from ..._operators.arguments import is_number
 from ..._operators.record import Parameters, Record
 from ..._source.source import Source
-from ..classes.declarations import operator_from_class
+from ..classes.declarations import own_record
 from . import derivatives
 from .formula import Formula
 
@@ -195,12 +195,9 @@ class Elementwise:
 
     def _mobula_derivative(self, dtype: DType, *inputs: int) -> tuple[Record, Parameters]:
         """The operator that is this one's derivative by those inputs, and has this dtype."""
-        root = _root_class(type(self))
-        if "_mobula_record" not in vars(root):
-            root._mobula_record = operator_from_class(root, root.__name__)._record
         order = tuple(sorted((*self._mobula_order, *inputs)))
         numbers = {**self._mobula_numbers, _ORDER: order, _DTYPE: dtype.name}
-        return root._mobula_record, Parameters((), numbers)
+        return own_record(_root_class(type(self))), Parameters((), numbers)
 
     def _mobula_padded(self, items: Sequence[Any]) -> list[Any]:
         return [*items, *[None] * (len(self._mobula_formula.names) - len(items))]

@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 class Backward:
     def __init__(self, kernel: Kernel, forward: Forward, hidden: Collection[str]) -> None:
-        self.kernel, self._forward = kernel, forward
+        self.kernel, self._forward, self._hidden = kernel, forward, hidden
         self._signature = signature = kernel._signature
         interface = self._interface = forward.interface
         refuse_other_parameters(signature)
@@ -88,6 +88,9 @@ class Backward:
             if theirs.default and not (theirs == keyword and is_beside_forward):
                 self._defaults[name] = default_of(forward.kernel, theirs)
         self._planned = functools.lru_cache(_MOST_PLANS)(self._new_plan)
+
+    def __reduce__(self) -> Any:
+        return Backward, (self.kernel, self._forward, self._hidden)
 
     def reads_outputs(self, hidden: int) -> bool:
         """Whether the kernel reads an output other than the last `hidden` ones."""

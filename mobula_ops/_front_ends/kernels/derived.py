@@ -30,6 +30,9 @@ class Derived:
         self._launches: dict[object, GeneratedLaunch] = {}
         self.default = functools.cache(self._default)
 
+    def __reduce__(self) -> Any:
+        return Derived, (self.forward,)
+
     def backward(
         self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
     ) -> list[Array]:

@@ -54,6 +54,10 @@ class Forward:
         }
         self._plans: dict[object, Plan] = {}
 
+    def __reduce__(self) -> Any:
+        """cloudpickle stores this with a class that derives from a kernel's operator."""
+        return Forward, (self.kernel, self.interface, self._overwrites)
+
     def infer(self, call: Context) -> Sequence[Description]:
         if not call.adapter.has_memory:  # Symbolic lengths cannot be looked up.
             return infer_outputs(call)

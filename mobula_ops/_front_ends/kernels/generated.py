@@ -94,7 +94,9 @@ class Variant(NamedTuple):
     @property
     def _backend(self) -> str:
         """The back end for which the source is read. Most sources are the same for all."""
-        is_specific = self.forward.kernel._units["cpu"].contents.tests_backend
+        units = self.forward.kernel._units
+        has_own_flags = units["cpu"].source.flags != units.source.flags
+        is_specific = has_own_flags or units["cpu"].contents.tests_backend
         return self.settings.backend if is_specific else "cpu"
 
     def _bundled_text(self) -> str | None:

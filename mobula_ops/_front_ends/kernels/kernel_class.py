@@ -19,7 +19,7 @@ from ..._memory.protocol import Array, Shape
 from ..._operators.call import Call, as_result
 from ..._operators.record import Parameters, Record
 from ..classes.base import OperatorBase
-from ..classes.declarations import operator_from_class
+from ..classes.declarations import own_record
 from . import higher
 from .backward import Backward
 from .definition import KernelDefinition, read_definition
@@ -164,12 +164,9 @@ class KernelOperator(OperatorBase):
 
     def _mobula_call(self: Any) -> Call:
         """A call of the operator that this class derives from, with this call's parameters."""
-        root = _root_class(type(self))
-        if "_mobula_record" not in vars(root):
-            root._mobula_record = operator_from_class(root, root.__name__)._record
         self._mobula_values  # noqa: B018  It raises if the constructor was not called.
         parameters = Parameters((), self._mobula_parameters)
-        return Call(root._mobula_record, self._mobula_adapter, parameters)
+        return Call(own_record(_root_class(type(self))), self._mobula_adapter, parameters)
 
 
 def _python_parameters(interface: Interface) -> tuple[list[_P], list[_P]]:
