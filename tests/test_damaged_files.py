@@ -83,9 +83,16 @@ def test_a_damaged_torch_graph_is_refused():
     x = torch.ones(2)
     graph = make_fx(lambda x: Affine(x, scale=2))(x).graph
     (node,) = (node for node in graph.nodes if "mobula" in str(node.target))
-    _, integers, recipe = node.args
+    *arguments, integers, recipe = x, *node.args[1:]
     assert_each_is_refused_or_harmless(
-        recipe, lambda text: node.target([x], integers, text, device=x.device)[0]
+        recipe, lambda text: node.target(*arguments, integers, text, **node.kwargs)
+    )
+    # This is how the first release wrote every call.
+    details = json.loads(recipe) | {"kwargs": node.kwargs}
+    del details["named"], details["digest"]
+    assert_each_is_refused_or_harmless(
+        json.dumps(details),
+        lambda text: node.target.overloadpacket.default([x], integers, text, device=x.device)[0],
     )
 
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 import mobula
 from mobula_ops._front_ends.classes.members import Members
 from mobula_ops._front_ends.operator import Operator
-from mobula_ops._operators.record import Input, Record
+from mobula_ops._operators.record import Batch, Input, Record
 
 ON_GPU_TOO = HOSTED_TOO = True
 A, B = np.float32([1, 2, 3]), np.float32([4, 5, 7])
@@ -89,9 +89,9 @@ def test_torch_uses_each_optional_rule_that_is_there():
         used.append("tangents")
         return [given[0] * inputs[1] + inputs[0] * given[1]]
 
-    def batch(call, operations, inputs, is_batched):
+    def batch(call, size, is_batched):
         used.append(is_batched)
-        return operations.apply(call.record, inputs, call.parameters)
+        return Batch(call.record, call.parameters, [(size,), (size,)])
 
     def differentiable_backward(call, operations, dy, wanted, saved):
         used.append("differentiable_backward")

@@ -49,7 +49,7 @@ def test_the_library_operator_passes_opcheck(case):
     graph = make_fx(lambda *xs: case(*xs))(*tensors).graph
     packet = getattr(torch.ops.mobula, case.op.__name__)
     (node,) = [x for x in graph.nodes if getattr(x.target, "overloadpacket", None) is packet]
-    assert (node.target is packet.default) != hasattr(case.op, "_mobula_definition")
+    assert node.target is not packet.default
     values = dict(zip(graph.find_nodes(op="placeholder"), tensors, strict=True))
     args = torch.fx.node.map_arg(node.args, values.get)
     assert {*torch.library.opcheck(node.target, args, dict(node.kwargs)).values()} == {"SUCCESS"}

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import pickle
+import uuid
 from pathlib import Path
 
 import numpy as np
@@ -130,29 +131,26 @@ def test_onnx_takes_a_translation_or_says_how_to_give_one():
     close(torch.tensor(y), Model()(*inputs))
 
 
-def test_the_compile_cache_serves_a_graph_until_the_operator_changes(python, tmp_path):
+def test_the_compile_cache_serves_a_graph_until_the_operator_changes(python):
     code = """
         import sys, torch, mobula
         from native_operators import a_class, formula
         from torch._dynamo.utils import counters
-        for term in sys.argv[1:]:
-            op = mobula.from_kernel(f'''
-            MOBULA_KERNEL f_kernel(int n, const float* x, float* y) {{
-              parfor(n, [&](int i) {{ y[i] = x[i] * {term}; }});
-            }}''', "x[n] -> y[n]")
-            x = torch.full((1,), 3.0, requires_grad=True)
-            f = torch.compile(lambda x: (op(x), a_class(x[None], x), formula(x, x)), fullgraph=True)
-            outputs = f(x)
-            outputs[0].backward()
+        op = mobula.from_kernel(f'''
+        MOBULA_KERNEL f_kernel(int n, const float* x, float* y) {{
+          parfor(n, [&](int i) {{ y[i] = x[i] * {sys.argv[2]}; }});
+        }}''', "x[n] -> y[n]", name=sys.argv[1])
+        for _ in range(2):
+            torch.compiler.reset()
+            x, one = torch.full((1,), 3.0, requires_grad=True), torch.ones(1, 1)
+            function = lambda x, one: (op(x), a_class(one, one), formula(one, one))
+            torch.compile(function, fullgraph=True)(x, one)[0].backward()
             print(x.grad.item(), counters["aot_autograd"]["autograd_cache_hit"])
     """
-    env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "inductor", "TORCHINDUCTOR_COMPILE_THREADS": 1}
+    name = f"unseen_{uuid.uuid4().hex}"
     # The first kernel's backward does not read x, so its graph would be wrong for the second.
-    assert [python(code, term, env=env) for term in ("2", "x[i]", "x[i]")] == [
-        "2.0 0",
-        "6.0 0",
-        "6.0 1",
-    ]
+    for term, slope in (("2", 2.0), ("x[i]", 6.0)):
+        assert python(code, name, term) == f"{slope} 0\n{slope} 1"
 
 
 def test_a_numpy_scalar_may_decide_a_shape_under_compile():

@@ -11,8 +11,22 @@ import torch
 from mobula_ops._memory.protocol import CPU, Device
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, internals, preparing, repeats, tracing
-from mobula_ops.glue.torch.tensors import PLAIN_CLASSES, TensorAdapter, is_making_fx, is_wrapper
+from mobula_ops.glue.torch import (
+    autocast,
+    eager,
+    internals,
+    preparing,
+    repeats,
+    second_order,
+    tracing,
+)
+from mobula_ops.glue.torch.tensors import (
+    PLAIN_CLASSES,
+    TensorAdapter,
+    guarded_by,
+    is_making_fx,
+    is_wrapper,
+)
 
 
 class TorchAdapter(TensorAdapter, FrameworkAdapter):
@@ -36,7 +50,10 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         inputs = [internals.unwrap_if_dead(x) if torch.is_tensor(x) else x for x in inputs]
         call = eager.EagerCall(record, self, parameters)
         call.prepare(inputs)
-        return autocast.run_without(call.device.kind, call.run, inputs)
+        if not second_order.is_watching():
+            return autocast.run_without(call.device.kind, call.run, inputs)
+        with guarded_by(None):  # This operator answers for its own derivatives.
+            return autocast.run_without(call.device.kind, call.run, inputs)
 
     def apply_if_plain(
         self, record: Record, values: Arrays, parameters: Parameters

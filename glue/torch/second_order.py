@@ -156,6 +156,11 @@ def recorded_backward(call: Call, dy: Arrays, wanted: Flags, saved: Saved) -> Ar
         return call.backward(dy, wanted, lambda: (inputs, outputs))
 
 
+def is_watching() -> bool:
+    """Whether this is inside a backward pass that is being differentiated."""
+    return isinstance(guard.get(), _Watch)
+
+
 def refusal(name: str, reason: str) -> OperatorError:
     return OperatorError(
         f"{name} has no second derivative: its backward {reason}. For one, compute the gradients "
