@@ -84,11 +84,11 @@ def test_a_damaged_torch_graph_is_refused():
     graph = make_fx(lambda x: Affine(x, scale=2))(x).graph
     (node,) = (node for node in graph.nodes if "mobula" in str(node.target))
     *arguments, integers, recipe = x, *node.args[1:]
+    details = json.loads(recipe) | {"kwargs": node.kwargs}
     assert_each_is_refused_or_harmless(
-        recipe, lambda text: node.target(*arguments, integers, text, **node.kwargs)
+        json.dumps(details), lambda text: node.target(*arguments, integers, text)
     )
     # This is how the first release wrote every call.
-    details = json.loads(recipe) | {"kwargs": node.kwargs}
     del details["named"], details["digest"]
     assert_each_is_refused_or_harmless(
         json.dumps(details),

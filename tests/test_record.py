@@ -90,7 +90,7 @@ def test_torch_uses_each_optional_rule_that_is_there():
         return [given[0] * inputs[1] + inputs[0] * given[1]]
 
     def batch(call, size, is_batched):
-        used.append(is_batched)
+        used.append([*is_batched])
         return Batch(call.record, call.parameters, [(size,), (size,)])
 
     def differentiable_backward(call, operations, dy, wanted, saved):

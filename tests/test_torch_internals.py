@@ -66,7 +66,8 @@ REPLACEABLE = (
     "_is_zerotensor _empty_strided_cpu _cuda_getCurrentRawStream _linear_pointwise _use_count "
     "_storage_Use_Count _C._set_grad_enabled _get_current_graph_task_keep_graph TensorBase "
     "_top_saved_tensors_default_hooks _is_any_autocast_enabled unwrap_if_dead is_tracing is_fake "
-    "_len_torch_dispatch_stack detect_fake_mode _are_functorch_transforms_active _get_dispatch_mode"
+    "_len_torch_dispatch_stack detect_fake_mode _are_functorch_transforms_active "
+    "_get_dispatch_mode _add_batch_dim"
 )
 
 

@@ -14,6 +14,7 @@ from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Reco
 from mobula_ops.glue.torch import (
     autocast,
     eager,
+    eager_vmap,
     internals,
     preparing,
     repeats,
@@ -44,7 +45,13 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         return NotImplemented
 
     def _run(self, record: Record, parameters: Parameters, inputs: Arrays) -> Arrays:
-        if _is_traced(inputs):
+        if record.keeps_layout and (outputs := self.apply_if_plain(record, inputs, parameters)):
+            return outputs
+        is_traced = _is_traced(inputs)
+        if internals.is_transformed() and not is_traced:
+            outputs = eager_vmap.apply(record, inputs, parameters, self.apply)
+            return outputs or tracing.trace(record, inputs, parameters)
+        if is_traced:
             return tracing.trace(record, inputs, parameters)
         # A wrapper that torch.func has left behind is taken off, as torch's own operators do.
         inputs = [internals.unwrap_if_dead(x) if torch.is_tensor(x) else x for x in inputs]
@@ -58,8 +65,8 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
     def apply_if_plain(
         self, record: Record, values: Arrays, parameters: Parameters
     ) -> Arrays | None:
-        key = self.key_of(values)
-        if not key or internals.is_transformed():
+        # Asking for the key of a transformed tensor would cost a C++ exception.
+        if internals.is_transformed() or not (key := self.key_of(values)):
             return None
         is_repeatable = record.is_repeatable and parameters is NO_PARAMETERS
         if is_repeatable and (repeat := repeats.REPEATS.get((record, key))):
@@ -90,8 +97,7 @@ def _overrides_functions(cls: type) -> bool:
 def _is_traced(inputs: Arrays) -> bool:
     """Whether the call must go through torch's dispatcher, where a wrapper unwraps itself too."""
     return (
-        internals.is_transformed()
-        or internals.is_jit_tracing()
+        internals.is_jit_tracing()
         or is_making_fx()
         or (internals.count_dispatch_modes() and internals.is_in_fake_mode())
         or any(

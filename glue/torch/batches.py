@@ -72,9 +72,7 @@ def _whole(
     pairs = zip(tensors, is_batched, strict=True)
     call = node.call([x.new_empty(x.shape[1:]) if flag else x for x, flag in pairs], RECORDING)
     flags = node.spread(differs, False)
-    batch = record.batch(call, size, flags) if record.batch else None
-    if batch is None and may_loop:
-        batch = looped.in_a_loop(call, size, flags)
+    batch = looped.whole_batch(call, size, flags, may_loop)
     if batch is None:
         return None
     arrays, has_batch = node.spread(tensors), node.spread(is_batched, False)

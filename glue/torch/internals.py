@@ -125,6 +125,17 @@ is_transformed = _private(
     lambda: torch.func.debug_unwrap(probe := torch.empty(0)) is not probe,
 )
 _mode_of, _FAKE = _private("_C._get_dispatch_mode"), _private("_C._TorchDispatchModeKey.FAKE")
+_innermost_transform = _private("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+unwrap_batch = _private("_C._functorch._unwrap_batched")
+wrap_batch = _private("_C._functorch._add_batch_dim")
+
+
+def innermost_vmap() -> Any:
+    """While a transform runs: torch's interpreter for it if it is vmap, and otherwise None."""
+    if not (_innermost_transform and unwrap_batch and wrap_batch):
+        return None
+    transform = _innermost_transform()
+    return transform if type(transform).__name__ == "VmapInterpreter" else None
 
 
 def is_in_fake_mode() -> bool:

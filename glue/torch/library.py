@@ -21,7 +21,6 @@ from typing import Any
 
 import torch
 
-from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.torch import batches, internals, running, second_order, transforms
@@ -115,25 +114,9 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def vmap(info: Any, in_dims: Sequence[int | None], node: Node, *tensors: Array) -> Any:
-        size, dims = info.batch_size, in_dims[1:]
-        # Only torch's generator for the CPU is followed, and a tracer runs nothing.
-        is_traced = torch.compiler.is_compiling() or internals.is_in_fake_mode()
-        follows = node.recipe.record.may_be_random and info.randomness != "different"
-        start = torch.default_generator.get_state() if follows and not is_traced else None
-
-        def run(node: Node, tensors: Arrays) -> Arrays:
-            if start is not None:
-                torch.default_generator.set_state(start)
-            outputs = apply(node, tensors)
-            is_forbidden = start is not None and info.randomness == "error"
-            if is_forbidden and not torch.equal(start, torch.default_generator.get_state()):
-                raise OperatorError(
-                    f"{node.name} is random. Give vmap randomness='different' or 'same'."
-                )
-            return outputs
-
-        # In one call, the items could not get the same random numbers.
-        may_merge = not (follows and info.randomness == "same")
+        record, size, dims = node.recipe.record, info.batch_size, in_dims[1:]
+        run = transforms.following_randomness(record, info.randomness, apply)
+        may_merge = transforms.may_merge(record, info.randomness)
         if may_merge and (outputs := batches.forward(run, node, size, dims, tensors)):
             return tuple(outputs), 0
         return transforms.map_samples(lambda *item: run(node, item), size, dims, tensors)

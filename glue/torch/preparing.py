@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 import torch
 
+from mobula_ops._errors import ArgumentValueError
+from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.torch import autocast
 
@@ -38,19 +40,16 @@ def _in_own_layout(inputs: Arrays, run: Run) -> Arrays:
     # A tensor that is broadcast, or that will be, says nothing of the order.
     whole = [x for x in tensors if x.dim() == rank and 0 not in x.stride()]
     model = max(whole, key=torch.Tensor.numel, default=None)
-    if model is None or model.is_contiguous() or not _broadcast(tensors):
+    if model is None or model.is_contiguous():
         return run(inputs)
-    order = model.dim_order()
-    (output,) = run(
-        [x if x is None else x[(None,) * (rank - x.dim())].permute(order) for x in inputs]
-    )
+    strides = model.stride()
+    order = sorted(range(rank), key=lambda axis: -strides[axis])
+    try:
+        (output,) = run([x if x is None else _with_rank(x, rank).permute(order) for x in inputs])
+    except ArgumentValueError:  # The error must show the shapes that the caller gave.
+        return run(inputs)
     return [output.permute([order.index(axis) for axis in range(rank)])]
 
 
-def _broadcast(tensors: Arrays) -> bool:
-    """If they do not, the operator's error must show the shapes that the caller gave."""
-    try:
-        torch.broadcast_shapes(*(x.shape for x in tensors))
-    except RuntimeError:
-        return False
-    return True
+def _with_rank(tensor: Array, rank: int) -> Array:
+    return tensor if tensor.dim() == rank else tensor[(None,) * (rank - tensor.dim())]

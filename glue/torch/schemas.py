@@ -144,6 +144,8 @@ class Schema(NamedTuple):
             outputs = self._run_published(inputs, numbers)
         else:
             node = Node(integers or (), _with_numbers(text, json.dumps(numbers)), self.send)
+            if not node.is_named:
+                raise node.recipe.damaged("it is for another overload")
             outputs = kernel(node, [*(x for x in inputs if x is not None), *(others or ())])
         aliases = dict(self.aliases)
         results = [y for k, y in enumerate(outputs) if k not in aliases]

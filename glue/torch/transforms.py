@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import adapter_for
@@ -49,6 +50,34 @@ def tangents(call: Call, inputs: Arrays, given: Arrays) -> list[Array]:
 
 def primals(tensors: Arrays) -> Arrays:
     return [x if x is None else torch.autograd.forward_ad.unpack_dual(x).primal for x in tensors]
+
+
+def may_merge(record: Record, randomness: str) -> bool:
+    """In one call for a whole batch, the items could not get the same random numbers."""
+    return not (record.may_be_random and randomness == "same")
+
+
+def following_randomness(
+    record: Record, randomness: str, function: Callable[..., Arrays]
+) -> Callable[..., Arrays]:
+    """Makes each call of the function obey vmap's setting, as far as torch's CPU generator goes."""
+    if not record.may_be_random or randomness == "different":
+        return function
+    if torch.compiler.is_compiling() or internals.is_in_fake_mode():  # A tracer runs nothing.
+        return function
+    generator = torch.default_generator
+    start = generator.get_state()
+
+    def run(*args: Any) -> Arrays:
+        generator.set_state(start)
+        outputs = function(*args)
+        if randomness == "error" and not torch.equal(start, generator.get_state()):
+            raise OperatorError(
+                f"{record.name} is random. Give vmap randomness='different' or 'same'."
+            )
+        return outputs
+
+    return run
 
 
 def map_samples(

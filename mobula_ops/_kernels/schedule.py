@@ -15,13 +15,20 @@ import numpy as np
 
 from .._build.abi import ffi
 from .._memory.protocol import Array
+from .._source.reach import names_reached
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from .collection import Kernels
-from .kernel import PutOff
+from .kernel import Kernel, PutOff
 from .slots import HEADER
 
 _FOLDER = INCLUDE_DIR.parent / "schedule"
+_WAYS_TO_USE_THREADS = {"parfor", "parfor_group", "Team"}
+_SIGNS_OF_STATE = {
+    *("static", "extern", "thread_local", "__thread", "vector", "rand", "reinterpret_cast"),
+    *("get_thread_num", "__syncthreads", "omp"),
+}
+_HARMLESS_FLAGS = ("-D", "-O", "-f", "-m", "-W")
 
 
 @functools.cache
@@ -50,13 +57,32 @@ class Schedule:
             self.contents.append((library.path.name, entry, gaps, threads, parameters))
         self.words = np.frombuffer(words, np.int64)
 
-    def run_for_each(self, items: int, addresses: Sequence[int], strides: Sequence[int]) -> None:
-        """Runs it so many times. In between, each address moves on by its stride, in bytes."""
-        places, steps = (np.array(x, np.int64) for x in (addresses, strides))
-        failed = np.zeros(1, np.int64)
+    @functools.cached_property
+    def can_run_side_by_side(self) -> bool:
+        """Whether several threads may each run this at once, on arrays of their own."""
+        return all(map(_keeps_no_state, self._kernels))
+
+    def run_for_each(
+        self, items: int, addresses: Sequence[int], strides: Sequence[int], workers: int
+    ) -> None:
+        """Runs it so many times. From one item to the next, each address grows by its stride."""
+        starts, steps = (np.array(x, np.int64) for x in (addresses, strides))
+        failures = np.zeros((workers, 2), np.int64)
         run = helpers("loop").run_for_each
-        if failure := run(self.words, items, len(addresses), places, steps, failed).value:
-            self._kernels[failed[0]]._fail(ctypes.string_at(failure))
+        run(workers, self.words, items, len(addresses), starts, steps, failures)
+        for position, text in failures.tolist():
+            if text:
+                self._kernels[position]._fail(ctypes.string_at(text))
+
+
+def _keeps_no_state(kernel: Kernel) -> bool:
+    """Whether it is written for many threads, and can reach no memory but its arguments'."""
+    units, signature = kernel._units, kernel._signature
+    reached = names_reached(units.source, signature.cpp_name)
+    has_libraries = any(not flag.startswith(_HARMLESS_FLAGS) for flag in units.source.flags)
+    if units["cpu"].contents.variables or has_libraries or reached & _SIGNS_OF_STATE:
+        return False
+    return signature.is_kernel and bool(reached & _WAYS_TO_USE_THREADS)
 
 
 def _label(call: PutOff) -> bytes:

@@ -1,6 +1,7 @@
 """An operator that calls another for each item of a batch, in a native loop.
 
-The items run one after another, each with all the threads, so this is right for any kernel.
+The items run one after another, each with all the threads, which is right for any kernel. Only if
+the kernels plainly keep no state do the threads divide the items instead.
 """
 
 from __future__ import annotations
@@ -14,17 +15,23 @@ from typing import Any
 
 from .._errors import NoCompilerError
 from .._kernels.schedule import helpers
-from .._memory.protocol import Array, Description
+from .._kernels.threads import thread_count
+from .._memory.protocol import CPU, Array, Description
 from . import batching
 from .arrays import ArrayAdapter
 from .call import Call
 from .nested import spread
-from .record import Arrays, Batch, Context, Flags, Operations, Record, Saved
-from .staging import NeedsValues, Rule, stage
+from .record import Arrays, Batch, Context, Flags, Operations, Record, Saved, infer_outputs
+from .staging import NeedsValues, Rule, Staged, conditions, stage
+
+_FEWEST_ITEMS_FOR_A_THREAD = 4
 
 
-def in_a_loop(call: Context, size: int, is_batched: Flags) -> Batch:
-    """The batch rule of any record that `only_calls_kernels`."""
+def whole_batch(call: Context, size: int, is_batched: Flags, may_loop: bool = True) -> Batch | None:
+    """One call for a batch: by the record's own rule, or else a loop if it `only_calls_kernels`."""
+    batch = call.record.batch(call, size, is_batched) if call.record.batch else None
+    if batch or not (may_loop and call.record.only_calls_kernels):
+        return batch
     pairs = [*zip(call.inputs, is_batched, strict=True)]
     shapes = [(size, *x.shape) if x and flag else None for x, flag in pairs]
     return Batch(_record(call.record, tuple(is_batched)), call.parameters, shapes)
@@ -40,6 +47,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         parameter_names=inner.parameter_names,
         hidden_outputs=inner.hidden_outputs,
         start=lambda call: Call(inner, call.adapter, call.parameters),
+        infer=_infer,
         infer_shapes=loop.infer_shapes,
         infer_dtypes=lambda call, *others: inner.infer_dtypes(call.state, *others),
         forward=loop.forward,
@@ -53,7 +61,13 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         saves_outputs=inner.saves_outputs,
         may_write_inputs=False,
         may_be_random=False,
+        is_repeatable=inner.is_repeatable,
     )
+
+
+def _infer(call: Context) -> Sequence[Description]:
+    call.plan = {}  # It keeps what has been staged, for a call that is repeated.
+    return infer_outputs(call)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +93,7 @@ class _Loop:
             return self.item(call, adapter).forward(arrays)
 
         outputs = [*map(call.adapter.buffer, call.outputs)]
-        _for_each(call, rule, inputs, self.is_batched, outputs)
+        _for_each(call, "forward", rule, inputs, self.is_batched, outputs)
         return outputs
 
     def backward(
@@ -103,7 +117,7 @@ class _Loop:
 
         groups = inputs, outputs, dy, totals
         flags = [*self.is_batched, *[True] * (len(outputs) + len(dy)), *[False] * len(totals)]
-        _for_each(call, rule, [x for group in groups for x in group], flags, own)
+        _for_each(call, (*wanted,), rule, [x for group in groups for x in group], flags, own)
         sums = spread(map(adapter.converted, totals, summed), is_summed)
         return [a if b is None else b for a, b in zip(spread(own, is_own), sums, strict=True)]
 
@@ -139,9 +153,17 @@ def _of_item(description: Description | None, is_batched: bool) -> Any:
 
 
 def _for_each(
-    call: Context, rule: Rule, arguments: Arrays, is_batched: Flags, results: Arrays
+    call: Context,
+    purpose: object,
+    rule: Rule,
+    arguments: Arrays,
+    is_batched: Flags,
+    results: Arrays,
 ) -> None:
-    """Fills the results with what the rule gives for each item. An argument may be None."""
+    """Fills the results with what the rule gives for each item. An argument may be None.
+
+    `purpose` tells this rule from the call's others.
+    """
     adapter, size = call.adapter, call.outputs[0].shape[0]
     if size == 0:
         return
@@ -157,22 +179,29 @@ def _for_each(
         return rule(adapter, spread(given, is_present))
 
     try:
-        _run_natively(adapter, size, on_present, arrays, flags, results)
+        items = tuple(map(_of_item, map(adapter.describe, arrays), flags))
+        key = purpose, *is_present, items, conditions(adapter, call.device)
+        if (staged := call.plan.get(key)) is None:
+            staged = call.plan[key] = stage(on_present, items, adapter)
+        strides = [x.byte_count if flag else 0 for x, flag in zip(items, flags, strict=True)]
+        _run_natively(call, size, staged, arrays, strides, results)
     except (NeedsValues, NoCompilerError):
         for j in range(size):
-            items = [x[j] if flag else x for x, flag in zip(arrays, flags, strict=True)]
-            for result, value in zip(results, on_present(adapter, items), strict=True):
+            given = [x[j] if flag else x for x, flag in zip(arrays, flags, strict=True)]
+            for result, value in zip(results, on_present(adapter, given), strict=True):
                 adapter.assign(result[j], value)
 
 
 def _run_natively(
-    adapter: ArrayAdapter, size: int, rule: Rule, arrays: Arrays, is_batched: Flags, results: Arrays
+    call: Context, size: int, staged: Staged, arrays: Arrays, strides: list[int], results: Arrays
 ) -> None:
-    items = [*map(_of_item, map(adapter.describe, arrays), is_batched)]
-    staged = stage(rule, items, adapter)
+    adapter, threads = call.adapter, thread_count([call.adapter])
+    # Scratch arrays, and the sums among the arguments, serve one item at a time.
+    are_apart = call.device == CPU and not (staged.scratch or staged.writes_arguments)
+    is_worthwhile = size >= _FEWEST_ITEMS_FOR_A_THREAD * threads
+    workers = threads if are_apart and is_worthwhile and staged.schedule.can_run_side_by_side else 1
     scratch = [*map(adapter.buffer, staged.scratch)]
-    strides = [x.byte_count if flag else 0 for x, flag in zip(items, is_batched, strict=True)]
-    strides += [y.byte_count for y in staged.results] + [0] * len(scratch)
+    strides = [*strides, *(y.byte_count for y in staged.results), *[0] * len(scratch)]
     addresses = [adapter.address(x, False) for x in arrays]
     addresses += [adapter.address(x, True) for x in (*results, *scratch)]
-    staged.schedule.run_for_each(size, addresses, strides)
+    staged.schedule.run_for_each(size, addresses, strides, workers)

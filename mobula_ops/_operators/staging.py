@@ -15,9 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import config
+from .._build.toolchain import current_settings
 from .._kernels.kernel import PutOff
 from .._kernels.schedule import Schedule, helpers
-from .._memory.protocol import Array, Description, Device, MemoryAdapter, Shape
+from .._kernels.threads import thread_count
+from .._memory.protocol import CPU, Array, Description, Device, MemoryAdapter, Shape
 from .._memory.registry import ADAPTERS
 from .arrays import ArrayAdapter
 from .record import Arrays
@@ -35,6 +37,7 @@ class _Memory:
     description: Description
     # Whether it has been cleared, and not written since.
     is_zero: bool = False
+    is_written: bool = False
 
 
 class Placeholder:
@@ -53,6 +56,7 @@ class Staged(NamedTuple):
     schedule: Schedule
     results: list[Description]
     scratch: list[Description]
+    writes_arguments: bool
 
 
 class _Recording(NamedTuple):
@@ -78,7 +82,14 @@ def stage(rule: Rule, arguments: Sequence[Description], adapter: MemoryAdapter) 
     memories = [*dict.fromkeys(array.memory for array in (*given, *results, *used))]
     schedule = Schedule(recording.calls, lambda array: memories.index(array.memory))
     scratch = [memory.description for memory in memories[len(given) + len(results) :]]
-    return Staged(schedule, [*map(_STAGING.describe, results)], scratch)
+    writes_arguments = any(array.memory.is_written for array in given)
+    return Staged(schedule, [*map(_STAGING.describe, results)], scratch, writes_arguments)
+
+
+def conditions(adapter: MemoryAdapter, device: Device) -> object:
+    """The settings that a schedule has built in. It serves again for as long as these are equal."""
+    stream = 0 if device == CPU else adapter.stream(device)
+    return current_settings(), thread_count([adapter]), adapter.wants_fixed_order(), stream
 
 
 class _StagingAdapter(ArrayAdapter):
@@ -113,7 +124,7 @@ class _StagingAdapter(ArrayAdapter):
         return is_buffer
 
     def mark_written(self, array: Placeholder) -> None:
-        array.memory.is_zero = False
+        array.memory.is_zero, array.memory.is_written = False, True
 
     def strides(self, array: Placeholder) -> None:
         return None

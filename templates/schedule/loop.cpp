@@ -1,13 +1,23 @@
-// Runs a schedule once for each item of a batch, in order.
+// Runs a schedule once for each item of a batch.
 #include "schedule.h"
 
-// After each item, every address moves on by its stride. Returns the text of a failure, or null.
-MOBULA_FUNC void* run_for_each(const int64_t* words, int64_t items, int64_t arrays,
-                               int64_t* addresses, const int64_t* strides, int64_t* failed_step) {
+// Each item's arrays lie one stride after the last item's. If there are several workers, they
+// divide the items, and each kernel gets one thread. A worker that fails notes the step and the
+// text.
+MOBULA_KERNEL run_for_each_kernel(int workers, const int64_t* words, int64_t items, int64_t arrays,
+                                  const int64_t* starts, const int64_t* strides,
+                                  View<int64_t, 2> failures) {
   schedule::Runner runner(words);
-  for (int64_t item = 0; item < items && runner.run(addresses); ++item) {
-    for (int64_t k = 0; k < arrays; ++k) addresses[k] += strides[k];
+  runner.uses_one_thread = workers > 1;
+  std::vector<int64_t> addresses(arrays);
+  int64_t item, end;
+  get_parfor_range(items, get_num_threads(), get_thread_num(), &item, &end);
+  for (; item < end; ++item) {
+    for (int64_t k = 0; k < arrays; ++k) addresses[k] = starts[k] + item * strides[k];
+    if (!runner.run(addresses.data())) {
+      failures(get_thread_num(), 0) = runner.position;
+      failures(get_thread_num(), 1) = reinterpret_cast<int64_t>(runner.failure);
+      return;
+    }
   }
-  *failed_step = runner.position;
-  return const_cast<char*>(runner.failure);
 }

@@ -40,6 +40,7 @@ class Runner {
   bool run(const int64_t* addresses) {
     for (position = 0, step = first_; position < count_; ++position, step = step->next()) {
       slots_.assign(step->slots(), step->slots() + step->slot_count);
+      if (uses_one_thread) slots_[0] = 1;
       if (queue_) slots_[1] = queue_->device, slots_[2] = queue_->stream;
       for (const Gap* gap = step->gaps(); gap < step->gaps() + step->gap_count; ++gap) {
         slots_[gap->slot] = addresses[gap->array];
@@ -50,6 +51,8 @@ class Runner {
     }
     return true;
   }
+
+  bool uses_one_thread = false;
 
   // The step that has failed, its position, and what it said.
   const Step* step = nullptr;
