@@ -71,6 +71,10 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
         with _device(device):
             return int(cupy.cuda.get_current_stream().ptr)
 
+    def is_capturing(self, device: Device) -> bool:
+        with _device(device):
+            return bool(cupy.cuda.get_current_stream().is_capturing())
+
 
 def _device(device: Device) -> Array:
     """An operator with no arrays is planned for the CPU, which here means the current GPU."""

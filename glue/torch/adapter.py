@@ -72,7 +72,8 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         if is_repeatable and (repeat := repeats.REPEATS.get((record, key))):
             return repeat.run(values)
         call = eager.EagerCall(record, self, parameters)
-        call.infer(self.described_by(key, values), CPU)
+        descriptions = self.described_by(key, values)
+        call.infer(descriptions, descriptions[0].device)
         return (repeats.remember(call, key) if is_repeatable else call).run(values)
 
     def devices(self) -> list[Device]:

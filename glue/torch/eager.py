@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from mobula_ops._dtypes import FLOAT32
 from mobula_ops._errors import OperatorError, warn
-from mobula_ops._memory.protocol import Array, Shape
+from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._memory.unavailable import Unavailable
 from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
@@ -165,7 +166,7 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
                 if internals.saved_tensor_hooks(True):
                     call.output_aliases = [*map(_weak_alias, results)]
             elif not record.saves_all_inputs:
-                link = internals.empty_on_cpu((0,), (1,), torch.float32)
+                link = _new_link(call)
                 results, saved_outputs = [*results, link], [*saved_outputs, link]
                 call.has_link = True
             if record.state_rules:
@@ -176,7 +177,7 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def jvp(ctx: Any, _call: None, *tangents: Array | None) -> tuple[Array, ...]:
         results = transforms.tangents(ctx.call, ctx.saved_tensors, tangents)
-        return (*results, torch.empty(0, dtype=torch.float32)) if ctx.call.has_link else (*results,)
+        return (*results, _new_link(ctx.call)) if ctx.call.has_link else (*results,)
 
     @staticmethod
     def backward(ctx: Any, *given: Array | None) -> tuple[Array | None, ...]:
@@ -238,6 +239,12 @@ def _differentiable_backward(
     return second_order.gradients(
         second_order.BackwardPass(unseen, recorded), [*gradients, *kept], wanted
     )
+
+
+def _new_link(call: Call) -> Array:
+    if call.device == CPU:
+        return internals.empty_on_cpu((0,), (1,), torch.float32)
+    return call.adapter.empty(Description(FLOAT32, (0,), call.device))
 
 
 def _weak_alias(tensor: Array) -> Array:

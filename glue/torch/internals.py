@@ -180,6 +180,7 @@ class _Exchange(ctypes.Structure):
         ("minor", ctypes.c_uint32),
         ("others", ctypes.c_void_p * 4),
         ("describe", ctypes.c_void_p),
+        ("current_stream", ctypes.c_void_p),
     )
 
 
@@ -195,4 +196,6 @@ def launcher_functions() -> list[int] | None:
     except (OSError, AttributeError, TypeError):
         return None
     exchange = _Exchange.from_address(address) if address else _Exchange()
-    return [exchange.describe, *found] if exchange.major == 1 and exchange.describe else None
+    if not (exchange.major == 1 and exchange.describe and exchange.current_stream):
+        return None
+    return [exchange.describe, exchange.current_stream, *found]

@@ -57,7 +57,7 @@ class TensorAdapter(ArrayAdapter):
 
     @staticmethod
     def key_of(tensors: Sequence[Any]) -> bytes | None:
-        """The dtypes and shapes of contiguous CPU tensors that no tracer, mode or autocast sees.
+        """The device, dtypes and shapes of dense tensors that no tracer, mode or autocast sees.
 
         Only the native launcher can tell, so this gives None until `_connect` replaces it.
         """
@@ -141,7 +141,7 @@ class TensorAdapter(ArrayAdapter):
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description
         if device != CPU:
-            return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=str(device))
+            return torch.empty(shape, dtype=TORCH_DTYPES[dtype.name], device=_torch_device(device))
         array = torch.empty(size=shape, dtype=TORCH_DTYPES[dtype.name], device=_CPU)
         if self.has_memory and type(array) is torch.Tensor and array.nbytes >= _LARGE_BYTES:
             _prefer_huge_pages(array)
@@ -208,6 +208,10 @@ class TensorAdapter(ArrayAdapter):
     def stream(self, device: Device) -> int:
         return int(internals.current_stream(device.number))
 
+    def is_capturing(self, device: Device) -> bool:
+        with torch.cuda.device(device.number):
+            return bool(torch.cuda.is_current_stream_capturing())
+
     def architecture(self, device: Device) -> str:
         if torch.version.hip is None:
             return super().architecture(device)
@@ -243,6 +247,11 @@ def source_for(target: Array, value: Array) -> Array:
 def is_making_fx() -> bool:
     tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
     return tracer is not None and tracer.get_proxy_mode() is not None
+
+
+@functools.cache
+def _torch_device(device: Device) -> Any:
+    return torch.device(str(device))
 
 
 @functools.lru_cache(maxsize=256)

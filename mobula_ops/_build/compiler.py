@@ -42,6 +42,8 @@ _DEPENDENCIES = "mobula_library.d"
 _MAX_DIAGNOSTICS = 20_000
 # A warning from one of our headers, as g++, clang++ and nvcc print it: its file, line and text.
 _OUR_WARNING = re.compile(r"^([^\s:(][^:(\n]*)[:(](\d+)\b.* warning.*MobulaWarning: (.*\.)", re.M)
+STATISTICS_FLAG = "-Xptxas=-v"
+_STATISTIC = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.M)
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -58,6 +60,8 @@ class Compiled:
     lacks_openmp: bool
     # What the user must be told whenever this library is opened.
     warnings: tuple[str, ...]
+    # What ptxas has said of registers and memory, if the toolchain has asked for that.
+    statistics: str
 
 
 def compile_library(
@@ -109,6 +113,9 @@ def compile_library(
                 advice = "Mark a constexpr helper MOBULA_DEVICE, so that nvcc checks what it does."
                 status, output = 1, "\n".join([*calls, advice])
 
+    statistics = ""
+    if STATISTICS_FLAG in toolchain.flags:
+        statistics, output = "".join(_STATISTIC.findall(output)), _STATISTIC.sub("", output)
     warnings = {"{}:{}: {}".format(*parts) for parts in _OUR_WARNING.findall(output)}
     output = source.relabel(output).replace(INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:
@@ -131,7 +138,9 @@ def compile_library(
     versions = tuple(name for name in headers if name.endswith("/cuda_runtime_api.h"))
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
-    return Compiled(folder / _OUTPUT, own, versions, lacks_openmp, tuple(sorted(warnings)))
+    return Compiled(
+        folder / _OUTPUT, own, versions, lacks_openmp, tuple(sorted(warnings)), statistics
+    )
 
 
 def _fill_folder(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> list[str]:

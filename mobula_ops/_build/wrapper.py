@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
@@ -42,6 +42,10 @@ class Entry(NamedTuple):
     is_kernel: bool
     # Whether the first argument counts the groups of parfor_group, and not threads.
     counts_groups: bool
+    # Whether a GPU's blocks get shared memory for mobula/gpu/sums.h.
+    wants_room: bool
+    # The positions of the const arrays, if a GPU may gain by knowing that nothing writes to them.
+    inputs: tuple[int, ...]
     takes_stream: bool
     template_arguments: tuple[TemplateArgument, ...]
     arguments: tuple[Argument, ...]
@@ -52,13 +56,16 @@ class Entry(NamedTuple):
 
 
 def make_entry(
-    signature: Signature, values: Sequence[TemplateValue], counts_groups: bool = False
+    signature: Signature, values: Sequence[TemplateValue], reached: Set[str] = frozenset()
 ) -> Entry:
+    """`reached` has those of our names that the function may use. Only a GPU's launch needs it."""
     return Entry(
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
-        counts_groups,
+        "parfor_group" in reached,
+        not reached.isdisjoint(("Sums", "Summed")),
+        _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),
@@ -73,6 +80,14 @@ def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) ->
     return template("library.cpp.j2").render(
         source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu
     )
+
+
+def _inputs(signature: Signature) -> tuple[int, ...]:
+    kinds = [parameter.type for parameter in signature.parameters]
+    # A bare address may point into any of the arrays.
+    if any(kind.form is Form.ADDRESS for kind in kinds):
+        return ()
+    return tuple(k for k, kind in enumerate(kinds) if kind.is_array and kind.const)
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:

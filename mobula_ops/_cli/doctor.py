@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import platform
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -126,7 +127,17 @@ def _cuda() -> str:
             raise _Notice(str(error)) from None
         return "no GPU and no nvcc"
     release = next((line for line in version_of([nvcc]).splitlines() if "release" in line), "nvcc")
-    return f"{release} ({nvcc}); {', '.join(gpus) or 'no GPU'}"
+    text = f"{release} ({nvcc}); {', '.join(gpus) or 'no GPU'}"
+    if not (supported := driver.cuda_version()):
+        return text
+    text += "; the driver supports CUDA {}.{}".format(*supported)
+    # A driver also runs what a later minor release of its own major release has built.
+    if (major := re.search(r"release (\d+)", release)) and int(major[1]) > supported[0]:
+        raise CompileError(
+            f"{text}.\nIt cannot run what this nvcc builds. Update the driver, or name an nvcc of "
+            f"CUDA {supported[0]} in NVCC."
+        )
+    return text
 
 
 def _framework(name: str, found: FrameworkAdapter | str, works: bool) -> str:

@@ -5,50 +5,90 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from .._build.compiler import side_by_side
-from .._build.loops import Loop, loops_of
-from .._build.toolchain import current_settings
+from .._build.gpu_toolchain import gpu_settings
+from .._build.library import Request
+from .._build.loops import loops_of
+from .._build.resources import resources_of
+from .._build.toolchain import Settings, current_settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import DType
-from .._errors import ArgumentValueError, CompileError
+from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.kernels.generated import GENERAL
+from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._loading.folders import load
+from .._memory import driver
 from .._prebuilt.bundle import entry_name
 from .._source.signature import Signature
 from .survey import Survey, survey
 
 # The value to try for an integer template parameter that has no default.
 _GUESS = 4
+_USUAL_GPU = "sm_90"
+_ONE_BLOCK = (
+    "it will run as one block, on one multiprocessor, because it can reach __syncthreads() or "
+    "Reduce, or declares 3 KiB of shared memory. Split it in two, or use parfor_group."
+)
 
-_Job = tuple[Units, Signature, tuple[TemplateValue, ...]]
+
+class _Job(NamedTuple):
+    units: Units
+    signature: Signature
+    values: tuple[TemplateValue, ...]
+    settings: Settings
+
+    @property
+    def title(self) -> str:
+        return entry_name(self.signature.name, self.values)
+
+    def request(self) -> Request:
+        unit = self.units[self.settings.backend]
+        return unit.request([self.signature], self.values, self.settings)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found = survey(arguments.folder)
+    found, dtypes = survey(arguments.folder), arguments.dtypes
     if arguments.backward:
-        return _print_gradients(found, arguments.dtypes)
+        return _print_gradients(found, dtypes)
+    settings = current_settings()
+    if arguments.cuda is not None:
+        usual = driver.architecture(0) if driver.device_count() else _USUAL_GPU
+        settings = gpu_settings(settings, arguments.cuda or usual)
+        if settings.backend != "cuda":
+            raise ArgumentValueError("--cuda needs nvcc, but GPU_BACKEND is 'hip'.")
+        print(f"for {settings.architecture}")
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
     has_failed = False
     for units in found.sources:
         for reason in units.unreadable.values():
             print(f"unreadable: {reason}")
-        for signature in units["cpu"].buildable():
+        for signature in units[settings.backend].buildable():
             kind = "kernel" if signature.is_kernel else "function"
             print(f"{kind} {signature} at {_short(signature.place)}")
-            chosen = found.specialisations(units, signature, arguments.dtypes, _GUESS)
-            has_failed |= _fails([(units, signature, values) for values in chosen])
+            chosen = found.specialisations(units, signature, dtypes, _GUESS)
+            has_failed |= _fails([_Job(units, signature, values, settings) for values in chosen])
     for formula in found.formulas:
         for direction in ("forward", "backward"):
             print(f"{direction} of the formula {formula.signature}")
             kernel = formula.dense_kernel(direction == "backward")
-            has_failed |= _fails(
-                [(kernel._units, kernel._signature, (d,)) for d in arguments.dtypes if d.is_float]
-            )
+            has_failed |= _fails([_job(kernel, (d,), settings) for d in dtypes if d.is_float])
+    for gradient in found.gradients(dtypes, settings, _GUESS) if settings.backend != "cpu" else ():
+        print(f"gradient of {entry_name(gradient.forward.kernel.__name__, gradient.values)}")
+        try:
+            has_failed |= _fails([_job(gradient.kernel(GENERAL), (), settings)])
+        except CompileError as refusal:
+            print(textwrap.indent(str(refusal), "  "))
     return int(has_failed)
+
+
+def _job(kernel: Kernel, values: tuple[TemplateValue, ...], settings: Settings) -> _Job:
+    return _Job(kernel._units, kernel._signature, values, settings)
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
@@ -62,32 +102,48 @@ def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
 
 
 def _fails(jobs: list[_Job]) -> bool:
-    """Prints the loops of each job. Returns True if none of the jobs compiles."""
-    results = side_by_side(_loops, jobs)
-    for (_, signature, values), loops in zip(jobs, results, strict=True):
-        _show(entry_name(signature.name, values), loops)
+    """Prints what the compiler says of each job. Returns True if none of the jobs compiles."""
+
+    def examine(job: _Job) -> list[str] | CompileError:
+        try:
+            return [*(_loops if job.settings.backend == "cpu" else _resources)(job)]
+        except NoCompilerError:
+            raise
+        except CompileError as error:
+            return error
+
+    results = side_by_side(examine, jobs)
+    for result in results:
+        text = str(result) if isinstance(result, CompileError) else "\n".join(result)
+        print(textwrap.indent(text, "  "))
     return bool(jobs) and all(isinstance(result, CompileError) for result in results)
 
 
-def _loops(job: _Job) -> list[Loop] | CompileError:
-    units, signature, values = job
-    others = [s.cpp_name for s in units["cpu"].buildable() if s.name != signature.name]
-    try:
-        return loops_of(units["cpu"].request([signature], values), others)
-    except CompileError as error:
-        return error
-
-
-def _show(title: str, loops: list[Loop] | CompileError) -> None:
-    if isinstance(loops, CompileError):
-        print("  " + str(loops).replace("\n", "\n  "))
-        return
-    print(f"  {title}" if loops else f"  {title}: no loop is left after optimisation")
+def _loops(job: _Job) -> Iterator[str]:
+    others = [s.cpp_name for s in job.units["cpu"].buildable() if s.name != job.signature.name]
+    loops = loops_of(job.request(), others)
+    yield job.title if loops else f"{job.title}: no loop is left after optimisation"
     for loop in loops:
         verdict = "vectorised" if loop.is_vectorised else "not vectorised"
         place = f"{_short(loop.file)}:{loop.line}: " if loop.line else ""
         reason = f" ({loop.reason})" if loop.reason else ""
-        print(f"    {place}{loop.kind} {verdict}{reason}")
+        yield f"  {place}{loop.kind} {verdict}{reason}"
+
+
+def _resources(job: _Job) -> Iterator[str]:
+    functions = resources_of(job.request())
+    if job.signature.is_kernel:
+        # The launch chooses between two versions of a kernel. This is the more demanding one.
+        functions = [max((x for x in functions if not x.is_own), key=lambda x: x[1:])]
+    yield job.title
+    for x in functions:
+        yield (
+            f"  {'' if job.signature.is_kernel else f'{x.symbol}: '}{x.registers} registers, "
+            f"{x.spilled_bytes} bytes spilled, {x.local_bytes} bytes of local memory, "
+            f"{x.shared_bytes} bytes of shared memory"
+        )
+        if x.runs_as_one_block:
+            yield f"  warning: {_ONE_BLOCK}"
 
 
 def _short(path: str) -> str:

@@ -52,8 +52,17 @@ def _parser() -> argparse.ArgumentParser:
     for command, default in ((inspect, "float32"), (build, "float32,float64")):
         command.add_argument("folder", type=_folder, help="an operator folder")
         command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
-    inspect.add_argument(
+    instead = inspect.add_mutually_exclusive_group()
+    instead.add_argument(
         "--backward", action="store_true", help="print the C++ of each derived gradient instead"
+    )
+    instead.add_argument(
+        "--cuda",
+        nargs="?",
+        const="",
+        type=_gpu,
+        metavar="ARCH",
+        help="show registers, spills and shared memory instead; default: this GPU, or else sm_90",
     )
     everything = ",".join(cpu_targets())
     build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
@@ -84,6 +93,12 @@ def _dtypes(text: str) -> list[DType]:
 
 def _cpus(text: str) -> list[str]:
     return _listed(text, "|".join(cpu_targets()), f"one of {', '.join(cpu_targets())}")
+
+
+def _gpu(text: str) -> str:
+    if text and len(_gpus(text)) > 1:
+        raise argparse.ArgumentTypeError("name one architecture")
+    return text.strip(", ")
 
 
 def _gpus(text: str) -> list[str]:

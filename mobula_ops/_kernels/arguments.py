@@ -125,12 +125,20 @@ class Arguments:
                 )
         return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
 
+    def _has_separate_inputs(self) -> bool:
+        """Before `borrow`, every array starts at address 0, so none counts as separate."""
+        outputs = [array for array in self._arrays if array.writes]
+        return not any(x.overlaps(y) for x in self._arrays if not x.writes for y in outputs)
+
     def slots(self, layout: SlotLayout, resolved: Resolved, origin: int, report: int) -> bytes:
         signature = self._signature
         adapters = [array.adapter for array in self._arrays]
         adapters += [adapter for adapter, _ in self._loans]
         stream, waits = (0, False) if self.device == CPU else self._queue()
-        threads = 1 if self.takes_one_thread else thread_count(adapters)
+        if self.device != CPU:
+            threads = 0 if self._has_separate_inputs() else 1
+        else:
+            threads = 1 if self.takes_one_thread else thread_count(adapters)
         slots: list[int | float] = [0] * layout.count
         slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, waits
         for k, (parameter, item) in enumerate(zip(signature.parameters, self._items, strict=True)):

@@ -14,7 +14,7 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
 from .._memory import driver
-from .._memory.protocol import CPU, Array
+from .._memory.protocol import CPU, Array, Device
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
 from . import ordering, overlap, reports
@@ -90,8 +90,8 @@ class Kernel(_upward.Stored):
         if len(arrays) > 1 and arguments.allows_several_threads():
             overlap.separate(signature, self._units.source, arrays)
         if not settings.debug:
-            may_repeat = not (origin or arguments.takes_one_thread)
-            if may_repeat and self._has_new_plan(found, settings, args, kwargs):
+            may_repeat = not arguments.takes_one_thread
+            if may_repeat and self._has_new_plan(found, arguments.device, args, kwargs):
                 return self(*args, **kwargs)
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
@@ -106,7 +106,7 @@ class Kernel(_upward.Stored):
     def _has_new_plan(
         self,
         found: Specialisation,
-        settings: Settings,
+        device: Device,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> bool:
@@ -116,7 +116,8 @@ class Kernel(_upward.Stored):
         self._declined += 1
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
-        plan = launcher.plan(self._signature, self._units.source, found, settings, args, kwargs)
+        source, settings = self._units.source, current_settings()
+        plan = launcher.plan(self._signature, source, found, settings, device, args, kwargs)
         if plan is None or any(known[::2] == plan[::2] for known in self._plans):
             return False
         self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0

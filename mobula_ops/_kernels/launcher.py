@@ -21,6 +21,7 @@ from .._build.abi import ffi
 from .._build.toolchain import Settings, current_settings
 from .._dtypes import DType
 from .._errors import MobulaError
+from .._memory.protocol import CPU, Device
 from .._source.signature import Form, Parameter, Signature
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
@@ -33,7 +34,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PLAN, _RULE = struct.Struct("=QqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
+_PLAN, _RULE = struct.Struct("=QqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
 
 # A plan is the number of the settings that it is valid for, its bytes, and the objects that those
 # bytes point to.
@@ -92,16 +93,23 @@ class Launcher:
         source: Source,
         function: Specialisation,
         settings: Settings,
+        device: Device,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Plan | None:
-        """Plans a call that the Python path has accepted. Gives None if it is too unusual."""
+        """Plans a call that the Python path has accepted. Gives None if it is too unusual.
+
+        `settings` are the process's own, and not those that a GPU's build derives from them.
+        """
         while pending_readers:
             pending_readers.pop()(self)
         resolved, layout, library, entry = function
         given = {**dict(zip((p.name for p in signature.parameters), args, strict=False)), **kwargs}
         rules = {name: _constant(value) for name, value in given.items()}
         slots: list[int | float] = [0] * layout.count
+        if device != CPU:
+            origin = reports.origin_of(source)
+            slots[: len(HEADER)] = 0, device.number, 0, reports.REPORT_POINTER, origin, False
         for k, parameter in enumerate(signature.parameters):
             value, dtype, start = given.get(parameter.name), resolved.dtypes[k], layout.starts[k]
             if value is not None and value is not ABSENT:
@@ -123,15 +131,17 @@ class Launcher:
             int(ffi.cast("uintptr_t", library.call)),
             entry,
             _RESULTS[resolved.result.kind] if resolved.result else 0,
+            -1 if device == CPU else device.number,
             has_tensors,
-            has_tensors and ordering.may_add_atomically(signature, source),
+            has_tensors and ordering.may_add_atomically(signature, source, device == CPU),
             len(slots),
             len(found),
             id(names),
         )
         data = header + b"".join(rule.packed() for rule in found) + layout.pack(*slots)
         # Types are compared too, since True == 1, and NumPy's dtypes equal their names.
-        return self._number(settings), data, (names, [(type(rule.example), rule) for rule in found])
+        kept = [(type(rule.example), rule) for rule in found]
+        return self._number(settings), data, (names, device, kept)
 
     def _array_rule(self, value: Any, slot: int, parameter: Parameter, rank: int) -> Any:
         kind, writes = parameter.type, not parameter.type.const

@@ -44,7 +44,7 @@ def separate(signature: Signature, source: Source, arrays: Sequence[Borrowed]) -
 
 def _is_shifted(array: Borrowed, output: Borrowed) -> bool:
     """Whether the two share memory, other than by being the same array."""
-    if array is output or not (array.address < output.end and output.address < array.end):
+    if array is output or not array.overlaps(output):
         return False
     is_aligned = array.address == output.address and array.item_size == output.item_size
     # A short input, such as the output's first row, may be read by every iteration.

@@ -16,6 +16,7 @@ from .deduction import Resolved
 
 # The slots before the first parameter: the thread count, the device's number, the stream, the
 # address of a GPU's report or of debug mode's watch, the source's number, and whether to wait.
+# A GPU chooses its own thread count. There, 0 says that no const array overlaps a written one.
 HEADER = "qqQQqQ"
 _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
 

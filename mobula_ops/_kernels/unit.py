@@ -99,17 +99,17 @@ class Unit:
             from .._build.compiler import real_paths
 
             toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
-        entries = tuple(make_entry(member, values, self._counts_groups(member)) for member in group)
+        entries = tuple(make_entry(member, values, self._names_reached(member)) for member in group)
         own_names = tuple(sorted(self.contents.own_names))
         return Request(self.source, entries, own_names, toolchain, title)
 
-    def _counts_groups(self, signature: Signature) -> bool:
-        """On a CPU a group is one thread, so only a GPU's launch has to know."""
-        if self._backend == "cpu" or "parfor_group" in self.contents.own_names:
-            return False
+    def _names_reached(self, signature: Signature) -> frozenset[str]:
+        """A CPU's launch does not depend on them, so it is spared the search."""
+        if self._backend == "cpu":
+            return frozenset()
         from .._source.reach import names_reached
 
-        return "parfor_group" in names_reached(self.source, signature.cpp_name)
+        return names_reached(self.source, signature.cpp_name).difference(self.contents.own_names)
 
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""

@@ -16,6 +16,14 @@ def device_count() -> int:
     return count.value if driver and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 else 0
 
 
+def cuda_version() -> tuple[int, int] | None:
+    """The newest version of CUDA that the driver supports, or None if there is no driver."""
+    driver, version = _driver(), ctypes.c_int()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(version)) != 0:
+        return None
+    return version.value // 1000, version.value % 1000 // 10
+
+
 @functools.cache
 def architecture(number: int) -> str:
     driver, device, major, minor = _driver(), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()

@@ -109,6 +109,10 @@ class MemoryAdapter(abc.ABC):
         """The handle of the stream on which the framework queues its work for a GPU."""
         return 0
 
+    def is_capturing(self, device: Device) -> bool:
+        """Whether that stream is recording a CUDA graph, so that the host cannot wait for it."""
+        return False
+
     def architecture(self, device: Device) -> str:
         """What code for a GPU must be compiled for, such as "sm_90"."""
         return driver.architecture(device.number)

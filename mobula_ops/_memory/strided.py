@@ -41,6 +41,9 @@ class Borrowed:
         """The address after the last element that the kernel sees."""
         return self.address + self.description.byte_count
 
+    def overlaps(self, other: Borrowed) -> bool:
+        return self.address < other.end and other.address < self.end
+
     def write_back(self) -> None:
         """Passes the kernel's writes on from the copy to the array."""
         if self.before is None:

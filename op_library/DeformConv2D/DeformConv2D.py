@@ -9,6 +9,7 @@ from mobula_ops.op_library.common.convolving import Columns, Convolving, Pair
 from mobula_ops.op_library.common.sources import beside, transpose
 
 kernels = beside(__file__)
+gpu_kernels = beside(__file__, "gpu_kernels.cpp")
 
 
 @mobula.op.register
@@ -80,10 +81,11 @@ class DeformConv2D(Convolving):
 
         def spread(start: int, piece: Any) -> None:
             columns = mobula.matmul(piece.swapaxes(1, 2), weights)
+            sampler = self._sampler(columns, images, offset, start, window, mask)
             if self.wants(0):
-                kernels.scatter(columns, of_images, offset, start, *window, mask)
+                sampler.scatter(of_images)
             if self.wants(1) or self.wants(4):
-                kernels.geometry(columns, images, offset, start, *window, mask, of_offset, of_mask)
+                sampler.set_slopes(of_offset, of_mask)
 
         of_weights, of_bias = self.gradients(
             weights,
@@ -115,10 +117,57 @@ class DeformConv2D(Convolving):
 
         def columns(start: int, length: int) -> Any:
             found = mobula.empty((weights.shape[0], length, weights.shape[2]), like=weights)
-            kernels.gather(found, images, offset, start, *window, mask)
+            self._sampler(found, images, offset, start, window, mask).gather()
             return found.swapaxes(1, 2)
 
         return columns
+
+    def _sampler(self, *arguments: Any) -> _Sampler:
+        return (_Sampler if self.device.kind == "cpu" else _GpuSampler)(*arguments)
+
+
+class _Sampler:
+    """Calls the kernels for one piece's column matrix."""
+
+    def __init__(
+        self, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
+    ) -> None:
+        self.columns, self.images, self.placing = columns, images, (offset, start, *window, mask)
+
+    def gather(self) -> None:
+        kernels.gather(self.columns, self.images, *self.placing)
+
+    def scatter(self, of_images: Any) -> None:
+        kernels.scatter(self.columns, of_images, *self.placing)
+
+    def set_slopes(self, of_offset: Any, of_mask: Any) -> None:
+        kernels.geometry(self.columns, self.images, *self.placing, of_offset, of_mask)
+
+
+class _GpuSampler(_Sampler):
+    def __init__(
+        self, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
+    ) -> None:
+        super().__init__(columns, images, offset, start, window, mask)
+        taps = window[0] * window[1]
+        offset_groups, samples = offset.shape[1] // (2 * taps), columns.shape[1] * taps
+        self.rows = offset_groups * samples
+        corners = mobula.empty((self.rows, 4), like=columns, dtype="int64")
+        parts = mobula.empty((self.rows, 3), like=columns)
+        gpu_kernels.locate(self.rows, corners, parts, columns, images, *self.placing)
+        channels, per_group = images.shape[3] // offset_groups, columns.shape[2] // taps
+        self.table = self.rows, corners, parts, samples, channels, per_group
+
+    def gather(self) -> None:
+        gpu_kernels.gather(*self.table, self.columns, self.images)
+
+    def scatter(self, of_images: Any) -> None:
+        gpu_kernels.scatter(*self.table, self.columns, of_images)
+
+    def set_slopes(self, of_offset: Any, of_mask: Any) -> None:
+        arrays, sums = (self.columns, self.images), mobula.empty((self.rows, 4), like=self.columns)
+        gpu_kernels.weigh(*self.table, *arrays, sums)
+        gpu_kernels.slopes(self.rows, sums, *arrays, *self.placing, of_offset, of_mask)
 
 
 def _pad_inputs(items: list[Any]) -> list[Any]:

@@ -37,13 +37,13 @@ MOBULA_KERNEL scatter_kernel(View<const A, 3> columns, View<A, 4> gradient, View
         A* const to = gradient.data() + corner + c;
         const A* const from = columns.data() + at;
         LIBRARY_INDEPENDENT
-        for (int64_t i = 0; i < count; ++i) add_to(to + i, weight * from[i]);
+        for (int64_t i = 0; i < count; ++i) to[i] += weight * from[i];
       });
     });
   });
 }
 
-// Adds to the gradients of the offsets and of the mask.
+// Sets this piece's part of the gradients of the offsets and of the mask.
 template <typename A, typename O>
 MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
                               View<const O, 4> offset, int64_t start, LIBRARY_WINDOW_PARAMETERS,
@@ -52,15 +52,11 @@ MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
   using namespace library;
   const Sampler<A, O> sampler(LIBRARY_WINDOW, images, columns, start, offset, mask);
   sampler.for_all([&](const Deformed<A>& d, int64_t first, int64_t last) {
-    // The value and its slopes are linear in the corner values, so the corners are summed over the
-    // channels first. Three are taken relative to the first, because a large part that they have in
-    // common would not cancel after rounding.
-    A common = 0;
     Corners<A> sum = {};
     sampler.with_corners(d, images.data(), [&](auto read) {
       sampler.for_channels(d, first, last, [&](int64_t c, int64_t at, int64_t count) {
         const A* const given = columns.data() + at;
-        constexpr int kLanes = kOnGpu ? 1 : 8;
+        constexpr int kLanes = 8;
         A a[kLanes] = {}, b[kLanes] = {}, e[kLanes] = {}, f[kLanes] = {};
         const auto add = [&](int64_t k, int lane) {
           const Corners<A> v = read(c + k);
@@ -74,13 +70,10 @@ MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
         }
         for (; k < count; ++k) add(k, 0);
         for (int lane = 0; lane < kLanes; ++lane) {
-          common += a[lane], sum.b += b[lane], sum.c += e[lane], sum.d += f[lane];
+          sum.a += a[lane], sum.b += b[lane], sum.c += e[lane], sum.d += f[lane];
         }
       });
     });
-    if (of_mask) add_to(of_mask + d.mask, common + d.sample.value(sum));
-    if (of_offset == nullptr) return;
-    add_to(of_offset + d.offset, d.scale * d.sample.by_y(sum));
-    add_to(of_offset + d.offset + sampler.positions(), d.scale * d.sample.by_x(sum));
+    sampler.set_slopes(d, sum, of_offset, of_mask);
   });
 }

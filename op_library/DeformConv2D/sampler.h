@@ -37,6 +37,9 @@ class Sampler {
         mask_(mask) {}
 
   MOBULA_INLINE int64_t positions() const { return w_.out_height * w_.out_width; }
+  MOBULA_INLINE int64_t offset_groups() const { return offset_groups_; }
+  // How many samples each offset group has.
+  MOBULA_INLINE int64_t samples() const { return length_ * taps_; }
 
   // Calls body(sample) for the samples [first, last) of an offset group.
   template <typename Body>
@@ -102,40 +105,40 @@ class Sampler {
     }
   }
 
+  // Sets the sample's part of the gradients of the offsets and of the mask, where those are wanted.
+  //
+  // The value and its slopes are linear in the corner values, so `sum` has each corner times the
+  // column matrix's gradient, summed over the channels. The last three corners are taken relative
+  // to the first, because a large part that they have in common would not cancel after rounding.
+  MOBULA_INLINE void set_slopes(const Deformed<A>& d, const Corners<A>& sum, A* of_offset,
+                                A* of_mask) const {
+    const Corners<A> relative{0, sum.b, sum.c, sum.d};
+    if (of_mask) of_mask[d.mask] = sum.a + d.sample.value(relative);
+    if (of_offset == nullptr) return;
+    of_offset[d.offset] = d.scale * d.sample.by_y(relative);
+    of_offset[d.offset + positions()] = d.scale * d.sample.by_x(relative);
+  }
+
   // Calls body(sample, first, last) in parallel, for ranges that cover every sample's channels.
   template <typename Body>
   MOBULA_INLINE void for_all(Body body) const {
-    const int64_t samples = length_ * taps_;
-    if constexpr (kOnGpu) {
-      parfor(offset_groups_ * samples * channels_, [&](int64_t k) {
-        const int64_t c = k % channels_, sample = k / channels_ % samples;
-        for_samples(k / channels_ / samples, sample, sample + 1,
-                    [&](const Deformed<A>& d) { body(d, c, c + 1); });
-      });
-    } else {
-      for_spans<256>(offset_groups_, samples, [&](int64_t group, int64_t first, int64_t last) {
-        for_samples(group, first, last, [&](const Deformed<A>& d) { body(d, 0, channels_); });
-      });
-    }
+    for_spans<256>(offset_groups_, samples(), [&](int64_t group, int64_t first, int64_t last) {
+      for_samples(group, first, last, [&](const Deformed<A>& d) { body(d, 0, channels_); });
+    });
   }
 
-  // Like for_all, but a CPU thread takes one block of channels through all the samples. It can
+  // Like for_all, but a thread takes one block of channels through all the samples. It can
   // therefore add to those channels without atomics.
   template <typename Body>
   MOBULA_INLINE void for_owned(Body body) const {
-    if constexpr (kOnGpu) {
-      for_all(body);
-    } else {
-      // The block size depends on the number of threads, but the order of the additions within a
-      // channel does not, so the result stays the same.
-      const int64_t block = 16 * pieces(depth_, 16 * get_num_threads()),
-                    blocks = pieces(channels_, block);
-      parfor(offset_groups_ * blocks, [&](int64_t k) {
-        const int64_t first = k % blocks * block, last = math::min(first + block, channels_);
-        for_samples(k / blocks, 0, length_ * taps_,
-                    [&](const Deformed<A>& d) { body(d, first, last); });
-      });
-    }
+    // The block size depends on the number of threads, but the order of the additions within a
+    // channel does not, so the result stays the same.
+    const int64_t block = 16 * pieces(depth_, 16 * get_num_threads()),
+                  blocks = pieces(channels_, block);
+    parfor(offset_groups_ * blocks, [&](int64_t k) {
+      const int64_t first = k % blocks * block, last = math::min(first + block, channels_);
+      for_samples(k / blocks, 0, samples(), [&](const Deformed<A>& d) { body(d, first, last); });
+    });
   }
 
  private:

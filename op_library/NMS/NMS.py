@@ -69,20 +69,20 @@ def _on_cpu(boxes: Any, scores: Any, threshold: float, most: int) -> tuple[Any, 
 
 def _on_gpu(boxes: Any, scores: Any, threshold: float, _most: int) -> tuple[Any, Any]:
     n = boxes.shape[0]
-    words = -(-min(n, GPU_ROUND) // 64)
-    order, picked, kept, struck, overlaps = (
+    words, starts = -(-min(n, GPU_ROUND) // 64), range(0, n, GPU_ROUND)
+    order, picked, kept, keeps, overlaps = (
         mobula.empty(shape, like=boxes, dtype="int64")
         for shape in (n, n, n, words, (words, 64 * words))
     )
     ordered = mobula.empty(boxes.shape, like=boxes)
     is_out = mobula.zeros(n, like=boxes, dtype="uint8")
-    counts = mobula.zeros(2, like=order)
+    counts = mobula.zeros(len(starts) + 1, like=order)
     gpu_kernels.sort(n, boxes, scores, order, ordered)
-    for start in range(0, n, GPU_ROUND):
-        end = min(start + GPU_ROUND, n)
-        gpu_kernels.pairs(overlaps, start, end - start, ordered, threshold)
-        gpu_kernels.settle(
-            struck, start, end - start, overlaps, is_out, order, picked, kept, counts
-        )
-        gpu_kernels.strike(n - end, end, ordered, threshold, picked, counts, is_out)
+    for k, start in enumerate(starts):
+        size = min(GPU_ROUND, n - start)
+        end = start + size
+        gpu_kernels.pairs(overlaps, start, size, ordered, threshold)
+        gpu_kernels.settle(keeps, start, size, overlaps, is_out)
+        gpu_kernels.list(size, start, keeps, order, picked, kept, counts[k:])
+        gpu_kernels.strike(n - end, end, ordered, threshold, picked, counts[k:], is_out)
     return kept, counts

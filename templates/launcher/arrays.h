@@ -16,6 +16,8 @@ struct Dense {
   int64_t count;
   // What tells its dtype from others of the same framework: for NumPy, the dtype's address.
   uint64_t dtype;
+  // The number of its GPU, or -1 for the CPU.
+  int64_t gpu = -1;
 };
 
 namespace numpy {
@@ -65,6 +67,9 @@ inline bool is_same_dtype(uint64_t first, uint64_t second) {
 
 namespace torch {
 
+// DLPack's kinds of device.
+constexpr int32_t kCpu = 1, kCuda = 2;
+
 struct DLTensor {
   void* data;
   int32_t device_type, device, rank;
@@ -77,6 +82,7 @@ struct DLTensor {
 // In the order of glue/torch/internals.py. A handle points to an at::Tensor.
 struct Functions {
   int (*describe)(PyObject*, DLTensor*);
+  int (*current_stream)(int32_t device_type, int32_t device, int64_t*);
   int (*storage_size)(const void* handle, int64_t*);
   int (*storage_offset)(const void* handle, int64_t*);
   // DLPack's own does not tell uint8 from uint4.
@@ -103,8 +109,9 @@ inline const void* handle(PyObject* object) { return object + 1; }
 inline bool read(PyObject* object, Dense* dense) {
   DLTensor tensor;
   if (functions.describe(object, &tensor) != 0) return PyErr_Clear(), false;
-  constexpr int32_t kCpu = 1;
-  if (tensor.device_type != kCpu || !tensor.data || tensor.byte_offset) return false;
+  const bool is_on_gpu = tensor.device_type == kCuda;
+  if (!(is_on_gpu || tensor.device_type == kCpu) || !tensor.data || tensor.byte_offset)
+    return false;
   int64_t count = 1, bytes, offset;
   for (int d = tensor.rank - 1; d >= 0; count *= tensor.shape[d--]) {
     if (tensor.strides && tensor.shape[d] != 1 && tensor.strides[d] != count) return false;
@@ -119,15 +126,22 @@ inline bool read(PyObject* object, Dense* dense) {
   if (reinterpret_cast<int64_t>(tensor.data) == offset * size) return false;
   int32_t dtype;
   if (functions.dtype(handle(object), &dtype)) return false;
-  *dense = {tensor.data, tensor.rank, tensor.shape, count, uint64_t(dtype) + 1};
+  *dense = {tensor.data, tensor.rank,         tensor.shape,
+            count,       uint64_t(dtype) + 1, is_on_gpu ? tensor.device : -1};
   return true;
 }
 
-// Whether a tracer, a mode or the CPU's autocast has a say in what an operator does.
-inline bool is_intercepted() {
-  return *functions.tracing_state() || functions.is_autocasting(0) || functions.dispatch_modes() ||
-         functions.function_modes();
+inline bool read_stream(int64_t gpu, int64_t* stream) {
+  return functions.current_stream(kCuda, gpu, stream) == 0 || (PyErr_Clear(), false);
 }
+
+// Whether a tracer or a mode has a say in what an operator does.
+inline bool is_intercepted() {
+  return *functions.tracing_state() || functions.dispatch_modes() || functions.function_modes();
+}
+
+// torch's own number for the CPU is 0, and for CUDA 1.
+inline bool is_autocasting(int64_t gpu) { return functions.is_autocasting(gpu >= 0); }
 
 // Whether a kernel call on tensors must be left to Python, which may have to refuse it.
 inline bool needs_python() {

@@ -16,9 +16,11 @@ struct State {
 PyObject *plans_name, *call_name, *fail_name;
 
 PyObject* launch(const Plan& plan, PyObject* const* arguments, int64_t* slots) {
-  slots[0] = state.fixed_threads ? state.fixed_threads
-             : plan.has_tensors  ? math::min(torch::functions.thread_count(), 1024)
-                                 : state.default_threads;
+  if (plan.gpu < 0) {
+    slots[kThreadsSlot] = state.fixed_threads ? state.fixed_threads
+                          : plan.has_tensors  ? math::min(torch::functions.thread_count(), 1024)
+                                              : state.default_threads;
+  }
   int64_t result = 0;
   PyThreadState* const thread = PyEval_SaveThread();
   const char* const failure = plan.call(plan.entry, slots, &result);
@@ -77,12 +79,12 @@ PyObject* connect_torch(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-// Gives the dtypes and shapes of a list of contiguous CPU tensors as bytes, if no tracer or mode
-// intercepts them. Gives None for anything else.
+// Gives the device, dtypes and shapes of a list of contiguous tensors as bytes, if they share the
+// device and no tracer, mode or autocast intercepts them. Gives None for anything else.
 PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
   const bool is_list = PyList_Check(tensors) || PyTuple_Check(tensors);
   if (!state.settings || !is_list || torch::is_intercepted()) Py_RETURN_NONE;
-  int64_t words[kMostSlots], count = 0;
+  int64_t words[kMostSlots], count = 0, gpu = -1;
   for (Py_ssize_t k = 0; k < PySequence_Fast_GET_SIZE(tensors); ++k) {
     PyObject* const tensor = PySequence_Fast_GET_ITEM(tensors, k);
     PyObject* const type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
@@ -91,9 +93,12 @@ PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
         count + 1 + dense.rank > kMostSlots) {
       Py_RETURN_NONE;
     }
-    words[count++] = dense.dtype << 32 | dense.rank;
+    if (k > 0 && dense.gpu != gpu) Py_RETURN_NONE;
+    gpu = dense.gpu;
+    words[count++] = (gpu + 1) << 48 | dense.dtype << 32 | dense.rank;
     for (int d = 0; d < dense.rank; ++d) words[count++] = dense.shape[d];
   }
+  if (torch::is_autocasting(gpu)) Py_RETURN_NONE;
   return PyBytes_FromStringAndSize(reinterpret_cast<char*>(words), count * sizeof *words);
 }
 

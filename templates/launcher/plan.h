@@ -13,6 +13,9 @@ constexpr int kMostSlots = 128;
 enum Reading : int64_t { kConstant, kInteger, kReal, kNumpy, kTorch };
 enum Result : int64_t { kNothing, kSigned, kUnsigned, kFloat, kBool };
 
+// Places in the header that _kernels/slots.py describes.
+constexpr int kThreadsSlot = 0, kStreamSlot = 2;
+
 // The addresses [begin, end) of an array argument's memory.
 struct Span {
   uintptr_t begin, end;
@@ -29,10 +32,13 @@ class Spans {
       const bool is_same = span.begin == other->begin && span.end == other->end &&
                            span.item_size == other->item_size;
       if (!is_same && (span.writes || other->writes)) return false;
+      has_separate_inputs &= span.writes == other->writes;
     }
     spans_[count_++] = span;
     return true;
   }
+
+  bool has_separate_inputs = true;
 
  private:
   Span spans_[kMostSlots];
@@ -52,7 +58,7 @@ struct Rule {
   int64_t lowest, highest;
   double overflow;
 
-  bool read(PyObject* argument, int64_t* slots, Spans* spans) const {
+  bool read(PyObject* argument, int64_t gpu, int64_t* slots, Spans* spans) const {
     if (reading == kConstant) {
       return argument == example || (Py_TYPE(argument) == Py_TYPE(example) &&
                                      PyObject_RichCompareBool(argument, example, Py_EQ) == 1);
@@ -71,7 +77,7 @@ struct Rule {
       return !(__builtin_fabs(number) >= overflow) || __builtin_isinf(number);
     }
     Dense array;
-    if (!read_array(argument, &array)) return false;
+    if (!read_array(argument, &array) || array.gpu != gpu) return false;
     if (reading == kNumpy ? !numpy::is_same_dtype(array.dtype, dtype) : array.dtype != dtype) {
       return false;
     }
@@ -92,6 +98,8 @@ struct Plan {
   const char* (*call)(int, const int64_t*, void*);
   int64_t entry;
   Result result;
+  // The number of the arrays' GPU, or -1 for the CPU.
+  int64_t gpu;
   int64_t has_tensors, adds_atomically, slot_count, rule_count;
   // The keywords, as a tuple.
   PyObject* names;
@@ -110,10 +118,13 @@ struct Plan {
     __builtin_memcpy(slots, rules() + rule_count, slot_count * sizeof *slots);
     Spans spans;
     for (int64_t k = 0; k < rule_count; ++k) {
-      if (!rules()[k].read(arguments[k], slots, &spans)) return false;
+      if (!rules()[k].read(arguments[k], gpu, slots, &spans)) return false;
     }
     if (adds_atomically && torch::wants_fixed_order()) return false;
-    return !(has_tensors && torch::needs_python());
+    if (has_tensors && torch::needs_python()) return false;
+    if (gpu < 0) return true;
+    slots[kThreadsSlot] = !spans.has_separate_inputs;
+    return torch::read_stream(gpu, slots + kStreamSlot);
   }
 
   void mark_written(PyObject* const* arguments) const {

@@ -6,12 +6,14 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
-#include <memory>
 #include <mutex>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -22,6 +24,7 @@
 #define __shared__ static
 #define __launch_bounds__(...)
 #define MOBULA_END_THREAD() emulator::end_thread()
+#define MOBULA_DYNAMIC_SHARED(name) double* const name = emulator::dynamic_shared.data()
 
 struct dim3 {
   unsigned x;
@@ -32,23 +35,52 @@ inline dim3 threadIdx, blockIdx, blockDim;
 namespace emulator {
 
 constexpr unsigned kWarp = 32;
-enum State { kReady, kAtWarpBarrier, kAtBlockBarrier, kEnded };
+enum State { kReady, kAtWarpBarrier, kAtBlockBarrier, kAskingWhoIsActive, kEnded };
 
-inline ucontext_t scheduler, *fiber;
+// A place to go on from. swapcontext would make a system call at every switch.
+using Mark = std::array<void*, 5>;
+// Each fiber is made once, and goes back to its start for each block.
+inline std::vector<Mark> starts, marks;
+inline Mark scheduler;
 inline std::vector<State> states;
 // What each thread has offered to its warp. That of a thread which has ended is rubbish.
-inline unsigned offers[1024];
+inline unsigned long long offers[1024];
+inline std::vector<double> dynamic_shared;
 inline std::function<void()> kernel;
 inline thread_local int device;
 
+[[noreturn]] __attribute__((noinline)) inline void jump(Mark& to) {
+  __builtin_longjmp(to.data(), 1);
+}
+
+__attribute__((noinline)) inline void switch_over(Mark& from, Mark& to) {
+  if (__builtin_setjmp(from.data()) == 0) jump(to);
+}
+
 inline void end_thread() {
   states[threadIdx.x] = kEnded, offers[threadIdx.x] = 0xDEADBEEF;
-  setcontext(&scheduler);
+  jump(scheduler);
 }
 
 inline void wait(State barrier) {
   states[threadIdx.x] = barrier;
-  swapcontext(fiber, &scheduler);
+  switch_over(marks[threadIdx.x], scheduler);
+}
+
+inline void run_fiber() {
+  if (__builtin_setjmp(starts.back().data()) == 0) jump(scheduler);
+  kernel();
+  end_thread();
+}
+
+__attribute__((noinline)) inline void add_fiber() {
+  constexpr size_t kStack = 64 << 10;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {std::malloc(kStack), 0, kStack};
+  makecontext(&context, run_fiber, 0);
+  starts.emplace_back();
+  if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&context);
 }
 
 // Lets the threads [first, last) go on, if all that have not ended are at this barrier.
@@ -58,6 +90,22 @@ inline bool release(unsigned first, unsigned last, State barrier) {
   if (waiting == 0 || waiting + std::count(begin, end, kEnded) < end - begin) return false;
   std::replace(begin, end, barrier, kReady);
   return true;
+}
+
+// The active threads are those of one warp that ask at the same place, which each has offered.
+inline unsigned active_masks[1024];
+inline bool answer_who_is_active(unsigned size) {
+  const auto asks = [&](unsigned k) { return k < size && states[k] == kAskingWhoIsActive; };
+  bool has_answered = false;
+  for (unsigned k = 0; k < size; ++k) {
+    if (!asks(k)) continue;
+    active_masks[k] = 0, has_answered = true;
+    for (unsigned lane = 0, other = k / kWarp * kWarp; lane < kWarp; ++lane, ++other) {
+      active_masks[k] |= unsigned(asks(other) && offers[other] == offers[k]) << lane;
+    }
+  }
+  std::replace(states.begin(), states.end(), kAskingWhoIsActive, kReady);
+  return has_answered;
 }
 
 inline void log(const char* format, ...) {
@@ -72,24 +120,19 @@ inline void log(const char* format, ...) {
 }
 
 inline void run_block(unsigned size) {
-  constexpr size_t kStack = 64 << 10;
-  const std::unique_ptr<char[]> stacks(new char[size * kStack]);
-  std::vector<ucontext_t> fibers(size);
+  while (starts.size() < size) add_fiber();
+  marks = starts;
   states.assign(size, kReady);
-  for (unsigned k = 0; k < size; ++k) {
-    getcontext(&fibers[k]);
-    fibers[k].uc_stack = {&stacks[k * kStack], 0, kStack};
-    makecontext(&fibers[k], [] { kernel(), end_thread(); }, 0);
-  }
   // Each round takes every thread to its next barrier. The order flips, to expose a missing one.
   for (unsigned round = 0; std::count(states.begin(), states.end(), kEnded) < size; ++round) {
     for (unsigned step = 0; step < size; ++step) {
       const unsigned k = round % 2 ? step : size - 1 - step;
       if (states[k] != kReady) continue;
-      threadIdx = k, fiber = &fibers[k];
-      swapcontext(&scheduler, fiber);
+      threadIdx = k;
+      switch_over(scheduler, marks[k]);
     }
     bool goes_on = release(0, size, kAtBlockBarrier);
+    goes_on |= answer_who_is_active(size);
     for (unsigned k = 0; k < size; k += kWarp) {
       goes_on |= release(k, std::min(k + kWarp, size), kAtWarpBarrier);
     }
@@ -103,17 +146,24 @@ inline void run_block(unsigned size) {
 
 inline void __barrier_sync(int) { emulator::wait(emulator::kAtBlockBarrier); }
 inline void __syncwarp() { emulator::wait(emulator::kAtWarpBarrier); }
-inline unsigned __shfl_sync(unsigned, unsigned value, int lane) {
-  emulator::offers[threadIdx.x] = value;
+__attribute__((noinline)) inline unsigned __activemask() {
+  emulator::offers[threadIdx.x] = reinterpret_cast<size_t>(__builtin_return_address(0));
+  emulator::wait(emulator::kAskingWhoIsActive);
+  return emulator::active_masks[threadIdx.x];
+}
+template <typename T>
+T __shfl_sync(unsigned, T value, int lane) {
+  std::memcpy(emulator::offers + threadIdx.x, &value, sizeof value);
   __syncwarp();
-  value = emulator::offers[threadIdx.x / emulator::kWarp * emulator::kWarp + lane];
+  const unsigned source = threadIdx.x / emulator::kWarp * emulator::kWarp + lane;
+  std::memcpy(&value, emulator::offers + source, sizeof value);
   __syncwarp();
   return value;
 }
 inline unsigned __ballot_sync(unsigned, bool vote) {
   emulator::offers[threadIdx.x] = vote;
   __syncwarp();
-  const unsigned* const votes = emulator::offers + threadIdx.x / emulator::kWarp * emulator::kWarp;
+  const auto* const votes = emulator::offers + threadIdx.x / emulator::kWarp * emulator::kWarp;
   unsigned ballot = 0;
   for (unsigned lane = 0; lane < emulator::kWarp; ++lane)
     ballot |= unsigned(votes[lane] == 1) << lane;
@@ -171,15 +221,19 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel) {
   return attributes->sharedSizeBytes = EMULATOR_HAS_BARRIER << 13, cudaSuccess;
 }
 
-template <typename A, typename B, typename C>
-cudaError_t cudaLaunchKernel(void (*entry)(A, B, C), dim3 grid, dim3 block, void** values, size_t,
-                             cudaStream_t stream) {
+template <typename... Parameters>
+cudaError_t cudaLaunchKernel(void (*entry)(Parameters...), dim3 grid, dim3 block, void** values,
+                             size_t shared_bytes, cudaStream_t stream) {
   static std::mutex one_at_a_time;
   const std::lock_guard<std::mutex> lock(one_at_a_time);
   emulator::log("launch %u x %u on device %d, stream %zu\n", grid.x, block.x, emulator::device,
                 size_t(stream));
-  emulator::kernel = [&] { entry(*(A*)values[0], *(B*)values[1], *(C*)values[2]); };
+  const std::tuple<Parameters...> arguments{*static_cast<Parameters*>(*values++)...};
+  emulator::kernel = [&] { std::apply(entry, arguments); };
   blockDim = block;
-  for (blockIdx = 0; blockIdx.x < grid.x; ++blockIdx.x) emulator::run_block(block.x);
+  for (blockIdx = 0; blockIdx.x < grid.x; ++blockIdx.x) {
+    emulator::dynamic_shared.assign(shared_bytes / 8, 1e30);
+    emulator::run_block(block.x);
+  }
   return cudaSuccess;
 }

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy import copyto, exp, matmul, may_share_memory  # noqa: F401
 
-current = SimpleNamespace(device=0, streams={}, is_available=False)
+current = SimpleNamespace(device=0, streams={}, is_available=False, is_capturing=False)
 
 
 class Device:
@@ -27,6 +27,7 @@ class ndarray(np.ndarray):
     data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
 
     def get(self):
+        assert not current.is_capturing, "The host cannot wait for a stream that is capturing."
         return np.array(self)
 
 
@@ -45,5 +46,7 @@ def zeros(shape, dtype):
 cuda = SimpleNamespace(
     Device=Device,
     is_available=lambda: current.is_available,
-    get_current_stream=lambda: SimpleNamespace(ptr=current.streams.get(current.device, 0)),
+    get_current_stream=lambda: SimpleNamespace(
+        ptr=current.streams.get(current.device, 0), is_capturing=lambda: current.is_capturing
+    ),
 )

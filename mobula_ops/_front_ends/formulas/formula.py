@@ -16,6 +16,7 @@ from ..._errors import CompileError
 from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
 from ..._memory.protocol import Array, Shape
+from ..._memory.registry import memory_adapter_of
 from ..._source.formula import read_formula
 from ..._source.source import Source
 from ...templates import INCLUDE_DIR
@@ -77,7 +78,7 @@ class Formula:
         result's.
         """
         layout, gradients = plan(tuple(result.shape), tuple(shapes)), gradients or {}
-        threads = layout.tasks if is_on_cpu else math.prod(layout.lengths)
+        threads = layout.tasks if is_on_cpu else layout.packs(_item_size(result))
         passed: list[Any] = [threads, layout.axis, layout.tasks, *layout.lengths]
         forms = []
         for value, shape, mask in zip(values, shapes, layout.masks, strict=True):
@@ -144,6 +145,10 @@ class Formula:
         )
         kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
         return kernel  # type: ignore[no-any-return]
+
+
+def _item_size(array: Array) -> int:
+    return memory_adapter_of(array).describe(array).dtype.numpy.itemsize
 
 
 @functools.cache

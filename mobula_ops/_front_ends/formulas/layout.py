@@ -1,4 +1,4 @@
-"""Plans a formula's loop over arrays that broadcast. mobula/elementwise/loop.h follows the plan."""
+"""Plans a formula's loop over arrays that broadcast. mobula/elementwise/layout.h is its twin."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ _LEAST_RANK = 4
 # The fewest elements in a task, and the shortest piece of the axis that the tasks divide.
 _TASK_ELEMENTS, _TASK_LENGTH = 4096, 16
 _MOST_TASKS = 256
-# On a GPU, a gradient is summed in several copies. These limit their number and their total size.
-_MOST_COPIES, _COPIED_ELEMENTS = 512, 1 << 16
+# How much of the result one of a GPU's threads takes at a time.
+_PACK_BYTES = 16
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,11 @@ class Layout:
 
     def copies(self, mask: int, is_on_cpu: bool) -> int:
         """How many partial sums the gradient of a broadcast array is collected in."""
-        if is_on_cpu:
-            return 1 if mask >> self.axis & 1 else self.tasks
-        size = math.prod(n for d, n in enumerate(self.lengths) if mask >> d & 1)
-        return max(1, min(_MOST_COPIES, _COPIED_ELEMENTS // size, math.prod(self.lengths) // size))
+        return self.tasks if is_on_cpu and not mask >> self.axis & 1 else 1
+
+    def packs(self, item_size: int) -> int:
+        """How many pieces a GPU's threads divide among them. No piece spans two rows."""
+        return math.prod(self.lengths[:-1]) * -(-self.lengths[-1] * item_size // _PACK_BYTES)
 
 
 @functools.lru_cache(maxsize=1024)

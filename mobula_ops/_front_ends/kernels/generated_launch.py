@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,13 +16,24 @@ from ..._operators.record import Context
 from ..._source.signature import Parameter
 from .defaults import Default
 from .forward import Plan
-from .generated import Variant, overwritten_by
+from .generated import Variant, kernel_in, overwritten_by
 from .interface import Interface
 from .launch import Launch
 
 # The arena that a GPU's tapes are first given, in words of 8 bytes.
 _FIRST_ARENA = 1 << 17
 _ARENA_WORDS, _ARENA_SIZE, _ARENA_USED = ARENA
+# A CUDA graph cannot try again with a larger arena, so there a lack of room is an error.
+_ARENA_CHECK = """
+MOBULA_KERNEL check_arena_kernel(int n, const int64_t* used, int64_t size) {
+  CHECK_LE(*used, size) << "a derived gradient needs more scratch memory than its CUDA graph has. "
+                           "Run the backward pass on such inputs before you capture it.";
+}"""
+
+
+@functools.cache
+def _arena_check() -> Kernel:
+    return kernel_in(_ARENA_CHECK)
 
 
 def array_parameters(kernel: Kernel) -> list[Parameter]:
@@ -93,6 +105,9 @@ class GeneratedLaunch:
             arena = adapter.empty(Description(INT64, (size,), call.device))
             used = adapter.zeros(Description(INT64, (1,), call.device))
             self._launch.run(adapter, [*arrays, arena, used], [*numbers, size])
+            if adapter.is_capturing(call.device):
+                _arena_check()(1, used, size)
+                return written
             if (needed := int(adapter.to_numpy(used)[0])) <= size:
                 return written
             self._arena_size = 2 * needed

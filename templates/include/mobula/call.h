@@ -1,8 +1,9 @@
 // The C++ half of a call: what the generated wrappers use to unpack their arguments.
 //
 // A call arrives as 8-byte slots, which mobula_ops/_kernels/slots.py lays out:
-//   threads, device index, stream, and for a GPU: where its Report is, the source's number, and
-//   whether to wait for the stream (in debug mode on a CPU, the first of those is the Watch),
+//   threads (for a GPU, 0 if the inputs are separate from the outputs), device index, stream,
+//   and for a GPU: where its Report is, the source's number, and whether to wait for the stream
+//   (in debug mode on a CPU, the first of those is the Watch),
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -21,6 +22,7 @@
 #include "launch.h"
 #include "view.h"
 #if MOBULA_FOR_GPU
+#include "gpu/entry.h"
 #include "gpu/launch.h"
 #endif
 
@@ -116,11 +118,16 @@ class Call {
   }
 
 #if MOBULA_FOR_GPU
-  template <typename First, typename Body>
-  void mobula_launch(const First& first, const Body& body, bool counts_groups = false) const {
+  // Whether Python has found that no const array shares memory with one that the kernel may write.
+  bool mobula_has_separate_inputs() const { return threads_ == 0; }
+
+  // `arguments` are those of the __global__ function `entry`, apart from the first.
+  template <typename First, typename Entry, typename... Arguments>
+  void mobula_launch(const First& first, gpu::Needs needs, Entry entry,
+                     const Arguments&... arguments) const {
     if (thread_limit(first) == 0) return;
     gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
-    queue.launch(thread_limit(first), body, counts_groups);
+    queue.launch(thread_limit(first), needs, entry, arguments...);
     queue.finish(waits_);
   }
 

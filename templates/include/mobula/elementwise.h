@@ -5,7 +5,11 @@
 
 #include "../mobula_op.h"
 #include "elementwise/functions.h"
+#if MOBULA_FOR_GPU
+#include "elementwise/gpu_loop.h"
+#else
 #include "elementwise/loop.h"
+#endif
 #ifdef MOBULA_WITH_MATH
 #include "elementwise/cmath.h"
 #endif

@@ -28,7 +28,11 @@ class HostLaunch {
     const debug::Interruption interruption;
 #endif
     call_.call_shape_.add(thread_limit(first));
+#if MOBULA_FOR_GPU
+    call_.mobula_launch(first, gpu::Needs{}, gpu::kernel_run<Body>, body);
+#else
     call_.mobula_launch(first, body);
+#endif
   }
 
  private:

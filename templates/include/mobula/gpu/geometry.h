@@ -19,6 +19,11 @@ constexpr int kOnlyBlock = 512;
 // overhead.
 constexpr int kBlocksPerProcessor = 32;
 
+// The dynamic shared memory that a block gets, if its kernel uses BlockSums.
+constexpr int kRoomBytes = 16 << 10;
+// The shared memory that any GPU lets a block have.
+constexpr int kMostSharedBytes = 48 << 10;
+
 struct Geometry {
   int blocks, block;
   // The number of threads that do work. The surplus threads of the last block return at once.
@@ -41,11 +46,13 @@ constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier,
   return {(threads + block - 1) / block, block, threads};
 }
 
-// Neighbouring threads take neighbouring iterations, so that their accesses coalesce. The counter
-// is unsigned because the last step may pass the largest count.
+// Neighbouring threads take neighbouring iterations, so that their accesses coalesce. A thread
+// counts its iterations first, since only then does nvcc unroll a short body. That lets the loads
+// of several iterations be in flight at once, which a GPU needs to reach its memory's bandwidth.
 template <typename Index, typename Body>
 MOBULA_INLINE void grid_stride(int64_t n, int threads, int id, Body& body) {
-  for (uint64_t i = id; i < uint64_t(n); i += threads) body(static_cast<Index>(i));
+  const int64_t count = id < n ? uint64_t(n - 1 - id) / unsigned(threads) + 1 : 0;
+  for (int64_t k = 0; k < count; ++k) body(static_cast<Index>(id + k * threads));
 }
 
 }  // namespace mobula_ops::mobula_detail::gpu

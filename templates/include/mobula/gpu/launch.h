@@ -24,15 +24,36 @@ inline void require(MOBULA_RUNTIME(Error_t) status) {
   throw Failure(text.c_str());
 }
 
-// The __global__ function that runs a kernel's body. Without the second launch bound, ptxas spills
-// registers to fit more blocks on a multiprocessor.
+// The first parameter of every __global__ function.
+struct Setup {
+  Connection link;
+  int threads, room_bytes;
+};
+
+// The whole work of a __global__ function, which is to run a kernel's body.
 template <typename Body>
-__global__ void __launch_bounds__(kOnlyBlock, 1) entry(Connection link, int threads, Body body) {
-  if (threadIdx.x == 0) connection = link, block().threads = threads;
+__device__ inline __attribute__((always_inline)) void enter(const Setup& setup, Body& body) {
+  if (threadIdx.x == 0) {
+    connection = setup.link;
+    block().threads = setup.threads, block().room_bytes = setup.room_bytes;
+  }
   flags() = 0;
   MOBULA_BLOCK_BARRIER();
-  if (thread_id() < threads) body();
+  if (thread_id() < setup.threads) body();
 }
+
+// This serves KERNEL_RUN. A kernel that Python calls has __global__ functions of its own name.
+// Without the second launch bound, ptxas spills registers to fit more blocks on a multiprocessor.
+template <typename Body>
+__global__ void __launch_bounds__(kOnlyBlock, 1) kernel_run(Setup setup, Body body) {
+  enter(setup, body);
+}
+
+// What a launch must know of the kernel's source.
+struct Needs {
+  // Whether the kernel's first argument counts groups, and whether the kernel uses BlockSums.
+  bool counts_groups = false, wants_room = false;
+};
 
 struct Nothing {
   __device__ void operator()() const {}
@@ -70,15 +91,19 @@ class Queue {
         stream_(stream),
         link_{shared_report(report), origin, device} {}
 
-  template <typename Body>
-  void launch(uint64_t most, Body body, bool counts_groups = false) {
-    static const bool has_barrier = shared_bytes<Body>() >= kBarrierBytes;
+  template <typename Body, typename... Inputs>
+  void launch(uint64_t most, Needs needs, void (*entry)(Setup, Body, Inputs*...), Body body,
+              Inputs*... inputs) {
+    static const size_t declared = shared_bytes(entry);
     int processors = 1;
     require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
-    Geometry shape = geometry(most, processors, has_barrier, counts_groups);
-    void* arguments[] = {&link_, &shape.threads, &body};
-    require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry<Body>), dim3(shape.blocks),
-                                         dim3(shape.block), arguments, 0, stream_));
+    const bool has_barrier = declared >= kBarrierBytes;
+    const Geometry shape = geometry(most, processors, has_barrier, needs.counts_groups);
+    const bool has_room = needs.wants_room && declared + kRoomBytes <= kMostSharedBytes;
+    Setup setup{link_, shape.threads, has_room ? kRoomBytes : 0};
+    void* arguments[] = {&setup, &body, &inputs...};
+    require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), dim3(shape.blocks),
+                                         dim3(shape.block), arguments, setup.room_bytes, stream_));
   }
 
   // Launches an empty kernel on the first call for each device. That sets `connection`, which CHECK
@@ -88,7 +113,7 @@ class Queue {
     static bool is_connected[256];
     bool& done = is_connected[device_ % 256];
     if (__atomic_load_n(&done, __ATOMIC_RELAXED)) return;
-    launch(1, Body{});
+    launch(1, Needs{}, kernel_run<Body>, Body{});
     finish(true);  // Wait, because a later call may be on another stream.
     __atomic_store_n(&done, !is_capturing(), __ATOMIC_RELAXED);
   }
@@ -99,10 +124,10 @@ class Queue {
   }
 
  private:
-  template <typename Body>
-  static size_t shared_bytes() {
+  template <typename Entry>
+  static size_t shared_bytes(Entry entry) {
     MOBULA_RUNTIME(FuncAttributes) attributes;
-    require(MOBULA_RUNTIME(FuncGetAttributes)(&attributes, MOBULA_KERNEL_HANDLE(entry<Body>)));
+    require(MOBULA_RUNTIME(FuncGetAttributes)(&attributes, MOBULA_KERNEL_HANDLE(entry)));
     return attributes.sharedSizeBytes;
   }
 

@@ -13,6 +13,8 @@
 // A wavefront's threads run in step and end together, so they only have to see each other's writes.
 #define MOBULA_MEET_WARP() (__threadfence_block(), true)
 #define MOBULA_SHUFFLE(word, rank) __shfl(word, rank, 32)
+#define MOBULA_IS_WHOLE_WARP() false
+#define MOBULA_ALL_AGREE(condition) __all(condition)
 #define MOBULA_END_THREAD() asm volatile("s_endpgm")
 #define MOBULA_TRAP() __builtin_trap()
 
@@ -32,11 +34,18 @@
 // Waits for the warp's threads, and tells whether all of them are still running.
 #define MOBULA_MEET_WARP() (__syncwarp(), __ballot_sync(~0u, true) == ~0u)
 #define MOBULA_SHUFFLE(word, rank) __shfl_sync(~0u, word, rank)
+// Tells, without waiting, whether all the warp's threads happen to be here together.
+#define MOBULA_IS_WHOLE_WARP() (__activemask() == ~0u)
+#define MOBULA_ALL_AGREE(condition) (__ballot_sync(~0u, condition) == ~0u)
 #ifndef MOBULA_END_THREAD
 #define MOBULA_END_THREAD() asm volatile("exit;" ::: "memory")
 #endif
 #define MOBULA_TRAP() __trap()
 
+#endif
+
+#ifndef MOBULA_DYNAMIC_SHARED
+#define MOBULA_DYNAMIC_SHARED(name) extern __shared__ double name[]
 #endif
 
 #endif  // MOBULA_GPU_RUNTIME_H_

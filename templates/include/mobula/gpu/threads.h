@@ -21,7 +21,7 @@ enum : uint8_t { kInLoop = 1, kMetBarrier = 2 };
 // Per-block state that the launch sets up. It is in shared memory because helpers such as parfor
 // get no argument to find it through.
 struct Block {
-  int threads;
+  int threads, room_bytes;
   uint8_t flags[1024];
 };
 

@@ -1,4 +1,4 @@
-// How the threads of a derived gradient divide their work, and add up what several of them compute.
+// How the threads of a derived gradient divide their work.
 #ifndef MOBULA_GRADIENT_TEAM_H_
 #define MOBULA_GRADIENT_TEAM_H_
 
@@ -9,6 +9,9 @@
 #include "../base.h"
 #include "../math/bits.h"
 #include "../parallel.h"
+#if MOBULA_ON_GPU
+#include "../gpu/sums.h"
+#endif
 
 namespace mobula_ops::gradient {
 
@@ -64,55 +67,13 @@ class Team {
     return {{last, size_}, first.index - 1};
   }
 
+#if MOBULA_ON_GPU
+  // The shared memory that the team's Sums divide among them.
+  mutable mobula_detail::gpu::Room room;
+#endif
+
  private:
   int id_, size_;
-};
-
-// A gradient to whose elements several threads add. On a CPU, each thread but the first adds to a
-// copy of its own, and the copies are then added in a fixed order. On a GPU, additions are atomic.
-template <typename T>
-class Sums {
- public:
-  // `total` may be null, and then nothing may be added.
-  MOBULA_INLINE Sums(const Team& team, T* total, int64_t size)
-      : team_(team), total_(total), own_(total), size_(total ? size : 0) {
-#if !MOBULA_FOR_GPU
-    if (team.id() == 0 || size_ == 0) return;
-    own_ = static_cast<T*>(__builtin_calloc(size_, sizeof(T)));
-    if (!own_) mobula_detail::fail(__FILE__, __LINE__, "Out of memory for a gradient's sums.");
-#endif
-  }
-  Sums(const Sums&) = delete;
-  MOBULA_INLINE ~Sums() {
-#if !MOBULA_FOR_GPU
-    if (own_ != total_) __builtin_free(own_);
-#endif
-  }
-
-  MOBULA_INLINE void add(int64_t index, T value) const {
-#if MOBULA_FOR_GPU
-    atomic_add(value, own_ + index);
-#else
-    own_[index] += value;
-#endif
-  }
-
-  // Every thread must call this. In each round, each adds another stretch of its copy.
-  MOBULA_INLINE void finish() const {
-#if !MOBULA_FOR_GPU
-    for (int round = 0; team_.size() > 1 && size_ > 0 && round < team_.size(); ++round) {
-      __syncthreads();
-      int64_t start, end;
-      get_parfor_range(size_, team_.size(), (team_.id() + round) % team_.size(), &start, &end);
-      for (int64_t k = own_ == total_ ? end : start; k < end; ++k) total_[k] += own_[k];
-    }
-#endif
-  }
-
- private:
-  const Team& team_;
-  T *total_, *own_;
-  int64_t size_;
 };
 
 // Returns an element of an output's gradient, and leaves zero in its place.

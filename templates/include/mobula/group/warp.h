@@ -36,7 +36,7 @@ class Members {
   template <typename Index, typename F>
   MOBULA_ON_WARP void each(Index n, F& f) const {
     meet();
-    for (uint64_t j = rank_; j < uint64_t(n); j += size_) f(Index(j));
+    gpu::grid_stride<Index>(n, size_, rank_, f);
     meet();
   }
 
@@ -44,7 +44,8 @@ class Members {
   MOBULA_ON_WARP T fold(Index n, F& f, Op op, T identity) const {
     meet();
     T own = identity;
-    for (uint64_t j = rank_; j < uint64_t(n); j += size_) op(own, T(f(Index(j))));
+    const auto add = [&](Index j) { op(own, T(f(Index(j)))); };
+    gpu::grid_stride<Index>(n, size_, rank_, add);
     return joined(own, size_, op);
   }
 
