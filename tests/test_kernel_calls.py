@@ -249,3 +249,24 @@ class TestTorch:
             out = torch.zeros(18, dtype=torch.bfloat16)[::2]
         kernels.mul(9, x, x, out)
         assert torch.equal(out, x * x)
+
+
+@pytest.mark.parametrize(
+    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
+)
+def test_an_argument_survives_when_the_threads_table_of_libraries_grows(compiler, python):
+    """The C library then runs code that overwrites some of AVX-512's registers."""
+    code = """
+        import ctypes, shutil, mobula
+        add = mobula.load_source('''MOBULA_FUNC int other(int) { return get_thread_num(); }
+            MOBULA_FUNC long add(double a, long b) { CHECK(b); return a + b; }''').add
+        add(1, 2)
+        ((_, layout, library, entry),) = add._specialisations.values()
+        result, results = ctypes.c_int64(), set()
+        for k in range(40):
+            call = ctypes.CDLL(shutil.copy(library.path, f"./{k}.so")).mobula_call
+            call(entry, layout.pack(1, 0, 0, 0, 0, 0, 9.0, 30), ctypes.byref(result))
+            results.add(result.value)
+        print(results)
+    """
+    assert python(code, env={"CXX": compiler}) == "{39}"

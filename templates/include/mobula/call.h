@@ -20,6 +20,7 @@
 #include "failure.h"
 #include "half.h"
 #include "launch.h"
+#include "per_thread.h"
 #include "view.h"
 #if MOBULA_FOR_GPU
 #include "gpu/entry.h"
@@ -52,13 +53,13 @@ uint64_t thread_limit(const View<T, N>& first) {
 
 class Call;
 // The call whose host function this thread is running, for KERNEL_RUN.
-inline thread_local Call* running_host_call = nullptr;
+inline Call*& running_host_call() { return per_thread<Call*>(); }
 
 // Sets `running_host_call` for as long as it lives.
 class HostCallScope {
  public:
-  explicit HostCallScope(Call* call) : outer_(running_host_call) { running_host_call = call; }
-  ~HostCallScope() { running_host_call = outer_; }
+  explicit HostCallScope(Call* call) : outer_(running_host_call()) { running_host_call() = call; }
+  ~HostCallScope() { running_host_call() = outer_; }
 
  private:
   Call* outer_;
@@ -164,7 +165,7 @@ class Call {
   template <typename Body>
   void run([[maybe_unused]] uint64_t most_threads, const Body& body) const {
 #if MOBULA_WATCHED
-    debug::run_watched(static_cast<debug::Watch*>(report_), worker.id, most_threads, body);
+    debug::run_watched(static_cast<debug::Watch*>(report_), worker().id, most_threads, body);
 #else
     body();
 #endif
@@ -199,7 +200,7 @@ inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void*
     entry(call);
     return nullptr;
   } catch (...) {
-    static thread_local Text failure;
+    Text& failure = per_thread<Text>();
     failure.clear();
     describe_exception(failure);
     return failure.c_str();

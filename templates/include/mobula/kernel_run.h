@@ -37,7 +37,7 @@ class HostLaunch {
 
  private:
   static Call& host_call() {
-    if (running_host_call != nullptr) return *running_host_call;
+    if (running_host_call() != nullptr) return *running_host_call();
     throw Failure("KERNEL_RUN works only on the thread of a MOBULA_FUNC, and not inside a kernel.");
   }
 

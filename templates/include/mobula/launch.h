@@ -118,7 +118,7 @@ class Launch {
   }
 
   __attribute__((noinline)) void run_member(int id, int size) {
-    Worker& self = worker;
+    Worker& self = worker();
     const Worker outer = self;
     self = Worker{&team_, id, size};
     try {

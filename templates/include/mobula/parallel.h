@@ -19,10 +19,10 @@ namespace mobula_ops {
 MOBULA_INLINE int get_num_threads() { return mobula_detail::gpu::block().threads; }
 MOBULA_INLINE int get_thread_num() { return mobula_detail::gpu::thread_id(); }
 #else
-MOBULA_INLINE int get_num_threads() { return mobula_detail::worker.size; }
+MOBULA_INLINE int get_num_threads() { return mobula_detail::worker().size; }
 MOBULA_INLINE int get_thread_num() {
   MOBULA_TELL_WATCH(note_thread_num_call());
-  return mobula_detail::worker.id;
+  return mobula_detail::worker().id;
 }
 #endif
 
@@ -45,10 +45,10 @@ namespace mobula_detail {
 // Records in `worker`, for as long as it lives, that this thread is inside a parfor.
 class LoopScope {
  public:
-  explicit LoopScope(int64_t count) : outer_(worker.loop_count) {
-    worker.loop_count = nested() ? kNested : count;
+  explicit LoopScope(int64_t count) : outer_(worker().loop_count) {
+    worker().loop_count = nested() ? kNested : count;
   }
-  ~LoopScope() { worker.loop_count = outer_; }
+  ~LoopScope() { worker().loop_count = outer_; }
   bool nested() const { return outer_ >= 0; }
 
  private:
@@ -88,7 +88,7 @@ MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_F
 #else
   const mobula_detail::LoopScope scope(n);
   Index start = 0, end = static_cast<Index>(n);
-  const mobula_detail::Worker& self = mobula_detail::worker;
+  const mobula_detail::Worker& self = mobula_detail::worker();
   if (!scope.nested()) get_parfor_range(n, self.size, self.id, &start, &end);
   if constexpr (MOBULA_WATCHED) {
     for (Index i = start; i < end; ++i) {
@@ -114,7 +114,7 @@ MOBULA_INLINE void mobula_syncthreads() {
 template <int Used = 0>
 void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   static_cast<void>(&mobula_detail::kNotesBarrier<Used>);
-  const mobula_detail::Worker& self = mobula_detail::worker;
+  const mobula_detail::Worker& self = mobula_detail::worker();
   // Inside a parfor, a barrier is valid only if each thread has exactly one iteration. With any
   // other count, the threads could reach it different numbers of times.
   if (self.loop_count >= 0 && self.loop_count != self.size) {

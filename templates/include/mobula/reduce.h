@@ -80,7 +80,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
   if (gpu::flags() & gpu::kInLoop) fail(file, line, misplaced);
   gpu::reduce(n, data, scratch, step, merge, init);
 #else
-  if (worker.loop_count >= 0) fail(file, line, misplaced);
+  if (worker().loop_count >= 0) fail(file, line, misplaced);
   // Other threads may still be writing the data, or reading the last result from scratch[0].
   __syncthreads();
   // Each block writes its result over its own first two elements, so scratch may alias data.
@@ -93,7 +93,7 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
     if (length > 1) scratch[first + 1] = residual;
   });
   __syncthreads();
-  if (worker.id == 0 && scratch != nullptr) {
+  if (worker().id == 0 && scratch != nullptr) {
     T value = init, residual{};
     for (int64_t first = 0; first < n; first += kReduceBlock) {
       merge(value, residual, scratch[first], first + 1 < n ? scratch[first + 1] : T{});

@@ -9,6 +9,7 @@
 
 #include "base.h"
 #include "failure.h"
+#include "per_thread.h"
 #include "system.h"
 
 namespace mobula_ops::mobula_detail {
@@ -90,7 +91,7 @@ struct Worker {
   // The count of the parfor that this thread is inside, or -1.
   int64_t loop_count = -1;
 };
-inline thread_local Worker worker;
+inline __attribute__((always_inline)) Worker& worker() { return per_thread<Worker>(); }
 
 // Whether any code in this library can reach __syncthreads(). A use of __syncthreads() instantiates
 // kNotesBarrier, whose initialiser sets the flag when the library is loaded.

@@ -56,7 +56,7 @@ MOBULA_PLAIN_HOOKS(16)
   }
 #define MOBULA_ATOMIC_HOOKS(bits)                                                                \
   MOBULA_HOOK(uint##bits##_t, __tsan_atomic##bits##_load, uint##bits##_t* place) {               \
-    access(place, bits / 8, self.watch && self.watch->has_own_atomics ? kRead : kAtomic);        \
+    access(place, bits / 8, self().watch && self().watch->has_own_atomics ? kRead : kAtomic);    \
     return __atomic_load_n(place, __ATOMIC_SEQ_CST);                                             \
   }                                                                                              \
   MOBULA_HOOK(uint##bits##_t, __tsan_atomic##bits##_compare_exchange_val, uint##bits##_t* place, \

@@ -9,6 +9,8 @@
 
 #include <cstdint>
 
+#include "../per_thread.h"
+
 #if defined(__clang__) && __clang_major__ >= 14
 #define MOBULA_UNINSTRUMENTED __attribute__((disable_sanitizer_instrumentation, noinline))
 #else
@@ -118,19 +120,19 @@ struct Thread {
   uintptr_t written_from, written_to;
   alignas(16) char jump_buffer[512];
 };
-inline thread_local Thread self;
+inline __attribute__((always_inline)) Thread& self() { return per_thread<Thread>(); }
 
 MOBULA_UNINSTRUMENTED inline void report(Kind kind, const Region* region, uintptr_t address,
                                          Action action, const Access* other = nullptr) {
-  Fault& fault = self.watch->fault;
+  Fault& fault = self().watch->fault;
   int64_t expected = kNoFault;
   if (!__atomic_compare_exchange_n(reinterpret_cast<int64_t*>(&fault.kind), &expected, kind, false,
                                    __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
     return;
   }
-  fault.region = region ? region - self.watch->regions : -1;
+  fault.region = region ? region - self().watch->regions : -1;
   fault.offset = region ? address - region->begin : address;
-  fault.action = action, fault.iteration = self.iteration, fault.member = self.member;
+  fault.action = action, fault.iteration = self().iteration, fault.member = self().member;
   if (other) fault.other_action = other->action, fault.other_iteration = other->iteration;
   mobula_fault();
 }
@@ -141,25 +143,25 @@ enum Rivals { kIterations, kMembers };
 // Whether, for some thread count, `other` could run at the same time as this thread's next access.
 MOBULA_UNINSTRUMENTED inline bool is_concurrent(const Access& other, Rivals rivals) {
   if (rivals == kMembers) {
-    return other.action != kNone && other.epoch == self.group_calls &&
-           int(other.thread) == self.id && other.iteration != self.member;
+    return other.action != kNone && other.epoch == self().group_calls &&
+           int(other.thread) == self().id && other.iteration != self().member;
   }
-  if (other.action == kNone || other.epoch != self.epoch) return false;
-  if (int(other.thread) != self.id) return true;
-  return !self.knows_thread_num && other.owner != self.owner && other.owner != kNoOwner &&
-         self.owner != kNoOwner;
+  if (other.action == kNone || other.epoch != self().epoch) return false;
+  if (int(other.thread) != self().id) return true;
+  return !self().knows_thread_num && other.owner != self().owner && other.owner != kNoOwner &&
+         self().owner != kNoOwner;
 }
 
 MOBULA_UNINSTRUMENTED inline void stamp(Access& entry, Action action, Rivals rivals) {
-  entry.thread = self.id, entry.action = action, entry.owner = self.owner;
-  entry.iteration = rivals == kMembers ? self.member : self.iteration;
-  entry.epoch = rivals == kMembers ? self.group_calls : self.epoch;
+  entry.thread = self().id, entry.action = action, entry.owner = self().owner;
+  entry.iteration = rivals == kMembers ? self().member : self().iteration;
+  entry.epoch = rivals == kMembers ? self().group_calls : self().epoch;
 }
 
 // Whether a write or atomic update races with a concurrent plain read. An atomic update does not if
 // the source has its own atomics, because a compare-and-swap loop starts with a plain read.
 MOBULA_UNINSTRUMENTED inline bool conflicts_with_reads(Action action) {
-  return action == kWrite || !self.watch->has_own_atomics;
+  return action == kWrite || !self().watch->has_own_atomics;
 }
 
 // Records an access in `cell`. Returns the earlier access that it races with, or null.
@@ -199,7 +201,7 @@ MOBULA_UNINSTRUMENTED inline void record(Region& region, uintptr_t from, uintptr
     if (const Access* other = record_in_cell(cell, action, value, kIterations)) {
       report(kRace, &region, region.begin + k * size, action, other);
     }
-    if (self.group_state > kBetweenCalls) {
+    if (self().group_state > kBetweenCalls) {
       if (const Access* other = record_in_cell(region.member_cells[k], action, value, kMembers)) {
         report(kMemberRace, &region, region.begin + k * size, action, other);
       }
@@ -209,22 +211,22 @@ MOBULA_UNINSTRUMENTED inline void record(Region& region, uintptr_t from, uintptr
 }
 
 MOBULA_UNINSTRUMENTED inline void record_pending_write() {
-  if (self.written) record(*self.written, self.written_from, self.written_to, kWrite);
-  self.written = nullptr;
+  if (self().written) record(*self().written, self().written_from, self().written_to, kWrite);
+  self().written = nullptr;
 }
 
 // Checks one memory access. The compiler assumes that hooks do not throw, so an invalid access is
 // stopped with longjmp and not with an exception.
 MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t size, Action action) {
-  Watch* const watch = self.watch;
+  Watch* const watch = self().watch;
   if (watch == nullptr || size == 0) return;
   const uintptr_t from = reinterpret_cast<uintptr_t>(place), to = from + size;
   // An address within 64 KiB of zero, on either side, counts as a null pointer.
   if (from + (1 << 16) < (1 << 17)) {
     report(kNull, nullptr, from, action);
-    mobula_jump(self.jump_buffer, 1);
+    mobula_jump(self().jump_buffer, 1);
   }
-  if (action != kRead && self.locals_from <= from && from < self.locals_to) {
+  if (action != kRead && self().locals_from <= from && from < self().locals_to) {
     report(kWriteToLocal, nullptr, from, action);
   }
   for (Region* region = watch->regions; region < watch->regions + watch->count; ++region) {
@@ -235,17 +237,17 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
       // If the source has locks, a jump could leave one held. So an access that stays inside the
       // margin is allowed to happen, where it does no harm.
       const bool is_near = to > from && from > region->low + 4096 && to + 4096 < region->high;
-      if (!(watch->synchronises && is_near)) mobula_jump(self.jump_buffer, 1);
+      if (!(watch->synchronises && is_near)) mobula_jump(self().jump_buffer, 1);
     } else if (region->cells == nullptr) {
       if (action != kRead) report(kConstant, region, from, action);
     } else if (action != kRead &&
-               (self.group_state == kBetweenCalls || self.group_state == kInReadingCall)) {
+               (self().group_state == kBetweenCalls || self().group_state == kInReadingCall)) {
       report(kWriteByAllMembers, region, from, action);
     } else if (watch->synchronises ||
-               (self.most_threads < 2 && self.group_state == kOutsideGroup)) {
+               (self().most_threads < 2 && self().group_state == kOutsideGroup)) {
     } else if (action == kWrite) {
       record_pending_write();
-      self.written = region, self.written_from = from, self.written_to = to;
+      self().written = region, self().written_from = from, self().written_to = to;
     } else {
       record(*region, from, to, action);
     }
@@ -256,25 +258,25 @@ MOBULA_UNINSTRUMENTED inline void access(const volatile void* place, uint64_t si
 // parfor calls this before each iteration, and with -1 after the last.
 MOBULA_UNINSTRUMENTED inline void begin_iteration(int64_t iteration, int64_t count) {
   record_pending_write();
-  self.iteration = iteration;
-  if (iteration < 0 || self.watch == nullptr) {
-    self.owner = kNoOwner;
+  self().iteration = iteration;
+  if (iteration < 0 || self().watch == nullptr) {
+    self().owner = kNoOwner;
     return;
   }
   // The inverse of get_parfor_range.
-  const uint64_t share = count / self.most_threads, spare = count % self.most_threads;
+  const uint64_t share = count / self().most_threads, spare = count % self().most_threads;
   const uint64_t longer = spare * (share + 1), i = iteration;
-  self.owner = i < longer ? i / (share + 1) : spare + (i - longer) / share;
+  self().owner = i < longer ? i / (share + 1) : spare + (i - longer) / share;
 }
 
 MOBULA_UNINSTRUMENTED inline void pass_barrier() {
   record_pending_write();
-  ++self.epoch;
+  ++self().epoch;
 }
 
 MOBULA_UNINSTRUMENTED inline void note_thread_num_call() {
-  self.knows_thread_num = true;
-  if (self.watch && self.group_state != kOutsideGroup) {
+  self().knows_thread_num = true;
+  if (self().watch && self().group_state != kOutsideGroup) {
     report(kThreadNumberInGroup, nullptr, 0, kNone);
   }
 }
@@ -282,13 +284,13 @@ MOBULA_UNINSTRUMENTED inline void note_thread_num_call() {
 // `frame` is the top of the stack that the kernel will use.
 MOBULA_UNINSTRUMENTED inline void* begin_thread(Watch* watch, int id, uint64_t most_threads,
                                                 const void* frame) {
-  self.group_state = kOutsideGroup;
-  self.locals_from = self.locals_to = reinterpret_cast<uintptr_t>(frame);
-  self.watch = watch, self.id = id, self.most_threads = most_threads;
-  self.iteration = -1, self.owner = kNoOwner;
-  self.epoch = watch ? uint32_t(watch->kernels_started) * kEpochsPerKernel : 0;
-  self.knows_thread_num = false, self.written = nullptr;
-  return self.jump_buffer;
+  self().group_state = kOutsideGroup;
+  self().locals_from = self().locals_to = reinterpret_cast<uintptr_t>(frame);
+  self().watch = watch, self().id = id, self().most_threads = most_threads;
+  self().iteration = -1, self().owner = kNoOwner;
+  self().epoch = watch ? uint32_t(watch->kernels_started) * kEpochsPerKernel : 0;
+  self().knows_thread_num = false, self().written = nullptr;
+  return self().jump_buffer;
 }
 
 // Sets aside the state of a host function's thread while that thread takes part in a kernel. The
@@ -297,10 +299,10 @@ class Interruption {
  public:
   MOBULA_UNINSTRUMENTED Interruption() {
     record_pending_write();
-    copy(&host_, &self);
-    if (self.watch) ++self.watch->kernels_started;
+    copy(&host_, &self());
+    if (self().watch) ++self().watch->kernels_started;
   }
-  MOBULA_UNINSTRUMENTED ~Interruption() { copy(&self, &host_); }
+  MOBULA_UNINSTRUMENTED ~Interruption() { copy(&self(), &host_); }
 
  private:
   // An assignment might call memcpy, which is watched.
@@ -319,7 +321,7 @@ struct Stopped {};
 template <typename Body>
 void run_watched(Watch* watch, int id, uint64_t most_threads, const Body& body) {
   struct End {
-    MOBULA_UNINSTRUMENTED ~End() { record_pending_write(), self.watch = nullptr; }
+    MOBULA_UNINSTRUMENTED ~End() { record_pending_write(), self().watch = nullptr; }
   } end;
   void* const jump_buffer = begin_thread(watch, id, most_threads, __builtin_frame_address(0));
   if (mobula_set_jump(jump_buffer) != 0) throw Stopped{};

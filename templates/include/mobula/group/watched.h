@@ -16,10 +16,10 @@ namespace debug {
 // Marks the body of parfor_group, for as long as it lives.
 class GroupScope {
  public:
-  MOBULA_UNINSTRUMENTED GroupScope() : outer_(self.group_state) {
-    if (outer_ == kOutsideGroup) self.group_state = kBetweenCalls;
+  MOBULA_UNINSTRUMENTED GroupScope() : outer_(self().group_state) {
+    if (outer_ == kOutsideGroup) self().group_state = kBetweenCalls;
   }
-  MOBULA_UNINSTRUMENTED ~GroupScope() { self.group_state = outer_; }
+  MOBULA_UNINSTRUMENTED ~GroupScope() { self().group_state = outer_; }
 
  private:
   GroupState outer_;
@@ -30,18 +30,19 @@ class MemberScope {
  public:
   MOBULA_UNINSTRUMENTED MemberScope(GroupState state, int64_t member, const void* frame) {
     record_pending_write();
-    self.group_state = state, self.member = member;
-    self.locals_from = reinterpret_cast<uintptr_t>(frame);
+    self().group_state = state, self().member = member;
+    self().locals_from = reinterpret_cast<uintptr_t>(frame);
   }
   MOBULA_UNINSTRUMENTED ~MemberScope() {
     record_pending_write();
-    self.group_state = kBetweenCalls, self.locals_from = self.locals_to;
+    self().group_state = kBetweenCalls, self().locals_from = self().locals_to;
   }
 };
 
 MOBULA_UNINSTRUMENTED inline void begin_group_call() {
-  ++self.group_calls;
-  if (self.watch && self.group_state > kBetweenCalls) report(kNestedGroupCall, nullptr, 0, kNone);
+  ++self().group_calls;
+  if (self().watch && self().group_state > kBetweenCalls)
+    report(kNestedGroupCall, nullptr, 0, kNone);
 }
 
 }  // namespace debug
