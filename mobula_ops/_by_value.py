@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import copyreg
 import threading
+from inspect import isfunction
 from typing import Any
 
 from ._front_ends.classes.declarations import operator_from_class
@@ -22,6 +23,8 @@ class Envelope(type):
     # The author's class, and a token that tells this operator from all others.
     authored: type
     token: str
+    # The names of the methods of that class, and of each of its bases.
+    methods: list[list[str]]
 
 
 def _only_fields(envelope: Envelope) -> Any:
@@ -33,14 +36,23 @@ copyreg.pickle(Envelope, _only_fields)
 
 def envelope(fields: dict[str, Any], authored: type, token: str) -> Envelope:
     members = {"fields": fields, "authored": authored, "token": token, "__module__": "__main__"}
-    return Envelope("operator", (), members)
+    return Envelope("operator", (), {**members, "methods": _methods(authored)})
+
+
+def opened(envelope: Envelope) -> Operator:
+    """If a method mentions its own operator, the class is still empty while that is unpickled."""
+    is_whole = _methods(envelope.authored) == envelope.methods
+    return (operator_from_class if is_whole else Arriving)(
+        envelope.authored, envelope.fields["name"]
+    )
+
+
+def _methods(cls: type) -> list[list[str]]:
+    return [sorted(k for k, x in vars(base).items() if isfunction(x)) for base in cls.__mro__]
 
 
 class Arriving(Operator):
-    """An operator that is made from its class only when it is first used.
-
-    If a method mentions its own operator, the class is still empty while that is unpickled.
-    """
+    """An operator that is made from its class only when it is first used."""
 
     _lock = threading.RLock()
 

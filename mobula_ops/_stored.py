@@ -130,8 +130,8 @@ def restore(version: int, kind: str, fields: Any) -> Any:
             f"{FORMAT_VERSION}. Upgrade it."
         )
     if isinstance(fields, _by_value.Envelope):
-        arriving = _by_value.Arriving(fields.authored, fields.fields["name"])
-        return _local_operators.setdefault(fields.token, arriving)
+        known = _local_operators.get(fields.token)
+        return known or _local_operators.setdefault(fields.token, _by_value.opened(fields))
     if damage := _damage(version, kind, fields):
         raise RestoreError(f"This pickle's record of a kernel or an operator is damaged: {damage}.")
     return _RESTORERS[kind](**fields)

@@ -53,7 +53,7 @@ NUMPY_2 = Environment(
     "numpy2",
     (
         ("-e", ".[test,lint,jax]", "numpy>=2", *_TORCH, "autograd", "ipython", "requests"),
-        ("joblib", "onnx", "onnxscript"),
+        ("cloudpickle", "joblib", "onnx", "onnxscript"),
         # Its metadata forbids NumPy 2, where mobula.glue.import_mxnet() makes it work.
         ("--no-deps", "mxnet==1.9.1"),
     ),

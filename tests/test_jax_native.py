@@ -99,6 +99,38 @@ def test_a_failed_check_names_the_kernel_and_64_bit_outputs_are_narrowed_with_ca
     for value, words in ((-1, r"big\(\), at <string>:1: .*bad"), (2**40, "does not fit in 32")):
         with pytest.raises(Exception, match=words):
             jax.block_until_ready(jax.jit(op)(np.float32([value])))
+    with pytest.raises(TypeError, match=r"needs float64.* jax_enable_x64"):
+        jax.grad(lambda x: jax.grad(lambda x: op(x)[1].sum())(x).sum())(np.float32([3]))
+
+
+def test_calls_of_a_kernel_with_global_scratch_do_not_overlap(jax):
+    text = """float scratch[400000];
+    MOBULA_KERNEL f_kernel(int n, const float* x, float* y) {
+      parfor(n, [&](int i) { scratch[i] = 2 * x[i]; });
+      parfor(n, [&](int i) { y[i] = *(volatile float*)&scratch[i]; });
+    }"""
+    op = mobula.from_kernel(text, "x[n] -> y[n]", publish=False)
+    inputs = [jax.numpy.full(400_000, float(k)) for k in range(16)]
+    function = jax.jit(lambda inputs: [*map(op, inputs)])
+    for _ in range(5):
+        assert [(y.min(), y.max()) for y in function(inputs)] == [(2 * k,) * 2 for k in range(16)]
+
+
+def test_a_class_with_state_works_where_the_items_of_a_batch_take_different_branches(jax):
+    @mobula.op.register
+    class Square:
+        def infer_shape(self, in_shape):
+            return in_shape, in_shape
+
+        def forward(self, x):
+            self.slope = 2 * x
+            return x * x
+
+        def backward(self, dy):
+            return dy * self.slope
+
+    gradient = jax.grad(lambda x: jax.lax.cond(x > 0, Square, lambda x: x, x))
+    assert jax.jit(jax.vmap(gradient))(np.float32([3, -3])).tolist() == [6, 1]
 
 
 @pytest.mark.parametrize(("dtype", "rows"), [("bfloat16", 2), ("float32", 0)])
@@ -144,7 +176,9 @@ def test_results_follow_their_inputs_over_several_devices(python):
                     np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
             with jax.set_mesh(explicit):
                 found = jax.jit(grad(op))(jax.device_put(x, P("rows")), w)[1]
-            np.testing.assert_allclose(found, grad(op)(x, w)[1], rtol=1e-4)
+                by_rows = jax.vmap(lambda row, w: op(row[None], w)[0], (0, None))
+                of_batch = jax.jit(grad(by_rows))(jax.device_put(x, P("rows")), w)[1]
+            np.testing.assert_allclose([found, of_batch], [grad(op)(x, w)[1]] * 2, rtol=1e-4)
             for place in (jax.devices()[1], NamedSharding(mesh, P("rows"))):
                 there = jax.device_put(x, place)
                 for f in (op, jax.jit(op), grad(op), jax.jit(grad(op))):

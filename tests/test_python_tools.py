@@ -51,6 +51,27 @@ def test_a_scripts_operators_reach_workers_but_a_plain_pickle_holds_no_code(pyth
     assert python(code) == "True False False"
 
 
+@pytest.mark.needs("cloudpickle", "torch")
+def test_a_class_that_has_just_arrived_compiles_whole(python, write):
+    import cloudpickle
+
+    @mobula.op.register
+    class Twice:
+        def infer_shape(self, in_shape):
+            return in_shape, in_shape
+
+        def forward(self, x):
+            return 2 * x
+
+    write("sent", cloudpickle.dumps(Twice))
+    code = """
+        import pickle, torch
+        op = pickle.load(open("sent", "rb"))
+        print(torch.compile(lambda x: op(x), backend="eager", fullgraph=True)(torch.ones(())))
+    """
+    assert python(code) == "tensor(2.)"
+
+
 def test_the_stored_pickle_of_format_4_opens():
     cube = pickle.loads((Path(__file__).parent / "fixtures/format-4.pickle").read_bytes())
     assert cube(np.float32([2])) == 8

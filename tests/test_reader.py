@@ -368,3 +368,28 @@ def test_a_later_use_of_a_name_is_not_taken_for_its_declaration():
     enum { A = K, B = 9 };
     }"""
     assert mobula.load_source(text).f() == 36
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("float g[9];", True),
+        ("float* const g = new float[9];", True),
+        ("struct { float a[9]; } g;", True),
+        ("struct Work g{};", True),
+        ("alignas(64) float g[9] = {0};", True),
+        ("namespace { std::valarray<float> g(9); }", True),
+        ("template <typename T> T g[9];", True),
+        ("const std::unique_ptr<float[]> g = make();", True),
+        ("#define DECLARE(name) float name[9];\nDECLARE(g)", True),
+        ("constexpr int kSizes[] = {1, 2}; static const unsigned int kMost = 3;", False),
+        ("template <typename T> struct Box : Base<T> { T x; }; enum Mode { kUp };", False),
+        ("using namespace std; namespace m = math; typedef float real;", False),
+        ("#define SIZE 9\nnamespace a { int helper(int x) { return x; } }", False),
+    ],
+)
+def test_whatever_may_be_a_global_variable_counts_as_one(text, expected):
+    from mobula_ops._source.globals import may_have_globals
+    from mobula_ops._source.source import Source
+
+    assert may_have_globals(Source(f"{text}\nvoid f() {{ int own; }}", None, (), ())) is expected

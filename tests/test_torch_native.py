@@ -114,12 +114,13 @@ def test_onnx_takes_a_translation_or_says_how_to_give_one():
 
     class Model(torch.nn.Module):
         def forward(self, x, w):
-            return sum(case.op(x, w, **({"k": 2} if k else {})) for k, case in enumerate(cases))
+            terms = (case.op(x, w, **({"k": 2} if k else {})) for k, case in enumerate(cases))
+            return sum(terms) + cases[0].op(0.5, w)
 
     cases, inputs = [*CASES.values()], [*map(torch.tensor, samples())]
     with pytest.raises(Exception, match=r"waved\.onnx_translation\(function\)"):
         torch.onnx.export(Model().eval(), (*inputs,), verbose=False)
-    table = cases[0].op.onnx_translation(lambda x, w: onnx.Sin(onnx.Mul(x, w)))
+    table = cases[0].op.onnx_translation(lambda x, w: onnx.Sin(onnx.Mul(w, x)))
     for case in cases[1:]:
         table |= case.op.onnx_translation(mixed)
     program = torch.onnx.export(
@@ -223,7 +224,7 @@ def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
         close(per_row(op)(x, w)[:, 0], op(x, w))
 
 
-@pytest.mark.parametrize("scratch", ["static float g[99];", "std::vector<float> g(99);", ""])
+@pytest.mark.parametrize("scratch", ["static float g[99];", "float* const g = new float[99];", ""])
 def test_a_large_batch_is_right_even_for_a_kernel_with_global_scratch(scratch):
     text = f"""{scratch}
     MOBULA_KERNEL f_kernel(int n, const float* x, const float* w, float* y) {{
@@ -237,6 +238,17 @@ def test_a_large_batch_is_right_even_for_a_kernel_with_global_scratch(scratch):
     x, w = torch.randn(99, 1, 3, requires_grad=True), leaves()[1]
     results = [torch.vmap(derived, (0, None))(x, w), derived(x, w)]
     close(*([y, *torch.autograd.grad(y.sum(), (x, w))] for y in results))
+
+
+def test_a_batch_can_be_exported():
+    class Model(torch.nn.Module):
+        def forward(self, x, w):
+            return torch.vmap(case.op, (0, None))(x[:, None], w)[:, 0]
+
+    x, w = map(torch.tensor, samples())
+    for case in CASES.values():
+        program = torch.export.export(Model(), (x, w))
+        close(program.module()(2 * x, w), case.reference(torch, 2 * x, w))
 
 
 def test_a_failure_in_a_batch_names_the_kernel():
@@ -273,6 +285,16 @@ def test_keep_layout_keeps_any_dense_order_with_no_copy(order, is_compiled):
     assert pickle.loads(pickle.dumps(op))(x).stride() == x.stride()
 
 
+def test_a_derived_class_checks_the_shapes_that_the_caller_gave():
+    class Checked(mobula.elementwise(CUBE, keep_layout=True)):
+        def infer_shape(self, in_shape):
+            assert in_shape[0] == (2, 3, 4, 5)
+            return super().infer_shape(in_shape)
+
+    x = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    close(mobula.op.register(Checked)(x), x**3)
+
+
 def test_an_operator_can_keep_autocast_from_its_inputs():
     x, w = (torch.tensor(x).bfloat16() for x in samples())
     leaving = [
@@ -282,6 +304,7 @@ def test_an_operator_can_keep_autocast_from_its_inputs():
     ]
     with torch.autocast("cpu", torch.float16):
         assert [op(x, w).dtype for op in (*leaving, derived)] == [x.dtype] * 3 + [torch.float32]
+        assert [per_row(op)(x, w).dtype for op in leaving[:2]] == [x.dtype] * 2
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import jax
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mobula_ops._dtypes import from_numpy, unsupported_dtype
-from mobula_ops._errors import ArgumentValueError, about
+from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, about
 from mobula_ops._memory.protocol import CPU, Array, Description
 from mobula_ops._operators import in_place
 from mobula_ops._operators.frameworks import Program
@@ -41,7 +42,7 @@ class JaxAdapter(HostAdapter):
         self.describe(array)
         if isinstance(array, jax.Array) and platform_of(array) != "cpu":
             raise ArgumentValueError(
-                "is on a GPU, where JAX is served only by formulas and by operators from kernels."
+                "is on a GPU, where JAX can run only operators that are made from C++ alone."
             )
         values = np.asarray(array).view()
         values.flags.writeable = False
@@ -54,7 +55,14 @@ class JaxAdapter(HostAdapter):
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         if record.is_in_place:
             record = in_place.on_copies(record, self.name)
-        return super().apply(record, inputs, parameters)
+        try:
+            return super().apply(record, inputs, parameters)
+        except ArgumentTypeError as error:
+            if jax.config.jax_enable_x64 or not re.search(r"needs (u?int|float)64", str(error)):
+                raise
+            raise ArgumentTypeError(
+                f"{error} JAX has that dtype only with jax_enable_x64."
+            ) from None
 
     def record(self, step: Step, inputs: Arrays) -> Arrays:
         inputs, record = [*map(gathered, _with_weak_types_settled(inputs))], step._record

@@ -129,8 +129,8 @@ class Differentiable:
 
     def _no_second_derivative(self) -> OperatorError:
         return OperatorError(
-            f"{self._record.name} has no second derivative under JAX. Only a formula, or a kernel "
-            "without `backward=`, has one."
+            f"{self._record.name} has no second derivative under JAX. Only an operator whose "
+            "gradient is derived from its C++ has one."
         )
 
 

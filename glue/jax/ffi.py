@@ -48,7 +48,8 @@ def call(
     contents = repr((staged.schedule.contents, sizes, rank)).encode()
     digest = int.from_bytes(hashlib.sha256(contents).digest()[:7], "little")
     schedule, kept_sizes = _kept.setdefault(digest, (staged.schedule, np.array(sizes, np.int64)))
-    _handler(platform).keep(digest, schedule.words, kept_sizes, rank, device != CPU)
+    is_free = schedule.can_run_side_by_side
+    _handler(platform).keep(digest, schedule.words, kept_sizes, rank, device != CPU, is_free)
     # The handler loops over any axes that vmap puts in front.
     function = jax.ffi.ffi_call(_TARGET, results, vmap_method="expand_dims")
     return [*function(*arrays, schedule=np.uint64(digest))][: len(holders)]

@@ -19,7 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.nested import substituted
 from mobula_ops._operators.record import Arrays
-from mobula_ops.glue.jax.sharding import result_types
+from mobula_ops.glue.jax.sharding import gathered, result_types
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -67,7 +67,7 @@ def _transpose(gradients: Arrays, *arrays: Array, linear: LinearMap) -> list[Arr
 
 
 def _batch(arrays: Arrays, axes: Sequence[int | None], *, linear: LinearMap) -> Any:
-    count = linear.fixed_count
+    count, arrays = linear.fixed_count, [*map(gathered, arrays)]
     size = next(x.shape[d] for x, d in zip(arrays, axes, strict=True) if d is not None)
     # Every tangent gets the batch, so that the transpose of this broadcast sums its gradients.
     tangents = [

@@ -27,7 +27,8 @@ from mobula_ops.glue.jax.arrays import holder_of, is_lacking, narrowed
 from mobula_ops.glue.jax.primitive import Pass, bind
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
-# It is 64 bits, which JAX may lack.
+# It is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken with
+# zeros, so a digest is held as its distance from UNKNOWN.
 _DIGEST = Description(DTYPES["int32"], (2,), CPU)
 
 
@@ -82,7 +83,7 @@ class Passes:
                 else:
                     outputs = new_call().forward(given)
             visible = map(functools.partial(_narrowed, adapter), outputs, self.visible)
-            digests = [np.array([digest], np.int64).view(np.int32)] if has_digest else []
+            digests = [_held(digest)] if has_digest else []
             return [*visible, *compress(outputs, is_extra), *digests]
 
         def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
@@ -114,13 +115,13 @@ class Passes:
             inputs, outputs = arrays[:count], spread(arrays[count:], self._is_saved)
             pairs = zip(arrays[start_of_dy:], compress(self.plan.outputs, is_given), strict=True)
             dy = spread((self._gradient(adapter, *pair) for pair in pairs), is_given)
-            digest = arrays[start_of_dy - 1].view(np.int64)[0] if self._has_digest else 0
+            digest = _read_digest(arrays[start_of_dy - 1]) if self._has_digest else 0
             gradients = stateless.backward(
                 functools.partial(self._new_call, adapter, inputs),
                 dy,
                 spread(wanted, self.is_present, False),
                 (spread(inputs, self.is_present), outputs),
-                int(digest),
+                digest,
             )
             return [dx for dx in gradients if dx is not None]
 
@@ -189,7 +190,15 @@ def _separated(size: int, arrays: Arrays, items: Sequence[Description]) -> list[
 
 def _unknown_unless_zero(digests: Array) -> Array:
     """A batch's digest says nothing of an item's, nor an item's of the batch's, unless it is 0."""
-    return jnp.where(digests.any(), stateless.UNKNOWN, jnp.zeros(2, np.int32))
+    return jnp.where((digests == _held(0)).all(), _held(0), _held(stateless.UNKNOWN))
+
+
+def _held(digest: int) -> Array:
+    return np.array([digest - stateless.UNKNOWN], np.int64).view(np.int32)
+
+
+def _read_digest(held: Array) -> int:
+    return int(held.view(np.int64)[0]) + stateless.UNKNOWN
 
 
 def _snapshot(value: Any, of_array: Callable[[Array], Array]) -> Any:

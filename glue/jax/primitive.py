@@ -25,7 +25,7 @@ from mobula_ops.glue.jax.arrays import (
     placed_like,
     to_holder,
 )
-from mobula_ops.glue.jax.sharding import result_types
+from mobula_ops.glue.jax.sharding import gathered, result_types
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 # Takes the size of a batch, the arrays, and a flag for each that has the batch as its first axis.
@@ -110,7 +110,8 @@ def _is_zero(tangent: Array) -> bool:
 
 
 def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[Arrays, list[int]]:
-    arrays = [x if d is None else jnp.moveaxis(x, d, 0) for x, d in zip(arrays, axes, strict=True)]
+    pairs = zip(map(gathered, arrays), axes, strict=True)
+    arrays = [x if d is None else jnp.moveaxis(x, d, 0) for x, d in pairs]
     flags = [axis is not None for axis in axes]
     size, in_axes = arrays[flags.index(True)].shape[0], [0 if flag else None for flag in flags]
 

@@ -51,6 +51,11 @@ def _on_mesh(record: Record, k: int, x: Array, mesh: Any) -> Array:
         raise ArgumentValueError(f"{subject} is on another device mesh than an earlier input.")
     if x is None or isinstance(x, DTensor):
         return x
+    if torch.func.debug_unwrap(x) is not x:
+        raise ArgumentTypeError(
+            f"{subject} is being transformed by torch.func, but another input is a DTensor. "
+            "Transform a function of the local tensors instead."
+        )
     if x.dim():
         raise ArgumentTypeError(
             f"{subject} is a plain tensor, but another input is a DTensor. Make it one too, as "
@@ -75,7 +80,7 @@ def _split(call: Call, placements: Sequence[Any]) -> _Split:
 def _independent_axes(call: Call, k: int, axis: int) -> list[int | None] | None:
     """If input k may be cut along this axis: the matching axis of each input, then the outputs'."""
     record = call.record
-    if record.is_elementwise:
+    if record.is_pointwise:
         shapes = [x.shape if x else () for x in (*call.inputs, *call.outputs)]
         from_end = axis - len(shapes[k])
         length = shapes[-1][from_end]

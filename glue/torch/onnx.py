@@ -39,7 +39,12 @@ def _translator(record: Record, schema: schemas.Schema, function: Callable[..., 
 
     def call_function(node: Any, values: Any) -> list[Any]:
         parameters = dict(named_parameters(record, node.parameters(values)))
-        results = function(*node.spread(values), **parameters)
+        # A number that was given for an input has become a parameter.
+        inputs = [
+            parameters.pop(record.input(k).name, None) if x is None else x
+            for k, x in enumerate(node.spread(values))
+        ]
+        results = function(*inputs, **parameters)
         results = [*results] if isinstance(results, list | tuple) else [results]
         if len(results) != node.visible:
             raise OperatorError(

@@ -34,7 +34,7 @@ def trace(
         if record.may_write_inputs:
             # A compiler would remove a call whose results are unused, before it could be refused.
             torch.fx.node.has_side_effect(schemas.overload_for(node))
-        if internals.is_transformed():
+        if internals.is_transformed() and not torch.compiler.is_exporting():
             outputs = library.apply(node, tensors)
         else:
             outputs = library.dispatch(node, tensors)

@@ -42,7 +42,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
     loop = _Loop(inner, is_batched)
     flags = [*is_batched, *[False] * len(inner.inputs)]
     return Record(
-        name=f"{inner.name}_batched",
+        name=inner.name,
         inputs=tuple(x._replace(has_rows=flags[k]) for k, x in enumerate(inner.inputs)),
         parameter_names=inner.parameter_names,
         hidden_outputs=inner.hidden_outputs,
@@ -62,6 +62,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         may_write_inputs=False,
         may_be_random=False,
         is_repeatable=inner.is_repeatable,
+        follows_autocast=inner.follows_autocast,
     )
 
 

@@ -196,7 +196,7 @@ class Record:
     # then be staged, and run without Python.
     only_calls_kernels: bool = False
     # Whether the inputs broadcast, and each element of the one output depends only on theirs.
-    is_elementwise: bool = False
+    is_pointwise: bool = False
     # Whether such an output should have its axes in the same order in memory as its inputs have.
     keeps_layout: bool = False
     # False if autocast must leave the inputs as they are.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from .declarations import without_attributes
 from .source import Source
@@ -33,12 +33,25 @@ def names_reached(source: Source, function: str) -> frozenset[str]:
 def _mentions(source: Source) -> dict[str, set[str]]:
     """For each macro and each definition outside a function or class, the names in its text."""
     mentions: dict[str, set[str]] = collections.defaultdict(set)
+    for statement in outer_statements(source):
+        used = _names_used(statement)
+        for name in [statement[2].text] if is_macro(statement) else _names_defined(statement):
+            mentions[name] |= used
+    return mentions
+
+
+def is_macro(statement: Sequence[Token]) -> bool:
+    return len(statement) > 2 and (statement[0].text, statement[1].text) == ("#", "define")
+
+
+def outer_statements(source: Source) -> Iterator[list[Token]]:
+    """Each macro, and the code outside functions and classes, cut after each `;` and each body."""
     statement: list[Token] = []
     braces = 0
     texts = (text.decode(errors="replace") for text in source.texts())
     for line in itertools.chain.from_iterable(tokenize(text, source.file) for text in texts):
-        if [token.text for token in line[:2]] == ["#", "define"] and len(line) > 2:
-            mentions[line[2].text] |= _names_used(line)
+        if is_macro(line):
+            yield [*line]
         if line[0].text == "#":
             statement += line[1:] if braces and line[1:2] and line[1].text == "pragma" else []
             continue
@@ -49,11 +62,8 @@ def _mentions(source: Source) -> dict[str, set[str]]:
             elif token.text == "}" and braces:
                 braces -= 1
             if not braces and token.text in ("{", "}", ";"):
-                used = _names_used(statement)
-                for name in _names_defined(statement):
-                    mentions[name] |= used
+                yield statement
                 statement = []
-    return mentions
 
 
 def _opens_namespace(heading: list[Token]) -> bool:

@@ -17,11 +17,13 @@ struct Kept {
   // The rank of one item of the first result. Any further axes in front are those of jax.vmap.
   int64_t rank;
   bool is_for_gpu;
+  // False if a kernel may keep state, so that it must not run on two of XLA's threads at once.
+  bool can_run_side_by_side;
 };
 
 // A compiled function names a schedule by a digest, since it may outlive this process.
 std::unordered_map<uint64_t, Kept> schedules;
-std::mutex schedules_lock;
+std::mutex schedules_lock, state_lock;
 
 const Kept* find(uint64_t digest) {
   const std::lock_guard<std::mutex> lock(schedules_lock);
@@ -69,6 +71,8 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
   int64_t items = 1;
   for (int64_t d = 0; d < axes; ++d) items *= first_result.dims[d];
 
+  std::unique_lock<std::mutex> lock(state_lock, std::defer_lock);
+  if (!kept.can_run_side_by_side) lock.lock();
   schedule::Runner runner(kept.words, kept.is_for_gpu ? &queue : nullptr);
   std::vector<int64_t> addresses(frame.args.size + frame.rets.size);
   for (int64_t item = 0; item < items; ++item) {
@@ -104,7 +108,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
 MOBULA_FUNC void* handler() { return reinterpret_cast<void*>(handle); }
 
 MOBULA_FUNC void keep(uint64_t digest, const int64_t* words, const int64_t* sizes, int64_t rank,
-                      bool is_for_gpu) {
+                      bool is_for_gpu, bool can_run_side_by_side) {
   const std::lock_guard<std::mutex> lock(schedules_lock);
-  schedules.emplace(digest, Kept{words, sizes, rank, is_for_gpu});
+  schedules.emplace(digest, Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side});
 }

@@ -103,8 +103,10 @@ class Elementwise:
                 may_write_inputs=False,
                 may_be_random=False,
                 only_calls_kernels=True,
-                is_elementwise=True,
-                keeps_layout=cls._mobula_options.keep_layout,
+                is_pointwise=True,
+                # Keeping the layout puts the axes in another order, which would confuse a check.
+                keeps_layout=cls._mobula_options.keep_layout
+                and cls.infer_shape is Elementwise.infer_shape,
                 output_count=1,
             )
         return record, signature
