@@ -1,78 +1,154 @@
-"""The GPU targets, each beside its peer: `python benchmarks/gpu.py`."""
+"""The GPU's targets, each beside its peer. With --rehearse, the same code runs on the CPU."""
 
 from __future__ import annotations
 
-import importlib.util
+import argparse
+import functools
 import sys
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
+import sources
 import torch
-from timing import median_seconds
+import torch.nn.functional as F
+from checking import agree, passes
+from timing import HEADING, against_best, median_seconds
 
 import mobula
 
-kernels = mobula.load_source("""
-template <typename T>
-MOBULA_KERNEL mul_kernel(const int64_t n, const T* a, const T* b, T* out) {
-  parfor(n, [&](int64_t i) { out[i] = a[i] * b[i]; });
-}""")
+Run = Callable[[], Sequence[torch.Tensor]]
+PRODUCT = "template <typename T> MOBULA_DEVICE T product(T a, T b) { return a * b; }"
 
 
-def speed_ratio(ours: Callable[[], object], peer: Callable[[], object], repeats: int) -> float:
-    def batch(function: Callable[[], object]) -> Callable[[], None]:
-        def run() -> None:
-            for _ in range(repeats):
-                function()
+class Case(NamedTuple):
+    ours: Run
+    # It gives the results that ours must give.
+    reference: Run
+    peer: str
+    target: float | None
+    # What is timed against ours, if that is not the reference.
+    rival: Callable[[], object] | None = None
+    repeats: int = 10
+    # How many results in a million may differ, where rounding decides which side of a kink it is.
+    kinks: int = 0
+
+
+def against_copy(ours: Any, reference: Any, inputs: Sequence[torch.Tensor]) -> Case:
+    """The copy moves as many bytes as reading the inputs and writing the output does."""
+    moved = sum(x.nbytes for x in inputs) + inputs[0].nbytes
+    source = torch.randn(moved // 8)
+    copy = functools.partial(torch.empty_like(source).copy_, source)
+    return Case(lambda: [ours(*inputs)], lambda: [reference(*inputs)], "a copy", 0.9, copy)
+
+
+def product(op: Any, dtype: torch.dtype, shape: tuple[int, ...] = (8192, 8192)) -> Case:
+    inputs = torch.randn(8192, 8192, dtype=dtype), torch.randn(shape, dtype=dtype)
+    return against_copy(op, torch.mul, inputs)
+
+
+def layer_norm() -> Case:
+    op = mobula.from_kernel(sources.LAYER_NORM, "x[*n, c], w[c] -> y[*n, c]", overwrites=("y",))
+    inputs = torch.randn(65536, 1024), torch.randn(1024)
+    return against_copy(op, lambda x, w: F.layer_norm(x, (1024,), w), inputs)
+
+
+def kernel_call() -> Case:
+    mul = mobula.load_source(sources.MUL).mul
+    a, b, out, other = (torch.randn(16) for _ in range(4))
+
+    def ours() -> list[torch.Tensor]:
+        mul(16, a, b, out)
+        return [out]
+
+    return Case(ours, lambda: [torch.mul(a, b, out=other)], "`torch.mul`", 1, repeats=1000)
+
+
+def with_backward(
+    ours: Any, peer: Any, name: str, inputs: Sequence[torch.Tensor], target: float | None
+) -> Case:
+    dy = torch.randn_like(peer(*inputs))
+    inputs = [x.requires_grad_() for x in inputs]
+    return Case(passes(ours, inputs, dy), passes(peer, inputs, dy), name, target, kinks=100)
+
+
+def attention() -> Case:
+    op = mobula.from_kernel(sources.DEFORMABLE_ATTENTION, sources.ATTENTION_SIGNATURE)
+    inputs = [torch.randn(8, 64, 64, 32), torch.rand(4096, 8, 16, 2), torch.rand(4096, 8, 16)]
+    return with_backward(op, sources.attend_by_grid_sample, "`grid_sample`", inputs, 2)
+
+
+def built_in(name: str) -> Case:
+    from library import CASES  # It needs torchvision.
+
+    case = CASES[name](1)
+    ours, peer = (case.passes(f, case.inputs) for f in (case.ours, case.peers["torchvision"]))
+    return Case(ours, peer, "torchvision", 1, kinks=case.kinks)
+
+
+def cases() -> dict[str, Callable[[], Case]]:
+    formula = mobula.elementwise(PRODUCT)
+    kernel = mobula.from_kernel(sources.MUL, "a[*n], b[*n] -> out[*n]", overwrites=("out",))
+    library = ("ROIAlign", "ROIAlign with backward", "DeformConv2D with backward", "NMS")
+    return {
+        "A formula `a * b`, 64M float32": lambda: product(formula, torch.float32),
+        "The same in bfloat16": lambda: product(formula, torch.bfloat16),
+        "The same with a broadcast row": lambda: product(formula, torch.float32, (8192,)),
+        "A kernel `a * b`, 64M float32": lambda: product(kernel, torch.float32),
+        "LayerNorm with groups, 64M float32": layer_norm,
+        "A kernel call": kernel_call,
+        "A formula's gradient for each channel": lambda: with_backward(
+            formula, torch.mul, "torch", [torch.randn(64, 64, 64, 64), torch.randn(64, 1, 1)], None
+        ),
+        "Derived deformable attention with backward": attention,
+        **{name: functools.partial(built_in, name) for name in library},
+    }
+
+
+def checked(name: str, make: Callable[[], Case], device: str) -> Case | None:
+    """Builds the case's kernels and checks its results. A failure is printed, and gives None."""
+    try:
+        with torch.device(device):
+            case = make()
+            agree(name, case.ours(), case.reference(), case.kinks)
+    except (Exception, SystemExit):
+        print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
+        return None
+    return case
+
+
+def seconds_each(case: Case, is_rehearsal: bool) -> dict[str, float]:
+    repeats = 1 if is_rehearsal else case.repeats
+
+    def batch(function: Callable[[], object]) -> None:
+        for _ in range(repeats):
+            function()
+        if not is_rehearsal:
             torch.cuda.synchronize()
 
-        return run
-
-    times = median_seconds({"ours": batch(ours), "peer": batch(peer)})
-    return times["peer"] / times["ours"]
-
-
-def product_ratio(size: int, peer: Callable[..., object], repeats: int) -> float:
-    a, b, out = torch.randn(3, size, device="cuda")
-    kernels.mul(size, a, b, out)
-    torch.testing.assert_close(out, a * b)
-    return speed_ratio(lambda: kernels.mul(size, a, b, out), lambda: peer(a, b, out), repeats)
-
-
-def roi_align_ratios() -> dict[str, float]:
-    import torchvision
-    from library import CASES
-
-    case = CASES["ROIAlign"](1)
-    data, rois, seed = (x.cuda() for x in (*case.inputs, case.out_gradient))
-    data.requires_grad_()
-
-    def forward(operator: Callable[..., torch.Tensor]) -> Callable[[], torch.Tensor]:
-        return lambda: operator(data, rois, (7, 7), 1 / 16, 2)
-
-    def both(operator: Callable[..., torch.Tensor]) -> Callable[[], torch.Tensor]:
-        return lambda: torch.autograd.grad(forward(operator)(), data, seed)[0]
-
-    ratios = {}
-    for name, make in (("forward", forward), ("forward + backward", both)):
-        ours, peer = make(mobula.op.ROIAlign), make(torchvision.ops.roi_align)
-        torch.testing.assert_close(ours(), peer(), rtol=1e-3, atol=1e-3)
-        ratios[name] = speed_ratio(ours, peer, 20)
-    return ratios
+    functions = {"ours": case.ours, case.peer: case.rival or case.reference}
+    runs = {name: functools.partial(batch, function) for name, function in functions.items()}
+    times = median_seconds(runs, rounds=1 if is_rehearsal else 21)
+    return {name: seconds / repeats for name, seconds in times.items()}
 
 
 def main() -> None:
-    if not torch.cuda.is_available():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true", help="its times then mean nothing")
+    is_rehearsal = parser.parse_args().rehearse
+    if not (is_rehearsal or torch.cuda.is_available()):
         sys.exit("PyTorch sees no GPU.")
-    print(torch.cuda.get_device_name())
-    # The product moves three arrays, and the copy two.
-    share = 1.5 * product_ratio(1 << 26, lambda a, b, out: out.copy_(a), 10)
-    print(f"a * b on 64M floats: {share:.0%} of copy bandwidth (target 90%)")
-    launch = product_ratio(16, lambda a, b, out: torch.mul(a, b, out=out), 1000)
-    print(f"a launch: {launch:.2f} times as fast as torch.mul (target 1)")
-    if importlib.util.find_spec("torchvision") is None:
-        sys.exit("ROIAlign's benchmark needs torchvision.")
-    for name, ratio in roi_align_ratios().items():
-        print(f"ROIAlign {name}: {ratio:.2f} times as fast as torchvision (target 1)")
+    print("A rehearsal" if is_rehearsal else torch.cuda.get_device_name(), flush=True)
+    makers = cases()
+    check = functools.partial(checked, device="cpu" if is_rehearsal else "cuda")
+    with ThreadPoolExecutor() as pool:  # The compilers run side by side.
+        ready = dict(zip(makers, pool.map(check, makers, makers.values()), strict=True))
+    print(HEADING)
+    for name, case in ready.items():
+        if case:
+            print(against_best(name, seconds_each(case, is_rehearsal), case.target), flush=True)
+    sys.exit(0 if all(ready.values()) else 1)
 
 
 if __name__ == "__main__":

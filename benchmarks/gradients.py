@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import sources
 import torch
 import torch.nn.functional as F
 import warp_kernels
+from checking import passes
 from timing import Row, against_best, median_seconds
 
 import mobula
-
-
-def passes(function: Callable[..., Any], inputs: Sequence[torch.Tensor], dy: torch.Tensor) -> Any:
-    def run() -> list[torch.Tensor]:
-        y = function(*inputs)
-        return [y, *torch.autograd.grad(y, inputs, dy)]
-
-    return run
 
 
 def compared(
@@ -50,24 +43,14 @@ def layer_norm(name: str) -> Iterator[Row]:
     return compared(name, runs, 1, in_warp, rounds=101)
 
 
-def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
-    grid = 2 * places.transpose(0, 1) - 1
-    sampled = F.grid_sample(image.permute(0, 3, 1, 2), grid, align_corners=False)
-    return (sampled * weights.transpose(0, 1)[:, None]).sum(-1).permute(2, 0, 1)
-
-
 def attention(name: str) -> Iterator[Row]:
-    op = mobula.from_kernel(
-        sources.DEFORMABLE_ATTENTION,
-        """image[heads, height, width, c], places[queries, heads, points, 2],
-        weights[queries, heads, points] -> y[queries, heads, c] where count = queries * heads""",
-    )
+    op = mobula.from_kernel(sources.DEFORMABLE_ATTENTION, sources.ATTENTION_SIGNATURE)
     inputs = [torch.randn(8, 64, 64, 32), torch.rand(4096, 8, 16, 2), torch.rand(4096, 8, 16)]
     inputs, dy = [x.requires_grad_() for x in inputs], torch.randn(4096, 8, 32)
     functions = {
         "ours": op,
-        "`grid_sample`": attend_by_grid_sample,
-        "`grid_sample`, compiled": torch.compile(attend_by_grid_sample),
+        "`grid_sample`": sources.attend_by_grid_sample,
+        "`grid_sample`, compiled": torch.compile(sources.attend_by_grid_sample),
     }
     runs = {k: passes(f, inputs, dy) for k, f in functions.items()}
     in_warp = warp_kernels.passes(warp_kernels.attention, [4096, 8, 16], inputs, dy)

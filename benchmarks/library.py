@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from checking import agree
 from timing import Row, against_best, median_seconds
 from torchvision import ops
 
@@ -205,16 +206,6 @@ CASES: dict[str, Callable[[int], Case]] = {
         for name in ("Remap", "WarpAffine", "WarpPerspective")
     },
 }
-
-
-def agree(name: str, ours: Sequence[Any], theirs: Sequence[Any], kinks: int) -> None:
-    for k, (a, b) in enumerate(zip(ours, theirs, strict=True)):
-        # A sum over all pixels has all their kinks in it.
-        tolerance = 2e-2 if kinks and b.numel() < 1000 else 1e-3
-        bound = tolerance * (b.abs() + b.abs().mean()) if b.is_floating_point() else 0
-        wrong = int((~((a - b).abs() <= bound)).sum()) if a.shape == b.shape else b.numel()
-        if wrong > kinks * b.numel() // 1_000_000:
-            raise SystemExit(f"{name}: result {k} differs from the peer's in {wrong} places.")
 
 
 def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:

@@ -87,6 +87,8 @@ MOBULA_KERNEL attend_kernel(int64_t count, int64_t heads, int64_t points, int64_
     }
   });
 }"""
+ATTENTION_SIGNATURE = """image[heads, height, width, c], places[queries, heads, points, 2],
+    weights[queries, heads, points] -> y[queries, heads, c] where count = queries * heads"""
 
 GATED_SCAN = """
 template <typename T>
@@ -107,6 +109,14 @@ FULL_LAYER_NORM = LAYER_NORM.replace("const T* w,", "const T* w, const T* b,").r
 def layer_norm(x: Any, w: Any, b: Any) -> Any:
     centred = x - x.mean(-1, keepdim=True)
     return centred * (centred.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * w + b
+
+
+def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
+    from torch.nn.functional import grid_sample
+
+    grid = 2 * places.transpose(0, 1) - 1
+    sampled = grid_sample(image.permute(0, 3, 1, 2), grid, align_corners=False)
+    return (sampled * weights.transpose(0, 1)[:, None]).sum(-1).permute(2, 0, 1)
 
 
 def python_mul(indices: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 import os
 import subprocess
 import sys
@@ -12,6 +11,8 @@ import venv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+import gpu
 
 ROOT = Path(__file__).resolve().parents[1]
 PARALLEL = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
@@ -148,15 +149,6 @@ def on_torch(releases: list[str]) -> None:
         sys.exit(f"The tests failed on torch {', '.join(failed)}.")
 
 
-def on_gpu() -> None:
-    """With this Python, since a GPU machine has its own builds of the frameworks."""
-    os.environ["PYTHONPATH"] = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
-    parallel = ["-n", "auto", "--maxprocesses=8"] if importlib.util.find_spec("xdist") else []
-    tests = ["-m", "pytest", "-q", "-m", "gpu", "--require=nvcc,torch on a GPU", *parallel]
-    commands = (tests, ["benchmarks/gpu.py"])
-    sys.exit(max(abs(subprocess.call([sys.executable, *words], cwd=ROOT)) for words in commands))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=["demo", "test", "torch", "benchmark", "gpu", "megengine"])
@@ -165,14 +157,14 @@ def main() -> None:
     )
     parser.add_argument("--all", action="store_true", help="also run the slow tests, and all twice")
     arguments, others = parser.parse_known_args()
-    if others and arguments.task not in ("benchmark", "torch"):
-        parser.error(f"only benchmark and torch take further arguments, such as {others[0]}")
+    if others and arguments.task not in ("benchmark", "gpu", "torch"):
+        parser.error(f"only benchmark, gpu and torch take further arguments, such as {others[0]}")
     if arguments.task == "test":
         test(arguments.require, arguments.all)
     elif arguments.task == "torch":
         on_torch(others)
     elif arguments.task == "gpu":
-        on_gpu()
+        gpu.main(others)
     elif arguments.task == "megengine":
         on_megengine()
     elif arguments.task == "demo":

@@ -44,6 +44,8 @@ def is_available(name):
         if not (mobula.utils.list_gpus() and importlib.util.find_spec(framework)):
             return False
         module = importlib.import_module(framework)
+        if framework == "jax":
+            return module.default_backend() == "gpu"
         return module.context.num_gpus() > 0 if framework == "mxnet" else module.cuda.is_available()
     if name == "nvcc":
         with contextlib.suppress(mobula.CompileError):
@@ -62,6 +64,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
     config.addinivalue_line("markers", "slow: `scripts/run.py test` leaves it out without --all")
     config.addinivalue_line("markers", "gpu: runs on a real GPU")
+    config.addinivalue_line("markers", "sanitised: compute-sanitizer runs it on a GPU")
     config.addinivalue_line("markers", "torch: `scripts/run.py torch` runs it on several releases")
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:
@@ -134,8 +137,10 @@ def framework(request):
     stack = contextlib.ExitStack()
     if "jax" in request.param.name:
         stack.enter_context(adapter_for(request.param.array_type).checking())
-    # Debug mode waits for a real GPU, so that a failure is raised by its own call.
-    with stack, mobula.config.TempConfig(DEBUG=request.node.get_closest_marker("gpu") is not None):
+    # Only debug mode waits for a real GPU, so that a failure is raised by its own call.
+    is_on_gpu = request.node.get_closest_marker("gpu") is not None
+    expects_failure = is_on_gpu and "KernelError" in inspect.getsource(request.function)
+    with stack, mobula.config.TempConfig(DEBUG=expects_failure):
         yield request.param
 
 

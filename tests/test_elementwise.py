@@ -3,6 +3,7 @@
 import copy
 import itertools
 import logging
+import math
 import pickle
 import tracemalloc
 
@@ -89,6 +90,27 @@ def test_values_and_gradients_on_every_framework(framework, shapes):
     (y,), gradients = framework.differentiate(swish, [x, beta], [dy])
     for found, expected in zip([y, *gradients], swish_and_gradients(x, beta, dy), strict=True):
         assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((1001,), ()),
+        ((5, 3, 64), (3, 1)),
+        ((300, 1), (1, 7)),
+        ((3, 2100), (2100,)),
+        ((2, 3, 2, 5), (3, 1, 5)),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("start", [0, 1], ids=["aligned", "not aligned"])
+def test_a_gpu_takes_packs_and_sums_in_blocks_whatever_the_shapes(emulator, shapes, start):
+    x, beta = (random.standard_normal(start + math.prod(s))[start:].reshape(s) for s in shapes)
+    dy = random.standard_normal(np.broadcast_shapes(*shapes))
+    y, pullback = mobula.vjp(swish, x.view(emulator.ndarray), beta.view(emulator.ndarray))
+    found = [y, *pullback(emulator.asarray(dy))]
+    for ours, expected in zip(found, swish_and_gradients(x, beta, dy), strict=True):
+        assert_allclose(ours.get(), expected, atol=1e-11)
 
 
 def test_numbers_go_by_position_or_name(framework):

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import runpy
 import sys
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import mobula
 from mobula.op_library import LIBRARY_DIR
 from mobula_ops._build.gpu_toolchain import find_nvcc, gpu_settings, gpu_toolchain
 from mobula_ops._build.library import Request, load_library
+from mobula_ops._build.resources import resources_of
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._build.wrapper import make_entry
 from mobula_ops._dtypes import CPP_TYPES
@@ -21,23 +23,23 @@ from mobula_ops._dtypes import CPP_TYPES
 needs_nvcc = pytest.mark.needs("nvcc")
 
 
-def build_together(source, wanted, architecture):
+def together(source, wanted, architecture="sm_90"):
     """One library with each (signature, dtype), since nvcc takes seconds to start."""
     gpu = gpu_settings(current_settings(), architecture)
     entries = tuple(
         make_entry(signature, [template_value(t, dtype) for t in signature.templates])
         for signature, dtype in wanted
     )
-    load_library(Request(source, entries, (), gpu_toolchain(gpu), "the kernels"))
+    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels")
 
 
 @needs_nvcc
+@pytest.mark.slow
 def test_groups_shuffle_and_need_no_barrier(resources):
     wanted = [(kernel._signature, "half") for kernel in vars(GROUPS).values()]
-    spills, shared_bytes = resources(GROUPS._mobula_unit.source, wanted)
-    assert spills == 0
-    assert len(shared_bytes) >= len(wanted)
-    assert max(shared_bytes) < 4096
+    functions = resources(GROUPS._mobula_unit.source, wanted)
+    assert len(functions) >= len(wanted)
+    assert not any(x.runs_as_one_block or x.spilled_bytes for x in functions)
 
 
 def template_value(template, dtype):
@@ -49,17 +51,61 @@ def template_value(template, dtype):
 
 @pytest.fixture
 def resources(caplog, tmp_path):
-    """Builds kernels afresh, and gives what ptxas says of their entries."""
+    """Builds kernels, and gives what ptxas says of their entries. The PTX is left in tmp_path."""
 
     def build(source, wanted):
-        with mobula.config.TempConfig(CACHE_DIR=tmp_path), caplog.at_level(logging.WARNING):
-            build_together(source._replace(flags=("-Xptxas=-v",)), wanted, "sm_90")
-        assert "warning" not in caplog.text
-        assert "bytes spill" in caplog.text
-        spills = sum(map(int, re.findall(r"(\d+) bytes spill", caplog.text)))
-        return spills, [int(size) for size in re.findall(r"(\d+) bytes smem", caplog.text)]
+        flags = (*source.flags, f"--keep-dir={tmp_path}", "--keep")
+        with caplog.at_level(logging.WARNING):
+            functions = resources_of(together(source._replace(flags=flags), wanted))
+        assert caplog.text == ""
+        assert functions
+        return functions
 
     return build
+
+
+def accesses(folder):
+    """For each entry in the PTX, its loads from global memory and its stores there, in order."""
+    entries = (folder / "mobula_wrapper.ptx").read_text().split(".entry ")[1:]
+    return [re.findall(r"\b(?:ld|st|atom|red)\.(?:global|shared)\S*", entry) for entry in entries]
+
+
+PACKS = r"\.(v4\.[fub]32|v2\.[fub]64)$"
+
+
+@needs_nvcc
+def test_a_formula_moves_16_bytes_at_once_and_sums_in_shared_memory(resources, tmp_path):
+    formula = mobula.elementwise(
+        "template <typename T> MOBULA_DEVICE T f(T a, T b) { return a * b; }"
+    )
+    kernel = formula._authored._mobula_formula._kernel(4, ("whole", "repeated"), (), (0, 1))
+    functions = resources(kernel._units.source, [(kernel._signature, "bfloat16")])
+    assert not any(x.runs_as_one_block or x.local_bytes for x in functions)
+    for found in accesses(tmp_path):
+        kinds = [x.split(".")[0] for x in found if "global" in x and re.search(PACKS, x)]
+        assert (kinds.count("ld"), kinds.count("st")) == (3, 1)
+        assert "atom.shared.add.f64" in found
+
+
+@needs_nvcc
+def test_loops_keep_several_loads_in_flight_and_layer_norm_needs_no_local_memory(
+    resources, tmp_path
+):
+    """ptxas moves a read-only load, which is marked `nc`, ahead of earlier iterations' stores."""
+    sources = runpy.run_path(str(ROOT / "benchmarks/sources.py"))
+    kernels = mobula.load_source(sources["MUL"] + sources["LAYER_NORM"])
+    wanted = [(kernel._signature, "float") for kernel in (kernels.mul, kernels.layer_norm)]
+    functions = resources(kernels._mobula_unit.source, wanted)
+    names = [re.search(r"\d((?:mul|layer_norm)_kernel)I", x.symbol)[1] for x in functions]
+    assert sorted(names) == ["layer_norm_kernel"] * 2 + ["mul_kernel"] * 2
+    assert not any(x.local_bytes or x.spilled_bytes for x in functions)
+    counts = sorted(found.count("ld.global.nc.f32") for found in accesses(tmp_path))
+    assert counts[:2] == [0, 0]
+    assert counts[2] >= 8
+
+
+# The emulator builds and runs all the others' kernels too.
+BUILT_IN_CI = ("DeformConv2D", "NMS", "ROIAlign", "WarpSum")
 
 
 def shipped_sources():
@@ -73,7 +119,9 @@ def shipped_sources():
                 for s in units["cuda"].contents.signatures.values()
                 if s.is_kernel or s.takes_stream
             ]
-            for dtype, marks in (("half", ()), ("float", pytest.mark.slow)):
+            for dtype in ("half", "float"):
+                is_in_ci = dtype == "half" and folder.name in BUILT_IN_CI
+                marks = () if is_in_ci else pytest.mark.slow
                 # The library calls an accumulator's type A, and never makes that 16 bits wide.
                 wanted = [
                     (s, "float" if "A" in [t.name for t in s.templates] else dtype) for s in found
@@ -85,7 +133,11 @@ def shipped_sources():
 @needs_nvcc
 @pytest.mark.parametrize(("source", "wanted"), list(shipped_sources()))
 def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wanted):
-    assert resources(source, wanted)[0] == 0
+    functions = resources(source, wanted)
+    assert not any(x.spilled_bytes for x in functions)
+    if "DeformConv2D" in source.path:
+        # With 80 registers a thread, a multiprocessor holds 768 threads of its 2048.
+        assert max(x.registers for x in functions) <= 80
 
 
 @needs_nvcc
@@ -107,7 +159,7 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())
     wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
-    _, entries = resources(kernels._mobula_unit.source, wanted)
+    entries = [x.shared_bytes for x in resources(kernels._mobula_unit.source, wanted)]
     # Newer GPUs reserve a kilobyte, which must not tip the balance.
     assert {size >= 4096 if has_barrier else size + 1024 < 4096 for size in entries} == {True}
 
@@ -158,6 +210,39 @@ def test_a_real_library_loads_and_says_what_a_missing_driver_means(emulator):
         PLAIN.mul(1, x, x, x)
 
 
+@needs_nvcc
+def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write):
+    write(
+        "Two/Two.cpp",
+        """
+        MOBULA_KERNEL waits_kernel(int n, float* y) { __syncthreads(); }
+        template <typename T>
+        MOBULA_KERNEL indexes_kernel(int n, const int* k, T* y) {
+          T table[50];
+          for (int j = 0; j < n; ++j) table[k[j]] = y[j];
+          y[0] = table[k[0]];
+        }""",
+    )
+    text = command("inspect", "Two", "--cuda", "sm_80")
+    waits, indexes = text.split("\nkernel ")[1:]
+    assert text.startswith("for sm_80")
+    assert re.search(r"\d+ registers, 0 bytes spilled, 0 bytes of local.*\n.*as one block", waits)
+    assert re.search(r"indexes<float32>\n.* 200 bytes of local memory, \d+ bytes of sh.*$", indexes)
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("supported", "works"), [((99, 0), True), ((11, 8), False)])
+def test_the_doctor_compares_nvcc_with_the_driver(monkeypatch, supported, works):
+    from mobula_ops._cli import doctor
+
+    monkeypatch.setattr("mobula_ops._memory.driver.cuda_version", lambda: supported)
+    if works:
+        assert doctor._cuda().endswith("the driver supports CUDA 99.0")
+    else:
+        with pytest.raises(mobula.CompileError, match=r"(?s)CUDA 11\.8.*an nvcc of CUDA 11"):
+            doctor._cuda()
+
+
 def test_nvcc_is_looked_for_in_order_and_its_absence_says_what_to_do(write, tmp_path, monkeypatch):
     places = ["named/nvcc", "home/bin/nvcc", "path/nvcc", "site/nvidia/cu13/bin/nvcc"]
     named, *others = paths = [write(place, "") for place in places]
@@ -187,6 +272,6 @@ def test_a_cache_path_that_nvcc_would_give_to_a_shell_is_refused(emulator, tmp_p
 @pytest.mark.parametrize(("source", "wanted"), list(shipped_sources()))
 def test_hipcc_builds_the_same_sources(source, wanted, tmp_path):
     with mobula.config.TempConfig(GPU_BACKEND="hip", CACHE_DIR=tmp_path):
-        build_together(source, wanted, "gfx90a")
+        load_library(together(source, wanted, "gfx90a"))
     (library,) = tmp_path.rglob("*.so")
     assert b"gfx90a" in library.read_bytes()

@@ -1,35 +1,205 @@
-"""What only a real GPU can show. Run with `pytest -m gpu`."""
+"""What only a real GPU can show, in optimised builds. Run with `scripts/run.py gpu`.
 
+The tests that take `device` also run on the CPU, which checks the tests themselves.
+"""
+
+import functools
+
+import numpy as np
 import pytest
 from conftest import ROOT
-from gpu_sources import PLAIN
+from derived_cases import CASES as KERNELS
+from derived_cases import operator_for, samples
+from gpu_sources import GROUPS, PLAIN
+from library import FIRST, TRAITS
+from native_operators import CASES
 from operators import Mul
 
 import mobula
 
 torch = pytest.importorskip("torch")
+close = torch.testing.assert_close
 
-pytestmark = [pytest.mark.gpu, pytest.mark.needs("torch on a GPU")]
+ON_GPU = [pytest.mark.gpu, pytest.mark.needs("torch on a GPU")]
+each_dtype = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+# A class that leaves state makes the host wait when it is in a graph.
+STATELESS = {name: case for name, case in CASES.items() if "rows" not in name}
+each_case = pytest.mark.parametrize("case", STATELESS.values(), ids=STATELESS)
+
+
+def on_gpu(test):
+    return functools.reduce(lambda marked, mark: mark(marked), ON_GPU, test)
+
+
+@pytest.fixture(
+    params=[pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=ON_GPU)]
+)
+def device(request):
+    torch.manual_seed(0)
+    return request.param
+
+
+def with_gradients(function, inputs):
+    """The output, and the gradients of the floating-point inputs for a fixed dy."""
+    inputs = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
+    y = function(*inputs)
+    if not y.requires_grad:
+        return [y]
+    # Every dtype holds these values exactly.
+    dy = (torch.arange(y.numel(), device=y.device) % 7 - 2).reshape(y.shape).to(y.dtype)
+    return [y.detach(), *torch.autograd.grad(y, [x for x in inputs if x.requires_grad], dy)]
+
+
+def assert_near(found, expected):
+    """Allows the rounding of the found dtype, relative to the largest value."""
+    for ours, theirs in zip(found, expected, strict=True):
+        share = {torch.float32: 1e-4, torch.bfloat16: 3e-2}.get(ours.dtype, 1e-9)
+        bound = share * float(theirs.abs().max())
+        close(ours.cpu().double(), theirs.cpu().double(), rtol=0, atol=bound)
+
+
+def exactly(case, inputs):
+    return with_gradients(functools.partial(case.reference, torch), [x.double() for x in inputs])
+
+
+def rows_and_weights(device, dtype=torch.float32):
+    return [torch.rand(shape, device=device).to(dtype) for shape in ((3001, 72), (72,))]
+
+
+def test_smoke(device):
+    x = torch.arange(1000.0, device=device)
+    for _ in range(2):
+        close(Mul(x, x), x * x)
+
+
+@pytest.mark.sanitised
+@each_dtype
+@pytest.mark.parametrize("name", ["a formula", "a derived gradient"])
+def test_values_and_gradients_agree_with_torch(device, name, dtype):
+    inputs = rows_and_weights(device, dtype)
+    assert_near(with_gradients(CASES[name].op, inputs), exactly(CASES[name], inputs))
+
+
+@pytest.mark.sanitised
+@each_dtype
+@pytest.mark.parametrize("shape", [(), (5, 1, 1), (131,), (7, 5, 64, 1), (5, 64, 131)], ids=str)
+def test_a_formula_sums_a_broadcast_gradient_at_any_alignment(device, shape, dtype):
+    x = torch.rand(1 + 7 * 5 * 64 * 131, device=device).to(dtype)[1:].view(7, 5, 64, 131)
+    inputs, case = [x, torch.rand(shape, device=device).to(dtype)], CASES["a formula"]
+    assert_near(with_gradients(case.op, inputs), exactly(case, inputs))
+
+
+@pytest.mark.sanitised
+@each_dtype
+def test_groups_reduce_rows(device, dtype):
+    x, out = torch.randn(999, 301, device=device).to(dtype), torch.zeros(999, 4, device=device)
+    GROUPS.statistics(len(x), x, out)
+    x = x.double()
+    assert_near(out.T, [x.sum(1), x.amax(1), x.amin(1), 100 + x.sum(1)])
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_each_derived_construct_agrees_with_the_cpu(device, name):
+    op, inputs = operator_for(KERNELS[name]), [*map(torch.tensor, samples(n=300))][:3]
+    assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
+
+
+@pytest.mark.parametrize(
+    "dtype", [pytest.param(torch.float32, marks=pytest.mark.sanitised), torch.bfloat16], ids=str
+)
+@pytest.mark.parametrize("name", FIRST)
+def test_a_built_in_operator_agrees_with_the_cpu(device, name, dtype):
+    arrays, parameters = FIRST[name]
+    inputs = [torch.tensor(x).to(dtype) for x in arrays]
+    op = functools.partial(getattr(mobula.op, name), **parameters)
+    assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
+
+
+def replayed(function, inputs):
+    """Captures the function on other values, and gives its results for these."""
+    static, graph = [torch.zeros_like(x) for x in inputs], torch.cuda.CUDAGraph()
+    with_gradients(function, inputs)
+    with torch.cuda.graph(graph):
+        results = with_gradients(function, static)
+    for place, x in zip(static, inputs, strict=True):
+        place.copy_(x)
+    graph.replay()
+    return results
+
+
+@on_gpu
+@each_case
+def test_a_cuda_graph_captures_forward_and_backward(case):
+    inputs = rows_and_weights("cuda")
+    assert_near(replayed(case.op, inputs), exactly(case, inputs))
+
+
+@on_gpu
+@pytest.mark.parametrize("name", [x for x in FIRST if not TRAITS[x].has_data_dependent_shape])
+def test_a_cuda_graph_captures_a_built_in_operator(name):
+    inputs = [torch.tensor(x, dtype=torch.float32, device="cuda") for x in FIRST[name][0]]
+    op = functools.partial(getattr(mobula.op, name), **FIRST[name][1])
+    assert_near(replayed(op, inputs), with_gradients(op, inputs))
+
+
+@on_gpu
+def test_a_cuda_graph_captures_a_gradient_that_needs_tapes():
+    op = operator_for(KERNELS["outputs that are read back"])
+    inputs = [*map(torch.tensor, samples(n=300))][:3]
+    assert_near(replayed(op, [x.cuda() for x in inputs]), with_gradients(op, inputs))
+
+
+@each_case
+def test_reduce_overhead_skips_no_cuda_graph(device, case):
+    torch.compiler.reset()
+    counters = torch._dynamo.utils.counters["inductor"]
+    skips = counters["cudagraph_skips"]
+    function = torch.compile(lambda x, w: case.op(x, w), mode="reduce-overhead", fullgraph=True)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        inputs = rows_and_weights(device)
+        assert_near(with_gradients(function, inputs), exactly(case, inputs))
+    assert device == "cpu" or counters["cudagraph_skips"] == skips
+
+
+@on_gpu
+@each_case
+def test_forward_and_backward_follow_a_side_stream_without_waiting(case):
+    inputs = rows_and_weights("cuda")
+    with_gradients(case.op, inputs)
+    late = [torch.zeros_like(x) for x in inputs]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        with_gradients(case.op, late)  # Allocating for a new stream may wait.
+        torch.cuda._sleep(2_000_000_000)
+        found = with_gradients(case.op, [x.copy_(y) for x, y in zip(late, inputs, strict=True)])
+        assert not stream.query()
+    stream.synchronize()
+    assert_near(found, exactly(case, inputs))
+
+
+@pytest.mark.gpu
+@pytest.mark.needs("jax on a GPU")
+@pytest.mark.parametrize("name", ["a formula", "a derived gradient", "a backward kernel"])
+def test_jax_runs_a_kernel_and_its_gradient_on_the_gpu(name):
+    import jax
+
+    inputs, case = rows_and_weights("cpu"), CASES[name]
+    gradient = jax.jit(jax.grad(lambda x, w: case.op(x, w).sum(), (0, 1)))
+    found = gradient(*(jax.numpy.asarray(x.numpy()) for x in inputs))
+    inputs = [x.double().requires_grad_() for x in inputs]
+    expected = torch.autograd.grad(case.reference(torch, *inputs).sum(), inputs)
+    assert_near([torch.tensor(np.array(x)) for x in found], expected)
 
 
 def full(value, size=1 << 20):
     return torch.full((size,), float(value), device="cuda")
 
 
-def test_a_side_stream_orders_the_kernel_when_the_cache_is_warm():
-    x = full(0)
-    Mul(x, x)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(500_000_000)
-        x.fill_(3)
-        y = Mul(x, x)
-        assert not torch.cuda.current_stream().query()
-        assert set(y.tolist()) == {9}
-
-
+@on_gpu
 def test_a_captured_graph_replays_with_new_inputs_and_reports_each_failure():
     x, graph = full(2), torch.cuda.CUDAGraph()
+    Mul(x, x)
     with torch.cuda.graph(graph):
         y = Mul(x, x)
         PLAIN.fail(4, 1, x)
@@ -41,29 +211,27 @@ def test_a_captured_graph_replays_with_new_inputs_and_reports_each_failure():
             Mul(x, x)
 
 
+@on_gpu
 def test_a_count_above_2_to_the_31_reaches_the_last_element():
     x = torch.full((2**31 + 77,), 3, dtype=torch.uint8, device="cuda")
     PLAIN.mul(x.numel(), x, x, x)
     assert (x.min().item(), x.max().item()) == (9, 9)
 
 
+@on_gpu
 def test_bfloat16_and_strided_tensors_match_torch():
     x = torch.randn(64, 33, device="cuda", dtype=torch.bfloat16).t()
     assert torch.equal(Mul(x, x), x * x)
 
 
-def test_a_compiled_graph_runs_on_the_gpu():
-    x = full(3, 8).requires_grad_()
-    torch.compile(lambda v: Mul(v, v + 1).sum(), fullgraph=True)(x).backward()
-    assert set(x.grad.tolist()) == {7}
-
-
+@on_gpu
 def test_the_example_of_plain_cuda_sums_rows():
     x, out = torch.randn(37, 1001, device="cuda"), full(0, 37)
     mobula.load_file(ROOT / "examples/WarpSum/WarpSum.cpp").row_sums(x, out)
     torch.testing.assert_close(out, x.sum(1), rtol=1e-4, atol=1e-4)
 
 
+@on_gpu
 def test_the_arrays_device_is_used_and_the_current_one_is_kept():
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

@@ -64,7 +64,17 @@ def test_a_launch_goes_to_the_arrays_device_and_its_current_stream_without_waiti
     emulator.current.streams[2] = 22
     assert Mul(x, x).device.id == 2
     launches = [f"launch 2 x 256 on device 2, stream {stream}" for stream in (12, 22)]
-    assert log() == ["device 2", launches[0], "device 0", "device 2", launches[1], "device 0"]
+    assert log()[:3] == ["device 2", launches[0], "device 0"]
+    assert log()[3:] == ["device 2", launches[1], "with separate inputs", "device 0"]
+
+
+def test_inputs_count_as_separate_only_if_no_output_shares_any_of_their_memory(emulator, log):
+    x = ones(emulator, size=9)
+    for start, is_separate in ((4, True), (0, False)):
+        PLAIN.mul(4, x[:4], x[:4], x[start : start + 4])
+        assert (log()[-1] == "with separate inputs") is is_separate
+    PLAIN.mul(1, x[:4], x[5:], x[3:5])
+    assert log()[-1].startswith("launch")
 
 
 def test_a_count_of_zero_launches_nothing(emulator, log):

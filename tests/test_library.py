@@ -73,15 +73,30 @@ def test_results_are_bit_identical_on_any_number_of_threads(name, inputs, parame
     assert len(found) == 1
 
 
-@each_sample()
+def smallest(name):
+    """The title of the smallest sample that has more than a few elements."""
+    sizes = {t: sum(x.size for x in s[0] if x is not None) for t, s in SAMPLES[name].items()}
+    return min(sizes, key=lambda title: (sizes[title] < 100, sizes[title]))
+
+
+@pytest.mark.parametrize(
+    ("name", "title"),
+    [
+        pytest.param(name, title, marks=() if title == smallest(name) else pytest.mark.slow)
+        for name in SAMPLES
+        for title in SAMPLES[name]
+    ],
+)
 @pytest.mark.parametrize("gpu", [pytest.param(f, id=f.name, marks=f.marks) for f in GPU_FRAMEWORKS])
-@pytest.mark.slow
-def test_the_gpus_kernels_agree_with_the_cpus(request, gpu, name, inputs, parameters):
+def test_the_gpus_kernels_agree_with_the_cpus(request, monkeypatch, gpu, name, title):
     if gpu.name == "emulator":
-        request.getfixturevalue("emulator")
-    found, wanted = (results(framework, name, inputs, parameters) for framework in (gpu, Numpy()))
+        cupy, reads = request.getfixturevalue("emulator"), []
+        monkeypatch.setattr(cupy.ndarray, "get", lambda x: reads.append(x) or np.array(x))
+    found, wanted = (results(f, name, *SAMPLES[name][title]) for f in (gpu, Numpy()))
     for ours, theirs in zip(found, wanted, strict=True):
         assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
+    if gpu.name == "emulator" and not TRAITS[name].has_data_dependent_shape:
+        assert len(reads) == len(found), "The host has waited for more than the results."
 
 
 def emptied(name):

@@ -228,6 +228,7 @@ cudaError_t cudaLaunchKernel(void (*entry)(Parameters...), dim3 grid, dim3 block
   const std::lock_guard<std::mutex> lock(one_at_a_time);
   emulator::log("launch %u x %u on device %d, stream %zu\n", grid.x, block.x, emulator::device,
                 size_t(stream));
+  if (sizeof...(Parameters) > 2) emulator::log("with separate inputs\n");
   const std::tuple<Parameters...> arguments{*static_cast<Parameters*>(*values++)...};
   emulator::kernel = [&] { std::apply(entry, arguments); };
   blockDim = block;
