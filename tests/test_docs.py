@@ -70,6 +70,7 @@ def test_every_yes_in_the_table_of_features_has_a_test():
 
 
 @pytest.mark.needs("torch", "mxnet")
+@pytest.mark.slow
 def test_the_demo_agrees_across_frameworks_and_its_loss_falls(python):
     printed = python(
         f"import runpy; runpy.run_path({str(ROOT / 'examples/demo.py')!r}, None, '__main__')"

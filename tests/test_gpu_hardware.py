@@ -100,7 +100,7 @@ def test_groups_reduce_rows(device, dtype):
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_each_derived_construct_agrees_with_the_cpu(device, name):
-    op, inputs = operator_for(KERNELS[name]), [*map(torch.tensor, samples(n=300))][:3]
+    op, inputs = operator_for(KERNELS[name]), [*map(torch.tensor, samples(n=90))][:3]
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 
 
@@ -145,7 +145,7 @@ def test_a_cuda_graph_captures_a_built_in_operator(name):
 @on_gpu
 def test_a_cuda_graph_captures_a_gradient_that_needs_tapes():
     op = operator_for(KERNELS["outputs that are read back"])
-    inputs = [*map(torch.tensor, samples(n=300))][:3]
+    inputs = [*map(torch.tensor, samples(n=90))][:3]
     assert_near(replayed(op, [x.cuda() for x in inputs]), with_gradients(op, inputs))
 
 

@@ -22,7 +22,10 @@ def test_every_element_is_reached_once(framework, n):
     assert_array_equal(to_numpy(out), [*(a * (a + 1)), 0])
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("f2", 4e-3), ("f4", 1e-6), ("f8", 1e-14)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [("f2", 4e-3), ("f4", 1e-6), pytest.param("f8", 1e-14, marks=pytest.mark.slow)],
+)
 def test_views_math_and_nested_loops_match_the_cpu(framework, dtype, tolerance):
     x = np.random.default_rng(0).normal(size=(70, 9)).astype(dtype)
     expected, y = np.zeros_like(x), zeros(framework, 70, 9, dtype=dtype)

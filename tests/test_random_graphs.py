@@ -149,7 +149,7 @@ def test_numpy():
         ("vmap", 8),
         ("export", 6),
         ("aot_eager", 8),
-        ("inductor", 2),
+        pytest.param("inductor", 2, marks=pytest.mark.slow),
     ],
 )
 def test_torch(mode, count):

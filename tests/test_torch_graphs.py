@@ -186,7 +186,9 @@ def test_an_exported_program_runs_and_trains_on_another_batch_size(case, strict)
     check(case, program.module(), rows=6)
 
 
-@pytest.mark.parametrize("imports", ["torch, graph_cases", "graph_cases, torch"])
+@pytest.mark.parametrize(
+    "imports", ["graph_cases, torch", pytest.param("torch, graph_cases", marks=pytest.mark.slow)]
+)
 def test_saved_programs_open_in_a_process_that_has_loaded_the_operators(python, tmp_path, imports):
     for name, case in CASES.items():
         program = torch.export.export(Holder(case), tuple(map(torch.tensor, case.inputs())))

@@ -113,7 +113,9 @@ def case_source(name, ctype, expression):
     )
 
 
-@pytest.mark.parametrize("target", ["haswell", "skylake-avx512", "native"])
+@pytest.mark.parametrize(
+    "target", ["haswell", "skylake-avx512", pytest.param("native", marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_math_functions_and_16_bit_types_vectorise(compiler, target, tmp_path):
     # One function for each loop lets one compilation report on all of them by name.
