@@ -7,7 +7,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import sources
@@ -20,6 +20,15 @@ import mobula
 
 Run = Callable[[], Sequence[torch.Tensor]]
 PRODUCT = "template <typename T> MOBULA_DEVICE T product(T a, T b) { return a * b; }"
+
+BUILD_SECONDS = 70
+# Sums that fit in shared memory, sums that do not, short rows, and rows that are not aligned.
+BROADCASTS = (
+    ((64, 64, 64, 64), (64, 1, 1)),
+    ((4096, 4096), (4096,)),
+    ((262144, 50), (262144, 1)),
+    ((131072, 131), (131,)),
+)
 
 
 class Case(NamedTuple):
@@ -73,6 +82,10 @@ def with_backward(
     return Case(passes(ours, inputs, dy), passes(peer, inputs, dy), name, target, kinks=100)
 
 
+def broadcast(op: Any, *shapes: tuple[int, ...]) -> Case:
+    return with_backward(op, torch.mul, "torch", [*map(torch.randn, shapes)], None)
+
+
 def attention() -> Case:
     op = mobula.from_kernel(sources.DEFORMABLE_ATTENTION, sources.ATTENTION_SIGNATURE)
     inputs = [torch.randn(8, 64, 64, 32), torch.rand(4096, 8, 16, 2), torch.rand(4096, 8, 16)]
@@ -98,23 +111,21 @@ def cases() -> dict[str, Callable[[], Case]]:
         "A kernel `a * b`, 64M float32": lambda: product(kernel, torch.float32),
         "LayerNorm with groups, 64M float32": layer_norm,
         "A kernel call": kernel_call,
-        "A formula's gradient for each channel": lambda: with_backward(
-            formula, torch.mul, "torch", [torch.randn(64, 64, 64, 64), torch.randn(64, 1, 1)], None
-        ),
+        **{
+            f"A formula with backward, {a} by {b}": functools.partial(broadcast, formula, a, b)
+            for a, b in BROADCASTS
+        },
         "Derived deformable attention with backward": attention,
         **{name: functools.partial(built_in, name) for name in library},
     }
 
 
-def checked(name: str, make: Callable[[], Case], device: str) -> Case | None:
-    """Builds the case's kernels and checks its results. A failure is printed, and gives None."""
-    try:
-        with torch.device(device):
-            case = make()
-            agree(name, case.ours(), case.reference(), case.kinks)
-    except (Exception, SystemExit):
-        print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
-        return None
+def checked(name: str, make: Callable[[], Case], device: str) -> Case:
+    """Builds the case's kernels and checks its results."""
+    with torch.device(device):
+        case = make()
+        case.ours()  # This makes any tensor that the case has left for later.
+    agree(name, case.ours(), case.reference(), case.kinks)
     return case
 
 
@@ -140,15 +151,20 @@ def main() -> None:
     if not (is_rehearsal or torch.cuda.is_available()):
         sys.exit("PyTorch sees no GPU.")
     print("A rehearsal" if is_rehearsal else torch.cuda.get_device_name(), flush=True)
-    makers = cases()
-    check = functools.partial(checked, device="cpu" if is_rehearsal else "cuda")
-    with ThreadPoolExecutor() as pool:  # The compilers run side by side.
-        ready = dict(zip(makers, pool.map(check, makers, makers.values()), strict=True))
+    device, has_failed = "cpu" if is_rehearsal else "cuda", False
+    # The compilers run side by side. Nothing is timed until they end, or have had their time.
+    pool = ThreadPoolExecutor(16)
+    futures = {name: pool.submit(checked, name, make, device) for name, make in cases().items()}
+    wait(futures.values(), BUILD_SECONDS)
     print(HEADING)
-    for name, case in ready.items():
-        if case:
+    for name, future in sorted(futures.items(), key=lambda item: not item[1].done()):
+        try:
+            case = future.result()
             print(against_best(name, seconds_each(case, is_rehearsal), case.target), flush=True)
-    sys.exit(0 if all(ready.values()) else 1)
+        except (Exception, SystemExit):
+            has_failed = True
+            print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
+    sys.exit(int(has_failed))
 
 
 if __name__ == "__main__":

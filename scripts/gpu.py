@@ -23,10 +23,13 @@ ROOT = Path(__file__).resolve().parents[1]
 # The name by which pip knows each module. No stage works without the first kind.
 NEEDED = {
     **{name: name for name in ("cffi", "pycparser", "jinja2", "numpy", "torch")},
-    **{"clang": "libclang", "pytest": "pytest", "hypothesis": "hypothesis", "scipy": "scipy"},
+    **{"pytest": "pytest", "hypothesis": "hypothesis", "scipy": "scipy"},
     **{"mpmath": "mpmath", "ml_dtypes": "ml_dtypes", "PIL": "pillow"},
 }
-WANTED = {"xdist": "pytest-xdist", "torchvision": "torchvision", "cupy": "cupy", "jax": "jax"}
+WANTED = {
+    **{"clang": "libclang", "xdist": "pytest-xdist", "pytest_timeout": "pytest-timeout"},
+    **{name: name for name in ("torchvision", "cupy", "jax")},
+}
 # How long a stage that has run out of time gets to print its summary.
 GRACE_SECONDS = 10
 
@@ -41,23 +44,27 @@ class Stage(NamedTuple):
 
 def stages() -> list[Stage]:
     pytest = [sys.executable, "-m", "pytest", "-v", "--tb=short", "-p", "no:cacheprovider"]
-    pytest += ["--require=nvcc,torch on a GPU"]
+    pytest += ["--require=nvcc,torch on a GPU", "--report-at-once"]
+    if importlib.util.find_spec("pytest_timeout"):  # Only a thread can end a wait for the GPU.
+        pytest += ["--timeout=90", "--timeout-method=thread"]
     # Nearly all the time goes to nvcc, so there is a worker for each core. They share one cache.
     parallel = ["-n", "auto", "--maxprocesses=16"] if importlib.util.find_spec("xdist") else []
     hardware = [*pytest, "tests/test_gpu_hardware.py"]
 
     def sanitised(tool: str) -> Stage:
-        options = ["--tool", tool, "--error-exitcode=1", "--kernel-name", "kns=mobula"]
+        options = ["--tool", tool, "--error-exitcode", "1", "--launch-timeout", "0"]
+        options += ["--kernel-name", "kns=mobula"]
         command = ["compute-sanitizer", *options, *hardware, "-m", "gpu and sanitised"]
         # torch's allocator would hide a stray access within one of its large blocks.
         return Stage(tool, 1, command, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
 
     return [
         Stage("smoke", 1, [*hardware, "-m", "gpu", "-k", "smoke"]),
-        Stage("tests", 5, [*pytest, *parallel, "-m", "gpu"]),
+        Stage("hardware", 3, [*hardware, *parallel, "-m", "gpu"]),
         sanitised("memcheck"),
         sanitised("racecheck"),
         Stage("benchmarks", 2, [sys.executable, "benchmarks/gpu.py"]),
+        Stage("suite", 2, [*pytest, *parallel, "-m", "gpu", f"--ignore={hardware[-1]}"]),
     ]
 
 
@@ -67,7 +74,9 @@ def lacking(modules: Mapping[str, str]) -> list[str]:
 
 def run(stage: Stage, seconds: float, log: Path) -> str:
     """Returns the outcome in a few words."""
-    if not shutil.which(stage.command[0]):
+    toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
+    programs = os.pathsep.join([os.environ.get("PATH", ""), toolkit])
+    if not shutil.which(stage.command[0], path=programs):
         return f"not run, since {stage.command[0]} is missing"
     paths = filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])
     variables = {
@@ -77,6 +86,7 @@ def run(stage: Stage, seconds: float, log: Path) -> str:
         **os.environ,
         **stage.variables,
         "PYTHONPATH": os.pathsep.join(paths),
+        "PATH": programs,
         "PYTHONUNBUFFERED": "1",
     }
     with log.open("w") as file:
@@ -121,6 +131,9 @@ def main(words: Sequence[str]) -> None:
     if names := lacking(WANTED):
         print(f"Going on without {', '.join(names)}, and without what needs that.", flush=True)
     if names := lacking(NEEDED):
-        sys.exit(f"This Python lacks some packages. Run: pip install {' '.join(names)}")
+        sys.exit(
+            f"This Python lacks some packages. Run: pip install {' '.join(names)}\n"
+            "Without a network, bring their wheels, which `pip download` fetches elsewhere."
+        )
     chosen = [known[name] for name in arguments.stages or known]
     sys.exit(0 if run_all(chosen, 60 * arguments.minutes, arguments.results) else 1)

@@ -35,6 +35,17 @@ def pytest_addoption(parser):
         default="",
         help="comma-separated modules and programs whose absence fails the run instead of skipping",
     )
+    parser.addoption(
+        "--report-at-once",
+        action="store_true",
+        help="print each failure as it happens, in case the run is killed before its summary",
+    )
+
+
+class ReportAtOnce:
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            print(f"\n{report.nodeid}\n{report.longreprtext}", file=sys.__stdout__, flush=True)
 
 
 @functools.cache
@@ -66,6 +77,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: runs on a real GPU")
     config.addinivalue_line("markers", "sanitised: compute-sanitizer runs it on a GPU")
     config.addinivalue_line("markers", "torch: `scripts/run.py torch` runs it on several releases")
+    if config.getoption("--report-at-once") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(ReportAtOnce())
     required = filter(None, config.getoption("--require").split(","))
     if missing := [name for name in required if not is_available(name)]:
         raise pytest.UsageError(f"This run must test {', '.join(missing)}, which is not installed.")

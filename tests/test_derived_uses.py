@@ -12,6 +12,7 @@ from signature_operators import kernels, rms_norm_formula
 import mobula
 
 ON_GPU_TOO = HOSTED_TOO = True
+SECOND_ORDER_IN_CI = ("groups", "outputs that are read back")
 
 norm = mobula.from_kernel(
     kernels.rms_norm,
@@ -146,7 +147,7 @@ class TestTorch:
 
     @pytest.mark.parametrize(
         "name",
-        ["groups", *(pytest.param(x, marks=pytest.mark.slow) for x in CASES if x != "groups")],
+        [x if x in SECOND_ORDER_IN_CI else pytest.param(x, marks=pytest.mark.slow) for x in CASES],
     )
     def test_forward_mode_and_second_derivatives_pass_torchs_checks(self, torch, name):
         op = operator_for(CASES[name])

@@ -199,7 +199,7 @@ def full(value, size=1 << 20):
 @on_gpu
 def test_a_captured_graph_replays_with_new_inputs_and_reports_each_failure():
     x, graph = full(2), torch.cuda.CUDAGraph()
-    Mul(x, x)
+    PLAIN.fail(4, 0, Mul(x, x))
     with torch.cuda.graph(graph):
         y = Mul(x, x)
         PLAIN.fail(4, 1, x)

@@ -30,6 +30,6 @@ def test_it_goes_on_after_a_failure_and_keeps_what_a_slow_stage_has_written(gpu,
 
 def test_it_names_a_missing_package_before_it_starts(gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(gpu, "NEEDED", {"numpy": "numpy", "absent_module": "absent-package"})
-    with pytest.raises(SystemExit, match=r"pip install absent-package$"):
+    with pytest.raises(SystemExit, match=r"pip install absent-package\n"):
         gpu.main(["--results", str(tmp_path / "results")])
     assert not (tmp_path / "results").exists()

@@ -101,8 +101,6 @@ class Memory:
     is_derivative: bool = False
     # Whether several threads may write one of its elements at the same time.
     is_shared: bool = False
-    # Whether the kernel sets every element of this result. Any other must be given as zeros.
-    is_overwritten: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -194,6 +192,8 @@ class Program:
     is_serial: bool = False
     # Where the results may begin to depend on the number of threads. See passes/teams.py.
     depends_on_team: Place | None = None
+    # The names of the results of which it sets every element. Any other must be given as zeros.
+    overwritten: tuple[str, ...] = ()
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

@@ -55,7 +55,7 @@ def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     # The next passes change their program in place, and this makes a copy of the cached one.
     program = simplify(program)
     free_order(program)
-    clear_results(program)
+    program = dataclasses.replace(program, overwritten=clear_results(program))
     _forget_sizes(program)
     program = _shown("simplifying", simplify(program))
     return print_kernel(program, derivative.kernel_name(subject.name))
@@ -84,6 +84,8 @@ def _forget_sizes(program: Program) -> None:
         memory = step.target
         if not (memory.role is Role.LOCAL or (memory.role is Role.RESULT and memory.is_shared)):
             step.operands = ()
+    for step in steps(program.body, "index"):
+        step.operation, step.operands = "cast", step.operands[:1]
 
 
 def _shown(stage: str, program: Program) -> Program:

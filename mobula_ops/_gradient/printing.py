@@ -84,8 +84,8 @@ class _Printer:
             self._line(f"{self._writers[step.target]}.finish();")
 
         lines = ["#include <mobula/gradient.h>", ""]
-        if overwritten := [x.name for x in self._arrays if x.is_overwritten]:
-            lines.append(OVERWRITES + ", ".join(overwritten))
+        if program.overwritten:
+            lines.append(OVERWRITES + ", ".join(program.overwritten))
         return "\n".join([*lines, *_declaration(name, parameters), *self._lines, "}\n"])
 
     def _declare_team_and_sums(self) -> None:

@@ -126,7 +126,7 @@ class Arguments:
         return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
 
     def _has_separate_inputs(self) -> bool:
-        """Before `borrow`, every array starts at address 0, so none counts as separate."""
+        """A call that is put off has no addresses yet, and its arrays then count as overlapping."""
         outputs = [array for array in self._arrays if array.writes]
         return not any(x.overlaps(y) for x in self._arrays if not x.writes for y in outputs)
 

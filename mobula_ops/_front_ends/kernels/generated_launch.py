@@ -105,10 +105,10 @@ class GeneratedLaunch:
             arena = adapter.empty(Description(INT64, (size,), call.device))
             used = adapter.zeros(Description(INT64, (1,), call.device))
             self._launch.run(adapter, [*arrays, arena, used], [*numbers, size])
-            if adapter.is_capturing(call.device):
+            needed = 0 if adapter.is_capturing(call.device) else int(adapter.to_numpy(used)[0])
+            if needed <= size:
+                # Only a graph needs this, but it must have been built and loaded before a capture.
                 _arena_check()(1, used, size)
-                return written
-            if (needed := int(adapter.to_numpy(used)[0])) <= size:
                 return written
             self._arena_size = 2 * needed
 

@@ -14,19 +14,21 @@ from ..request import MOST_THREADS
 from .sharing import Rows, Sharing
 
 
-def clear_results(program: Program) -> None:
+def clear_results(program: Program) -> tuple[str, ...]:
+    """Changes the program in place, and returns the names of the results that it now fills."""
     # With 0 threads a kernel does not run. The caller foresees that only if the count is a length.
     threads = program.numbers[0]
     if threads not in program.lengths and threads.name != MOST_THREADS:
-        return
-    sharing = Sharing(program)
+        return ()
+    sharing, names = Sharing(program), []
     for memory in targets(program.body, "declare"):
         if memory.role is Role.RESULT and not (memory.is_shared or memory.is_optional):
             rows = sharing.rows_of(memory)
             # A loop that stands inside a branch or another loop may not run exactly once.
             if rows and rows.loop in program.body:
                 _clear_each_row(memory, rows)
-                memory.is_overwritten = True
+                names.append(memory.name)
+    return (*names,)
 
 
 def _clear_each_row(memory: Memory, rows: Rows) -> None:
