@@ -39,6 +39,7 @@ def test_help_and_misuse(command, python):
         assert python.stderr.startswith(f"mobula {words[0]}: ")
 
 
+@pytest.mark.slow
 def test_a_new_operator_passes_its_test_and_is_never_overwritten(command, python, tmp_path):
     command("new", "ops/MyOp2D")
     assert "1 passed" in python("import pytest; raise SystemExit(pytest.main(['-q', 'ops']))")

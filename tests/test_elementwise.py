@@ -435,6 +435,7 @@ def test_a_formula_with_branches_vectorises_in_both_directions(compiler, caplog,
 
 
 @pytest.mark.needs("nvcc")
+@pytest.mark.slow
 def test_nvcc_builds_forward_and_backward_without_warnings(emulator, monkeypatch, caplog):
     """The emulator's arrays make the calls, and the real compiler builds what they ask for."""
     from mobula_ops._kernels.kernel import Kernel

@@ -13,10 +13,13 @@ def gpu(monkeypatch):
     return importlib.import_module("gpu")
 
 
-def test_it_goes_on_after_a_failure_and_keeps_what_a_slow_stage_has_written(gpu, tmp_path):
+def test_it_goes_on_after_a_failure_and_keeps_what_a_slow_stage_has_written(
+    gpu, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(gpu, "GRACE_SECONDS", 1)
     programs = {"bad": "exit(1)", "slow": "import time; print(1); time.sleep(99)", "good": "pass"}
     stages = [gpu.Stage(name, 1, [sys.executable, "-c", code]) for name, code in programs.items()]
-    assert not gpu.run_all([gpu.Stage("absent", 1, ["absent-tool"]), *stages], 24, tmp_path)
+    assert not gpu.run_all([gpu.Stage("absent", 1, ["absent-tool"]), *stages], 8, tmp_path)
     assert [
         line.split(" (")[0] for line in (tmp_path / "summary.txt").read_text().splitlines()
     ] == [

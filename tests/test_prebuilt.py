@@ -39,6 +39,7 @@ def folder(tmp_path):
     return shutil.copytree(ROOT / "tests/fixtures/Bundled1", tmp_path / "Bundled1")
 
 
+@pytest.mark.slow
 def test_a_wheel_with_a_bundle_runs_without_a_compiler(command, python, bare, tmp_path):
     project = shutil.copytree(ROOT / "examples/shipping", tmp_path / "project")
     command("build", project / "squareplus/Squareplus", "--dtypes", "float32")

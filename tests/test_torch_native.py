@@ -250,6 +250,9 @@ def test_a_batch_can_be_exported():
     for case in CASES.values():
         program = torch.export.export(Model(), (x, w))
         close(program.module()(2 * x, w), case.reference(torch, 2 * x, w))
+    Model.forward = lambda self, x, w: torch.func.grad(lambda x: derived(x, w).sum())(x)
+    with pytest.raises(mobula.OperatorError, match=r"cannot record torch\.func's derivative"):
+        torch.export.export(Model(), (x, w))
 
 
 def test_a_failure_in_a_batch_names_the_kernel():

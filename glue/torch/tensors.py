@@ -57,7 +57,7 @@ class TensorAdapter(ArrayAdapter):
 
     @staticmethod
     def key_of(tensors: Sequence[Any]) -> bytes | None:
-        """The device, dtypes and shapes of dense tensors that no tracer, mode or autocast sees.
+        """Tells contiguous tensors by device, dtypes and shapes, unless a mode or autocast is on.
 
         Only the native launcher can tell, so this gives None until `_connect` replaces it.
         """

@@ -28,16 +28,20 @@ def trace(
         raise OperatorError(f"torch.jit.trace cannot record {record.name}. Use torch.export.")
     if record.is_in_place and internals.is_transformed():
         raise in_place.refusal(record, "which torch.func does not allow", "Call it outside that.")
+    # While it exports, torch cannot transform an autograd Function. Its own loop serves for vmap.
+    is_exporting = torch.compiler.is_exporting()
+    if is_exporting and internals.is_transformed() and internals.innermost_vmap() is None:
+        raise OperatorError(f"torch.export cannot record torch.func's derivative of {record.name}.")
     with guarded_by(None):
         node, tensors = schemas.routed_node(record, inputs, parameters, were_numpy)
         note(node, tensors)
         if record.may_write_inputs:
             # A compiler would remove a call whose results are unused, before it could be refused.
             torch.fx.node.has_side_effect(schemas.overload_for(node))
-        if internals.is_transformed() and not torch.compiler.is_exporting():
+        if internals.is_transformed() and not is_exporting:
             outputs = library.apply(node, tensors)
         else:
             outputs = library.dispatch(node, tensors)
         # A copy, which a compiler removes, lets the caller change an output that is saved.
-        protects = record.saves_outputs and record.backward and not torch.compiler.is_exporting()
+        protects = record.saves_outputs and record.backward and not is_exporting
         return [y.clone() if protects and y.requires_grad else y for y in outputs[: node.visible]]

@@ -65,7 +65,8 @@ def make_entry(
         signature.is_kernel,
         "parfor_group" in reached,
         not reached.isdisjoint(("Sums", "Summed")),
-        _inputs(signature),
+        # A formula loads whole packs before it stores, and would only take longer to build.
+        () if "for_each_element" in reached else _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),
