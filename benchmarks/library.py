@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sources
 import torch
 import torch.nn.functional as F
 from checking import agree
@@ -31,11 +32,13 @@ class Case:
     inputs: Sequence[torch.Tensor]
     ours: Callable[..., torch.Tensor]
     peers: dict[str, Callable[..., torch.Tensor]]
-    target: float
+    target: float | None
     # The peers may have the first input as channels-last, if that is quicker.
     has_layouts: bool = False
     # How many results in a million may differ, where rounding decides which side of a kink it is.
     kinks: int = 0
+    # Reduces the results to what the check compares.
+    summary: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]] = list
 
     def passes(self, function: Callable[..., torch.Tensor], inputs: Sequence[torch.Tensor]) -> Any:
         wanted = [x for x in inputs if x.requires_grad]
@@ -69,7 +72,7 @@ def rois(count: int, batch: int) -> torch.Tensor:
 def pooling(
     name: str, peer: Any, channels: int, target: float, scale: int, wanted: bool = True
 ) -> Case:
-    arguments = (7, 1 / 16) if name == "ROIPool" else (7, 1 / 16, 2)
+    arguments = (7, 1 / 16) if "Pool" in name else (7, 1 / 16, 2)
     return Case(
         [randn(2 * scale, channels, 50, 68, wanted=wanted), rois(512 * scale, 2 * scale)],
         lambda *inputs: getattr(mobula.op, name)(*inputs, *arguments),
@@ -171,6 +174,64 @@ def plain(name: str, shape: tuple[int, ...], peer: Any, target: float, **paramet
     )
 
 
+def dropout(scale: int) -> Case:
+    """Each side has its own random numbers, so the check compares what does not depend on them."""
+
+    def sizes(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [x.abs().mean() for x in results]
+
+    ours, peer = (functools.partial(f, p=0.3) for f in (mobula.op.Dropout, F.dropout))
+    return Case([randn(scale << 22)], ours, {"torch": peer}, 5, kinks=1, summary=sizes)
+
+
+def norm(name: str, peer: Any, parameters: int, scale: int) -> Case:
+    inputs = [randn(4096 * scale, 1024), *(randn(1024) for _ in range(parameters))]
+    peers = {"torch": lambda x, *others: peer(x, (1024,), *others)}
+    return Case(inputs, getattr(mobula.op, name), peers, 1)
+
+
+def attention(scale: int) -> Case:
+    levels = [(64, 64), (32, 32), (16, 16), (8, 8)]
+    inputs = [randn(scale, 5440, 8, 32), torch.tensor(levels)]
+    inputs += [torch.rand(scale, 4096, 8, 4, 4, *last, requires_grad=True) for last in ([2], [])]
+
+    def peer(value: Any, _: Any, places: Any, weights: Any) -> Any:
+        return sources.attend_at_levels(value, levels, places, weights)
+
+    peers = {"`grid_sample`": peer, "`grid_sample`, compiled": torch.compile(peer)}
+    return Case(inputs, mobula.op.DeformAttention, peers, 3, kinks=100)
+
+
+def position_sensitive(scale: int) -> Case:
+    """No box reaches the last row or column, where torchvision's two passes disagree."""
+    case = pooling("PSROIPool", ops.ps_roi_pool, 245, 2, scale)
+    case.inputs[1][:, 1:] *= 0.95
+    return case
+
+
+def rotated(scale: int) -> Case:
+    upright = rois(512 * scale, 2 * scale)
+    low, high = 0.5 * upright[:, 1:3] + 200, 0.5 * upright[:, 3:] + 200
+    turned = torch.cat([upright[:, :1], (low + high) / 2, high - low, torch.rand(len(low), 1)], 1)
+    return Case(
+        [randn(2 * scale, 256, 50, 68), turned[turned[:, 0].argsort()]],
+        lambda *inputs: mobula.op.ROIAlignRotated(*inputs, 7, 1 / 16, 2, aligned=True),
+        {"`grid_sample`": lambda *inputs: sources.align_rotated(*inputs, 7, 1 / 16, 2)},
+        None,
+        has_layouts=True,
+    )
+
+
+def colours(scale: int) -> Case:
+    def peer(x: Any) -> Any:
+        red, green, blue = x.split(1, dim=1)
+        luma = 0.299 * red + 0.587 * green + 0.114 * blue
+        return torch.cat([luma, 0.492 * (blue - luma) + 0.5, 0.877 * (red - luma) + 0.5], dim=1)
+
+    ours = functools.partial(mobula.op.CvtColor, mode="RGB2YUV")
+    return Case([randn(8 * scale, 3, 512, 512)], ours, {"torch.compile": torch.compile(peer)}, None)
+
+
 # Each takes how many times the stated size to make.
 CASES: dict[str, Callable[[int], Case]] = {
     "Softmax": lambda k: plain("Softmax", (4096 * k, 1000), lambda x: torch.softmax(x, -1), 1),
@@ -205,6 +266,19 @@ CASES: dict[str, Callable[[int], Case]] = {
         f"{name} with backward": functools.partial(warp, name)
         for name in ("Remap", "WarpAffine", "WarpPerspective")
     },
+    "Dropout with backward": dropout,
+    "LayerNorm with backward": functools.partial(norm, "LayerNorm", F.layer_norm, 2),
+    "RMSNorm with backward": functools.partial(norm, "RMSNorm", F.rms_norm, 1),
+    "DeformAttention with backward": attention,
+    "PSROIPool with backward": position_sensitive,
+    "BoxIoU with backward": lambda k: Case(
+        [boxes(1000 * k).requires_grad_(), boxes(2000).requires_grad_()],
+        mobula.op.BoxIoU,
+        {"torchvision": ops.box_iou},
+        2,
+    ),
+    "ROIAlignRotated with backward": rotated,
+    "CvtColor with backward": colours,
 }
 
 
@@ -221,5 +295,5 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
                 inputs = [moved.requires_grad_(first.requires_grad), *others]
                 runs[f"{peer}, channels-last"] = case.passes(function, inputs)
         for peer in list(runs)[1:]:
-            agree(name, runs["ours"](), runs[peer](), case.kinks)
+            agree(name, case.summary(runs["ours"]()), case.summary(runs[peer]()), case.kinks)
         yield against_best(name, median_seconds(runs), case.target)

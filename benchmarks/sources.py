@@ -119,6 +119,39 @@ def attend_by_grid_sample(image: Any, places: Any, weights: Any) -> Any:
     return (sampled * weights.transpose(0, 1)[:, None]).sum(-1).permute(2, 0, 1)
 
 
+def attend_at_levels(value: Any, levels: Any, places: Any, weights: Any) -> Any:
+    """The formula of Deformable DETR, which samples each level's image with grid_sample."""
+    from torch.nn.functional import grid_sample
+
+    batch, queries, heads = weights.shape[:3]
+    grids, shares = (x.transpose(1, 2).flatten(0, 1) for x in (2 * places - 1, weights))
+    images = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in levels], dim=2)
+    total = 0
+    for k, (image, size) in enumerate(zip(images, levels, strict=True)):
+        sampled = grid_sample(image.unflatten(2, size), grids[:, :, k], align_corners=False)
+        total = total + (sampled * shares[:, None, :, k]).sum(-1)
+    return total.reshape(batch, heads * value.shape[3], queries).transpose(1, 2)
+
+
+def align_rotated(data: Any, rois: Any, size: int, scale: float, ratio: int) -> Any:
+    """ROIAlignRotated, aligned, for boxes that lie inside their images and are sorted by image."""
+    import torch
+    import torch.nn.functional as F
+
+    side, (height, width) = size * ratio, data.shape[2:]
+    steps = (torch.arange(side, dtype=data.dtype) + 0.5) / side - 0.5
+    x, y, w, h = (scale * rois[:, k, None, None] for k in range(1, 5))
+    s, t, angle = w * steps, h * steps[:, None], rois[:, 5, None, None]
+    u, v = x + s * angle.cos() + t * angle.sin(), y + t * angle.cos() - s * angle.sin()
+    grid = torch.stack([2 * u / width - 1, 2 * v / height - 1], dim=-1)
+    parts = [
+        F.grid_sample(image[None], grid[rois[:, 0] == k].flatten(0, 1)[None], align_corners=False)
+        for k, image in enumerate(data)
+    ]
+    pooled = torch.cat([F.avg_pool2d(part[0], ratio) for part in parts], dim=1)
+    return pooled.unflatten(1, (-1, size)).transpose(0, 1)
+
+
 def python_mul(indices: Any) -> Any:
     def mul(a: Any, b: Any, out: Any) -> None:
         for i in indices(a.size):

@@ -64,6 +64,10 @@ class CupyAdapter(numpy_adapter.NumpyAdapter):
         with next((x.device for x in inputs if isinstance(x, cupy.ndarray)), cupy.cuda.Device()):
             return super().apply(record, inputs, parameters)
 
+    def drawn_seed(self, beside: Array | None) -> Array:
+        with cupy.cuda.Device() if beside is None else beside.device:
+            return cupy.random.randint(-(2**31), 2**31, 2, dtype=cupy.int32)
+
     def devices(self) -> list[Device]:
         return [Device("cuda", 0)] if cupy.cuda.is_available() else []
 

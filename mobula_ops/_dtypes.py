@@ -54,7 +54,7 @@ def _float(name: str, cpp: str, numpy: np.dtype[Any], digits: int, exponent: int
 
 
 BOOL = DType("bool", "bool", "bool", np.dtype(bool), 0, 1)
-INT64 = _integer("int", 64)
+INT32, INT64, UINT64 = _integer("int", 32), _integer("int", 64), _integer("uint", 64)
 BFLOAT16 = _float("bfloat16", "::mobula_ops::bfloat16", bfloat16, 8, 127)
 FLOAT32 = _float("float32", "float", np.dtype("float32"), 24, 127)
 FLOAT64 = _float("float64", "double", np.dtype("float64"), 53, 1023)
@@ -63,9 +63,11 @@ DTYPES = {
     dtype.name: dtype
     for dtype in (
         BOOL,
-        *(_integer("int", bits) for bits in (8, 16, 32)),
+        *(_integer("int", bits) for bits in (8, 16)),
+        INT32,
         INT64,
-        *(_integer("uint", bits) for bits in (8, 16, 32, 64)),
+        *(_integer("uint", bits) for bits in (8, 16, 32)),
+        UINT64,
         _float("float16", "::mobula_ops::half", np.dtype("float16"), 11, 15),
         BFLOAT16,
         FLOAT32,

@@ -11,6 +11,7 @@ from ._operators import in_place
 from ._operators.arguments import split
 from ._operators.call import Call, as_result
 from ._operators.frameworks import adapter_for
+from ._operators.seeds import with_seed
 from ._operators.tape import run_on_tape
 from .glue import numpy_adapter
 
@@ -28,6 +29,8 @@ def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable
         raise in_place.no_gradient(record, "Call it without vjp.")
     found = adapter_for(type(inputs[0])) if inputs else None
     adapter = found if isinstance(found, numpy_adapter.NumpyAdapter) else numpy_adapter.ADAPTER
+    count = len(inputs)
+    inputs, parameters = with_seed(record, adapter, inputs, parameters)
     call = Call(record, adapter, parameters)
     outputs, tape = run_on_tape(call, inputs)
     wanted = [
@@ -38,6 +41,6 @@ def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable
     def pullback(*gradients: Any) -> tuple[Array | None, ...]:
         if len(gradients) == 1 < call.visible and isinstance(gradients[0], list | tuple):
             gradients = tuple(gradients[0])
-        return tuple(tape.backward(gradients, wanted))
+        return tuple(tape.backward(gradients, wanted)[:count])
 
     return as_result(outputs), pullback

@@ -54,7 +54,7 @@ def is_differentiable(name):
 
 
 def cast(inputs, dtype):
-    return [None if x is None else x.astype(dtype) for x in inputs]
+    return [x if x is None or x.dtype.kind != "f" else x.astype(dtype) for x in inputs]
 
 
 def seed_like(y):

@@ -21,6 +21,7 @@ from library import (
     seed_like,
 )
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import mobula
 from mobula.testing import check, gradcheck, to_numpy
@@ -44,19 +45,32 @@ def results(framework, name, inputs, parameters):
 )
 def test_it_passes_every_check_in_every_dtype_on_every_framework(name):
     inputs, parameters = FIRST[name]
-    report = check(getattr(mobula.op, name), *inputs, reference=REFERENCES[name], **parameters)
+    reference = None if TRAITS[name].is_random else REFERENCES[name]
+    report = check(getattr(mobula.op, name), *inputs, reference=reference, **parameters)
     skipped = {row.name for row in report.rows if row.outcome == "skipped"}
-    assert not skipped & {"reference", "float64", "float32", "float16"}, report
+    assert not skipped & {"float64", "float32", "float16"}, report
+    assert "reference" not in skipped or not reference, report
     assert "bfloat16" not in skipped or "PyTorch" in skipped, report
+
+
+def assert_follows_the_reference(name, inputs, parameters):
+    is_random = TRAITS[name].is_random
+    inputs = [np.stack([x] * 2000) for x in inputs] if is_random else inputs
+    found = getattr(mobula.op, name)(*inputs, **parameters)
+    wanted = expected(name, inputs, parameters)
+    assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
+    if is_random:  # Each element's draws are compared with those of its own reference.
+        found, wanted = found.round(12), wanted.round(12)
+        assert stats.ks_2samp(found, wanted, method="asymp").pvalue.min() > 1e-5
+    else:
+        assert_allclose(found, wanted, rtol=1e-9, atol=1e-11)
 
 
 @each_sample_title
 def test_values_follow_the_reference_and_gradients_the_differences(name, title):
     op, traits = getattr(mobula.op, name), TRAITS[name]
     inputs, parameters = SAMPLES[name][title]
-    found, wanted = op(*inputs, **parameters), expected(name, inputs, parameters)
-    assert found.dtype == wanted.dtype
-    assert_allclose(found, wanted, rtol=1e-9, atol=1e-11)
+    assert_follows_the_reference(name, inputs, parameters)
     if not is_differentiable(name) or title in traits.skip_gradcheck:
         return
     if traits.prepare_gradcheck:
@@ -66,11 +80,15 @@ def test_values_follow_the_reference_and_gradients_the_differences(name, title):
 
 @each_sample()
 def test_results_are_bit_identical_on_any_number_of_threads(name, inputs, parameters):
-    found = set()
+    runs = []
     for threads in (1, 2, 5):
         with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
-            found.add(b"".join(x.tobytes() for x in results(Numpy(), name, inputs, parameters)))
-    assert len(found) == 1
+            runs.append(results(Numpy(), name, inputs, parameters))
+    for k, arrays in enumerate(zip(*runs, strict=True)):
+        if k and TRAITS[name].gradients_depend_on_threads:
+            assert_allclose(arrays[1:], arrays[:2], atol=1e-11)
+        else:
+            assert len({x.tobytes() for x in arrays}) == 1
 
 
 def smallest(name):
@@ -114,7 +132,7 @@ def test_an_empty_input_gives_an_empty_output_and_zero_gradients(framework, name
         assert out.size == 0
     else:
         assert_array_equal(out, TRAITS[name].output_when_empty)
-    for gradient, x in zip(gradients, inputs, strict=False):
+    for gradient, x in zip(gradients, [x for x in inputs if x.dtype.kind == "f"], strict=False):
         assert gradient.shape == x.shape
         assert not gradient.any()
 
@@ -126,13 +144,14 @@ def test_it_compiles_without_a_graph_break_and_exports(name):
 
     inputs, parameters = FIRST[name]
     module = getattr(mobula.op, name).as_module(**parameters)
-    tensors = [torch.tensor(x, requires_grad=is_differentiable(name)) for x in inputs]
+    tensors = [torch.tensor(x) for x in inputs]
+    varied = [x.requires_grad_(is_differentiable(name)) for x in tensors if x.is_floating_point()]
     wanted = results(Numpy(), name, inputs, parameters)
     torch.compiler.reset()
     out = torch.compile(module, fullgraph=True, backend="aot_eager")(*tensors)
     gradients = []
     if is_differentiable(name):
-        gradients = torch.autograd.grad(out, tensors, torch.tensor(seed_like(wanted[0])))
+        gradients = torch.autograd.grad(out, varied, torch.tensor(seed_like(wanted[0])))
     for ours, theirs in zip([out, *gradients], wanted, strict=True):
         assert_allclose(ours.detach(), theirs, atol=1e-10)
     tensors = tuple(x.detach() for x in tensors)
@@ -149,6 +168,7 @@ def test_it_runs_in_a_hybridized_block(name):
     block.hybridize()
     wanted = results(Numpy(), name, inputs, parameters)
     outputs, gradients = Mxnet().differentiate(block, inputs, [seed_like(wanted[0])])
+    gradients = [gradient for gradient in gradients if gradient is not None]
     for ours, theirs in zip([*outputs, *gradients], wanted, strict=True):
         assert_allclose(ours, theirs, atol=1e-10)
 
@@ -177,19 +197,19 @@ def test_each_input_of_the_wrong_rank_or_dtype_is_refused(name):
     inputs, parameters = FIRST[name]
     op = getattr(mobula.op, name)
 
-    def assert_accepted(changed):
-        assert_allclose(op(*changed, **parameters), expected(name, changed, parameters), atol=1e-11)
-
-    for k in range(len(inputs)):
+    traits = TRAITS[name]
+    if traits.accepts_any_rank:
+        assert_follows_the_reference(name, [x[None] for x in inputs], parameters)
+    for k in range(0 if traits.accepts_any_rank else len(inputs)):
         higher_rank = [*inputs[:k], inputs[k][None], *inputs[k + 1 :]]
-        if TRAITS[name].accepts_any_rank:
-            assert_accepted(higher_rank)
+        if k in traits.inputs_of_any_rank:
+            assert_follows_the_reference(name, higher_rank, parameters)
         else:
-            with pytest.raises(ValueError, match=f"{name}.* must have"):
+            with pytest.raises(ValueError, match=f"{name}.* (must have|needs rank)"):
                 op(*higher_rank, **parameters)
     integers = [inputs[0].astype(int), *inputs[1:]]
-    if TRAITS[name].accepts_integers:
-        assert_accepted(integers)
+    if traits.accepts_integers:
+        assert_follows_the_reference(name, integers, parameters)
     else:
         with pytest.raises(TypeError, match="floating-point"):
             op(*integers, **parameters)

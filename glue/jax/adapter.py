@@ -13,7 +13,7 @@ from mobula_ops._dtypes import from_numpy, unsupported_dtype
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError, about
 from mobula_ops._memory.protocol import CPU, Array, Description
 from mobula_ops._operators import in_place
-from mobula_ops._operators.frameworks import Program
+from mobula_ops._operators.frameworks import Program, halves_of
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.hosted import HostAdapter, Step, narrowed
 from mobula_ops.glue.jax.arrays import is_on_host, is_traced, placed_like, platform_of
@@ -74,6 +74,21 @@ class JaxAdapter(HostAdapter):
                     self.view(x)
         passes = Passes(record, step._parameters, step._spread([*map(self.describe, inputs)]))
         return Differentiable(step, passes)(varying_together(inputs, inputs))
+
+    def drawn_seed(self, beside: Array | None) -> Array:
+        raise ArgumentTypeError("is needed on JAX, which has no global generator. Pass a key.")
+
+    def fixed_seed(self, seed: int, beside: Array | None) -> Array:
+        return jnp.asarray(halves_of(seed))
+
+    def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
+        is_old_key = seed.dtype == jnp.uint32 and seed.ndim == 1
+        if is_old_key or jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
+            return jax.random.bits(seed, (2,), jnp.uint32).view(jnp.int32)
+        if seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.integer):
+            high = seed >> 32 if seed.dtype.itemsize == 8 else jnp.where(seed < 0, -1, 0)
+            return jnp.stack([seed.astype(jnp.int32), high.astype(jnp.int32)])
+        return super().seed_from_array(seed, beside)
 
     def pull_back(self, function: Program, inputs: Arrays, gradients: Arrays) -> Arrays | None:
         return jax.vjp(function, *inputs)[1]([*gradients])  # type: ignore[no-any-return]

@@ -7,13 +7,15 @@ from typing import Any
 
 import mxnet as mx
 
-from mobula_ops._memory.protocol import CPU, Device
+from mobula_ops._memory.protocol import CPU, Array, Device
 from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet import imperative
 from mobula_ops.glue.mxnet.arrays import NDArrayAdapter, numpy_shapes_for
+
+SEED_RANGE = {"low": -(2**31), "high": 2**31 - 1, "shape": (2,), "dtype": "int32"}
 
 
 class MxnetAdapter(NDArrayAdapter, FrameworkAdapter):
@@ -24,6 +26,9 @@ class MxnetAdapter(NDArrayAdapter, FrameworkAdapter):
         call.prepare(inputs)
         outputs = imperative.run(call, [None if x is None else x.as_nd_ndarray() for x in inputs])
         return in_place.with_aliases(record, inputs, outputs)
+
+    def drawn_seed(self, beside: Array | None) -> Array:
+        return mx.nd.random.randint(**SEED_RANGE, ctx=None if beside is None else beside.ctx)
 
     def accumulate(self, function: Program, inputs: Arrays, dy: Arrays, passes: int) -> Any:
         with numpy_shapes_for(map(self.describe, (*inputs, *dy))):

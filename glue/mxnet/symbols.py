@@ -11,9 +11,10 @@ import mxnet as mx
 from mobula_ops._errors import ArgumentTypeError, summary
 from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._operators.call import Call
+from mobula_ops._operators.frameworks import halves_of
 from mobula_ops._operators.recipe import write_recipe
 from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.mxnet.adapter import MxnetAdapter, take_name
+from mobula_ops.glue.mxnet.adapter import SEED_RANGE, MxnetAdapter, take_name
 from mobula_ops.glue.mxnet.arrays import ARRAYS
 from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode, refuse_writes
 from mobula_ops.glue.mxnet.mobulaop import named
@@ -58,6 +59,16 @@ class SymbolAdapter(MxnetAdapter):
         if len(output_names) >= visible:
             return [named(_copy(node[k], f"{name}_{output_names[k]}")) for k in range(visible)]
         return [_copy(node[k], name if visible == 1 else f"{name}{k}") for k in range(visible)]
+
+    def drawn_seed(self, beside: Array | None) -> Array:
+        return mx.sym.BlockGrad(mx.sym.random.randint(**SEED_RANGE))
+
+    def fixed_seed(self, seed: int, beside: Array | None) -> Array:
+        halves = [mx.sym.full((1,), half, dtype="int32") for half in halves_of(seed).tolist()]
+        return mx.sym.BlockGrad(mx.sym.concat(*halves, dim=0))
+
+    def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
+        return seed
 
     def as_type(self, arrays: Arrays, array_type: type) -> Arrays:
         is_numpy = issubclass(array_type, mx.sym.numpy._Symbol)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mobula_ops._memory.protocol import CPU, Device
+from mobula_ops._memory.protocol import CPU, Array, Device
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
 from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Record
 from mobula_ops.glue.torch import (
@@ -19,6 +19,7 @@ from mobula_ops.glue.torch import (
     preparing,
     repeats,
     second_order,
+    seeds,
     tracing,
 )
 from mobula_ops.glue.torch.tensors import (
@@ -75,6 +76,15 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         descriptions = self.described_by(key, values)
         call.infer(descriptions, descriptions[0].device)
         return (repeats.remember(call, key) if is_repeatable else call).run(values)
+
+    def drawn_seed(self, beside: Array | None) -> Array:
+        return seeds.drawn(beside)
+
+    def fixed_seed(self, seed: int, beside: Array | None) -> Array:
+        return seeds.fixed(seed, beside)
+
+    def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
+        return seeds.from_tensor(seed, beside)
 
     def devices(self) -> list[Device]:
         return [CPU, Device("cuda", 0)] if torch.cuda.is_available() else [CPU]

@@ -16,7 +16,9 @@ from mobula_ops._dtypes import DTYPES
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.call import as_result
 from mobula_ops._operators.record import RECORDS, Arrays, Record, StateRules
+from mobula_ops._operators.seeds import with_seed
 from mobula_ops.glue.torch import internals, library, planning, preparing, tracing
+from mobula_ops.glue.torch.adapter import ADAPTER
 from mobula_ops.glue.torch.node import Node
 
 # Dynamo would change these kinds of value. Each travels as {mark: a value that it leaves alone}.
@@ -93,7 +95,7 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return list(map(plain, value)) if isinstance(value, list) else value
 
     record = RECORDS[key]
-    inputs, parameters = split(record, plain(args), plain(kwargs))
+    inputs, parameters = with_seed(record, ADAPTER, *split(record, plain(args), plain(kwargs)))
     digest = hashlib.sha256(_facts(record).encode())
 
     def note(node: Node, tensors: Arrays) -> None:

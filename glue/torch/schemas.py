@@ -157,7 +157,10 @@ class Schema(NamedTuple):
         record = _upward.published_record(self.name)
         if record is None:
             raise OperatorError(f"torch.ops.mobula.{self.name} needs mobula.op.{self.name}.")
-        inputs, parameters = split(record, inputs, numbers)
+        if record.takes_seed:
+            parameters = Parameters((), numbers)
+        else:
+            inputs, parameters = split(record, inputs, numbers)
         node, tensors = routed_node(record, autocast.cast_inputs(record, inputs), parameters)
         now = Schema.of(record, self.count)
         if self.count not in (None, len(node.outputs)) or now.written() != self.written():

@@ -18,7 +18,7 @@ from .compiler import INCLUDE_LINK, preprocess, system_folders
 from .library import Request
 from .prelude import bare_code, feature_flags, lean_flags
 from .toolchain import Toolchain
-from .wrapper import render, string_literal, template
+from .wrapper import string_literal, template
 
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
@@ -32,7 +32,7 @@ _START = b"#include <mobula_op.h>\n"
 def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, list[str]]:
     """Returns the unit, and the compiler's name for each of the author's headers."""
     source, toolchain = request.source, request.toolchain
-    wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
+    wrapper = request._replace(entries=()).wrapper()
     code, headers = _authors_part(source, preprocess(source, wrapper, toolchain, folder))
     entry = template("gradient_entry.cpp.j2").render(entry=request.entries[0], function=ENTRY)
     renamed = "".join(f"#define {name} own_{name}\n" for name in request.own_names)
@@ -40,6 +40,7 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     options += () if "parfor_group" in request.own_names else feature_flags(bare_code([code]))
+    options += ["-DMOBULA_WITH_RANDOM"] * request.takes_random
     quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
     return Unit(_START + code + encode(renamed + entry), tuple(options), quick), headers
 

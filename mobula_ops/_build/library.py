@@ -42,6 +42,12 @@ class Request(NamedTuple):
     toolchain: Toolchain
     # The library's name in messages, such as `mul<float32>`.
     title: str
+    # Whether the source may see the name Random, since one of its marked functions takes one.
+    takes_random: bool = False
+
+    def wrapper(self) -> str:
+        for_gpu = self.toolchain.backend != "cpu"
+        return render(self.entries, self.own_names, self.takes_random, for_gpu)
 
 
 class Library(NamedTuple):
@@ -106,7 +112,7 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
     from .compiler import compile_library  # A warm start should not wait for its imports.
 
     source = request.source
-    wrapper = render(request.entries, request.own_names, request.toolchain.backend != "cpu")
+    wrapper = request.wrapper()
     extra: dict[str, str] = {}
     # The compiler may report headers that our own scan missed. Those have no digest from before the
     # build, so build a second time to be sure that they did not change during it.

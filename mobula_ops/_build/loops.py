@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from .._source.source import MAIN_NAME
 from .compiler import compile_library, version_of
 from .library import Request
-from .wrapper import render
 
 _GCC_FLAGS = ("-fsave-optimization-record",)
 _CLANG_FLAGS = (
@@ -61,7 +60,7 @@ def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
     """Compiles the request and returns its loops, except those of functions named in `others`."""
     is_gcc = "Free Software Foundation" in version_of(request.toolchain.command)
     flags = request.toolchain.flags + (_GCC_FLAGS if is_gcc else _CLANG_FLAGS)
-    wrapper = render(request.entries, request.own_names, for_gpu=False)
+    wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
         toolchain, folder = request.toolchain._replace(flags=flags), Path(name)
         compile_library(request.source, wrapper, toolchain, folder, request.title)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from .compiler import STATISTICS_FLAG, compile_library
 from .library import Request
-from .wrapper import render
 
 # As kBarrierBytes in mobula/gpu/threads.h.
 _BARRIER_BYTES = 4096
@@ -45,7 +44,7 @@ class Resources(NamedTuple):
 def resources_of(request: Request) -> list[Resources]:
     """Compiles the request, and returns an item for each __global__ function in it."""
     toolchain = request.toolchain._replace(flags=(*request.toolchain.flags, STATISTICS_FLAG))
-    wrapper = render(request.entries, request.own_names, for_gpu=True)
+    wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
         compiled = compile_library(request.source, wrapper, toolchain, Path(name), request.title)
     return [

@@ -77,9 +77,15 @@ def make_entry(
     )
 
 
-def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
+def render(
+    entries: Sequence[Entry], own_names: Sequence[str], takes_random: bool, for_gpu: bool
+) -> str:
     return template("library.cpp.j2").render(
-        source_file=MAIN_NAME, entries=entries, own_names=own_names, for_gpu=for_gpu
+        source_file=MAIN_NAME,
+        entries=entries,
+        own_names=own_names,
+        takes_random=takes_random,
+        for_gpu=for_gpu,
     )
 
 
@@ -88,7 +94,8 @@ def _inputs(signature: Signature) -> tuple[int, ...]:
     # A bare address may point into any of the arrays.
     if any(kind.form is Form.ADDRESS for kind in kinds):
         return ()
-    return tuple(k for k, kind in enumerate(kinds) if kind.is_array and kind.const)
+    arrays = (Form.POINTER, Form.VIEW)
+    return tuple(k for k, kind in enumerate(kinds) if kind.form in arrays and kind.const)
 
 
 def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> TemplateArgument:

@@ -356,7 +356,7 @@ def _reference_outputs(
     originals = split(sample.record, args, kwargs)[0]
     wide = {
         id(given): x.array.astype(np.float64 if x.dtype.is_float else x.array.dtype)
-        for given, x in zip(originals, sample.inputs, strict=True)
+        for given, x in zip(originals, sample.inputs, strict=False)
         if x
     }
     try:

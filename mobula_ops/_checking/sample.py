@@ -16,6 +16,7 @@ from .._operators.call import Call
 from .._operators.frameworks import FrameworkAdapter
 from .._operators.nested import spread, substituted
 from .._operators.record import Arrays, Flags, Record
+from .._operators.seeds import with_seed
 from .._operators.tape import run_on_tape
 from .._operators.values import store
 from ..glue.numpy_adapter import ADAPTER as NUMPY
@@ -26,7 +27,8 @@ from .results import Results, Values
 class Sample:
     def __init__(self, record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.record = record
-        inputs, self.parameters = split(record, args, kwargs)
+        # Every run of a random operator gets the same seed, so that the results can be compared.
+        inputs, self.parameters = with_seed(record, NUMPY, *split(record, args, kwargs), default=0)
         self.inputs = [None if x is None else self._read(k, x) for k, x in enumerate(inputs)]
         has_gradients = record.backward and record.reads_gradients
         self.wanted = [

@@ -16,6 +16,7 @@ from .._operators.arguments import split
 from .._operators.call import as_result
 from .._operators.frameworks import adapter_for
 from .._operators.record import NO_PARAMETERS, Parameters, Record
+from .._operators.seeds import with_seed
 from ..glue import graphs
 from ..glue.numpy_adapter import NumpyAdapter
 
@@ -39,7 +40,7 @@ class Operator(_upward.Stored):
             return tracer.apply(self._key, self._apply, None, args, kwargs)
         # The commonest call has one array for each input and nothing else, so needs no sorting out.
         record = self._record
-        if args and len(args) == len(record.inputs) and not kwargs:
+        if args and len(args) == len(record.inputs) and not (kwargs or record.takes_seed):
             adapter: Any = ADAPTERS.get(type(args[0]))
             outputs = adapter and adapter.apply_if_plain(record, args, NO_PARAMETERS)
             if outputs is not None:
@@ -66,6 +67,8 @@ class Operator(_upward.Stored):
         adapter: Any = adapter_for(array_type)
         if (result := adapter.intercept(self, args, kwargs)) is not NotImplemented:
             return result
+        if self._record.takes_seed:
+            inputs, parameters = with_seed(self._record, adapter, inputs, parameters)
         outputs = adapter.apply(self._record, inputs, parameters)
         return as_result(adapter.as_type(outputs, array_type))
 

@@ -22,10 +22,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._dtypes import BOOL
+from .._dtypes import BOOL, FLOAT64
 from .building import Builder
 from .folding import converted
 from .form import Step, Value
+
+# What goes before the name of a function of random/draws.h, in the name of its operation.
+DRAWS = "mobula_ops::random_draws::"
 
 
 class Term:
@@ -89,6 +92,26 @@ def _atan2(d: Any, a: Any, b: Any, y: Any) -> Any:
 
 _ERF = 2 / math.sqrt(math.pi)
 
+
+def _log_slope(key: Term, index: Term, position: Term, shape: Term) -> Term:
+    """The implicit derivative of a gamma draw's logarithm. It has no derivative of its own."""
+    builder, operands = shape.builder, (x.value for x in (key, index, position, shape))
+    reason = "a draw of gamma() or beta() has only a first derivative"
+    slope = builder.step(DRAWS + "gamma_log_slope", *operands, dtype=FLOAT64, target=reason)
+    return Term(builder, slope)
+
+
+def _gamma(d: Term, key: Term, index: Term, position: Term, shape: Term, y: Term) -> Any:
+    return None, None, None, d.times(y.times(_log_slope(key, index, position, shape)))
+
+
+def _beta(d: Term, key: Term, index: Term, position: Term, a: Term, b: Term, y: Term) -> Any:
+    """y is the sigmoid of the difference between the logarithms of two gamma draws."""
+    of_a, of_b = _log_slope(key, index, position, a), _log_slope(key, index, position + 1, b)
+    steepness = y * (1 - y)
+    return None, None, None, d.times(steepness.times(of_a)), -d.times(steepness.times(of_b))
+
+
 RULES: dict[str, Callable[..., Sequence[Any]]] = {
     "+": lambda d, a, b, y: (d, d),
     "-": lambda d, a, b, y: (d, -d),
@@ -142,6 +165,8 @@ RULES: dict[str, Callable[..., Sequence[Any]]] = {
     "times": lambda d, a, b, y: (d.times(b), d.guarded(a)),
     "guarded": lambda d, a, b, y: (d.guarded(b), d.guarded(a)),
     "over": lambda d, a, b, y: (d.over(b), -d.guarded(y).over(b)),
+    DRAWS + "gamma": _gamma,
+    DRAWS + "beta": _beta,
 }
 # These are constant between their jumps.
 FLAT = ("floor", "ceil", "trunc", "round", "rint", "nearbyint", "stop_gradient")

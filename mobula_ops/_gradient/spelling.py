@@ -92,7 +92,8 @@ def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtyp
     if symbol in PRECEDENCE:
         logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
         return _binary(logical.get(symbol, symbol), operands, codes)
-    function = _FUNCTIONS.get(operation, operation if "__" in operation else f"std::{operation}")
+    is_qualified = "__" in operation or "::" in operation
+    function = _FUNCTIONS.get(operation, operation if is_qualified else f"std::{operation}")
     return Code(f"{function}({', '.join(code.text for code in codes)})")
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .. import _upward, config
+from .._dtypes import UINT64
 from .._errors import ArgumentTypeError, ArgumentValueError, MobulaError, OperatorError, restated
 from .._memory.protocol import CPU, Array, Device, MemoryAdapter
 from .._memory.registry import memory_adapter_for, memory_adapter_of
@@ -17,10 +18,11 @@ from .._source.signature import Form, Parameter, Signature
 from .binding import ABSENT
 from .deduction import Kind, Resolved
 from .scalars import fitted, read_address, read_number
-from .slots import HEADER, SlotLayout
+from .slots import HEADER, NO_SEED_ARRAY, SlotLayout
 from .threads import thread_count
 
 _NUMBER, _POINTER, _VIEW, _STRUCT = Form.NUMBER, Form.POINTER, Form.VIEW, Form.STRUCT
+_RANDOM = Form.RANDOM
 
 
 def _for_kernel(value: Any, writes: bool) -> Any:
@@ -62,13 +64,15 @@ class Arguments:
         if form is _NUMBER:
             number, dtype = read_number(value)
             return number, dtype or type(number)
+        if form is _RANDOM and not getattr(value, "shape", ()):
+            return fitted(read_number(value)[0], UINT64), None
         if value is None and form is not _VIEW:
             if parameter.accepts_none:
                 return ABSENT, None
             raise ArgumentTypeError("is None, which only a pointer that defaults to nullptr takes.")
         if form is _STRUCT:
             return _upward.make_struct(parameter.type.element, value, self._loans), None
-        if form is not _POINTER and form is not _VIEW:
+        if not parameter.type.is_array:
             return read_address(value), None
         value = _for_kernel(value, not parameter.type.const)
         adapter = memory_adapter_of(value)
@@ -147,7 +151,9 @@ class Arguments:
                 continue
             if form is _POINTER:
                 layout.put(slots, k, item.address)
-            elif form is _VIEW:
+            elif form is _RANDOM and not isinstance(item, Borrowed):
+                layout.put(slots, k, *NO_SEED_ARRAY, item)
+            elif form is _VIEW or form is _RANDOM:
                 layout.put(slots, k, item.address, *item.description.shape)
             elif form is _STRUCT:
                 layout.put(slots, k, ctypes.addressof(item), ctypes.sizeof(item))

@@ -90,6 +90,11 @@ class _Deduction:
 
     def _check(self, parameter: Parameter, dtype: DType, rank: int) -> None:
         kind = parameter.type
+        if kind.form is Form.RANDOM and (dtype, rank) != (kind.dtype, kind.rank):
+            raise ArgumentTypeError(
+                f"{self._subject(parameter)} takes an integer seed, or an operator's `self.seed`, "
+                f"and not a {dtype} array of rank {rank}."
+            )
         if dtype is not self._dtype(kind):
             advice = "Convert one of them." if kind.template else "Convert it."
             raise ArgumentTypeError(

@@ -19,7 +19,7 @@ import numpy as np
 from .. import config
 from .._build.abi import ffi
 from .._build.toolchain import Settings, current_settings
-from .._dtypes import DType
+from .._dtypes import UINT64, DType
 from .._errors import MobulaError
 from .._memory.protocol import CPU, Device
 from .._source.signature import Form, Parameter, Signature
@@ -28,7 +28,7 @@ from ..templates import INCLUDE_DIR
 from . import ordering, reports, threads
 from .binding import ABSENT
 from .scalars import OVERFLOW
-from .slots import HEADER, Specialisation
+from .slots import HEADER, NO_SEED_ARRAY, Specialisation
 from .unit import Unit
 
 _MOST_SLOTS = 128
@@ -114,9 +114,13 @@ class Launcher:
             value, dtype, start = given.get(parameter.name), resolved.dtypes[k], layout.starts[k]
             if value is not None and value is not ABSENT:
                 layout.put(slots, k)
+                is_number = parameter.type.form is Form.NUMBER
+                if parameter.type.form is Form.RANDOM and not getattr(value, "shape", ()):
+                    layout.put(slots, k, *NO_SEED_ARRAY)
+                    is_number, dtype, start = True, UINT64, start + len(NO_SEED_ARRAY)
                 rules[parameter.name] = (
                     _number_rule(value, start, dtype, is_count=signature.is_kernel and k == 0)
-                    if parameter.type.form is Form.NUMBER and dtype
+                    if is_number and dtype
                     else self._array_rule(value, start, parameter, resolved.ranks[k])
                 )
         found = [rule for rule in rules.values() if rule]
@@ -150,7 +154,7 @@ class Launcher:
         if not (reading and dtype):
             return None
         dtype = value.dtype if reading == _NUMPY else dtype
-        rank = rank if kind.form is Form.VIEW else -1
+        rank = -1 if kind.form is Form.POINTER else rank
         return _Rule(reading, type(value), slot, dtype, rank, writes, value.itemsize)
 
 

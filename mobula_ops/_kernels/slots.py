@@ -18,6 +18,8 @@ from .deduction import Resolved
 # address of a GPU's report or of debug mode's watch, the source's number, and whether to wait.
 # A GPU chooses its own thread count. There, 0 says that no const array overlaps a written one.
 HEADER = "qqQQqQ"
+# The address and the length that go before a seed that is a plain number.
+NO_SEED_ARRAY = (0, 2)
 _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
 
 
@@ -37,6 +39,8 @@ class SlotLayout:
                 codes += wire_code(resolved.dtypes[k])
             elif parameter.type.form is Form.STRUCT:
                 codes += "Qq"  # Its address and its size.
+            elif parameter.type.form is Form.RANDOM:
+                codes += "QqQ"  # The address and the length of a seed's array, and a plain seed.
             else:
                 codes += "Q" + "q" * resolved.ranks[k]  # An address, and a View's shape.
         self.count = len(codes)

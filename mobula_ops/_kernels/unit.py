@@ -101,7 +101,9 @@ class Unit:
             toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
         entries = tuple(make_entry(member, values, self._names_reached(member)) for member in group)
         own_names = tuple(sorted(self.contents.own_names))
-        return Request(self.source, entries, own_names, toolchain, title)
+        return Request(
+            self.source, entries, own_names, toolchain, title, self.contents.takes_random
+        )
 
     def _names_reached(self, signature: Signature) -> frozenset[str]:
         """A CPU's launch does not depend on them, so it is spared the search."""

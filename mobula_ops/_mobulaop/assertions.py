@@ -17,6 +17,8 @@ from .._front_ends.operator import Operator, record_of
 from .._memory.numpy_memory import index_of
 from .._operators.arguments import split
 from .._operators.frameworks import adapter_for
+from .._operators.seeds import with_seed
+from ..glue.numpy_adapter import ADAPTER as NUMPY
 
 
 def to_numpy(x: Any) -> Any:
@@ -81,6 +83,7 @@ def gradcheck(
     record = record_of(op, "gradcheck")
     given, parameters = split(record, to_tuple(inputs), kwargs or {})
     arrays = [None if x is None else to_numpy(x) for x in given]
+    arrays, parameters = with_seed(record, NUMPY, arrays, parameters, default=0)
     wanted = [x is not None and x.dtype.kind == "f" for x in arrays]
     differences = Differences(record, arrays, parameters, wanted)
     for k in np.flatnonzero(wanted).tolist():

@@ -11,9 +11,10 @@ from .._errors import ArgumentTypeError, ArgumentValueError, OperatorError, abou
 from .._front_ends.operator import Operator
 from .._memory.protocol import Description
 from .._operators.arguments import split
-from .._operators.arrays import ArrayAdapter
 from .._operators.call import Call, as_result
+from .._operators.frameworks import FrameworkAdapter
 from .._operators.record import Parameters
+from .._operators.seeds import own_items, with_seed, without_seed
 from .._operators.tape import Tape, run_on_tape
 from .._operators.values import REQUESTS, store
 
@@ -28,7 +29,7 @@ class NumpyInstance:
     _mobula: _InstanceState
 
     def __init__(
-        self, operator: Operator, adapter: ArrayAdapter, /, *args: Any, **kwargs: Any
+        self, operator: Operator, adapter: FrameworkAdapter, /, *args: Any, **kwargs: Any
     ) -> None:
         vars(self)["_mobula"] = _InstanceState(operator, adapter, Parameters(args, kwargs))
 
@@ -57,13 +58,15 @@ class NumpyInstance:
         state = self._mobula
         name, tape = state.operator.__name__, state.tape
         if in_data is not None:
-            call, inputs = state.planned(_as_list(in_data), {})
+            # The gradient is that of the last forward pass, so it needs the same random numbers.
+            seed = {"seed": tape.inputs[-1]} if tape and tape.call.record.takes_seed else {}
+            call, inputs = state.planned(_as_list(in_data), seed)
             has_numbers = call.parameters is not state.parameters
             if tape is None or has_numbers or not _was_run_on(tape, inputs):
                 tape = run_on_tape(call, inputs)[1]
         if tape is None:
             raise OperatorError(f"{name}.backward() needs a forward first, or `in_data`.")
-        described = tape.call.inputs
+        described = own_items(tape.call.record, tape.call.inputs)
         declared = map(tape.call.record.input, range(len(described)))
         req = req or ["write" if x.has_gradient else "null" for x in declared]
         requests = _per_input(name, "req", req, len(described), repeats=True)
@@ -78,7 +81,9 @@ class NumpyInstance:
                 )
 
         gradients = [1] * tape.call.visible if out_grad is None else _as_list(out_grad)
-        results = tape.backward(gradients, wanted, [] if out_data is None else _as_list(out_data))
+        outputs = [] if out_data is None else _as_list(out_data)
+        unwanted = [False] * (len(tape.call.inputs) - len(wanted))
+        results = tape.backward(gradients, wanted + unwanted, outputs)[: len(wanted)]
         for k, target in enumerate(targets):
             if target is not None:
                 if wanted[k]:
@@ -109,7 +114,9 @@ class NumpyInstance:
 
 
 class _InstanceState:
-    def __init__(self, operator: Operator, adapter: ArrayAdapter, parameters: Parameters) -> None:
+    def __init__(
+        self, operator: Operator, adapter: FrameworkAdapter, parameters: Parameters
+    ) -> None:
         self.operator = operator
         self.adapter = adapter
         self.parameters = parameters
@@ -127,7 +134,8 @@ class _InstanceState:
         self._thread.tape = self._latest = tape
 
     def _new_call(self, parameters: Parameters) -> Call:
-        call = Call(self.operator._record, self.adapter, parameters)
+        record = self.operator._record
+        call = Call(record, self.adapter, without_seed(record, parameters))
         for name, value in self.attributes.items():
             setattr(call.state, name, value)
         return call
@@ -136,6 +144,9 @@ class _InstanceState:
         """Makes a new call, and sorts out its inputs. A number among them becomes a parameter."""
         record, parameters = self.operator._record, self.parameters
         inputs, surplus = split(record, args, kwargs)
+        if record.takes_seed:  # The seed may be given with the parameters or with the inputs.
+            default = parameters.kwargs.get("seed")
+            inputs, surplus = with_seed(record, self.adapter, inputs, surplus, default)
         if surplus.kwargs and surplus.kwargs.keys() <= set(record.input_names):
             merged = Parameters(parameters.args, {**parameters.kwargs, **surplus.kwargs})
             return self._new_call(merged), inputs
@@ -175,7 +186,9 @@ def _per_input(name: str, parameter: str, value: Any, count: int, repeats: bool)
     return items[:count]
 
 
-def _check_target(adapter: ArrayAdapter, target: Any, description: Description, label: str) -> None:
+def _check_target(
+    adapter: FrameworkAdapter, target: Any, description: Description, label: str
+) -> None:
     with about(label):
         if not isinstance(target, adapter.array_type):
             raise ArgumentTypeError(f"must be a {adapter.name} array, not {summary(target)}.")

@@ -18,10 +18,11 @@ from .record import NO_PARAMETERS, Arrays, Descriptions, Parameters, Record
 def split(
     record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], Parameters]:
-    """The inputs of a call, and its parameters."""
-    count = len(args) if record.more_inputs else len(record.inputs)
+    """The inputs of a call, and its parameters. A seed is still among the parameters."""
+    passed = record.inputs[:-1] if record.takes_seed else record.inputs
+    count = len(args) if record.more_inputs else len(passed)
     inputs, surplus, named = list(args[:count]), tuple(args[count:]), dict(kwargs)
-    for k, declared in enumerate(record.inputs):
+    for k, declared in enumerate(passed):
         if k >= len(args):
             inputs.append(named.pop(declared.name, None))
         elif declared.name in named:

@@ -7,13 +7,24 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
+import numpy as np
+
+from .._dtypes import INT32
+from .._errors import ArgumentTypeError
 from .._memory import registry
-from .._memory.protocol import CPU, Array, Device
+from .._memory.protocol import CPU, Array, Description, Device
 from .arrays import ArrayAdapter
 from .record import Arrays, Parameters, Record
 
 # A function from arrays to a list of arrays.
 Program = Callable[..., Arrays]
+
+WRONG_SEED = "must be one integer, or a pair of int32, not a {dtype} array of shape {shape}."
+
+
+def halves_of(seed: int) -> Array:
+    """The NumPy array for a seed from 0 to 2**64 - 1."""
+    return np.array(divmod(seed, 2**32)[::-1], np.uint32).view(np.int32)
 
 
 class FrameworkAdapter(ArrayAdapter):
@@ -35,6 +46,26 @@ class FrameworkAdapter(ArrayAdapter):
     def intercept(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Hands a call to an argument that overrides functions, or else gives NotImplemented."""
         return NotImplemented
+
+    # The three methods below make a random operator's seed, on the device of the input `beside`.
+    # seeds.py describes the array.
+
+    def drawn_seed(self, beside: Array | None) -> Array:
+        """A new seed from the framework's own generator. This default uses NumPy's."""
+        return self.fixed_seed(int(np.random.randint(2**64, dtype=np.uint64)), beside)
+
+    def fixed_seed(self, seed: int, beside: Array | None) -> Array:
+        device = CPU if beside is None else self.describe(beside).device
+        return self.converted(halves_of(seed), Description(INT32, (2,), device))
+
+    def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
+        """The caller's array is a single integer, or else it is another call's seed."""
+        dtype, shape, _ = self.describe(seed)
+        if shape == () and not dtype.is_float:
+            return self.fixed_seed(int(self.to_numpy(seed)) % 2**64, beside)
+        if (dtype, shape) != (INT32, (2,)):
+            raise ArgumentTypeError(WRONG_SEED.format(dtype=dtype, shape=shape))
+        return seed
 
     # Only `testing.check` and `mobula doctor` use the members below.
 

@@ -188,7 +188,10 @@ class Record:
     reads_gradients: bool = True
     # Whether forward or backward may write to an array that is not declared as written.
     may_write_inputs: bool = True
+    # Whether forward may draw from a generator that has a state, such as the framework's.
     may_be_random: bool = True
+    # Whether the last input is a seed, which the caller need not give. See seeds.py.
+    takes_seed: bool = False
     # Whether a call that is ready for forward can serve again, for other inputs of the same
     # descriptions. Its state must never change, and starting it must have no other effect.
     is_repeatable: bool = False
@@ -213,7 +216,8 @@ class Record:
 
     @property
     def input_names(self) -> list[str]:
-        return [x.name for x in self.inputs]
+        """The inputs that a caller passes, which a seed is not one of."""
+        return [x.name for x in self.inputs[: len(self.inputs) - self.takes_seed]]
 
     def output_label(self, k: int) -> str:
         return f"{self.name}: output {k}"

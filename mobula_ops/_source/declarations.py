@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from .._dtypes import INT32
 from .._errors import SourceError
 from .preprocess import MARKERS
 from .signature import Form, Parameter, Signature, TemplateParameter, Type
@@ -14,6 +15,9 @@ MAX_PARAMETERS = 256
 
 _SPECIFIERS = {"static", "inline", "constexpr", "extern", '"C"', '"C++"', "MOBULA_DEVICE"}
 _NULLS = (["nullptr"], ["NULL"], ["0"], ["{", "}"])
+_RANDOM_NAMES = ("Random", "mobula::Random", "mobula_ops::Random")
+# An operator passes its seed as an array of this type.
+_RANDOM = Type(Form.RANDOM, INT32.cpp, INT32, const=True, rank=1)
 _STREAMS = ("Stream", "cudaStream_t", "hipStream_t")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 
@@ -137,6 +141,10 @@ def _result(marker: Token, head: list[Token], names: Names) -> Type:
 def _parameter(item: list[Token], index: int, names: Names) -> Parameter:
     declarator, default = _split_default(item)
     found, name = read_type(declarator, names)
+    if found.form is Form.UNKNOWN and found.element.removeprefix("::") in _RANDOM_NAMES:
+        if default:
+            raise item[0].error(f"`{spell(item)[:200]}` cannot have a default. Pass it a seed.")
+        found = _RANDOM._replace(reference=found.reference)
     if found.form in (Form.UNKNOWN, Form.VOID):
         raise item[0].error(
             f"the type `{found.element}` in `{spell(item)[:200]}` is not a number type that is "

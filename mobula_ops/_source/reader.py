@@ -11,7 +11,7 @@ from .._errors import SourceError
 from .declarations import python_name, read_declaration, without_attributes
 from .preprocess import MARKERS, MAX_NESTING, Preprocessor, UnlikelyBranch
 from .shadows import Shadows
-from .signature import Signature, Type
+from .signature import Form, Signature, Type
 from .source import MAIN_NAME, Source
 from .tokens import Certainty, Token
 from .types import Names, read_type
@@ -19,7 +19,10 @@ from .types import Names, read_type
 _NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
 # Names that a C++11 source for MobulaOP could declare freely, but that now clash with our headers
 # or with C++17.
-_NEW_NAMES = {"math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp", "parfor_group"}
+_NEW_NAMES = {
+    *("math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp", "parfor_group"),
+    *("Random", "RandomStream"),
+}
 # In tokens. A longer statement cannot be a declaration that matters, and rescanning it in each
 # branch of an #if would take quadratic time.
 _LONGEST_DECLARATION = 4096
@@ -49,6 +52,11 @@ class Contents:
     # Whether another back end might see other declarations.
     tests_backend: bool = False
     last_function: Function | None = None
+
+    @property
+    def takes_random(self) -> bool:
+        kinds = (p.type for signature in self.signatures.values() for p in signature.parameters)
+        return any(kind.form is Form.RANDOM for kind in kinds)
 
 
 def read(source: Source, backend: str = "cpu") -> Contents:

@@ -17,6 +17,7 @@ class Form(enum.Enum):
     NUMBER = enum.auto()
     POINTER = enum.auto()
     VIEW = enum.auto()
+    RANDOM = enum.auto()  # It takes an integer seed, or the array that holds an operator's seed.
     ADDRESS = enum.auto()  # void*
     STRUCT = enum.auto()  # A pointer to a type that we do not know.
     UNKNOWN = enum.auto()  # A type that we do not know, passed by value.
@@ -39,7 +40,8 @@ class Type(NamedTuple):
 
     @property
     def is_array(self) -> bool:
-        return self.form in (Form.POINTER, Form.VIEW)
+        """Whether the argument can be an array."""
+        return self.form in (Form.POINTER, Form.VIEW, Form.RANDOM)
 
     @property
     def qualified_element(self) -> str:
@@ -50,6 +52,8 @@ class Type(NamedTuple):
     def cpp(self) -> str:
         if self.form is Form.VIEW:
             value = f"::mobula_ops::View<{self.qualified_element}, {self.rank}>"
+        elif self.form is Form.RANDOM:
+            value = "::mobula_ops::Random"
         elif self.form in (Form.POINTER, Form.ADDRESS, Form.STRUCT):
             value = f"{self.qualified_element}*"
         else:

@@ -13,6 +13,8 @@ BORDERS = ("constant", "replicate", "reflect", "wrap")
 # The samples of `warping_cases` that finite differences cannot check. The tests compare their
 # gradients with torch's instead.
 LARGE_WARPS = {"many pixels": "Among so many pixels, a step always takes some across a kink."}
+# Why finite differences cannot check a draw of the gamma or the beta distribution.
+IMPLICIT = "The gradient keeps a draw's quantile, which a draw with the same seed does not."
 
 
 def pooling_case(shape: tuple[int, ...], count: int, reach: float, *parameters: Any) -> Sample:
@@ -34,9 +36,10 @@ def with_integer_boxes(sample: Sample) -> Sample:
 
     Their gradient is zero by design, and is not the derivative.
     """
-    (data, rois), parameters = sample
+    (data, rois, *others), parameters = sample
     eighths = (rois * [1, 8, 8, 8, 8]).astype(int)
-    return [data, eighths], {**parameters, "spatial_scale": parameters["spatial_scale"] / 8}
+    scale = parameters["spatial_scale"] / 8
+    return [data, eighths, *others], {**parameters, "spatial_scale": scale}
 
 
 def warping_cases(rows: int) -> dict[str, Sample]:

@@ -22,6 +22,8 @@ class Traits:
 
     # If False, an input with an extra dimension must be refused.
     accepts_any_rank: bool = False
+    # The positions of inputs that may have an extra dimension even so.
+    inputs_of_any_rank: tuple[int, ...] = ()
     # If False, an integer array must be refused as the first input.
     accepts_integers: bool = False
     # For each parameter, values that must raise a ValueError when put into the first sample.
@@ -35,6 +37,11 @@ class Traits:
 
     # Whether the output's shape depends on the inputs' values, which MXNet's graphs do not allow.
     has_data_dependent_shape: bool = False
+
+    # Whether the reference has only the same distribution. Each sample then has a seed.
+    is_random: bool = False
+    # Whether the last bits of a gradient may vary with the number of threads.
+    gradients_depend_on_threads: bool = False
 
     # The samples whose gradients cannot be compared with finite differences, as {title: reason}.
     skip_gradcheck: Mapping[str, str] = field(default_factory=dict)

@@ -16,6 +16,10 @@
 #ifdef MOBULA_WITH_GROUPS
 #include "mobula/group.h"
 #endif
+// Likewise, the wrapper sets this only for a source in which a marked function takes a Random.
+#ifdef MOBULA_WITH_RANDOM
+#include "mobula/random.h"
+#endif
 #ifdef MOBULA_OLD_NAMES
 #include "mobula/mobulaop_names.h"
 #endif

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
-from numpy import copyto, exp, matmul, may_share_memory  # noqa: F401
+from numpy import copyto, exp, int32, matmul, may_share_memory  # noqa: F401
 
 current = SimpleNamespace(device=0, streams={}, is_available=False, is_capturing=False)
 
@@ -43,6 +43,9 @@ def zeros(shape, dtype):
     return np.zeros(shape, dtype).view(ndarray)
 
 
+random = SimpleNamespace(
+    seed=np.random.seed, randint=lambda *args, **kwargs: asarray(np.random.randint(*args, **kwargs))
+)
 cuda = SimpleNamespace(
     Device=Device,
     is_available=lambda: current.is_available,

@@ -26,8 +26,8 @@ class OperatorBase(metaclass=_AsOperator):
     """An optional base for an operator's class, which tells editors and mypy what `self` has.
 
     It only declares types, so an attribute of your own with one of these names still wins. The
-    declarations `mutates`, `batched_inputs` and `autocast` count only in a class that derives from
-    this.
+    declarations `mutates`, `batched_inputs`, `autocast` and `random` count only in a class that
+    derives from this.
     """
 
     if TYPE_CHECKING:
@@ -48,6 +48,8 @@ class OperatorBase(metaclass=_AsOperator):
     # The framework's module, such as numpy or torch.
     F: Any
     device: Device
+    # What a class with `random = True` passes to its kernels for a Random.
+    seed: Any
     # assign(dst, req, src) writes `src` to `dst`, adds it, or does nothing, as `req` says.
     assign: Callable[[Any, str, Any], None]
 
@@ -57,6 +59,7 @@ class OperatorBase(metaclass=_AsOperator):
     mutates: Collection[str]
     batched_inputs: Collection[str]
     autocast: bool
+    random: bool
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

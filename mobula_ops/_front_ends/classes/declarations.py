@@ -14,11 +14,14 @@ from . import inference, state
 from .base import OperatorBase
 from .methods import Methods
 from .misspellings import warn_of_misspellings
-from .signatures import EMPTY, POSITIONAL, STARRED, call_signature, method_signature
+from .seeded import seeded
+from .signatures import EMPTY, POSITIONAL, STARRED, call_signature, method_signature, with_keyword
 
 
 def operator_from_class(cls: type, name: str) -> Operator:
     record, signature = _record(cls, name), call_signature(cls)
+    if _declares(cls, "random") and inspect.getattr_static(cls, "random") is True:
+        record, signature = seeded(record), with_keyword(signature, "seed")
     # Another front end may have made the class or one of its bases, and then it knows more.
     if complete := getattr(cls, "_mobula_complete", None):
         record, signature = complete(record, signature)

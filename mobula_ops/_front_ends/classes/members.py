@@ -1,4 +1,4 @@
-"""What an operator's methods find on `self`: X, Y, dX, dY, req, device, F and assign."""
+"""What an operator's methods find on `self`: X, Y, dX, dY, req, device, seed, F and assign."""
 
 from __future__ import annotations
 
@@ -64,11 +64,31 @@ class _OldName:
         return self if instance is None else getattr(Members, self._name).__get__(instance)
 
 
+class _Seed:
+    """`self.seed`. An attribute of the author's own hides it."""
+
+    def __get__(self, instance: Members | None, owner: type) -> Any:
+        if instance is None:
+            return self
+        if fetch := getattr(instance, "_mobula_seed", None):
+            return fetch()
+        raise AbsentMemberError(
+            f"{instance._mobula_name}: self.seed exists only during forward and backward, in a "
+            "class that derives from OperatorBase and declares `random = True`."
+        )
+
+
 class Members:
     """The last base of every instance's class. `OperatorBase` has the types of these members."""
 
     # Our own fields are slots, so that the instance's dictionary holds only the author's state.
-    __slots__ = ("__dict__", "_mobula_adapter", "_mobula_before_forward", "_mobula_lists")
+    __slots__ = (
+        "__dict__",
+        "_mobula_adapter",
+        "_mobula_before_forward",
+        "_mobula_lists",
+        "_mobula_seed",
+    )
     _mobula_name: str
     _mobula_adapter: ArrayAdapter
     # The instance's attributes, as they were when forward began.
@@ -82,6 +102,7 @@ class Members:
     dX, dx = _member("dX", "dX"), _member("dx", "dX")
     dY, dy = _member("dY", "dY"), _member("dy", "dY")
     req, device = _member("req", "req"), _member("device", "device")
+    seed = _Seed()
     in_data, out_data, in_grad, out_grad = map(_OldName, ("X", "Y", "dX", "dY"))
 
     @functools.cached_property

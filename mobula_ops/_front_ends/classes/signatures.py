@@ -50,3 +50,10 @@ def call_signature(cls: type) -> inspect.Signature:
         return inspect.Signature([p.replace(annotation=EMPTY) for p in found])
     except ValueError:  # Forward and __init__ share a starred name.
         return inspect.signature(lambda *arguments, **keywords: None)
+
+
+def with_keyword(signature: inspect.Signature, name: str) -> inspect.Signature:
+    """Adds a keyword-only parameter whose default is None."""
+    added = inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted([*signature.parameters.values(), added], key=lambda p: p.kind)
+    return signature.replace(parameters=parameters)

@@ -13,7 +13,7 @@ from ..._kernels.kernel import Kernel
 from ..._memory.protocol import Array, Description
 from ..._operators.arrays import ArrayAdapter
 from ..._operators.record import Arrays, Context, Descriptions, Flags, Saved
-from ..._source.signature import Parameter
+from ..._source.signature import Form, Parameter
 from .defaults import default_of
 from .dtypes import deduce
 from .forward import Forward, Plan
@@ -193,6 +193,8 @@ class Backward:
         array = array or interface.arrays.get(name)
         if array is None:
             reason = f"is no array of {interface.kernel}, nor the gradient of one, such as d_x."
+        elif (kind.form is Form.RANDOM) != (array in interface.seeds):
+            reason = "must be a Random in both kernels, or in neither."
         elif is_gradient and (name in interface.arrays or name in interface.keywords):
             reason = (
                 f"could be the gradient of '{array.name}', or the forward kernel's own '{name}'."

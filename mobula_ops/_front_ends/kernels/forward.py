@@ -48,7 +48,9 @@ class Forward:
         self.kernel, self.interface, self._overwrites = kernel, interface, overwrites
         self._input_names = [x.name for x in interface.inputs]
         self._output_positions = [[*interface.arrays].index(y.name) for y in interface.outputs]
-        keywords = (interface.keywords.get(name) for name in interface.shaping)
+        keywords = (
+            interface.keywords.get(name) for name in (*interface.shaping, *interface.fallbacks)
+        )
         self._defaults = {
             x.name: default_of(kernel, x, is_length=True) for x in keywords if x and x.default
         }
@@ -166,7 +168,10 @@ class Forward:
     def lengths(self, call: Context, shapes: Shapes) -> Lengths:
         lengths = self._parameter_lengths(call)
         with about(f"{call.record.name}():"):
-            lengths.settle([(array, tuple(shape)) for array, shape in self._present(shapes)])
+            present = [(array, tuple(shape)) for array, shape in self._present(shapes)]
+            lengths.settle(
+                present, {x: int(self._defaults[x]({})) for x in self.interface.fallbacks}
+            )
         return lengths
 
     def _output_shapes(self, call: Context, lengths: Lengths) -> list[Shape]:

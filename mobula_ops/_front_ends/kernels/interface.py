@@ -37,7 +37,9 @@ class Interface:
         self.name, self.kernel, self.shapes = name, kernel, shapes
         refuse_other_parameters(kernel)
         self.declared = {p.name: p for p in kernel.parameters if p.type.is_array}
-        self.inputs, self.outputs = shapes.inputs, shapes.outputs
+        # The kernel's Random, if it has one, is the last input: the array of the call's seed.
+        self.seeds = self._read_seeds()
+        self.inputs, self.outputs = (*shapes.inputs, *self.seeds), shapes.outputs
         # The outputs that are new arrays, and for each of the others the input that it is.
         self.new_outputs = [y for y in self.outputs if y.axes is not None]
         self.aliases = self._read_aliases()
@@ -48,6 +50,8 @@ class Interface:
 
         self.keywords = keywords_of(kernel)
         self._check_lengths()
+        # The lengths that only optional inputs give. Without those, each has the kernel's default.
+        self.fallbacks: list[str] = []
         # The lengths that inputs give, and those that are defined after `where`.
         self.derived = {*self._given_lengths(), *(d.name for d in shapes.definitions)}
         # The parameters of the operator that decide a length, or the most threads.
@@ -76,6 +80,17 @@ class Interface:
                 yield from axis.names()
         for definition in self.shapes.definitions:
             yield from definition.length.names()
+
+    def _read_seeds(self) -> list[ArrayShape]:
+        found = [p for p in self.kernel.parameters if p.type.form is Form.RANDOM]
+        for parameter in found[1:]:
+            reason = f"is a second Random. Use {found[0].name}.split(1) in its place."
+            raise unsuitable(self.kernel, parameter, reason)
+        for array in (*self.shapes.inputs, *self.shapes.outputs):
+            if any(p.name == array.name for p in found):
+                reason = f"leave out '{array.name}'. The operator makes a Random from its `seed=`."
+                raise self.shapes.mistake(array.start, reason)
+        return [ArrayShape(p.name, 0, (Length("2", 0),)) for p in found]
 
     def _read_aliases(self) -> dict[int, int]:
         positions = {x.name: k for k, x in enumerate(self.inputs)}
@@ -152,9 +167,17 @@ class Interface:
                     and axis.is_name
                     and axis.text not in given | defined
                 ):
-                    reason = f"only the optional input '{array.name}' gives '{axis.text}' a value."
-                    raise self.shapes.mistake(axis.start, reason)
-        return given
+                    self._allow_fallback(array, axis)
+        return given | {*self.fallbacks}
+
+    def _allow_fallback(self, array: ArrayShape, axis: Length) -> None:
+        if not getattr(self.keywords.get(axis.text), "default", None):
+            raise self.shapes.mistake(
+                axis.start,
+                f"only the optional input '{array.name}' gives '{axis.text}' a value. Make it a "
+                "parameter of the kernel, with a default for calls without that input.",
+            )
+        self.fallbacks.append(axis.text)
 
     def _read_parameters(self) -> dict[str, Keyword]:
         """The operator's parameters, by their names in Python."""

@@ -10,14 +10,15 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._dtypes import as_dtype
 from ..._errors import OperatorError
 from ..._kernels.introspection import Text
-from ..._memory.protocol import Array, Shape
+from ..._memory.protocol import Array, Description, Shape
 from ..._operators.call import Call, as_result
-from ..._operators.record import Parameters, Record
+from ..._operators.record import Context, Parameters, Record, Saved
+from ..._operators.seeds import own_items
 from ..classes.base import OperatorBase
 from ..classes.declarations import own_record
 from . import higher
@@ -68,6 +69,8 @@ def kernel_class(definition: KernelDefinition, module: str) -> type:
         "mutates": tuple(map(python_name, written)),
         "num_outputs": len(interface.outputs),
     }
+    if interface.seeds:
+        members["random"] = True
     if not interface.aliases:
         members["backward"] = KernelOperator._mobula_run_backward
         members["_mobula_derived"] = None if backward else Derived(forward)
@@ -98,8 +101,12 @@ class KernelOperator(OperatorBase):
         def is_inherited(*methods: str) -> bool:
             return all(getattr(cls, name, None) is getattr(root, name, None) for name in methods)
 
-        if not is_inherited("forward"):
-            return record, signature
+        if interface.seeds and not record.takes_seed:
+            raise OperatorError(
+                f"{record.name} must stay `random`, since its kernel takes a Random."
+            )
+        if not is_inherited("forward") or record.takes_seed != bool(interface.seeds):
+            return _checking_inputs(cls, record), signature
         inputs = [
             x._replace(is_optional=array.name in interface.optional, is_written=k in written)
             for k, (x, array) in enumerate(zip(record.inputs, interface.inputs, strict=True))
@@ -128,7 +135,8 @@ class KernelOperator(OperatorBase):
             elif cls._mobula_derived:
                 changes |= higher.rules_for(cls._mobula_derived)
                 inputs = [x._replace(is_saved=True) for x in inputs]
-        return dataclasses.replace(record, inputs=tuple(inputs), **changes), signature
+        record = dataclasses.replace(record, inputs=tuple(inputs), **changes)
+        return _checking_inputs(cls, record), signature
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
         return in_shape, self._mobula_forward.infer_shapes(self._mobula_call(), in_shape)
@@ -141,6 +149,8 @@ class KernelOperator(OperatorBase):
     def _mobula_run_forward(self, inputs: Sequence[Array | None]) -> Any:
         call = self._mobula_call()
         required = call.record.inputs
+        if call.record.takes_seed:
+            inputs = self._mobula_with_last(inputs, self.seed)
         for k, x in enumerate(required):
             if not x.is_optional and (k >= len(inputs) or inputs[k] is None):
                 raise OperatorError(f"{call.record.name}.forward needs its input '{x.name}'.")
@@ -149,10 +159,23 @@ class KernelOperator(OperatorBase):
 
     def _mobula_run_backward(self, *gradients: Array) -> Any:
         call = self._mobula_call()
-        call.infer(tuple(self._mobula_lists["dX"].descriptions), self.device)  # type: ignore[attr-defined]
+        described = own = self._mobula_lists["dX"].descriptions  # type: ignore[attr-defined]
         wanted = [request != "null" for request in self.req]
-        results = call.backward(gradients, wanted, lambda: (self.X, self.Y))
-        return self._mobula_delivered(results, "dX")
+        if call.record.takes_seed:
+            described = self._mobula_with_last(own, call.adapter.describe(self.seed))
+            wanted = [*map(bool, self._mobula_with_last(wanted, False))]
+
+        def saved() -> Saved:
+            inputs = self._mobula_with_last(self.X, self.seed) if call.record.takes_seed else self.X
+            return inputs, self.Y
+
+        call.infer(tuple(described), self.device)
+        return self._mobula_delivered(call.backward(gradients, wanted, saved)[: len(own)], "dX")
+
+    def _mobula_with_last(self, values: Sequence[Any], seed: Any) -> list[Any]:
+        """Puts what belongs to the seed in its place, which is after all the optional inputs."""
+        count = len(self._mobula_forward.interface.shapes.inputs)
+        return [*values, *[None] * (count - len(values)), seed]
 
     def _mobula_delivered(self: Any, results: list[Array | None], name: str) -> Any:
         """Returns the results, and stores them too, since the caller may look in either place."""
@@ -169,10 +192,31 @@ class KernelOperator(OperatorBase):
         return Call(own_record(_root_class(type(self))), self._mobula_adapter, parameters)
 
 
+class InputType(NamedTuple):
+    """What `check_inputs` is told of one input."""
+
+    shape: Shape
+    dtype: Any
+
+
+def _checking_inputs(cls: type, record: Record) -> Record:
+    """Calls the class's `check_inputs`, if it has one, before each inference of the outputs."""
+    if not hasattr(cls, "check_inputs"):
+        return record
+
+    def infer(call: Context) -> Sequence[Description]:
+        inputs = own_items(record, call.inputs)
+        call.state.check_inputs(*[x and InputType(x.shape, x.dtype.numpy) for x in inputs])
+        return record.infer(call)
+
+    return dataclasses.replace(record, infer=infer)
+
+
 def _python_parameters(interface: Interface) -> tuple[list[_P], list[_P]]:
     """The inputs and the parameters, as `inspect` sees them."""
-    names = [python_name(x.name) for x in interface.inputs]
-    required = [k for k, x in enumerate(interface.inputs) if x.name not in interface.optional]
+    passed = interface.shapes.inputs
+    names = [python_name(x.name) for x in passed]
+    required = [k for k, x in enumerate(passed) if x.name not in interface.optional]
     # Python allows no default before an argument that has none.
     last = max(required, default=-1)
     inputs = [

@@ -28,12 +28,13 @@ class Lengths:
         # For each name, the input that gave it.
         self._sources: dict[str, str] = {}
 
-    def settle(self, inputs: list[tuple[ArrayShape, Shape]]) -> None:
-        """Learns every length from these inputs, and then checks them."""
+    def settle(self, inputs: list[tuple[ArrayShape, Shape]], fallbacks: Mapping[str, int]) -> None:
+        """Learns every length from these inputs, or else from `fallbacks`, and then checks them."""
         for array, shape in inputs:
             self.read_star(array, shape)
         for array, shape in inputs:
             self.read_axes(array, shape)
+        self.values = {**fallbacks, **self.values}
         for name, _, length in self._signature.definitions:
             self.define(name, length)
         for array, shape in inputs:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._dtypes import BOOL, INT64
+from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
 from ..form import Memory, Program, Region, Role, Statement, Value, constant
 from ..request import ENTRY, MOST_THREADS, OPENMP_DIRECTIVE, Argument, Length, Subject, Unit
 from .layouts import Layout
@@ -76,6 +76,9 @@ class _KernelReader(Library):
         memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
         self.step("declare", size, target=memory)
         start = self.new_region(argument.name, 0, memory)
+        if layout.is_struct_named("mobula_ops", "Random"):
+            self.store(address, self._seed_at(start))
+            return address
         if is_optional:
             exists = self.step("is_present", dtype=BOOL, target=memory)
         else:  # An empty array arrives as a null pointer too.
@@ -85,6 +88,12 @@ class _KernelReader(Library):
         for axis, length in enumerate(lengths if layout.is_view else ()):
             self.store(self.moved(address, 2 + axis), length)
         return address
+
+    def _seed_at(self, start: Address) -> Value:
+        """A Random holds only its key, and an operator passes that as two halves."""
+        halves = (self.load_slot(self.moved(start, k), INT32) for k in (0, 1))
+        low, high = (self.cast(self.cast(half, DTYPES["uint32"]), UINT64) for half in halves)
+        return self.compute("|", self.compute("<<", high, constant(32, UINT64)), low)
 
     def _length(self, length: Length) -> Value:
         if isinstance(length, str):

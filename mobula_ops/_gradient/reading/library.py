@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
 from ..form import Value, constant
-from ..slopes import FLAT, RULES
-from ..spelling import IN_MOBULA_MATH
+from ..slopes import DRAWS, FLAT, RULES
+from ..spelling import IN_MOBULA_MATH, type_name
 from .calls import Calls
 from .layouts import Layout
 from .objects import Address
@@ -52,6 +52,10 @@ class Library(Calls):
                 return self._float16_method(function, node, this, arguments)
             if path[-1] == "math" and (name in IN_MOBULA_MATH or name == "stop_gradient"):
                 return self._function(name, node, arguments), False
+            if path[-1] == "random_checks":  # The forward pass has made them.
+                return None, False
+            if path[-1] == "random_draws":
+                return self._draw(name, node, arguments), False
             return self._of_toolkit(function, node, arguments)
         if this and self.layout(function.parent.type).is_struct_named("std", "array"):
             return self._array_method(function, this, arguments)
@@ -82,6 +86,14 @@ class Library(Calls):
             operation = _ROUNDING.get(name, name)
             result = self.step(operation, *operands, dtype=BOOL if name in _TESTS else wide)
         return self.cast(result, dtype)
+
+    def _draw(self, name: str, node: Node, arguments: Sequence[Node]) -> Value:
+        """A function of random/draws.h. It is pure, so the backward kernel can call it again."""
+        dtype, values = self.layout(node.type).slots[0], self._values(arguments)
+        self.visit(node)
+        # A draw with no parameter is a template, for the type of its result.
+        suffix = f"<{type_name(dtype)}>" if dtype.is_float and len(values) == 3 else ""
+        return self.step(DRAWS + name + suffix, *values, dtype=dtype)  # type: ignore[no-any-return]
 
     def _of_toolkit(self, function: Node, node: Node, arguments: Sequence[Node]) -> _Result | None:
         """The functions that plain/parallel.h only declares, and a few more."""

@@ -9,6 +9,7 @@
 //     a pointer   its address
 //     a struct    its address and its size
 //     a View      its address and its shape
+//     a Random    the address of a seed's array or null, its length, which is 2, and a seed
 //
 // What a wrapper names starts with `mobula_`, because the user's macros are in force there.
 #ifndef MOBULA_CALL_H_
@@ -22,6 +23,9 @@
 #include "launch.h"
 #include "per_thread.h"
 #include "view.h"
+#ifdef MOBULA_WITH_RANDOM
+#include "random/seed.h"
+#endif
 #if MOBULA_FOR_GPU
 #include "gpu/entry.h"
 #include "gpu/launch.h"
@@ -108,6 +112,15 @@ class Call {
     for (int d = 0; d < N; ++d) shape[d] = mobula_number<int64_t>();
     return View<T, N>(data, shape);
   }
+
+#ifdef MOBULA_WITH_RANDOM
+  // A seed does not change how long a call takes, so it is left out of the call's shape.
+  Seed mobula_seed() {
+    const int32_t* const halves = mobula_pointer<const int32_t>();
+    if (next<int64_t>() != 2) throw Failure("the array of a seed must have a length of 2.");
+    return {halves, next<uint64_t>()};
+  }
+#endif
 
   template <typename T>
   void mobula_return(T value) {

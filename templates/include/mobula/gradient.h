@@ -7,5 +7,6 @@
 #include "gradient/sums.h"
 #include "gradient/tape.h"
 #include "gradient/team.h"
+#include "random/draws.h"
 
 #endif  // MOBULA_GRADIENT_H_

@@ -1,0 +1,23 @@
+"""Sample inputs for Beta, and what the generic tests must know about it."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mobula_ops.op_library.common.samples import IMPLICIT
+from mobula_ops.op_library.common.traits import Sample, Traits
+
+TRAITS = Traits(
+    accepts_any_rank=True,
+    is_random=True,
+    skip_gradcheck=dict.fromkeys(("ordinary", "extreme"), IMPLICIT),
+)
+
+
+def samples() -> dict[str, Sample]:
+    """Maps each sample's title to its inputs, in float64, and its parameters."""
+    random = np.random.default_rng(0)
+    return {
+        "ordinary": ([*random.uniform(0.3, 8, (2, 3, 5, 7))], {"seed": 1}),
+        "extreme": ([*random.choice([0.1, 1e6], (2, 3, 5, 7))], {"seed": 1}),
+    }

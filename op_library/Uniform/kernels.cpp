@@ -1,0 +1,6 @@
+template <typename T>
+MOBULA_KERNEL uniform_kernel(int64_t n, Random random, const T* low, const T* high, T* y) {
+  using A = acc_t<T>;
+  parfor(n, [&](int64_t i) { y[i] = low[i] + (A(high[i]) - low[i]) * random.at(i).uniform<A>(); });
+  parfor(n, [&](int64_t i) { CHECK_LE(low[i], high[i]); });
+}
