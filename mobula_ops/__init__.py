@@ -23,7 +23,7 @@ from ._mobulaop import const, utils
 from ._version import __version__
 
 if _TYPE_CHECKING:
-    from . import op, testing
+    from . import op, testing, vision
     from . import op as operator
     from ._arrays import empty, matmul, size, zeros
     from ._front_ends.classes.base import OperatorBase
@@ -39,6 +39,7 @@ _LATER = {
     "op_library": ".op_library",
     "operator": ".op",
     "testing": ".testing",
+    "vision": ".vision",
     "vjp": "._vjp",
 }
 
@@ -90,6 +91,7 @@ __all__ = [
     "testing",
     "utils",
     "version",
+    "vision",
     "vjp",
     "zeros",
 ]

@@ -54,6 +54,8 @@ def mismatches(op, inputs, step=1e-6):
 
 
 CASES = {
+    "a counter that is taken apart": """
+        parfor(n * c, [&](int64_t k) { y(k / c, k % c) = x(k / c, k % c) * w[k % c]; });""",
     "loops of any length": """
         T before = w[0] * x(i, 0), product = 1;
         for (int j = 0; j < index[i]; ++j) {

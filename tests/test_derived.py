@@ -301,3 +301,37 @@ def test_a_warm_start_and_a_forward_call_do_not_load_the_parser(python, tmp_path
     env = {"MOBULA_CACHE_DIR": tmp_path / "cache"}
     assert python(code, env=env).split() == ["9.0", "False", "[6.]", "True"]
     assert python(code, env=env).split() == ["9.0", "False", "[6.]", "False"]
+
+
+# The axes that a counter k over [n, c] is taken apart into, and whether they tell its values apart.
+@pytest.mark.parametrize(
+    ("stores", "is_proved"),
+    [
+        (["k / c, k % c"], True),
+        (["k / c, k % c / 2, k % c % 2"], True),
+        (["k / c, k % c, 0", "k / c, k % c, 1"], True),
+        (["k / c, k % c, 1", "k / c, k % c, 1"], False),
+        (["k / c, k % c, 0", "k / c, c - 1 - k % c, 0"], False),
+        (["k / c, k % c, 0", "k / c, k % c, k % 2"], False),
+        (["k / c, 0, k % 2"], False),
+        (["0, k % c, k / c % 2"], False),
+        (["k / c / 2, k % c, k / c % 2"], True),
+        (["k / c, k % 2, k % c * 0"], False),
+    ],
+)
+def test_stores_that_may_collide_are_told_from_those_that_cannot(stores, is_proved):
+    lines = [
+        f"y({place}{', 0' * (place.count(',') == 1)}) = x[k] * {m + 2};"
+        for m, place in enumerate(stores)
+    ]
+    op = mobula.from_kernel(
+        f"""MOBULA_KERNEL f_kernel(int64_t count, int64_t c, const double* x, View<double, 3> y) {{
+          parfor(count, [&](int64_t k) {{ {" ".join(lines)} }});
+        }}""",
+        "x[n, c] -> y[n, c, 2] where count = n * c",
+        publish=False,
+    )
+    with mobula.config.TempConfig(HOST_NUM_THREADS=1, USING_OPTIMIZATION=False):
+        assert not mismatches(op, [samples()[0]])
+    (kernel,) = op._mobula_derived._kernels.values()
+    assert ("take" not in kernel._units.source.text) == is_proved

@@ -173,9 +173,9 @@ def test_the_number_of_threads_changes_nothing():
 )
 def test_a_parameter_out_of_range_raises(kind, values):
     for value in (*values, np.nan):
-        with pytest.raises(mobula.KernelError, match=rf"{kind}\(\) needs a"):
+        with pytest.raises(mobula.KernelError, match=rf"{kind}\(\).* needs a"):
             drawn(kind, value, count=10)
-    with pytest.raises(mobula.KernelError, match="nothing to choose from"):
+    with pytest.raises(mobula.KernelError, match="`high` above `low`, not 4"):
         KERNELS.integer(1, 0, 4, 4, np.zeros(1, np.int64))
 
 

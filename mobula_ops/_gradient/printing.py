@@ -26,6 +26,7 @@ from .form import (
     walk,
 )
 from .request import ARENA, OVERWRITES, Refusal
+from .slopes import DRAWS
 from .spelling import IDENTITIES, PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
@@ -83,7 +84,10 @@ class _Printer:
         for step in self._summed:
             self._line(f"{self._writers[step.target]}.finish();")
 
-        lines = ["#include <mobula/gradient.h>", ""]
+        lines = ["#include <mobula/gradient.h>"]
+        if any(DRAWS in line for line in self._lines):
+            lines.append("#include <mobula/random/draws.h>")
+        lines.append("")
         if program.overwritten:
             lines.append(OVERWRITES + ", ".join(program.overwritten))
         return "\n".join([*lines, *_declaration(name, parameters), *self._lines, "}\n"])

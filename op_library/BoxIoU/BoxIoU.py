@@ -8,9 +8,8 @@ from mobula_ops.op_library.common.sources import beside
 
 box_iou: Any = mobula.from_kernel(
     beside(__file__).box_iou,
-    "boxes1[n, 4], boxes2[m, 4] -> y[n, m]",
+    "boxes1[*b, n, 4], boxes2[*b, m, 4] -> y[*b, n, m] where count = b * n",
     overwrites=["y"],
-    batched_inputs=["boxes1"],
     publish=False,
 )
 

@@ -10,17 +10,18 @@ struct Span {
 };
 
 template <typename T>
-MOBULA_KERNEL box_iou_kernel(int64_t n, int64_t m, View<const T, 2> boxes1, const T* boxes2,
-                             View<T, 2> y) {
+MOBULA_KERNEL box_iou_kernel(int64_t count, int64_t n, int64_t m, const T* boxes1, const T* boxes2,
+                             T* y) {
   using A = acc_t<T>;
-  parfor_group(n, [&](int64_t i, Group g) {
-    const Span<A> across{boxes1(i, 0), boxes1(i, 2)}, down{boxes1(i, 1), boxes1(i, 3)};
+  parfor_group(count, [&](int64_t i, Group g) {
+    const T *const own = boxes1 + 4 * i, *const others = boxes2 + i / n * 4 * m;
+    const Span<A> across{own[0], own[2]}, down{own[1], own[3]};
     g.each(m, [&](int64_t j) {
-      const T* const box = boxes2 + 4 * j;
+      const T* const box = others + 4 * j;
       const Span<A> its_across{box[0], box[2]}, its_down{box[1], box[3]};
       const A both = across.shared_with(its_across) * down.shared_with(its_down);
       const A areas = across.length() * down.length() + its_across.length() * its_down.length();
-      y(i, j) = both / (areas - both);
+      y[i * m + j] = both / (areas - both);
     });
   });
 }

@@ -6,7 +6,7 @@ import numpy as np
 
 from mobula_ops.op_library.common.traits import Sample, Traits
 
-TRAITS = Traits(gradients_depend_on_threads=True)
+TRAITS = Traits(accepts_any_rank=True, gradients_depend_on_threads=True)
 
 
 def samples() -> dict[str, Sample]:

@@ -17,7 +17,8 @@ MOBULA_DEVICE Colour<A> read(Channel channel) {
   return {luma + A(1.140) * v, luma - A(0.395) * u - A(0.581) * v, luma + A(2.032) * u};
 }
 
-template <int From, int To, typename T>
+// `channels` and `results` are template parameters so that the compiler knows the arrays' layout.
+template <int From, int To, int channels, int results, typename T>
 MOBULA_KERNEL convert_kernel(int64_t rows, int64_t h, int64_t w, View<const T, 4> x, View<T, 4> y) {
   using A = acc_t<T>;
   parfor_group(rows, [&](int64_t k, Group g) {

@@ -54,7 +54,7 @@ class Variant(NamedTuple):
         return Subject(
             signature.name,
             (*arguments, *(Argument(name, INT64) for name in others)),
-            tuple(sorted(interface.derived)),
+            tuple(sorted(interface.never_negative)),
             tuple((name, x) for name, x in choices if isinstance(x, int)),
             signature.is_kernel,
         )

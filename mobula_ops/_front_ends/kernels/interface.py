@@ -73,6 +73,12 @@ class Interface:
         others = {*self.derived, *self.shaping} - self.keywords.keys()
         return {p.name for p in self.kernel.parameters} | others
 
+    @property
+    def never_negative(self) -> set[str]:
+        """The lengths, and the parameters that are the length of an output's axis."""
+        axes = (axis for y in self.new_outputs for axis in y.lengths)
+        return self.derived | {axis.text for axis in axes if axis.is_name}
+
     def uses(self) -> Iterator[Length]:
         """Each place where a length's name is used."""
         for array in self.arrays.values():

@@ -7,6 +7,7 @@ gradient, and a result's gradient is copied so that it can be cleared.
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,8 @@ _ONE = Polynomial(1)
 _MOST_TERMS = 64
 # For each symbol: (lowest, highest) for each range that it is known to lie in.
 _Bounds = dict[int, list[tuple[Polynomial, Polynomial]]]
+# The parts of a counter, each with the number that it stays below. The last has 0, for no limit.
+_Digits = dict[Value, Polynomial]
 
 
 class _Access(NamedTuple):
@@ -68,6 +71,11 @@ class Rows(NamedTuple):
     sweep: Step | None
 
 
+def _positive_lengths(size: Polynomial) -> set[int]:
+    """An array that is touched is not empty, so none of its lengths is 0."""
+    return size.symbols if len(size.terms) == 1 else set()
+
+
 class Sharing:
     def __init__(self, program: Program) -> None:
         self._lengths = program.lengths
@@ -93,9 +101,20 @@ class Sharing:
         operations = {access.step.operation for access in accesses}
         if operations <= {"add", "atomic_add"}:
             return True
-        if operations != {"store"} or len(accesses) > 1 or not accesses[0].parallel_loop:
+        loops, *others = {access.loops for access in accesses}
+        if operations != {"store"} or others or not accesses[0].parallel_loop:
             return False
-        return all(self._separates([(loop, accesses[0])], loop) for loop in accesses[0].loops)
+        return self._differ_in_each_pass(accesses) and all(
+            self._separates([(loop, x) for x in accesses], loop) for loop in loops
+        )
+
+    def _differ_in_each_pass(self, accesses: Sequence[_Access]) -> bool:
+        positive = _positive_lengths(self._size(accesses[0].step.target))
+        indices = [self._polynomial(x.step.operands[0], None, {}) for x in accesses]
+        return all(
+            any(self._is_never_negative(gap - _ONE, {}, positive) for gap in (a - b, b - a))
+            for a, b in itertools.combinations(indices, 2)
+        )
 
     def has_separate_passes(self, loop: Loop) -> bool:
         """Whether no pass of the loop touches an element that another writes."""
@@ -171,20 +190,49 @@ class Sharing:
     def _separates(self, pairs: Sequence[tuple[Loop | None, _Access]], within: Loop | None) -> bool:
         """Whether each element goes to one value of the counter, by the same rule in all accesses.
 
-        That is so if each index is `base + counter * stride + rest`, with 0 <= rest < stride, apart
-        from multiples of `stop * stride`. The base, the stride and the stop must not change while
-        the loop `within` runs, or at all if that is None.
+        That rule must not change while the loop `within` runs, or at all if that is None.
         """
-        indices = []
-        for loop, access in pairs:
-            if loop is None or loop.range is None:
-                return False
-            index = self._index(access, loop.range)
-            if index.start == Polynomial():
-                rest = index.rest.without_multiples_of(index.stride * index.stop)
-                index = index._replace(rest=rest)
-            indices.append(index)
-        first, size = indices[0], self._size(pairs[0][1].step.target)
+        spans = [loop.range for loop, _ in pairs if loop and loop.range]
+        if len(spans) < len(pairs):
+            return False
+        accesses = [access for _, access in pairs]
+        size = self._size(accesses[0].step.target)
+        if self._tell_apart([*map(self._index, accesses, spans)], size, within):
+            return True
+        # A kernel may take its counter apart, as in `y(k / w, k % w)`.
+        if len({span.counter for span in spans}) > 1 or spans[0].start.constant != 0:
+            return False
+        digits = self._digits(spans[0].counter)
+        return len(digits) > 1 and all(
+            self._tell_apart([self._index_by(x, digit, digits) for x in accesses], size, within)
+            for digit in digits
+        )
+
+    def _digits(self, whole: Value) -> _Digits:
+        """Takes apart a value that is never negative, as far as the kernel's `/` and `%` do."""
+        steps = [x for x in self._definitions.values() if x.operation in ("/", "%")]
+        for quotient, rest in itertools.permutations(filter(self._is_exact, steps), 2):
+            if (quotient.operation, rest.operation, quotient.operands) == ("/", "%", rest.operands):
+                dividend, base = (self._polynomial(x, None, {}) for x in quotient.operands)
+                is_of_whole = dividend == self._polynomial(whole, None, {})
+                if is_of_whole and self._is_never_negative(base, {}, set()):
+                    assert quotient.result and rest.result
+                    return {rest.result: base, **self._digits(quotient.result)}
+        return {whole: Polynomial()}
+
+    def _tell_apart(self, indices: list[_Index], size: Polynomial, within: Loop | None) -> bool:
+        """Whether the counter can be worked out from any of these indices.
+
+        That is so if each is `base + counter * stride + rest`, with 0 <= rest < stride, apart from
+        multiples of `stop * stride`. The base, the stride and the stop must be fixed.
+        """
+        indices = [
+            x._replace(rest=x.rest.without_multiples_of(x.stride * x.stop))
+            if x.start == Polynomial()
+            else x
+            for x in indices
+        ]
+        first = indices[0]
         if any((x.stride, x.stop) != (first.stride, first.stop) for x in indices):
             return False
         if not self._is_fixed(first.stride.symbols | first.stop.symbols, within):
@@ -197,23 +245,32 @@ class Sharing:
 
     def _index(self, access: _Access, span: Range) -> _Index:
         """`span` is the range of one of the loops around the access."""
+        bounds, counter = self._bounds_of_counters(access), self._symbol(span.counter)
+        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+        lowest, highest = bounds[counter][0]
+        return _Index(stride, rest, lowest, highest + _ONE, bounds)
+
+    def _index_by(self, access: _Access, digit: Value, digits: _Digits) -> _Index:
+        """The same, as if each digit of a counter were the counter of a loop."""
+        bounds, counter = self._bounds_of_counters(access), self._symbol(digit)
+        for value, stop in digits.items():
+            bounds[self._symbol(value)] += [(Polynomial(), stop - _ONE)] if stop.terms else []
+        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+        return _Index(stride, rest, Polynomial(), digits[digit], bounds)
+
+    def _bounds_of_counters(self, access: _Access) -> _Bounds:
         bounds: _Bounds = collections.defaultdict(list)
         for around in filter(None, (loop.range for loop in access.loops)):
             start, stop = (self._polynomial(x, None, bounds) for x in (around.start, around.stop))
             bounds[self._symbol(around.counter)].append((start, stop - _ONE))
-        counter = self._symbol(span.counter)
-        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
-        lowest, highest = bounds[counter][0]
-        return _Index(stride, rest, lowest, highest + _ONE, bounds)
+        return bounds
 
     def _size(self, memory: Memory) -> Polynomial:
         return self._polynomial(self._sizes[memory], None, {})
 
     def _is_within_stride(self, index: _Index, base: Polynomial, size: Polynomial) -> bool:
         """Whether 0 <= rest - base < stride, in an array of this size."""
-        # An array that is touched is not empty, so none of its lengths is 0.
-        positive = size.symbols if len(size.terms) == 1 else set()
-        offset = index.rest - base
+        offset, positive = index.rest - base, _positive_lengths(size)
         margins = offset, index.stride - _ONE - offset
         return all(self._is_never_negative(x, index.bounds, positive) for x in margins)
 
@@ -228,10 +285,14 @@ class Sharing:
         return not any(within in loops if within else loops for loops in around)
 
     def _polynomial(self, value: Value, counter: int | None, bounds: _Bounds) -> Polynomial:
-        """Adds to `bounds` what a View's lengths say of its indices."""
+        """Adds to `bounds` what a View's lengths say of its indices.
+
+        A value that is in `bounds` already is not expanded.
+        """
         if value.constant is not None:
             return Polynomial(int(value.constant))
-        step = self._definitions.get(value)
+        is_symbol = self._symbols.get((value,)) in bounds
+        step = None if is_symbol else self._definitions.get(value)
         if step and step.operation == "max" and step.operands[1].constant == 0:
             count = self._polynomial(step.operands[0], counter, bounds)
             if self._is_never_negative(count, {}, set()):

@@ -7,6 +7,5 @@
 #include "gradient/sums.h"
 #include "gradient/tape.h"
 #include "gradient/team.h"
-#include "random/draws.h"
 
 #endif  // MOBULA_GRADIENT_H_

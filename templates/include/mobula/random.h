@@ -15,21 +15,32 @@ namespace mobula_ops {
 // them.
 namespace random_checks {
 
+// Building the message inside the caller's loop would keep that from being inlined and vectorised.
+template <typename T>
+#if MOBULA_FOR_GPU
+MOBULA_INLINE
+#else
+[[noreturn]] MOBULA_COLD
+#endif
+    void refuse(const char* needs, T value) {
+  LOG(FATAL) << needs << ", not " << value;
+}
+
 MOBULA_INLINE void chance(double p) {
-  CHECK(p >= 0 && p <= 1) << "bernoulli() needs a chance from 0 to 1, not " << p;
+  if (!(p >= 0 && p <= 1)) refuse("bernoulli() needs a chance from 0 to 1", p);
 }
 
 MOBULA_INLINE void range(std::int64_t low, std::int64_t high) {
-  CHECK_LT(low, high) << "integer() has nothing to choose from";
+  if (high <= low) refuse("integer() needs a `high` above `low`", high);
 }
 
-MOBULA_INLINE void shape(double shape, const char* function) {
-  CHECK(shape > 0 && shape <= 1e300)
-      << function << "() needs a shape above 0 and up to 1e300, not " << shape;
+MOBULA_INLINE void shape(double shape) {
+  if (!(shape > 0 && shape <= 1e300))
+    refuse("gamma() or beta() needs a shape in (0, 1e300]", shape);
 }
 
 MOBULA_INLINE void rate(double rate) {
-  CHECK(rate >= 0 && rate <= 1e18) << "poisson() needs a rate from 0 to 1e18, not " << rate;
+  if (!(rate >= 0 && rate <= 1e18)) refuse("poisson() needs a rate from 0 to 1e18", rate);
 }
 
 }  // namespace random_checks
@@ -43,9 +54,7 @@ class RandomStream {
  public:
   MOBULA_INLINE RandomStream(std::uint64_t key, std::uint64_t index) : key_(key), index_(index) {}
 
-  MOBULA_INLINE std::uint32_t bits() {
-    return std::uint32_t(random_draws::wide_bits(key_, index_, next()));
-  }
+  MOBULA_INLINE std::uint32_t bits() { return random_draws::first_word(key_, index_, next()); }
 
   // In [0, 1), for every T.
   template <typename T>
@@ -68,8 +77,10 @@ class RandomStream {
 
   // True with the chance p.
   MOBULA_INLINE bool bernoulli(double p) {
+    // If the check came first, g++ would reshape the caller's loop so that it does not vectorise.
+    const bool result = random_draws::bernoulli(key_, index_, next(), p);
     random_checks::chance(p);
-    return random_draws::bernoulli(key_, index_, next(), p);
+    return result;
   }
 
   // From `low` up to `high`, but never `high`.
@@ -82,14 +93,14 @@ class RandomStream {
   // With a scale of 1.
   template <typename T>
   MOBULA_INLINE Real<T> gamma(T shape) {
-    random_checks::shape(double(shape), "gamma");
+    random_checks::shape(double(shape));
     return Real<T>(random_draws::gamma(key_, index_, next(), double(shape)));
   }
 
   template <typename A, typename B>
   MOBULA_INLINE auto beta(A a, B b) {
-    random_checks::shape(double(a), "beta");
-    random_checks::shape(double(b), "beta");
+    random_checks::shape(double(a));
+    random_checks::shape(double(b));
     using T = std::conditional_t<std::is_same_v<A, B>, A, decltype(acc_t<A>() + acc_t<B>())>;
     return Real<T>(random_draws::beta(key_, index_, next(2), double(a), double(b)));
   }

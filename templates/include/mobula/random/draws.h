@@ -5,6 +5,7 @@
 #ifndef MOBULA_RANDOM_DRAWS_H_
 #define MOBULA_RANDOM_DRAWS_H_
 
+#include "first_word.h"
 #include "gamma.h"
 #include "poisson.h"
 #include "reals.h"
@@ -22,10 +23,10 @@ MOBULA_INLINE uint64_t wide_bits(uint64_t key, uint64_t index, uint64_t position
   return philox(key, index, position).low();
 }
 
+// The chance is rounded down to a multiple of 2^-31.
 MOBULA_INLINE bool bernoulli(uint64_t key, uint64_t index, uint64_t position, double p) {
-  const int64_t limit = p > 0 && p <= 1 ? int64_t(p * 0x1p62) : 0;
-  const Block block = philox(key, index, position);
-  return int64_t((uint64_t(block.a) << 32 | block.b) >> 2) < limit;
+  const uint32_t limit = uint32_t(p * 0x1p31);
+  return first_word(key, index, position) >> 1 < limit;
 }
 
 // The block, as a fraction, times `count`. With 128 bits, no bias can be seen, so none is rejected.
@@ -38,6 +39,7 @@ MOBULA_INLINE uint64_t below(uint64_t key, uint64_t index, uint64_t position, ui
 
 template <typename T>
 MOBULA_INLINE T uniform(uint64_t key, uint64_t index, uint64_t position) {
+  if constexpr (sizeof(T) <= 4) return T(fraction<T>({first_word(key, index, position), 0, 0, 0}));
   return T(fraction<T>(philox(key, index, position)));
 }
 

@@ -11,6 +11,10 @@ namespace mobula_ops::random_draws {
 
 using std::int32_t, std::int64_t, std::uint32_t, std::uint64_t;
 
+// A round multiplies two words by these factors, and then adds these steps to the key's halves.
+constexpr uint32_t kFactorA = 0xD2511F53, kFactorC = 0xCD9E8D57;
+constexpr uint32_t kStepA = 0x9E3779B9, kStepB = 0xBB67AE85;
+
 // 128 random bits.
 struct Block {
   uint32_t a, b, c, d;
@@ -25,10 +29,10 @@ MOBULA_INLINE Block scrambled(Block x, uint32_t key_a, uint32_t key_b) {
   if constexpr (rounds == 0) {
     return x;
   } else {
-    const uint64_t first = uint64_t(x.a) * 0xD2511F53u, second = uint64_t(x.c) * 0xCD9E8D57u;
+    const uint64_t first = uint64_t(x.a) * kFactorA, second = uint64_t(x.c) * kFactorC;
     const Block next = {uint32_t(second >> 32) ^ x.b ^ key_a, uint32_t(second),
                         uint32_t(first >> 32) ^ x.d ^ key_b, uint32_t(first)};
-    return scrambled<rounds - 1>(next, key_a + 0x9E3779B9u, key_b + 0xBB67AE85u);
+    return scrambled<rounds - 1>(next, key_a + kStepA, key_b + kStepB);
   }
 }
 

@@ -37,13 +37,14 @@ MOBULA_INLINE T log_of_uniform(Block block) {
   }
 }
 
-// sin(x) / x by its Taylor series, from term k on.
-template <int terms, int k = 1, typename T>
-MOBULA_INLINE T sine_series(T square) {
-  if constexpr (k == terms) {
-    return T(1);
+// sin(x) / x by its Taylor series, from term k on. `factorial` is (2 k + 1)!.
+template <int terms, int k = 0, typename T>
+MOBULA_INLINE T sine_series(T square, double factorial = 1) {
+  if constexpr (k + 1 == terms) {
+    return T(1 / factorial);
   } else {
-    return T(1) - square * T(1.0 / (2 * k * (2 * k + 1))) * sine_series<terms, k + 1>(square);
+    const T rest = sine_series<terms, k + 1>(square, factorial * (2 * k + 2) * (2 * k + 3));
+    return T(1 / factorial) - square * rest;
   }
 }
 

@@ -1,0 +1,68 @@
+"""The operators that only `mobula.vision` needs. They are never published in `mobula.op`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import mobula_ops as mobula
+from mobula_ops.op_library.common.arguments import Shape, require, shaped
+from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.NMS.suppressing import Suppressing
+
+kernels = beside(__file__)
+
+mobula.from_kernel(kernels.corners, "boxes[*n, 4] -> y[*n, 4]", overwrites=["y"], name="Corners")
+
+# For targets between 0 and 1, this differs from FocalLoss.
+mobula.elementwise("""
+template <typename T>
+MOBULA_DEVICE T SigmoidFocalLoss(T x, T t, T positive, T negative, T gamma) {
+  const T e = math::exp(x < 0 ? x : -x), p = (x < 0 ? e : 1) / (1 + e), q = (x < 0 ? 1 : e) / (1 + e);
+  const T cross_entropy = (x < 0 ? 0 : x) - x * t + math::log1p(e);
+  return (positive * t + negative * (1 - t)) * cross_entropy * math::pow(q * t + p * (1 - t), gamma);
+}""")
+
+
+@mobula.op.register
+class JoinBoxes(mobula.OperatorBase):
+    """Makes rois from each image's boxes. As with any rois, the gradient is zero."""
+
+    mutates = saves = ()
+    saves_outputs = False
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        for shape in in_shape:
+            shaped(self, "each image's boxes", shape, "K", 4)
+        return in_shape, [(sum(shape[0] for shape in in_shape), 5)]
+
+    def infer_type(self, in_type: list[Any]) -> Any:
+        first = in_type[0]
+        require(self, len(set(in_type)) == 1, "all images' boxes", "have one dtype", in_type)
+        return in_type, [np.float32 if first in (np.float16, mobula.bfloat16) else first]
+
+    def forward(self, *boxes: Any) -> None:
+        start = 0
+        for image, own in enumerate(boxes):
+            kernels.number(own.shape[0], own, image, start, self.y)
+            start += own.shape[0]
+
+    def backward(self, dy: Any) -> None:
+        return None
+
+
+@mobula.op.register
+class BatchedNMS(Suppressing):
+    """NMS in which a box suppresses only boxes of its own category."""
+
+    mutates = ()
+
+    def infer_shape(self, in_shape: list[Shape]) -> Any:
+        shaped(self, "idxs", in_shape[2], *in_shape[0][:1])
+        return in_shape, super().infer_shape(in_shape[:2])[1]
+
+    def forward(self, boxes: Any, scores: Any, idxs: Any) -> Any:
+        moved, stride = (mobula.empty(x, like=boxes, dtype="float64") for x in (boxes.shape, 1))
+        kernels.separate(boxes.shape[0], boxes, idxs, stride, moved)
+        return self.suppress(moved, scores)
