@@ -14,7 +14,17 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 # The peers look for ninja there.
 os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
-SUITES = ("starts", "calls", "signatures", "gradients", "transforms", "library", "sampling")
+SUITES = (
+    "starts",
+    "calls",
+    "signatures",
+    "gradients",
+    "transforms",
+    "library",
+    "sampling",
+    "models",
+    "short_forms",
+)
 
 
 def main() -> None:

@@ -49,7 +49,7 @@ def roi_align(
 ) -> Array:
     """Averages bilinear samples of `input` (N, C, H, W) over a grid of bins in each box.
 
-    `boxes` is (K, 5), with each box's batch index first, or a list of (K, 4) with one item an image.
+    `boxes` is (K, 5), with each box's batch index first, or a list with each image's (K, 4).
     """
     return _ROI_ALIGN(input, _rois(boxes), output_size, spatial_scale, sampling_ratio, aligned)
 

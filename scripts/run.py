@@ -54,11 +54,14 @@ NUMPY_2 = Environment(
     "numpy2",
     (
         ("-e", ".[test,lint,jax]", "numpy>=2", *_TORCH, "autograd", "ipython", "requests"),
-        ("cloudpickle", "joblib", "onnx", "onnxscript"),
+        ("cloudpickle", "joblib", "onnx", "onnxscript", "opencv-python-headless"),
         # Its metadata forbids NumPy 2, where mobula.glue.import_mxnet() makes it work.
         ("--no-deps", "mxnet==1.9.1"),
     ),
-    ("torch", "torchvision", "mxnet", "jax", "autograd", "IPython", "joblib", "mypy", "onnxscript"),
+    (
+        *("torch", "torchvision", "mxnet", "jax", "autograd"),
+        *("IPython", "cv2", "joblib", "mypy", "onnxscript"),
+    ),
 )
 MEGENGINE = Environment(
     "megengine", (("-e", ".[test]", "megengine==1.13.0", "numpy==1.23.5"),), ("megengine",)

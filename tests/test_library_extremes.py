@@ -194,3 +194,44 @@ def test_gluon_infers_a_convolutions_weight():
     layer = Layer()
     layer.initialize(mx.init.One())
     assert_array_equal(layer(mx.nd.ones((1, 4, 6, 6))).asnumpy(), np.full((1, 5, 4, 5), 24))
+
+
+@pytest.mark.parametrize("name", ["PSROIPool", "DeformPSROIPool", "ROIAlignRotated"])
+def test_a_derived_pooling_skips_padding_and_refuses_or_survives_a_wild_box(name):
+    (data, rois, *others), parameters = FIRST[name]
+    pool, changed = getattr(op, name), rois.copy()
+    changed[1] = [-1, *[np.nan] * (rois.shape[1] - 1)]
+    y, pullback = mobula.vjp(pool, data, changed, *others, **parameters)
+    assert not y[1].any()
+    assert all(np.isfinite(dx).all() for dx in pullback(np.ones_like(y)))
+    for column, value in ((0, 9), (0, 0.5), (2, np.nan), (3, np.inf)):
+        changed = rois.copy()
+        changed[1, column] = value
+        with pytest.raises(mobula.KernelError, match="row 1 of rois"):
+            pool(data, changed, *others, **parameters)
+    changed[1, 1:5] = [-1e14, 1e14, 1e14, -1e14]
+    y = pool(data, changed, *others, **parameters)
+    assert np.isfinite(y).all()
+    assert (y[2:] == pool(data, rois, *others, **parameters)[2:]).all()
+
+
+def test_deformable_attention_checks_its_levels_and_keeps_nan_to_its_own_query():
+    value, shapes, places, weights = FIRST["DeformAttention"][0]
+    for wrong in (shapes + 1, shapes * [1, 0], np.ones_like(shapes), shapes.astype(int) << 40):
+        with pytest.raises(mobula.KernelError, match="of spatial_shapes"):
+            op.DeformAttention(value, wrong.astype(np.int64), places, weights)
+    places = places.copy()
+    places[0, 0, :, 0, 0], places[0, 1], places[0, 2] = np.nan, np.inf, -1e30
+    y = op.DeformAttention(value, shapes, places, weights)
+    assert np.isnan(y[0, 0]).all()
+    assert not y[0, 1:3].any()
+    assert np.isfinite(y[0, 1:]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("Uniform", (1, 0)), ("Normal", (0, -1)), ("Normal", (0, np.nan)), ("Gamma", (1, -1))],
+)
+def test_a_distribution_refuses_parameters_out_of_range(name, values):
+    with pytest.raises(mobula.KernelError, match="Check failed"):
+        getattr(op, name)(*np.array(values, float)[:, None])

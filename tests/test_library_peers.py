@@ -1,10 +1,10 @@
-"""The built-in operators' values and gradients against torch, torchvision and SciPy."""
+"""The built-in operators' values and gradients against torch, torchvision, MXNet and others."""
 
 import functools
 
 import numpy as np
 import pytest
-from frameworks import Torch
+from frameworks import Mxnet, Torch
 from library import each_sample, seed_like
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -225,3 +225,97 @@ def test_warps_match_grid_sample_and_map_coordinates(
         for image, xy in zip(x, maps, strict=True)
     ]
     assert_allclose(op(x, geometry, **parameters), expected, atol=1e-10)
+
+
+@each_sample("LayerNorm", "RMSNorm")
+def test_normalisation_matches(name, inputs, parameters):
+    from torch.nn.functional import layer_norm, rms_norm
+
+    def peer(x, *others):
+        function = layer_norm if name == "LayerNorm" else rms_norm
+        return function(x, x.shape[-1:], *others, **parameters)
+
+    assert_agree(getattr(mobula.op, name), peer, inputs, parameters)
+
+
+@each_sample("DeformAttention")
+def test_deformable_attention_matches_grid_sample(name, inputs, parameters):
+    from torch.nn.functional import grid_sample
+
+    def peer(value, shapes, places, weights):
+        total, levels = 0, value.split(shapes.prod(1).tolist(), dim=1)
+        for k, (level, size) in enumerate(zip(levels, shapes.tolist(), strict=True)):
+            images = level.permute(0, 2, 3, 1).flatten(0, 1).unflatten(2, size)
+            grid = 2 * places[:, :, :, k].transpose(1, 2).flatten(0, 1) - 1
+            sampled = grid_sample(images, grid, align_corners=False).unflatten(0, (len(value), -1))
+            total = total + (sampled.permute(0, 3, 1, 2, 4) * weights[:, :, :, k, None]).sum(-1)
+        return total.flatten(2)
+
+    assert_agree(mobula.op.DeformAttention, peer, inputs, parameters)
+
+
+@pytest.mark.needs("mxnet")
+@each_sample("DeformPSROIPool")
+def test_deformable_pooling_matches_mxnets(name, inputs, parameters):
+    parameters = {**parameters, "no_trans": len(inputs) == 2}
+    seed = [seed_like(mobula.op.DeformPSROIPool(*inputs, **parameters))]
+    functions = mobula.op.DeformPSROIPool, Mxnet().mx.nd.contrib.DeformablePSROIPooling
+    ours, theirs = (Mxnet().differentiate(f, inputs, seed, **parameters) for f in functions)
+    for found, expected in zip(ours[0] + ours[1], theirs[0] + theirs[1], strict=True):
+        assert_allclose(found, expected, atol=1e-6)  # MXNet's parameters are float32.
+
+
+@each_sample("ROIAlign")
+def test_a_rotated_box_at_angle_zero_is_an_upright_one(name, inputs, parameters):
+    data, rois = inputs
+    # Without `aligned`, a box under one pixel grows from its corner there and its centre here.
+    rois = rois[(rois[:, 3:] - rois[:, 1:3]).min(1) * parameters["spatial_scale"] >= 1]
+    low, high = rois[:, 1:3], rois[:, 3:]
+    centred = np.column_stack([rois[:, 0], (low + high) / 2, high - low, np.zeros(len(rois))])
+    wanted = mobula.op.ROIAlign(data, rois, **parameters)
+    assert_allclose(mobula.op.ROIAlignRotated(data, centred, **parameters), wanted, atol=1e-10)
+
+
+def test_a_rotated_box_matches_grid_sample_with_the_gradient_of_the_box():
+    import torch
+    from torch.nn.functional import affine_grid, avg_pool2d, grid_sample
+
+    def peer(data, rois):
+        _, x, y, width, height, angle = rois[0]
+        cos, sin = angle.cos(), angle.sin()
+        matrix = [cos * width, sin * height, 2 * x - 20, -sin * width, cos * height, 2 * y - 20]
+        grid = affine_grid(torch.stack(matrix).view(1, 2, 3) / 20, (1, 3, 6, 4), False)
+        return avg_pool2d(grid_sample(data, grid, align_corners=False), 2)
+
+    inputs = [seed_like(np.zeros((1, 3, 20, 20))), np.array([[0, 9.3, 10.4, 8.1, 5.7, 0.6]])]
+    parameters = {"pooled_size": (3, 2), "spatial_scale": 1, "sampling_ratio": 2, "aligned": True}
+    assert_agree(mobula.op.ROIAlignRotated, peer, inputs, parameters)
+
+
+@pytest.mark.needs("cv2")
+@pytest.mark.parametrize(
+    "mode",
+    [
+        *("RGB2BGR", "BGR2GRAY", "GRAY2RGB", "RGB2YUV", "YUV2BGR"),
+        *(
+            pytest.param(mode, marks=pytest.mark.slow)
+            for mode in ("BGR2RGB", "RGB2GRAY", "GRAY2BGR", "BGR2YUV", "YUV2RGB")
+        ),
+    ],
+)
+def test_colours_match_opencv(mode):
+    import cv2
+
+    image = np.random.default_rng(0).random((5, 19, 1 if "GRAY2" in mode else 3), np.float32)
+    wanted = np.atleast_3d(cv2.cvtColor(image, getattr(cv2, f"COLOR_{mode}")))
+    found = mobula.op.CvtColor(image.transpose(2, 0, 1), mode)
+    assert_allclose(found.transpose(1, 2, 0), wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize(("a", "b"), [(0.05, 0.3), (2, 5), (3e4, 0.5)])
+def test_the_gradient_of_beta_draws_is_that_of_their_mean_on_average(a, b):
+    count = 100_000
+    inputs = [np.full(count, float(x)) for x in (a, b)]
+    gradients = mobula.vjp(mobula.op.Beta, *inputs, seed=0)[1](np.ones(count))
+    for found, wanted in zip(gradients, (b, -a), strict=True):
+        assert abs(found.mean() - wanted / (a + b) ** 2) < 4 * found.std() / count**0.5

@@ -109,7 +109,7 @@ def test_no_name_is_published_or_taken_from_a_user(python):
         print(mobula.vision.nms(np.ones((1, 4)), np.ones(1), 0.5), mobula.op.NMS is own)
         print([hasattr(mobula.op, x) for x in ("Corners", "BatchedNMS", "SigmoidFocalLoss")])
     """
-    assert python(script).stdout.split("\n")[:2] == ["[0] True", "[False, False, False]"]
+    assert python(script).split("\n") == ["[0] True", "[False, False, False]"]
 
 
 @pytest.mark.parametrize(

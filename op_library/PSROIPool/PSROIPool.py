@@ -9,7 +9,7 @@ from mobula_ops.op_library.common.sources import beside
 pool: Any = mobula.from_kernel(
     beside(__file__).pool,
     """data[n, c, h, w], rois[k, 5] -> y[k, channels, rows, columns]
-    where channels = c // (rows * columns), count = k * channels""",
+    where channels = c // (rows * columns), count = k * rows""",
     overwrites=["y"],
     batched_inputs=["rois"],
     unchecked_gradients=["rois"],

@@ -26,22 +26,22 @@ MOBULA_KERNEL pool_kernel(int64_t count, int64_t channels, int64_t rows, int64_t
                           acc_t<T> spatial_scale) {
   using A = acc_t<T>;
   parfor(count, [&](int64_t task) {
-    const int64_t box = task / channels, channel = task % channels;
+    const int64_t box = task / rows, i = task % rows;
     const int64_t image = library::image_of(rois, box, data.shape(0));
     const auto edge = [&](int k) { return A(acc_t<R>(rois(box, k))) * spatial_scale; };
     const Bins<A> down(edge(2), edge(4), rows, data.shape(2));
     const Bins<A> across(edge(1), edge(3), columns, data.shape(3));
-    for (int64_t i = 0; i < rows; ++i) {
-      const int64_t top = down.first(i), bottom = image < 0 ? top : down.last(i);
-      for (int64_t j = 0; j < columns; ++j) {
-        const int64_t left = across.first(j), right = across.last(j);
+    const int64_t top = down.first(i), bottom = image < 0 ? top : down.last(i);
+    for (int64_t j = 0; j < columns; ++j) {
+      const int64_t left = across.first(j), right = across.last(j);
+      const A share = A(1) / math::max<int64_t>((bottom - top) * (right - left), 1);
+      for (int64_t channel = 0; channel < channels; ++channel) {
         const int64_t source = (channel * rows + i) * columns + j;
         A sum = 0;
         for (int64_t row = top; row < bottom; ++row) {
-          for (int64_t column = left; column < right; ++column)
-            sum += data(image, source, row, column);
+          for (int64_t k = left; k < right; ++k) sum += data(image, source, row, k);
         }
-        y(box, channel, i, j) = sum / math::max<int64_t>((bottom - top) * (right - left), 1);
+        y(box, channel, i, j) = sum * share;
       }
     }
   });

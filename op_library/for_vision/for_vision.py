@@ -19,9 +19,11 @@ mobula.from_kernel(kernels.corners, "boxes[*n, 4] -> y[*n, 4]", overwrites=["y"]
 mobula.elementwise("""
 template <typename T>
 MOBULA_DEVICE T SigmoidFocalLoss(T x, T t, T positive, T negative, T gamma) {
-  const T e = math::exp(x < 0 ? x : -x), p = (x < 0 ? e : 1) / (1 + e), q = (x < 0 ? 1 : e) / (1 + e);
+  const T e = math::exp(x < 0 ? x : -x), larger = 1 / (1 + e), smaller = e * larger;
   const T cross_entropy = (x < 0 ? 0 : x) - x * t + math::log1p(e);
-  return (positive * t + negative * (1 - t)) * cross_entropy * math::pow(q * t + p * (1 - t), gamma);
+  // This is the chance that the prediction gives to the wrong answer.
+  const T miss = x < 0 ? larger * t + smaller * (1 - t) : smaller * t + larger * (1 - t);
+  return (positive * t + negative * (1 - t)) * cross_entropy * math::pow(miss, gamma);
 }""")
 
 

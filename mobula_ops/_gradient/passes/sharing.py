@@ -210,14 +210,15 @@ class Sharing:
 
     def _digits(self, whole: Value) -> _Digits:
         """Takes apart a value that is never negative, as far as the kernel's `/` and `%` do."""
-        steps = [x for x in self._definitions.values() if x.operation in ("/", "%")]
-        for quotient, rest in itertools.permutations(filter(self._is_exact, steps), 2):
-            if (quotient.operation, rest.operation, quotient.operands) == ("/", "%", rest.operands):
-                dividend, base = (self._polynomial(x, None, {}) for x in quotient.operands)
+        exact = {
+            (x.operation, x.operands): y for y, x in self._definitions.items() if self._is_exact(x)
+        }
+        for (operation, operands), quotient in exact.items():
+            if operation == "/" and (rest := exact.get(("%", operands))):
+                dividend, base = (self._polynomial(x, None, {}) for x in operands)
                 is_of_whole = dividend == self._polynomial(whole, None, {})
                 if is_of_whole and self._is_never_negative(base, {}, set()):
-                    assert quotient.result and rest.result
-                    return {rest.result: base, **self._digits(quotient.result)}
+                    return {rest: base, **self._digits(quotient)}
         return {whole: Polynomial()}
 
     def _tell_apart(self, indices: list[_Index], size: Polynomial, within: Loop | None) -> bool:
