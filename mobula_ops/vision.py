@@ -25,18 +25,18 @@ _Size = int | tuple[int, int]
 _FORMATS = ("xyxy", "xywh", "cxcywh")
 
 
-def _built_in(name: str, folder: str | None = None) -> Any:
+def _built_in(name: str) -> Any:
     """The library's own operator, whatever a user has published under that name."""
-    return getattr(load_folder(os.path.join(LIBRARY_DIR, folder or name), publishes=False).op, name)
+    return getattr(load_folder(os.path.join(LIBRARY_DIR, name), publishes=False).op, name)
 
 
 _ROI_ALIGN, _ROI_POOL = _built_in("ROIAlign"), _built_in("ROIPool")
 _PS_ROI_ALIGN, _PS_ROI_POOL = _built_in("PSROIAlign"), _built_in("PSROIPool")
-_NMS, _BATCHED_NMS = _built_in("NMS"), _built_in("BatchedNMS", "for_vision")
-_BOX_IOU, _CORNERS = _built_in("BoxIoU"), _built_in("Corners", "for_vision")
-_JOIN_BOXES = _built_in("JoinBoxes", "for_vision")
-_DEFORM_CONV2D = _built_in("DeformConv2D")
-_FOCAL_LOSS = _built_in("SigmoidFocalLoss", "for_vision")
+_NMS, _BOX_IOU, _DEFORM_CONV2D = _built_in("NMS"), _built_in("BoxIoU"), _built_in("DeformConv2D")
+
+_helpers = load_folder(os.path.join(LIBRARY_DIR, "for_vision"), publishes=True).op
+_BATCHED_NMS, _CORNERS = _helpers.mobula_vision_batched_nms, _helpers.mobula_vision_corners
+_FOCAL_LOSS, _JOIN_BOXES = _helpers.mobula_vision_focal_loss, _helpers.mobula_vision_rois
 
 
 def roi_align(

@@ -51,6 +51,15 @@ def writes(mesh):
     assert p.full_tensor().tolist() == [1, 1, 1]
 
 
+def seeds(mesh):
+    torch.manual_seed(mesh.get_rank())
+    x = distribute_tensor(torch.ones(64), mesh, [Shard(0)]).requires_grad_()
+    y = mobula.op.Dropout(x)
+    y.sum().backward()
+    assert_close(all_reduce(y.detach().to_local(), "max", mesh), y.to_local())
+    assert_close(x.grad.full_tensor(), y.full_tensor())
+
+
 def collectives(mesh):
     x, w = map(torch.tensor, samples())
     for case in CASES.values():
@@ -80,7 +89,7 @@ def work(rank, folder):
     store, limit = dist.FileStore(os.path.join(folder, "store"), 2), datetime.timedelta(minutes=2)
     dist.init_process_group("gloo", store=store, rank=rank, world_size=2, timeout=limit)
     mesh = init_device_mesh("cpu", (2,))
-    for check in (placements, writes, collectives, models):
+    for check in (placements, writes, seeds, collectives, models):
         check(mesh)
     dist.destroy_process_group()
 

@@ -107,7 +107,7 @@ def test_loops_keep_several_loads_in_flight_and_layer_norm_needs_no_local_memory
 
 
 # The emulator builds and runs all the others' kernels too.
-BUILT_IN_CI = ("DeformConv2D", "NMS", "WarpSum")
+BUILT_IN_CI = ("DeformConv2D", "Gamma", "NMS", "WarpSum")
 
 
 def shipped_sources():

@@ -102,14 +102,32 @@ def test_all_compile_as_one_graph():
     )
 
 
-def test_no_name_is_published_or_taken_from_a_user(python):
+@pytest.mark.needs("torch")
+@pytest.mark.slow
+def test_a_saved_graph_runs_in_another_process(python, tmp_path):
+    import torch
+
+    class Pool(torch.nn.Module):
+        def forward(self, x, own):
+            return vision.roi_align(x, [own], 2)
+
+    inputs = torch.ones(1, 2, 5, 5), torch.tensor([[0.0, 0, 3, 3]])
+    torch.export.save(torch.export.export(Pool(), inputs), tmp_path / "pool.pt2")
+    script = """
+        import torch, mobula.vision
+        pool = torch.export.load("pool.pt2").module()
+        print(pool(torch.ones(1, 2, 5, 5), torch.tensor([[0.0, 0, 3, 3]])).sum().item())
+    """
+    assert python(script) == "8.0"
+
+
+def test_no_name_is_taken_from_a_user(python):
     script = """
         import mobula, numpy as np
         own = mobula.elementwise("template <typename T> MOBULA_DEVICE T NMS(T x) { return x; }")
         print(mobula.vision.nms(np.ones((1, 4)), np.ones(1), 0.5), mobula.op.NMS is own)
-        print([hasattr(mobula.op, x) for x in ("Corners", "BatchedNMS", "SigmoidFocalLoss")])
     """
-    assert python(script).split("\n") == ["[0] True", "[False, False, False]"]
+    assert python(script) == "[0] True"
 
 
 @pytest.mark.parametrize(

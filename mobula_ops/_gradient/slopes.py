@@ -105,7 +105,7 @@ def _gamma(d: Term, key: Term, index: Term, position: Term, shape: Term, y: Term
     return None, None, None, d.times(y.times(_log_slope(key, index, position, shape)))
 
 
-def _beta(d: Term, key: Term, index: Term, position: Term, a: Term, b: Term, y: Term) -> Any:
+def _beta(d: Term, key: Term, index: Term, position: Any, a: Term, b: Term, y: Any) -> Any:
     """y is the sigmoid of the difference between the logarithms of two gamma draws."""
     of_a, of_b = _log_slope(key, index, position, a), _log_slope(key, index, position + 1, b)
     steepness = y * (1 - y)

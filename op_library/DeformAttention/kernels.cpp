@@ -20,9 +20,12 @@ MOBULA_KERNEL attend_kernel(int64_t count, int64_t pixels, int64_t queries, int6
     for (int64_t first = 0; first < c; first += library::kChannels) {
       const int64_t channels = math::min<int64_t>(c - first, library::kChannels);
       A sums[library::kChannels] = {};
-      int64_t start = 0;
       for (int64_t level = 0; level < levels; ++level) {
         const int64_t height = spatial_shapes(level, 0), width = spatial_shapes(level, 1);
+        // If this were carried from level to level, the gradient would need a tape.
+        int64_t start = 0;
+        for (int64_t j = 0; j < level; ++j)
+          start += int64_t(spatial_shapes(j, 0)) * spatial_shapes(j, 1);
         for (int64_t p = 0; p < points; ++p) {
           const int64_t point = (k * levels + level) * points + p;
           const A u = sampling_locations[2 * point] * A(width) - A(0.5);
@@ -41,7 +44,6 @@ MOBULA_KERNEL attend_kernel(int64_t count, int64_t pixels, int64_t queries, int6
             }
           }
         }
-        start += height * width;
       }
       for (int64_t j = 0; j < channels; ++j) y[k * c + first + j] = sums[j];
     }

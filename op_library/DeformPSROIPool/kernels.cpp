@@ -15,7 +15,7 @@ MOBULA_KERNEL pool_kernel(int64_t count, View<const T, 4> data, View<const R, 2>
     const int64_t i = task / pooled_size % pooled_size, j = task % pooled_size;
     const int64_t image = image_of(rois, box, data.shape(0));
     const bool is_empty = image < 0 || height * width == 0;
-    const auto edge = [&](int k) { return std::round(A(acc_t<R>(rois(box, k)))); };
+    const auto edge = [&](int k) { return image < 0 ? 0 : std::round(A(acc_t<R>(rois(box, k)))); };
     const A left = edge(1) * spatial_scale - A(0.5), top = edge(2) * spatial_scale - A(0.5);
     const A box_width = math::max((edge(3) + 1) * spatial_scale - A(0.5) - left, A(0.1));
     const A box_height = math::max((edge(4) + 1) * spatial_scale - A(0.5) - top, A(0.1));

@@ -12,7 +12,7 @@ formula: Any = mobula.elementwise(Path(__file__).with_name("formula.h").read_tex
 
 
 @mobula.op.register
-class FakeQuant(formula):  # type: ignore[misc]
+class FakeQuant(formula):
     """Rounds x to a quantised grid, and returns it as floating-point numbers again.
 
     The result is `(clamp(round(x / scale) + zero_point, qmin, qmax) - zero_point) * scale`.

@@ -1,4 +1,7 @@
-"""The operators that only `mobula.vision` needs. They are never published in `mobula.op`."""
+"""The operators that only `mobula.vision` needs.
+
+A saved graph finds an operator by its published name, so these names keep clear of any user's.
+"""
 
 from __future__ import annotations
 
@@ -13,12 +16,14 @@ from mobula_ops.op_library.NMS.suppressing import Suppressing
 
 kernels = beside(__file__)
 
-mobula.from_kernel(kernels.corners, "boxes[*n, 4] -> y[*n, 4]", overwrites=["y"], name="Corners")
+mobula.from_kernel(
+    kernels.corners, "boxes[*n, 4] -> y[*n, 4]", overwrites=["y"], name="mobula_vision_corners"
+)
 
 # For targets between 0 and 1, this differs from FocalLoss.
 mobula.elementwise("""
 template <typename T>
-MOBULA_DEVICE T SigmoidFocalLoss(T x, T t, T positive, T negative, T gamma) {
+MOBULA_DEVICE T mobula_vision_focal_loss(T x, T t, T positive, T negative, T gamma) {
   const T e = math::exp(x < 0 ? x : -x), larger = 1 / (1 + e), smaller = e * larger;
   const T cross_entropy = (x < 0 ? 0 : x) - x * t + math::log1p(e);
   // This is the chance that the prediction gives to the wrong answer.
@@ -27,7 +32,7 @@ MOBULA_DEVICE T SigmoidFocalLoss(T x, T t, T positive, T negative, T gamma) {
 }""")
 
 
-@mobula.op.register
+@mobula.op.register("mobula_vision_rois")
 class JoinBoxes(mobula.OperatorBase):
     """Makes rois from each image's boxes. As with any rois, the gradient is zero."""
 
@@ -54,7 +59,7 @@ class JoinBoxes(mobula.OperatorBase):
         return None
 
 
-@mobula.op.register
+@mobula.op.register("mobula_vision_batched_nms")
 class BatchedNMS(Suppressing):
     """NMS in which a box suppresses only boxes of its own category."""
 
