@@ -20,6 +20,9 @@ kernels = mobula.load_source(sources.MUL + sources.MUL_BACKWARD + sources.GELU)
 mul = mobula.from_kernel(
     kernels.mul, "a[*n], b[*n] -> out[*n]", backward=kernels.mul_backward, overwrites=("out",)
 )
+formula = mobula.elementwise(
+    "template <typename T> MOBULA_DEVICE T product(T a, T b) { return a * b; }"
+)
 
 
 @mobula.op.register
@@ -76,7 +79,7 @@ def compiled_peers() -> dict[str, Any]:
 def torch_call(name: str) -> Iterator[Row]:
     peers = compiled_peers()
     times = kernel_calls(*(torch.randn(16) for _ in range(3)), peers)
-    for peer, target in zip(peers, (1, None), strict=True):
+    for peer, target in zip(peers, (1, 0.8), strict=True):
         yield Row(name, times["ours"], peer, times[peer], target)
 
 
@@ -91,8 +94,8 @@ def torch_operator(name: str) -> Iterator[Row]:
         lambda ctx, dy: tuple(dy * x for x in ctx.saved_tensors[::-1]),
         setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
     )
-    a, b, dy = (torch.randn(16, requires_grad=k < 2) for k in range(3))
-    for function in (mul, Mul, peer):
+    a, b, dy = (torch.randn(24, requires_grad=k < 2) for k in range(3))
+    for function in (mul, formula, Mul, peer):
         agree(function(a, b), a * b)
         agree(torch.autograd.grad(function(a, b), (a, b), dy)[0], dy * b)
     names = {"peer": peer, "a": a, "b": b, "dy": dy, "grad": torch.autograd.grad}
@@ -100,8 +103,10 @@ def torch_operator(name: str) -> Iterator[Row]:
     for title, ours, form, target in (
         (f"{name}, `from_kernel`", mul, "{}(a, b)", 2),
         (f"{name}, `from_kernel`, with backward", mul, with_backward, 1),
-        (f"{name}, a class", Mul, "{}(a, b)", 1 / 0.7),
-        (f"{name}, a class, with backward", Mul, with_backward, 1),
+        (f"{name}, a formula", formula, "{}(a, b)", 2),
+        (f"{name}, a formula, with backward", formula, with_backward, None),
+        (f"{name}, a class", Mul, "{}(a, b)", 1.5),
+        (f"{name}, a class, with backward", Mul, with_backward, 1.2),
     ):
         statements = {"ours": form.format("ours"), "`custom_op`": form.format("peer")}
         yield against_best(title, per_call(statements, {**names, "ours": ours}, 1000), target)

@@ -83,7 +83,8 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as cache:
         seconds(OURS, cache, is_new=False)
         if is_chosen(name := "First call of a new kernel"):
-            seconds(OURS, cache)
+            for _ in range(5):  # A cache that is in regular use has precompiled headers.
+                seconds(OURS, cache)
             runs = {
                 "ours": lambda: seconds(OURS, cache),
                 "empty": lambda: seconds(OURS, None),
@@ -91,7 +92,7 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
             }
             times = medians(runs, 11)
             for k, title in enumerate((f"{name}, with imports", f"{name}, after imports")):
-                yield Row(title, times["ours"][k], "Numba", times["Numba"][k], 2)
+                yield Row(title, times["ours"][k], "Numba", times["Numba"][k], 2 + k)
             yield Row(f"{title}, empty cache", times["empty"][1], "Numba", times["Numba"][1], None)
             for peer, text in (("tvm-ffi", TVM), ("torch `load_inline`", TORCH)):
                 yield Row(title, times["ours"][1], peer, once(text), None)

@@ -97,8 +97,8 @@ def box_iou(boxes1: Array, boxes2: Array, fmt: str = "xyxy") -> Array:
     dtypes = [str(getattr(boxes, "dtype", "float32")) for boxes in (boxes1, boxes2)]
     result = "float64" if "float64" in dtypes[0] + dtypes[1] else "float32"
     if fmt != "xyxy" or not all(result in dtype for dtype in dtypes):
-        boxes1 = _CORNERS(boxes1, format=_FORMATS.index(fmt), U=result)
-        boxes2 = _CORNERS(boxes2, format=_FORMATS.index(fmt), U=result)
+        boxes1 = _CORNERS(boxes1, format=_FORMATS.index(fmt), A=result)
+        boxes2 = _CORNERS(boxes2, format=_FORMATS.index(fmt), A=result)
     return _BOX_IOU(boxes1, boxes2)
 
 

@@ -3,6 +3,7 @@
 KEY.json           an entry's record, which is written last
 KEY-DIGEST.so      the entry's library. New code gets a new path, because dlopen caches by path
 KEY-DIGEST.cpp     in place of a library, the generated source of a gradient
+KEY-DIGEST.gch     or a precompiled header, and with .pyc a compiled template. See shortcuts.py
 locks/XX           held while an entry whose key starts with XX is built or evicted
 builds/KEY-RANDOM  a build in progress
 """
@@ -11,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import hashlib
 import json
 import os
@@ -21,9 +23,10 @@ from typing import NamedTuple
 
 from .. import _forks
 from .._errors import CacheError
+from ..templates import INCLUDE_DIR
 from .location import refuse_if_shared
 
-_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp))")
+_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp|gch|pyc))")
 
 # The descriptor of each lock file that this process holds or waits for.
 _open_locks: set[int] = set()
@@ -152,6 +155,18 @@ class Cache(NamedTuple):
                 for path, status in entries[key]:
                     excess -= status.st_size
                     Path(path).unlink(missing_ok=True)
+
+
+@functools.cache
+def own_files() -> str:
+    """One digest of our headers, the wrapper's template, and the Python that builds with them."""
+    digest, package = hashlib.sha256(), os.path.dirname(__file__)
+    paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
+    paths += [f"{package}/{name}" for name in os.listdir(package) if name.endswith(".py")]
+    for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
+        with open(path, "rb", buffering=0) as file:
+            digest.update(os.path.basename(path).encode() + b"\0" + file.read())
+    return digest.hexdigest()
 
 
 def _digest(data: bytes) -> str:

@@ -28,7 +28,8 @@ from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .mobulaop_names import flags_for_missing_names
 from .prelude import LEAN_FLAG, bare_code, feature_flags, lean_flags, may_call_constexpr, team_flags
-from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags
+from .shortcuts import shortcut
+from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags, is_gcc
 
 _log = logging.getLogger("mobula_ops")
 
@@ -36,6 +37,7 @@ _Job = TypeVar("_Job")
 _Built = TypeVar("_Built")
 
 INCLUDE_LINK = "mobula_include"
+_PRECOMPILED = "mobula_precompiled"
 _WRAPPER = "mobula_wrapper.cpp"
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
@@ -91,7 +93,8 @@ def compile_library(
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):
-            status, output = attempt([*flags, *quick])
+            headers = [] if source.flags else _precompiled(toolchain, [*flags, *quick], folder)
+            status, output = attempt([*headers, *flags, *quick])
             if status == 0:
                 flags += quick
         if status != 0:
@@ -228,6 +231,29 @@ def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
     return flags
 
 
+def _precompiled(toolchain: Toolchain, flags: Sequence[str], folder: Path) -> list[str]:
+    """Puts our headers, precompiled, in the build folder, and returns the flags that find them.
+
+    g++ itself ignores such a file if a macro that it depends on has another value.
+    """
+    if toolchain.backend != "cpu" or DEBUG_FLAGS[1] in flags:
+        return []
+    if not is_gcc(version_of(toolchain.command, folder)):
+        return []
+
+    def make(path: Path) -> None:
+        (folder / "both.h").write_text("#include <mobula_op.h>\n#include <mobula/call.h>\n")
+        files = ["-I", INCLUDE_LINK, "-c", "-x", "c++-header", "both.h", "-o", str(path)]
+        if _run([*toolchain.command, *flags, *files], folder)[0] != 0:
+            path.unlink(missing_ok=True)
+
+    if not (found := shortcut((toolchain, flags), ".gch", make)):
+        return []
+    (folder / _PRECOMPILED).mkdir()
+    (folder / _PRECOMPILED / "mobula_op.h.gch").symlink_to(found)
+    return ["-I", _PRECOMPILED]
+
+
 def real_paths(source: Source) -> tuple[str, ...]:
     """Flags that map the names in the build folder to real paths, so a debugger finds the files."""
     places = {INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
@@ -263,7 +289,7 @@ def _user_headers(path: Path) -> tuple[str, ...]:
     rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
     words = re.findall(r"(?:\\ |[^ \n])+", rule)
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
-    ours = (INCLUDE_LINK, _WRAPPER, MAIN_NAME)
+    ours = (INCLUDE_LINK, _PRECOMPILED, _WRAPPER, MAIN_NAME)
     return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
 
 

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 from .. import config
 from .._errors import CompileError, NoCompilerError, warn
 from .._source.source import Source
-from ..templates import INCLUDE_DIR
 from .abi import ffi
-from .cache import Cache, CacheEntry
+from .cache import Cache, CacheEntry, own_files
 from .location import cache_folder, cannot_write
 from .toolchain import Toolchain
 from .wrapper import Entry, render
@@ -187,15 +186,3 @@ def key_of(request: Request, headers: dict[str, str]) -> str:
         own_files(),
     )
     return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
-
-
-@functools.cache
-def own_files() -> str:
-    """One digest of our headers, the wrapper's template, and the Python that builds with them."""
-    digest, package = hashlib.sha256(), os.path.dirname(__file__)
-    paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
-    paths += [f"{package}/{name}" for name in os.listdir(package) if name.endswith(".py")]
-    for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
-        with open(path, "rb", buffering=0) as file:
-            digest.update(os.path.basename(path).encode() + b"\0" + file.read())
-    return digest.hexdigest()

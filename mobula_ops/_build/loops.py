@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from .._source.source import MAIN_NAME
 from .compiler import compile_library, version_of
 from .library import Request
+from .toolchain import is_gcc
 
 _GCC_FLAGS = ("-fsave-optimization-record",)
 _CLANG_FLAGS = (
@@ -58,13 +59,13 @@ class Loop(NamedTuple):
 
 def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
     """Compiles the request and returns its loops, except those of functions named in `others`."""
-    is_gcc = "Free Software Foundation" in version_of(request.toolchain.command)
-    flags = request.toolchain.flags + (_GCC_FLAGS if is_gcc else _CLANG_FLAGS)
+    uses_gcc = is_gcc(version_of(request.toolchain.command))
+    flags = request.toolchain.flags + (_GCC_FLAGS if uses_gcc else _CLANG_FLAGS)
     wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
         toolchain, folder = request.toolchain._replace(flags=flags), Path(name)
         compile_library(request.source, wrapper, toolchain, folder, request.title)
-        found = [*(_from_gcc if is_gcc else _from_clang)(folder)]
+        found = [*(_from_gcc if uses_gcc else _from_clang)(folder)]
     loops: dict[object, Loop] = {}
     for k, (function, loop) in enumerate(found):
         # The function's name may be plain or mangled.

@@ -114,10 +114,15 @@ def host_toolchain(settings: Settings) -> Toolchain:
     return Toolchain(command, tuple(flags), identity)
 
 
+def is_gcc(version: str) -> bool:
+    """`version` is what the compiler prints for --version."""
+    return "Free Software Foundation" in version
+
+
 def family_flags(toolchain: Toolchain, version: str) -> tuple[str, ...]:
     """The flags that differ between g++ and clang++. `version` is the output of --version."""
     is_watched = _WATCH_FLAGS[0] in toolchain.flags
-    if "Free Software Foundation" in version:
+    if is_gcc(version):
         return _GCC_FLAGS + (_GCC_HOOKS if is_watched else ())
     return _CLANG_HOOKS if is_watched else ()
 

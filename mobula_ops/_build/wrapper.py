@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import marshal
+import sys
 from collections.abc import Sequence, Set
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
@@ -11,6 +15,7 @@ from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
+from .shortcuts import shortcut
 
 if TYPE_CHECKING:
     import jinja2
@@ -80,7 +85,7 @@ def make_entry(
 def render(
     entries: Sequence[Entry], own_names: Sequence[str], takes_random: bool, for_gpu: bool
 ) -> str:
-    return template("library.cpp.j2").render(
+    return _wrapper_template().render(
         source_file=MAIN_NAME,
         entries=entries,
         own_names=own_names,
@@ -122,8 +127,29 @@ def string_literal(text: str) -> str:
     return f'"{"".join(plain)}"'
 
 
-@functools.cache
 def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+@functools.cache
+def _wrapper_template() -> jinja2.Template:
+    """Compiling this template would take a tenth of a first call, so its code is cached."""
+    import jinja2
+
+    environment, path = _environment(), INCLUDE_DIR.parent / "library.cpp.j2"
+
+    def make(file: Path) -> None:
+        file.write_bytes(marshal.dumps(environment.compile(path.read_text(), path.name)))
+
+    with contextlib.suppress(FileNotFoundError):  # Another process may have just evicted it.
+        if found := shortcut((sys.version, jinja2.__version__), ".pyc", make):
+            code = marshal.loads(found.read_bytes())
+            return jinja2.Template.from_code(environment, code, environment.globals)
+    return template(path.name)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
     import jinja2  # A warm start renders nothing, and should not wait for this import.
 
     environment = jinja2.Environment(
@@ -134,4 +160,4 @@ def template(name: str) -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["string_literal"] = string_literal
-    return environment.get_template(name)
+    return environment

@@ -9,11 +9,11 @@ MOBULA_KERNEL number_kernel(int64_t n, const T* boxes, int64_t image, int64_t st
 }
 
 // Gives each box as (x1, y1, x2, y2). The formats are in the order of vision.py's list.
-template <typename U, typename T>
-MOBULA_KERNEL corners_kernel(int64_t n, View<const T, 2> boxes, View<U, 2> y, int format) {
+template <typename A, typename T>
+MOBULA_KERNEL corners_kernel(int64_t n, View<const T, 2> boxes, View<A, 2> y, int format) {
   parfor(n, [&](int64_t i) {
     for (int axis = 0; axis < 2; ++axis) {
-      const U first = acc_t<T>(boxes(i, axis)), second = acc_t<T>(boxes(i, 2 + axis));
+      const A first = acc_t<T>(boxes(i, axis)), second = acc_t<T>(boxes(i, 2 + axis));
       y(i, axis) = format == 2 ? first - second / 2 : first;
       y(i, 2 + axis) = format == 0 ? second : format == 1 ? first + second : first + second / 2;
     }

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import re
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..._arrays import zeros
 from ..._build.wrapper import template
 from ..._dtypes import DTYPES, DType
-from ..._errors import CompileError
 from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
-from ..._memory.protocol import Array, Shape
-from ..._memory.registry import memory_adapter_of
 from ..._source.formula import read_formula
 from ..._source.source import Source
-from ...templates import INCLUDE_DIR
-from .layout import plan
 
 _PRELUDE = ("-include", "mobula/elementwise.h")
-_ADVICE = (
-    "\nIn a formula, T is a number that carries its derivatives. It has arithmetic, comparisons, "
-    "mobula::math and most of <cmath>, and does not convert to float, so helpers must be templates."
-)
 
 
 @dataclass(frozen=True)
@@ -61,65 +48,30 @@ class Formula:
         """cloudpickle stores this with a class that derives from a formula."""
         return Formula, (self.source,)
 
-    def run(
-        self,
-        values: Sequence[Any],
-        shapes: Sequence[Shape | None],
-        order: Sequence[int],
-        result: Array,
-        is_on_cpu: bool,
-        dtypes: Mapping[int, DType],
-        gradients: dict[int, Array] | None = None,
-    ) -> None:
-        """Writes `result`, or else reads it as the output's gradient and writes `gradients`.
+    def array_form(self, k: int, dtype: DType, result: DType, repeats: bool) -> str:
+        """An array for T has the result's dtype, unless a derivative or a derived class says so."""
+        form = "repeated" if repeats else "whole"
+        is_other = dtype is not result and self.signature.parameters[k].type.template
+        return f"{form} {dtype}" if is_other else form
 
-        A value is an array, a number, or None for its default. `order` lists the inputs by which
-        the formula is differentiated first. `dtypes` has the inputs' dtypes that differ from the
-        result's.
-        """
-        layout, gradients = plan(tuple(result.shape), tuple(shapes)), gradients or {}
-        threads = layout.tasks if is_on_cpu else layout.packs(_item_size(result))
-        passed: list[Any] = [threads, layout.axis, layout.tasks, *layout.lengths]
-        forms = []
-        for value, shape, mask in zip(values, shapes, layout.masks, strict=True):
-            if shape is not None:
-                forms.append("whole" if mask is None else "repeated")
-                passed += [value] if mask is None else [value, mask]
-            elif value is None or (self._has_powers and value == 2):
-                forms.append("default" if value is None else "two")
-            else:
-                forms.append("number")
-                passed.append(value)
-        for k, dtype in dtypes.items():
-            forms[k] += f" {dtype}"
-        sums = {}
-        for k, gradient in gradients.items():
-            if (mask := layout.masks[k]) is None:
-                passed.append(gradient)
-            else:
-                copies = layout.copies(mask, is_on_cpu)
-                sums[k] = zeros((copies, *gradient.shape), like=result, dtype="float64")
-                passed += [sums[k], copies]
-        key = (len(layout.lengths), tuple(forms), tuple(order), tuple(gradients))
-        try:
-            (self._kernels.get(key) or self._kernel(*key))(*passed, result)
-        except CompileError as error:
-            if "Dual<" in str(error):
-                raise CompileError(f"{error}{_ADVICE}") from None
-            raise
-        for k, parts in sums.items():
-            _sums().total(math.prod(parts.shape[1:]), parts.shape[0], parts, gradients[k])
+    def number_form(self, value: Any) -> str:
+        if value is None:
+            return "default"
+        return "two" if self._has_powers and value == 2 else "number"
 
     def dense_kernel(self, is_backward: bool) -> Kernel:
         """The kernel for a call in which every argument of type T is an array of one shape."""
         parameters = self.signature.parameters
         arrays = tuple(k for k, p in enumerate(parameters) if p.type.template)
         forms = tuple("whole" if p.type.template else "number" for p in parameters)
-        return self._kernel(1, forms, (), arrays if is_backward else ())
+        return self.kernel(1, forms, (), arrays if is_backward else ())
 
-    def _kernel(
+    def kernel(
         self, rank: int, forms: tuple[str, ...], order: tuple[int, ...], wanted: tuple[int, ...]
     ) -> Kernel:
+        """`forms` says how each parameter is passed. See `array_form` and `number_form`."""
+        if known := self._kernels.get((rank, forms, order, wanted)):
+            return known
         arguments = []
         for k, parameter in enumerate(self.signature.parameters):
             form, _, dtype = forms[k].partition(" ")
@@ -145,13 +97,3 @@ class Formula:
         )
         kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
         return kernel  # type: ignore[no-any-return]
-
-
-def _item_size(array: Array) -> int:
-    return memory_adapter_of(array).describe(array).dtype.numpy.itemsize
-
-
-@functools.cache
-def _sums() -> Kernels:
-    text = (INCLUDE_DIR.parent / "elementwise_sums.cpp").read_text()
-    return Kernels(Source(text, None, (), ()), origin=(Source("", None, (), ()), "sums"))

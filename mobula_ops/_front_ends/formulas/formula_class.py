@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ..._build.prelude import bare_code
 from ..._dtypes import DTYPES, FLOAT32, DType, from_numpy
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.introspection import Text
-from ..._memory.protocol import Array, Shape
+from ..._memory.protocol import Array, Description, Shape
 from ..._operators.arguments import is_number
-from ..._operators.record import Parameters, Record
+from ..._operators.record import Arrays, Context, Descriptions, Flags, Parameters, Record, Saved
 from ..._source.source import Source
 from ..classes.declarations import own_record
 from . import derivatives
 from .formula import Formula
+from .launch import Launch
 
 # These parameters turn the operator into one of its own partial derivatives, with a chosen dtype.
 # Exported graphs store their names.
@@ -37,7 +39,7 @@ def formula_class(source: Source, options: Options, module: str) -> type:
 
     def forward(self: Any, *inputs: Array | None) -> None:
         if 0 not in self.y.shape:
-            self._mobula_run(self.y)
+            self._mobula_launch_for(self.y).run(self.X, self.y)
 
     names, kind = ["mobula_self", *formula.names], inspect.Parameter.POSITIONAL_OR_KEYWORD
     try:
@@ -96,6 +98,13 @@ class Elementwise:
         if cls.forward is _root_class(cls).forward and cls.backward is Elementwise.backward:
             record = dataclasses.replace(
                 record,
+                infer=functools.partial(_infer, record.infer),
+                forward=_forward,
+                backward=_backward,
+                is_repeatable=all(
+                    getattr(cls, name) is getattr(Elementwise, name)
+                    for name in ("__init__", "infer_shape", "infer_type")
+                ),
                 differentiable_backward=derivatives.backward,
                 tangents=derivatives.tangents,
                 batch=derivatives.batch,
@@ -164,36 +173,34 @@ class Elementwise:
         return in_type, [(common[1] if common else FLOAT32).numpy]
 
     def backward(self: Any, dy: Array) -> None:
-        parameters = self._mobula_formula.signature.parameters
-        describe = self._mobula_adapter.describe
-        wanted = [
-            k
-            for k, req in enumerate(self.req)
-            if req != "null" and parameters[k].type.template and describe(self.X[k]).dtype.is_float
-        ]
+        flags = [req != "null" for req in self.req]
+        wanted = self._mobula_wanted(self._mobula_described(), flags)
         if wanted and 0 not in dy.shape:
-            self._mobula_run(dy, {k: self.dX[k] for k in wanted})
+            gradients = [self.dX[k] for k in wanted]
+            launch = self._mobula_launch_for(dy, wanted)
+            launch.backward(self._mobula_adapter, self.X, dy, gradients)
 
-    def _mobula_run(self: Any, result: Array, gradients: dict[int, Array] | None = None) -> None:
-        formula, inputs = self._mobula_formula, self._mobula_padded(self.X)
-        pairs = zip(formula.names, inputs, strict=True)
-        # An array for T can differ from the result only if a derived class has its own infer_type.
-        others = {
-            k: self._mobula_adapter.describe(x).dtype
+    def _mobula_wanted(self, inputs: Descriptions, flags: Flags) -> tuple[int, ...]:
+        parameters = self._mobula_formula.signature.parameters
+        return tuple(
+            k
             for k, x in enumerate(inputs)
-            if x is not None
-            and x.dtype != result.dtype
-            and formula.signature.parameters[k].type.template
-        }
-        formula.run(
-            [self._mobula_numbers.get(name) if x is None else x for name, x in pairs],
-            [None if x is None else tuple(x.shape) for x in inputs],
-            self._mobula_order,
-            result,
-            self.device.kind == "cpu",
-            others,
-            gradients,
+            if flags[k] and parameters[k].type.template and x and x.dtype.is_float
         )
+
+    def _mobula_described(self: Any) -> Descriptions:
+        return tuple(None if x is None else self._mobula_adapter.describe(x) for x in self.X)
+
+    def _mobula_launch_for(self: Any, result: Array, wanted: tuple[int, ...] = ()) -> Any:
+        """The methods of a derived class know only their arrays."""
+        described = self._mobula_adapter.describe(result)
+        return self._mobula_launch(self._mobula_described(), described, wanted)
+
+    def _mobula_launch(
+        self, inputs: Descriptions, result: Description, wanted: tuple[int, ...]
+    ) -> Launch:
+        numbers, order = self._mobula_numbers, self._mobula_order
+        return Launch(self._mobula_formula, inputs, numbers, result, order, wanted)
 
     def _mobula_derivative(self, dtype: DType, *inputs: int) -> tuple[Record, Parameters]:
         """The operator that is this one's derivative by those inputs, and has this dtype."""
@@ -206,6 +213,40 @@ class Elementwise:
 
     def _mobula_error(self, reason: str) -> ArgumentTypeError:
         return ArgumentTypeError(f"{self._mobula_formula.signature.name}(): {reason}")
+
+
+# The rules below do what the methods do. They serve a class that has replaced neither, and keep
+# each launch in the call's plan, so that a call that is repeated works nothing out again.
+
+
+def _infer(infer: Callable[[Context], Sequence[Description]], call: Context) -> Any:
+    call.plan = {}
+    return infer(call)
+
+
+def _forward(call: Context, inputs: Arrays) -> list[Array]:
+    (result,) = call.outputs
+    y = call.adapter.buffer(result)
+    if 0 not in result.shape:
+        _planned(call, ()).run(inputs, y)
+    return [y]
+
+
+def _backward(call: Context, dy: Arrays, flags: Flags, saved: Callable[[], Saved]) -> list[Array]:
+    wanted, gradients = call.state._mobula_wanted(call.inputs, flags), [None] * len(flags)
+    if wanted and 0 not in call.outputs[0].shape:
+        for k in wanted:
+            gradients[k] = call.adapter.buffer(call.inputs[k])  # type: ignore[arg-type]
+        written = [gradients[k] for k in wanted]
+        _planned(call, wanted).backward(call.adapter, saved()[0], dy[0], written)
+    return gradients
+
+
+def _planned(call: Context, wanted: tuple[int, ...]) -> Launch:
+    launches = call.plan
+    if wanted not in launches:
+        launches[wanted] = call.state._mobula_launch(call.inputs, call.outputs[0], wanted)
+    return launches[wanted]  # type: ignore[no-any-return]
 
 
 def _root_class(cls: type) -> Any:
