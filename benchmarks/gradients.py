@@ -33,7 +33,10 @@ def compared(
 
 def layer_norm(name: str) -> Iterator[Row]:
     op = mobula.from_kernel(
-        sources.FULL_LAYER_NORM, "x[*n, c], w[c], b[c] -> y[*n, c]", overwrites=("y",)
+        sources.FULL_LAYER_NORM,
+        "x[*n, c], w[c], b[c] -> y[*n, c]",
+        overwrites=("y",),
+        publish=False,
     )
     inputs = [torch.randn(shape, requires_grad=True) for shape in ((4096, 1024), 1024, 1024)]
     functions = {"ours": op, "torch": lambda x, w, b: F.layer_norm(x, (1024,), w, b)}

@@ -82,7 +82,7 @@ def pooling(
     )
 
 
-def focal(ours: Any, scale: int) -> Case:
+def focal(ours: Any, target: float, scale: int) -> Case:
     def by_definition(x: Any, t: Any) -> Any:
         p = torch.sigmoid(x)
         return -0.25 * t * (1 - p) ** 2 * F.logsigmoid(x) - 0.75 * (1 - t) * p**2 * F.logsigmoid(-x)
@@ -96,7 +96,7 @@ def focal(ours: Any, scale: int) -> Case:
         "torch.compile of the definition": torch.compile(by_definition),
     }
     inputs = [randn(scale << 22), (torch.rand(scale << 22) < 0.1).float()]
-    return Case(inputs, lambda x, t: ours(x, t, alpha=0.25, gamma=2), peers, 3)
+    return Case(inputs, lambda x, t: ours(x, t, alpha=0.25, gamma=2), peers, target)
 
 
 def iou(scale: int) -> Case:
@@ -241,8 +241,8 @@ CASES: dict[str, Callable[[int], Case]] = {
     ),
     "Conv2D": lambda k: convolution(k, wanted=False),
     "Conv2D with backward": lambda k: convolution(k, wanted=True),
-    "FocalLoss with backward": lambda k: focal(mobula.op.FocalLoss, k),
-    "A focal loss formula with backward": lambda k: focal(mobula.elementwise(FORMULA), k),
+    "FocalLoss with backward": lambda k: focal(mobula.op.FocalLoss, 3, k),
+    "A focal loss formula with backward": lambda k: focal(mobula.elementwise(FORMULA), 2.5, k),
     "IoULoss with backward": iou,
     "ROIAlign": lambda k: pooling("ROIAlign", ops.roi_align, 256, 10, k, wanted=False),
     "ROIAlign with backward": lambda k: pooling("ROIAlign", ops.roi_align, 256, 10, k),

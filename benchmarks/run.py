@@ -15,15 +15,8 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
 SUITES = (
-    "starts",
-    "calls",
-    "signatures",
-    "gradients",
-    "transforms",
-    "library",
-    "sampling",
-    "models",
-    "short_forms",
+    *("gradients", "signatures", "starts", "calls", "transforms"),
+    *("library", "sampling", "suppression", "models", "bandwidth", "short_forms"),
 )
 
 

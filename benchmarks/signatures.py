@@ -26,7 +26,7 @@ def layer_norm(name: str) -> Row:
 
 
 def softmax(text: str, name: str) -> Row:
-    op = mobula.from_kernel(text, "x[*n, c] -> y[*n, c]", overwrites=("y",))
+    op = mobula.from_kernel(text, "x[*n, c] -> y[*n, c]", overwrites=("y",), publish=False)
     x = torch.randn(4096, 1000)
     return compared(name, lambda: op(x), lambda: torch.softmax(x, -1))
 

@@ -341,3 +341,17 @@ def test_a_change_to_the_python_that_chooses_flags_builds_again(bench, python, w
         with (copy / "mobula_ops/_build/prelude.py").open("a") as file:
             file.write(addition)
         assert (python(CALL, source, env=env), len(bench.builds)) == ("1", builds)
+
+
+def test_precompiled_headers_serve_only_where_they_fit_and_a_damaged_one_is_replaced(tmp_path):
+    plain = "MOBULA_FUNC int f() { return %d; }"
+    random = "MOBULA_FUNC int f(Random r) { return r.at(0).bits() % 256; }"
+    own = "struct parfor_group {}; enum { Group = 7 }; MOBULA_FUNC int f() { return Group; }"
+    with mobula.config.TempConfig(CACHE_DIR=str(tmp_path), CXX="g++"):
+        assert [mobula.load_source(plain % k).f() for k in range(5)] == [*range(5)]
+        (header,) = tmp_path.rglob("*.gch")
+        # The first word of Philox for a key and a counter of zeros is 0x6627E8D5.
+        assert mobula.load_source(random).f(0) == 0xD5
+        assert mobula.load_source(own).f() == 7
+        header.write_bytes(header.read_bytes()[:100_000])
+        assert mobula.load_source(plain % 9).f() == 9

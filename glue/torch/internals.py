@@ -170,6 +170,8 @@ _SYMBOLS = (
     "_ZN2at13globalContextEv",
     "_ZNK2at7Context23deterministicAlgorithmsEv",
 )
+# The function behind DLPack's `describe`, which itself spends most of its time on Python's objects.
+_DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"
 
 
 class _Exchange(ctypes.Structure):
@@ -191,11 +193,13 @@ def launcher_functions() -> list[int] | None:
         if ctypes.c_uint64.from_address(id(probe) + object.__basicsize__).value != probe._cdata:
             return None
         library = ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD)
-        found = [ctypes.cast(library[name], ctypes.c_void_p).value or 0 for name in _SYMBOLS]
+        # Since torch 2.14, it has a further parameter, of type bool.
+        names = (_DESCRIBE if hasattr(library, _DESCRIBE) else f"{_DESCRIBE}b", *_SYMBOLS)
+        describe, *found = [ctypes.cast(library[x], ctypes.c_void_p).value or 0 for x in names]
         address = capsule_pointer(torch.Tensor.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
     except (OSError, AttributeError, TypeError):
         return None
     exchange = _Exchange.from_address(address) if address else _Exchange()
-    if not (exchange.major == 1 and exchange.describe and exchange.current_stream):
+    if not (exchange.major == 1 and exchange.current_stream):
         return None
-    return [exchange.describe, exchange.current_stream, *found]
+    return [describe, exchange.current_stream, *found]

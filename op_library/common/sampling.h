@@ -6,8 +6,8 @@
 
 namespace library {
 
-// How many channels a kernel sums at a time, in a local array of acc_t.
-constexpr int kChannels = 32;
+// How many channels a kernel sums at a time, in a local array of acc_t. A GPU has few registers.
+constexpr int kChannels = USING_CUDA || USING_HIP ? 8 : 32;
 
 // Checks a row of rois, and returns its batch index. That is negative if the row is padding.
 template <typename R>

@@ -81,7 +81,8 @@ struct DLTensor {
 
 // In the order of glue/torch/internals.py. A handle points to an at::Tensor.
 struct Functions {
-  int (*describe)(PyObject*, DLTensor*);
+  // It throws for a tensor that DLPack cannot describe. An older torch ignores the last argument.
+  void (*describe)(const void* handle, DLTensor*, bool is_read_only);
   int (*current_stream)(int32_t device_type, int32_t device, int64_t*);
   int (*storage_size)(const void* handle, int64_t*);
   int (*storage_offset)(const void* handle, int64_t*);
@@ -108,7 +109,11 @@ inline const void* handle(PyObject* object) { return object + 1; }
 
 inline bool read(PyObject* object, Dense* dense) {
   DLTensor tensor;
-  if (functions.describe(object, &tensor) != 0) return PyErr_Clear(), false;
+  try {
+    functions.describe(handle(object), &tensor, false);
+  } catch (...) {
+    return false;
+  }
   const bool is_on_gpu = tensor.device_type == kCuda;
   if (!(is_on_gpu || tensor.device_type == kCpu) || !tensor.data || tensor.byte_offset)
     return false;
