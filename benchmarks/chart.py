@@ -26,9 +26,9 @@ def draw(rows: Sequence[Row], path: str) -> None:
     labels = [f"{row.name} / {row.peer.partition(',')[0]}".replace("`", "") for row in aimed]
     axes.set_yticks(places, labels, size=8)
     axes.set_xscale("log")
-    axes.set_xticks(ticks := [0.5, 1, 2, 5, 10, 20, 50], map(str, ticks))
+    axes.set_xticks(ticks := [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100], map(str, ticks))
     axes.set(
-        xlim=(0.4, 70),
+        xlim=(0.04, 200),
         ylim=(-0.7, len(aimed) - 0.3),
         xlabel="Times as fast as the peer. Orange misses its target.",
     )

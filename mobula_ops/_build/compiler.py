@@ -93,8 +93,8 @@ def compile_library(
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):
-            headers = [] if source.flags else _precompiled(toolchain, [*flags, *quick], folder)
-            status, output = attempt([*headers, *flags, *quick])
+            found = [] if source.flags else _precompiled(toolchain, [*flags, *quick], folder)
+            status, output = attempt([*found, *flags, *quick])
             if status == 0:
                 flags += quick
         if status != 0:

@@ -236,7 +236,7 @@ def _backward(call: Context, dy: Arrays, flags: Flags, saved: Callable[[], Saved
     wanted, gradients = call.state._mobula_wanted(call.inputs, flags), [None] * len(flags)
     if wanted and 0 not in call.outputs[0].shape:
         for k in wanted:
-            gradients[k] = call.adapter.buffer(call.inputs[k])  # type: ignore[arg-type]
+            gradients[k] = call.adapter.buffer(call.inputs[k])
         written = [gradients[k] for k in wanted]
         _planned(call, wanted).backward(call.adapter, saved()[0], dy[0], written)
     return gradients
