@@ -22,7 +22,7 @@ from mobula_ops._operators.frameworks import adapter_for
 ROOT = Path(__file__).resolve().parents[1]
 MODULES = (
     *("torch", "torchvision", "mxnet", "jax", "autograd", "megengine"),
-    *("IPython", "cloudpickle", "joblib", "mypy", "onnxscript"),
+    *("IPython", "cloudpickle", "cv2", "joblib", "mypy", "onnxscript"),
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
