@@ -92,7 +92,7 @@ class Leaky(SameShape):
 
 
 @mobula.op.register
-class Dropout:
+class RandomMask:
     """Random, so its mask is a hidden output."""
 
     saves, saves_outputs, hidden_outputs = (), False, 1

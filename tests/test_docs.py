@@ -42,6 +42,7 @@ def test_links_lead_somewhere(page):
 EVERYWHERE = "operators::kernels_fill_the_outputs"
 TRANSFORMS = "jax_native::each_transform_agrees"
 IN_PLACE = "in_place::the_callers_arrays_change"
+SEEDED = "random_operators::without_a_seed_each_call"
 EVIDENCE = {
     "Gradients": [EVERYWHERE] * 4,
     "Forward mode": ["derived_uses::forward_mode_and_second", TRANSFORMS],
@@ -53,6 +54,7 @@ EVIDENCE = {
     "Sharded arrays": ["torch_native::distributed_tensors", "jax_native::results_follow"],
     "Writing in place": [IN_PLACE, IN_PLACE, "in_place::jax_gets_new_arrays", IN_PLACE],
     "An output whose size": ["operators::an_outputs_size_may_depend"] * 4,
+    "Random operators": [SEEDED, SEEDED, "random_operators::jax_takes_keys", SEEDED],
     "Autocast": ["torch_transforms::autocast_gives"],
     "Keeping channels-last": ["torch_native::keep_layout"],
     "Subclasses": ["torch_native::a_subclass_survives"],

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from graph_cases import CASES, Dropout
+from graph_cases import CASES, RandomMask
 from numpy.testing import assert_array_equal
 from operators import Affine, Mul, operator
 
@@ -102,7 +102,7 @@ def test_a_block_that_runs_twice_before_backward_keeps_each_calls_state(mode):
         return x * self.mask
 
     on_self = operator(forward, lambda self, dy: dy * self.mask)
-    block = hybridized(lambda x: on_self(x) + 2 * Dropout(x), **mode)
+    block = hybridized(lambda x: on_self(x) + 2 * RandomMask(x), **mode)
     x = mx.nd.ones(200)
     x.attach_grad()
     for _ in range(2):

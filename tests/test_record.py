@@ -149,5 +149,5 @@ def test_an_authors_own_attribute_still_wins_over_operator_bases():
 def test_operator_base_has_a_type_for_every_member():
     members = {name for name in vars(Members) if not name.startswith("_")}
     members -= {"in_data", "out_data", "in_grad", "out_grad"}  # MobulaOP's other names.
-    assert len(members) == 12
+    assert len(members) == 13
     assert members <= mobula.OperatorBase.__annotations__.keys()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import has_torch_before
-from graph_cases import CASES, Dropout, Leaky
+from graph_cases import CASES, Leaky, RandomMask
 from operators import Affine, Mul, kernels, operator
 
 import mobula
@@ -133,7 +133,7 @@ def test_an_output_may_be_changed_in_place_in_a_compiled_function():
 
 def test_random_masks_in_hidden_outputs_reach_backward_and_are_not_merged():
     x = torch.ones(200, requires_grad=True)
-    y = torch.compile(lambda v: Dropout(v) + 2 * Dropout(v), fullgraph=True)(x)
+    y = torch.compile(lambda v: RandomMask(v) + 2 * RandomMask(v), fullgraph=True)(x)
     y.sum().backward()
     assert torch.equal(x.grad, y)
     assert set(y.tolist()) == {0, 1, 2, 3}

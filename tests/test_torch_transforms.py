@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 from conftest import ROOT
-from graph_cases import CASES, Dropout, Leaky
+from graph_cases import CASES, Leaky, RandomMask
 from operators import Affine, Exp, Mul, SameShape, SumAndDifference, operator
 
 import mobula
@@ -61,7 +61,7 @@ def test_vjp_and_a_whole_jacobian():
 
 
 def test_each_sample_keeps_its_own_random_mask():
-    loss = lambda v: ((y := Dropout(v)).sum(), y)  # noqa: E731
+    loss = lambda v: ((y := RandomMask(v)).sum(), y)  # noqa: E731
     gradients, y = torch.vmap(torch.func.grad(loss, has_aux=True))(torch.ones(2, 100))
     assert torch.equal(gradients, y)
     assert not torch.equal(y[0], y[1])

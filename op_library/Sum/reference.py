@@ -1,4 +1,4 @@
-"""A reference for Sum: the exact sum, rounded once to float64."""
+"""A reference for Sum: the exact sum, which for floats is rounded once to float64."""
 
 from __future__ import annotations
 
@@ -9,4 +9,6 @@ import numpy as np
 
 
 def reference(x: Any) -> Any:
+    if x.dtype.kind == "i":
+        return np.array([sum(x.ravel().tolist())], np.int64)
     return np.array([math.fsum(np.ravel(x))])
