@@ -7,13 +7,15 @@ import importlib
 import sys
 import weakref
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mobula_ops import _upward
 from mobula_ops._errors import warn
-from mobula_ops._operators.record import Record
 from mobula_ops.glue.imports import when_imported
 from mobula_ops.glue.mxnet.importing import import_mxnet
+
+if TYPE_CHECKING:  # A program that only calls kernels should not wait for this import.
+    from mobula_ops._operators.record import Record
 
 
 def announce(record: Record) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from conftest import ROOT
 
@@ -343,7 +344,7 @@ def test_a_change_to_the_python_that_chooses_flags_builds_again(bench, python, w
         assert (python(CALL, source, env=env), len(bench.builds)) == ("1", builds)
 
 
-def test_precompiled_headers_serve_only_where_they_fit_and_a_damaged_one_is_replaced(tmp_path):
+def test_precompiled_parts_serve_only_where_they_fit_and_a_damaged_one_is_replaced(tmp_path):
     plain = "MOBULA_FUNC int f() { return %d; }"
     random = "MOBULA_FUNC int f(Random r) { return r.at(0).bits() % 256; }"
     own = "struct parfor_group {}; enum { Group = 7 }; MOBULA_FUNC int f() { return Group; }"
@@ -353,5 +354,33 @@ def test_precompiled_headers_serve_only_where_they_fit_and_a_damaged_one_is_repl
         # The first word of Philox for a key and a counter of zeros is 0x6627E8D5.
         assert mobula.load_source(random).f(0) == 0xD5
         assert mobula.load_source(own).f() == 7
-        header.write_bytes(header.read_bytes()[:100_000])
-        assert mobula.load_source(plain % 9).f() == 9
+        for k, path in enumerate([header, *tmp_path.rglob("*.o")], start=8):
+            whole = path.stat().st_size
+            path.write_bytes(path.read_bytes()[: whole // 2])
+            assert mobula.load_source(plain % k).f() == k
+
+
+BARRIER_AND_CHECK = """
+MOBULA_KERNEL turn_kernel(int n, const int64_t* x, int64_t* doubled, int64_t* y) {
+  parfor(n, [&](int i) { CHECK(x[i] >= 0); doubled[i] = 2 * x[i]; });
+  __syncthreads();
+  parfor(n, [&](int i) { y[i] = doubled[n - 1 - i]; });
+}"""
+
+
+@pytest.mark.parametrize(
+    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
+)
+def test_a_kernel_shares_its_team_with_the_precompiled_runtime(tmp_path, capsys, compiler):
+    settings = {"CACHE_DIR": str(tmp_path), "CXX": compiler, "HOST_NUM_THREADS": 3}
+    x, doubled, y = np.arange(9), np.zeros(9, np.int64), np.zeros(9, np.int64)
+    with mobula.config.TempConfig(**settings):
+        for k in range(4):
+            mobula.load_source(f"MOBULA_FUNC int f() {{ return {k}; }}").f()
+        with mobula.config.TempConfig(SHOW_BUILDING_COMMAND=True):
+            turn = mobula.load_source(BARRIER_AND_CHECK).turn
+            turn(9, x, doubled, y)
+        (command,) = capsys.readouterr().err.splitlines()
+        assert ("-DMOBULA_LINKS_RUNTIME" in command, y.tolist()) == (True, [*range(16, -1, -2)])
+        with pytest.raises(mobula.KernelError, match=r"x\[i\] >= 0"):
+            turn(9, x - 1, doubled, y)

@@ -3,7 +3,7 @@
 KEY.json           an entry's record, which is written last
 KEY-DIGEST.so      the entry's library. New code gets a new path, because dlopen caches by path
 KEY-DIGEST.cpp     in place of a library, the generated source of a gradient
-KEY-DIGEST.gch     or a precompiled header, and with .pyc a compiled template. See shortcuts.py
+KEY-DIGEST.gch     or a precompiled header. With .o and .pyc, this is one of shortcuts.py's files
 locks/XX           held while an entry whose key starts with XX is built or evicted
 builds/KEY-RANDOM  a build in progress
 """
@@ -26,7 +26,7 @@ from .._errors import CacheError
 from ..templates import INCLUDE_DIR
 from .location import refuse_if_shared
 
-_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp|gch|pyc))")
+_ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp|gch|o|pyc))")
 
 # The descriptor of each lock file that this process holds or waits for.
 _open_locks: set[int] = set()

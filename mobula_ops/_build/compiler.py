@@ -27,8 +27,8 @@ from ..templates import INCLUDE_DIR
 from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .mobulaop_names import flags_for_missing_names
+from .precompiled import PRECOMPILED, precompiled_parts
 from .prelude import LEAN_FLAG, bare_code, feature_flags, lean_flags, may_call_constexpr, team_flags
-from .shortcuts import shortcut
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags, is_gcc
 
 _log = logging.getLogger("mobula_ops")
@@ -37,7 +37,6 @@ _Job = TypeVar("_Job")
 _Built = TypeVar("_Built")
 
 INCLUDE_LINK = "mobula_include"
-_PRECOMPILED = "mobula_precompiled"
 _WRAPPER = "mobula_wrapper.cpp"
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
@@ -84,17 +83,18 @@ def compile_library(
         return _run(command, folder)
 
     with _workers.slot(), progress.shown(title):
-        flags = list(toolchain.flags)
+        flags, version = list(toolchain.flags), ""
         if toolchain.backend == "cpu":
-            flags += family_flags(toolchain, version_of(toolchain.command, folder))
+            version = version_of(toolchain.command, folder)
+            flags += family_flags(toolchain, version)
         # A status other than 0 makes the full build run, also when there is no lean attempt.
         status, code = 1, _all_code(source, toolchain)
         flags += feature_flags(bare_code(source.texts()) if code is None else code)
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):
-            found = [] if source.flags else _precompiled(toolchain, [*flags, *quick], folder)
-            status, output = attempt([*found, *flags, *quick])
+            parts = _precompiled(source, toolchain, [*flags, *quick], folder, version)
+            status, output = attempt([*parts, *flags, *quick])
             if status == 0:
                 flags += quick
         if status != 0:
@@ -231,27 +231,18 @@ def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
     return flags
 
 
-def _precompiled(toolchain: Toolchain, flags: Sequence[str], folder: Path) -> list[str]:
-    """Puts our headers, precompiled, in the build folder, and returns the flags that find them.
-
-    g++ itself ignores such a file if a macro that it depends on has another value.
-    """
-    if toolchain.backend != "cpu" or DEBUG_FLAGS[1] in flags:
-        return []
-    if not is_gcc(version_of(toolchain.command, folder)):
+def _precompiled(
+    source: Source, toolchain: Toolchain, flags: Sequence[str], folder: Path, version: str
+) -> list[str]:
+    """A source's own flags might change the meaning of our headers, and so rule these parts out."""
+    has_flags = any(word != "-include" and not word.startswith("mobula/") for word in source.flags)
+    if has_flags or toolchain.backend != "cpu" or DEBUG_FLAGS[1] in flags:
         return []
 
-    def make(path: Path) -> None:
-        (folder / "both.h").write_text("#include <mobula_op.h>\n#include <mobula/call.h>\n")
-        files = ["-I", INCLUDE_LINK, "-c", "-x", "c++-header", "both.h", "-o", str(path)]
-        if _run([*toolchain.command, *flags, *files], folder)[0] != 0:
-            path.unlink(missing_ok=True)
+    def compiles(arguments: Sequence[str]) -> bool:
+        return _run([*toolchain.command, *flags, "-I", INCLUDE_LINK, *arguments], folder)[0] == 0
 
-    if not (found := shortcut((toolchain, flags), ".gch", make)):
-        return []
-    (folder / _PRECOMPILED).mkdir()
-    (folder / _PRECOMPILED / "mobula_op.h.gch").symlink_to(found)
-    return ["-I", _PRECOMPILED]
+    return precompiled_parts((toolchain, flags), compiles, folder, is_gcc(version))
 
 
 def real_paths(source: Source) -> tuple[str, ...]:
@@ -289,7 +280,7 @@ def _user_headers(path: Path) -> tuple[str, ...]:
     rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
     words = re.findall(r"(?:\\ |[^ \n])+", rule)
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
-    ours = (INCLUDE_LINK, _PRECOMPILED, _WRAPPER, MAIN_NAME)
+    ours = (INCLUDE_LINK, PRECOMPILED, _WRAPPER, MAIN_NAME)
     return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
 
 

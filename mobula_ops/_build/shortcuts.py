@@ -1,4 +1,4 @@
-"""Cache entries that only make later builds quicker: precompiled headers, and compiled templates.
+"""Cache entries that only make later builds quicker: precompiled C++, and a compiled template.
 
 Making one costs more than one build gains, so a cache gets them only once it is in regular use. A
 build that finds none does the same work the slow way.

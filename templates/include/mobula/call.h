@@ -20,8 +20,8 @@
 
 #include "failure.h"
 #include "half.h"
-#include "launch.h"
 #include "per_thread.h"
+#include "runtime.h"
 #include "view.h"
 #ifdef MOBULA_WITH_RANDOM
 #include "random/seed.h"
@@ -160,7 +160,7 @@ class Call {
     if (most == 0) return;
     static CallTimer timer;
     const auto member = [&] { run(most, body); };
-    Launch(member, most < uint64_t(threads_) ? int(most) : threads_).run(timer, call_shape_);
+    run_team(Member(&member), most < uint64_t(threads_) ? int(most) : threads_, timer, call_shape_);
   }
 
   template <typename Body>
@@ -205,18 +205,14 @@ class Call {
   CallShape call_shape_;
 };
 
-// Runs an entry. Returns null on success, or else the error message, which stays valid until this
-// thread's next failure.
+// Runs an entry. Returns null on success, or else the error message.
 inline const char* mobula_guarded(void (*entry)(Call&), const char* slots, void* result) {
   try {
     Call call(slots, result);
     entry(call);
     return nullptr;
   } catch (...) {
-    Text& failure = per_thread<Text>();
-    failure.clear();
-    describe_exception(failure);
-    return failure.c_str();
+    return describe_failure();
   }
 }
 

@@ -22,14 +22,24 @@
 
 namespace mobula_ops::mobula_detail {
 
+// The work of one member: a reference to a function object of any type.
+class Member {
+ public:
+  template <typename Body>
+  explicit Member(const Body* body)
+      : body_(body), invoke_([](const void* own) { (*static_cast<const Body*>(own))(); }) {}
+
+  void operator()() const { invoke_(body_); }
+
+ private:
+  const void* body_;
+  void (*invoke_)(const void*);
+};
+
 class Launch {
  public:
   // The team has at most `size` members.
-  template <typename Body>
-  Launch(const Body& body, int size)
-      : body_(&body),
-        invoke_([](const void* own) { (*static_cast<const Body*>(own))(); }),
-        size_(size) {}
+  Launch(Member member, int size) : member_(member), size_(size) {}
 
   // Runs the call, and throws the first failure among the members.
   void run(CallTimer& timer, CallShape shape) {
@@ -122,7 +132,7 @@ class Launch {
     const Worker outer = self;
     self = Worker{&team_, id, size};
     try {
-      invoke_(body_);
+      member_();
     } catch (...) {
       team_.record_exception();
     }
@@ -130,8 +140,7 @@ class Launch {
     if (library_has_barrier) team_.leave(size);
   }
 
-  const void* body_;
-  void (*invoke_)(const void*);
+  const Member member_;
   const int size_;
   const uint64_t mode_ = float_mode();
   Team team_;
