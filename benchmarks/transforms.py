@@ -19,7 +19,9 @@ CALLS = 200
 
 def batch(name: str, **declarations: Any) -> Row:
     signature = "x[*n, c], w[c] -> y[*n, c]"
-    op = mobula.from_kernel(sources.LAYER_NORM, signature, overwrites=("y",), **declarations)
+    op = mobula.from_kernel(
+        sources.LAYER_NORM, signature, overwrites=("y",), publish=False, **declarations
+    )
     x, w, mapped = torch.randn(512, 8, 64), torch.randn(64), torch.vmap(op, (0, None))
     torch.testing.assert_close(mapped(x, w), op(x, w))
     runs = {"ours": lambda: mapped(x, w), "one call": lambda: op(x, w)}
