@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 from typing import Any
 
-from ._errors import ArgumentValueError
+from ._errors import ArgumentTypeError, ArgumentValueError, summary
 from ._loading.folders import LIBRARY_DIR, load_folder
 from ._memory.protocol import Array
 
@@ -120,6 +121,11 @@ def sigmoid_focal_loss(
     inputs: Array, targets: Array, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
 ) -> Array:
     """RetinaNet's loss. `alpha` is the weight of the positive targets, or -1 to weigh none."""
+    for name, value in (("alpha", alpha), ("gamma", gamma)):
+        if not isinstance(value, numbers.Real):  # An array would lose its gradient.
+            raise ArgumentTypeError(
+                f"sigmoid_focal_loss(): '{name}' must be a number, not {summary(value)}."
+            )
     if not (0 <= alpha <= 1 or alpha == -1):
         raise ArgumentValueError(
             f"sigmoid_focal_loss(): 'alpha' must be from 0 to 1, or be -1, not {alpha!r}."

@@ -335,3 +335,17 @@ def test_stores_that_may_collide_are_told_from_those_that_cannot(stores, is_prov
         assert not mismatches(op, [samples()[0]])
     (kernel,) = op._mobula_derived._kernels.values()
     assert ("take" not in kernel._units.source.text) == is_proved
+
+
+@pytest.mark.parametrize("place", ["(k + shift) % count", "k / c * c + (k % c + shift) % c"])
+def test_an_unsigned_index_that_wraps_round_may_collide(place):
+    op = mobula.from_kernel(
+        f"""MOBULA_KERNEL f_kernel(int64_t count, int64_t c, const double* x, double* y,
+                                   int shift = -1) {{
+          parfor(count, [&](size_t k) {{ y[{place}] = x[k]; }});
+        }}""",
+        "x[n, c] -> y[n, c] where count = n * c",
+        publish=False,
+    )
+    with mobula.config.TempConfig(HOST_NUM_THREADS=1, USING_OPTIMIZATION=False):
+        assert not mismatches(op, [samples()[0]])

@@ -110,7 +110,7 @@ def test_each_derived_construct_agrees_with_the_cpu(device, name):
 @pytest.mark.parametrize("name", FIRST)
 def test_a_built_in_operator_agrees_with_the_cpu(device, name, dtype):
     arrays, parameters = FIRST[name]
-    inputs = [torch.tensor(x).to(dtype) for x in arrays]
+    inputs = [torch.tensor(x, dtype=dtype if x.dtype.kind == "f" else None) for x in arrays]
     op = functools.partial(getattr(mobula.op, name), **parameters)
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 

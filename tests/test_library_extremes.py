@@ -235,3 +235,19 @@ def test_deformable_attention_checks_its_levels_and_keeps_nan_to_its_own_query()
 def test_a_distribution_refuses_parameters_out_of_range(name, values):
     with pytest.raises(mobula.KernelError, match="Check failed"):
         getattr(op, name)(*np.array(values, float)[:, None])
+
+
+@pytest.mark.parametrize("value", [100.1, 10000.1, -1e9])
+def test_layer_norm_of_a_constant_row_is_zero(value):
+    assert not mobula.op.LayerNorm(np.full((2, 768), value, np.float32)).any()
+
+
+def test_a_rotated_bin_of_a_million_samples_does_not_drift():
+    image, rois = np.full((1, 1, 8, 8), 0.1, np.float32), np.float32([[0, 4, 4, 3, 3, 1]])
+    assert_allclose(mobula.op.ROIAlignRotated(image, rois, 1, 1.0, 1024), 0.1, rtol=1e-4)
+
+
+@pytest.mark.parametrize("ends", [(-3e38, 3e38), (-np.inf, 0), (1, 0), (0, np.nan)])
+def test_uniform_refuses_a_width_that_is_negative_or_not_finite(ends):
+    with pytest.raises(mobula.KernelError, match="high - low must be finite"):
+        mobula.op.Uniform(*np.float32([ends]).T)

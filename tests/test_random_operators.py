@@ -198,6 +198,14 @@ def test_torchs_graphs_draw_anew_for_each_call_and_follow_the_seed(op, mode):
 
 
 @pytest.mark.needs("torch")
+def test_a_tensor_of_one_integer_is_a_seed():
+    import torch
+
+    for seed in (torch.tensor(3), torch.tensor([3])):
+        assert_allclose(jitter(torch.tensor(X), seed=seed), X * X * philox.uniform(3, 12))
+
+
+@pytest.mark.needs("torch")
 def test_a_changing_seed_compiles_only_twice():
     import torch
 

@@ -1,9 +1,11 @@
 """`mobula.vision` against torchvision itself."""
 
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
+from library import REFERENCES
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mobula
@@ -12,7 +14,7 @@ from mobula.testing import to_numpy
 
 HOSTED_TOO = True
 RANDOM = np.random.default_rng(0)
-needs_torchvision = pytest.mark.needs("torch")
+needs_torchvision = pytest.mark.needs("torch", "torchvision")
 
 
 def boxes(*shape, extent=12, size=8):
@@ -137,7 +139,8 @@ def test_no_name_is_taken_from_a_user(python):
         ("roi_align", [IMAGES, [ROIS], 2], r"must have the shape \(K, 4\)"),
         ("roi_pool", [IMAGES[:1], LISTED, 2], "batch index 2"),
         ("batched_nms", [*CROWD, np.zeros(3), 0.5], r"idxs must have the shape \(300,\)"),
-        ("batched_nms", [*CROWD, np.full(300, 2**40), 0.5], "whole number below"),
+        ("box_iou", [np.int64([[0, 0, 2**25, 1]])] * 2, "integer boxes must stay below"),
+        ("sigmoid_focal_loss", [LOGITS, TARGETS, np.array(0.5)], "'alpha' must be a number"),
         ("box_iou", [boxes(1), boxes(1), "xywhr"], "'fmt' must be"),
         ("sigmoid_focal_loss", [LOGITS, TARGETS[0]], "has the shape"),
         ("sigmoid_focal_loss", [LOGITS, TARGETS, 2], "'alpha' must be"),
@@ -160,3 +163,16 @@ def test_nms_finds_each_neighbour_among_boxes_of_every_size(threshold, scale):
     mixed = np.concatenate([small, large, small[:300] + 0.05, small[:300].round(), large[:, ::-1]])
     inputs = [torch.tensor(x, dtype=torch.float32) for x in (mixed * scale, normal(len(mixed)))]
     assert_array_equal(vision.nms(*inputs, threshold), ops.nms(*inputs, threshold))
+
+
+@pytest.mark.parametrize("labels", [np.int64([-5, 0, 2**62, 2**62 + 1]), np.float32([0.5, 7, -1])])
+@pytest.mark.parametrize("device", ["cpu", "emulator"])
+def test_each_category_is_suppressed_by_itself_however_far_a_box_lies(request, device, labels):
+    crowd, scores = boxes(200).astype(np.float32), normal(200)
+    crowd[0, 2], idxs = 1e18, RANDOM.choice(labels, 200)
+    members = [np.flatnonzero(idxs == label) for label in labels]
+    wanted = np.concatenate([x[REFERENCES["NMS"](crowd[x], scores[x], 0.3)] for x in members])
+    place = request.getfixturevalue("emulator").asarray if device == "emulator" else np.asarray
+    with mock.patch.dict(vision._BATCHED_NMS.suppress.__globals__, GPU_ROUND=128):
+        found = vision.batched_nms(*map(place, (crowd, scores, idxs)), 0.3)
+    assert_array_equal(to_numpy(found), wanted[np.argsort(-scores[wanted])])

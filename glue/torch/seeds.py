@@ -23,8 +23,8 @@ def fixed(seed: Any, beside: Array | None) -> Array:
 
 
 def from_tensor(seed: Array, beside: Array | None) -> Array:
-    if seed.dim() == 0 and not (seed.is_floating_point() or seed.is_complex()):
-        seed = seed.long()
+    if seed.numel() == 1 and not (seed.is_floating_point() or seed.is_complex()):
+        seed = seed.reshape(()).long()
         seed = torch.stack([seed, seed >> 32]).int()
     if seed.shape != (2,) or seed.dtype != torch.int32:
         raise ArgumentTypeError(WRONG_SEED.format(dtype=seed.dtype, shape=tuple(seed.shape)))

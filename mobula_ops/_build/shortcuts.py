@@ -17,7 +17,7 @@ from .cache import Cache, CacheEntry, own_files
 from .location import cache_folder
 
 _FEWEST_ENTRIES = 4
-# A smaller cache might evict a precompiled header, of some 10 MB, before it has paid off.
+# A smaller cache might evict a precompiled header, of 10 MB or more, before it has paid off.
 _SMALLEST_LIMIT = 256 << 20
 
 

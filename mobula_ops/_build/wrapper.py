@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._dtypes import DType
 from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
-from .._source.text import encode
+from .._source.text import string_literal
 from ..templates import INCLUDE_DIR
 from .shortcuts import shortcut
 
@@ -120,11 +120,6 @@ def _argument(parameter: Parameter) -> Argument:
     element = kind.element if kind.form is Form.NUMBER else kind.qualified_element
     form = kind.form.name.lower()
     return Argument(parameter.name, form, kind.cpp, element, kind.rank, parameter.default)
-
-
-def string_literal(text: str) -> str:
-    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in encode(text))
-    return f'"{"".join(plain)}"'
 
 
 def template(name: str) -> jinja2.Template:

@@ -13,7 +13,7 @@ from .request import Place
 
 _EFFECTS = {
     *("load", "store", "add", "atomic_add", "take", "declare", "mark", "undo", "push", "pop"),
-    *("barrier", "read", "write", "jump", "allocate"),
+    *("barrier", "fail", "read", "write", "jump", "allocate"),
     *("load_at", "store_at", "add_at", "atomic_add_at"),
 }
 _HARMLESS = {*COMPARISONS, *"+-*&|^~!", "negative", "select", "cast", "index", "is_present"}

@@ -14,6 +14,7 @@ A `Step` has an operation, which is one of these, or else a pure function such a
     mark(), undo(mark)  note a memory's state, and take back every later write
     push(value), pop()  use the target, which is a Tape
     barrier()           waits for all threads
+    fail()              ends the kernel with an error, as a CHECK does
     read(), write(value)
                         use the target, which is a Variable. It is easier to write code with
                         variables, and `simplify` replaces them with values
@@ -194,6 +195,8 @@ class Program:
     depends_on_team: Place | None = None
     # The names of the results of which it sets every element. Any other must be given as zeros.
     overwritten: tuple[str, ...] = ()
+    # What each thread runs before the body. See passes/checks.py.
+    checks: list[Statement] = field(default_factory=list)
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:

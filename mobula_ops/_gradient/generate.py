@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from .form import Program, Role, steps
 from .listing import listing
 from .passes.addresses import with_named_memory
+from .passes.checks import only_checks, without_checks
 from .passes.clearing import clear_results
 from .passes.counting import Counter
 from .passes.jumps import without_jumps
@@ -56,9 +57,9 @@ def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     program = simplify(program)
     free_order(program)
     program = dataclasses.replace(program, overwritten=clear_results(program))
-    _forget_sizes(program)
-    program = _shown("simplifying", simplify(program))
-    return print_kernel(program, derivative.kernel_name(subject.name))
+    checks = _without_sizes(simplify(dataclasses.replace(program, body=program.checks))).body
+    program = dataclasses.replace(_without_sizes(program), checks=checks)
+    return print_kernel(_shown("simplifying", program), derivative.kernel_name(subject.name))
 
 
 @functools.lru_cache(maxsize=16)
@@ -71,14 +72,15 @@ def _forward(unit: Unit, subject: Subject, tangents: tuple[tuple[str, ...], ...]
     program, regions, unordered = read_kernel(unit, subject)
     body = without_jumps(_shown("reading", program).body)
     program = dataclasses.replace(program, body=with_named_memory(body, regions, unordered))
-    program = simplify(_shown("naming memory", program))
+    program = dataclasses.replace(program, checks=only_checks(_shown("naming memory", program)))
+    program = without_checks(program)
     program = _shown("counting loops", simplify(program, Counter))
     if subject.is_kernel:
         program = dataclasses.replace(program, depends_on_team=dependence_on_team(program))
     return program
 
 
-def _forget_sizes(program: Program) -> None:
+def _without_sizes(program: Program) -> Program:
     """The printed kernel needs an argument's size only to give threads sums of their own."""
     for step in steps(program.body, "declare"):
         memory = step.target
@@ -86,6 +88,7 @@ def _forget_sizes(program: Program) -> None:
             step.operands = ()
     for step in steps(program.body, "index"):
         step.operation, step.operands = "cast", step.operands[:1]
+    return simplify(program)
 
 
 def _shown(stage: str, program: Program) -> Program:

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import os
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .._dtypes import BOOL
+from .._source.text import string_literal
 from .building import is_pure
 from .form import (
     Block,
@@ -57,11 +60,12 @@ class _Printer:
         # The code for each value, memory and tape that is in scope.
         self._codes: dict[Any, Code] = {}
         self._names = set(_TAKEN_NAMES)
-        self._uses = collections.Counter(x for s in walk(program.body) for x in operands_of(s))
+        statements = [*program.body, *program.checks]
+        self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
         # The object through which a memory is written, if it has an undo log or private sums.
         self._writers: dict[Memory, str] = {}
         declared = steps(program.body, "declare")
-        self._arrays = [step.target for step in declared if step.target.role is not Role.LOCAL]
+        self._arrays = [x for x in targets(statements, "declare") if x.role is not Role.LOCAL]
         self._summed = [x for x in declared if x.target.is_shared and x.target.role is Role.RESULT]
 
     def kernel(self, name: str) -> str:
@@ -80,6 +84,9 @@ class _Printer:
         if steps(program.body, "push", "undo"):
             self._declare_tapes()
             parameters += _ARENA_PARAMETERS
+        if program.checks:
+            with self._braces("", "The checks of the forward kernel."):
+                self._statements(program.checks, [])
         self._statements(program.body[start:], [])
         for step in self._summed:
             self._line(f"{self._writers[step.target]}.finish();")
@@ -170,6 +177,9 @@ class _Printer:
         writer = self._writers.get(target)
         if operation == "barrier":
             self._line("__syncthreads();")
+        elif operation == "fail":
+            file = string_literal(os.path.basename(step.place.file))
+            self._line(f"gradient::fail_check({file}, {step.place.line});")
         elif operation == "declare":
             if target.role is Role.LOCAL:
                 name, zeros = self._name(target), " = {}" if target.is_derivative else ""
@@ -193,6 +203,11 @@ class _Printer:
         for result, other in zip(branch.results, branch.otherwise.outputs, strict=True):
             initial = "" if has_else else f" = {self._text(other)}"
             self._line(f"{type_name(result.dtype)} {self._name(result)}{initial};")
+        if has_else and not (branch.then.statements or branch.results):
+            test = spell("!", (branch.condition,), [self._code(branch.condition)], BOOL)
+            with self._braces(f"if ({test.text})"):
+                self._block(branch.otherwise, [])
+            return
         with self._braces(f"if ({self._text(branch.condition)})"):
             self._block(branch.then, branch.results)
         if has_else:
@@ -281,7 +296,7 @@ class _Printer:
     def _braces(self, header: str, note: str = "", span: Range | None = None) -> Iterator[None]:
         """With `span`, the header is that of a loop over it."""
         names, count = set(self._names), len(self._codes)
-        opening = f"{self._header(span) if span else header} {{"
+        opening = f"{self._header(span) if span else header} {{".lstrip()
         self._line(f"{opening}  // {note}" if note else opening)
         self._depth += 1
         if span and span.is_backwards and not span.is_parallel:

@@ -73,3 +73,9 @@ def _ends_in_false_backslash(line: bytes) -> bool:
     if b"//" not in line or not _HIGH_BYTE_THEN_BACKSLASH.search(line):
         return False
     return not line.partition(b"//")[2].decode("gbk", "replace").rstrip().endswith("\\")
+
+
+def string_literal(text: str) -> str:
+    """The text as C++ writes a string."""
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in encode(text))
+    return f'"{"".join(plain)}"'

@@ -5,7 +5,7 @@ struct Span {
   MOBULA_DEVICE A length() const { return high - low; }
   MOBULA_DEVICE A shared_with(Span other) const {
     const A shared = math::min(high, other.high) - math::max(low, other.low);
-    return shared < 0 ? 0 : shared;
+    return shared <= 0 ? 0 : shared;
   }
 };
 

@@ -10,7 +10,7 @@ MOBULA_KERNEL attend_kernel(int64_t count, int64_t pixels, int64_t queries, int6
   for (int64_t level = 0; level < levels; ++level) {
     const int64_t height = spatial_shapes(level, 0), width = spatial_shapes(level, 1);
     CHECK(height > 0 && width > 0 && height <= (pixels - total) / width)
-        << "level " << level << " of spatial_shapes does not fit in the pixels of value.";
+        << "level " << level << " of spatial_shapes is empty, or does not fit in value.";
     total += height * width;
   }
   CHECK_EQ(total, pixels) << "the levels of spatial_shapes must cover all the pixels of value.";

@@ -20,17 +20,26 @@ MOBULA_KERNEL sort_kernel(int64_t n, const T* boxes, const S* scores, int64_t* o
   });
 }
 
+// Whether the boxes at two places in the sorted order have one category, or there are no
+// categories.
+template <typename I>
+MOBULA_INLINE bool are_rivals(const I* categories, const int64_t* order, int64_t a, int64_t b) {
+  return !categories || acc_t<I>(categories[order[a]]) == acc_t<I>(categories[order[b]]);
+}
+
 // Bit b of overlaps(w, i) says whether the round's box i suppresses its box 64 w + b.
-template <typename T>
+template <typename T, typename I = int64_t>
 MOBULA_KERNEL pairs_kernel(View<int64_t, 2> overlaps, int64_t start, int64_t size, const T* sorted,
-                           acc_t<T> threshold) {
+                           acc_t<T> threshold, const int64_t* order,
+                           const I* categories = nullptr) {
   using Box = library::Rectangle<acc_t<T>>;
   parfor(library::pieces(size, 64) * size, [&](int64_t k) {
     const int64_t i = k % size, word = k / size;
     const Box box = Box::read(sorted + 4 * (start + i));
     uint64_t bits = 0;
     for (int64_t j = math::max(64 * word, i + 1); j < math::min(64 * word + 64, size); ++j) {
-      bits |= uint64_t(box.iou(Box::read(sorted + 4 * (start + j))) > threshold) << j % 64;
+      const bool is_near = box.iou(Box::read(sorted + 4 * (start + j))) > threshold;
+      bits |= uint64_t(is_near && are_rivals(categories, order, start + i, start + j)) << j % 64;
     }
     overlaps(word, i) = bits;
   });
@@ -99,15 +108,18 @@ MOBULA_KERNEL list_kernel(int64_t size, int64_t start, const int64_t* keeps, con
   });
 }
 
-template <typename T>
+template <typename T, typename I = int64_t>
 MOBULA_KERNEL strike_kernel(int64_t later, int64_t start, const T* sorted, acc_t<T> threshold,
-                            const int64_t* picked, const int64_t* counts, uint8_t* is_out) {
+                            const int64_t* picked, const int64_t* counts, uint8_t* is_out,
+                            const int64_t* order, const I* categories = nullptr) {
   using Box = library::Rectangle<acc_t<T>>;
   parfor_group(later, [&](int64_t k, Group g) {
     if (is_out[start + k]) return;
     const Box box = Box::read(sorted + 4 * (start + k));
     const int overlapping = g.sum(counts[1] - counts[0], [&](int64_t j) {
-      return box.iou(Box::read(sorted + 4 * picked[counts[0] + j])) > threshold;
+      const int64_t place = picked[counts[0] + j];
+      return box.iou(Box::read(sorted + 4 * place)) > threshold &&
+             are_rivals(categories, order, start + k, place);
     });
     g.once([&] { is_out[start + k] = overlapping > 0; });
   });

@@ -12,14 +12,20 @@ namespace library {
 // One axis of the grid. A box belongs to the cell in which it starts.
 class Axis {
  public:
-  // Widens the axis to hold a box that reaches from `low` to `high`.
+  // Notes a box that reaches from `low` to `high`.
   void include(double low, double high) {
-    first_ = std::min(first_, low), last_ = std::max(last_, low);
+    if (count_++ % 8 == 0) sample_.push_back(low);
     longest_ = std::max(longest_, high - low);
   }
 
+  // The cells cover most of the boxes, and the two at the ends also take all those beyond them. So
+  // a few distant boxes do not crowd the others into one cell.
   void divide(int64_t cells) {
-    cells_ = cells, scale_ = last_ > first_ ? cells / (last_ - first_) : 0;
+    if (sample_.empty()) return;
+    std::sort(sample_.begin(), sample_.end());
+    const size_t margin = sample_.size() / 64;
+    const double last = sample_[sample_.size() - 1 - margin];
+    first_ = sample_[margin], cells_ = cells, scale_ = last > first_ ? cells / (last - first_) : 0;
   }
 
   int64_t cell(double at) const {
@@ -36,8 +42,10 @@ class Axis {
   }
 
  private:
-  double first_ = INFINITY, last_ = -INFINITY, longest_ = 0, scale_ = 0;
-  int64_t cells_ = 1;
+  // Where some of the boxes start.
+  std::vector<double> sample_;
+  double first_ = 0, longest_ = 0, scale_ = 0;
+  int64_t count_ = 0, cells_ = 1;
 };
 
 // The boxes, sorted by cell, row after row. Neighbours in a row are thus tested in one vector loop.
@@ -107,26 +115,50 @@ class Grid {
   std::vector<A> left_, top_, right_, bottom_, area_;
 };
 
+// The numbers below n, by falling key. Those with equal keys stay in order.
+template <typename Key>
+std::vector<int64_t> sorted(int64_t n, Key key) {
+  std::vector<std::pair<decltype(key(0)), int64_t>> pairs(n);
+  for (int64_t i = 0; i < n; ++i) pairs[i] = {key(i), i};
+  const auto precedes = [](const auto& a, const auto& b) { return outscores(a.first, b.first); };
+  if (!std::is_sorted(pairs.begin(), pairs.end(), precedes)) {
+    std::stable_sort(pairs.begin(), pairs.end(), precedes);
+  }
+  std::vector<int64_t> order(n);
+  for (int64_t k = 0; k < n; ++k) order[k] = pairs[k].second;
+  return order;
+}
+
 }  // namespace library
 
-// On return, the first `*count` elements of `kept` are the indices of the kept boxes.
-template <typename T, typename S>
+// On return, the first `*count` elements of `kept` are the indices of the kept boxes. If there are
+// `categories`, a box suppresses only those of its own.
+template <typename T, typename S, typename I = int64_t>
 MOBULA_FUNC void suppress(View<const T, 2> boxes, const S* scores, acc_t<T> threshold,
-                          View<int64_t, 1> kept, int64_t* count) {
+                          View<int64_t, 1> kept, int64_t* count, const I* categories = nullptr) {
   using namespace library;
   const int64_t n = boxes.shape(0);
-  const auto box = [&](int64_t i) { return Rectangle<acc_t<T>>::read(&boxes(i, 0)); };
-  std::vector<std::pair<acc_t<S>, int64_t>> order(n);
-  for (int64_t i = 0; i < n; ++i) order[i] = {scores[i], i};
-  std::stable_sort(order.begin(), order.end(),
-                   [](const auto& a, const auto& b) { return outscores(a.first, b.first); });
-
-  Grid<acc_t<T>> grid(n, box);
-  int64_t total = 0;
-  for (int64_t k = 0; k < n && total < kept.size(); ++k) {
-    if (grid.is_out(order[k].second)) continue;
-    kept(total++) = order[k].second;
-    grid.strike_out_around(box(order[k].second), threshold);
+  const std::vector<int64_t> by_score = sorted(n, [&](int64_t i) { return acc_t<S>(scores[i]); });
+  const auto category = [&](int64_t rank) {
+    return categories ? acc_t<I>(categories[by_score[rank]]) : acc_t<I>(0);
+  };
+  // Each category is one run of these ranks, by falling score.
+  const std::vector<int64_t> ranks = sorted(n, category);
+  std::vector<bool> is_kept(n);
+  for (int64_t start = 0, end = 1; start < n; start = end++) {
+    while (end < n && category(ranks[end]) == category(ranks[start])) ++end;
+    const auto box = [&](int64_t k) {
+      return Rectangle<acc_t<T>>::read(&boxes(by_score[ranks[start + k]], 0));
+    };
+    Grid<acc_t<T>> grid(end - start, box);
+    for (int64_t k = 0, found = 0; k < end - start && found < kept.size(); ++k) {
+      if (grid.is_out(k)) continue;
+      is_kept[ranks[start + k]] = true, ++found;
+      grid.strike_out_around(box(k), threshold);
+    }
   }
-  *count = total;
+  *count = 0;
+  for (int64_t rank = 0; rank < n && *count < kept.size(); ++rank) {
+    if (is_kept[rank]) kept((*count)++) = by_score[rank];
+  }
 }

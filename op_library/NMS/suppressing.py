@@ -34,7 +34,8 @@ class Suppressing(mobula.OperatorBase):
         floating(self, ["boxes"], in_type)
         return in_type, [np.int64]
 
-    def suppress(self, boxes: Any, scores: Any) -> Any:
+    def suppress(self, boxes: Any, scores: Any, categories: Any = None) -> Any:
+        """With `categories`, a box suppresses only those of its own."""
         n = boxes.shape[0]
         most = n if self.max_output is None else min(n, self.max_output)
         if most == 0:
@@ -45,17 +46,21 @@ class Suppressing(mobula.OperatorBase):
         if float(threshold) > self.iou_threshold:
             threshold = np.nextafter(threshold, threshold * 0)
         run = _on_cpu if self.device.kind == "cpu" else _on_gpu
-        kept, counts = run(boxes, scores, float(threshold), most)
+        kept, counts = run(boxes, scores, categories, float(threshold), most)
         return kept[: min(int(mobula.testing.to_numpy(counts)[-1]), most)]
 
 
-def _on_cpu(boxes: Any, scores: Any, threshold: float, most: int) -> tuple[Any, Any]:
+def _on_cpu(
+    boxes: Any, scores: Any, categories: Any, threshold: float, most: int
+) -> tuple[Any, Any]:
     kept, count = (mobula.empty(size, like=boxes, dtype="int64") for size in (most, 1))
-    kernels.suppress(boxes, scores, threshold, kept, count)
+    kernels.suppress(boxes, scores, threshold, kept, count, categories)
     return kept, count
 
 
-def _on_gpu(boxes: Any, scores: Any, threshold: float, _most: int) -> tuple[Any, Any]:
+def _on_gpu(
+    boxes: Any, scores: Any, categories: Any, threshold: float, _most: int
+) -> tuple[Any, Any]:
     n = boxes.shape[0]
     words, starts = -(-min(n, GPU_ROUND) // 64), range(0, n, GPU_ROUND)
     order, picked, kept, keeps, overlaps = (
@@ -69,8 +74,10 @@ def _on_gpu(boxes: Any, scores: Any, threshold: float, _most: int) -> tuple[Any,
     for k, start in enumerate(starts):
         size = min(GPU_ROUND, n - start)
         end = start + size
-        gpu_kernels.pairs(overlaps, start, size, ordered, threshold)
+        gpu_kernels.pairs(overlaps, start, size, ordered, threshold, order, categories)
         gpu_kernels.settle(keeps, start, size, overlaps, is_out)
         gpu_kernels.list(size, start, keeps, order, picked, kept, counts[k:])
-        gpu_kernels.strike(n - end, end, ordered, threshold, picked, counts[k:], is_out)
+        gpu_kernels.strike(
+            n - end, end, ordered, threshold, picked, counts[k:], is_out, order, categories
+        )
     return kept, counts

@@ -3,7 +3,7 @@ from __future__ import annotations
 from typing import Any
 
 import mobula_ops as mobula
-from mobula_ops.op_library.common.arguments import flag, floating, integer, pair, positive
+from mobula_ops.op_library.common.arguments import flag, floating, integer, pair, positive, require
 from mobula_ops.op_library.common.sources import beside
 
 align: Any = mobula.from_kernel(
@@ -33,11 +33,13 @@ class ROIAlignRotated(align):
         aligned: bool = False,
     ) -> None:
         rows, columns = pair(self, "pooled_size", pooled_size)
+        ratio = integer(self, "sampling_ratio", sampling_ratio)
+        require(self, ratio <= 4096, "sampling_ratio", "be at most 4096", ratio)
         super().__init__(
             rows=rows,
             columns=columns,
             spatial_scale=positive(self, "spatial_scale", spatial_scale),
-            sampling_ratio=integer(self, "sampling_ratio", sampling_ratio),
+            sampling_ratio=ratio,
             aligned=flag(self, "aligned", aligned),
         )
 

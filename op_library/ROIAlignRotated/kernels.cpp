@@ -32,6 +32,7 @@ MOBULA_KERNEL align_kernel(int64_t count, int64_t c, int64_t rows, int64_t colum
       const int64_t channels = math::min<int64_t>(c - first, kChannels);
       A sums[kChannels] = {};
       for (int down = 0; down < tall; ++down) {
+        A line[kChannels] = {};  // One running sum of millions of samples would drift.
         for (int across = 0; across < wide; ++across) {
           // This is the sample's place in the box, from its centre.
           const A s = (j - A(0.5) * columns + (across + A(0.5)) / wide) * bin_width;
@@ -40,9 +41,10 @@ MOBULA_KERNEL align_kernel(int64_t count, int64_t c, int64_t rows, int64_t colum
           if (u < -1 || u > width || v < -1 || v > height) continue;
           const Between<A> row(v, height), column(u, width);
           for (int64_t k = 0; k < channels; ++k) {
-            sums[k] += bilinear(&data(image, first + k, 0, 0), width, row, column);
+            line[k] += bilinear(&data(image, first + k, 0, 0), width, row, column);
           }
         }
+        for (int64_t k = 0; k < channels; ++k) sums[k] += line[k];
       }
       const A share = A(1) / math::max(wide * tall, 1);
       for (int64_t k = 0; k < channels; ++k) y(box, first + k, i, j) = sums[k] * share;

@@ -23,7 +23,8 @@ mobula.from_kernel(
 # For targets between 0 and 1, this differs from FocalLoss.
 mobula.elementwise("""
 template <typename T>
-MOBULA_DEVICE T mobula_vision_focal_loss(T x, T t, T positive, T negative, T gamma) {
+MOBULA_DEVICE T mobula_vision_focal_loss(T inputs, T targets, T positive, T negative, T gamma) {
+  const T x = inputs, t = targets;
   const T e = math::exp(x < 0 ? x : -x), larger = 1 / (1 + e), smaller = e * larger;
   const T cross_entropy = (x < 0 ? 0 : x) - x * t + math::log1p(e);
   // This is the chance that the prediction gives to the wrong answer.
@@ -70,6 +71,4 @@ class BatchedNMS(Suppressing):
         return in_shape, super().infer_shape(in_shape[:2])[1]
 
     def forward(self, boxes: Any, scores: Any, idxs: Any) -> Any:
-        moved, stride = (mobula.empty(x, like=boxes, dtype="float64") for x in (boxes.shape, 1))
-        kernels.separate(boxes.shape[0], boxes, idxs, stride, moved)
-        return self.suppress(moved, scores)
+        return self.suppress(boxes, scores, idxs)

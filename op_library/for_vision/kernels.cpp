@@ -14,32 +14,12 @@ MOBULA_KERNEL corners_kernel(int64_t n, View<const T, 2> boxes, View<A, 2> y, in
   parfor(n, [&](int64_t i) {
     for (int axis = 0; axis < 2; ++axis) {
       const A first = acc_t<T>(boxes(i, axis)), second = acc_t<T>(boxes(i, 2 + axis));
+      if constexpr (std::is_integral_v<T> && sizeof(A) == 4) {
+        CHECK(math::abs(first) < 0x1p24f && math::abs(second) < 0x1p24f)
+            << "integer boxes must stay below 2**24. Convert larger ones to float64.";
+      }
       y(i, axis) = format == 2 ? first - second / 2 : first;
       y(i, 2 + axis) = format == 0 ? second : format == 1 ? first + second : first + second / 2;
-    }
-  });
-}
-
-// Moves the boxes of each category sideways, until they cannot touch those of another.
-template <typename T, typename I>
-MOBULA_KERNEL separate_kernel(int64_t n, const T* boxes, const I* categories, double* stride,
-                              double* moved) {
-  parfor(1, [&](int64_t) {
-    double most = 0;
-    for (int64_t k = 0; k < 2 * n; ++k) {
-      const double size = math::abs(double(acc_t<T>(boxes[2 * k])));
-      if (size > most && size - size == 0) most = size;
-    }
-    *stride = 4 * most;
-  });
-  __syncthreads();
-  parfor(n, [&](int64_t i) {
-    const double category = acc_t<I>(categories[i]);
-    // Further out, a double would hold a coordinate less exactly than a float32 does.
-    CHECK(math::abs(category) < 0x1p24 && category == int64_t(category))
-        << "each of idxs must be a whole number below 2**24, not " << category;
-    for (int k = 0; k < 4; ++k) {
-      moved[4 * i + k] = acc_t<T>(boxes[4 * i + k]) + (k % 2 ? 0 : category * *stride);
     }
   });
 }

@@ -23,6 +23,7 @@ from ..form import (
     Value,
     constant,
     results_of,
+    steps,
 )
 from .copying import Copier
 
@@ -156,7 +157,7 @@ def _range(
 
 def _hoisted(loop: Loop, span: Range) -> list[Statement] | None:
     before, inside = _split(loop, _is_pure_step)
-    if not before:
+    if not before or steps([loop], "fail"):  # A check may be what makes a later index valid.
         return None
     loop = dataclasses.replace(loop, body=Block(inside, loop.body.outputs))
     if all(map(is_harmless, before)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
@@ -15,6 +15,13 @@ def pruned(statements: Sequence[Statement]) -> list[Statement]:
     graph = _Needs()
     graph.add(statements, None, {})
     return _kept(statements, closure(graph.needs, graph.roots))
+
+
+def needs_of(statements: Sequence[Statement]) -> Callable[[Statement], set[Any]]:
+    """A function that gives all the statements and values on which one of these depends."""
+    graph = _Needs()
+    graph.add(statements, None, {})
+    return lambda statement: closure(graph.needs, [statement])
 
 
 def closure(edges: Mapping[Any, Sequence[Any]], starts: Iterable[Any]) -> set[Any]:
@@ -72,7 +79,7 @@ class _Needs:
             needs[step.result] += [target, *undos.get(target, ())]
         if operation in (*WRITES, "push"):
             needs[target].append(step)
-        if operation == "barrier" or (operation in WRITES and target.role is Role.RESULT):
+        if operation in ("barrier", "fail") or (operation in WRITES and target.role is Role.RESULT):
             self.roots.append(step)
 
     def _add_if(self, branch: If) -> None:

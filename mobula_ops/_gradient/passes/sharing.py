@@ -304,7 +304,7 @@ class Sharing:
         return found
 
     def _is_exact(self, step: Step) -> bool:
-        """Whether the step is integer arithmetic that does not wrap round in a valid kernel."""
+        """Whether the step is integer arithmetic that is exact modulo 2**64, in a valid kernel."""
         if step.operation not in ("+", "-", "*", "/", "%", "negative", "cast", "index"):
             return False
         source, dtype = step.operands[0], (step.result or step.operands[0]).dtype
@@ -326,6 +326,8 @@ class Sharing:
             symbol = min(a.symbols) if is_symbol else self._symbol(step.result)
             bounds.setdefault(symbol, []).append((Polynomial(), b - _ONE))
             return a if is_symbol else None
+        if step.operation == "%" and step.operands[0].dtype.kind == "uint":
+            return None  # A dividend below zero has wrapped round, which changes the remainder.
         results = {"+": a + b, "-": a - b, "*": a * b, "/": quotient, "%": a - b * quotient}
         return -a if step.operation == "negative" else results.get(step.operation, a)
 

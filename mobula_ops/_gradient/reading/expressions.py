@@ -29,7 +29,14 @@ _LITERALS = (
     *("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR"),
     *("CXX_UNARY_EXPR", "SIZE_OF_PACK_EXPR"),
 )
-_FAILURES = ("fail", "__assert_fail", "abort", "__builtin_unreachable", "__builtin_trap")
+_FAILURES = (
+    "fail",
+    "refuse_draw",
+    "__assert_fail",
+    "abort",
+    "__builtin_unreachable",
+    "__builtin_trap",
+)
 _FUNCTIONS = ("FUNCTION_DECL", "CXX_METHOD")
 _CHANGING_FUNCTIONS = (
     *("atomic_add", "swap"),
@@ -74,6 +81,7 @@ class Expressions(Objects, abc.ABC):
         """Evaluates an expression for what it does."""
         self.visit(node)
         if is_failure(node):
+            self.step("fail")
             return
         if _calls(node, "Print", ("printf", "UNUSED")):
             if any(map(_may_change_something, node.walk())):
@@ -365,8 +373,9 @@ class Expressions(Objects, abc.ABC):
     def _conditional(self, node: Node, read: Callable[[Node], Any]) -> Any:
         test, first, second = node.operands
         condition = self.condition(test)
-        # The forward pass has run without failing.
         if is_failure(first) or is_failure(second):
+            with self.only_if(condition if is_failure(first) else self.compute("!", condition)):
+                self.step("fail")
             return read(second if is_failure(first) else first)
         return self.either(condition, lambda: read(first), lambda: read(second))
 

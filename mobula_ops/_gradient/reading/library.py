@@ -52,8 +52,6 @@ class Library(Calls):
                 return self._float16_method(function, node, this, arguments)
             if path[-1] == "math" and (name in IN_MOBULA_MATH or name == "stop_gradient"):
                 return self._function(name, node, arguments), False
-            if path[-1] == "random_checks":  # The forward pass has made them.
-                return None, False
             if path[-1] == "random_draws":
                 return self._draw(name, node, arguments), False
             return self._of_toolkit(function, node, arguments)

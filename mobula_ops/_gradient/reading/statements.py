@@ -121,8 +121,9 @@ class Statements(Initialisers):
 
     def _while_stmt(self, node: Node) -> None:
         (test,), body = self._header(node)
-        if is_failure(body[0]):  # A CHECK, which has passed in the forward pass.
-            self._test(test, self.condition)
+        if is_failure(body[0]):  # This is how CHECK is written.
+            with self.only_if(self._test(test, self.condition)):
+                self.step("fail")
         else:
             self._written_loop(test, body, [])
 

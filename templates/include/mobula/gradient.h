@@ -4,6 +4,7 @@
 #define MOBULA_GRADIENT_H_
 
 #include "gradient/arithmetic.h"
+#include "gradient/checks.h"
 #include "gradient/sums.h"
 #include "gradient/tape.h"
 #include "gradient/team.h"

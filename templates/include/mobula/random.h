@@ -11,8 +11,7 @@
 
 namespace mobula_ops {
 
-// The checks of the distributions' parameters. NaN fails each. A derived backward kernel skips
-// them.
+// The checks of the distributions' parameters. NaN fails each.
 namespace random_checks {
 
 // Building the message inside the caller's loop would keep that from being inlined and vectorised.
@@ -22,25 +21,25 @@ MOBULA_INLINE
 #else
 [[noreturn]] MOBULA_COLD
 #endif
-    void refuse(const char* needs, T value) {
+    void refuse_draw(const char* needs, T value) {
   LOG(FATAL) << needs << ", not " << value;
 }
 
 MOBULA_INLINE void chance(double p) {
-  if (!(p >= 0 && p <= 1)) refuse("bernoulli() needs a chance from 0 to 1", p);
+  if (!(p >= 0 && p <= 1)) refuse_draw("bernoulli() needs a chance from 0 to 1", p);
 }
 
 MOBULA_INLINE void range(std::int64_t low, std::int64_t high) {
-  if (high <= low) refuse("integer() needs a `high` above `low`", high);
+  if (high <= low) refuse_draw("integer() needs a `high` above `low`", high);
 }
 
 MOBULA_INLINE void shape(double shape) {
   if (!(shape > 0 && shape <= 1e300))
-    refuse("gamma() or beta() needs a shape in (0, 1e300]", shape);
+    refuse_draw("gamma() or beta() needs a shape in (0, 1e300]", shape);
 }
 
 MOBULA_INLINE void rate(double rate) {
-  if (!(rate >= 0 && rate <= 1e18)) refuse("poisson() needs a rate from 0 to 1e18", rate);
+  if (!(rate >= 0 && rate <= 1e18)) refuse_draw("poisson() needs a rate from 0 to 1e18", rate);
 }
 
 }  // namespace random_checks

@@ -48,6 +48,7 @@ MOBULA_INLINE double digamma(double x) {
 // "Implicit reparameterization gradients" by Figurnov, Mohamed and Mnih (2018).
 MOBULA_INLINE double log_slope(const Gamma& draw) {
   const double a = draw.shape, x = draw.value();
+  if (!(a > 0)) return __builtin_nan("");
   if (a > 1e4) {  // The series below would be long, and this expansion is good to 1e-6.
     const double t = (x - a) / a;
     return (t == 0 ? 1 : math::log1p(t) / t) * (1 + 1 / (6 * a)) / a;
