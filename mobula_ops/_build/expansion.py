@@ -12,13 +12,13 @@ from pathlib import Path
 
 from .._gradient.request import ENTRY, OPENMP_DIRECTIVE, Unit
 from .._source.source import MAIN_NAME, Source
-from .._source.text import encode
+from .._source.text import encode, string_literal
 from ..templates import INCLUDE_DIR
 from .compiler import INCLUDE_LINK, preprocess, system_folders
 from .library import Request
 from .prelude import bare_code, feature_flags, lean_flags
 from .toolchain import Toolchain
-from .wrapper import string_literal, template
+from .wrapper import template
 
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
