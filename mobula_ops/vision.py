@@ -145,7 +145,8 @@ def sigmoid_focal_loss(
 
 
 def _rois(boxes: Array | list[Array]) -> Array:
-    if not isinstance(boxes, list | tuple):
+    # torch 2.8 cannot compile a union of types.
+    if not isinstance(boxes, (list, tuple)):
         return boxes
     if not boxes:
         raise ArgumentValueError("The list of boxes is empty. It needs an array for each image.")

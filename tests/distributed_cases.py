@@ -9,6 +9,7 @@ import tempfile
 import pytest
 import torch
 import torch.distributed as dist
+from conftest import has_torch_before
 from native_operators import CASES, derived, formula, samples
 from torch.distributed._functional_collectives import all_reduce
 from torch.distributed.fsdp import fully_shard
@@ -76,8 +77,9 @@ def models(mesh):
         derived.as_module(w=torch.nn.Parameter(torch.rand(3))),
     )
     plan = {"0": ColwiseParallel(use_local_output=False), "2": RowwiseParallel()}
-    others = [fully_shard(copy.deepcopy(model), mesh=mesh)]
-    others.append(parallelize_module(copy.deepcopy(model), mesh, plan))
+    others = [parallelize_module(copy.deepcopy(model), mesh, plan)]
+    if not has_torch_before(2, 11):  # With gloo, the FSDP2 of 2.8 doubles any gradient.
+        others.append(fully_shard(copy.deepcopy(model), mesh=mesh))
     for each in (model, *others):
         each(torch.tensor(samples()[0])).square().sum().backward()
     for other in others:

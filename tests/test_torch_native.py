@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from conftest import has_torch_before
 from native_operators import (
     CASES,
     MIXED,
@@ -92,6 +93,7 @@ def test_an_exported_graph_has_the_operators_own_schema(case):
     assert ([x.name for x in schema.arguments[:2]], len(schema.returns)) == (["x", "w"], 1)
 
 
+@pytest.mark.skipif(has_torch_before(2, 11), reason="torch cannot read a later torch's archive")
 def test_the_stored_program_of_built_in_operators_opens(python):
     code = """
         import sys, torch, mobula
@@ -241,6 +243,7 @@ def test_a_large_batch_is_right_even_for_a_kernel_with_global_scratch(scratch):
     close(*([y, *torch.autograd.grad(y.sum(), (x, w))] for y in results))
 
 
+@pytest.mark.skipif(has_torch_before(2, 11), reason="torch cannot export vmap of any function")
 def test_a_batch_can_be_exported():
     class Model(torch.nn.Module):
         def forward(self, x, w):
@@ -370,4 +373,4 @@ def test_second_derivatives_work_under_saved_tensor_hooks(name, setting):
 
 
 def test_distributed_tensors_in_two_processes(python):
-    assert python("import distributed_cases; distributed_cases.main()") == "done"
+    assert python("import distributed_cases; distributed_cases.main()").endswith("done")
