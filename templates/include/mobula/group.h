@@ -157,8 +157,10 @@ MOBULA_INLINE void parfor_group(int64_t n, Body&& body, MOBULA_CALLER) {
   using Declared =
       std::decay_t<decltype(declared_group_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>;
   using Index = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
-  if (n > 0 && uint64_t(n) > kMostIterations<Index>) {
-    fail(file, line, "parfor_group's count does not fit the type of its index. Use int64_t.");
+  if constexpr (sizeof(Index) < sizeof(n)) {
+    if (n > int64_t(kMostIterations<Index>)) {
+      fail(file, line, "parfor_group's count does not fit the type of its index. Use int64_t.");
+    }
   }
   Members::for_each_group<Group, Index>(n, body, file, line);
 }
