@@ -126,7 +126,8 @@ def test_the_printed_kernel_can_be_passed_as_backward(command, write):
         f"import mobula\nmobula.from_kernel(mobula.func.rms_norm, {signature!r}, hidden_outputs=1)",
     )
     text = command("inspect", "Norm", "--backward", "--dtypes", "float64")
-    assert "d_s" in text and "fail_check" not in text
+    assert "d_s" in text
+    assert "fail_check" not in text
     copied = mobula.from_kernel(
         kernels.rms_norm, signature, backward=text, hidden_outputs=1, publish=False
     )
