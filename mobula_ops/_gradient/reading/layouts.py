@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from ..._dtypes import BFLOAT16, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
 from ..form import CALLABLE, REGION
-from .tree import Node, Type
+from .tree import Node, Type, identity_of
 
 _SIGNED = ("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
 _UNSIGNED = ("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG", "CHAR16", "CHAR32")
@@ -57,12 +57,11 @@ class Layout:
 class Layouts:
     def __init__(self, root: Node, refuse: Callable[[str], NoReturn]) -> None:
         self._root, self._refuse = root, refuse
-        self._known: dict[int, Layout] = {}
+        self._known: dict[tuple[int, ...], Layout] = {}
 
     def __call__(self, kind: Type) -> Layout:
         """Two types that differ only in const have the same layout object."""
-        # A canonical type is one address, with its qualifiers in the low bits.
-        key = kind.data[0] & ~7
+        key = identity_of(kind)
         if key not in self._known:
             self._known[key] = self._lay_out(kind)
         return self._known[key]

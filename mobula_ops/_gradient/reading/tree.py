@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,9 +29,18 @@ _BINARY = (
 _UNARY = "x++ x-- ++ -- & * + - ~ ! __real __imag __extension__ co_await"
 
 
+class _String(ctypes.Structure):
+    """libclang's CXString."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("flags", ctypes.c_uint))
+
+
 @functools.cache
 def _function(name: str, argument: Any, result: Any) -> Any:
-    """One of libclang's functions that its Python package does not declare."""
+    """One of libclang's C functions, for what some release of its Python package does not offer.
+
+    The C interface is stable, whereas the package's own declarations change between releases.
+    """
     function = cindex.conf.lib[name]
     function.argtypes, function.restype = [argument], result
     return function
@@ -58,7 +68,7 @@ class Node:
         """A declaration always gets the same node, so that it can be a key."""
         if cursor is None:
             return None
-        if not self._is_declaration(cursor):
+        if not _is_of_class(cursor, "Declaration"):
             return Node(cursor, self._known)
         same_hash = self._known.setdefault(cursor.hash, [])
         node = next((node for node in same_hash if node._cursor == cursor), None)
@@ -66,9 +76,14 @@ class Node:
             same_hash.append(node := Node(cursor, self._known))
         return node
 
-    @staticmethod
-    def _is_declaration(cursor: Any) -> bool:
-        return bool(_function("clang_isDeclaration", ctypes.c_int, ctypes.c_uint)(cursor._kind_id))
+    def _related(self, function: str) -> Any:
+        """The node that one of libclang's C functions gives for this one, or None."""
+        cursor = _function(function, cindex.Cursor, cindex.Cursor)(self._cursor)
+        if _function("clang_Cursor_isNull", cindex.Cursor, ctypes.c_int)(cursor):
+            return None
+        # The package needs this of every cursor, and has no public way to set it.
+        cursor._tu = self._cursor.translation_unit
+        return self._node(cursor)
 
     @functools.cached_property
     def children(self) -> list[Node]:
@@ -78,8 +93,7 @@ class Node:
     @functools.cached_property
     def operands(self) -> list[Node]:
         """The children that are expressions."""
-        is_expression = _function("clang_isExpression", ctypes.c_int, ctypes.c_uint)
-        return [child for child in self.children if is_expression(child._cursor._kind_id)]
+        return [child for child in self.children if _is_of_class(child._cursor, "Expression")]
 
     @functools.cached_property
     def arguments(self) -> list[Node]:
@@ -121,10 +135,10 @@ class Node:
     @functools.cached_property
     def pattern(self) -> Node:
         """The class template whose members a class has, or the class itself."""
-        template = cindex.conf.lib.clang_getSpecializedCursorTemplate(self._cursor)
+        template = self._related("clang_getSpecializedCursorTemplate")
         if template is None or any(x.kind == "FIELD_DECL" for x in self.children):
             return self
-        return self._node(template.get_definition() or template).pattern  # type: ignore[no-any-return]
+        return (template.definition or template).pattern  # type: ignore[no-any-return]
 
     @functools.cached_property
     def is_authors(self) -> bool:
@@ -194,10 +208,7 @@ class Node:
             words = [word for word, offset in self.tokens() if offset > name]
             has_default = self.operands and ("=" in words or words[-1:] == ["}"])
             return self.operands[-1] if has_default else None
-        find = _function("clang_Cursor_getVarDeclInitializer", cindex.Cursor, cindex.Cursor)
-        cursor = find(self._cursor)
-        cursor._tu = self._cursor._tu
-        return None if cursor == cindex.conf.lib.clang_getNullCursor() else self._node(cursor)
+        return self._related("clang_Cursor_getVarDeclInitializer")
 
     def tokens(self) -> Iterator[tuple[str, int]]:
         """The text and the offset of each token, apart from comments and #line directives."""
@@ -250,9 +261,22 @@ def _parsed(text: bytes, options: list[str]) -> Node:
     return Node(tree.cursor, {})
 
 
+def identity_of(kind: Type) -> tuple[int, ...]:
+    """A key that is the same for two canonical types if they differ only in const or volatile."""
+    return tuple(_function("clang_getUnqualifiedType", cindex.Type, cindex.Type)(kind).data)
+
+
+def _is_of_class(cursor: Any, name: str) -> bool:
+    """Whether a cursor is a "Declaration" or an "Expression", even of a kind with no name."""
+    kind = _function("clang_getCursorKind", cindex.Cursor, ctypes.c_int)(cursor)
+    return bool(_function(f"clang_is{name}", ctypes.c_int, ctypes.c_uint)(kind))
+
+
 def _place(location: Any) -> Place:
     """The place that the source's #line directives give."""
-    name, line = cindex._CXString(), ctypes.c_uint()
+    name, line = _String(), ctypes.c_uint()
     find = cindex.conf.lib["clang_getPresumedLocation"]
     find(location, ctypes.byref(name), ctypes.byref(line), None)
-    return Place(cindex._CXString.from_result(name), line.value)
+    file = os.fsdecode(_function("clang_getCString", _String, ctypes.c_char_p)(name) or b"")
+    _function("clang_disposeString", _String, None)(name)
+    return Place(file, line.value)
