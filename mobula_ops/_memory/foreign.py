@@ -52,7 +52,10 @@ def capsule_pointer(capsule: object, name: bytes) -> int | None:
 
 
 def borrowed(value: Any) -> Array | None:
-    """A view that some adapter serves, or None if the value offers neither of the protocols."""
+    """A view that some adapter serves, or None if the value is not an array."""
+    # These offer one protocol or both, but a kernel's loop would run past their single value.
+    if isinstance(value, np.generic | ctypes._SimpleCData | ctypes._Pointer):
+        return None
     if hasattr(value, "__dlpack__") and not isinstance(value, type):
         try:
             return _from_dlpack(value)
@@ -66,8 +69,6 @@ def borrowed(value: Any) -> Array | None:
 
 
 def _from_buffer(value: Any) -> Array | None:
-    if isinstance(value, np.generic | ctypes._SimpleCData | ctypes._Pointer):
-        return None
     try:
         return np.asarray(memoryview(value))
     except TypeError:

@@ -89,7 +89,7 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
 }
 
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
-  XLA_FFI_Extension_Base* const extension = frame->extension_start;
+  auto* const extension = frame->extension_start;  // Its type has another name since JAX 0.11.1.
   if (extension && extension->type == XLA_FFI_Extension_Metadata) {
     XLA_FFI_Metadata& metadata =
         *reinterpret_cast<XLA_FFI_Metadata_Extension*>(extension)->metadata;
