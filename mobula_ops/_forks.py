@@ -13,6 +13,22 @@ import threading
 # No thread can fork while another holds this lock. It is for short steps that must not be split.
 unsplit = threading.RLock()
 
+# Descriptors that a child must not keep, because closing them tells others that this process has
+# ended. Hold `unsplit` from opening one until it is in this set.
+private_files: set[int] = set()
+
+
+def close_private(file: int) -> None:
+    with unsplit:
+        if file in private_files:
+            private_files.remove(file)
+            os.close(file)
+
+
+def _close_inherited_files() -> None:
+    while private_files:
+        os.close(private_files.pop())
+
 
 def _abandon_imports() -> None:
     """Forgets the imports that other threads had begun, so that the child can do them again.
@@ -31,4 +47,5 @@ def _abandon_imports() -> None:
 os.register_at_fork(
     before=unsplit.acquire, after_in_parent=unsplit.release, after_in_child=unsplit.release
 )
+os.register_at_fork(after_in_child=_close_inherited_files)
 os.register_at_fork(after_in_child=_abandon_imports)

@@ -7,6 +7,7 @@ import stat
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,6 +56,20 @@ def bench(tmp_path):
     made = Bench(tmp_path)
     with mobula.config.TempConfig(CACHE_DIR=made.cache, CXX=made.compiler):
         yield made
+
+
+def has_ended(process):
+    """Waits for that. A process that nobody has reaped counts as ended."""
+    deadline = time.monotonic() + 30
+    try:
+        while "zombie" not in Path(f"/proc/{process}/status").read_text():
+            if time.monotonic() > deadline:
+                os.kill(process, signal.SIGKILL)
+                return False
+            time.sleep(0.01)
+    except (FileNotFoundError, ProcessLookupError):
+        pass
+    return True
 
 
 def edit_in_disguise(path, old, new):
@@ -195,14 +210,57 @@ def test_the_run_after_a_killed_build_works_at_once(bench, write, python, how):
     victim.send_signal(how)
     python.finish(victim, status=-how)
     bench.hook.unlink()
-    try:
-        assert python(CALL, source, env=bench.env) == "5"
-        assert not list(bench.cache.glob("*/builds/*"))
-    finally:
-        if how == signal.SIGKILL:
-            os.kill(compiler, signal.SIGKILL)
-    if how == signal.SIGINT:
-        assert not os.path.exists(f"/proc/{compiler}")
+    assert python(CALL, source, env=bench.env) == "5"
+    assert not list(bench.cache.glob("*/builds/*"))
+    assert has_ended(compiler)
+
+
+FORKS_DURING_BUILD = """
+import os, sys, threading, time, mobula
+threading.Thread(target=mobula.load_file(sys.argv[1]).f, daemon=True).start()
+while not os.path.exists(sys.argv[2]):
+    time.sleep(0.01)
+if os.fork() == 0:
+    os.setsid()
+    os.read(0, 1)  # The child lives until the test closes this pipe.
+    os._exit(0)
+print("forked", flush=True)
+time.sleep(0 if sys.argv[3] == "exit" else 600)
+"""
+
+
+@pytest.mark.parametrize("how", ["exit", "SIGTERM", "SIGKILL"])
+def test_a_compiler_and_its_children_end_with_python_though_a_fork_lives(bench, write, python, how):
+    note = write("k.cpp", returning(5)).with_name("child")
+    bench.hook.write_text(f"sleep 600 & echo $! > {note}.new; mv {note}.new {note}; wait")
+    options = {"env": bench.env, "stdin": subprocess.PIPE, "start_new_session": True}
+    with python.start(FORKS_DURING_BUILD, "k.cpp", note, how, **options) as victim:
+        assert victim.stdout.readline() == "forked\n"
+        if how != "exit":
+            os.killpg(victim.pid, getattr(signal, how))
+        assert has_ended(bench.wait_for_build())
+        assert has_ended(int(note.read_text()))
+
+
+SQUARE = """
+template <typename T>
+MOBULA_KERNEL square_kernel(int64_t n, const T* x, T* y) {
+  parfor(n, [&](int64_t i) { y[i] = x[i] * x[i]; });
+}"""
+
+
+@pytest.mark.parametrize("before", ["", 'g++ "$@";'], ids=["at the start", "at the end"])
+def test_deleting_the_cache_in_every_run_of_the_compiler_costs_only_time(bench, before):
+    bench.hook.write_text(f'{before} rm -rf "{bench.cache}"')
+    y, pullback = mobula.vjp(mobula.from_kernel(SQUARE, "x[n] -> y[n]"), np.array([3.0]))
+    assert (y, *pullback(np.ones(1))) == (9, 6)
+
+
+def test_a_build_that_has_lost_a_link_is_not_trusted(bench, write):
+    write("helper.h", "#define VALUE 5")  # The toolkit has a header of this name too.
+    text = '#include "helper.h"\n#ifndef VALUE\n#define VALUE 0\n#endif\n' + returning("VALUE")
+    bench.hook.write_text(f'rm mobula_folder0 "{bench.hook}"')
+    assert mobula.load_file(write("k.cpp", text)).f() == 5
 
 
 @pytest.mark.parametrize(

@@ -17,19 +17,18 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from .. import _forks
 from .._errors import CacheError
 from ..templates import INCLUDE_DIR
-from .location import refuse_if_shared
+from .location import cache_folder, cannot_write, process_folder, refuse_if_shared
 
 _ENTRY_FILE = re.compile(r"([0-9a-f]{40})(\.json|-[0-9a-f]{32}\.(?:so|cpp|gch|o|pyc))")
 
-# The descriptor of each lock file that this process holds or waits for.
-_open_locks: set[int] = set()
+_Result = TypeVar("_Result")
 
 
 class CacheEntry(NamedTuple):
@@ -93,7 +92,7 @@ class Cache(NamedTuple):
         path = self.folder / "locks" / key[:2]
         with _forks.unsplit:
             file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o664)
-            _open_locks.add(file)
+            _forks.private_files.add(file)
         try:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -105,12 +104,11 @@ class Cache(NamedTuple):
             yield
         finally:
             with _forks.unsplit:
-                if file in _open_locks:
-                    _open_locks.remove(file)
+                if file in _forks.private_files:
                     # Closing alone would not do after a fork by C code, of which we hear nothing.
                     with contextlib.suppress(OSError):
                         fcntl.flock(file, fcntl.LOCK_UN)
-                    os.close(file)
+                    _forks.close_private(file)
 
     @contextlib.contextmanager
     def build_folder(self, key: str) -> Iterator[Path]:
@@ -157,6 +155,25 @@ class Cache(NamedTuple):
                     Path(path).unlink(missing_ok=True)
 
 
+def with_cache(work: Callable[[Cache], _Result]) -> _Result:
+    """Does work that uses the cache, and starts again if its files are deleted meanwhile.
+
+    The last attempt uses a folder of this process's own, so that it ends even if the cache is
+    deleted again and again.
+    """
+    for choose_folder in (cache_folder, cache_folder, process_folder):
+        cache = Cache(choose_folder())
+        try:
+            return work(cache)
+        except OSError as error:
+            # mkdir raises FileExistsError if the folder goes just after it has been found.
+            was_deleted = error.errno in (errno.ENOENT, errno.EEXIST, errno.ESTALE)
+            failure = cannot_write(cache.folder, error)
+            if not was_deleted:
+                break
+    raise failure
+
+
 @functools.cache
 def own_files() -> str:
     """One digest of our headers, the wrapper's template, and the Python that builds with them."""
@@ -171,12 +188,3 @@ def own_files() -> str:
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
-
-
-def _close_inherited_locks() -> None:
-    """A lock lasts until every copy of its descriptor is closed, even if its holder is killed."""
-    while _open_locks:
-        os.close(_open_locks.pop())
-
-
-os.register_at_fork(after_in_child=_close_inherited_locks)

@@ -1,4 +1,4 @@
-"""Runs the compiler. No other module starts a process."""
+"""Compiles or preprocesses a source in a build folder."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import re
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -19,9 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .. import _forks, config
+from .. import config
 from .._errors import CompileError
-from .._source.source import INCLUDE_VARIABLES, MAIN_NAME, Source
+from .._source.source import MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
 from . import progress
@@ -29,6 +28,7 @@ from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .mobulaop_names import flags_for_missing_names
 from .precompiled import PRECOMPILED, precompiled_parts
 from .prelude import LEAN_FLAG, bare_code, feature_flags, lean_flags, may_call_constexpr, team_flags
+from .processes import run
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags, is_gcc
 
 _log = logging.getLogger("mobula_ops")
@@ -70,9 +70,16 @@ def compile_library(
 ) -> Compiled:
     """Compiles the source and its wrapper into a shared library, in the empty `folder`.
 
-    A full disk raises OSError, like any other failed write, and not CompileError.
+    A full disk or a deleted folder raises OSError, like any failed write, and not CompileError.
     """
-    start, search = time.monotonic(), _fill_folder(source, wrapper, toolchain, folder)
+    with _filled(folder, source, wrapper, toolchain) as search:
+        return _compile(source, search, toolchain, folder, title)
+
+
+def _compile(
+    source: Source, search: Sequence[str], toolchain: Toolchain, folder: Path, title: str
+) -> Compiled:
+    start = time.monotonic()
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
         files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
@@ -80,7 +87,7 @@ def compile_library(
         _log.debug("Compiling %s: %s", title, shlex.join(command))
         if config.SHOW_BUILDING_COMMAND:
             print(shlex.join(command), file=sys.stderr)
-        return _run(command, folder)
+        return run(command, folder)
 
     with _workers.slot(), progress.shown(title):
         flags, version = list(toolchain.flags), ""
@@ -112,7 +119,7 @@ def compile_library(
         if status == 0 and RELAXED_CONSTEXPR in flags and not has_no_constexpr:
             strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
             files = [*search, "--cuda", "-o", "strict.ii", _WRAPPER, *source.flags]
-            if calls := unchecked_calls(_run([*toolchain.command, *strict, *files], folder)[1]):
+            if calls := unchecked_calls(run([*toolchain.command, *strict, *files], folder)[1]):
                 advice = "Mark a constexpr helper MOBULA_DEVICE, so that nvcc checks what it does."
                 status, output = 1, "\n".join([*calls, advice])
 
@@ -146,8 +153,15 @@ def compile_library(
     )
 
 
-def _fill_folder(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> list[str]:
-    """Puts the files and links in a build folder, and returns the flags that search it."""
+@contextlib.contextmanager
+def _filled(
+    folder: Path, source: Source, wrapper: str, toolchain: Toolchain
+) -> Iterator[list[str]]:
+    """Puts the files and links in a build folder, and gives the flags that search it.
+
+    Raises FileNotFoundError if one of them is deleted meanwhile. The compiler's verdict then means
+    nothing: even a success may have come from another header of the same name.
+    """
     # GPU compilers pass the folder's path to a shell, with no protection but quotes.
     if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
         raise CompileError(
@@ -164,30 +178,42 @@ def _fill_folder(source: Source, wrapper: str, toolchain: Toolchain, folder: Pat
         search += _search_flags("-I" if flag == "-isystem" else flag, link, toolchain)
     # MobulaOP's headers are searched last, so that any other header of the same name wins.
     search += _search_flags("-idirafter", f"{INCLUDE_LINK}/mobulaop", toolchain)
-    return search
+
+    def require_files() -> None:
+        for name in (MAIN_NAME, _WRAPPER, INCLUDE_LINK, *(link for _, link, _ in source.links)):
+            (folder / name).lstat()
+
+    try:
+        yield search
+    except CompileError:
+        require_files()
+        raise
+    require_files()
 
 
 def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:
     """Expands the includes and macros of the wrapper and the source, as a build would."""
-    files = [*_fill_folder(source, wrapper, toolchain, folder), "-E", "-o", "expanded.ii", _WRAPPER]
     features = feature_flags(bare_code(source.texts()))
     flags = [word for word in toolchain.flags if word != "-shared"]
-    status, output = _run([*toolchain.command, *flags, *features, *files, *source.flags], folder)
-    if status != 0:
-        _raise_if_disk_is_full(output, folder)
-        raise CompileError(f"{source.file.label} cannot be preprocessed:\n{source.relabel(output)}")
+    with _filled(folder, source, wrapper, toolchain) as search:
+        files = [*search, "-E", "-o", "expanded.ii", _WRAPPER]
+        status, output = run([*toolchain.command, *flags, *features, *files, *source.flags], folder)
+        if status != 0:
+            _raise_if_disk_is_full(output, folder)
+            label = source.file.label
+            raise CompileError(f"{label} cannot be preprocessed:\n{source.relabel(output)}")
     return (folder / "expanded.ii").read_bytes()
 
 
 def system_folders(toolchain: Toolchain) -> list[str]:
     """The folders in which a CPU's compiler looks for the standard headers."""
-    output = _run([*toolchain.command, "-x", "c++", "-E", "-v", os.devnull], Path("/"))[1]
+    output = run([*toolchain.command, "-x", "c++", "-E", "-v", os.devnull], Path("/"))[1]
     listed = output.partition("#include <...> search starts here:")[2].partition("End of search")[0]
     return [line.strip() for line in listed.splitlines() if line.strip()]
 
 
 def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
-    return _run([*command, "--version"], folder)[1] or "no version"
+    return run([*command, "--version"], folder)[1] or "no version"
 
 
 def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[_Built]:
@@ -240,7 +266,7 @@ def _precompiled(
         return []
 
     def compiles(arguments: Sequence[str]) -> bool:
-        return _run([*toolchain.command, *flags, "-I", INCLUDE_LINK, *arguments], folder)[0] == 0
+        return run([*toolchain.command, *flags, "-I", INCLUDE_LINK, *arguments], folder)[0] == 0
 
     return precompiled_parts((toolchain, flags), compiles, folder, is_gcc(version))
 
@@ -261,10 +287,10 @@ def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:
     """Whether a trivial program builds without OpenMP, but fails to build with it."""
     shutil.copyfile(INCLUDE_DIR.parent / "openmp_probe.cpp", folder / "probe.cpp")
     command = [*toolchain.command, "-shared", "-fPIC", "-Wl,-z,defs", "probe.cpp", "-o", "probe.so"]
-    status, output = _run([*command, OPENMP_FLAG], folder)
+    status, output = run([*command, OPENMP_FLAG], folder)
     if status != 0:
         _raise_if_disk_is_full(output, folder)
-    return status != 0 and _run(command, folder)[0] == 0
+    return status != 0 and run(command, folder)[0] == 0
 
 
 def _raise_if_disk_is_full(output: str, folder: Path) -> None:
@@ -282,40 +308,6 @@ def _user_headers(path: Path) -> tuple[str, ...]:
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
     ours = (INCLUDE_LINK, PRECOMPILED, _WRAPPER, MAIN_NAME)
     return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
-
-
-def _run(command: Sequence[str], folder: Path) -> tuple[int, str]:
-    inherited = {name: value for name, value in os.environ.items() if name not in INCLUDE_VARIABLES}
-    try:
-        # A child that was forked meanwhile would keep the pipes open, and we would wait for it.
-        with _forks.unsplit:
-            process = subprocess.Popen(
-                command,
-                cwd=folder,
-                # Messages must be in English for a full disk to be recognised. Temporary files go
-                # to the build folder, so that they are removed with it.
-                env={**inherited, "LC_ALL": "C", "TMPDIR": "."},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                # A separate process group lets us kill the compiler together with its children.
-                start_new_session=True,
-            )
-    except OSError as error:
-        raise CompileError(f"Cannot start the compiler {command[0]}: {error.strerror}.") from None
-    with process:
-        try:
-            output = process.communicate(timeout=config.COMPILE_TIMEOUT)[0]
-        except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise CompileError(
-                    f"The compiler was stopped after {config.COMPILE_TIMEOUT} seconds. If the "
-                    "source needs longer, raise mobula.config.COMPILE_TIMEOUT."
-                ) from None
-            raise
-    return process.returncode, output.decode(errors="replace")
 
 
 class _Workers:

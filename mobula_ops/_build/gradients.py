@@ -10,9 +10,8 @@ from .. import config
 from .._errors import CompileError, NoCompilerError
 from .._gradient.request import Derivative, Subject
 from ..templates import INCLUDE_DIR
-from .cache import Cache, CacheEntry
+from .cache import Cache, CacheEntry, with_cache
 from .library import Request, key_of
-from .location import cache_folder, cannot_write
 from .toolchain import Toolchain
 
 
@@ -20,7 +19,13 @@ def derivative_text(
     request: Request, host: Toolchain, subject: Subject, derivative: Derivative
 ) -> str:
     """`request` is the one that builds the forward kernel, and `host` is the CPU's toolchain."""
-    cache, source = Cache(cache_folder()), request.source
+    return with_cache(functools.partial(_text, request, host, subject, derivative))
+
+
+def _text(
+    request: Request, host: Toolchain, subject: Subject, derivative: Derivative, cache: Cache
+) -> str:
+    source = request.source
     headers = source.headers()
     recipe = key_of(request, headers), repr(subject), derivative, _generator_files()
     key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
@@ -39,16 +44,13 @@ def derivative_text(
     from .._gradient.generate import generate
     from .expansion import expanded
 
-    try:
-        with cache.lock(key), cache.build_folder(key) as folder:
-            unit, read = expanded(request, host, folder)
-            text = generate(unit, subject, derivative)
-            if source.headers() != headers:
-                raise CompileError(f"A header of {request.title} changed while it was being read.")
-            (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")
-            cache.publish(key, CacheEntry(file, source.digests(read), False, ()))
-    except OSError as error:
-        raise cannot_write(cache.folder, error) from None
+    with cache.lock(key), cache.build_folder(key) as folder:
+        unit, read = expanded(request, host, folder)
+        text = generate(unit, subject, derivative)
+        if source.headers() != headers:
+            raise CompileError(f"A header of {request.title} changed while it was being read.")
+        (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")
+        cache.publish(key, CacheEntry(file, source.digests(read), False, ()))
     return text
 
 

@@ -16,8 +16,7 @@ from .. import config
 from .._errors import CompileError, NoCompilerError, warn
 from .._source.source import Source
 from .abi import ffi
-from .cache import Cache, CacheEntry, own_files
-from .location import cache_folder, cannot_write
+from .cache import Cache, CacheEntry, own_files, with_cache
 from .toolchain import Toolchain
 from .wrapper import Entry, render
 
@@ -66,14 +65,13 @@ class _RuntimeTooOld(CompileError):
 
 def load_library(request: Request) -> Library:
     try:
-        return _load(request)
+        return with_cache(functools.partial(_load, request))
     except _RuntimeTooOld:
         toolchain = request.toolchain._replace(flags=request.toolchain.flags + _STATIC_RUNTIME)
-        return _load(request._replace(toolchain=toolchain))
+        return with_cache(functools.partial(_load, request._replace(toolchain=toolchain)))
 
 
-def _load(request: Request) -> Library:
-    cache = Cache(cache_folder())
+def _load(request: Request, cache: Cache) -> Library:
     for _ in range(_BUILD_ATTEMPTS):
         headers = request.source.headers()
         key = key_of(request, headers)
@@ -86,13 +84,11 @@ def _load(request: Request) -> Library:
                 f"{request.title} is not in the cache {cache.folder}, and MOBULA_NO_COMPILE "
                 "forbids compiling it."
             )
-        try:
-            with cache.lock(key):
-                record = _find_up_to_date(cache, key, request.source) or _build(cache, key, request)
-                library = record and _open(record, headers, request)
+        with cache.lock(key):
+            record = _find_up_to_date(cache, key, request.source) or _build(cache, key, request)
+            library = record and _open(record, headers, request)
+        with contextlib.suppress(FileNotFoundError):  # A deleted cache needs no tidying.
             cache.tidy(config.CACHE_SIZE_LIMIT, keep=key)
-        except OSError as error:
-            raise cannot_write(cache.folder, error) from None
         if library:
             return library
     raise CompileError(f"The headers of {request.title} keep changing while it is compiled.")

@@ -15,21 +15,35 @@ from .._errors import CacheError, warn
 # The cache keeps everything in this subfolder, so that it never mixes with a user's own files.
 # Change the name whenever the cache's layout changes.
 _SUBFOLDER = "mobula-kernels-1"
+# Someone may delete the cache between two of the steps that make it.
+_ATTEMPTS = 10
 
 
 def cache_folder() -> Path:
     chosen = config.CACHE_DIR if config.BUILD_IN_LOCAL_PATH else config.BUILD_PATH
     base = Path(os.path.abspath(os.path.expanduser(chosen))) if chosen else _default_base()
     folder = base / _SUBFOLDER
-    try:
-        _make_private(base)
-        _check_ancestors(base.resolve())
-        refuse_if_shared(base)
-        # In a folder that the user names, the umask says who else may read or write.
-        folder.mkdir(0o775 if chosen else 0o700, exist_ok=True)
-        refuse_if_shared(folder)
-    except OSError as error:
-        raise cannot_write(base, error) from None
+    for _ in range(_ATTEMPTS):
+        try:
+            _make_private(base)
+            _check_ancestors(base.resolve())
+            refuse_if_shared(base)
+            # In a folder that the user names, the umask says who else may read or write.
+            folder.mkdir(0o775 if chosen else 0o700, exist_ok=True)
+            refuse_if_shared(folder)
+            return folder
+        except OSError as error:
+            failure = cannot_write(base, error)
+    raise failure
+
+
+def process_folder() -> Path:
+    """Makes a private temporary folder, which is removed when this process exits."""
+    import shutil
+    import tempfile
+
+    folder, owner = Path(tempfile.mkdtemp(prefix="mobula_ops-")), os.getpid()
+    atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
     return folder
 
 
@@ -91,7 +105,6 @@ def _default_base() -> Path:
 
 @functools.cache
 def _temporary_base(reason: str) -> Path:
-    import shutil
     import tempfile
 
     # A fixed name lets this user's processes share their builds. If someone else has taken that
@@ -104,9 +117,7 @@ def _temporary_base(reason: str) -> Path:
     except FileExistsError:
         is_ours = False
     if not is_ours:
-        folder = Path(tempfile.mkdtemp(prefix="mobula_ops-"))
-        owner = os.getpid()
-        atexit.register(lambda: shutil.rmtree(folder, True) if os.getpid() == owner else None)
+        folder = process_folder()
     warn(
         f"Compiled kernels go to the temporary folder {folder}, because {reason}. To keep them, "
         "name a folder in MOBULA_CACHE_DIR."
