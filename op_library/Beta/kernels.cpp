@@ -1,4 +1,12 @@
+#include "support.h"
+
+using namespace library;
+
 template <typename T>
 MOBULA_KERNEL beta_kernel(int64_t n, Random random, const T* alpha, const T* beta, T* y) {
-  parfor(n, [&](int64_t i) { y[i] = random.at(i).beta(alpha[i], beta[i]); });
+  using A = acc_t<T>;
+  parfor(n, [&](int64_t i) {
+    const A draw = random.at(i).beta(alpha[i], beta[i]);
+    y[i] = moved_to(math::min(math::max(draw, least_positive<T>()), just_below<T>(1)), draw);
+  });
 }

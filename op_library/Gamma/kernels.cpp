@@ -1,7 +1,13 @@
+#include "support.h"
+
+using namespace library;
+
 template <typename T>
 MOBULA_KERNEL gamma_kernel(int64_t n, Random random, const T* shape, const T* scale, T* y) {
+  using A = acc_t<T>;
   parfor(n, [&](int64_t i) {
-    CHECK_GE(acc_t<T>(scale[i]), 0);
-    y[i] = scale[i] * random.at(i).gamma(acc_t<T>(shape[i]));
+    CHECK_GE(A(scale[i]), 0);
+    const A draw = scale[i] * random.at(i).gamma(A(shape[i])), least = least_positive<T>();
+    y[i] = draw < least && A(scale[i]) > 0 ? moved_to(least, draw) : draw;
   });
 }

@@ -13,7 +13,7 @@ uniform: Any = mobula.from_kernel(
 
 @mobula.op.register
 class Uniform(uniform):
-    """Draws each element evenly from between its `low` and its `high`."""
+    """Draws each element evenly from its `low` up to, but never, its `high`."""
 
     def check_inputs(self, low: Any, high: Any) -> None:
         floating(self, ["low", "high"], [low.dtype, high.dtype])

@@ -1,0 +1,32 @@
+// Keeps a random draw off an end of its range, which rounding to T could otherwise reach.
+#ifndef LIBRARY_SUPPORT_H_
+#define LIBRARY_SUPPORT_H_
+
+#include <limits>
+
+namespace library {
+
+// The least positive number of T.
+template <typename T>
+MOBULA_DEVICE acc_t<T> least_positive() {
+  return std::numeric_limits<T>::denorm_min();
+}
+
+// A number of T below x. It is the nearest one, except near the least normal number, where it may
+// be the next. See "Computing predecessor and successor in rounding to nearest" by Rump,
+// Zimmermann, Boldo and Melquiond (2009).
+template <typename T>
+MOBULA_DEVICE acc_t<T> just_below(acc_t<T> x) {
+  const acc_t<T> epsilon = std::numeric_limits<T>::epsilon();
+  return T(x - (epsilon / 2 * (1 + epsilon) * math::abs(x) + least_positive<T>()));
+}
+
+// The value of `moved`, with the gradient of `draw`.
+template <typename A>
+MOBULA_DEVICE A moved_to(A moved, A draw) {
+  return math::stop_gradient(moved) + (draw - math::stop_gradient(draw));
+}
+
+}  // namespace library
+
+#endif  // LIBRARY_SUPPORT_H_
