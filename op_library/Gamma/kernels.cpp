@@ -8,6 +8,6 @@ MOBULA_KERNEL gamma_kernel(int64_t n, Random random, const T* shape, const T* sc
   parfor(n, [&](int64_t i) {
     CHECK_GE(A(scale[i]), 0);
     const A draw = scale[i] * random.at(i).gamma(A(shape[i])), least = least_positive<T>();
-    y[i] = draw < least && A(scale[i]) > 0 ? moved_to(least, draw) : draw;
+    y[i] = moved_if(draw < least && A(scale[i]) > 0, draw, least);
   });
 }

@@ -8,7 +8,7 @@ MOBULA_KERNEL uniform_kernel(int64_t n, Random random, const T* low, const T* hi
   parfor(n, [&](int64_t i) {
     const A draw = low[i] + (A(high[i]) - low[i]) * random.at(i).uniform<A>();
     const A most = math::max(A(low[i]), just_below<T>(high[i]));
-    y[i] = moved_to(A(T(draw)) < A(high[i]) ? draw : most, draw);
+    y[i] = moved_if(A(T(draw)) >= A(high[i]), draw, most);
   });
   parfor(n, [&](int64_t i) {
     const A width = A(high[i]) - low[i];

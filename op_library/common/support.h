@@ -21,10 +21,10 @@ MOBULA_DEVICE acc_t<T> just_below(acc_t<T> x) {
   return T(x - (epsilon / 2 * (1 + epsilon) * math::abs(x) + least_positive<T>()));
 }
 
-// The value of `moved`, with the gradient of `draw`.
+// Moves a draw that is outside to a number next to it. The draw keeps its gradient.
 template <typename A>
-MOBULA_DEVICE A moved_to(A moved, A draw) {
-  return math::stop_gradient(moved) + (draw - math::stop_gradient(draw));
+MOBULA_DEVICE A moved_if(bool is_outside, A draw, A inside) {
+  return draw + math::stop_gradient(is_outside ? inside - draw : A(0));
 }
 
 }  // namespace library
