@@ -18,7 +18,8 @@ MOBULA_DEVICE acc_t<T> least_positive() {
 template <typename T>
 MOBULA_DEVICE acc_t<T> just_below(acc_t<T> x) {
   const acc_t<T> epsilon = std::numeric_limits<T>::epsilon();
-  return T(x - (epsilon / 2 * (1 + epsilon) * math::abs(x) + least_positive<T>()));
+  const acc_t<T> size = math::abs(math::stop_gradient(x));
+  return T(x - (epsilon / 2 * (1 + epsilon) * size + least_positive<T>()));
 }
 
 // Moves a draw that is outside to a number next to it. The draw keeps its gradient.
