@@ -22,6 +22,7 @@ from .. import config
 from .._errors import CompileError
 from .._source.source import MAIN_NAME, Source
 from .._source.text import encode
+from .._workers import map_on_threads
 from ..templates import INCLUDE_DIR
 from . import progress
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
@@ -217,16 +218,11 @@ def version_of(command: Sequence[str], folder: Path = Path("/")) -> str:
 
 
 def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[_Built]:
-    """Runs `build` on each job in a thread pool, with at most one compiler for each CPU."""
+    """Runs `build` on each job, with at most one compiler for each CPU."""
     if len(jobs) < 2:
         return [*map(build, jobs)]
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), config.MAX_BUILDING_WORKER_NUM))
-    try:
-        return [*pool.map(build, jobs)]
-    finally:
-        pool.shutdown(cancel_futures=True)
+    count = min(len(os.sched_getaffinity(0)), config.MAX_BUILDING_WORKER_NUM)
+    return map_on_threads(build, jobs, count)
 
 
 def _search_flags(flag: str, folder: str, toolchain: Toolchain) -> list[str]:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import threading
+
 from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
+from ..._workers import map_on_threads
 from ..form import Memory, Program, Region, Role, Statement, Value, constant
 from ..request import ENTRY, MOST_THREADS, OPENMP_DIRECTIVE, Argument, Length, Subject, Unit
 from .layouts import Layout
@@ -23,11 +26,18 @@ _KEYWORDS = {
     *("switch", "template", "this", "union", "unsigned", "virtual", "void"),
 }
 
+# The program, its regions, and the operands whose order C++ leaves open.
+_Reading = tuple[Program, list[Region], list[list[list[Statement]]]]
 
-def read_kernel(
-    unit: Unit, subject: Subject
-) -> tuple[Program, list[Region], list[list[list[Statement]]]]:
-    """Returns the program, its regions, and the operands whose order C++ leaves open."""
+
+def read_kernel(unit: Unit, subject: Subject) -> _Reading:
+    # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of the
+    # kernel. No other thread gets signals, so the reader is told to stop instead.
+    stop = threading.Event()
+    return map_on_threads(lambda job: _read(job, subject, stop), [unit], 1, stop)[0]
+
+
+def _read(unit: Unit, subject: Subject, stop: threading.Event) -> _Reading:
     root = parse(unit)
     # Only what templates have instantiated can come after the entry.
     nodes = (node for declaration in reversed(root.children) for node in declaration.walk())
@@ -37,17 +47,24 @@ def read_kernel(
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
-    reader = _KernelReader(root, subject, OPENMP_DIRECTIVE.encode() in unit.text)
+    reader = _KernelReader(root, subject, OPENMP_DIRECTIVE.encode() in unit.text, stop)
     return reader.program(kernel), reader.regions, reader.unordered
 
 
 class _KernelReader(Library):
-    def __init__(self, root: Node, subject: Subject, has_directives: bool) -> None:
+    def __init__(
+        self, root: Node, subject: Subject, has_directives: bool, stop: threading.Event
+    ) -> None:
         super().__init__(root)
-        self._subject, self._has_directives = subject, has_directives
+        self._subject, self._has_directives, self._stop = subject, has_directives, stop
         self._numbers = {
             x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None
         }
+
+    def visit(self, node: Node) -> None:
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+        super().visit(node)
 
     def program(self, kernel: Node) -> Program:
         subject, first = self._subject, self._subject.arguments[0]

@@ -263,6 +263,8 @@ def _parsed(text: bytes, options: list[str]) -> Node:
 
 def identity_of(kind: Type) -> tuple[int, ...]:
     """A key that is the same for two canonical types if they differ only in const or volatile."""
+    if kind.kind == cindex.TypeKind.INVALID:  # libclang would follow its null pointer.
+        return ()
     return tuple(_function("clang_getUnqualifiedType", cindex.Type, cindex.Type)(kind).data)
 
 
