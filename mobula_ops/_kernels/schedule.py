@@ -70,11 +70,15 @@ class Schedule:
         """Runs it so many times. From one item to the next, each address grows by its stride."""
         starts, steps = (np.array(x, np.int64) for x in (addresses, strides))
         failures = np.zeros((workers, 2), np.int64)
-        run = helpers("loop").run_for_each
-        run(workers, self.words, items, len(addresses), starts, steps, failures)
-        for position, text in failures.tolist():
-            if text:
-                self._kernels[position]._fail(ctypes.string_at(text))
+        loop = helpers("loop")
+        try:
+            loop.run_for_each(workers, self.words, items, len(addresses), starts, steps, failures)
+            for position, text in failures.tolist():
+                if text:
+                    self._kernels[position]._fail(ctypes.string_at(text))
+        finally:
+            for text in filter(None, failures[:, 1].tolist()):
+                loop.free_text(text)
 
 
 def _keeps_no_state(kernel: Kernel) -> bool:
