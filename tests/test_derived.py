@@ -1,6 +1,7 @@
 """Derived gradients: their values, by construct and for random kernels, and what is refused."""
 
 import re
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -319,7 +320,7 @@ def test_a_warm_start_and_a_forward_call_do_not_load_the_parser(python, tmp_path
         (["k / c, k % 2, k % c * 0"], False),
     ],
 )
-def test_stores_that_may_collide_are_told_from_those_that_cannot(stores, is_proved):
+def test_only_stores_that_may_collide_cost_a_copy_of_the_outputs_gradient(stores, is_proved):
     lines = [
         f"y({place}{', 0' * (place.count(',') == 1)}) = x[k] * {m + 2};"
         for m, place in enumerate(stores)
@@ -333,8 +334,14 @@ def test_stores_that_may_collide_are_told_from_those_that_cannot(stores, is_prov
     )
     with mobula.config.TempConfig(HOST_NUM_THREADS=1, USING_OPTIMIZATION=False):
         assert not mismatches(op, [samples()[0]])
-    (kernel,) = op._mobula_derived._kernels.values()
-    assert ("take" not in kernel._units.source.text) == is_proved
+        y, pullback = mobula.vjp(op, samples(n=20_000)[0])
+        pullback(1)
+        tracemalloc.start()
+        (dx,) = pullback(1)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    # The pullback makes the output's gradient from the 1, and the kernel may need a second.
+    assert round((peak - dx.nbytes) / y.nbytes) == (1 if is_proved else 2)
 
 
 @pytest.mark.parametrize("place", ["(k + shift) % count", "k / c * c + (k % c + shift) % c"])
