@@ -43,7 +43,7 @@ _FOR_INTEGERS: dict[str, Callable[..., Any]] = {
     "index": lambda index, length: index,
 }
 # These give zero when their first operand is zero. slopes.py explains them.
-_LINEAR = ("scale", "times", "guarded", "over", "steep", "unknown_slope")
+_LINEAR = ("scale", "times", "guarded", "over", "shrunk", "steep", "unknown_slope")
 
 
 def folded(operation: str, operands: Sequence[Value], dtype: DType) -> Value | None:

@@ -9,7 +9,7 @@ A `Step` has an operation, which is one of these, or else a pure function such a
     load(index), store(index, value), add(index, value), atomic_add(index, value)
                         access an element of the target, which is a Memory
     take(index)         loads an element and sets it to zero
-    declare(size)       begins a memory's life
+    declare(size)       begins a memory's life. A local memory starts as zeros
     is_present()        says whether an optional array was given
     mark(), undo(mark)  note a memory's state, and take back every later write
     push(value), pop()  use the target, which is a Tape
@@ -98,8 +98,6 @@ class Memory:
     dtype: DType
     role: Role
     is_optional: bool = False
-    # Whether it holds gradients or tangents, which start as zeros if it is local.
-    is_derivative: bool = False
     # Whether several threads may write one of its elements at the same time.
     is_shared: bool = False
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import logging
-from concurrent.futures import ThreadPoolExecutor
 
 from .form import Program, Role, steps
 from .listing import listing
@@ -14,7 +13,7 @@ from .passes.checks import only_checks, without_checks
 from .passes.clearing import clear_results
 from .passes.counting import Counter
 from .passes.jumps import without_jumps
-from .passes.reverse import guard_steep_gradients, reverse_program
+from .passes.reverse import guard_infinities, reverse_program
 from .passes.simplifying import simplify
 from .passes.sums import free_order
 from .passes.tangent import tangent_program
@@ -29,10 +28,7 @@ _log = logging.getLogger("mobula_ops.gradient")
 def generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     """Raises Refusal for a kernel that it does not understand."""
     try:
-        # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of
-        # the kernel.
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(_generate, unit, subject, derivative).result()
+        return _generate(unit, subject, derivative)
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "
@@ -52,7 +48,7 @@ def _generate(unit: Unit, subject: Subject, derivative: Derivative) -> str:
     if derivative.is_reverse:
         program = reverse_program(program, subject.prefix(0), derivative.wanted)
         program = simplify(_shown("reversing", program))
-        guard_steep_gradients(program)
+        guard_infinities(program)
     # The next passes change their program in place, and this makes a copy of the cached one.
     program = simplify(program)
     free_order(program)

@@ -36,6 +36,9 @@ from .spelling import IDENTITIES, PRECEDENCE, Code, literal, spell, type_name
 _LONGEST_EXPRESSION = 60
 _TAKEN_NAMES = {"gradient", "math", "std", "half", "bfloat16", "this", "operator"}
 _LONGEST_LINE = 100
+# Each inlined call, each replay and each derivative has its own copy of a local array, so together
+# they may need far more than the forward kernel's stack. Only this many bytes of them go there.
+_MOST_BYTES_ON_STACK = 32 << 10
 _ARENA_PARAMETERS = (
     f"int64_t* {ARENA[0]} = nullptr",
     f"int64_t {ARENA[1]} = 0",
@@ -67,6 +70,9 @@ class _Printer:
         declared = steps(program.body, "declare")
         self._arrays = [x for x in targets(statements, "declare") if x.role is not Role.LOCAL]
         self._summed = [x for x in declared if x.target.is_shared and x.target.role is Role.RESULT]
+        self._large_arrays = _too_large_for_stack(steps(statements, "declare"))
+        # The object that holds the elements of each of those.
+        self._storage: dict[Memory, str] = {}
 
     def kernel(self, name: str) -> str:
         program = self._program
@@ -81,8 +87,8 @@ class _Printer:
         start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
         self._statements(program.body[:start], [])
         self._declare_team_and_sums()
-        if steps(program.body, "push", "undo"):
-            self._declare_tapes()
+        if self._large_arrays or steps(program.body, "push", "undo"):
+            self._declare_arena()
             parameters += _ARENA_PARAMETERS
         if program.checks:
             with self._braces("", "The checks of the forward kernel."):
@@ -119,7 +125,8 @@ class _Printer:
         size = self._code(declaration.operands[0]).within(PRECEDENCE["*"])
         return f"{size} * sizeof *{declaration.target.name}"
 
-    def _declare_tapes(self) -> None:
+    def _declare_arena(self) -> None:
+        """Declares the arena, and each object that takes memory from it."""
         arena = self._fresh("arena")
         self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
         for tape in targets(self._program.body, "push"):
@@ -127,6 +134,9 @@ class _Printer:
         for memory in targets(self._program.body, "undo"):
             self._writers[memory] = log = self._fresh(f"{memory.name}_log")
             self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
+        for memory, size in self._large_arrays.items():
+            self._storage[memory] = storage = self._fresh(f"{_wish(memory)}_storage")
+            self._line(f"gradient::Storage<{type_name(memory.dtype)}, {size}> {storage}({arena});")
 
     # Statements.
 
@@ -182,10 +192,7 @@ class _Printer:
             self._line(f"gradient::fail_check({file}, {step.place.line});")
         elif operation == "declare":
             if target.role is Role.LOCAL:
-                name, zeros = self._name(target), " = {}" if target.is_derivative else ""
-                self._line(f"{type_name(target.dtype)} {name}[{step.operands[0].constant}]{zeros};")
-                if writer:
-                    self._line(f"{writer}.clear();")
+                self._declare_local(target, step.operands[0].constant)
         elif operation == "push":
             self._line(f"{self._text(target)}.push({self._text(step.operands[0])});")
         elif operation == "undo":
@@ -197,6 +204,15 @@ class _Printer:
             if writer:
                 self._line(f"{writer}.save({self._text(target)}, {self._text(step.operands[0])});")
             self._line(_WRITES[operation].format(element=element, value=value))
+
+    def _declare_local(self, memory: Memory, size: int) -> None:
+        kind, name = type_name(memory.dtype), self._name(memory)
+        if storage := self._storage.get(memory):
+            self._line(f"{kind}* const {name} = {storage}.zeros();")
+        else:
+            self._line(f"{kind} {name}[{size}] = {{}};")
+        if log := self._writers.get(memory):
+            self._line(f"{log}.clear();")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
@@ -276,9 +292,7 @@ class _Printer:
         return f"{self._text(step.target)}[{self._text(step.operands[0])}]"
 
     def _name(self, item: Any) -> str:
-        # A name that starts with an underscore comes from a library, or may be reserved.
-        is_usable = item.name and not item.name.startswith("_")
-        self._codes[item] = Code(self._fresh(item.name if is_usable else "t"))
+        self._codes[item] = Code(self._fresh(_wish(item)))
         return self._codes[item].text
 
     def _fresh(self, wish: str) -> str:
@@ -307,6 +321,22 @@ class _Printer:
         self._names = names
         while len(self._codes) > count:
             self._codes.popitem()
+
+
+def _too_large_for_stack(declarations: Sequence[Step]) -> dict[Memory, int]:
+    """The length of each local array that does not fit on the stack. The smallest go there."""
+    sizes = {x.target: x.operands[0].constant for x in declarations if x.target.role is Role.LOCAL}
+    large, used = {}, 0
+    for memory in sorted(sizes, key=sizes.__getitem__):
+        used += sizes[memory] * memory.dtype.numpy.itemsize
+        if used > _MOST_BYTES_ON_STACK:
+            large[memory] = sizes[memory]
+    return large
+
+
+def _wish(item: Any) -> str:
+    """A name that starts with an underscore comes from a library, or may be reserved."""
+    return str(item.name) if item.name and not item.name.startswith("_") else "t"
 
 
 def _declaration(name: str, parameters: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ be zero:
     times(d, x)     d * x, but 0 if d is 0, even if x is infinite or NaN
     guarded(d, x)   d * x, but 0 if either is 0
     over(d, x)      d / x, but 0 if d is 0
+    shrunk(d, x)    d / x, but 0 if d is 0 or x is infinite. It is put in last, and has no rule
     steep(d)        d. It marks a derivative that may be infinite where its function is finite
     sum(a, b)       a + b, in a sum whose terms may be added in any order
 """
@@ -160,7 +161,7 @@ RULES: dict[str, Callable[..., Sequence[Any]]] = {
     "std::min": lambda d, a, b, y: _winner(d, a, b, _not(b < a)),
     # The operations of these rules themselves, for higher derivatives.
     "sum": lambda d, a, b, y: (d, d),
-    "steep": lambda d, x, y: [d],
+    "steep": lambda d, x, y: [d.steep()],
     "scale": lambda d, a, b, y: (d.scale(b), d.scale(a)),
     "times": lambda d, a, b, y: (d.times(b), d.guarded(a)),
     "guarded": lambda d, a, b, y: (d.guarded(b), d.guarded(a)),
@@ -170,6 +171,9 @@ RULES: dict[str, Callable[..., Sequence[Any]]] = {
 }
 # These are constant between their jumps.
 FLAT = ("floor", "ceil", "trunc", "round", "rint", "nearbyint", "stop_gradient")
+
+# These often give infinity on the way to a finite result, as exp does in 1 / (1 + exp(-x)).
+OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "log", "log2", "log10", "log1p")
 
 
 def contribution(builder: Builder, step: Step, values: Sequence[Value], k: int, d: Value) -> Any:

@@ -33,7 +33,7 @@ IN_MOBULA_MATH = {
     *("pow", "abs", "min", "max"),
 }
 _FUNCTIONS = {name: f"math::{name}" for name in IN_MOBULA_MATH} | {
-    **{name: f"gradient::{name}" for name in ("times", "guarded", "over")},
+    **{name: f"gradient::{name}" for name in ("times", "guarded", "over", "shrunk")},
     "std::max": "gradient::larger",
     "std::min": "gradient::smaller",
 }

@@ -63,12 +63,23 @@ def reverse_program(
     return dataclasses.replace(program, body=reverser.statements, is_serial=sharing.is_serial)
 
 
-def guard_steep_gradients(program: Program) -> None:
-    """Makes an infinite gradient times a zero derivative zero, as for sqrt(x * x) at 0."""
-    steep = influenced(program.body, [step.result for step in steps(program.body, "steep")])
-    for step in steps(program.body, "scale", "times"):
-        if step.operands[0] in steep:
-            step.operation = "guarded"
+def guard_infinities(program: Program) -> None:
+    """Makes zero times infinity zero, in each product where one of the kernel's functions may give
+    that infinity. The other products, which fill most inner loops, stay plain.
+
+    The gradient is infinite in sqrt(x * x) at 0, and the factor in 1 / (1 + w * exp(x)) for a large
+    x.
+    """
+    steep, overflowing = (
+        influenced(program.body, [step.result for step in steps(program.body, *operations)])
+        for operations in (["steep"], slopes.OVERFLOWING)
+    )
+    for step in steps(program.body, "scale", "times", "over"):
+        gradient, factor = step.operands
+        if gradient in steep:
+            step.operation = "shrunk" if step.operation == "over" else "guarded"
+        elif step.operation == "scale" and factor in overflowing:
+            step.operation = "times"
 
 
 class _Recording(NamedTuple):
@@ -162,7 +173,7 @@ class _Reverser(Copier):
         if memory not in self._varied:
             return
         name, dtype = self._prefix + memory.name, memory.dtype.accumulator
-        gradient = Memory(name, dtype, Role.SCRATCH, is_derivative=True)
+        gradient = Memory(name, dtype, Role.SCRATCH)
         if memory.role is Role.LOCAL:
             gradient.role = Role.LOCAL
         elif memory.role is Role.INPUT:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..._dtypes import BOOL
 from .. import slopes
-from ..form import Memory, Program, Role, Step, Value, constant, targets
+from ..form import Memory, Program, Role, Step, Value, constant, steps, targets
 from .activity import influenced
 from .copying import Copier
 
@@ -18,6 +19,10 @@ def tangent_program(program: Program, prefix: str, varied: Collection[str]) -> P
     inputs = [x for x in arrays if x.role is Role.INPUT and x.name in varied]
     copier = _Tangent(influenced(program.body, inputs), prefix)
     copier.copy(program.body)
+    # Many tangents are zero, and those must stay zero whatever the other factor is.
+    for step in steps(copier.statements, "scale"):
+        if step.operands[1].constant is None:
+            step.operation = "times"
     return dataclasses.replace(program, body=copier.statements)
 
 
@@ -41,16 +46,28 @@ class _Tangent(Copier):
             for k, operand in enumerate(step.operands):
                 if operand in self._varied:
                     d = self.cast(self._tangent(operand), dtype)
-                    term = slopes.contribution(self, step, values, k, d)
+                    term = self._contribution(step, values, k, d)
                     total = self.compute("sum", total, term) if term else total
             self._set_tangent(step.result, total)
+
+    def _contribution(self, step: Step, values: Sequence[Value], k: int, d: Value) -> Any:
+        """A tangent that has overflowed gives nothing where the partial derivative is zero, as in
+        reverse mode. A finite one is kept, because that zero may be only an underflow.
+        """
+        zero = constant(0, d.dtype)
+        partial = slopes.contribution(self, step, values, k, constant(1, d.dtype))
+        if partial and partial.constant is None and step.operation != "select":
+            is_finite = self.step("isfinite", d, dtype=BOOL)
+            counts = self.compute("|", is_finite, self.compute("!=", partial, zero))
+            d = self.compute("select", counts, d, zero)
+        return slopes.contribution(self, step, values, k, d)
 
     def _access(self, step: Step) -> None:
         memory, first = step.target, self.new(step.operands[0]) if step.operands else None
         if step.operation == "declare" and first:
             dtype = memory.dtype if memory.role is Role.INPUT else memory.dtype.accumulator
             self._tangents[memory] = dataclasses.replace(
-                memory, name=self._prefix + memory.name, dtype=dtype, is_derivative=True
+                memory, name=self._prefix + memory.name, dtype=dtype
             )
             self.step("declare", first, target=self._tangents[memory])
         elif first and step.result:

@@ -61,8 +61,8 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, hypot) {
   MOBULA_PLAIN_FUNCTIONS;
   const V length = hypot(x.value, y.value);
   return {length, [&](int k) MOBULA_INLINE_LAMBDA {
-            return times(over(x.value, length), x.slopes[k]) +
-                   times(over(y.value, length), y.slopes[k]);
+            return times(choose(length == 0, V(0), x.value / length), x.slopes[k]) +
+                   times(choose(length == 0, V(0), y.value / length), y.slopes[k]);
           }};
 }
 

@@ -132,35 +132,59 @@ constexpr float kZeroSlope = -0.0f;
 constexpr float kZeroSlope = 0;
 #endif
 
-// Returns factor * slope, except that a zero slope gives zero even if the factor is infinite or
-// NaN. That keeps constants out of the chain rule. With `Either`, a zero factor also always gives
-// zero.
-template <bool Either = false, typename V>
-MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
+template <typename V>
+MOBULA_INLINE constexpr bool is_finite(V x) {
+  return x - x == 0;
+}
+template <typename V>
+MOBULA_INLINE constexpr bool is_infinite(V x) {
+  return choose(x < 0, -x, x) == V(__builtin_inff());
+}
+
+// Returns `slope`, but if `is_flat`, with zero in place of each part that has overflowed.
+template <typename V>
+MOBULA_INLINE constexpr V without_overflow(bool is_flat, const V& slope) {
   if constexpr (kIsDual<V>) {
-    return V(times<Either>(factor.value, slope.value), [&](int k) MOBULA_INLINE_LAMBDA {
-      return times<true>(factor.slopes[k], slope.value) +
-             times<Either>(factor.value, slope.slopes[k]);
+    return V(without_overflow(is_flat, slope.value), [&](int k) MOBULA_INLINE_LAMBDA {
+      return without_overflow(is_flat, slope.slopes[k]);
     });
   } else {
-    if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
-    if (!Either && MOBULA_IS_KNOWN(factor) && factor - factor == 0) return factor * slope;
-    return choose((slope == 0) | (Either & (factor == 0)), V(kZeroSlope), factor * slope);
+    if (MOBULA_IS_KNOWN(slope) && is_finite(slope)) return slope;
+    return choose(is_flat, choose(is_finite(slope), slope, V(kZeroSlope)), slope);
   }
 }
 
-// Returns slope / divisor, and likewise zero for a zero slope. It does not multiply by 1 / divisor,
-// because that could overflow where the quotient does not.
+// Returns factor * slope, except that a zero on either side gives zero even if the other side is
+// infinite or NaN. That keeps constants out of the chain rule, and lets a function flatten what has
+// overflowed, as in sigmoid(exp(x)).
+template <typename V>
+MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
+  if constexpr (kIsDual<V>) {
+    return V(times(factor.value, slope.value), [&](int k) MOBULA_INLINE_LAMBDA {
+      return times(factor.slopes[k], slope.value) + times(factor.value, slope.slopes[k]);
+    });
+  } else {
+    if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
+    if (MOBULA_IS_KNOWN(factor) && factor != 0 && is_finite(factor)) return factor * slope;
+    if (MOBULA_IS_KNOWN(slope) && is_finite(slope)) return factor * slope;
+    // With one choice for both conditions, g++ may not vectorise a formula that has branches.
+    return choose(slope == 0, V(kZeroSlope), choose(factor == 0, V(kZeroSlope), factor * slope));
+  }
+}
+
+// Returns slope / divisor, and likewise zero for a zero slope or an infinite divisor. It does not
+// multiply by 1 / divisor, because that could overflow where the quotient does not.
 template <typename V>
 MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
   if constexpr (kIsDual<V>) {
     const auto quotient = over(slope.value, divisor.value);
     return V(quotient, [&](int k) MOBULA_INLINE_LAMBDA {
-      return over(slope.slopes[k] - times<true>(quotient, divisor.slopes[k]), divisor.value);
+      return over(slope.slopes[k] - times(quotient, divisor.slopes[k]), divisor.value);
     });
   } else {
     if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
-    return choose(slope == 0, V(kZeroSlope), slope / divisor);
+    const V quotient = choose(is_infinite(divisor), V(kZeroSlope), slope / divisor);
+    return choose(slope == 0, V(kZeroSlope), quotient);
   }
 }
 
@@ -194,8 +218,11 @@ MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator*) {
 }
 MOBULA_DUAL_BINARY(constexpr, MOBULA_DUAL, operator/) {
   const V quotient = x.value / y.value;
+  // The divisor's slope may overflow a little before the divisor does, as in 1 / exp(10 * x).
+  const bool is_flat = real(quotient) / real(y) == 0;
   return {quotient, [&](int k) MOBULA_INLINE_LAMBDA {
-            return over(x.slopes[k] + times(-quotient, y.slopes[k]), y.value);
+            const V of_divisor = without_overflow(is_flat, y.slopes[k]);
+            return over(x.slopes[k] + times(-quotient, of_divisor), y.value);
           }};
 }
 

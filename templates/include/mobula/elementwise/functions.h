@@ -44,8 +44,8 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
   MOBULA_PLAIN_FUNCTIONS;
   const V power = pow(x.value, y.value);
   return {power, [&](int k) MOBULA_INLINE_LAMBDA {
-            // times() gives zero when its second argument is zero. That is needed here, because x^0
-            // and 0^y are constants.
+            // times() gives zero when an argument is zero. That is needed here, because x^0 and 0^y
+            // are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
             const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));
             return times(by_base, x.slopes[k]) + times(by_exponent, y.slopes[k]);

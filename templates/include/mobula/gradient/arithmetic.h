@@ -38,6 +38,12 @@ MOBULA_INLINE T over(T d, T x) {
   return math::mobula_detail::select(d == 0, T(0), d / x);
 }
 
+// The same, and an infinite x also gives zero.
+template <typename T>
+MOBULA_INLINE T shrunk(T d, T x) {
+  return math::mobula_detail::select((d == 0) | (1 / x == 0), T(0), d / x);
+}
+
 // std::max and std::min, without their references.
 template <typename T>
 MOBULA_INLINE T larger(T a, T b) {

@@ -1,4 +1,5 @@
-// What one thread remembers of a loop's passes, so that it can go back through them.
+// The memory that one thread keeps off its stack: what it remembers of a loop's passes, so that it
+// can go back through them, and its large local arrays.
 #ifndef MOBULA_GRADIENT_TAPE_H_
 #define MOBULA_GRADIENT_TAPE_H_
 
@@ -36,7 +37,7 @@ struct Arena {
     return items;
 #else
     void* const items = __builtin_realloc(old, capacity * sizeof(T));
-    if (!items) mobula_detail::fail(__FILE__, __LINE__, "Out of memory for a gradient's tape.");
+    if (!items) mobula_detail::fail(__FILE__, __LINE__, "Out of memory in a derived gradient.");
     return static_cast<T*>(items);
 #endif
   }
@@ -69,6 +70,31 @@ class Tape {
   const Arena& arena_;
   T* items_ = nullptr;
   int64_t size_ = 0, capacity_ = 0;
+};
+
+// The elements of a local array that is too large for the stack. They are allocated at the first
+// use, and then serve each time that the array is declared.
+template <typename T, int64_t Size>
+class Storage {
+ public:
+  MOBULA_INLINE explicit Storage(const Arena& arena) : arena_(arena) {}
+  Storage(const Storage&) = delete;
+  MOBULA_INLINE ~Storage() {
+#if !MOBULA_ON_GPU
+    __builtin_free(items_);
+#endif
+  }
+
+  MOBULA_INLINE T* zeros() {
+    if (!items_) items_ = arena_.grown(items_, 0, Size);
+    T* const items = items_;
+    for (int64_t k = 0; k < Size; ++k) items[k] = T(0);
+    return items;
+  }
+
+ private:
+  const Arena& arena_;
+  T* items_ = nullptr;
 };
 
 // The old values of an array's elements, with which writes to it can be taken back.
