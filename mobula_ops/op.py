@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from ._loading import registration as _registration
 from ._loading.folders import load
+from ._loading.published import OPERATORS as _OPERATORS
 from ._loading.registration import all_names as __dir__  # noqa: F401
 from ._loading.registration import register
 
@@ -12,5 +13,9 @@ __all__ = ["load", "register"]
 
 
 def __getattr__(name: str) -> _Any:
-    """Python calls this if no operator has the name. MobulaOP had a module `mobula.op.custom`."""
-    return _sys.modules.get(f"{__name__}.{name}") or _registration.find_built_in(name)
+    """Python calls this if no operator has the name, or if several have."""
+    return (
+        _OPERATORS.find(name, _sys._getframe(1))
+        or _sys.modules.get(f"{__name__}.{name}")  # MobulaOP had a module `mobula.op.custom`.
+        or _registration.find_built_in(name)
+    )

@@ -1,6 +1,7 @@
 """`op.load`: where it looks, what it publishes, and when it runs a folder again."""
 
 import os
+import pickle
 import sys
 
 import numpy as np
@@ -123,16 +124,90 @@ def test_a_later_namesake_replaces_the_earlier_with_a_warning(write):
         assert first.func.sum() == 1
 
 
-def test_roi_align_beats_the_working_directory_unless_a_path_is_given(write):
-    write("ROIAlign/ROIAlign.cpp", kernel_text("forward", 0))
-    write("ROIAlign/ROIAlign.py", operator_text("ROIAlign", 9))
-    built_in = mobula.op.load("ROIAlign").op.ROIAlign
-    with pytest.warns(mobula.MobulaWarning):
-        mobula.op.load("ROIAlign", ".")
-    assert mobula.op.ROIAlign(X) == 9
-    assert built_in(np.ones((1, 1, 2, 2)), np.zeros((1, 5)), 1, 1.0, 1) == 1
-    with pytest.warns(mobula.MobulaWarning):
-        mobula.op.load("ROIAlign")
+@pytest.mark.filterwarnings("ignore:.*replaces the one from")
+@pytest.mark.parametrize("name", ["ROIAlign", "Softmax", "Sum", "FocalLoss", "Conv2D"])
+def test_the_working_directory_beats_a_built_in(write, monkeypatch, name):
+    built_in = getattr(mobula.op.load(name).op, name)
+    write(f"{name}/{name}.py", operator_text(name, 9))
+    mobula.op.load(name)
+    assert getattr(mobula.op, name)(X) == 9
+    monkeypatch.chdir(name)
+    mobula.op.load(name)
+    assert getattr(mobula.op, name) is built_in
+
+
+def folder_that_calls(write, folder, value, call, prelude=""):
+    write(f"{folder}/{folder}.cpp", kernel_text("step", value))
+    write(f"{folder}/{folder}.py", operator_text(folder, call, prelude))
+
+
+@pytest.mark.filterwarnings("ignore:.*replaces the one from")
+class TestNamesakes:
+    @pytest.mark.parametrize(
+        ("call", "prelude"),
+        [
+            ("mobula.func.step()", ""),
+            ("getattr(mobula.function, 'step')()", ""),
+            ("func.step()", "from mobula import func"),
+            ("helper()", "from .helpers import helper"),
+            ("helper()", "import sys; sys.path.append('First'); from first_helpers import helper"),
+        ],
+    )
+    def test_each_folder_keeps_its_own_kernels(self, write, monkeypatch, call, prelude):
+        monkeypatch.setattr(sys, "path", [*sys.path])
+        for name in ("helpers", "first_helpers"):
+            write(f"First/{name}.py", "import mobula\ndef helper(): return mobula.func.step()")
+        folder_that_calls(write, "First", 1, call, prelude)
+        folder_that_calls(write, "Second", 2, "mobula.func.step()")
+        for folder, latest in (("First", 1), ("Second", 2), ("First", 1)):
+            mobula.op.load(folder)
+            assert (mobula.op.First(X), mobula.func.step()) == (1, latest)
+        assert mobula.op.Second(X) == 2
+        assert "step" in dir(mobula.func)
+
+    def test_it_keeps_its_operators_and_those_of_the_folders_that_it_loaded(self, write):
+        for folder, value in (("Shared", 1), ("Rival", 50)):
+            write(f"{folder}/{folder}.cpp", kernel_text("step", value))
+            write(f"{folder}/{folder}.py", operator_text("Helper", 10 * value))
+        call = "mobula.func.step() + mobula.op.Helper(x)"
+        write("User/User.py", operator_text("User", call, "mobula.op.load('Shared')"))
+        for folder in ("User", "Rival"):
+            mobula.op.load(folder)
+            assert mobula.op.User(X) == 11
+        write("Shared/Shared.cpp", kernel_text("step", 2))
+        for folder in ("Shared", "Rival"):
+            mobula.op.load(folder)
+            assert mobula.op.User(X) == 12
+
+    def test_a_kernel_that_cannot_be_read_is_not_replaced_by_anothers(self, write):
+        folder_that_calls(write, "First", 1, "mobula.func.step()")
+        write("First/First.cpp", '#include "step.h"')
+        write("First/step.h", "MOBULA_FUNC int step(std::vector<int> v) { return 1; }")
+        folder_that_calls(write, "Second", 2, "mobula.func.step()")
+        mobula.op.load("First"), mobula.op.load("Second")
+        with pytest.raises(mobula.CompileError, match=r"step\.h:1"):
+            mobula.op.First(X)
+
+    def test_opening_a_pickle_replaces_no_kernel(self, write, python):
+        folder_that_calls(write, "First", 1, "mobula.func.step()")
+        folder_that_calls(write, "Second", 2, "mobula.func.step()")
+        write("first.pickle", pickle.dumps(mobula.op.load("First").op.First))
+        code = """
+            import pickle, mobula, numpy as np
+            mobula.op.load("Second")
+            print(pickle.load(open("first.pickle", "rb"))(np.zeros(1)), mobula.func.step())
+        """
+        assert python(code) == "[1.] 2"
+
+    @pytest.mark.needs("torch")
+    def test_an_operator_with_a_namesake_still_compiles(self, write):
+        import torch
+
+        for folder, value in (("First", 1), ("Second", 2)):
+            write(f"{folder}/{folder}.py", operator_text("Shift", value))
+            mobula.op.load(folder)
+        compiled = torch.compile(lambda x: mobula.op.Shift(x), backend="eager", fullgraph=True)
+        assert compiled(torch.zeros(1)) == 2
 
 
 def test_a_new_built_in_never_takes_over_a_users_folder(write, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from dataclasses import dataclass, field
 
@@ -14,22 +15,11 @@ from .._namespace import Namespace
 from .._prebuilt import known
 from .._source.source import StrPath
 from .load_record import LoadRecord, current_load
-from .packages import run_package
-from .published import KERNELS, OPERATORS
+from .packages import folder_of_code, run_package
+from .published import KERNELS, OPERATORS, Unreadable, note_dependency
 from .sources import absolute, load_file
 
 LIBRARY_DIR: str = _upward.LIBRARY_DIR
-# These built-ins of MobulaOP's win over a folder of the same name in the working directory. Our own
-# built-ins lose, so that adding one cannot break a program.
-_FIRST_BUILT_INS = (
-    "ROIAlign",
-    "Softmax",
-    "Sum",
-    "FocalLoss",
-    "IoULoss",
-    "Convolution",
-    "Transpose",
-)
 # The operators whose folders MobulaOP named otherwise.
 FOLDER_NAMES = {"Conv2D": "Convolution", "Transpose2D": "Transpose"}
 
@@ -56,10 +46,13 @@ def load(name: StrPath, path: StrPath = "") -> Folder:
     """
     places = [absolute(os.path.join(absolute(path, "load", "path"), _text(name)), "load", "name")]
     if path == "" and (built_in := built_in_folder(os.fspath(name))):
-        places.insert(0 if name in _FIRST_BUILT_INS else 1, built_in)
+        places.append(built_in)
     for place in places:
         if any(_files(place)):
-            return load_folder(place, publishes=True)
+            folder = load_folder(place, publishes=True)
+            if caller := folder_of_code(sys._getframe(1)):
+                note_dependency(caller, place)
+            return folder
     base = os.path.basename(places[0])
     raise MissingFileError(
         f"Cannot load {os.fspath(name)!r}: there is no {base}.cpp, {base}.py or __init__.py in "
@@ -99,15 +92,13 @@ def _run(path: str, publishes: bool) -> Folder:
     if not any(files):
         raise MissingFileError(f"There is no operator folder at {path}.")
     known.look_in(path)
-    load_record = LoadRecord(checks=[lambda: _files(path) == files], publishes=publishes)
+    load_record = LoadRecord(path, checks=[lambda: _files(path) == files], publishes=publishes)
     token = current_load.set(load_record)
     try:
         kernels = Namespace(f"kernels of {path}", {})
         if cpp:
             kernels = load_file(cpp)
-            load_record.publications.append(functools.partial(_publish_kernels, kernels))
-            # Kernels are published in any case, since operators call them through mobula.func.
-            load_record.publish()
+            _define_kernels(kernels, cpp, load_record)
         if python:
             run_package(path, python, load_record)
     finally:
@@ -117,10 +108,16 @@ def _run(path: str, publishes: bool) -> Folder:
     )
 
 
-def _publish_kernels(kernels: Kernels) -> None:
-    for name, kernel in vars(kernels).items():
-        KERNELS.publish(name, kernel, kernel._signature.file.label)
-    KERNELS.publish_unreadable(kernels._mobula_unreadable)
+def _define_kernels(kernels: Kernels, file: str, load_record: LoadRecord) -> None:
+    unreadable = {name: Unreadable(reason) for name, reason in kernels._mobula_unreadable.items()}
+    for name, kernel in (vars(kernels) | unreadable).items():
+        KERNELS.define(name, kernel, load_record.folder)
+        origin = file if isinstance(kernel, Unreadable) else kernel._signature.file.label
+        publish = functools.partial(KERNELS.publish, name, kernel, origin)
+        load_record.publications.append(publish)
+        # A pickle must replace nothing, but its operator may use code from outside the folder.
+        if load_record.publishes or not KERNELS.get(name):
+            publish()
 
 
 def _withdraw(earlier: Folder) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 @dataclass(eq=False, repr=False)
 class LoadRecord:
+    folder: str
     # Each of these tells whether something that was read is still the same.
     checks: list[Callable[[], bool]] = field(default_factory=list)
     # Each of these publishes one thing again.

@@ -5,6 +5,7 @@ Python's own loader would write __pycache__ beside them, and would trust a stale
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import linecache
 import os
@@ -12,7 +13,7 @@ import re
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, ModuleType
+from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 from .load_record import LoadRecord
@@ -48,6 +49,17 @@ def folder_of(module: str) -> str | None:
     return found and found[0]
 
 
+def folder_of_code(frame: FrameType) -> str | None:
+    """The loaded folder that the running code belongs to, if there is one."""
+    module = frame.f_globals.get("__name__") or ""
+    if folder := folder_of(module):
+        return folder
+    # A folder may put itself on sys.path, and import its other files by their bare names.
+    place = os.path.dirname(frame.f_code.co_filename)
+    is_inside = module != "__main__" and _package_name(place) in _packages
+    return place if is_inside else None
+
+
 def operators_of(module: str) -> dict[str, Any]:
     return _packages[package_of(module)][1].operators
 
@@ -65,6 +77,7 @@ def loaded_namesake(folder: str) -> str | None:
     return None
 
 
+@functools.lru_cache(maxsize=256)
 def _package_name(folder: str) -> str:
     escaped = re.sub(rb"[^A-Za-z0-9]", lambda match: b"_%02x" % ord(match[0]), os.fsencode(folder))
     return PREFIX + escaped.decode()

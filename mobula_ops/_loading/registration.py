@@ -31,7 +31,7 @@ def register(op_name: Any = None, *, need_top_grad: bool = True, **attrs: Any) -
     """Makes an operator from a class, and publishes it in `mobula.op`.
 
     Write `@register`, or `@register("Name")`. `need_top_grad` is accepted and has no effect. Any
-    other keyword goes to the constructor in every call, in place of what the caller gives for it.
+    other keyword goes to the constructor in every call, and a caller may not give it again.
     """
     if op_name is None or isinstance(op_name, str):
         return functools.partial(_register, name=op_name, attrs=attrs)
@@ -43,7 +43,7 @@ def elementwise(
     *,
     flags: Iterable[StrPath] = (),
     include_dirs: Iterable[StrPath] = (),
-    keep_layout: bool = False,
+    keep_layout: bool = True,
     autocast: bool = True,
 ) -> Operator:
     """An operator from the last function in a C++ text, which computes one element.
@@ -51,8 +51,8 @@ def elementwise(
     Its arguments are arrays, which broadcast, or numbers. The gradients are derived. Like a
     registered class, it is published in `mobula.op`, under the function's name.
 
-    On PyTorch, `keep_layout` gives the result its inputs' order in memory, such as channels-last,
-    and with `autocast=False` the inputs keep their dtypes under torch.autocast.
+    On PyTorch, the result has its inputs' order in memory, such as channels-last, unless
+    `keep_layout` is False. With `autocast=False` the inputs keep their dtypes under torch.autocast.
     """
     from .._front_ends.formulas.formula_class import Options, formula_class
 
@@ -125,6 +125,7 @@ def _register(cls: Any, name: str | None, attrs: dict[str, Any]) -> Operator:
     publish = functools.partial(OPERATORS.publish, name, operator, origin)
     load_record = current_load.get()
     if load_record:
+        OPERATORS.define(name, operator, load_record.folder)
         load_record.operators[name] = operator
         load_record.publications.append(publish)
     if load_record is None or load_record.publishes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ def register(*args: Any, **kwargs: Any) -> Any:
 
 def Custom(op_name: str) -> Any:
     """The registered operator of this name."""
-    return OPERATORS.get(op_name) or OPERATORS.refuse(op_name)
+    return OPERATORS.find(op_name, sys._getframe(1)) or OPERATORS.refuse(op_name)
 
 
 def CustomList() -> list[str]:
