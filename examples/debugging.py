@@ -21,6 +21,8 @@ MOBULA_KERNEL sum_kernel(int64_t n, const float* x, float* out) {
 
 @mobula.op.register
 class Twice:
+    overwrites = True
+
     def infer_shape(self, in_shape):
         return in_shape, [in_shape[0]]
 

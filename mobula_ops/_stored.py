@@ -37,7 +37,7 @@ from ._source.text import decode, read_bytes
 
 FORMAT_VERSION = 4
 # A pickle has the version that introduced its kind, so that older releases can read it too.
-_VERSIONS = {"formula": 2, "kernel operator": 3, "formula with options": 4}
+_VERSIONS = {"kernel operator": 3, "formula with options": 4}
 
 # The form of each field, in the notation of _forms.py.
 _FIELDS: dict[str, Any] = {
@@ -91,9 +91,8 @@ def _reduce_operator(operator: Operator) -> Reduction:
         return _reduction("folder operator", path=_portable(folder), name=name)
     if source := _formula_source(operator):
         fields = {"text": source.text, "flags": source.flags, "folders": source.folders}
-        if (options := cls._mobula_options) != Options():
-            return _reduction("formula with options", name=name, options=(*options,), **fields)
-        return _reduction("formula", name=name, **fields)
+        options = tuple(cls._mobula_options)
+        return _reduction("formula with options", name=name, options=options, **fields)
     if definition := _kernel_definition(operator):
         return _reduction("kernel operator", **definition._replace(name=name)._asdict())
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
@@ -235,11 +234,15 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
     return operator_from_class(cls, name)
 
 
-def _restore_formula(text: str, flags: Any, folders: Any, name: str, options: Any = ()) -> Any:
+def _restore_formula(text: str, flags: Any, folders: Any, name: str, options: Any) -> Any:
     source, known = _source(text, None, flags, folders), OPERATORS.get(name)
     options = Options(*options)
     is_same = known and _formula_source(known) == source and known._mobula_options == options
     return known if is_same else _unpublished(source, options, name)
+
+
+def _restore_formula_without_options(text: str, flags: Any, folders: Any, name: str) -> Any:
+    return _restore_formula(text, flags, folders, name, Options(keep_layout=False, autocast=True))
 
 
 @functools.lru_cache(maxsize=256)
@@ -289,7 +292,7 @@ _RESTORERS: dict[str, Callable[..., Any]] = {
     "folder": _restore_folder,
     "folder operator": _restore_folder_operator,
     "module operator": _restore_module_operator,
-    "formula": _restore_formula,
+    "formula": _restore_formula_without_options,
     "formula with options": _restore_formula,
     "kernel operator": _restore_kernel_operator,
     "local operator": _restore_local_operator,

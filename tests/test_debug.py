@@ -208,14 +208,14 @@ def test_reduce_and_a_sources_own_locks_are_not_races():
 
 
 def test_an_output_that_a_kernel_leaves_unwritten_is_reported(framework):
-    op = operator(lambda self, x: K.shift(mobula.size(x) - 2, x, 0, 0, self.y))
+    op = operator(lambda self, x: K.shift(mobula.size(x) - 2, x, 0, 0, self.y), overwrites=True)
     words = r"Sample: output 0 .* by shift\(\), whose parameter 'y' .* 2 of its 8 .* index \(1, 2\)"
     with pytest.raises(KernelError, match=words):
         op(framework.array(X.reshape(2, 4)))
 
 
 def test_a_gradient_that_is_added_to_without_being_cleared_is_reported(framework):
-    op = operator(lambda self, x: x, lambda self, dy: K.add(8, dy, self.dx))
+    op = operator(lambda self, x: x, lambda self, dy: K.add(8, dy, self.dx), overwrites=True)
     with pytest.raises(Exception, match=r"gradient of 'x' is left partly unwritten by add\(\)"):
         framework.differentiate(op, [X])
 

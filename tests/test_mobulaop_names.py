@@ -193,16 +193,13 @@ class Scale(SameShape):
         return x * self.factor + self.shift
 
 
-def test_the_keywords_of_register_win_over_the_callers(framework):
+def test_the_keywords_of_register_hold_for_every_call_and_cannot_be_given_again(framework):
     op, x = mobula.op.register("Tenfold", factor=10)(Scale), framework.array([1])
-    results = [
-        op(x),
-        op(x, shift=1),
-        op(x, factor=5),
-        op(x, 5, 2),
-        pickle.loads(pickle.dumps(op))(x),
-    ]
-    assert_array_equal([*map(mobula.testing.to_numpy, results)], [[10], [11], [10], [12], [10]])
+    results = [op(x), op(x, shift=1), pickle.loads(pickle.dumps(op))(x)]
+    assert_array_equal([*map(mobula.testing.to_numpy, results)], [[10], [11], [10]])
+    for call in (lambda: op(x, factor=5), lambda: op(x, 5, 2)):
+        with pytest.raises(TypeError, match=r"Tenfold\(\): parameter 'factor' was set by register"):
+            call()
     assert (op.name, op.op, op.attrs) == ("Tenfold", Scale, {"factor": 10})
     with pytest.raises(mobula.ArgumentTypeError, match="Scale cannot be made with size"):
         mobula.op.register(size=1)(Scale)

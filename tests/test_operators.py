@@ -96,12 +96,6 @@ def test_an_unwanted_gradient_is_null_but_still_a_real_array(framework):
     assert_array_equal(db, SEED)
 
 
-def test_a_gradient_that_is_neither_touched_nor_returned_is_zero(framework):
-    op = operator(lambda self, a, b: a + b, lambda self, dy: dy)
-    _, gradients = framework.differentiate(op, [A, B], [SEED])
-    assert_array_equal(gradients, [SEED, np.zeros_like(B)])
-
-
 def test_returned_values_are_broadcast_and_cast(framework):
     op = operator(lambda self, a, b: np.arange(3), lambda self, dy: [2, dy[:1]])
     (y,), (da, db) = framework.differentiate(op, [A, B], [SEED])

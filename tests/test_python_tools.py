@@ -79,6 +79,15 @@ def test_the_stored_pickle_of_format_4_opens():
     assert (cube._record.keeps_layout, cube._record.follows_autocast) == (True, False)
 
 
+@pytest.mark.needs("torch")
+def test_a_formula_from_a_pickle_of_format_2_still_gives_contiguous_results():
+    import torch
+
+    swish = pickle.loads((Path(__file__).parent / "fixtures/format-2.pickle").read_bytes())
+    for op in (swish, pickle.loads(pickle.dumps(swish))):
+        assert op(torch.zeros(2, 3).T, 1).is_contiguous()
+
+
 @pytest.mark.needs("mypy")
 def test_mypy_accepts_a_correct_operator_and_its_calls(python, write, tmp_path):
     program = """

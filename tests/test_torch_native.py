@@ -277,7 +277,7 @@ def test_declared_rows_make_one_call_unless_a_star_stands_for_no_axes():
 @pytest.mark.parametrize("is_compiled", [False, True])
 @pytest.mark.parametrize("order", [(0, 2, 3, 1), (3, 1, 0, 2)], ids=str)
 def test_keep_layout_keeps_any_dense_order_with_no_copy(order, is_compiled):
-    op = mobula.elementwise(CUBE, keep_layout=True)
+    op = mobula.elementwise(CUBE)
     x, dy = (torch.empty_permuted((2, 3, 4, 5), order).normal_() for _ in range(2))
     inputs = x.requires_grad_(), torch.randn(3, 1, 1, requires_grad=True)
     torch.compiler.reset()
@@ -288,7 +288,7 @@ def test_keep_layout_keeps_any_dense_order_with_no_copy(order, is_compiled):
     assert is_compiled or not {"aten::copy_", "aten::clone"} & {x.name for x in profile.events()}
     close(found, [y := x**3 + inputs[1], *torch.autograd.grad(y, inputs, dy)])
     assert found[0].stride() == found[1].stride() == x.stride()
-    assert mobula.elementwise(CUBE)(x).is_contiguous()
+    assert mobula.elementwise(CUBE, keep_layout=False)(x).is_contiguous()
     assert pickle.loads(pickle.dumps(op))(x).stride() == x.stride()
 
 

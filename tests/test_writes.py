@@ -89,13 +89,13 @@ class Derived(Declared):
         return super().backward(dy)
 
 
-class Unaware(SameShape):
-    mutates, forward, backward = "something else", Declared.forward, Declared.backward
+class WithoutBase(SameShape):
+    mutates, forward, backward = (), Declared.forward, Declared.backward
 
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize(
-    ("cls", "is_copied"), [(Declared, False), (Derived, True), (Unaware, True)]
+    ("cls", "is_copied"), [(Declared, False), (Derived, True), (WithoutBase, False)]
 )
 def test_only_a_class_that_declares_its_own_methods_harmless_gets_the_very_gradient(cls, is_copied):
     import torch

@@ -87,6 +87,14 @@ class NDArrayAdapter(ArrayAdapter):
         with numpy_shapes(not shape or 0 in shape):
             return mx.nd.empty(shape, context, dtype.numpy)
 
+    def zeros(self, description: Description) -> Array:
+        if description.device != CPU:
+            return super().zeros(description)
+        array = self.empty(description)
+        if size := description.byte_count:
+            ctypes.memset(self.address(array, writes=True), 0, size)
+        return array
+
     def matmul(self, a: Array, b: Array) -> Array:
         with numpy_shapes(True):
             return mx.np.matmul(a.as_np_ndarray(), b.as_np_ndarray()).as_nd_ndarray()
@@ -98,6 +106,11 @@ class NDArrayAdapter(ArrayAdapter):
         # MXNet does not say who shares memory. But a recorded output is copied on its way to the
         # caller, and so is a gradient.
         return is_buffer
+
+    def as_subclass(self, array: Array, cls: type) -> Array:
+        view = array.detach()
+        view.__class__ = cls
+        return view
 
     def as_type(self, arrays: Arrays, array_type: type) -> Arrays:
         if issubclass(array_type, mx.np.ndarray):

@@ -34,7 +34,8 @@ def apply(record: Record, inputs: Arrays, parameters: Parameters, run: Run) -> A
 def _in_own_layout(inputs: Arrays, run: Run) -> Arrays:
     """Puts the axes in the order in which the largest input has them in memory, and then back."""
     tensors = [x for x in inputs if x is not None]
-    if not all(isinstance(x, torch.Tensor) and x.layout is torch.strided for x in tensors):
+    are_dense = all(isinstance(x, torch.Tensor) and x.layout is torch.strided for x in tensors)
+    if not are_dense or all(x.dim() < 2 or x.is_contiguous() for x in tensors):
         return run(inputs)
     rank = max((x.dim() for x in tensors), default=0)
     # A tensor that is broadcast, or that will be, says nothing of the order.

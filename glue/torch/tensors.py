@@ -53,7 +53,7 @@ class TensorAdapter(ArrayAdapter):
     module = torch
     array_type = torch.Tensor
     size = staticmethod(torch.Tensor.numel)
-    shares_arrays_with_autograd = True
+    shares_arrays_with_autograd = counts_writes = True
 
     @staticmethod
     def key_of(tensors: Sequence[Any]) -> bytes | None:
@@ -201,6 +201,9 @@ class TensorAdapter(ArrayAdapter):
 
     def count_writes(self, array: Array) -> int:
         return 0 if array.is_inference() else int(internals.version_of(array))
+
+    def as_subclass(self, array: Array, cls: type) -> Array:
+        return array.as_subclass(cls)
 
     def mark_written(self, array: Array) -> None:
         torch.autograd.graph.increment_version(array)

@@ -102,5 +102,6 @@ def _partly_written(
     return KernelError(
         f"{label} is left partly unwritten{culprit}: {found.size} of its {total} elements, the "
         f"first at index {index_of(found[0], description.shape)}, were never set or were computed "
-        "from memory that was not. New arrays are not zeroed."
+        "from memory that was not. Arrays from mobula.empty, and those that `overwrites` names, "
+        "do not start as zeros."
     )

@@ -17,6 +17,8 @@ class ArrayAdapter(MemoryAdapter):
     # True if backward is given the very arrays that the rest of autograd uses. If False, it is
     # given copies that the glue has made.
     shares_arrays_with_autograd = False
+    # Whether the framework counts the changes to each array. See `count_writes`.
+    counts_writes = False
     # The class of the shapes that an author's `infer_shape` is given.
     shape_type: type[Shape] = tuple
 
@@ -61,6 +63,10 @@ class ArrayAdapter(MemoryAdapter):
     def count_writes(self, array: Array) -> int:
         """How often the array has been changed in place, if the framework keeps count."""
         return 0
+
+    def as_subclass(self, array: Array, cls: type) -> Array:
+        """An array of the same memory, whose class derives from the framework's."""
+        return array.view(type=cls)
 
     def as_type(self, arrays: Sequence[Array], array_type: type) -> Sequence[Array]:
         """The same data in the caller's class of array, for a framework that has several."""

@@ -28,6 +28,7 @@ class Conv2D(Convolving):
     """
 
     mutates = ()
+    overwrites = True
 
     def __init__(
         self,

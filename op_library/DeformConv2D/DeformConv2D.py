@@ -22,6 +22,7 @@ class DeformConv2D(Convolving):
     """
 
     mutates = ()
+    overwrites = True
 
     def __init__(
         self,

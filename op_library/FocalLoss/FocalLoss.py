@@ -17,6 +17,7 @@ class FocalLoss(mobula.OperatorBase):
     """
 
     mutates = ()
+    overwrites = True
     saves_outputs = False
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2) -> None:

@@ -19,6 +19,7 @@ class IoULoss(mobula.OperatorBase):
     """
 
     mutates = ()
+    overwrites = True
     saves_outputs = False
 
     def __init__(self, axis: int = 1) -> None:

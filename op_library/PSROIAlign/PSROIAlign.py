@@ -18,6 +18,7 @@ class PSROIAlign(Aligning):
     """
 
     mutates = ()
+    overwrites = True
 
     def __init__(
         self,
@@ -48,4 +49,4 @@ class PSROIAlign(Aligning):
             return None
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         KERNELS[self.device.kind].backward(mobula.size(dy), dy, self.X[1], sums, *self.sampling)
-        return sums
+        return sums, None

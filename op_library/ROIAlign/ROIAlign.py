@@ -24,6 +24,7 @@ class ROIAlign(Aligning):
     """
 
     mutates = ()
+    overwrites = True
 
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
@@ -42,7 +43,7 @@ class ROIAlign(Aligning):
             return kernels.backward(tasks, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         gpu_kernels.backward(_gpu_tasks(dy), dy, self.X[1], sums, *self.sampling, Lanes=GPU_LANES)
-        return sums
+        return sums, None
 
 
 def _gpu_tasks(pooled: Any) -> int:

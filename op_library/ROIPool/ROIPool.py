@@ -19,6 +19,7 @@ class ROIPool(Pooling):
     """
 
     mutates = ()
+    overwrites = True
 
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
@@ -36,4 +37,4 @@ class ROIPool(Pooling):
             return kernels.backward(tasks, *self.X, dy, self.dx, self.spatial_scale, Lanes=lanes)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         gpu_kernels.backward(mobula.size(dy), *self.X, dy, sums, self.spatial_scale)
-        return sums
+        return sums, None

@@ -15,6 +15,7 @@ class Remap(Remapping):
     """
 
     mutates = ()
+    overwrites = True
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:
         x, map_xy = in_shape

@@ -15,6 +15,7 @@ class Resize(mobula.OperatorBase):
     """Bilinear interpolation of x (N, C, H, W) to `size`, which is (height, width)."""
 
     mutates = ()
+    overwrites = True
     saves, saves_outputs = (), False
 
     def __init__(self, size: int | tuple[int, int], align_corners: bool = False) -> None:

@@ -19,6 +19,7 @@ class Softmax(mobula.OperatorBase):
     """exp(x) / sum(exp(x)) along an axis. An element of -inf gets 0."""
 
     mutates = ()
+    overwrites = True
     saves = ()
 
     def __init__(self, axis: int = -1) -> None:

@@ -20,6 +20,7 @@ class Sum(mobula.OperatorBase):
     """The sum of all elements, with the shape (1,). Integers and booleans give 64-bit integers."""
 
     mutates = ()
+    overwrites = True
     saves, saves_outputs = (), False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:

@@ -12,6 +12,7 @@ class Transpose2D(mobula.OperatorBase):
     """The transpose of a matrix of any dtype. `continuous_input` is accepted and has no effect."""
 
     mutates = ()
+    overwrites = True
     saves, saves_outputs = (), False
 
     def __init__(self, continuous_input: bool = True) -> None:

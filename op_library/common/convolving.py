@@ -103,9 +103,10 @@ class Convolving(mobula.OperatorBase):
 
     def only_bias_gradient(self, k: int) -> list[Any]:
         """Returns the gradients for when x or dy is empty. Only the bias, input k, can have one."""
-        if not self.wants(k) or mobula.size(self.dy) == 0:
-            return []
-        return [*[None] * k, self.widened(self.dy).sum((0, 2, 3))]
+        gradients: list[Any] = [None] * len(self.req)
+        if self.wants(k) and mobula.size(self.dy):
+            gradients[k] = self.widened(self.dy).sum((0, 2, 3))
+        return gradients
 
     def widened(self, array: Any) -> Any:
         """Returns the array in the dtype to compute in. Only a 16-bit array is copied."""

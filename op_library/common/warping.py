@@ -23,6 +23,7 @@ class Remapping(mobula.OperatorBase):
     """What Remap and the warps share: sampling x at the places that a map gives."""
 
     mutates = ()
+    overwrites = True
     saves_outputs = False
     # The name of the second input, for error messages.
     geometry = "map_xy"
@@ -52,7 +53,7 @@ class Remapping(mobula.OperatorBase):
     def backward(self, dy: Any) -> Any:
         x, geometry = self.X
         if 0 in (mobula.size(x), mobula.size(dy)):
-            return None
+            return None, None
         map_xy, of_x, of_geometry = self.map_of(x, geometry), None, None
         pixels, (batch, channels) = mobula.size(map_xy) // 2, x.shape[:2]
         if self.req[0] != "null":
@@ -73,6 +74,7 @@ class Warping(Remapping):
     """A remapping whose map is computed from one matrix for each image."""
 
     mutates = ()
+    overwrites = True
     geometry = "matrix"
     # The number of rows in the matrix: 2 for an affine warp, and 3 for a perspective one.
     rows: int

@@ -38,6 +38,7 @@ class JoinBoxes(mobula.OperatorBase):
     """Makes rois from each image's boxes. As with any rois, the gradient is zero."""
 
     mutates = saves = ()
+    overwrites = True
     saves_outputs = False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:

@@ -25,9 +25,8 @@ else:
 class OperatorBase(metaclass=_AsOperator):
     """An optional base for an operator's class, which tells editors and mypy what `self` has.
 
-    It only declares types, so an attribute of your own with one of these names still wins. The
-    declarations `mutates`, `batched_inputs`, `autocast` and `random` count only in a class that
-    derives from this.
+    An attribute of your own with one of the members' names still wins. The declaration `random`
+    counts only in a class that derives from this, since another class may use that name otherwise.
     """
 
     if TYPE_CHECKING:
@@ -57,6 +56,7 @@ class OperatorBase(metaclass=_AsOperator):
     saves: Collection[str] | bool
     saves_outputs: bool
     mutates: Collection[str]
+    overwrites: Collection[str] | bool
     batched_inputs: Collection[str]
     autocast: bool
     random: bool

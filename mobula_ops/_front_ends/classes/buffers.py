@@ -21,15 +21,17 @@ class Buffers(Sequence[Any]):
     it. In any doubt it is copied.
     """
 
-    __slots__ = ("_adapter", "_arrays", "_label", "_offers", "descriptions")
+    __slots__ = ("_adapter", "_arrays", "_label", "_offers", "_overwritten", "descriptions")
 
     def __init__(
         self,
         adapter: ArrayAdapter,
         descriptions: Sequence[Description | None],
         label: Callable[[int], str],
+        overwritten: int,
     ) -> None:
-        self._adapter = adapter
+        """The method sets all of the first `overwritten` arrays. The others start as zeros."""
+        self._adapter, self._overwritten = adapter, overwritten
         # An absent input has None here. A length that depends on the data is None too.
         self.descriptions = descriptions
         self._label = label
@@ -44,22 +46,19 @@ class Buffers(Sequence[Any]):
         if type(index) is slice:
             return [self[k] for k in range(len(self))[index]]
         array = self._arrays[index]
-        if array is None and (description := self.descriptions[index]):
-            if None in description.shape:
-                raise OperatorError(
-                    f"{self._label(index % len(self))} has a size that depends on the data, so "
-                    "forward must return it."
-                )
-            array = self._arrays[index] = self._adapter.buffer(description)
-            if unwritten.current.get():
-                unwritten.filled(self._adapter, array)
+        if array is None:
+            k = index % len(self._arrays)
+            array = self._arrays[k] = self._allocated(k, is_zeroed=k >= self._overwritten)
         return array
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if not isinstance(index, slice):
-            target = self[index]
+            target, k = self._arrays[index], index % len(self)
+            if target is None:
+                target = self._allocated(k, is_zeroed=False)
             if target is not None and value is not target:
-                store(self._adapter, target, value, self._label(index % len(self)))
+                store(self._adapter, target, value, self._label(k))
+            self._arrays[k] = target
             return
         places = range(len(self))[index]
         if not isinstance(value, list | tuple | Buffers) or len(value) != len(places):
@@ -78,15 +77,18 @@ class Buffers(Sequence[Any]):
     def __repr__(self) -> str:
         return repr(["<untouched>" if array is None else array for array in self._arrays])
 
-    def offer(self, returned: Any) -> int:
-        """Takes over the values that a method returned, and says how many there are."""
+    def offer(self, returned: Any) -> int | None:
+        """Takes over what a method returned. Says how many values that is, unless it is None."""
         if returned is None or returned is self:
-            return 0
+            return None
         values = returned if isinstance(returned, _SEQUENCES) else [returned]
         for k, (value, own) in enumerate(zip(values, self._arrays, strict=False)):
             if value is not None and value is not own:
                 self._offers[k] = value
         return len(values)
+
+    def is_untouched(self) -> bool:
+        return all(array is None for array in self._arrays)
 
     def result(self, k: int) -> Array | None:
         """Gives None for a result that was neither touched nor returned."""
@@ -98,6 +100,18 @@ class Buffers(Sequence[Any]):
             return None
         is_free = getrefcount(arrays[k]) == _ALONE and adapter.owns_memory(arrays[k], True)
         return arrays[k] if is_free else adapter.copy(arrays[k])
+
+    def _allocated(self, k: int, is_zeroed: bool) -> Array | None:
+        description = self.descriptions[k]
+        if description is None:
+            return None
+        if None in description.shape:
+            raise OperatorError(
+                f"{self._label(k)} has a size that depends on the data, so forward must return it."
+            )
+        if is_zeroed:
+            return self._adapter.allocator(description, is_zeroed)()
+        return unwritten.filled(self._adapter, self._adapter.buffer(description))
 
     def _from_offer(self, k: int, description: Description) -> Array:
         adapter, offers = self._adapter, self._offers

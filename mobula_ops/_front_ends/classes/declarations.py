@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,20 +13,26 @@ from ..._operators.record import Input, Record
 from ..operator import Operator
 from . import inference, state
 from .base import OperatorBase
-from .methods import Methods
-from .misspellings import warn_of_misspellings
+from .input_checks import checking_inputs
+from .methods import Methods, Results
+from .misspellings import refuse_misspellings
+from .parts import object_parts
 from .seeded import seeded
 from .signatures import EMPTY, POSITIONAL, STARRED, call_signature, method_signature, with_keyword
+
+# The members through which a method writes its results.
+_RESULTS = ("y", "Y", "dx", "dX")
 
 
 def operator_from_class(cls: type, name: str) -> Operator:
     record, signature = _record(cls, name), call_signature(cls)
-    if _declares(cls, "random") and inspect.getattr_static(cls, "random") is True:
+    # MobulaOP's classes may use the name `random` for something else.
+    if issubclass(cls, OperatorBase) and inspect.getattr_static(cls, "random", None) is True:
         record, signature = seeded(record), with_keyword(signature, "seed")
     # Another front end may have made the class or one of its bases, and then it knows more.
     if complete := getattr(cls, "_mobula_complete", None):
         record, signature = complete(record, signature)
-    return Operator(record, cls, signature)
+    return Operator(checking_inputs(cls, record), cls, signature)
 
 
 def own_record(cls: Any) -> Record:
@@ -41,13 +48,15 @@ class _LeftOutOfPickles(list[Record]):
 
 
 def _record(cls: type, name: str) -> Record:
-    warn_of_misspellings(cls, name)
+    refuse_misspellings(cls, name)
     for method in ("forward", "infer_shape"):
         if not callable(getattr(cls, method, None)):
             raise OperatorError(f"The operator {name} needs a method `{method}`.")
     inputs, more_inputs = _read_inputs(cls, name)
     count = _read_count(cls, name, "num_outputs")
-    methods = Methods(cls, name)
+    methods = Methods(cls, name, _read_results(cls, name))
+    if methods.has_stale_backward:
+        inputs = tuple(x._replace(has_gradient=False) for x in inputs)
     constructor = method_signature(cls, "__init__").parameters.values()
     is_in_place = any(x and x.is_written for x in (*inputs, more_inputs))
     has_rows = any(x and x.has_rows for x in (*inputs, more_inputs))
@@ -72,11 +81,11 @@ def _record(cls: type, name: str) -> Record:
         name_arrays=inference.name_arrays,
         propose_shapes=inference.propose_shapes,
         propose_dtypes=inference.propose_dtypes,
-        parts_of=state.object_parts,
+        parts_of=object_parts,
         saves_outputs=bool(getattr(cls, "saves_outputs", True)),
         reads_gradients=methods.takes_gradients,
         may_write_inputs=not _still_declares(cls, "mutates"),
-        follows_autocast=_follows_autocast(cls, name),
+        follows_autocast=_read_flag(cls, name, "autocast"),
     )
 
 
@@ -87,24 +96,33 @@ def _read_count(cls: type, name: str, member: str) -> int:
     return value
 
 
-def _declares(cls: type, member: str) -> bool:
-    """A class that does not derive from OperatorBase may use such a name for something else."""
-    return issubclass(cls, OperatorBase) and hasattr(cls, member)
+def _read_flag(cls: type, name: str, member: str) -> bool:
+    value = getattr(cls, member, True)
+    if type(value) is not bool:
+        raise OperatorError(f"{name}.{member} must be True or False, not {value!r}.")
+    return value
 
 
 def _still_declares(cls: type, member: str) -> bool:
     """Whether the class makes this claim, and no subclass has replaced a method since."""
-    if not _declares(cls, member):
-        return False
     members = {member, "forward", "backward"}
     return member in next(vars(base) for base in cls.__mro__ if members & vars(base).keys())
 
 
-def _follows_autocast(cls: Any, name: str) -> bool:
-    value = cls.autocast if _declares(cls, "autocast") else True
-    if type(value) is not bool:
-        raise OperatorError(f"{name}.autocast must be True or False, not {value!r}.")
-    return value
+def _read_results(cls: Any, name: str) -> Results:
+    value = cls.overwrites if _still_declares(cls, "overwrites") else False
+    if isinstance(value, bool):
+        value = ("Y", "dX") if value else ()
+    listed = [value] if isinstance(value, str) else value
+    if not isinstance(listed, list | tuple | set) or any(n not in _RESULTS for n in listed):
+        raise OperatorError(
+            f"{name}.overwrites must be True, or list some of {_RESULTS}, not {value!r}."
+        )
+    return Results(
+        overwritten_outputs=sys.maxsize if "Y" in listed else int("y" in listed),
+        overwritten_gradients=sys.maxsize if "dX" in listed else int("dx" in listed),
+        unchecked_gradients=chosen_inputs(cls, name, "unchecked_gradients", default=False),
+    )
 
 
 def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]:
@@ -117,9 +135,7 @@ def _read_inputs(cls: type, name: str) -> tuple[tuple[Input, ...], Input | None]
         )
     saved = chosen_inputs(cls, name, "saves", default=True)
     narrow = chosen_inputs(cls, name, "takes_16_bit", default=False)
-    written: Sequence[str] = ()
-    if _declares(cls, "mutates"):
-        written = chosen_inputs(cls, name, "mutates", default=False)
+    written = chosen_inputs(cls, name, "mutates", default=False)
     with_rows: Sequence[str] = ()
     if _still_declares(cls, "batched_inputs"):
         with_rows = chosen_inputs(cls, name, "batched_inputs", default=False)

@@ -10,7 +10,7 @@ from .signatures import POSITIONAL, has_init, method_signature
 
 
 def with_fixed_parameters(cls: Any, fixed: dict[str, Any]) -> type:
-    """A subclass whose constructor takes these values, whatever its caller says."""
+    """A subclass whose constructor takes these values, and refuses others for them."""
     signature = method_signature(cls, "__init__")
     try:
         if not has_init(cls):
@@ -24,9 +24,12 @@ def with_fixed_parameters(cls: Any, fixed: dict[str, Any]) -> type:
 
     @functools.wraps(cls.__init__)
     def __init__(self: Any, /, *args: Any, **kwargs: Any) -> None:
-        left = dict(fixed)
-        first = [left.pop(name, x) for name, x in zip(positional, args, strict=False)]
-        cls.__init__(self, *first, *args[len(first) :], **{**kwargs, **left})
+        for name in fixed.keys() & {*positional[: len(args)], *kwargs}:
+            raise ArgumentTypeError(
+                f"{self._mobula_name}(): parameter '{name}' was set by register(), so a call "
+                "cannot give it. To let callers choose, give it a default in __init__ instead."
+            )
+        cls.__init__(self, *args, **kwargs, **fixed)
 
     members = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {"__init__": __init__, "_mobula_fixed": fixed}

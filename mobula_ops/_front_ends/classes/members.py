@@ -119,4 +119,11 @@ class Members:
             if not isinstance(dst, adapter.array_type):
                 with about(f"{subject} the destination"):
                     adapter = adapter_of(dst)
+            if check := getattr(dst, "_mobula_check", None):  # See integers.py.
+                check(src)
             store(adapter, dst, src, f"{subject} the source", adds=req == "add")
+
+
+def note_start_of_forward(instance: Members) -> None:
+    """Lets the state rules tell later which attributes forward has set."""
+    instance._mobula_before_forward = instance.__dict__.copy()

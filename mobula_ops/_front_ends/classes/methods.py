@@ -2,27 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._errors import ArgumentTypeError, OperatorError, warn
-from ..._memory.protocol import Array, Shape
+from ..._memory.protocol import Array
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .buffers import Buffers
+from .bytecode import is_empty
+from .integers import IntegerOutputs
 from .kept import Kept
-from .members import Members
+from .members import Members, note_start_of_forward
 from .signatures import has_init, method_signature, mismatch
 
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
+class Results(NamedTuple):
+    """What a class declares of its methods' results."""
+
+    # How many of the first outputs, and of the first gradients, need not start as zeros.
+    overwritten_outputs: int
+    overwritten_gradients: int
+    # The inputs whose gradients are by design not the derivative, such as zeros for labels.
+    unchecked_gradients: Collection[str]
+
+
 class Methods:
     """Each call gets a new instance of the class, which is that call's state."""
 
-    def __init__(self, cls: type, name: str) -> None:
-        self._authored, self._name = cls, name
+    def __init__(self, cls: type, name: str, results: Results) -> None:
+        self._authored, self._name, self._results = cls, name, results
         # Members comes last among the bases, so that the author's names win over ours.
         attributes = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
         attributes["_mobula_name"] = name
@@ -37,6 +50,8 @@ class Methods:
         self.takes_gradients = self.has_backward and bool(
             method_signature(cls, "backward").parameters
         )
+        self.has_stale_backward = self.takes_gradients and _replaces_only_forward(cls)
+        self._is_backward_empty = is_empty(inspect.getattr_static(cls, "backward", None))
 
     def start(self, call: Context) -> Any:
         instance = self._class.__new__(self._class)
@@ -66,9 +81,13 @@ class Methods:
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
         instance, declared = call.state, call.outputs
         count = len(declared)
-        buffers = Buffers(call.adapter, declared, call.record.output_label)
+        overwritten = self._results.overwritten_outputs
+        if declared and not declared[0].dtype.is_float and not hasattr(instance, "infer_type"):
+            buffers: Buffers = IntegerOutputs(call, overwritten)
+        else:
+            buffers = Buffers(call.adapter, declared, call.record.output_label, overwritten)
         if instance.__dict__:
-            instance._mobula_before_forward = instance.__dict__.copy()
+            note_start_of_forward(instance)
         instance._mobula_lists = {
             "X": [*inputs],
             "Y": buffers,
@@ -80,7 +99,7 @@ class Methods:
             returned = buffers.offer(instance.forward(*arguments))
         finally:
             instance._mobula_lists = _NOTHING
-        if returned > count:
+        if returned and returned > count:
             raise OperatorError(
                 f"{self._name}.forward returned {returned} values, but infer_shape declares "
                 f"{count}."
@@ -90,13 +109,14 @@ class Methods:
         outputs = []
         for k in range(count):
             y = buffers.result(k)
-            outputs.append(self._untouched(declared[k].shape, buffers, k) if y is None else y)
+            outputs.append(self._untouched(call, k) if y is None else y)
         return outputs
 
-    def _untouched(self, shape: Shape, buffers: Buffers, k: int) -> Array:
+    def _untouched(self, call: Context, k: int) -> Array:
         """Forward may leave an output alone only if it is empty."""
+        shape = call.outputs[k].shape
         if 0 in shape and None not in shape:
-            return buffers[k]
+            return call.adapter.buffer(call.outputs[k])
         raise OperatorError(
             f"{self._name}.forward neither wrote to self.Y[{k}] nor returned that output."
         )
@@ -110,9 +130,16 @@ class Methods:
         self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
     ) -> list[Array]:
         instance, record = call.state, call.record
-        buffers = Buffers(call.adapter, call.inputs, record.gradient_label)
+        if self.has_stale_backward:
+            raise OperatorError(
+                f"{self._name} replaces forward but inherits backward, whose gradient may no "
+                "longer be right. Give it a backward. If the gradient is the same, that method "
+                "can return super().backward(dy)."
+            )
+        overwritten = self._results.overwritten_gradients
+        buffers = Buffers(call.adapter, call.inputs, record.gradient_label, overwritten)
         kept = Kept(call, saved)
-        instance._mobula_lists = {
+        lists = instance._mobula_lists = {
             "X": kept.inputs,
             "Y": kept.outputs,
             "dX": buffers,
@@ -134,7 +161,7 @@ class Methods:
             instance._mobula_lists = _NOTHING
         if kept.copied_inputs:
             kept.warn_of_lost_writes()
-        if returned > len(record.inputs) and not record.more_inputs:
+        if returned and returned > len(record.inputs) and not record.more_inputs:
             warn(
                 f"{self._name}.backward returned {returned} gradients, more than forward has "
                 "inputs."
@@ -142,7 +169,39 @@ class Methods:
         results = [buffers.result(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
         if not self.takes_gradients and any(wanted) and all(dx is None for dx in results):
             raise OperatorError(f"{self._name} is forward-only: its backward gives no gradient.")
+        # Giving no gradient at all is deliberate after a look at `self.req`, and so is `pass`.
+        has_read_req = not callable(lists["req"])
+        if returned is not None:
+            self._refuse_missing(call, wanted, results, returned)
+        elif buffers.is_untouched() and not (has_read_req or self._is_backward_empty):
+            self._refuse_missing(call, wanted, results, 0)
         return results
+
+    def _refuse_missing(self, call: Context, wanted: Flags, results: Arrays, returned: int) -> None:
+        """Raises if a gradient is wanted that backward neither wrote nor returned anything for."""
+        for k in range(returned, len(wanted)):
+            name = call.record.input(k).name
+            may_be_left_out = returned and name in self._results.unchecked_gradients
+            if wanted[k] and results[k] is None and _may_vary(call, k) and not may_be_left_out:
+                raise OperatorError(
+                    f"{self._name}.backward gave no gradient for '{name}': it returned {returned} "
+                    f"of {len(wanted)}. Return one for each input, with None or 0 for zeros, or "
+                    "write them into self.dX."
+                )
+
+
+def _may_vary(call: Context, k: int) -> bool:
+    """False if the gradient of input k can only be zeros."""
+    x, has_outputs = call.inputs[k], any(0 not in y.shape for y in call.outputs)
+    return bool(x and x.dtype.is_float and 0 not in x.shape and has_outputs)
+
+
+def _replaces_only_forward(cls: Any) -> bool:
+    """Whether the class inherits its backward from one that has another forward."""
+    owner = next(base for base in cls.__mro__ if "backward" in vars(base))
+    theirs = inspect.getattr_static(owner, "forward", None)
+    is_concrete = theirs is not None and not getattr(theirs, "__isabstractmethod__", False)
+    return is_concrete and theirs is not inspect.getattr_static(cls, "forward")
 
 
 def _all_written(call: Context) -> list[str]:

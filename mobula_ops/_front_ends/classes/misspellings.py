@@ -1,17 +1,21 @@
-"""Warns of a class member that is nearly one of the names that the toolkit reads."""
+"""Refuses a class member that is nearly one of the names that the toolkit reads."""
 
 from __future__ import annotations
 
 import difflib
 
-from ..._errors import warn
+from ..._errors import OperatorError
+from .base import OperatorBase
+from .bytecode import is_used_by_methods
 
-_METHODS = ("backward", "infer_type")
+_METHODS = ("backward", "check_inputs", "forward", "infer_shape", "infer_type")
 _DECLARATIONS = (
+    "autocast",
     "batched_inputs",
     "hidden_outputs",
     "mutates",
     "num_outputs",
+    "overwrites",
     "saves",
     "saves_outputs",
     "takes_16_bit",
@@ -21,20 +25,29 @@ _DECLARATIONS = (
 _LEAST_SIMILARITY = 0.85
 
 
-def warn_of_misspellings(cls: type, name: str) -> None:
-    """An author's own constant may look like a misspelling, so this cannot be an error."""
-    members = {key: value for base in cls.__mro__[-2::-1] for key, value in vars(base).items()}
-    for member, value in members.items():
-        if member.startswith("_") or member in (*_METHODS, *_DECLARATIONS):
-            continue
-        known = _METHODS if callable(value) else _DECLARATIONS
-        absent = {_plain(word): word for word in known if word not in members}
-        for match in difflib.get_close_matches(_plain(member), absent, 1, _LEAST_SIMILARITY):
-            warn(
-                f"{name}.{member} means nothing to the toolkit. Did you mean `{absent[match]}`? If "
-                "not, give it a less similar name."
-            )
+def refuse_misspellings(cls: type, name: str) -> None:
+    """A member is the author's own if a method uses it, or if the right name is there as well."""
+    declarations = (*_DECLARATIONS, "random") if issubclass(cls, OperatorBase) else _DECLARATIONS
+    # A name that only a base class has does not count, since the author may mean to replace it.
+    defined: set[str] = set()
+    for base in cls.__mro__[:-1]:
+        defined.update(vars(base))
+        for member, value in vars(base).items():
+            if member.startswith("_") or member in (*_METHODS, *declarations):
+                continue
+            is_method = callable(value) or isinstance(value, classmethod)
+            for word in _METHODS if is_method else declarations:
+                is_suspect = word not in defined and _are_alike(member, word)
+                if is_suspect and not is_used_by_methods(cls, member):
+                    raise OperatorError(
+                        f"{name}.{member} means nothing to the toolkit. Did you mean `{word}`? If "
+                        "not, give it a less similar name, or a leading underscore."
+                    )
 
 
-def _plain(word: str) -> str:
-    return word.lower().replace("_", "")
+def _are_alike(first: str, second: str) -> bool:
+    first, second = (word.lower().replace("_", "") for word in (first, second))
+    has_same_letters = sorted(first) == sorted(second)
+    return has_same_letters or bool(
+        difflib.get_close_matches(first, [second], 1, _LEAST_SIMILARITY)
+    )

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from ..._build.prelude import bare_code
 from ..._dtypes import DTYPES, FLOAT32, DType, from_numpy
-from ..._errors import ArgumentTypeError, ArgumentValueError, summary
+from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError, summary
 from ..._kernels.introspection import Text
 from ..._memory.protocol import Array, Description, Shape
 from ..._operators.arguments import is_number
 from ..._operators.record import Arrays, Context, Descriptions, Flags, Parameters, Record, Saved
 from ..._source.source import Source
 from ..classes.declarations import own_record
+from ..classes.members import note_start_of_forward
 from . import derivatives
 from .formula import Formula
 from .launch import Launch
@@ -29,8 +30,8 @@ _ORDER, _DTYPE = "mobula_order", "mobula_dtype"
 class Options(NamedTuple):
     """The keywords of `elementwise` that do not change the compiled code."""
 
-    keep_layout: bool = False
-    autocast: bool = True
+    keep_layout: bool
+    autocast: bool
 
 
 def formula_class(source: Source, options: Options, module: str) -> type:
@@ -38,8 +39,8 @@ def formula_class(source: Source, options: Options, module: str) -> type:
     signature = formula.signature
 
     def forward(self: Any, *inputs: Array | None) -> None:
-        if 0 not in self.y.shape:
-            self._mobula_launch_for(self.y).run(self.X, self.y)
+        """This only names the inputs. The rule `_forward` does the work."""
+        raise OperatorError(f"A formula has no forward to inherit. Call {signature.name} itself.")
 
     names, kind = ["mobula_self", *formula.names], inspect.Parameter.POSITIONAL_OR_KEYWORD
     try:
@@ -91,33 +92,36 @@ class Elementwise:
                 for p, ours in zip(signature.parameters.values(), declared, strict=False)
             ]
         )
-        record = dataclasses.replace(record, takes_numbers=True)
-        if not cls._mobula_options.autocast:
-            record = dataclasses.replace(record, follows_autocast=False)
-        # A derived class with its own forward or backward may compute anything.
-        if cls.forward is _root_class(cls).forward and cls.backward is Elementwise.backward:
-            record = dataclasses.replace(
-                record,
-                infer=functools.partial(_infer, record.infer),
-                forward=_forward,
-                backward=_backward,
-                is_repeatable=all(
-                    getattr(cls, name) is getattr(Elementwise, name)
-                    for name in ("__init__", "infer_shape", "infer_type")
-                ),
-                differentiable_backward=derivatives.backward,
-                tangents=derivatives.tangents,
-                batch=derivatives.batch,
-                state_rules=None,
-                may_write_inputs=False,
-                may_be_random=False,
-                only_calls_kernels=True,
-                is_pointwise=True,
-                # Keeping the layout puts the axes in another order, which would confuse a check.
-                keeps_layout=cls._mobula_options.keep_layout
-                and cls.infer_shape is Elementwise.infer_shape,
-                output_count=1,
-            )
+        autocast = getattr(cls, "autocast", cls._mobula_options.autocast)
+        record = dataclasses.replace(record, takes_numbers=True, follows_autocast=autocast)
+        # A derived class with its own forward may compute anything, so it gets none of our rules.
+        if cls.forward is not _root_class(cls).forward:
+            return record, signature
+        infer = functools.partial(_infer, record.infer)
+        record = dataclasses.replace(record, infer=infer, output_count=1)
+        if record.backward:
+            return dataclasses.replace(record, forward=_forward_before_own_backward), signature
+        record = dataclasses.replace(
+            record,
+            forward=_forward,
+            backward=_backward,
+            is_repeatable=all(
+                getattr(cls, name) is getattr(Elementwise, name)
+                for name in ("__init__", "infer_shape", "infer_type")
+            ),
+            differentiable_backward=derivatives.backward,
+            tangents=derivatives.tangents,
+            batch=derivatives.batch,
+            state_rules=None,
+            reads_gradients=True,
+            may_write_inputs=False,
+            may_be_random=False,
+            only_calls_kernels=True,
+            is_pointwise=True,
+            # Keeping the layout puts the axes in another order, which would confuse a check.
+            keeps_layout=cls._mobula_options.keep_layout
+            and cls.infer_shape is Elementwise.infer_shape,
+        )
         return record, signature
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
@@ -172,14 +176,6 @@ class Elementwise:
                 )
         return in_type, [(common[1] if common else FLOAT32).numpy]
 
-    def backward(self: Any, dy: Array) -> None:
-        flags = [req != "null" for req in self.req]
-        wanted = self._mobula_wanted(self._mobula_described(), flags)
-        if wanted and 0 not in dy.shape:
-            gradients = [self.dX[k] for k in wanted]
-            launch = self._mobula_launch_for(dy, wanted)
-            launch.backward(self._mobula_adapter, self.X, dy, gradients)
-
     def _mobula_wanted(self, inputs: Descriptions, flags: Flags) -> tuple[int, ...]:
         parameters = self._mobula_formula.signature.parameters
         return tuple(
@@ -187,14 +183,6 @@ class Elementwise:
             for k, x in enumerate(inputs)
             if flags[k] and parameters[k].type.template and x and x.dtype.is_float
         )
-
-    def _mobula_described(self: Any) -> Descriptions:
-        return tuple(None if x is None else self._mobula_adapter.describe(x) for x in self.X)
-
-    def _mobula_launch_for(self: Any, result: Array, wanted: tuple[int, ...] = ()) -> Any:
-        """The methods of a derived class know only their arrays."""
-        described = self._mobula_adapter.describe(result)
-        return self._mobula_launch(self._mobula_described(), described, wanted)
 
     def _mobula_launch(
         self, inputs: Descriptions, result: Description, wanted: tuple[int, ...]
@@ -215,8 +203,7 @@ class Elementwise:
         return ArgumentTypeError(f"{self._mobula_formula.signature.name}(): {reason}")
 
 
-# The rules below do what the methods do. They serve a class that has replaced neither, and keep
-# each launch in the call's plan, so that a call that is repeated works nothing out again.
+# These rules keep each launch in the call's plan, so that a repeated call works nothing out again.
 
 
 def _infer(infer: Callable[[Context], Sequence[Description]], call: Context) -> Any:
@@ -230,6 +217,11 @@ def _forward(call: Context, inputs: Arrays) -> list[Array]:
     if 0 not in result.shape:
         _planned(call, ()).run(inputs, y)
     return [y]
+
+
+def _forward_before_own_backward(call: Context, inputs: Arrays) -> list[Array]:
+    note_start_of_forward(call.state)
+    return _forward(call, inputs)
 
 
 def _backward(call: Context, dy: Arrays, flags: Flags, saved: Callable[[], Saved]) -> list[Array]:

@@ -10,15 +10,14 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._dtypes import as_dtype
 from ..._errors import OperatorError
 from ..._kernels.introspection import Text
-from ..._memory.protocol import Array, Description, Shape
+from ..._memory.protocol import Array, Shape
 from ..._operators.call import Call, as_result
-from ..._operators.record import Context, Parameters, Record, Saved
-from ..._operators.seeds import own_items
+from ..._operators.record import Parameters, Record, Saved
 from ..classes.base import OperatorBase
 from ..classes.declarations import own_record
 from . import higher
@@ -106,7 +105,7 @@ class KernelOperator(OperatorBase):
                 f"{record.name} must stay `random`, since its kernel takes a Random."
             )
         if not is_inherited("forward") or record.takes_seed != bool(interface.seeds):
-            return _checking_inputs(cls, record), signature
+            return record, signature
         inputs = [
             x._replace(is_optional=array.name in interface.optional, is_written=k in written)
             for k, (x, array) in enumerate(zip(record.inputs, interface.inputs, strict=True))
@@ -135,8 +134,7 @@ class KernelOperator(OperatorBase):
             elif cls._mobula_derived:
                 changes |= higher.rules_for(cls._mobula_derived)
                 inputs = [x._replace(is_saved=True) for x in inputs]
-        record = dataclasses.replace(record, inputs=tuple(inputs), **changes)
-        return _checking_inputs(cls, record), signature
+        return dataclasses.replace(record, inputs=tuple(inputs), **changes), signature
 
     def infer_shape(self, in_shape: Sequence[Shape | None]) -> Any:
         return in_shape, self._mobula_forward.infer_shapes(self._mobula_call(), in_shape)
@@ -190,26 +188,6 @@ class KernelOperator(OperatorBase):
         self._mobula_values  # noqa: B018  It raises if the constructor was not called.
         parameters = Parameters((), self._mobula_parameters)
         return Call(own_record(_root_class(type(self))), self._mobula_adapter, parameters)
-
-
-class InputType(NamedTuple):
-    """What `check_inputs` is told of one input."""
-
-    shape: Shape
-    dtype: Any
-
-
-def _checking_inputs(cls: type, record: Record) -> Record:
-    """Calls the class's `check_inputs`, if it has one, before each inference of the outputs."""
-    if not hasattr(cls, "check_inputs"):
-        return record
-
-    def infer(call: Context) -> Sequence[Description]:
-        inputs = own_items(record, call.inputs)
-        call.state.check_inputs(*[x and InputType(x.shape, x.dtype.numpy) for x in inputs])
-        return record.infer(call)
-
-    return dataclasses.replace(record, infer=infer)
 
 
 def _python_parameters(interface: Interface) -> tuple[list[_P], list[_P]]:
