@@ -99,7 +99,8 @@ def test_nvcc_reads_a_source_and_builds_its_gradient(command, write):
         "import mobula\nmobula.from_kernel(mobula.func.scan, 'x[n, c], w[c] -> y[n, c]')",
     )
     text = command("build", "Scan", "--dtypes", "float16", "--cpu", "x86-64", "--cuda", "sm_90")
-    assert "Built 2 cuda specialisations" in text
+    # They are the kernel, its gradient, and the check that the gradient's tapes had enough room.
+    assert "Built 3 cuda specialisations" in text
 
 
 def test_a_bundle_has_one_general_kernel_and_needs_no_parser(command, python, write, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import shutil
 import zipfile
 
@@ -107,7 +108,10 @@ def test_a_script_adds_formulas_and_a_new_build_replaces_only_the_old(
 ):
     stranger = write("Bundled1/prebuilt/mine.so", "")
     options = ("--dtypes", "float32", "--cpu", "x86-64-serial")
-    assert "Left out the formula scaled" in command("build", folder, *options)
+    command("build", folder, *options, status=1)
+    assert "Cannot build the formula scaled: use --run" in python.stderr
+    assert python(USE_FIXTURE, env=bare) == FIXTURES_RESULT
+    assert "Left out the formula scaled" in command("build", folder, *options, "--partial")
     assert [path for path in stranger.parent.glob("*.so") if "serial" not in path.name] == [
         stranger
     ]
@@ -179,16 +183,119 @@ def test_a_cuda_build_needs_no_nvcc_later(command, python, bare, write):
     assert "hold one for" in python.stderr
 
 
-def test_a_kernel_that_compiles_for_no_dtype_fails_the_build(command, python, write):
+def test_a_kernel_that_does_not_compile_for_a_dtype_fails_the_build(command, python, write):
     folder = write(
         "Bits/Bits.cpp", "template <typename T> MOBULA_FUNC T odd(T x) { return x & 1; }"
     ).parent
     command("build", folder, "--cpu", "x86-64", status=1)
     assert "does not compile" in python.stderr
+    words = "build", folder, "--cpu", "x86-64", "--dtypes", "float32,int8"
+    command(*words, status=1)
+    assert "Cannot build odd<float32>" in python.stderr
     assert not (folder / "prebuilt").exists()
-    assert "Left out odd<float32>" in command(
-        "build", folder, "--cpu", "x86-64", "--dtypes", "float32,int8"
-    )
+    assert "Left out odd<float32>" in command(*words, "--partial")
+
+
+def test_a_combination_of_dtypes_that_nobody_means_does_not_fail_the_build(command, write):
+    text = "template <typename T, typename I> MOBULA_FUNC T at(const T* x, I k) { return x[k]; }"
+    folder = write("At/At.cpp", text).parent
+    output = command("build", folder, "--cpu", "x86-64", "--dtypes", "float32,int8")
+    assert "Left out at<int8, float32>" in output
+
+
+@pytest.fixture
+def norm(write):
+    """Writes a folder whose operator has its length N as a template parameter."""
+
+    def norm(parameter, ending=""):
+        kernel = f"""template <typename T, {parameter}>
+            MOBULA_KERNEL norm_kernel(int64_t n, View<const T, 2> x, T* y) {{
+              parfor(n, [&](int64_t i) {{
+                for (int j = 0; j < N; ++j) y[i] += x(i, j) * x(i, j);
+                {ending}
+              }});
+            }}"""
+        write("Norm/Norm.cpp", kernel)
+        write(
+            "Norm/Norm.py", 'import mobula\nmobula.from_kernel(mobula.func.norm, "x[n, N] -> y[n]")'
+        )
+        return "build", "Norm", "--dtypes", "float32", "--cpu", "x86-64"
+
+    return norm
+
+
+NORM = """
+import mobula, numpy as np
+op, x = mobula.op.load("Norm").op.norm, np.float32([[1, 2, 3, 4]])
+"""
+TRAIN_NORM = NORM + "y, pullback = mobula.vjp(op, x); print(y, *pullback(1))"
+NORMS_RESULT = "[30.] [[2. 4. 6. 8.]]"
+
+
+@pytest.mark.parametrize("default", ["4", "16 / sizeof(T)"])
+def test_a_lengths_default_serves_shapes_with_that_value(default, norm, command, python, bare):
+    command(*norm(f"int N = {default}"))
+    assert python(TRAIN_NORM, env=bare) == NORMS_RESULT
+    printed = command("inspect", "Norm", "--backward")
+    assert re.findall("The gradient of (.*)", printed) == ["norm<float32, 4>."]
+
+
+def test_a_length_that_a_script_settles_gets_its_gradient(norm, command, python, write, bare):
+    command(*norm("int N"), status=1)
+    assert "Cannot build norm: use --run" in python.stderr
+    command(*norm("int N"), "--run", write("forward.py", NORM + "op(x)"))
+    assert python(TRAIN_NORM, env=bare) == NORMS_RESULT
+
+
+def test_a_gradient_that_is_refused_fails_the_build(norm, command, python, bare):
+    words = norm("int N = 4", "goto end; end:;")
+    command(*words, status=1)
+    assert re.search("Cannot build the gradient of norm<float32, 4>: .* uses goto", python.stderr)
+    assert "Left out the gradient" in command(*words, "--partial")
+    assert python(NORM + "print(op(x))", env=bare) == "[30.]"
+
+
+def test_two_operators_of_one_kernel_each_get_the_gradient_for_their_rank(
+    command, python, write, bare
+):
+    kernel = """template <typename T, int R>
+    MOBULA_KERNEL squares_kernel(View<const T, R> x, T* y) {
+      parfor(x.size(), [&](int i) { y[i] = x.data()[i] * x.data()[i]; });
+    }"""
+    write("Squares/Squares.cpp", kernel)
+    operators = """
+        import mobula
+        mobula.from_kernel(mobula.func.squares, "x[n] -> y[n]", name="row")
+        mobula.from_kernel(mobula.func.squares, "x[n, c] -> y[n, c]", name="table")
+    """
+    write("Squares/Squares.py", operators)
+    command("build", "Squares", "--dtypes", "float32", "--cpu", "x86-64")
+    script = """
+        import mobula, numpy as np
+        op, x = mobula.op.load("Squares").op, np.float32([[3]])
+        print(*mobula.vjp(op.row, x[0])[1](1), *mobula.vjp(op.table, x)[1](1))
+    """
+    assert python(script, env=bare) == "[6.] [[6.]]"
+
+
+HIGHER_DERIVATIVES = """
+import mobula, torch
+from torch.func import grad, jvp
+op, x = mobula.op.load("Cube1").op.cube, torch.tensor([2.0])
+slope = grad(lambda x: op(x).sum())
+print(slope(x).item(), jvp(op, (x,), (x,))[1].item(), grad(lambda x: slope(x).sum())(x * 2).item())
+"""
+
+
+@pytest.mark.needs("torch")
+def test_a_script_adds_forward_mode_and_second_derivatives(command, python, write, bare, tmp_path):
+    """Never regenerate the fixture: it stands for what users have shipped."""
+    folder = shutil.copytree(ROOT / "tests/fixtures/Cube1", tmp_path / "Cube1")
+    assert python(HIGHER_DERIVATIVES, env=bare) == "12.0 24.0 24.0"
+    shutil.rmtree(folder / "prebuilt")
+    script = write("use.py", HIGHER_DERIVATIVES)
+    command("build", folder, "--dtypes", "float32", "--cpu", "x86-64", "--run", script)
+    assert python(HIGHER_DERIVATIVES, env=bare) == "12.0 24.0 24.0"
 
 
 @pytest.mark.slow

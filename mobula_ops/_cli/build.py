@@ -15,10 +15,12 @@ from .. import config
 from .._build.compiler import side_by_side
 from .._build.gpu_toolchain import gpu_settings
 from .._build.toolchain import Settings, current_settings
-from .._build.wrapper import TemplateValue
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
-from .._front_ends.kernels.generated import GENERAL, kernel_in
+from .._front_ends.kernels.generated import GENERAL, Variant, kernel_in
+from .._front_ends.kernels.generated_launch import arena_check
+from .._gradient.request import ARENA, Derivative
+from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._prebuilt import known, targets
 from .._prebuilt.bundle import (
@@ -29,85 +31,84 @@ from .._prebuilt.bundle import (
     entry_name,
     manifest_text,
 )
-from .._source.signature import Signature
-from .survey import Survey, survey
+from .survey import Job, Survey, survey
 
 # The cache watches these files for a change of toolchain. A bundle's user does not have them.
 _TOOLCHAINS = ("/cuda_runtime_api.h", "/ld.so.cache")
 _PORTABLE_FLAGS = ("-mtune=", "-mno-", "-mprefer-vector-width=", "-mllvm", "-m64")
 
 
-class _Job(NamedTuple):
-    units: Units
-    signature: Signature
-    values: tuple[TemplateValue, ...]
+class _Used(NamedTuple):
+    """What the script of --run has called."""
+
+    jobs: list[Job]
+    derivatives: list[tuple[Variant, Derivative]]
+
+
+class _Contents(NamedTuple):
+    """What a bundle gets for one back end."""
+
+    jobs: list[Job]
+    # The source of each derivative, by the name of its file.
+    texts: dict[str, str]
+    # What was asked for and cannot be built, each with the reason.
+    missing: list[str]
 
 
 def run(arguments: argparse.Namespace) -> None:
-    folder, targets = arguments.folder, arguments.cpu + arguments.cuda
-    records = _build(folder, arguments.dtypes, targets, arguments.run)
-    place = os.path.join(folder, "prebuilt")
+    records = _build(arguments)
+    place = os.path.join(arguments.folder, "prebuilt")
     files = {record.file for record in records}
     size = sum(os.path.getsize(os.path.join(place, file)) for file in files)
     print(f"Wrote {len(files)} libraries, {size / 1024:.0f} KiB in all, to {place}.")
 
 
-def _build(
-    folder: str, dtypes: Sequence[DType], chosen: Sequence[str], script: str | None
-) -> list[BundledLibrary]:
-    """Builds the folder for the `chosen` targets, with any specialisations that `script` uses."""
+def _build(arguments: argparse.Namespace) -> list[BundledLibrary]:
+    folder = arguments.folder
     manifest = Path(folder, known.MANIFEST)
     if manifest.exists() and not manifest.read_bytes().lstrip(b"{ \n").startswith(b'"format"'):
         raise ArgumentValueError(f"{manifest} is not a bundle's. Move it away.")
     _refuse_machine_flags(config.CXX.split())
     found = survey(folder)
-    used = _used_by(script) if script else []
-    for name in sorted(
-        {f.signature.name for f in found.formulas} - {job.signature.name for job in used}
-    ):
-        print(f"Left out the formula {name}: use --run with a script that calls it.")
+    used = _used_by(arguments.run) if arguments.run else _Used([], [])
     files: dict[str, bytes] = {}
     # One file may serve several records, such as `K = 2` and a K that is left to that default.
     records: dict[object, BundledLibrary] = {}
-    for backend, group in (
-        ("cpu", [name for name in chosen if not name.startswith("sm_")]),
-        ("cuda", [name for name in chosen if name.startswith("sm_")]),
-    ):
-        if not group:
-            continue
-        texts = _gradients(found, dtypes, _settings(group[0]))
+    for group in filter(None, (arguments.cpu, arguments.cuda)):
+        settings = _settings(group[0])
+        jobs, texts, missing = _contents(found, used, arguments.dtypes, settings)
+        _report(missing, arguments.partial)
         files |= {name: text.encode() for name, text in texts.items()}
-        generated = [kernel_in(text) for text in texts.values()]
-        wanted = [*used, *(_Job(kernel._units, kernel._signature, ()) for kernel in generated)]
-        jobs = _jobs(found, wanted, dtypes, _settings(group[0]))
         work = [(job, target) for job in jobs for target in group]
         for record, data in side_by_side(lambda item: _compiled(*item), work):
             files[record.file] = data
             records[(record.source, record.file, *record.entries)] = record
-        print(f"Built {len(jobs)} {backend} specialisations for {', '.join(group)}.")
+        print(f"Built {len(jobs)} {settings.backend} specialisations for {', '.join(group)}.")
     if not records:
         raise ArgumentValueError(f"There is nothing to build in {folder}.")
     _write(manifest, files, sorted(records.values(), key=lambda r: r.file))
     return [*records.values()]
 
 
-def _gradients(found: Survey, dtypes: Sequence[DType], settings: Settings) -> dict[str, str]:
-    """The general backward kernel of each derived gradient, by the name of its file."""
-    texts = {}
-    for gradient in found.gradients(dtypes, settings):
-        try:
-            texts[gradient.bundled_name] = gradient.text(GENERAL)
-        except CompileError as error:
-            name = entry_name(gradient.forward.kernel.__name__, gradient.values)
-            print(f"Left out the gradient of {name}: {error}")
-    return texts
+def _report(missing: Sequence[str], may_leave_out: bool) -> None:
+    if missing and not may_leave_out:
+        advice = "No bundle was written. To ship one that lacks the above, add --partial."
+        raise CompileError("\n".join([*(f"Cannot build {what}" for what in missing), advice]))
+    for what in missing:
+        print(f"Left out {what}")
 
 
-def _used_by(script: str) -> list[_Job]:
-    used: list[_Job] = []
+def _used_by(script: str) -> _Used:
+    jobs: list[Job] = []
+    derivatives: dict[Units, tuple[Variant, Derivative]] = {}
+
+    def note_derivative(variant: Variant, derivative: Derivative, kernel: Kernel) -> None:
+        derivatives[kernel._units] = variant, derivative
+
     before = sys.argv, sys.path
     sys.argv, sys.path = [script], [os.path.dirname(os.path.realpath(script)), *sys.path]
-    known.use_listeners.append(lambda *job: used.append(_Job(*job)))
+    known.use_listeners.append(lambda *job: jobs.append(Job(*job)))
+    known.derivative_listeners.append(note_derivative)
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as end:
@@ -116,45 +117,75 @@ def _used_by(script: str) -> list[_Job]:
     finally:
         sys.argv, sys.path = before
         known.use_listeners.pop()
-    return used
+        known.derivative_listeners.pop()
+    # A derivative's kernel is generated again, in the form that a bundle holds.
+    return _Used([job for job in jobs if job.units not in derivatives], [*derivatives.values()])
 
 
-def _jobs(
-    found: Survey, used: Sequence[_Job], dtypes: Sequence[DType], settings: Settings
-) -> list[_Job]:
-    """The specialisations that compile. A kernel may be meant for only some of the dtypes."""
-    backend, sources = settings.backend, found.sources
-    wanted = {
-        _Job(units, signature, values): None
-        for units in sources
-        for signature in units[backend].buildable()
-        for values in found.specialisations(units, signature, dtypes)
-    }
-    for units, signature, values in used:
-        own = [s for s in units[backend].buildable() if s.name == signature.name]
-        wanted |= {_Job(units, s, values): None for s in own}
+def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Settings) -> _Contents:
+    jobs, missing = _kernels(found, used.jobs, dtypes, settings)
+    unused = {f.signature.name for f in found.formulas} - {job.signature.name for job in used.jobs}
+    missing += [f"the formula {x}: use --run with a script that calls it." for x in sorted(unused)]
+    wanted = [(variant, GENERAL) for variant in found.gradients(jobs, settings)]
+    wanted += [(variant._replace(settings=settings), x) for variant, x in used.derivatives]
+    texts = {}
+    for variant, derivative in dict.fromkeys(wanted):
+        try:
+            texts[variant.bundled_name(derivative)] = variant.text(derivative)
+        except CompileError as error:
+            name = entry_name(variant.forward.kernel.__name__, variant.values)
+            missing.append(f"the gradient of {name}: {error}")
+    generated = [*map(kernel_in, dict.fromkeys(texts.values()))]
+    parameters = {p.name for kernel in generated for p in kernel._signature.parameters}
+    if settings.backend != "cpu" and parameters.issuperset(ARENA):
+        generated.append(arena_check())
+    return _Contents([*jobs, *(Job(x._units, x._signature, ()) for x in generated)], texts, missing)
 
-    def failure(job: _Job) -> CompileError | None:
+
+def _kernels(
+    found: Survey, used: Sequence[Job], dtypes: Sequence[DType], settings: Settings
+) -> tuple[list[Job], list[str]]:
+    """The specialisations that compile, and what is missing without the others.
+
+    Nobody asks for every combination of dtypes and flags, so one may fail if its dtypes are served
+    by other combinations.
+    """
+    backend = settings.backend
+    called = [
+        Job(units, own, values)
+        for units, signature, values in used
+        for own in units[backend].buildable()
+        if own.name == signature.name
+    ]
+    wanted = [*dict.fromkeys([*found.jobs(backend, dtypes), *called])]
+
+    def failure(job: Job) -> CompileError | None:
         try:
             job.units[backend].compiled(job.signature, job.values, settings)
         except CompileError as error:
             return error
         return None
 
-    errors = dict(zip(wanted, side_by_side(failure, [*wanted]), strict=True))
-    jobs = [job for job, error in errors.items() if error is None]
-    covered = {job[:2] for job in jobs}
+    errors = dict(zip(wanted, side_by_side(failure, wanted), strict=True))
+    jobs, missing = [job for job in wanted if not errors[job]], []
     for job, error in errors.items():
-        if error and job[:2] not in covered:
+        if error is None:
+            continue
+        others = [other.values for other in jobs if other[:2] == job[:2]]
+        if not others:
             raise error
-        if error:
-            print(f"Left out {entry_name(job.signature.name, job.values)}, which does not compile.")
-    names = {(units.identity, signature.name) for units, signature in covered}
-    for units in sources:
-        for signature in units[backend].buildable():
-            if (units.identity, signature.name) not in names:
-                print(f"Left out {signature.name}: use --run to settle its template parameters.")
-    return jobs
+        name = entry_name(job.signature.name, job.values)
+        if job in called or {*job.values}.intersection(dtypes).difference(*others):
+            missing.append(f"{name}: {error}")
+        else:
+            print(f"Left out {name}, which does not compile.")
+    built = {(job.units.identity, job.signature.name) for job in jobs}
+    missing += [
+        f"{signature.name}: use --run to settle its template parameters."
+        for units, signature in found.kernels(backend)
+        if (units.identity, signature.name) not in built
+    ]
+    return jobs, missing
 
 
 def _settings(target: str) -> Settings:
@@ -165,7 +196,7 @@ def _settings(target: str) -> Settings:
     return own._replace(openmp=name == target, architecture=name)
 
 
-def _compiled(job: _Job, target: str) -> tuple[BundledLibrary, bytes]:
+def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
     settings = _settings(target)
     source = job.units[settings.backend].source
     _refuse_machine_flags(source.flags)

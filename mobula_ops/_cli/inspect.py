@@ -25,7 +25,7 @@ from .._loading.folders import load
 from .._memory import driver
 from .._prebuilt.bundle import entry_name
 from .._source.signature import Signature
-from .survey import Survey, survey
+from .survey import Job, Survey, survey
 
 # The value to try for an integer template parameter that has no default.
 _GUESS = 4
@@ -64,21 +64,21 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"for {settings.architecture}")
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
-    has_failed = False
+    has_failed, jobs = False, _distinct_jobs(found, dtypes, settings)
     for units in found.sources:
         for reason in units.unreadable.values():
             print(f"unreadable: {reason}")
-        for signature in units[settings.backend].buildable():
+        for signature in (x for owner, x in found.kernels(settings.backend) if owner is units):
             kind = "kernel" if signature.is_kernel else "function"
             print(f"{kind} {signature} at {_short(signature.place)}")
-            chosen = found.specialisations(units, signature, dtypes, _GUESS)
-            has_failed |= _fails([_Job(units, signature, values, settings) for values in chosen])
+            own = [job for job in jobs if job[:2] == (units, signature)]
+            has_failed |= _fails([_Job(*job, settings) for job in own])
     for formula in found.formulas:
         for direction in ("forward", "backward"):
             print(f"{direction} of the formula {formula.signature}")
             kernel = formula.dense_kernel(direction == "backward")
             has_failed |= _fails([_job(kernel, (d,), settings) for d in dtypes if d.is_float])
-    for gradient in found.gradients(dtypes, settings, _GUESS) if settings.backend != "cpu" else ():
+    for gradient in found.gradients(jobs, settings) if settings.backend != "cpu" else ():
         print(f"gradient of {entry_name(gradient.forward.kernel.__name__, gradient.values)}")
         try:
             has_failed |= _fails([_job(gradient.kernel(GENERAL), (), settings)])
@@ -87,12 +87,20 @@ def run(arguments: argparse.Namespace) -> int:
     return int(has_failed)
 
 
+def _distinct_jobs(found: Survey, dtypes: Sequence[DType], settings: Settings) -> list[Job]:
+    """A specialisation that leaves a parameter to its default repeats one that spells it out."""
+    jobs = found.jobs(settings.backend, dtypes, _GUESS)
+    spelt_out = {job[:2] for job in jobs if None not in job.values}
+    return [job for job in jobs if None not in job.values or job[:2] not in spelt_out]
+
+
 def _job(kernel: Kernel, values: tuple[TemplateValue, ...], settings: Settings) -> _Job:
     return _Job(kernel._units, kernel._signature, values, settings)
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
-    gradients = [*found.gradients(dtypes, current_settings(), _GUESS)]
+    settings = current_settings()
+    gradients = [*found.gradients(_distinct_jobs(found, dtypes, settings), settings)]
     if not gradients:
         raise ArgumentValueError("No operator in this folder has a derived gradient.")
     for gradient in gradients:

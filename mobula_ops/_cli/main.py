@@ -68,6 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
     build.add_argument("--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none")
     build.add_argument("--run", metavar="SCRIPT", help="also build all that this script calls")
+    build.add_argument(
+        "--partial", action="store_true", help="leave out what cannot be built, and do not fail"
+    )
     cache = task("cache", "describe or empty the cache of compiled kernels")
     cache.add_argument("action", choices=["info", "clear"])
     return parser

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,16 +11,30 @@ from typing import NamedTuple
 from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
-from .._errors import ArgumentTypeError
+from .._errors import ArgumentTypeError, CompileError
 from .._front_ends.formulas.formula import Formula
+from .._front_ends.kernels.defaults import default_of
 from .._front_ends.kernels.derived import Derived
+from .._front_ends.kernels.forward import Forward
 from .._front_ends.kernels.generated import Variant
+from .._front_ends.kernels.interface import keywords_of
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt import known
 from .._source.signature import Signature
+
+# The function of templates/default.cpp.j2.
+_DEFAULT = "mobula_default"
+
+
+class Job(NamedTuple):
+    """One specialisation of a kernel."""
+
+    units: Units
+    signature: Signature
+    values: tuple[TemplateValue, ...]
 
 
 class Survey(NamedTuple):
@@ -32,17 +47,31 @@ class Survey(NamedTuple):
     # The operators whose gradients are derived, each with its number of hidden outputs.
     derived: list[tuple[Derived, int]]
 
-    def gradients(
-        self, dtypes: Sequence[DType], settings: Settings, guess: int | None = None
-    ) -> Iterator[Variant]:
-        """Each specialisation of those operators' kernels that has a gradient."""
-        for derived, hidden in self.derived:
-            kernel = derived.forward.kernel
-            for values in self.specialisations(kernel._units, kernel._signature, dtypes, guess):
-                found = Variant(derived.forward, values, hidden, settings)
+    def gradients(self, specialisations: Sequence[Job], settings: Settings) -> Iterator[Variant]:
+        """Those of the specialisations that such an operator can call, and that have a gradient."""
+        for (derived, hidden), job in itertools.product(self.derived, specialisations):
+            if _can_call(derived.forward, job):
+                found = Variant(derived.forward, job.values, hidden, settings)
                 kinds = {x.kind for x in found.subject().arguments if x.dtype.is_float}
                 if "output" in kinds and kinds & {"input", "optional"}:
                     yield found
+
+    def jobs(self, backend: str, dtypes: Sequence[DType], guess: int | None = None) -> list[Job]:
+        """The specialisations to build, for every kernel."""
+        return [
+            Job(units, signature, values)
+            for units, signature in self.kernels(backend)
+            for values in self.specialisations(units, signature, dtypes, guess)
+        ]
+
+    def kernels(self, backend: str) -> list[tuple[Units, Signature]]:
+        """A source that evaluates a default repeats the author's kernels, which do not count."""
+        return [
+            (units, signature)
+            for units in self.sources
+            for signature in units[backend].buildable()
+            if _DEFAULT not in units.signatures or signature.name == _DEFAULT
+        ]
 
     def specialisations(
         self, units: Units, signature: Signature, dtypes: Sequence[DType], guess: int | None = None
@@ -50,7 +79,9 @@ class Survey(NamedTuple):
         """The combinations of template arguments to build for one kernel."""
         uses = [x for k, x in self.settled if k._units is units and k.__name__ == signature.name]
         found = (_specialisations(signature, dtypes, guess, known) for known in uses or [{}])
-        return [*dict.fromkeys(itertools.chain(*found))]
+        kernel, combinations = Kernel(units, signature), dict.fromkeys(itertools.chain(*found))
+        # A call that gives a parameter its default's value asks for that value, not for "default".
+        return [*dict.fromkeys(x for row in combinations for x in (_filled_in(kernel, row), row))]
 
 
 def survey(folder: str) -> Survey:
@@ -80,6 +111,29 @@ def survey(folder: str) -> Survey:
             if backward := operator._mobula_backward:
                 settled.append((backward.kernel, lengths | backward.ranks))
     return Survey(sources, [*filter(None, formulas)], settled, [*derived])
+
+
+def _can_call(forward: Forward, job: Job) -> bool:
+    """An operator gives its kernel each length and each rank, and never leaves one to a default."""
+    if job.units is not forward.kernel._units or job.signature.name != forward.kernel.__name__:
+        return False
+    interface = forward.interface
+    given = {t.name: value for t, value in zip(job.signature.templates, job.values, strict=True)}
+    lengths = given.keys() & {*interface.derived, *interface.shaping}
+    return interface.ranks.items() <= given.items() and None not in map(given.get, lengths)
+
+
+def _filled_in(kernel: Kernel, values: tuple[TemplateValue, ...]) -> tuple[TemplateValue, ...]:
+    """The template arguments, with its value in place of each default that compiles."""
+    keywords = keywords_of(kernel._signature)
+    filled: dict[str, TemplateValue] = {}
+    for template, value in zip(kernel._signature.templates, values, strict=True):
+        filled[template.name] = value
+        if value is None and template.value_type:
+            given = {name: x for name, x in filled.items() if x is not None}
+            with contextlib.suppress(CompileError):
+                filled[template.name] = int(default_of(kernel, keywords[template.name])(given))
+    return (*filled.values(),)
 
 
 def _specialisations(

@@ -2,7 +2,7 @@
 
     prebuilt/manifest.json     {"format": 1, "checksum": ..., "libraries": [BundledLibrary, ...]}
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
-    prebuilt/gradient-DIGEST.cpp  the generated source of a derived gradient, for its declaration
+    prebuilt/gradient-DIGEST.cpp  the generated source of a kernel's derivative, for its declaration
 
 This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
 also covers the results of `fingerprint` and `entry_name`, and the parameters of a formula's
@@ -149,7 +149,7 @@ class Bundle:
         return None
 
     def generated_text(self, file: str) -> str | None:
-        """The source of a derived gradient, if this bundle has it and a library built from it."""
+        """The source of a derivative, if this bundle has it and a library built from it."""
         try:
             text = (self.folder / file).read_text(encoding="utf-8")
         except (OSError, ValueError):

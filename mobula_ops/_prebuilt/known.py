@@ -16,10 +16,11 @@ MANIFEST = os.path.join("prebuilt", "manifest.json")
 
 # Maps a manifest's path to its (inode, size, time) when it was read, and to the bundle.
 _bundles: dict[str, tuple[object, Bundle]] = {}
-# The `mobula` command adds callbacks here, to learn of each source that is loaded and each
-# specialisation that is called.
+# The `mobula` command adds callbacks here, to learn of each source that is loaded, each
+# specialisation that is called, and each derivative that is asked for.
 source_listeners: list[Callable[[Any], None]] = []
 use_listeners: list[Callable[..., None]] = []
+derivative_listeners: list[Callable[..., None]] = []
 
 
 def look_in(folder: str) -> None:

@@ -20,7 +20,7 @@ from ..._source.source import Source
 from .forward import Forward
 from .signature import Length
 
-# The one that a bundle holds. It skips the gradients that are null.
+# The one that a bundle holds for all first gradients. It skips the gradients that are null.
 GENERAL = Derivative((), is_reverse=True, wanted=None)
 
 
@@ -60,10 +60,13 @@ class Variant(NamedTuple):
         )
 
     def kernel(self, derivative: Derivative) -> Kernel:
-        """A bundle's general kernel serves for any first derivative."""
-        is_first = derivative.is_reverse and not derivative.tangents
-        bundled = self._bundled_text() if is_first and not self.settings.debug else None
-        return kernel_in(bundled or self.text(derivative))
+        """A bundle's general kernel serves for any first gradient."""
+        stored = derivative if derivative.tangents else GENERAL
+        bundled = None if self.settings.debug else self._bundled_text(stored)
+        kernel = kernel_in(bundled or self.text(derivative))
+        for listener in known.derivative_listeners:
+            listener(self, stored, kernel)
+        return kernel
 
     def text(self, derivative: Derivative) -> str:
         kernel, settings = self.forward.kernel, self.settings
@@ -81,14 +84,15 @@ class Variant(NamedTuple):
         built = unit.request([signature], self.values, host if self._backend == "cpu" else settings)
         return derivative_text(built, host_toolchain(host), self.subject(), derivative)
 
-    @property
-    def bundled_name(self) -> str:
-        """The file that holds the general kernel's text. This is part of a bundle's format."""
+    def bundled_name(self, derivative: Derivative) -> str:
+        """The file that holds a derivative's text. This is part of a bundle's format."""
         from ..._prebuilt.bundle import entry_name, fingerprint
 
         kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
         entry = entry_name(kernel.__name__, self.values)
-        variety = [entry, signature, self.hidden_outputs, self._backend]
+        variety: list[object] = [entry, signature, self.hidden_outputs, self._backend]
+        if derivative.tangents:
+            variety += [derivative.tangents, derivative.is_reverse, derivative.wanted]
         return f"gradient-{fingerprint(kernel._units.source, json.dumps(variety))}.cpp"
 
     @property
@@ -99,9 +103,9 @@ class Variant(NamedTuple):
         is_specific = has_own_flags or units["cpu"].contents.tests_backend
         return self.settings.backend if is_specific else "cpu"
 
-    def _bundled_text(self) -> str | None:
+    def _bundled_text(self, derivative: Derivative) -> str | None:
         for bundle in known.bundles():
-            if text := bundle.generated_text(self.bundled_name):
+            if text := bundle.generated_text(self.bundled_name(derivative)):
                 return text
         return None
 

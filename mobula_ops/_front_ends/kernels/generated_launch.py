@@ -32,7 +32,7 @@ MOBULA_KERNEL check_arena_kernel(int n, const int64_t* used, int64_t size) {
 
 
 @functools.cache
-def _arena_check() -> Kernel:
+def arena_check() -> Kernel:
     return kernel_in(_ARENA_CHECK)
 
 
@@ -108,7 +108,7 @@ class GeneratedLaunch:
             needed = 0 if adapter.is_capturing(call.device) else int(adapter.to_numpy(used)[0])
             if needed <= size:
                 # Only a graph needs this, but it must have been built and loaded before a capture.
-                _arena_check()(1, used, size)
+                arena_check()(1, used, size)
                 return written
             self._arena_size = 2 * needed
 
