@@ -1,4 +1,4 @@
-"""A derived kernel makes its forward kernel's checks, since a graph may drop the forward call."""
+"""A derived kernel makes its forward kernel's checks, since a GPU reports a failure late."""
 
 import numpy as np
 import pytest
@@ -50,7 +50,7 @@ def test_a_check_that_cannot_be_repeated_is_left_out(check):
 
 
 @pytest.mark.needs("jax")
-def test_jit_of_a_gradient_raises_though_it_drops_the_forward_call():
+def test_jit_of_a_gradient_raises_though_it_needs_no_forward_value():
     import jax
 
     op, (x, w, index, _) = operator_for(GUARDS["CHECK"]), samples()

@@ -80,7 +80,7 @@ class Differentiable:
 
         def forward(fixed: Arrays, given: Arrays) -> Arrays:
             inputs = spread(fixed, passes.is_present)
-            given = spread(spread(given, wanted), passes.is_present)
+            given = spread(spread(passes.after_forward(fixed, given), wanted), passes.is_present)
             return [*compress(passes.plan.tangents(_OPERATIONS, inputs, given), is_float)]
 
         def transpose(fixed: Arrays, gradients: Arrays) -> Arrays:
@@ -99,6 +99,7 @@ class Differentiable:
                 raise self._no_second_derivative()
             pairs = zip(spread(arrays[len(fixed) :], is_given), passes.visible, strict=True)
             dy = [jnp.zeros(y.shape, numpy_storage(y.dtype)) if g is None else g for g, y in pairs]
+            dy = [*passes.after_forward(arrays[: len(fixed)], dy)]
             flags = spread(wanted, passes.is_present, False)
             return [*compress(rule(passes.plan, _OPERATIONS, dy, flags, (inputs, ())), flags)]
 

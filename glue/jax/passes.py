@@ -1,7 +1,9 @@
 """An operator's forward and backward, each as a function from JAX arrays to JAX arrays.
 
 Lists of inputs leave out those that are absent. Backward takes the inputs, the *residuals* and the
-gradients. The residuals are the saved outputs, and for a class the digest of stateless.py.
+gradients. The residuals are the saved outputs, and then the *receipt*. That is a tiny result of
+forward which each derivative takes, so that JAX can neither drop forward and its checks nor run it
+later. A class's receipt holds the digest of stateless.py, and any other is zero.
 """
 
 from __future__ import annotations
@@ -27,9 +29,9 @@ from mobula_ops.glue.jax.arrays import holder_of, is_lacking, narrowed
 from mobula_ops.glue.jax.primitive import Pass, bind
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
-# It is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken with
-# zeros, so a digest is held as its distance from UNKNOWN.
-_DIGEST = Description(DTYPES["int32"], (2,), CPU)
+# A digest is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken
+# with zeros, so a digest is held as its distance from UNKNOWN.
+_RECEIPT = Description(DTYPES["int32"], (2,), CPU)
 
 
 class Passes:
@@ -40,7 +42,8 @@ class Passes:
         self._parameters = _snapshot([*parameters], np.copy)
         self.is_present = [x is not None for x in inputs]
         self.inputs = [x for x in inputs if x]
-        self._has_digest = record.state_rules is not None
+        self._has_receipt = record.needs_forward_first
+        self._has_digest = self._has_receipt and record.state_rules is not None
 
     @functools.cached_property
     def plan(self) -> Call:
@@ -70,7 +73,7 @@ class Passes:
     def forward(self, saves: bool) -> Pass:
         """It gives the visible outputs, and with `saves` what else backward needs."""
         is_extra = self._is_extra if saves else []
-        has_digest = saves and self._has_digest
+        has_receipt, has_digest = saves and self._has_receipt, saves and self._has_digest
 
         def rule(adapter: ArrayAdapter, inputs: Arrays) -> Arrays:
             new_call = functools.partial(self._new_call, adapter, inputs)
@@ -80,23 +83,25 @@ class Passes:
             with hosted.naming_writes(name), writes.refused(self.record, NUMPY, copies, "a graph"):
                 if has_digest:
                     outputs, digest = stateless.forward(new_call, given)
+                    receipts = [_held(digest)]
                 else:
                     outputs = new_call().forward(given)
+                    blank = _RECEIPT._replace(device=adapter.describe(outputs[0]).device)
+                    receipts = [adapter.zeros(blank)] if has_receipt else []
             visible = map(functools.partial(_narrowed, adapter), outputs, self.visible)
-            digests = [_held(digest)] if has_digest else []
-            return [*visible, *compress(outputs, is_extra), *digests]
+            return [*visible, *compress(outputs, is_extra), *receipts]
 
         def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
             if not (found := self._merged(size, arrays, flags, flags)):
                 return None
             whole, inputs = found
             outputs = bind(self.record.name, lambda: whole.forward(saves), None, inputs)
-            if has_digest:
+            if has_receipt:
                 outputs[-1] = jnp.broadcast_to(_unknown_unless_zero(outputs[-1]), (size, 2))
             return _separated(size, outputs, results)
 
         results = [*self.visible, *compress(self.plan.outputs, is_extra)]
-        results += [_DIGEST] if has_digest else []
+        results += [_RECEIPT] if has_receipt else []
         can_be_staged = self.record.only_calls_kernels
         return Pass(rule, self.inputs, results, can_be_staged, batcher)
 
@@ -106,10 +111,19 @@ class Passes:
         saved = (k for k, is_saved in enumerate(self._is_saved) if is_saved)
         return [*(next(extras) if self._is_extra[k] else results[k] for k in saved), *extras]
 
+    def after_forward(self, residuals: Arrays, arrays: Arrays) -> Arrays:
+        """The same values, which now wait for the receipt at the end of `residuals`.
+
+        This serves a derivative that is made of other operators, which cannot take the receipt.
+        """
+        if not self._has_receipt or self._has_digest:
+            return arrays
+        return [jnp.where(residuals[-1][0] == 0, x, jnp.zeros_like(x)) for x in arrays]
+
     def backward(self, wanted: Flags, is_given: Flags) -> Pass:
         """It gives the wanted gradients. `is_given` flags the outputs whose gradients it takes."""
         count, saved = len(self.inputs), [*compress(self.plan.outputs, self._is_saved)]
-        start_of_dy = count + len(saved) + self._has_digest
+        start_of_dy = count + len(saved) + self._has_receipt
 
         def rule(adapter: ArrayAdapter, arrays: Arrays) -> Arrays:
             inputs, outputs = arrays[:count], spread(arrays[count:], self._is_saved)
@@ -133,7 +147,7 @@ class Passes:
             whole = found[0].backward(wanted, is_given)
             shapes: list[Any] = [holder_of(x).shape for x in whole.arguments[count:]]
             others = [*arrays[count:]]
-            if self._has_digest:
+            if self._has_receipt:
                 others[len(saved)], shapes[len(saved)] = (
                     _unknown_unless_zero(others[len(saved)]),
                     None,
@@ -142,7 +156,7 @@ class Passes:
             gradients = bind(self.record.name, lambda: whole, None, [*found[1], *others])
             return _separated(size, gradients, results)
 
-        arguments = [*self.inputs, *saved, *([_DIGEST] if self._has_digest else [])]
+        arguments = [*self.inputs, *saved, *([_RECEIPT] if self._has_receipt else [])]
         arguments += compress(self.visible, is_given)
         results = [*compress(self.inputs, wanted)]
         return Pass(rule, arguments, results, self.record.only_calls_kernels, batcher)

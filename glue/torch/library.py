@@ -22,6 +22,7 @@ from typing import Any
 import torch
 
 from mobula_ops._memory.protocol import Array
+from mobula_ops._operators import stateless
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.torch import batches, internals, running, second_order, transforms
 from mobula_ops.glue.torch.defining import Definition, define, named
@@ -55,8 +56,10 @@ def dispatch(node: Node, tensors: Arrays) -> Any:
 def forward_with_autograd(node: Node, tensors: Arrays) -> list[Array]:
     """Gives what the node's overload does."""
     records = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    # Forward mode works only through `apply`.
-    if records or internals.forward_level() >= 0:
+    # Forward mode works only through `apply`. A function that is being compiled may have begun it
+    # without setting the level.
+    may_hide_level = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    if records or internals.forward_level() >= 0 or may_hide_level:
         return [*apply(node, tensors)][: len(node.outputs) if node.is_named else None]
     with internals.below_autograd():
         return [*dispatch(node, tensors)]
@@ -108,7 +111,8 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Array | None) -> tuple[Array | None, ...]:
         node, tensors = ctx.node, ctx.saved_tensors[: len(tangents)]
         call = node.call(tensors, RECORDING)
-        results = transforms.tangents(call, node.spread(tensors), node.spread(tangents))
+        given = _after_forward(ctx.saved_tensors[-1] if node.has_digest else None, tangents)
+        results = transforms.tangents(call, node.spread(tensors), node.spread(given))
         # The hidden outputs and the digest have no tangents.
         return *results, *[None] * (len(node.outputs) - node.visible + node.has_digest)
 
@@ -149,12 +153,25 @@ def _gradients(wanted: Flags, node: Node, tensors: Arrays) -> Arrays:
 
 def _recorded_backward(node: Node, wanted: Flags, tensors: Arrays) -> Arrays:
     given, outputs, digest, gradients = node.split(tensors)
-    if digest is not None and not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
+    if not node.recipe.record.state_rules:
+        gradients = _after_forward(digest, gradients)
+    elif digest is not None and not gradients[0].is_meta and torch.func.debug_unwrap(digest).any():
         raise second_order.refusal(node.name, "may read state that forward left on self")
     call = node.call(given, RECORDING)
     call.settle_shapes(gradients)
     saved = call.record.select_saved(node.spread(given), outputs)
     return second_order.recorded_backward(call, gradients, node.spread(wanted, False), saved)
+
+
+def _after_forward(digest: Array | None, tensors: Arrays) -> Arrays:
+    """The same values, which in a compiled graph now wait for forward's digest.
+
+    This serves a derivative that is made of other operators, which cannot take the digest.
+    """
+    if digest is None or not torch.compiler.is_compiling():
+        return tensors
+    always = digest >= stateless.UNKNOWN
+    return [x if x is None else x.where(always, torch.zeros_like(x)) for x in tensors]
 
 
 def _default_kernel(function: Callable[[Node, Arrays], list[Array]]) -> Callable[..., list[Array]]:

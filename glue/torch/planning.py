@@ -67,7 +67,8 @@ def plan_node(
     # But it alone tells torch the device of a call without inputs.
     has_inputs = any(x is not None for x in inputs[: len(record.inputs)])
     overload = {"named": True} if record.is_in_place or (has_inputs and may_be_named) else {}
-    if overload and record.state_rules and record.backward:
+    # Backward takes the digest, so no compiler can drop forward or run it later.
+    if overload and record.needs_forward_first:
         overload["digest"] = True
     text = write_recipe(
         record,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
@@ -49,7 +50,9 @@ def tangents(call: Call, inputs: Arrays, given: Arrays) -> list[Array]:
 
 
 def primals(tensors: Arrays) -> Arrays:
-    return [x if x is None else torch.autograd.forward_ad.unpack_dual(x).primal for x in tensors]
+    # torch has only one level. A compiled function enters it without making it the default.
+    unpack = functools.partial(torch.autograd.forward_ad.unpack_dual, level=0)
+    return [x if x is None else unpack(x).primal for x in tensors]
 
 
 def may_merge(record: Record, randomness: str) -> bool:

@@ -237,6 +237,15 @@ class Record:
     def saves_all_inputs(self) -> bool:
         return all(x.is_saved for x in (*self.inputs, self.more_inputs) if x)
 
+    @property
+    def needs_forward_first(self) -> bool:
+        """Whether a graph must run forward before any derivative, even if no output is used.
+
+        A derivative may rely on forward's checks, as a scatter does on those of its gather. That of
+        a pointwise operator evaluates the whole formula again, and so makes the checks itself.
+        """
+        return self.backward is not None and not self.is_pointwise
+
     def select_saved(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> Saved:
         """Decides what is kept for backward: returns both lists with None for the other items."""
         if self.backward is None:
