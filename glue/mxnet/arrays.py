@@ -17,7 +17,7 @@ from mobula_ops._memory.numpy_memory import array_at
 from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops._operators.record import Arrays
-from mobula_ops.glue.mxnet import memory
+from mobula_ops.glue.mxnet import history, memory
 from mobula_ops.glue.mxnet.mobulaop import ListLikeShape
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
@@ -101,6 +101,10 @@ class NDArrayAdapter(ArrayAdapter):
 
     def to_numpy(self, array: Array) -> Array:
         return NUMPY.to_numpy(array.asnumpy())
+
+    def tracking(self, array: Array) -> str | None:
+        is_tracked = mx.autograd.is_recording() and history.leads_to_gradient(array)
+        return "requires a gradient" if is_tracked else None
 
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
         # MXNet does not say who shares memory. But a recorded output is copied on its way to the

@@ -7,7 +7,6 @@ grad_req="add" and after an input that needs none, and `CustomOp` loses the erro
 from __future__ import annotations
 
 import atexit
-import contextlib
 import ctypes
 import itertools
 import os
@@ -28,6 +27,7 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Saved
 from mobula_ops._operators.values import REQUESTS
+from mobula_ops.glue.mxnet import history
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes, numpy_shapes_for
 from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
 
@@ -68,7 +68,7 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
         # Ctrl-C could interrupt MXNet's Python wrapper before it has done this.
         _LIB.MXAutogradSetIsRecording(was_recording, unused)
     for label, array in snapshot.changed():
-        if _is_computed(array):
+        if history.is_computed(array):
             raise writes.refusal(call.record.name, label, "MXNet's autograd")
     if not (was_recording and floats and results):
         return outputs[: call.visible]
@@ -110,13 +110,6 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     # A Convolution's gradient may come in MKL-DNN's layout, whose plain form MXNet can free too
     # early. The backward of this copy makes it plain first. `* 1` would crash on a zero gradient.
     return [mx.nd.swapaxes(y, 0, 0) if k in guarded else y for k, y in enumerate(visible)]
-
-
-def _is_computed(array: Array) -> bool:
-    """Whether autograd has recorded the operation that made this array."""
-    with contextlib.suppress(mx.MXNetError):  # It knows nothing of the array.
-        return mx.autograd.get_symbol(array).get_children() is not None
-    return False
 
 
 def _backward(

@@ -208,6 +208,14 @@ class TensorAdapter(ArrayAdapter):
     def mark_written(self, array: Array) -> None:
         torch.autograd.graph.increment_version(array)
 
+    def tracking(self, array: Array) -> str | None:
+        if array.requires_grad and torch.is_grad_enabled():
+            return "requires a gradient"
+        is_forward_mode = internals.forward_level() >= 0
+        if is_forward_mode and torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+            return "has a tangent"
+        return None
+
     def stream(self, device: Device) -> int:
         return int(internals.current_stream(device.number))
 

@@ -108,6 +108,31 @@ class Arguments:
     def writes_floats(self) -> bool:
         return any(array.writes and array.description.dtype.is_float for array in self._arrays)
 
+    def refuse_lost_gradients(self, values: Sequence[Any]) -> None:
+        """Raises if autograd is following an argument, and the kernel may compute floats from it."""
+        floats_in_structs = self._writes_structs() and any(
+            adapter.describe(array).dtype.is_float for adapter, array in self._loans
+        )
+        if not (floats_in_structs or self.writes_floats()):
+            return
+        signature = self._signature
+        pairs = zip(signature.parameters, values, strict=True)
+        labelled = [(f"parameter '{parameter.name}'", value) for parameter, value in pairs]
+        for label, value in labelled + [("an array in a struct", x) for _, x in self._loans]:
+            adapter = memory_adapter_for(type(value))
+            if tracking := adapter and adapter.tracking(value):
+                raise ArgumentValueError(
+                    f"{signature.name}(): {label} {tracking}, but autograd cannot follow a bare "
+                    "kernel call. Make the kernel an operator, as with mobula.from_kernel, or "
+                    "detach the array, or turn recording off for the call."
+                )
+
+    def _writes_structs(self) -> bool:
+        """The arrays behind a struct count as written, unless every struct parameter is const."""
+        return bool(self._loans) and any(
+            p.type.form is _STRUCT and not p.type.const for p in self._signature.parameters
+        )
+
     def address_slots(self, layout: SlotLayout) -> list[tuple[int, Array]]:
         """Each array that is not empty, with the slot that takes its address."""
         pairs = zip(layout.starts, self._items, strict=True)
@@ -188,10 +213,7 @@ class Arguments:
                 if array.copy is not None:
                     array.write_back()
                 array.adapter.mark_written(array.array)
-        # The arrays behind a struct count as written, unless every struct parameter is const.
-        if self._loans and any(
-            p.type.form is _STRUCT and not p.type.const for p in self._signature.parameters
-        ):
+        if self._writes_structs():
             for adapter, lent in self._loans:
                 adapter.mark_written(lent)
 

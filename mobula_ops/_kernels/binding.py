@@ -44,10 +44,27 @@ def bind(
             + (f"It has no parameter {', '.join(map(repr, unused))}. " if unused else "")
             + f"It is declared as {signature}."
         )
+    # MobulaOP's programs pass keywords that a kernel lacks. That is harmless only if none of them
+    # can have been meant for a parameter.
+    if unused and (defaulted := _left_at_default(signature, values, choices)):
+        raise ArgumentTypeError(
+            f"{name}() has no parameter {', '.join(map(repr, unused))}. Correct or remove it, "
+            f"since the call leaves {', '.join(map(repr, defaulted))} at the default. It is "
+            f"declared as {signature}."
+        )
     for keyword in sorted(unused.keys() - warned):
         warn(f"{name}() has no parameter '{keyword}', and ignores it. It is {signature}.")
         warned.add(keyword)
     return values, choices
+
+
+def _left_at_default(signature: Signature, values: Sequence[Any], choices: Choices) -> list[str]:
+    """The names of such parameters, and of the template parameters that no array settles."""
+    pairs = [*zip(signature.parameters, values, strict=True)]
+    arrays = [p.type for p, x in pairs if p.type.is_array and x is not ABSENT and x is not None]
+    settled = {*dict(choices), *(name for x in arrays for name in (x.template, x.rank))}
+    templates = [t.name for t in signature.templates if t.default and t.name not in settled]
+    return [p.name for p, value in pairs if value is ABSENT] + templates
 
 
 def read_choice(signature: Signature, template: TemplateParameter, value: Any) -> DType | int:

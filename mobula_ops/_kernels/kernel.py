@@ -87,6 +87,7 @@ class Kernel(_upward.Stored):
         if _native.calls_left > 0 and config.USING_LAUNCHER:
             _native.count_call()
         arrays = arguments.borrow()
+        arguments.refuse_lost_gradients(values)
         if len(arrays) > 1 and arguments.allows_several_threads():
             overlap.separate(signature, self._units.source, arrays)
         if not settings.debug:

@@ -97,6 +97,13 @@ class MemoryAdapter(abc.ABC):
     def mark_written(self, array: Array) -> None:  # noqa: B027
         """Tells the framework that a kernel has changed the array."""
 
+    def tracking(self, array: Array) -> str | None:
+        """Says how autograd is following the array right now, as in "requires a gradient".
+
+        It gives None if autograd would not record an operation on the array.
+        """
+        return None
+
     def thread_count(self) -> int | None:
         """The framework's own number of CPU threads, if kernels should follow that setting."""
         return None
