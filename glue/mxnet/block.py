@@ -7,6 +7,8 @@ from typing import Any
 
 import mxnet as mx
 
+from mobula_ops.glue.mxnet.training import IN_EVAL
+
 
 class OperatorBlock(mx.gluon.HybridBlock):  # type: ignore[misc]
     """An operator with some arguments set. A Gluon Parameter among them is an input to learn."""
@@ -31,7 +33,13 @@ class OperatorBlock(mx.gluon.HybridBlock):  # type: ignore[misc]
         return self._operator.__name__.lower()
 
     def hybrid_forward(self, F: Any, *inputs: Any, **learnt: Any) -> Any:
-        return self._operator(*inputs, **self._constants, **learnt)
+        arguments = self._constants | learnt
+        if in_eval := {**getattr(self._operator, "eval_parameters", {})}:
+            if F is mx.sym:
+                arguments[IN_EVAL] = in_eval
+            elif not mx.autograd.is_training():
+                arguments |= in_eval
+        return self._operator(*inputs, **arguments)
 
     def __repr__(self) -> str:
         constants = (f"{name}={value!r}" for name, value in self._constants.items())

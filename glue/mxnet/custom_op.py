@@ -23,8 +23,11 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
 from mobula_ops._operators.record import Record
+from mobula_ops._operators.seeds import SEED, without_seed
+from mobula_ops.glue.mxnet.adapter import ADAPTER
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes_for
 from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
+from mobula_ops.glue.mxnet.training import for_mode
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 OP_TYPE = "mobula"
@@ -77,9 +80,15 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
         return [f"output{k}" for k in range(self._count)]
 
     def new_call(self) -> Call:
+        return self.call_in_mode(is_training=True)[0]
+
+    def call_in_mode(self, is_training: bool) -> tuple[Call, int | None]:
+        """A new call, and the seed that this mode puts in the place of the graph's, if any."""
         recipe = _read_recipe(self._text)
-        refuse_writes(recipe.record)
-        return Call(recipe.record, ARRAYS, recipe.parameters(_decode))
+        record, parameters = recipe.record, for_mode(recipe.parameters(_decode), is_training)
+        refuse_writes(record)
+        seed = parameters.kwargs.get(SEED.name) if record.takes_seed else None
+        return Call(record, ARRAYS, without_seed(record, parameters)), seed
 
     def spread(self, values: Sequence[Any]) -> list[Any]:
         """Takes a value for each of the node's arguments, and gives one for each input."""
@@ -143,15 +152,27 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
     def __init__(self, properties: _Properties) -> None:
         self._properties = properties
         self._call: Call | None = None
+        self._seed: int | None = None
         self._failure = "backward came before forward."
+
+    def _inputs(self, arguments: Sequence[Any]) -> list[Any]:
+        inputs = self._properties.spread(arguments)
+        if self._seed is not None:
+            inputs[-1] = ADAPTER.fixed_seed(self._seed, inputs[-1])
+        return inputs
 
     def forward(self, is_train: bool, req: Any, in_data: Any, out_data: Any, aux: Any) -> None:
         self._call = None
         try:
-            call = self._properties.new_call()
+            call, self._seed = self._properties.call_in_mode(is_train)
             # These new handles are writable, since old kernels declare their inputs without const.
-            inputs = self._properties.spread([x.detach() for x in in_data])
+            inputs = self._inputs([x.detach() for x in in_data])
             call.prepare(inputs)
+            if [y[:2] for y in call.outputs] != [ARRAYS.describe(y)[:2] for y in out_data]:
+                raise OperatorError(
+                    f"{call.record.name} now gives other shapes or dtypes than when its graph was "
+                    "bound. In a graph, `eval_parameters` cannot change those."
+                )
             # They are also copies, so a write to one would be lost.
             given = writes.labelled(call.record, inputs, call.array_parameters())
             with (
@@ -180,7 +201,7 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             wanted = [bool(x and x.dtype.is_float and request != "null") for x, request in pairs]
             inputs, outputs = (
                 [None if array is None else array.detach() for array in arrays]
-                for arrays in call.record.select_saved(per_input(in_data), out_data)
+                for arrays in call.record.select_saved(self._inputs(in_data), out_data)
             )
             with numpy_shapes_for([*call.inputs, *call.outputs]):
                 gradients = [dy.detach() for dy in out_grad[: call.visible]]

@@ -18,6 +18,7 @@ from mobula_ops.glue.mxnet.adapter import SEED_RANGE, MxnetAdapter, take_name
 from mobula_ops.glue.mxnet.arrays import ARRAYS
 from mobula_ops.glue.mxnet.custom_op import OP_TYPE, encode, refuse_writes
 from mobula_ops.glue.mxnet.mobulaop import named
+from mobula_ops.glue.mxnet.training import for_mode
 
 
 class SymbolAdapter(MxnetAdapter):
@@ -31,7 +32,7 @@ class SymbolAdapter(MxnetAdapter):
     def apply(self, record: Record, inputs: Sequence[Any], parameters: Parameters) -> Sequence[Any]:
         refuse_writes(record)
         name, parameters = take_name(record, parameters)
-        call = Call(record, ARRAYS, parameters)
+        call = Call(record, ARRAYS, for_mode(parameters, is_training=True))
         input_names, output_names = record.name_arrays(call)
         # This gives the prefix of the enclosing block, and a number for a node without a name.
         names = getattr(mx.name.NameManager._current, "value", None) or mx.name.NameManager()
@@ -61,7 +62,10 @@ class SymbolAdapter(MxnetAdapter):
         return [_copy(node[k], name if visible == 1 else f"{name}{k}") for k in range(visible)]
 
     def drawn_seed(self, beside: Array | None) -> Array:
-        return mx.sym.BlockGrad(mx.sym.random.randint(**SEED_RANGE))
+        # To save memory, MXNet may "mirror" nodes, which runs them again for backward. It would
+        # then draw another seed, but it never mirrors a concat unless it is forced to.
+        with mx.AttrScope(__force_mirroring__="False"):
+            return mx.sym.BlockGrad(mx.sym.concat(mx.sym.random.randint(**SEED_RANGE), dim=0))
 
     def fixed_seed(self, seed: int, beside: Array | None) -> Array:
         halves = [mx.sym.full((1,), half, dtype="int32") for half in halves_of(seed).tolist()]

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from types import MappingProxyType
 from typing import Any
 
 import mobula_ops as mobula
@@ -14,6 +15,9 @@ dropout: Any = mobula.from_kernel(
 @mobula.op.register
 class Dropout(dropout):
     """Sets each element to zero with the chance p, and divides the others by 1 - p."""
+
+    # A fixed seed leaves the framework's generator alone.
+    eval_parameters = MappingProxyType({"p": 0.0, "seed": 0})
 
     def __init__(self, p: float = 0.5) -> None:
         super().__init__(p=real(self, "p", p, 0, 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ..._memory.protocol import Device
@@ -60,6 +60,7 @@ class OperatorBase(metaclass=_AsOperator):
     batched_inputs: Collection[str]
     autocast: bool
     random: bool
+    eval_parameters: Mapping[str, Any]
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

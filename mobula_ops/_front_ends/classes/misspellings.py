@@ -12,6 +12,7 @@ _METHODS = ("backward", "check_inputs", "forward", "infer_shape", "infer_type")
 _DECLARATIONS = (
     "autocast",
     "batched_inputs",
+    "eval_parameters",
     "hidden_outputs",
     "mutates",
     "num_outputs",
