@@ -28,6 +28,7 @@ from ._front_ends.kernels.kernel_class import kernel_class
 from ._front_ends.operator import Operator
 from ._kernels.collection import Kernels
 from ._kernels.kernel import Kernel
+from ._loading.comments import as_stored, checked, unpickling
 from ._loading.folders import LIBRARY_DIR, Folder, load_folder
 from ._loading.packages import folder_of, operators_of
 from ._loading.published import OPERATORS
@@ -191,16 +192,20 @@ def _source(text: str, path: str | None, flags: Any, folders: Any) -> Source:
 
 def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, folders: Any) -> Any:
     # Like a Python function, a kernel is what its file now says. The text is for when that is gone.
+    source = _source(text, path, flags, folders)
     if path is not None and os.path.isfile(path):
-        text = decode(read_bytes(path), path)
-    kernels = Kernels(_source(text, path, flags, folders))
+        current = source._replace(text=decode(read_bytes(path), path))
+        source = source if as_stored(current) == source else checked(current)
+    kernels = Kernels(source)
+    kernels._mobula_unit.users = kernels._mobula_unit.users.of_first_load()
     if name is not None and name not in kernels._mobula_unit.signatures:
         raise RestoreError(f"This pickle needs the kernel {name}, which its source does not have.")
     return kernels if name is None else getattr(kernels, name)
 
 
 def _restore_folder(path: str, publishes: bool = True) -> Any:
-    return load_folder(os.path.join(LIBRARY_DIR, path), publishes=publishes)
+    with unpickling():
+        return load_folder(os.path.join(LIBRARY_DIR, path), publishes=publishes)
 
 
 def _restore_folder_operator(path: str, name: str) -> Any:

@@ -83,7 +83,8 @@ TESTED_TWICE = (
 def lint() -> None:
     folders = ("templates", "op_library", "examples", "tests")
     cpp = [str(p) for f in folders for kind in ("*.h", "*.cpp") for p in (ROOT / f).rglob(kind)]
-    cpp = [path for path in cpp if "/prebuilt/" not in path]  # Those are generated.
+    # The first are generated, and the second have comments and encodings that are odd on purpose.
+    cpp = [path for path in cpp if "/prebuilt/" not in path and "/Encodings1/" not in path]
     NUMPY_2.run("ruff", "check", ".")
     NUMPY_2.run("ruff", "format", "--check", ".")
     NUMPY_2.run("mypy", "-p", "mobula_ops", "-p", "mobula")

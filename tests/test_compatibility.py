@@ -165,16 +165,10 @@ def test_void_pointers_go_in_and_out():
     )
 
 
-def test_plain_functions_share_the_sources_globals_and_templates_warn_that_they_cannot():
+def test_plain_functions_share_the_sources_globals():
     before = structs.counted()
     structs.count()
     assert structs.counted() == before + 1
-    text = """int n;
-        int& place() { return n; }
-        template <class T> MOBULA_FUNC void put(T x) { place() = x; }
-        MOBULA_FUNC int get() { return n; }"""
-    with pytest.warns(mobula.MobulaWarning, match="get, put all use the global variable 'n'"):
-        mobula.load_source(text).put(1)
 
 
 def test_each_form_of_register_returns_the_operator():

@@ -88,13 +88,44 @@ ENCODED = {
     "UTF-16": BODY.format("é").encode("utf-16"),
     "Latin-1": BODY.format("déjà vu").encode("latin-1"),
     "GBK": BODY.format("计算梯度").encode("gbk"),
-    "GBK that ends in a backslash byte": BODY.format("@").encode().replace(b"@", b"\x95\x5c"),
+    "UTF-16, big-endian": ("\ufeff" + BODY.format("é")).encode("utf-16-be"),
 }
 
 
 @pytest.mark.parametrize("data", ENCODED.values(), ids=ENCODED)
 def test_any_editors_encoding_keeps_every_line(write, data):
     assert mobula.load_file(write("k.cpp", data)).line() == 3
+
+
+@pytest.mark.parametrize("end", [b"C:\\data\\", b"\\ \r", b"\x95\x5c", b"caf\xe9\\"])
+def test_a_comment_that_would_swallow_a_line_is_refused_by_line(write, end):
+    text = b"inline int f(int x) {\n  x += 1;  // " + end + b"\n  x += 2;\n  return x;\n}\n"
+    write("helper.h", text)
+    for path, name in [
+        (write("k.cpp", text), "k.cpp"),
+        (write("m.cpp", '#include "helper.h"'), "helper.h"),
+    ]:
+        with pytest.raises(mobula.CompileError, match=f"{name}:2: this comment ends in a backsl"):
+            mobula.load_file(path)
+    for load in (
+        mobula.load_source,
+        mobula.elementwise,
+        lambda x: mobula.from_kernel(x, "-> y[1]"),
+    ):
+        with pytest.raises(mobula.CompileError, match="<string>:2: this comment ends"):
+            load(text.decode(errors="surrogateescape"))
+
+
+def test_a_backslash_that_swallows_no_code_is_accepted():
+    text = r"""
+        //  /\
+        // /__\
+
+        #define SITE "//x" \
+          "yz" /* // */ \
+          "!"
+        MOBULA_FUNC int f() { return sizeof SITE; }"""
+    assert mobula.load_source(text).f() == len("//xyz!") + 1
 
 
 def test_kernels_in_headers_and_under_flags_are_found(write):

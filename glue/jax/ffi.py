@@ -49,15 +49,22 @@ def call(
     digest = int.from_bytes(hashlib.sha256(contents).digest()[:7], "little")
     schedule, kept_sizes = _kept.setdefault(digest, (staged.schedule, np.array(sizes, np.int64)))
     is_free = schedule.can_run_side_by_side
-    _handler(platform).keep(digest, schedule.words, kept_sizes, rank, device != CPU, is_free)
+    _keeper(platform)(digest, schedule.words, kept_sizes, rank, device != CPU, is_free)
     # The handler loops over any axes that vmap puts in front.
     function = jax.ffi.ffi_call(_TARGET, results, vmap_method="expand_dims")
     return [*function(*arrays, schedule=np.uint64(digest))][: len(holders)]
 
 
 @functools.cache
-def _handler(platform: str) -> Any:
+def _keeper(platform: str) -> Any:
+    """Registers the handler for a platform, and returns the function that gives it a schedule."""
+    handler, keep = _handler()
+    jax.ffi.register_ffi_target(_TARGET, handler, platform=PLATFORMS[platform][0])
+    return keep
+
+
+@functools.cache
+def _handler() -> tuple[Any, Any]:
     functions = helpers("xla", jax.ffi.include_dir())
-    capsule = jax.ffi.pycapsule(functions.handler())
-    jax.ffi.register_ffi_target(_TARGET, capsule, platform=PLATFORMS[platform][0])
-    return functions
+    keep = functools.partial(functions.keep, functions.handlers_table())
+    return jax.ffi.pycapsule(functions.handler()), keep

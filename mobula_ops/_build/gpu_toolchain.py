@@ -10,7 +10,16 @@ from pathlib import Path
 
 from .. import config
 from .._errors import ArgumentValueError, NoCompilerError
-from .toolchain import DEBUG_FLAGS, Settings, Toolchain, find_compiler, program_identity, which
+from .._source.flags import expanded
+from .toolchain import (
+    DEBUG_FLAGS,
+    Settings,
+    Toolchain,
+    find_compiler,
+    flag_digests,
+    program_identity,
+    which,
+)
 
 # This flag lets kernels use std::max and std::numeric_limits. But nvcc then accepts any other
 # constexpr host function too, and silently drops the parts of it that cannot run on a GPU.
@@ -25,7 +34,12 @@ _SAFE_CONSTEXPR = re.compile(
 )
 _ARCHITECTURES = {"cuda": (r"sm_\d+[af]?", "sm_90"), "hip": (r"gfx[0-9a-f]+", "gfx90a")}
 _HOST_FLAGS = ("-fPIC", "-fvisibility=hidden", "-fsigned-char", "-Wno-register")
-_ENVIRONMENT = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+_ENVIRONMENT = (
+    "NVCC_PREPEND_FLAGS",
+    "NVCC_APPEND_FLAGS",
+    "HIPCC_COMPILE_FLAGS_APPEND",
+    "HIPCC_LINK_FLAGS_APPEND",
+)
 # Maps a phrase in the compiler's output to the advice that is added to the error.
 _ADVICE = {
     "Unsupported gpu architecture": "This nvcc does not know this GPU. Name one that does in NVCC.",
@@ -84,7 +98,12 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
         libraries = Path(programs[0]).resolve().parents[1] / "lib"
         if (libraries / "libcudart_static.a").is_file():
             flags.append(f"-L{libraries}")
-    identity = [*map(program_identity, programs)], [*map(os.environ.get, _ENVIRONMENT)]
+    added = [*expanded(" ".join(os.environ.get(name, "") for name in _ENVIRONMENT).split())]
+    identity = (
+        [*map(program_identity, programs)],
+        [*map(os.environ.get, (*_ENVIRONMENT, "LIBRARY_PATH"))],
+        (added, flag_digests(added)),
+    )
     return Toolchain((programs[0],), tuple(flags), identity, backend)
 
 

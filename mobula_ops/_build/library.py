@@ -17,7 +17,7 @@ from .._errors import CompileError, NoCompilerError, warn
 from .._source.source import Source
 from .abi import ffi
 from .cache import Cache, CacheEntry, own_files, with_cache
-from .toolchain import Toolchain
+from .toolchain import Toolchain, flag_digests
 from .wrapper import Entry, render
 
 # An entry that was built without OpenMP depends on this file. Installing an OpenMP library changes
@@ -176,6 +176,7 @@ def key_of(request: Request, headers: dict[str, str]) -> str:
         source.flags,
         [flag for flag, _ in source.folders],
         headers,
+        flag_digests(source.flags),
         request.entries,
         request.own_names,
         request.toolchain,

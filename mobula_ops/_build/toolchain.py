@@ -7,11 +7,13 @@ import hashlib
 import os
 import platform
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import config
 from .._errors import NoCompilerError
-from .._source.source import refuse_unsafe_math
+from .._source.flags import expanded, named_files
+from .._source.source import digest_of_file, refuse_unsafe_math
 
 OPENMP_FLAG = "-fopenmp"
 
@@ -55,7 +57,17 @@ _WATCH_FLAGS = (
 _GCC_HOOKS = ("-Wp,-fsanitize=thread", "-Wno-tsan")
 _CLANG_HOOKS = ("-Xclang", "-fsanitize=thread", "-mllvm", "-tsan-instrument-read-before-write")
 
-_ENVIRONMENT = ("LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX")
+_ENVIRONMENT = (
+    "LIBRARY_PATH",
+    "COMPILER_PATH",
+    "GCC_EXEC_PREFIX",
+    "CCC_OVERRIDE_OPTIONS",
+    "LD_RUN_PATH",
+)
+_LIBRARY_FOLDERS = (
+    *("/usr/local/lib", "/usr/local/lib64"),
+    *(f"/usr/lib/{os.uname().machine}-linux-gnu", "/usr/lib64", "/usr/lib"),
+)
 _CPU_FIELDS = (
     "vendor_id",
     "cpu family",
@@ -110,8 +122,15 @@ def host_toolchain(settings: Settings) -> Toolchain:
         [os.environ.get(name) for name in _ENVIRONMENT],
         (_GCC_FLAGS, _GCC_HOOKS, _CLANG_HOOKS),
         cpu_identity(),
+        flag_digests([word for word in command if not which(word)]),
     )
     return Toolchain(command, tuple(flags), identity)
+
+
+def flag_digests(flags: Sequence[str]) -> list[str]:
+    """The digests of the files that these flags add to a build, such as static libraries."""
+    folders = (*os.environ.get("LIBRARY_PATH", "").split(os.pathsep), *_LIBRARY_FOLDERS)
+    return [*map(digest_of_file, named_files(flags, folders))]
 
 
 def is_gcc(version: str) -> bool:
@@ -159,7 +178,7 @@ def find_compiler(setting: str) -> tuple[str, ...]:
     candidates = ["g++", "clang++", "c++"] if setting == "g++" else words[:1]
     for candidate in candidates:
         if path := which(candidate):
-            return (os.path.abspath(path), *words[1:])
+            return (os.path.abspath(path), *expanded(words[1:]))
     raise NoCompilerError(
         f"The C++ compiler {setting!r} was not found. Install g++ (`apt install g++`, "
         "`dnf install gcc-c++` or `conda install cxx-compiler`) or clang++, or name another in "

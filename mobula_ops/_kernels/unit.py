@@ -11,13 +11,14 @@ from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, Request, load_library
 from .._build.toolchain import Settings, current_settings, host_toolchain
 from .._build.wrapper import TemplateValue, make_entry
-from .._errors import CompileError, MobulaError, NoCompilerError, SourceError, warn
+from .._errors import CompileError, MobulaError, NoCompilerError, SourceError
 from .._prebuilt import known
 from .._source.reader import read
 from .._source.signature import Signature
 from .._source.source import Source
 from .._source.text import decode, read_bytes
 from .._source.tokens import Certainty
+from .variables import User, Users
 
 if TYPE_CHECKING:
     from .._prebuilt.bundle import Bundle
@@ -27,7 +28,9 @@ class Unit:
     """A source as it is read and compiled for one back end."""
 
     def __init__(self, source: Source, backend: str = "cpu") -> None:
-        source = self.source = source.for_backend(backend)
+        self.source = source.for_backend(backend)
+        self._flag_files = source.flag_files(backend)
+        source = self.source
         self._backend = backend
         before = source.headers()
         self.contents = read(source, backend)
@@ -53,7 +56,6 @@ class Unit:
         key = (*(member.name for member in group), *values, settings)
         if key not in self._libraries:
             self._refuse_changed_declarations()
-            self._warn_of_split_variables(signature)
             try:
                 library = load_library(self.request(group, values, settings, signature))
             except CompileError:
@@ -68,7 +70,8 @@ class Unit:
                     self._plain = group
                     raise
             self._refuse_changed_declarations()
-            self._libraries[key] = library
+            dependencies = library.dependencies | self._flag_files
+            self._libraries[key] = library._replace(dependencies=dependencies)
         return self._libraries[key], group
 
     def prebuilt(
@@ -121,10 +124,8 @@ class Unit:
                 return False
         except MobulaError:
             return False
-        return self._has_same_headers() and all(
-            source.digests(library.dependencies) == library.dependencies
-            for library in list(self._libraries.values())
-        )
+        files = [self._flag_files, *(x.dependencies for x in list(self._libraries.values()))]
+        return self._has_same_headers() and all(source.digests(x) == x for x in files)
 
     def _has_same_headers(self) -> bool:
         return self.source.digests(self.contents.headers) | self.source.headers() == self._headers
@@ -148,16 +149,6 @@ class Unit:
                 "was loaded. Load it again."
             )
 
-    def _warn_of_split_variables(self, signature: Signature) -> None:
-        together = {member.name for member in self._plain}
-        for variable, users in self.contents.variables.items():
-            if signature.name in users and len(users) > 1 and not users <= together:
-                warn(
-                    f"{signature.place}: {', '.join(sorted(users))} all use the global variable "
-                    f"'{variable}', but a template, or a function in an #if that only the compiler "
-                    "can settle, is built alone and gets its own copy. Pass the state in an array."
-                )
-
 
 class Units:
     """The units of one source, by back end. A GPU's unit is made when it is first needed."""
@@ -167,6 +158,7 @@ class Units:
         self.source = source
         self._origin = origin or (source, "")
         self._units = {"cpu": Unit(source)}
+        self.users = Users(source, origin[0] if origin else None)
         contents = self._units["cpu"].contents
         self.unreadable = contents.unreadable
         self.signatures = dict(contents.signatures)
@@ -190,6 +182,13 @@ class Units:
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
     ) -> tuple[Library, int]:
         """A library with this specialisation, from a bundle if one has it, and its index there."""
+        library, entry = self._find_or_compile(signature, values, settings)
+        self.users.add(User(signature, tuple(values), library.path))
+        return library, entry
+
+    def _find_or_compile(
+        self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
+    ) -> tuple[Library, int]:
         unit, reasons = self[settings.backend], []
         for listener in known.use_listeners:
             listener(self, signature, tuple(values))

@@ -10,6 +10,7 @@ from .._kernels.collection import Kernels
 from .._kernels.kernel import Kernel
 from .._source.source import Source, StrPath, make_source
 from .._source.text import decode, encode, read_bytes
+from .comments import checked
 from .load_record import current_load
 
 
@@ -30,7 +31,7 @@ def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrP
     except UnicodeEncodeError as error:
         line = text.count("\n", 0, error.start) + 1
         raise SourceError(f"<string>:{line}: holds half of a surrogate pair.") from None
-    return make_source(decode(data, "<string>"), None, flags, include_dirs)
+    return checked(make_source(decode(data, "<string>", "utf-8-sig"), None, flags, include_dirs))
 
 
 def only_kernel(given: Kernel | str, parameter: str, options: Source) -> Kernel:
@@ -41,7 +42,7 @@ def only_kernel(given: Kernel | str, parameter: str, options: Source) -> Kernel:
         raise ArgumentTypeError(
             f"from_kernel(): '{parameter}' must be one kernel or C++ text, not {summary(given)}."
         )
-    kernels = _load(options._replace(text=text_source(given, (), ()).text))
+    kernels = _load(checked(options._replace(text=text_source(given, (), ()).text)))
     for reason in kernels._mobula_unreadable.values():
         raise SourceError(reason)
     functions: list[Kernel] = [*vars(kernels).values()]
@@ -60,7 +61,8 @@ def load_file(
 ) -> Kernels:
     """Like `load_source`, for a file as it is now. Its own folder is searched for headers."""
     place = absolute(path, "load_file", "path")
-    return _load(make_source(decode(read_bytes(place), place), place, flags, include_dirs))
+    text = decode(read_bytes(place), place)
+    return _load(checked(make_source(text, place, flags, include_dirs)))
 
 
 def _load(source: Source) -> Kernels:

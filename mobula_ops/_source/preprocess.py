@@ -306,4 +306,5 @@ class Preprocessor:
             self._library_bytes += len(data)
             if self._library_bytes > _LIBRARY_BYTES and len(data) > _SHORT_HEADER_BYTES:
                 return []
-        return tokenize(decode(data, header.label, can_repair=False), header)
+        # The compiler reads a header's own bytes, and knows no other encoding.
+        return tokenize(decode(data, header.label, "utf-8-sig"), header)

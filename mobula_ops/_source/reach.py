@@ -17,13 +17,15 @@ from .tokens import Token, tokenize
 # In the heading of a definition, one of these follows the name that it defines.
 _AFTER_A_NAME = ("(", "=", ":", "[", "{", ";")
 _NOT_NAMES = {"const", "decltype", "noexcept", "static_assert"}
+# An overloaded operator is called without its name, so every function may reach them all.
+_OPERATORS = "operator"
 
 
 @functools.lru_cache(maxsize=256)
 def names_reached(source: Source, function: str) -> frozenset[str]:
     """A `parfor` of exactly one iteration, as written, is reported as `parfor(1)`."""
     mentions = _mentions(source)
-    reached, pending = set(), {function}
+    reached, pending = set(), {function, _OPERATORS}
     while pending:
         reached |= pending
         pending = {name for user in pending for name in mentions[user]} - reached
@@ -35,20 +37,31 @@ def _mentions(source: Source) -> dict[str, set[str]]:
     mentions: dict[str, set[str]] = collections.defaultdict(set)
     for statement in outer_statements(source):
         used = _names_used(statement)
-        for name in [statement[2].text] if is_macro(statement) else _names_defined(statement):
+        for name in defined_by(statement):
             mentions[name] |= used
     return mentions
+
+
+def defined_by(statement: list[Token]) -> set[str]:
+    if is_macro(statement):
+        return {statement[2].text}
+    heading = itertools.takewhile(lambda token: token.text != "{", statement)
+    is_operator = any(token.text == "operator" for token in heading)
+    return {_OPERATORS} if is_operator else _names_defined(statement)
 
 
 def is_macro(statement: Sequence[Token]) -> bool:
     return len(statement) > 2 and (statement[0].text, statement[1].text) == ("#", "define")
 
 
-def outer_statements(source: Source) -> Iterator[list[Token]]:
-    """Each macro, and the code outside functions and classes, cut after each `;` and each body."""
+def outer_statements(source: Source, texts: Sequence[str] = ()) -> Iterator[list[Token]]:
+    """Each macro, and the code outside functions and classes, cut after each `;` and each body.
+
+    `texts` are read in place of the source and all its headers.
+    """
     statement: list[Token] = []
     braces = 0
-    texts = (text.decode(errors="replace") for text in source.texts())
+    texts = texts or [text.decode(errors="replace") for text in source.texts()]
     for line in itertools.chain.from_iterable(tokenize(text, source.file) for text in texts):
         if is_macro(line):
             yield [*line]

@@ -16,7 +16,6 @@ from .source import MAIN_NAME, Source
 from .tokens import Certainty, Token
 from .types import Names, read_type
 
-_NOT_VARIABLES = {"const", "constexpr", "(", "template", "namespace", "using", "typedef", "enum"}
 # Names that a C++11 source for MobulaOP could declare freely, but that now clash with our headers
 # or with C++17.
 _NEW_NAMES = {
@@ -44,8 +43,6 @@ class Contents:
     # The error for each function that cannot be parsed but must not stop the source from loading,
     # because it is in a header or in a branch that is probably not compiled.
     unreadable: dict[str, str] = field(default_factory=dict)
-    # For each global variable that is not const, the marked functions that use it.
-    variables: dict[str, set[str]] = field(default_factory=dict)
     # The names in _NEW_NAMES that the source declares at global scope.
     own_names: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)
@@ -80,11 +77,8 @@ class _Position:
     scopes: tuple[tuple[str, ...], ...] = ()
     statement: list[Token] = field(default_factory=list)
     parentheses: int = 0
-    # The depth of braces inside a body, which is scanned for names but not parsed.
+    # The depth of braces inside a body, which is not parsed.
     braces: int = 0
-    # The function that this body belongs to: `function` if it is marked, and otherwise `helper`.
-    function: str | None = None
-    helper: str | None = None
     # The previous token, while inside an unscoped enum. Its enumerators belong to the namespace.
     in_enum: str | None = None
 
@@ -100,9 +94,6 @@ class _Reader:
         self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
         self._contents = Contents()
         self._shadows = Shadows()
-        # The global variables that using a name implies: the variable itself, or for a helper
-        # function, all the variables that the helper uses.
-        self._globals_used_by: dict[str, set[str]] = {}
 
     def unlikely_branch(self, event: UnlikelyBranch) -> None:
         if event is UnlikelyBranch.BEGIN:
@@ -126,13 +117,6 @@ class _Reader:
                 if at.in_enum in ("{", ","):
                     self._shadows.note(text, at.namespaces)
                 at.in_enum = text
-            elif at.function:
-                for variable in self._globals_used_by.get(text, ()):
-                    self._contents.variables[variable].add(at.function)
-            elif at.helper and text in self._globals_used_by:
-                self._globals_used_by.setdefault(at.helper, set()).update(
-                    self._globals_used_by[text]
-                )
         elif at.parentheses or text not in ("{", "}", ";"):
             at.parentheses = max(0, at.parentheses + (text == "(") - (text == ")"))
             at.statement.append(token)
@@ -152,8 +136,6 @@ class _Reader:
         at, texts = self._at, [token.text for token in statement]
         markers = [token for token in statement if token.text in MARKERS]
         opens = end.text == "{"
-        at.function = None
-        at.helper = texts[texts.index("(") - 1] if "(" in texts else None
         is_enum = "enum" in texts and {"class", "struct", "("}.isdisjoint(texts)
         at.in_enum = end.text if is_enum else None
         if not markers and "namespace" not in texts:
@@ -180,10 +162,8 @@ class _Reader:
             # it. Alias templates are ignored.
             if "template" not in texts:
                 self._note_alias(statement[starts[0] :], texts[starts[0] :])
-        else:
-            self._note_variable(texts)
-            if opens and "(" in texts:
-                self._note_function(statement, texts)
+        elif opens and "(" in texts:
+            self._note_function(statement, texts)
         if opens:
             at.braces = 1
         elif end.text == "}":
@@ -196,7 +176,6 @@ class _Reader:
             if found is not None:
                 earlier = signatures.get(found.name)
                 signatures[found.name] = _merge(earlier, found, marker) if earlier else found
-                self._at.function = found.name
                 self._shadows.note_function(found.name)
         except SourceError as error:
             name = python_name(statement)
@@ -228,13 +207,6 @@ class _Reader:
                 return found
         # A using-directive may have brought the alias in from another namespace.
         return next(reversed(known.values()), None) if len(path) == 1 else None
-
-    def _note_variable(self, texts: list[str]) -> None:
-        end = next((k for k, text in enumerate(texts) if text in ("=", "[")), len(texts))
-        is_class = texts[:1] in (["struct"], ["class"], ["union"])
-        if end > 1 and not is_class and _NOT_VARIABLES.isdisjoint(texts[:end]):
-            self._contents.variables.setdefault(texts[end - 1], set())
-            self._globals_used_by[texts[end - 1]] = {texts[end - 1]}
 
     def _note_function(self, statement: list[Token], texts: list[str]) -> None:
         first = statement[0]

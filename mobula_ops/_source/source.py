@@ -14,6 +14,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from .._errors import ArgumentTypeError, ArgumentValueError
+from .flags import expanded, named_files
 from .text import encode
 from .tokens import File
 
@@ -33,6 +34,8 @@ _UNSAFE_MATH = {
     "-ffinite-math-only",
     "-ffp-model=fast",
 }
+# If a source's headers are larger than this in all, those in <...> are taken for a library.
+_OWN_HEADER_BYTES = 256 << 10
 # A flag that starts with one of these is for that back end's compiler alone.
 _BACKEND = re.compile("(?:cpu|cuda|hip):")
 _INCLUDE = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*("[^"\n]{1,4096}"|<[^<>\n]{1,4096}>)')
@@ -56,9 +59,16 @@ class Source(NamedTuple):
         return [(flag, f"mobula_folder{k}", path) for k, (flag, path) in enumerate(self.folders)]
 
     def for_backend(self, backend: str) -> Source:
-        """The source with only the flags that this back end's compiler gets."""
+        """The source with the flags that this back end's compiler gets, and no @file among them."""
+        return self._replace(flags=tuple(expanded(self._flags_for(backend))))
+
+    def flag_files(self, backend: str) -> dict[str, str]:
+        """The digest of each file that those flags come from, or that they add to the build."""
+        return self.digests(named_files(self._flags_for(backend)))
+
+    def _flags_for(self, backend: str) -> list[str]:
         words = (word.removeprefix(f"{backend}:") for word in self.flags)
-        return self._replace(flags=tuple(word for word in words if not _BACKEND.match(word)))
+        return [word for word in words if not _BACKEND.match(word)]
 
     def relabel(self, text: str) -> str:
         """Replaces the build folder's file names with the user's paths, in a message or a name."""
@@ -89,26 +99,39 @@ class Source(NamedTuple):
         #if is ignored, so the result may hold headers that are never read. It misses only an
         #include whose name comes from a macro. The compiler reports those after a build.
         """
+        return {name: _digest(data) for name, data in self._included().items()}
+
+    def own_headers(self) -> dict[str, str]:
+        """The text of each of those files that is the author's own code, and not a library's."""
+        found = self._included()
+        if sum(map(len, found.values())) > _OWN_HEADER_BYTES:
+            found = self._included(only_quoted=True)
+        texts = {name: data.decode(errors="surrogateescape") for name, data in found.items()}
+        return {name: text for name, text in texts.items() if "\0" not in text}
+
+    def _included(self, *, only_quoted: bool = False) -> dict[str, bytes]:
         named = [File(word, word) for word in self.flags if os.path.isabs(word)]
         pending = [(self.file, encode(self.text)), *((f, _contents(f.label)) for f in named)]
-        digests = {file.name: _digest(data) for file, data in pending[1:]}
+        found = {file.name: data for file, data in pending[1:]}
         seen = set()
         while pending:
             includer, data = pending.pop()
             for target in dict.fromkeys(_INCLUDE.findall(data)):
+                if only_quoted and target.startswith(b"<"):
+                    continue
                 header = self.find_header(os.fsdecode(target), includer)
                 if header is not None and (place := _header_identity(header.label)) not in seen:
                     seen.add(place)
                     pending.append((header, _contents(header.label)))
-                    digests[header.name] = _digest(pending[-1][1])
-        return digests
+                    found[header.name] = pending[-1][1]
+        return found
 
     def texts(self) -> list[bytes]:
         """The text of the source, followed by the text of each of its headers."""
-        return [encode(self.text), *(_contents(self.relabel(name)) for name in self.headers())]
+        return [encode(self.text), *self._included().values()]
 
     def digests(self, names: Iterable[str]) -> dict[str, str]:
-        return {name: _digest(_contents(self.relabel(name))) for name in names}
+        return {name: digest_of_file(self.relabel(name)) for name in names}
 
 
 def make_source(
@@ -117,12 +140,29 @@ def make_source(
     """Makes paths absolute now, because the build runs later and in another folder."""
     folders = [("-iquote", os.path.dirname(path))] if path else []
     folders += [("-I", os.path.abspath(folder)) for folder in _words(include_dirs, "include_dirs")]
-    others = []
-    words = iter(_words(flags, "flags"))
+    others, named_folders = _sorted_flags(_words(flags, "flags"))
+    folders += named_folders
+    for variable, flag in INCLUDE_VARIABLES.items():
+        paths = filter(None, os.environ.get(variable, "").split(os.pathsep))
+        folders += [(flag, os.path.abspath(folder)) for folder in paths]
+    folders.sort(key=lambda pair: _FOLDER_FLAGS.index(pair[0]))
+    return Source(text, path, tuple(others), tuple(folders))
+
+
+def _sorted_flags(flags: Iterable[str]) -> tuple[list[str], list[tuple[str, str]]]:
+    """Separates the include folders from the other flags."""
+    others: list[str] = []
+    folders: list[tuple[str, str]] = []
+    words = iter(flags)
     for whole in words:
         backend = found[0] if (found := _BACKEND.match(whole)) else ""
         word = whole.removeprefix(backend)
         refuse_unsafe_math([word])
+        if word.startswith("@"):
+            # The file is read again at each load, so it stays a flag. Only its folders are fixed.
+            folders += _sorted_flags(expanded([word]))[1] if os.path.isfile(word[1:]) else []
+            others.append(f"{backend}@{os.path.abspath(word[1:])}")
+            continue
         flag = next((f for f in (*_FOLDER_FLAGS, "-L") if word.startswith(f)), None)
         if flag is None:
             is_file = not word.startswith("-") and os.path.isfile(word)
@@ -138,11 +178,7 @@ def make_source(
             )
         else:
             folders.append((flag, folder))
-    for variable, flag in INCLUDE_VARIABLES.items():
-        paths = filter(None, os.environ.get(variable, "").split(os.pathsep))
-        folders += [(flag, os.path.abspath(folder)) for folder in paths]
-    folders.sort(key=lambda pair: _FOLDER_FLAGS.index(pair[0]))
-    return Source(text, path, tuple(others), tuple(folders))
+    return others, folders
 
 
 def refuse_unsafe_math(words: Iterable[str]) -> None:
@@ -151,6 +187,10 @@ def refuse_unsafe_math(words: Iterable[str]) -> None:
             f"The flag {word} is refused: fast math breaks mobula::math and tests for NaN, and can "
             "flush subnormals in the whole process. Loops vectorise without it."
         )
+
+
+def digest_of_file(path: str) -> str:
+    return _digest(_contents(path))
 
 
 def _words(values: Iterable[StrPath], parameter: str) -> list[str]:

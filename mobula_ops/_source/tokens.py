@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .._errors import SourceError
@@ -66,6 +66,21 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+# The same for a text as it was written, with its comments and its continued lines.
+_LEXEME = re.compile(
+    r"""
+      //(?:.*\\[ \t\r]*\n)*.* | /\*(?s:.*?)(?:\*/|\Z) | \\[ \t\r]*\n
+    | (?:u8|[uUL])? R"([^\s()\\]{0,16})\( (?s:.*?) (?:\)\1"|\Z)
+    | "(?:[^"\\\n]|\\\r?(?s:.))*"? | '(?:[^'\\\n]|\\.)*'?
+    | \d(?:'?\w|\.)* | [\w$]+ | :: | -> | << | [=!<>]= | [^\s\ufeff] | \n
+    """,
+    re.VERBOSE,
+)
+
+
+def lexemes(text: str) -> Iterator[re.Match[str]]:
+    """Each token, comment, line end and line continuation, with its place in the text."""
+    return _LEXEME.finditer(text)
 
 
 def tokenize(text: str, file: File) -> list[list[Token]]:

@@ -22,13 +22,16 @@ struct Kept {
 };
 
 // A compiled function names a schedule by a digest, since it may outlive this process.
-std::unordered_map<uint64_t, Kept> schedules;
-std::mutex schedules_lock, state_lock;
+struct Schedules {
+  std::unordered_map<uint64_t, Kept> by_digest;
+  std::mutex lock;
+} schedules;
+std::mutex state_lock;
 
 const Kept* find(uint64_t digest) {
-  const std::lock_guard<std::mutex> lock(schedules_lock);
-  const auto found = schedules.find(digest);
-  return found == schedules.end() ? nullptr : &found->second;
+  const std::lock_guard<std::mutex> lock(schedules.lock);
+  const auto found = schedules.by_digest.find(digest);
+  return found == schedules.by_digest.end() ? nullptr : &found->second;
 }
 
 XLA_FFI_Error* error(const XLA_FFI_CallFrame& frame, const std::string& text) {
@@ -106,9 +109,12 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
 }  // namespace
 
 MOBULA_FUNC void* handler() { return reinterpret_cast<void*>(handle); }
+MOBULA_FUNC void* handlers_table() { return &schedules; }
 
-MOBULA_FUNC void keep(uint64_t digest, const int64_t* words, const int64_t* sizes, int64_t rank,
-                      bool is_for_gpu, bool can_run_side_by_side) {
-  const std::lock_guard<std::mutex> lock(schedules_lock);
-  schedules.emplace(digest, Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side});
+// The table is passed in because a change of settings builds this file again, with another table.
+MOBULA_FUNC void keep(void* table, uint64_t digest, const int64_t* words, const int64_t* sizes,
+                      int64_t rank, bool is_for_gpu, bool can_run_side_by_side) {
+  Schedules& kept = *static_cast<Schedules*>(table);
+  const std::lock_guard<std::mutex> lock(kept.lock);
+  kept.by_digest.emplace(digest, Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side});
 }
