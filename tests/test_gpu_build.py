@@ -19,7 +19,6 @@ from mobula_ops._build.resources import resources_of
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._build.wrapper import make_entry
 from mobula_ops._dtypes import CPP_TYPES
-from mobula_ops._source.reader import read
 
 needs_nvcc = pytest.mark.needs("nvcc")
 
@@ -31,8 +30,7 @@ def together(source, wanted, architecture="sm_90"):
         make_entry(signature, [template_value(t, dtype) for t in signature.templates])
         for signature, dtype in wanted
     )
-    takes_random = read(source).takes_random
-    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels", takes_random)
+    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels")
 
 
 @needs_nvcc

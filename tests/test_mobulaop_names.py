@@ -74,9 +74,9 @@ def test_a_sources_own_names_and_headers_win_even_beside_names_that_it_lacks(wri
 
 def test_a_source_without_those_names_is_compiled_once_and_without_them(caplog, tmp_path):
     with caplog.at_level(logging.DEBUG, "mobula_ops"), mobula.config.TempConfig(CACHE_DIR=tmp_path):
-        assert mobula.load_source("MOBULA_FUNC int one(int byte) { return byte; }").one(1) == 1
+        assert mobula.load_source("MOBULA_FUNC int one(int x) { return x; }").one(1) == 1
     (command,) = (message for message in caplog.messages if message.startswith("Compiling"))
-    assert "MOBULA_OLD" not in command
+    assert "MOBULA_LEAN" in command
 
 
 RUNS = """

@@ -364,6 +364,15 @@ def test_macros_mean_what_they_meant_at_the_declaration():
     assert mobula.load_source(text, flags=["-DN=10"]).f(0.5) == 13.5
 
 
+def test_a_default_is_refused_if_a_later_overload_could_change_it():
+    text = """int pick(double first, long = 0);
+        MOBULA_FUNC int f(int x = pick(1)) { return x; }
+        int pick(double, long second) { return 5; }"""
+    assert mobula.load_source(text).f() == 5
+    with pytest.raises(mobula.CompileError, match=r"<string>:2:.*pick, which gets another overl"):
+        mobula.load_source(text + "int pick(int) { return 6; }")
+
+
 def test_a_default_means_what_it_meant_where_it_was_written():
     text = """
     constexpr int A = 1, B = 2, C = 3;

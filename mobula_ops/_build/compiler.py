@@ -25,10 +25,10 @@ from .._source.text import encode
 from .._workers import map_on_threads
 from ..templates import INCLUDE_DIR
 from . import progress
+from .folder import INCLUDE_LINK, WRAPPER, filled, restore_originals, zero_variables
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
-from .mobulaop_names import flags_for_missing_names
 from .precompiled import PRECOMPILED, precompiled_parts
-from .prelude import LEAN_FLAG, bare_code, feature_flags, lean_flags, may_call_constexpr, team_flags
+from .prelude import LEAN_FLAG, bare_code, clang_flags, lean_flags, may_call_constexpr, team_flags
 from .processes import run
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags, is_gcc
 
@@ -37,8 +37,6 @@ _log = logging.getLogger("mobula_ops")
 _Job = TypeVar("_Job")
 _Built = TypeVar("_Built")
 
-INCLUDE_LINK = "mobula_include"
-_WRAPPER = "mobula_wrapper.cpp"
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
 _MAX_DIAGNOSTICS = 20_000
@@ -46,6 +44,11 @@ _MAX_DIAGNOSTICS = 20_000
 _OUR_WARNING = re.compile(r"^([^\s:(][^:(\n]*)[:(](\d+)\b.* warning.*MobulaWarning: (.*\.)", re.M)
 STATISTICS_FLAG = "-Xptxas=-v"
 _STATISTIC = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.M)
+_HIDE_A_MISSING_RETURN = ("-w", "-Wno-return-type")
+_NOT_ZEROED = (
+    "this source compiles only as it was written, so a variable that it declares without a value "
+    "does not start at zero. Give each one a value."
+)
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -73,18 +76,19 @@ def compile_library(
 
     A full disk or a deleted folder raises OSError, like any failed write, and not CompileError.
     """
-    with _filled(folder, source, wrapper, toolchain) as search:
+    with filled(folder, source, wrapper, toolchain) as search:
         return _compile(source, search, toolchain, folder, title)
 
 
 def _compile(
     source: Source, search: Sequence[str], toolchain: Toolchain, folder: Path, title: str
 ) -> Compiled:
-    start = time.monotonic()
+    start, is_rewritten = time.monotonic(), zero_variables(folder, source)
+    own_flags = [word for word in source.flags if word not in _HIDE_A_MISSING_RETURN]
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:
-        files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, _WRAPPER]
-        command = [*toolchain.command, *flags, *files, *source.flags]
+        files = [*search, "-MMD", "-MF", _DEPENDENCIES, "-o", _OUTPUT, WRAPPER]
+        command = [*toolchain.command, *flags, *files, *own_flags]
         _log.debug("Compiling %s: %s", title, shlex.join(command))
         if config.SHOW_BUILDING_COMMAND:
             print(shlex.join(command), file=sys.stderr)
@@ -95,9 +99,9 @@ def _compile(
         if toolchain.backend == "cpu":
             version = version_of(toolchain.command, folder)
             flags += family_flags(toolchain, version)
+            flags += () if is_gcc(version) else clang_flags(bare_code(source.texts()))
         # A status other than 0 makes the full build run, also when there is no lean attempt.
         status, code = 1, _all_code(source, toolchain)
-        flags += feature_flags(bare_code(source.texts()) if code is None else code)
         if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
             flags += team_flags(code)
         if code is not None and (quick := _quick_flags(code, toolchain)):
@@ -111,15 +115,18 @@ def _compile(
         if lacks_openmp:
             flags.remove(OPENMP_FLAG)
             status, output = attempt(flags)
-        while status != 0 and (more := flags_for_missing_names(output, code or b"") - {*flags}):
-            flags += sorted(more)
+        is_not_zeroed = False
+        if status != 0 and is_rewritten:
+            # An error should quote the author's own text.
+            restore_originals(folder, source)
             status, output = attempt(flags)
+            is_not_zeroed = status == 0
         # RELAXED_CONSTEXPR hides calls that cannot run on a GPU, so run nvcc without it to see
         # them.
         has_no_constexpr = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
         if status == 0 and RELAXED_CONSTEXPR in flags and not has_no_constexpr:
             strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
-            files = [*search, "--cuda", "-o", "strict.ii", _WRAPPER, *source.flags]
+            files = [*search, "--cuda", "-o", "strict.ii", WRAPPER, *source.flags]
             if calls := unchecked_calls(run([*toolchain.command, *strict, *files], folder)[1]):
                 advice = "Mark a constexpr helper MOBULA_DEVICE, so that nvcc checks what it does."
                 status, output = 1, "\n".join([*calls, advice])
@@ -128,6 +135,7 @@ def _compile(
     if STATISTICS_FLAG in toolchain.flags:
         statistics, output = "".join(_STATISTIC.findall(output)), _STATISTIC.sub("", output)
     warnings = {"{}:{}: {}".format(*parts) for parts in _OUR_WARNING.findall(output)}
+    warnings |= {_NOT_ZEROED} if is_not_zeroed else set()
     output = source.relabel(output).replace(INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:
         output = output[:_MAX_DIAGNOSTICS] + "\n[The compiler said more.]"
@@ -141,7 +149,7 @@ def _compile(
     if not (folder / _OUTPUT).is_file():
         raise CompileError(f"{toolchain.command[0]} wrote no library. Is it a C++ compiler?")
     _log.info("Compiled %s in %.1f s.", title, time.monotonic() - start)
-    if output and not warnings:
+    if output and not warnings and "-w" not in source.flags:
         _log.warning("The compiler warns about %s:\n%s", title, output)
     # nvcc reports the CUDA toolkit's headers as if they were the user's. Only the header that holds
     # the toolkit's version is tracked, and it stands for the rest.
@@ -154,51 +162,12 @@ def _compile(
     )
 
 
-@contextlib.contextmanager
-def _filled(
-    folder: Path, source: Source, wrapper: str, toolchain: Toolchain
-) -> Iterator[list[str]]:
-    """Puts the files and links in a build folder, and gives the flags that search it.
-
-    Raises FileNotFoundError if one of them is deleted meanwhile. The compiler's verdict then means
-    nothing: even a success may have come from another header of the same name.
-    """
-    # GPU compilers pass the folder's path to a shell, with no protection but quotes.
-    if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
-        raise CompileError(
-            f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
-            "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
-        )
-    (folder / MAIN_NAME).write_bytes(encode(source.text + "\n\n"))
-    (folder / _WRAPPER).write_bytes(encode(wrapper))
-    (folder / INCLUDE_LINK).symlink_to(INCLUDE_DIR)
-    search = ["-I", INCLUDE_LINK]
-    for flag, link, target in source.links:
-        (folder / link).symlink_to(target)
-        # With -isystem, the compiler would leave the folder's headers out of the dependency file.
-        search += _search_flags("-I" if flag == "-isystem" else flag, link, toolchain)
-    # MobulaOP's headers are searched last, so that any other header of the same name wins.
-    search += _search_flags("-idirafter", f"{INCLUDE_LINK}/mobulaop", toolchain)
-
-    def require_files() -> None:
-        for name in (MAIN_NAME, _WRAPPER, INCLUDE_LINK, *(link for _, link, _ in source.links)):
-            (folder / name).lstat()
-
-    try:
-        yield search
-    except CompileError:
-        require_files()
-        raise
-    require_files()
-
-
 def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:
     """Expands the includes and macros of the wrapper and the source, as a build would."""
-    features = feature_flags(bare_code(source.texts()))
     flags = [word for word in toolchain.flags if word != "-shared"]
-    with _filled(folder, source, wrapper, toolchain) as search:
-        files = [*search, "-E", "-o", "expanded.ii", _WRAPPER]
-        status, output = run([*toolchain.command, *flags, *features, *files, *source.flags], folder)
+    with filled(folder, source, wrapper, toolchain) as search:
+        files = [*search, "-E", "-o", "expanded.ii", WRAPPER]
+        status, output = run([*toolchain.command, *flags, *files, *source.flags], folder)
         if status != 0:
             _raise_if_disk_is_full(output, folder)
             label = source.file.label
@@ -225,20 +194,14 @@ def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[
     return map_on_threads(build, jobs, count)
 
 
-def _search_flags(flag: str, folder: str, toolchain: Toolchain) -> list[str]:
-    is_unknown_to_nvcc = toolchain.backend == "cuda" and flag != "-I"
-    return [f"-Xcompiler={flag},{folder}"] if is_unknown_to_nvcc else [flag, folder]
-
-
 def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
     """The code of the source, its headers and its flags, for prelude.py to scan.
 
     Returns None if a flag includes a header that we have not read.
     """
     words = [word for word in source.flags if not word.startswith("mobula/")]
-    if any(word.startswith(("-include", "-imacros")) for word in toolchain.command) or (
-        words.count("-include") > len(source.flags) - len(words)
-    ):
+    forced = [x for x in (*toolchain.command, *words) if re.search("-(?:include|imacros)", x)]
+    if len(forced) > len(source.flags) - len(words):
         return None
     return bare_code([*source.texts(), encode(" ".join(words))])
 
@@ -267,18 +230,6 @@ def _precompiled(
     return precompiled_parts((toolchain, flags), compiles, folder, is_gcc(version))
 
 
-def real_paths(source: Source) -> tuple[str, ...]:
-    """Flags that map the names in the build folder to real paths, so a debugger finds the files."""
-    places = {INCLUDE_LINK: INCLUDE_DIR, **{link: path for _, link, path in source.links}}
-    places |= {MAIN_NAME: source.path} if source.path else {}
-    return tuple(
-        f"-fdebug-prefix-map={dot}{name}={path}"
-        for name, path in places.items()
-        for dot in ("", "./")
-        if "=" not in str(path)
-    )
-
-
 def _lacks_openmp(toolchain: Toolchain, folder: Path) -> bool:
     """Whether a trivial program builds without OpenMP, but fails to build with it."""
     shutil.copyfile(INCLUDE_DIR.parent / "openmp_probe.cpp", folder / "probe.cpp")
@@ -302,7 +253,7 @@ def _user_headers(path: Path) -> tuple[str, ...]:
     rule = os.fsdecode(path.read_bytes()).partition(":")[2].replace("\\\n", " ")
     words = re.findall(r"(?:\\ |[^ \n])+", rule)
     names = (re.sub(r"\\([ #:])", r"\1", word).replace("$$", "$") for word in words)
-    ours = (INCLUDE_LINK, PRECOMPILED, _WRAPPER, MAIN_NAME)
+    ours = (INCLUDE_LINK, PRECOMPILED, WRAPPER, MAIN_NAME)
     return tuple(name for name in names if not name.removeprefix("./").startswith(ours))
 
 

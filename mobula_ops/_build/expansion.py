@@ -11,12 +11,14 @@ import re
 from pathlib import Path
 
 from .._gradient.request import ENTRY, OPENMP_DIRECTIVE, Unit
+from .._source.own_names import renames
 from .._source.source import MAIN_NAME, Source
 from .._source.text import encode, string_literal
 from ..templates import INCLUDE_DIR
-from .compiler import INCLUDE_LINK, preprocess, system_folders
+from .compiler import preprocess, system_folders
+from .folder import INCLUDE_LINK
 from .library import Request
-from .prelude import bare_code, feature_flags, lean_flags
+from .prelude import bare_code, lean_flags
 from .toolchain import Toolchain
 from .wrapper import template
 
@@ -35,14 +37,12 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
     wrapper = request._replace(entries=()).wrapper()
     code, headers = _authors_part(source, preprocess(source, wrapper, toolchain, folder))
     entry = template("gradient_entry.cpp.j2").render(entry=request.entries[0], function=ENTRY)
-    renamed = "".join(f"#define {name} own_{name}\n" for name in request.own_names)
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
-    options += () if "parfor_group" in request.own_names else feature_flags(bare_code([code]))
-    options += ["-DMOBULA_WITH_RANDOM"] * request.takes_random
     quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
-    return Unit(_START + code + encode(renamed + entry), tuple(options), quick), headers
+    text = _START + encode(renames(request.own_names)) + code + encode(entry)
+    return Unit(text, tuple(options), quick), headers
 
 
 def _without_pragma(line: bytes) -> bytes:

@@ -81,6 +81,7 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
     if backend == "hip":
         programs = [_find_hipcc(settings.gpu_compiler[0])]
         flags += [*_HOST_FLAGS, "-Wl,-z,nodelete", f"--offload-arch={architecture}", "-x", "hip"]
+        flags.append("-Werror=return-type")
     else:
         programs = [find_nvcc(*settings.gpu_compiler), _host_compiler(settings.compiler)]
         flags += ["-x", "cu", f"-arch={architecture}", "-ccbin", programs[1]]
@@ -90,6 +91,8 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
             RELAXED_CONSTEXPR,
             # By default, a helper's call to host code only warns, and then misbehaves on the GPU.
             "--Werror=cross-execution-space-call",
+            # A missing `return`, and a `return` without its value.
+            "--diag-error=940,117",
             "--forward-unknown-to-host-compiler",
             f"-Xcompiler={','.join(_HOST_FLAGS)}",
             "-Xlinker=-z,nodelete,-z,defs,--exclude-libs,ALL",

@@ -40,12 +40,10 @@ class Request(NamedTuple):
     toolchain: Toolchain
     # The library's name in messages, such as `mul<float32>`.
     title: str
-    # Whether the source may see the name Random, since one of its marked functions takes one.
-    takes_random: bool = False
 
     def wrapper(self) -> str:
         for_gpu = self.toolchain.backend != "cpu"
-        return render(self.entries, self.own_names, self.takes_random, for_gpu)
+        return render(self.entries, self.own_names, for_gpu)
 
 
 class Library(NamedTuple):

@@ -1,4 +1,4 @@
-"""Scans a source's text to see which standard headers it needs, and whether it needs real threads.
+"""Scans a source's text to see which headers it needs, and whether it needs real threads.
 
 A source may use all the headers that MobulaOP included, but parsing them takes most of a build's
 time. So the first attempt is a "lean" build, which leaves out the headers that the source does not
@@ -9,8 +9,11 @@ meaning, because it saw only part of an overload set or took another branch of a
 
 from __future__ import annotations
 
+import platform
 import re
 from collections.abc import Iterable
+
+from .._source.own_names import MOBULAOP_MACROS, MOBULAOP_NAMES
 
 LEAN_FLAG = "-DMOBULA_LEAN"
 
@@ -29,11 +32,21 @@ _NEEDS_C_LIBRARY = re.compile(
     rb"\b(?:assert|s?n?printf|mem(?:cpy|set|move|cmp)|[mc]alloc|free|s?rand|strlen|ssize_t"
     rb"|(?:FLT|DBL|U?INT|U?L?LONG|U?SHRT|[US]?CHAR)_[A-Z_]+)\b"
 )
+_MOBULAOP_NAMES = re.compile(
+    rb"\b(?:mutex|(?:this_)?thread|%b)\b" % "|".join(MOBULAOP_MACROS | MOBULAOP_NAMES).encode()
+)
 _NEEDS_ALL_HEADERS = re.compile(
     rb"\b(?:LOG|throw|catch|cout|cerr|endl|(?:to_)?string|\w*[ogf]stream|using\s+namespace\s+std)\b"
     # A header that we cannot read, or token pasting, may hide the use of any name.
     rb"|#\s*include\s*(?:<(?!mobula)[^>]*[./]|\w)|##"
 )
+# The parts that a lean build includes only if it finds one of their names.
+_PARTS = {
+    "MATH": _NEEDS_MATH,
+    "C_LIBRARY": _NEEDS_C_LIBRARY,
+    "GROUPS": re.compile(rb"\b(?:parfor_group|Group)\b"),
+    "RANDOM": re.compile(rb"\bRandom(?:Stream)?\b"),
+}
 _CONDITION = re.compile(rb"#\s*(?:el)?if(?:n?def)?\b((?:.*\\\r?\n)*.*)")
 # Words in an #if whose value no standard header changes. Any other word rules out a lean build.
 _INDEPENDENT_OF_HEADERS = re.compile(
@@ -75,18 +88,18 @@ def team_flags(code: bytes) -> tuple[str, ...]:
     return () if _KNOWS_ITS_THREAD.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
 
 
-def feature_flags(code: bytes) -> tuple[str, ...]:
-    """The flags that show newer names to a source that uses them. In others they might clash."""
-    return ("-DMOBULA_WITH_GROUPS",) if re.search(rb"\bparfor_group\b", code) else ()
+def clang_flags(code: bytes) -> tuple[str, ...]:
+    """The flag that keeps thread_local from losing a register, as mobula/per_thread.h explains."""
+    is_at_risk = platform.machine() == "x86_64" and re.search(rb"thread_local|__thread\b", code)
+    return ("-mno-avx512f",) if is_at_risk else ()
 
 
 def lean_flags(code: bytes) -> tuple[str, ...]:
-    """The flags for a lean build, or none if the source needs all the standard headers."""
+    """The flags for a lean build, or none if the source needs all the headers."""
     tested = re.findall(rb"\w+", b" ".join(_CONDITION.findall(code)))
     if not all(map(_INDEPENDENT_OF_HEADERS.fullmatch, tested)):
         return ()
     lacks_include = _OTHER_STD_NAMES.search(code) and not _OWN_INCLUDE.search(code)
-    if _NEEDS_ALL_HEADERS.search(code) or lacks_include:
+    if _NEEDS_ALL_HEADERS.search(code) or _MOBULAOP_NAMES.search(code) or lacks_include:
         return ()
-    needs = {"MATH": _NEEDS_MATH, "C_LIBRARY": _NEEDS_C_LIBRARY}
-    return LEAN_FLAG, *(f"-DMOBULA_WITH_{k}" for k, names in needs.items() if names.search(code))
+    return LEAN_FLAG, *(f"-DMOBULA_WITH_{k}" for k, names in _PARTS.items() if names.search(code))

@@ -24,6 +24,8 @@ _FLAGS = (
     "-pipe",
     # Old sources say `register`, which C++17 dropped.
     "-Wno-register",
+    # Otherwise a function that ends without its `return` gives garbage, or crashes.
+    "-Werror=return-type",
     # Otherwise statics inside templates are shared between separately built libraries.
     "-fvisibility=hidden",
     # The Python side treats `char` as int8, but on Arm it is unsigned by default.

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
+from .._source.own_names import renames
 from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
 from .._source.text import string_literal
@@ -82,15 +83,9 @@ def make_entry(
     )
 
 
-def render(
-    entries: Sequence[Entry], own_names: Sequence[str], takes_random: bool, for_gpu: bool
-) -> str:
+def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
     return _wrapper_template().render(
-        source_file=MAIN_NAME,
-        entries=entries,
-        own_names=own_names,
-        takes_random=takes_random,
-        for_gpu=for_gpu,
+        source_file=MAIN_NAME, entries=entries, renames=renames(own_names), for_gpu=for_gpu
     )
 
 

@@ -13,7 +13,6 @@ def editor_flags() -> str:
         "-xc++",
         "-std=c++17",
         "-fsigned-char",
-        "-DMOBULA_WITH_GROUPS",
         f"-I{INCLUDE_DIR}",
         f"-idirafter{INCLUDE_DIR / 'mobulaop'}",
         "-include",

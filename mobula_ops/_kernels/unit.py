@@ -99,14 +99,12 @@ class Unit:
         title = (wanted or group[0]).name + (f"<{chosen}>" if chosen else "")
         toolchain = (host_toolchain if self._backend == "cpu" else gpu_toolchain)(settings)
         if settings.debug and self._backend == "cpu":
-            from .._build.compiler import real_paths
+            from .._build.folder import real_paths
 
             toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
         entries = tuple(make_entry(member, values, self._names_reached(member)) for member in group)
         own_names = tuple(sorted(self.contents.own_names))
-        return Request(
-            self.source, entries, own_names, toolchain, title, self.contents.takes_random
-        )
+        return Request(self.source, entries, own_names, toolchain, title)
 
     def _names_reached(self, signature: Signature) -> frozenset[str]:
         """A CPU's launch does not depend on them, so it is spared the search."""

@@ -77,6 +77,8 @@ class Preprocessor:
     tests_backend: bool = False
     # The compiler's name for each header that was opened.
     headers: list[str] = field(default_factory=list)
+    # The macros that the source and its headers define. Those of the flags are not among them.
+    defined: set[str] = field(default_factory=set)
     _library_bytes: int = 0
     _macros: dict[str, _Macro] = field(default_factory=dict)
     _open: list[_Conditional] = field(default_factory=list)
@@ -133,6 +135,7 @@ class Preprocessor:
                 continue
             elif directive in ("define", "undef"):
                 self._define(line[1:])
+                self.defined.update(token.text for token in line[2:3])
             elif directive == "include":
                 yield from self._include(line[1:])
             elif directive == "pragma" and spell(line[2:]) == "once":

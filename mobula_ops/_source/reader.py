@@ -9,19 +9,14 @@ from typing import NamedTuple
 
 from .._errors import SourceError
 from .declarations import python_name, read_declaration, without_attributes
+from .own_names import OwnNames
 from .preprocess import MARKERS, MAX_NESTING, Preprocessor, UnlikelyBranch
 from .shadows import Shadows
-from .signature import Form, Signature, Type
+from .signature import Signature, Type
 from .source import MAIN_NAME, Source
 from .tokens import Certainty, Token
 from .types import Names, read_type
 
-# Names that a C++11 source for MobulaOP could declare freely, but that now clash with our headers
-# or with C++17.
-_NEW_NAMES = {
-    *("math", "half", "bfloat16", "acc_t", "View", "Stream", "clamp", "parfor_group"),
-    *("Random", "RandomStream"),
-}
 # In tokens. A longer statement cannot be a declaration that matters, and rescanning it in each
 # branch of an #if would take quadratic time.
 _LONGEST_DECLARATION = 4096
@@ -43,17 +38,12 @@ class Contents:
     # The error for each function that cannot be parsed but must not stop the source from loading,
     # because it is in a header or in a branch that is probably not compiled.
     unreadable: dict[str, str] = field(default_factory=dict)
-    # The names in _NEW_NAMES that the source declares at global scope.
+    # The toolkit's names that the source declares itself.
     own_names: set[str] = field(default_factory=set)
     headers: list[str] = field(default_factory=list)
     # Whether another back end might see other declarations.
     tests_backend: bool = False
     last_function: Function | None = None
-
-    @property
-    def takes_random(self) -> bool:
-        kinds = (p.type for signature in self.signatures.values() for p in signature.parameters)
-        return any(kind.form is Form.RANDOM for kind in kinds)
 
 
 def read(source: Source, backend: str = "cpu") -> Contents:
@@ -64,7 +54,10 @@ def read(source: Source, backend: str = "cpu") -> Contents:
         else:
             reader.feed(token)
     return replace(
-        reader.finish(), headers=preprocessor.headers, tests_backend=preprocessor.tests_backend
+        reader.finish(),
+        own_names=reader.own_names.found(preprocessor.defined),
+        headers=preprocessor.headers,
+        tests_backend=preprocessor.tests_backend,
     )
 
 
@@ -94,6 +87,7 @@ class _Reader:
         self._aliases: dict[str, dict[tuple[str, ...], Type]] = {}
         self._contents = Contents()
         self._shadows = Shadows()
+        self.own_names = OwnNames()
 
     def unlikely_branch(self, event: UnlikelyBranch) -> None:
         if event is UnlikelyBranch.BEGIN:
@@ -106,6 +100,7 @@ class _Reader:
 
     def feed(self, token: Token) -> None:
         at, text = self._at, token.text
+        self.own_names.note_word(text)
         if at.braces:
             at.braces += (text == "{") - (text == "}")
             if text in MARKERS:
@@ -116,6 +111,7 @@ class _Reader:
             if at.in_enum:
                 if at.in_enum in ("{", ","):
                     self._shadows.note(text, at.namespaces)
+                    self.own_names.note(text, at.namespaces)
                 at.in_enum = text
         elif at.parentheses or text not in ("{", "}", ";"):
             at.parentheses = max(0, at.parentheses + (text == "(") - (text == ")"))
@@ -129,6 +125,8 @@ class _Reader:
             if token.text in MARKERS:
                 raise token.error("the source ends before this declaration does. Is a `)` missing?")
         signatures = self._contents.signatures
+        for signature in signatures.values():
+            self._shadows.refuse_later_overloads(signature)
         signatures |= {k: self._shadows.qualify(s) for k, s in signatures.items() if s.namespaces}
         return self._contents
 
@@ -140,8 +138,7 @@ class _Reader:
         at.in_enum = end.text if is_enum else None
         if not markers and "namespace" not in texts:
             self._shadows.note_statement(texts, at.namespaces)
-        if not markers and not any(at.namespaces):
-            self._note_own_name(texts)
+        self.own_names.note_statement(texts, at.namespaces)
         if len(markers) > 1:
             raise markers[0].error("this declaration does not end before the next one starts.")
         if markers:
@@ -215,12 +212,6 @@ class _Reader:
             namespaces = self._at.namespaces
             alias = functools.partial(self._find_alias, namespaces=namespaces)
             self._contents.last_function = Function(statement, namespaces, alias)
-
-    def _note_own_name(self, texts: list[str]) -> None:
-        end = next((k for k, text in enumerate(texts) if text in ("=", "(", "[", ":")), len(texts))
-        is_declared = end > 1 and texts[end - 2] != "::" and texts[:2] != ["using", "namespace"]
-        if is_declared and texts[end - 1] in _NEW_NAMES:
-            self._contents.own_names.add(texts[end - 1])
 
 
 def _merge(earlier: Signature, later: Signature, at: Token) -> Signature:

@@ -19,6 +19,8 @@ from .text import encode
 from .tokens import File
 
 MAIN_NAME = "mobula_source.cpp"
+# A link whose name ends in this leads to rewritten copies of a folder's headers.
+COPY_SUFFIX = "_copy"
 StrPath = str | os.PathLike[str]
 
 # Environment variables that add include folders, each with its equivalent flag. We turn them into
@@ -39,7 +41,9 @@ _OWN_HEADER_BYTES = 256 << 10
 # A flag that starts with one of these is for that back end's compiler alone.
 _BACKEND = re.compile("(?:cpu|cuda|hip):")
 _INCLUDE = re.compile(rb'(?:#\s*include|__has_include\s*\()\s*("[^"\n]{1,4096}"|<[^<>\n]{1,4096}>)')
-_COMPILER_NAME = re.compile(rf"(?:\./)?(?:{re.escape(MAIN_NAME)}|mobula_folder(\d+)/)")
+_COMPILER_NAME = re.compile(
+    rf"(?:\./)?(?:{re.escape(MAIN_NAME)}|mobula_folder(\d+)(?:{COPY_SUFFIX})?/)"
+)
 
 
 class Source(NamedTuple):

@@ -47,8 +47,8 @@ MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const 
         for (int64_t k = 0; k < count; ++k) body(start + j * inner + k, k);
       }
     };
-    A tops[kColumns], scales[kColumns];
-    double sums[kColumns];
+    MOBULA_UNINITIALIZED A tops[kColumns], scales[kColumns];
+    MOBULA_UNINITIALIZED double sums[kColumns];
     for (int64_t k = 0; k < count; ++k) tops[k] = lowest, sums[k] = 0;
     each([&](int64_t at, int64_t k) { tops[k] = larger(tops[k], A(x[at])); });
     each([&](int64_t at, int64_t k) {
@@ -77,7 +77,7 @@ MOBULA_KERNEL backward_kernel(int64_t size, int64_t length, int64_t inner, const
   }
   for_spans<kColumns>(size / length / inner, inner, [&](int64_t row, int64_t first, int64_t last) {
     const int64_t start = row * length * inner + first, end = start + length * inner;
-    double means[kColumns];
+    MOBULA_UNINITIALIZED double means[kColumns];
     for (int64_t k = 0; k < last - first; ++k) means[k] = 0;
     for (int64_t at = start; at < end; at += inner) {
       for (int64_t k = 0; k < last - first; ++k) means[k] += term(at + k);

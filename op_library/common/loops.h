@@ -76,7 +76,7 @@ MOBULA_INLINE void for_each(int64_t first, int64_t last, Body body) {
 #if USING_CUDA || USING_HIP || defined(__clang__)
   for (int64_t i = first; i < last; ++i) body(i);
 #else
-  int8_t marks[1024];
+  MOBULA_UNINITIALIZED int8_t marks[1024];
   for (; first < last; first += 1024) {
     const int count = math::min(last - first, 1024);
     LIBRARY_INDEPENDENT

@@ -51,7 +51,7 @@ MOBULA_KERNEL transpose_kernel(int64_t size, int64_t rows, int64_t columns, cons
   const auto* const from = reinterpret_cast<const std::conditional_t<kConverts, T, W>*>(x);
   auto* const to = reinterpret_cast<std::conditional_t<kConverts, U, W>*>(y);
 
-  alignas(64) W before[kTile][kTile] = {}, after[kTile][kTile];
+  MOBULA_UNINITIALIZED alignas(64) W before[kTile][kTile] = {}, after[kTile][kTile];
   const int64_t down = pieces(rows, kTile), across = pieces(columns, kTile);
   parfor(size / (rows * columns) * down * across, [&](int64_t k) {
     const int64_t top = k % down * kTile, left = k / down % across * kTile;

@@ -47,7 +47,7 @@ MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int
   using A = acc_t<T>;
   const int64_t count = pixels / x.shape(0), depth = x.shape(1), plane = x.shape(2) * x.shape(3);
   for_spans<kSamples>(x.shape(0), count, [&](int64_t n, int64_t first, int64_t last) {
-    Sample<A> samples[kSamples];
+    MOBULA_UNINITIALIZED Sample<A> samples[kSamples];
     place(map + 2 * n * count, first, last, x, border, samples);
     for_channels(n * depth, (n + 1) * depth, [&](int64_t c, auto lanes) {
       for (int64_t k = first; k < last; ++k) {
@@ -75,7 +75,7 @@ MOBULA_KERNEL image_gradient_kernel(int64_t tasks, int64_t block, View<const T, 
                   high = math::min(low + block, depth);
     for (int64_t first = start; first < end; first += kSamples) {
       const int64_t last = math::min(first + kSamples, end);
-      Sample<A> samples[kSamples];
+      MOBULA_UNINITIALIZED Sample<A> samples[kSamples];
       place(map + 2 * n * count, first, last, dx, border, samples);
       for_channels(n * depth + low, n * depth + high, [&](int64_t c, auto lanes) {
         for (int64_t k = first; k < last; ++k) {
@@ -103,12 +103,12 @@ MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* m
   using A = acc_t<T>;
   const int64_t count = pixels / x.shape(0), depth = x.shape(1), plane = x.shape(2) * x.shape(3);
   for_spans<kSamples>(x.shape(0), count, [&](int64_t n, int64_t first, int64_t last) {
-    Sample<A> samples[kSamples];
+    MOBULA_UNINITIALIZED Sample<A> samples[kSamples];
     place(map + 2 * n * count, first, last, x, border, samples);
     // The slopes are linear in the corner values, so the corners are summed over the channels
     // first. Each is taken relative to the first corner, because a large part that they have in
     // common would not cancel after rounding.
-    Corners<A> sums[kSamples];
+    MOBULA_UNINITIALIZED Corners<A> sums[kSamples];
     for (int64_t k = first; k < last; ++k) sums[k - first] = {};
     for_channels(n * depth, (n + 1) * depth, [&](int64_t c, auto lanes) {
       for (int64_t k = first; k < last; ++k) {

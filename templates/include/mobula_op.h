@@ -11,19 +11,19 @@
 #include "mobula/parallel.h"
 #include "mobula/reduce.h"
 #include "mobula/view.h"
-// _build/prelude.py sets this only for a source that uses parfor_group, because older sources may
-// have a Group of their own.
+#include "mobula/zero.h"
+// A lean build leaves out the parts that its source does not seem to use. See _build/prelude.py.
 #ifdef MOBULA_WITH_GROUPS
 #include "mobula/group.h"
 #endif
-// Likewise, the wrapper sets this only for a source in which a marked function takes a Random.
 #ifdef MOBULA_WITH_RANDOM
 #include "mobula/random.h"
 #endif
-#ifdef MOBULA_OLD_NAMES
+#ifndef MOBULA_LEAN
 #include "mobula/mobulaop_names.h"
 #endif
 
+// List each new name in _source/own_names.py, so that it gives way to a source's own.
 using namespace mobula;
 
 #endif  // MOBULA_OP_H_

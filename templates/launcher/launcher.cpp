@@ -44,7 +44,7 @@ PyObject* call(PyObject*, PyObject* const* arguments, size_t flags, PyObject* ke
     for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(plans); ++k) {
       PyObject* const item = PyTuple_GET_ITEM(plans, k);
       const Plan& plan = *reinterpret_cast<Plan*>(PyBytes_AS_STRING(PyTuple_GET_ITEM(item, 1)));
-      int64_t slots[kMostSlots];
+      MOBULA_UNINITIALIZED int64_t slots[kMostSlots];
       if (PyLong_AsLong(PyTuple_GET_ITEM(item, 0)) == state.settings &&
           plan.read(arguments + 1, count - 1, keywords, slots)) {
         PyObject* const result = launch(plan, arguments, slots);
@@ -84,7 +84,7 @@ PyObject* connect_torch(PyObject*, PyObject* arguments) {
 PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
   const bool is_list = PyList_Check(tensors) || PyTuple_Check(tensors);
   if (!state.settings || !is_list || torch::is_intercepted()) Py_RETURN_NONE;
-  int64_t words[kMostSlots], count = 0, gpu = -1;
+  MOBULA_UNINITIALIZED int64_t words[kMostSlots], count = 0, gpu = -1;
   for (Py_ssize_t k = 0; k < PySequence_Fast_GET_SIZE(tensors); ++k) {
     PyObject* const tensor = PySequence_Fast_GET_ITEM(tensors, k);
     PyObject* const type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));

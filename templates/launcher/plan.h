@@ -116,7 +116,7 @@ struct Plan {
       if (given != known && PyUnicode_Compare(given, known) != 0) return false;
     }
     __builtin_memcpy(slots, rules() + rule_count, slot_count * sizeof *slots);
-    Spans spans;
+    MOBULA_UNINITIALIZED Spans spans;
     for (int64_t k = 0; k < rule_count; ++k) {
       if (!rules()[k].read(arguments[k], gpu, slots, &spans)) return false;
     }

@@ -208,6 +208,10 @@ inline cudaError_t cudaDeviceGetAttribute(int* processors, int, int) {
 inline cudaError_t cudaHostAlloc(void** memory, size_t size, int) {
   return *memory = std::malloc(size), cudaSuccess;
 }
+enum cudaMemcpyKind { cudaMemcpyDefault };
+inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
+  return __builtin_memmove(to, from, bytes), cudaSuccess;
+}
 inline cudaError_t cudaThreadExchangeStreamCaptureMode(void*) { return cudaSuccess; }
 inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
   return *status = cudaStreamCaptureStatusNone, cudaSuccess;

@@ -36,11 +36,12 @@
 #define MOBULA_NO_EXEC_CHECK
 #endif
 
-// A lean build includes only the standard headers that its source seems to use. See
-// _build/prelude.py.
+// A lean build includes only the headers that its source seems to use. See _build/prelude.py.
 #ifndef MOBULA_LEAN
 #define MOBULA_WITH_MATH 1
 #define MOBULA_WITH_C_LIBRARY 1
+#define MOBULA_WITH_GROUPS 1
+#define MOBULA_WITH_RANDOM 1
 #endif
 
 // In debug mode, a View checks its indices. On a CPU, debug/watch.h also checks every memory

@@ -60,7 +60,7 @@ MOBULA_INLINE void UNUSED(mobula_detail::Anything = 0, const Rest&...) {}
 // Allocates at least one element, so that the array can hold the result of a Reduce with n = 0.
 template <typename T>
 MOBULA_DEVICE T* new_array(std::size_t n) {
-  T* const array = new T[n > 0 ? n : 1];
+  T* const array = new T[n > 0 ? n : 1]();
   // A GPU's heap is small, and `new` there returns null instead of throwing.
   if (MOBULA_ON_GPU && array == nullptr)
     mobula_detail::fail(__FILE__, __LINE__, "Out of heap memory.");

@@ -1,50 +1,31 @@
-// The small helpers that every source for MobulaOP could use.
-//
-// A source gets each of them only if it does not compile without it, so none can clash with a name
-// of the source's own. _build/mobulaop_names.py reads the list from the MOBULA_OLD_ macros here.
+// The small helpers that every source for MobulaOP could use. A lean build leaves them out.
 #ifndef MOBULA_MOBULAOP_NAMES_H_
 #define MOBULA_MOBULAOP_NAMES_H_
 
 #include <cstdint>
 #include <cstring>
+#include <mutex>
+#include <thread>
 
 #include "base.h"
 #include "call.h"
 #include "check.h"
-
-#if MOBULA_OLD_mutex || MOBULA_OLD_lock_guard || MOBULA_OLD_unique_lock
-#include <mutex>
-#endif
-#if MOBULA_OLD_thread || MOBULA_OLD_this_thread
-#include <thread>
-#endif
-#if MOBULA_OLD_KERNEL_RUN || MOBULA_OLD_KERNEL_RUN_STREAM || MOBULA_OLD_KERNEL_RUN_BEGIN
 #include "kernel_run.h"
-#endif
 
-#if MOBULA_OLD_HOST_NUM_THREADS
+#ifndef HOST_NUM_THREADS
 // Sources size their per-thread arrays by this, so it is the most threads that a call can have.
 #define HOST_NUM_THREADS 1024
 #endif
-#if MOBULA_OLD_USING_CBLAS
+#ifndef USING_CBLAS
 #define USING_CBLAS 0
 #endif
-#if MOBULA_OLD_MOBULA_DLL
+#ifndef MOBULA_DLL
 #define MOBULA_DLL
 #endif
-#if MOBULA_OLD_LOG_INFO
 #define LOG_INFO MOBULA_LOG_INFO
-#endif
-#if MOBULA_OLD_LOG_WARNING
 #define LOG_WARNING MOBULA_LOG_WARNING
-#endif
-#if MOBULA_OLD_LOG_FATAL
 #define LOG_FATAL MOBULA_LOG_FATAL
-#endif
-#if MOBULA_OLD_CHECK_BINARY_OP
 #define CHECK_BINARY_OP(op, a, b) MOBULA_CHECK_THAT(a, op, b)
-#endif
-#if MOBULA_OLD_INDEX_TYPE_SWITCH
 // Runs the code with `index_t` as the narrower of two types that can count to n.
 #define INDEX_TYPE_SWITCH(n, ...)             \
   if (static_cast<int64_t>(n) <= INT32_MAX) { \
@@ -54,58 +35,36 @@
     using index_t [[maybe_unused]] = int64_t; \
     __VA_ARGS__;                              \
   }
-#endif
 
 namespace mobula_ops {
 
-#if MOBULA_OLD_byte
 // The macro keeps the name from being ambiguous after `using namespace std;`.
 using mobula_byte = char;
 #define byte mobula_byte
-#endif
-#if MOBULA_OLD_wchar
 using wchar = wchar_t;
-#endif
-#if MOBULA_OLD_ulonglong
 using ulonglong = unsigned long long;
-#endif
-#if MOBULA_OLD_longdouble
 using longdouble = long double;
-#endif
-#if MOBULA_OLD_char_p
 using char_p = char*;
-#endif
-#if MOBULA_OLD_wchar_p
 using wchar_p = wchar_t*;
-#endif
-#if MOBULA_OLD_void_p
 using void_p = void*;
-#endif
 
-#if MOBULA_OLD_CArray
 template <typename T>
 struct CArray {
   std::size_t size;
   T* data;
   MOBULA_INLINE T& operator[](int64_t i) const { return data[i]; }
 };
-#endif
 
-#if MOBULA_OLD_ADD_FUNC
 template <typename T>
 MOBULA_DEVICE T ADD_FUNC(const T& a, const T& b) {
   return a + b;
 }
-#endif
 
-#if MOBULA_OLD_MAX_FUNC
 template <typename T>
 MOBULA_DEVICE T MAX_FUNC(const T& a, const T& b) {
   return a < b ? b : a;
 }
-#endif
 
-#if MOBULA_OLD_mobula_map
 // Applies the function at n positions that lie `stride` apart. Without `out`, it works in place.
 template <typename Function, typename T>
 MOBULA_DEVICE void mobula_map(Function function, const T* data, int64_t n, int64_t stride = 1,
@@ -113,9 +72,7 @@ MOBULA_DEVICE void mobula_map(Function function, const T* data, int64_t n, int64
   if (out == nullptr) out = const_cast<T*>(data);
   for (int64_t k = 0; k < n; ++k) out[k * stride] = function(data[k * stride]);
 }
-#endif
 
-#if MOBULA_OLD_mobula_reduce
 // Folds those positions from the left, into out[0] or else data[0].
 template <typename Function, typename T>
 MOBULA_DEVICE void mobula_reduce(Function function, const T* data, int64_t n, int64_t stride = 1,
@@ -125,15 +82,12 @@ MOBULA_DEVICE void mobula_reduce(Function function, const T* data, int64_t n, in
   for (int64_t k = 1; k < n; ++k) result = function(result, data[k * stride]);
   *(out ? out : const_cast<T*>(data)) = result;
 }
-#endif
 
-#if MOBULA_OLD_get_middle_loop_offset
 // The offset of the element [i / inner][0][i % inner] in an array of shape (outer, middle, inner).
 template <typename Index, typename Middle, typename Inner>
 MOBULA_DEVICE auto get_middle_loop_offset(Index i, Middle middle, Inner inner) {
   return i / inner * middle * inner + i % inner;
 }
-#endif
 
 #if MOBULA_FOR_GPU
 #define MOBULA_COPY(...) \
@@ -147,15 +101,9 @@ MOBULA_DEVICE auto get_middle_loop_offset(Index i, Middle middle, Inner inner) {
     if (bytes > 0) MOBULA_COPY(static_cast<void*>(to), from, bytes); \
     return to;                                                       \
   }
-#if MOBULA_OLD_MemcpyHostToDev
 MOBULA_DEFINE_COPY(MemcpyHostToDev)
-#endif
-#if MOBULA_OLD_MemcpyDevToHost
 MOBULA_DEFINE_COPY(MemcpyDevToHost)
-#endif
-#if MOBULA_OLD_MemcpyDevToDev
 MOBULA_DEFINE_COPY(MemcpyDevToDev)
-#endif
 
 }  // namespace mobula_ops
 
