@@ -24,10 +24,10 @@ ROOT = Path(__file__).resolve().parents[1]
 NEEDED = {
     **{name: name for name in ("cffi", "pycparser", "jinja2", "numpy", "torch")},
     **{"pytest": "pytest", "hypothesis": "hypothesis", "scipy": "scipy"},
-    **{"mpmath": "mpmath", "ml_dtypes": "ml_dtypes", "PIL": "pillow"},
+    **{"mpmath": "mpmath", "ml_dtypes": "ml_dtypes", "PIL": "pillow", "clang": "libclang"},
 }
 WANTED = {
-    **{"clang": "libclang", "xdist": "pytest-xdist", "pytest_timeout": "pytest-timeout"},
+    **{"xdist": "pytest-xdist", "pytest_timeout": "pytest-timeout"},
     **{name: name for name in ("torchvision", "cupy", "jax")},
 }
 # How long a stage that has run out of time gets to print its summary.

@@ -66,6 +66,13 @@ def rows_and_weights(device, dtype=torch.float32):
     return [torch.rand(shape, device=device).to(dtype) for shape in ((3001, 72), (72,))]
 
 
+def built_in(name, dtype):
+    """The operator with its first sample's parameters, and that sample's inputs on the CPU."""
+    arrays, parameters = FIRST[name]
+    inputs = [torch.tensor(x, dtype=dtype if x.dtype.kind == "f" else None) for x in arrays]
+    return functools.partial(getattr(mobula.op, name), **parameters), inputs
+
+
 def test_smoke(device):
     x = torch.arange(1000.0, device=device)
     for _ in range(2):
@@ -109,16 +116,16 @@ def test_each_derived_construct_agrees_with_the_cpu(device, name):
 )
 @pytest.mark.parametrize("name", FIRST)
 def test_a_built_in_operator_agrees_with_the_cpu(device, name, dtype):
-    arrays, parameters = FIRST[name]
-    inputs = [torch.tensor(x, dtype=dtype if x.dtype.kind == "f" else None) for x in arrays]
-    op = functools.partial(getattr(mobula.op, name), **parameters)
+    op, inputs = built_in(name, dtype)
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 
 
 def replayed(function, inputs):
     """Captures the function on other values, and gives its results for these."""
+    results = with_gradients(function, inputs)
+    if not inputs[0].is_cuda:  # A CPU has no graphs, and only rehearses the calls.
+        return results
     static, graph = [torch.zeros_like(x) for x in inputs], torch.cuda.CUDAGraph()
-    with_gradients(function, inputs)
     with torch.cuda.graph(graph):
         results = with_gradients(function, static)
     for place, x in zip(static, inputs, strict=True):
@@ -134,11 +141,10 @@ def test_a_cuda_graph_captures_forward_and_backward(case):
     assert_near(replayed(case.op, inputs), exactly(case, inputs))
 
 
-@on_gpu
 @pytest.mark.parametrize("name", [x for x in FIRST if not TRAITS[x].has_data_dependent_shape])
-def test_a_cuda_graph_captures_a_built_in_operator(name):
-    inputs = [torch.tensor(x, dtype=torch.float32, device="cuda") for x in FIRST[name][0]]
-    op = functools.partial(getattr(mobula.op, name), **FIRST[name][1])
+def test_a_cuda_graph_captures_a_built_in_operator(device, name):
+    op, inputs = built_in(name, torch.float32)
+    inputs = [x.to(device) for x in inputs]
     assert_near(replayed(op, inputs), with_gradients(op, inputs))
 
 
@@ -149,17 +155,30 @@ def test_a_cuda_graph_captures_a_gradient_that_needs_tapes():
     assert_near(replayed(op, [x.cuda() for x in inputs]), with_gradients(op, inputs))
 
 
-@each_case
-def test_reduce_overhead_skips_no_cuda_graph(device, case):
+def assert_right_under_reduce_overhead(device, case):
     torch.compiler.reset()
-    counters = torch._dynamo.utils.counters["inductor"]
-    skips = counters["cudagraph_skips"]
     function = torch.compile(lambda x, w: case.op(x, w), mode="reduce-overhead", fullgraph=True)
     for _ in range(4):
         torch.compiler.cudagraph_mark_step_begin()
         inputs = rows_and_weights(device)
         assert_near(with_gradients(function, inputs), exactly(case, inputs))
-    assert device == "cpu" or counters["cudagraph_skips"] == skips
+
+
+@each_case
+def test_reduce_overhead_gives_the_right_values(device, case):
+    assert_right_under_reduce_overhead(device, case)
+
+
+@on_gpu
+@each_case
+def test_reduce_overhead_records_a_cuda_graph_and_skips_none(case):
+    from torch._inductor.cudagraph_trees import get_manager
+
+    counters = torch._dynamo.utils.counters["inductor"]
+    skips = counters["cudagraph_skips"]
+    assert_right_under_reduce_overhead("cuda", case)
+    assert counters["cudagraph_skips"] == skips
+    assert [*get_manager(torch.cuda.current_device()).get_roots()]
 
 
 @on_gpu

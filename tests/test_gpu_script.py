@@ -31,6 +31,12 @@ def test_it_goes_on_after_a_failure_and_keeps_what_a_slow_stage_has_written(
     assert (tmp_path / "slow.txt").read_text().startswith("1\n")
 
 
+def test_it_does_not_start_without_libclang(gpu, monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "clang", None)
+    with pytest.raises(SystemExit, match=r"pip install .*libclang"):
+        gpu.main(["--results", str(tmp_path)])
+
+
 def test_it_names_a_missing_package_before_it_starts(gpu, monkeypatch, tmp_path):
     monkeypatch.setattr(gpu, "NEEDED", {"numpy": "numpy", "absent_module": "absent-package"})
     with pytest.raises(SystemExit, match=r"pip install absent-package\n"):
