@@ -32,6 +32,9 @@ class AutogradAdapter(HostAdapter):
             "is being traced by autograd, which can follow only the inputs of an operator."
         )
 
+    def tracking(self, array: Array) -> str | None:
+        return "is being traced by autograd"
+
     def wrap(self, values: Array) -> Array:
         return values
 

@@ -321,3 +321,17 @@ def test_a_block_may_hold_an_input_as_a_constant():
     block = Affine.as_block(weight=mx.nd.array([2, 3]))
     block.hybridize()
     assert block(mx.nd.ones(2)).asnumpy().tolist() == [2, 3]
+
+
+@pytest.mark.parametrize("stype", ["csr", "row_sparse"])
+def test_a_sparse_input_of_a_graph_is_refused_by_name(stype):
+    dense = mx.nd.ones((2, 2))
+    message = f"Affine\\(\\): input 'bias' is a {stype} array.*cast_storage"
+    symbol = Affine(mx.sym.var("x"), None, mx.sym.var("b"))
+    with pytest.raises(mobula.MobulaError, match=message):
+        symbol.bind(mx.cpu(), [dense, dense.tostype(stype)])
+    block = Mul.as_block()
+    block.hybridize()
+    with pytest.raises(mobula.MobulaError, match=f"is a {stype} array"):
+        block(dense.tostype(stype), dense)
+    assert block(dense, 2 * dense).sum() == 8

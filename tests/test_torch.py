@@ -106,7 +106,8 @@ def test_changing_what_backward_needs_raises_the_usual_error(what, change):
         ),
         "saved by torch": x.sin,
     }[what]()
-    change(y if what == "output" else x)
+    with torch.no_grad():
+        change(y if what == "output" else x)
     with pytest.raises(RuntimeError, match=MODIFIED):
         y.sum().backward()
 
@@ -146,11 +147,6 @@ def test_zero_and_sparse_gradients_arrive_dense():
     table = torch.full((2, 1), 3.0, requires_grad=True)
     torch.nn.functional.embedding(torch.tensor([1]), Mul(table, table), sparse=True).backward()
     assert table.grad.tolist() == [[0], [6]]
-
-
-def test_a_parameter_that_requires_a_gradient_warns():
-    with pytest.warns(mobula.MobulaWarning, match="parameter 'scale' requires a gradient"):
-        Affine(leaf(), None, None, leaf())
 
 
 @pytest.mark.parametrize("use_reentrant", [False, True])
@@ -260,7 +256,7 @@ def test_tracing_only_the_backward_pass_is_right_or_refused():
     replay = traced(writes)
     results = [replay(torch.full((3,), k, dtype=torch.float64)) for k in (2, 3)]
     assert [result.tolist() for result in results] == [[2, -4, 8], [3, -6, 12]]
-    kernels.mul(3, leaf(), leaf(), leaf())
+    kernels.mul(3, *[leaf().detach() for _ in range(3)])
     with pytest.raises(mobula.ArgumentValueError, match="make_fx cannot see a kernel"):
         traced(lambda self, dy: kernels.mul(3, dy, self.x, self.dx))
 

@@ -50,7 +50,7 @@ def test_a_torch_module_drops_only_in_training(torch, is_compiled):
 
 
 def test_a_stored_module_opens_and_follows_the_mode(torch):
-    """The release that wrote this stored the module with p=0.75 and seed=1, an input and a result."""
+    """The fixture has a module with p=0.75 and seed=1, an input, and the result that it gave."""
     module, x, y = pickle.loads((FIXTURES / "dropout-module.pickle").read_bytes())
     assert module(torch.tensor(x)).tolist() == y
     assert module.eval()(torch.tensor(x)).tolist() == x

@@ -48,6 +48,9 @@ class JaxAdapter(HostAdapter):
         values.flags.writeable = False
         return values
 
+    def tracking(self, array: Array) -> str | None:
+        return "is being traced by JAX" if is_traced(array) else None
+
     def wrap(self, values: Array) -> Array:
         values = values if jax.config.jax_enable_x64 else narrowed(values, "JAX without x64")
         return placed_like(values, ())

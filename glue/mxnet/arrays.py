@@ -106,6 +106,12 @@ class NDArrayAdapter(ArrayAdapter):
         is_tracked = mx.autograd.is_recording() and history.leads_to_gradient(array)
         return "requires a gradient" if is_tracked else None
 
+    def weights_of(self, value: object) -> Arrays:
+        if isinstance(value, mx.gluon.Block):
+            return [x for p in value.collect_params().values() for x in self.weights_of(p)]
+        is_learnt = isinstance(value, mx.gluon.Parameter) and value.grad_req != "null"
+        return value.list_data() if is_learnt else ()  # type: ignore[attr-defined]
+
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
         # MXNet does not say who shares memory. But a recorded output is copied on its way to the
         # caller, and so is a gradient.

@@ -16,9 +16,9 @@ import mxnet as mx
 import numpy as np
 
 from mobula_ops._dtypes import FLOAT32, DType, as_dtype
-from mobula_ops._errors import OperatorError
+from mobula_ops._errors import ArgumentTypeError, OperatorError
 from mobula_ops._memory.protocol import Shape
-from mobula_ops._operators import in_place, writes
+from mobula_ops._operators import in_place, lost_gradients, writes
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.recipe import Recipe
@@ -68,10 +68,12 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
         self._present: list[bool] = []
         self._linked: list[int] = []
         self._count = 1
+        # Describes a parameter that had a gradient attached when the graph was built.
+        self.tracked: str | None = None
         with contextlib.suppress(Exception):  # Inference reports it.
             details = _read_recipe(recipe).details
             self._present, self._linked = details["inputs"], details["linked"]
-            self._count = details["outputs"]
+            self._count, self.tracked = details["outputs"], details.get("tracked")
 
     def list_arguments(self) -> list[str]:
         return [f"data{k}" for k in range(sum(self._present) + len(self._linked))]
@@ -137,6 +139,19 @@ class _Properties(mx.operator.CustomOpProp):  # type: ignore[misc]
             outputs = call.record.infer_dtypes(call, dtypes, self._count)
             return [*map(_mxnet_type, self._gathered(dtypes))], [*map(_mxnet_type, outputs)], []
 
+    def infer_storage_type(self, in_stype: list[str]) -> Any:
+        with _reporting():
+            # The copies are dense, but the links are stored as the inputs are.
+            positions = [k for k, is_present in enumerate(self._present) if is_present]
+            for k, stype in zip(self._linked, in_stype[len(positions) :], strict=True):
+                if stype in ("csr", "row_sparse"):
+                    record = _read_recipe(self._text).record
+                    raise ArgumentTypeError(
+                        f"{record.name}(): input '{record.input(positions[k]).name}' is a {stype} "
+                        "array. Make it dense first, with cast_storage(x, 'default')."
+                    )
+            return ["default"] * len(in_stype), ["default"] * self._count, []
+
     def declare_backward_dependency(self, out_grad: Any, in_data: Any, out_data: Any) -> list[int]:
         # MXNet applies the list of the last node that was declared to every node in the process,
         # and fails if that has an array which the node itself has left out. So none is left out.
@@ -197,6 +212,8 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
         try:
             if call is None:
                 raise OperatorError(self._failure)
+            if self._properties.tracked:
+                raise lost_gradients.refusal(call.record.name, self._properties.tracked)
             pairs = zip(call.inputs, per_input(req), strict=True)
             wanted = [bool(x and x.dtype.is_float and request != "null") for x, request in pairs]
             inputs, outputs = (

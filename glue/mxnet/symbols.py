@@ -10,8 +10,10 @@ import mxnet as mx
 
 from mobula_ops._errors import ArgumentTypeError, summary
 from mobula_ops._memory.protocol import Array, Description
+from mobula_ops._operators.arguments import named_parameters
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import halves_of
+from mobula_ops._operators.lost_gradients import first_tracked
 from mobula_ops._operators.recipe import write_recipe
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.mxnet.adapter import SEED_RANGE, MxnetAdapter, take_name
@@ -29,6 +31,9 @@ class SymbolAdapter(MxnetAdapter):
             "is an MXNet symbol, which has no data. Only an operator takes one."
         )
 
+    def tracking(self, array: Array) -> str | None:
+        return "is a symbol, which may need a gradient"
+
     def apply(self, record: Record, inputs: Sequence[Any], parameters: Parameters) -> Sequence[Any]:
         refuse_writes(record)
         name, parameters = take_name(record, parameters)
@@ -44,6 +49,9 @@ class SymbolAdapter(MxnetAdapter):
         # Shapes cannot be inferred backwards through the copies. So that the operator can decide
         # the shape of a weight, each input is also linked to it by an array that is never read.
         linked = [*range(len(symbols))]
+        # The graph keeps only a parameter's values, and may be differentiated later.
+        with mx.autograd.record():
+            tracked = first_tracked(named_parameters(record, parameters), self, record.parts_of)
         recipe = write_recipe(
             record,
             parameters,
@@ -52,6 +60,7 @@ class SymbolAdapter(MxnetAdapter):
             inputs=is_present,
             linked=linked,
             outputs=count,
+            **({"tracked": tracked} if tracked else {}),
         )
         arguments = [_copy(x, f"{name}_input{k}") for k, x in enumerate(symbols)]
         arguments += [mx.sym.zeros_like(symbols[k], name=f"{name}_link{k}") for k in linked]

@@ -16,6 +16,7 @@ from mobula_ops.glue.torch import (
     eager,
     eager_vmap,
     internals,
+    modes,
     preparing,
     repeats,
     second_order,
@@ -56,7 +57,8 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
             return tracing.trace(record, inputs, parameters)
         # A wrapper that torch.func has left behind is taken off, as torch's own operators do.
         inputs = [internals.unwrap_if_dead(x) if torch.is_tensor(x) else x for x in inputs]
-        call = eager.EagerCall(record, self, parameters)
+        kind = modes.ShownCall if internals.count_dispatch_modes() else eager.EagerCall
+        call = kind(record, self, parameters)
         call.prepare(inputs)
         if not second_order.is_watching():
             return autocast.run_without(call.device.kind, call.run, inputs)

@@ -15,6 +15,7 @@ import torch
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.call import as_result
+from mobula_ops._operators.lost_gradients import refuse_tracked
 from mobula_ops._operators.record import RECORDS, Arrays, Record, StateRules
 from mobula_ops._operators.seeds import with_seed
 from mobula_ops.glue.torch import internals, library, planning, preparing, tracing
@@ -96,6 +97,7 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 
     record = RECORDS[key]
     inputs, parameters = with_seed(record, ADAPTER, *split(record, plain(args), plain(kwargs)))
+    refuse_tracked(record, ADAPTER, parameters)
     digest = hashlib.sha256(_facts(record).encode())
 
     def note(node: Node, tensors: Arrays) -> None:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 
 from mobula_ops._dtypes import FLOAT32
-from mobula_ops._errors import OperatorError, warn
+from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._memory.unavailable import Unavailable
 from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Flags, Record, Saved
+from mobula_ops._operators.record import Arrays, Flags, Record, Saved
 from mobula_ops.glue.torch import autocast, internals, second_order, transforms, writes
 from mobula_ops.glue.torch.defining import named
 
@@ -46,11 +46,8 @@ class EagerCall(Call):
         """Returns the visible outputs."""
         if self.record.is_in_place:
             refuse_gradients(self.record, inputs)
-            warn_of_lost_gradients(self)
             return self._run_unrecorded(inputs)
         if torch.is_grad_enabled():
-            if self.parameters is not NO_PARAMETERS:
-                warn_of_lost_gradients(self)
             for x in inputs:
                 if x is not None and x.requires_grad:
                     self.is_recorded = True
@@ -129,18 +126,8 @@ def refuse_gradients(record: Record, inputs: Arrays) -> None:
         if x.requires_grad and torch.is_grad_enabled():
             advice = f"But '{name}' requires one. Call it under torch.no_grad()."
             raise in_place.no_gradient(record, advice)
-        is_forward_mode = internals.forward_level() >= 0
-        if is_forward_mode and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
+        if internals.forward_level() >= 0 and internals.has_tangent(x):
             raise in_place.no_gradient(record, f"But '{name}' has a tangent. Detach it.")
-
-
-def warn_of_lost_gradients(call: Call) -> None:
-    for name, tensor in call.array_parameters() if torch.is_grad_enabled() else ():
-        if tensor.requires_grad:
-            warn(
-                f"{call.record.name}(): parameter '{name}' requires a gradient, but only the "
-                "inputs of forward get one. Make it an input, or detach it."
-            )
 
 
 class OperatorNode(torch.autograd.Function):  # type: ignore[misc]

@@ -12,7 +12,8 @@ import functools
 import importlib
 import operator
 import os
-from collections.abc import Callable, Iterable
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -77,8 +78,9 @@ raw_saved_tensors = _required(
 )
 forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward mode")
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
-# This gives -1 outside forward mode.
-forward_level = functools.partial(getattr, torch.autograd.forward_ad, "_current_level", 0)
+# The dict and the key of forward mode's level, which is -1 outside that mode.
+FORWARD_LEVEL = vars(torch.autograd.forward_ad), "_current_level"
+forward_level = functools.partial(dict.get, *FORWARD_LEVEL, 0)
 is_profiling = functools.partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", False)
 
 
@@ -86,6 +88,20 @@ def counting_writes() -> Any:
     """A context in which writes raise a tensor's version. A dispatch mode turns that off."""
     guard, key = _private("_C._SetExcludeDispatchKeyGuard"), _private("DispatchKey.ADInplaceOrView")
     return guard(key, False) if guard and key is not None else contextlib.nullcontext()
+
+
+def present_dispatch() -> Callable[[], Any]:
+    """Gives a context that turns on again what is on now, such as autograd inside a mode."""
+    guard, included, excluded = (
+        _required(f"_C.{name}", "Running an operator under a dispatch mode")
+        for name in (
+            "_ForceDispatchKeyGuard",
+            "_dispatch_tls_local_include_set",
+            "_dispatch_tls_local_exclude_set",
+        )
+    )
+    keys = excluded()
+    return lambda: guard(included(), keys)
 
 
 def run_without_grad(function: Callable[..., Any], *args: Any) -> Any:
@@ -125,9 +141,27 @@ is_transformed = _private(
     lambda: torch.func.debug_unwrap(probe := torch.empty(0)) is not probe,
 )
 _mode_of, _FAKE = _private("_C._get_dispatch_mode"), _private("_C._TorchDispatchModeKey.FAKE")
-_innermost_transform = _private("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+_INNERMOST_TRANSFORM = "_functorch.pyfunctorch.retrieve_current_functorch_interpreter"
+_innermost_transform = _private(_INNERMOST_TRANSFORM)
 unwrap_batch = _private("_C._functorch._unwrap_batched")
 wrap_batch = _private("_C._functorch._add_batch_dim")
+_is_batch = _private("_C._functorch.is_batchedtensor", lambda tensor: False)
+
+
+def has_tangent(tensor: Array) -> bool:
+    """Looks only at the tensor itself, and not inside a wrapper of torch.func."""
+    unpack = torch.autograd.forward_ad.unpack_dual
+    return not _is_batch(tensor) and unpack(tensor).tangent is not None
+
+
+@contextlib.contextmanager
+def outside_innermost_transform(tensor: Array) -> Iterator[Array]:
+    """Leaves that transform for a while, and gives the tensor without its wrapper."""
+    feature = "A tensor as a parameter under torch.func"
+    transform = _required(_INNERMOST_TRANSFORM, feature)()
+    is_wrapped = _required("_C._functorch.maybe_get_level", feature)(tensor) == transform.level()
+    with transform.lower():
+        yield torch.func.debug_unwrap(tensor, recurse=False) if is_wrapped else tensor
 
 
 def innermost_vmap() -> Any:
@@ -151,6 +185,44 @@ def let_graphs_be_cached(functions: Iterable[Any], version: str) -> None:
         table.update({f"{f.__module__}.{f.__name__}": version for f in functions})
 
 
+# Running forward again.
+
+_graph_task = _private("_C._current_graph_task_id", lambda: 0)
+_budget_of_region = _private("fx.traceback._get_memory_budget_annotation", lambda node: None)
+
+
+def is_in_backward() -> bool:
+    return bool(_graph_task() != -1)
+
+
+def is_in_unseeded_checkpoint() -> bool:
+    """Whether a checkpoint is running its function again without restoring the generator."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__") == "torch.utils.checkpoint":
+            names = frame.f_locals
+            if frame.f_code.co_name in ("backward", "recompute_fn"):
+                holder = vars(names["ctx"]) if "ctx" in names else names
+                return not holder.get("preserve_rng_state", True)
+    return False
+
+
+def is_in_backward_of_control_flow() -> bool:
+    """Whether a higher-order operator is tracing its function again, to differentiate it."""
+    return is_in_backward() and any(
+        frame.f_code.co_name == "backward"
+        and frame.f_globals.get("__name__", "").startswith("torch._higher_order_ops.")
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def memory_budget(fx_node: Any) -> float:
+    """The share of its usual memory that torch.compile may keep for backward, around this node."""
+    budget = _budget_of_region(fx_node)
+    return float(
+        _private("_functorch.config.activation_memory_budget", 1) if budget is None else budget
+    )
+
+
 # The C++ functions through which the native launcher reads a tensor.
 
 # These are in the order of templates/launcher/arrays.h. A C++ name spells its parameters' types, so
@@ -169,6 +241,8 @@ _SYMBOLS = (
     "_ZN2at4impl22PythonTorchFunctionTLS9stack_lenEv",
     "_ZN2at13globalContextEv",
     "_ZNK2at7Context23deterministicAlgorithmsEv",
+    "_ZN3c108GradMode10is_enabledEv",
+    "_ZNK3c1010TensorImpl13requires_gradEv",
 )
 # The function behind DLPack's `describe`, which itself spends most of its time on Python's objects.
 _DESCRIBE = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"

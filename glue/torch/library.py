@@ -22,9 +22,9 @@ from typing import Any
 import torch
 
 from mobula_ops._memory.protocol import Array
-from mobula_ops._operators import stateless
+from mobula_ops._operators import lost_gradients, stateless
 from mobula_ops._operators.record import Arrays, Flags
-from mobula_ops.glue.torch import batches, internals, running, second_order, transforms
+from mobula_ops.glue.torch import batches, internals, recomputing, running, second_order, transforms
 from mobula_ops.glue.torch.defining import Definition, define, named
 from mobula_ops.glue.torch.node import Node, device_of
 from mobula_ops.glue.torch.symbolic import RECORDING
@@ -47,10 +47,11 @@ def library_operator(name: str) -> Any:
 
 
 def dispatch(node: Node, tensors: Arrays) -> Any:
-    if node.route:
-        return node.route(node, tensors)
-    operator = library_operator(node.name)
-    return operator(list(tensors), node.integers, node.text, device=device_of(tensors))
+    with recomputing.recording(node):
+        if node.route:
+            return node.route(node, tensors)
+        operator = library_operator(node.name)
+        return operator(list(tensors), node.integers, node.text, device=device_of(tensors))
 
 
 def forward_with_autograd(node: Node, tensors: Arrays) -> list[Array]:
@@ -98,10 +99,10 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *gradients: Array) -> tuple[Array | None, ...]:
         node: Node = ctx.node
-        needed = ctx.needs_input_grad[1:]
-        wanted = [is_needed and k < sum(node.present) for k, is_needed in enumerate(needed)]
-        if not any(wanted):
-            return (None,) * (1 + len(wanted))
+        wanted = [*ctx.needs_input_grad[1:]]
+        # The graph may have been recorded while this parameter was a constant.
+        if any(wanted[sum(node.present) :]):
+            raise lost_gradients.refusal(node.name, "a parameter requires a gradient")
         tensors = [*ctx.saved_tensors, *gradients[: node.visible]]
         for k, (shape, dtype, device) in ctx.unread.items():  # Only its description is needed.
             tensors[k] = torch.zeros((), dtype=dtype, device=device).expand(shape)

@@ -15,7 +15,7 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import leaves, replaced
 from mobula_ops._operators.recipe import write_recipe
 from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.torch import eager, internals
+from mobula_ops.glue.torch import internals
 from mobula_ops.glue.torch.node import Node
 from mobula_ops.glue.torch.symbolic import MetaAdapter
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES
@@ -37,12 +37,19 @@ def plan_node(
 ) -> tuple[Node, list[Array]]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     try:
-        call, parameters = _planned(record, inputs, parameters)
+        call = _planned(record, inputs, parameters)
     except Exception as error:
         if were_numpy:
             raise NeedsNumpyValues from error
         raise
-    eager.warn_of_lost_gradients(call)
+    return node_of(call, inputs, were_numpy, may_be_named)
+
+
+def node_of(
+    call: Call, inputs: Arrays, were_numpy: Arrays = (), may_be_named: bool = True
+) -> tuple[Node, list[Array]]:
+    """The node for a prepared call, and its tensors."""
+    record, parameters = call.record, call.parameters
     tensors, integers = [x for x in inputs if x is not None], []
 
     def encode(value: Any) -> dict[str, Any] | None:
@@ -88,7 +95,7 @@ def plan_node(
     return Node(integers, text), tensors
 
 
-def _planned(record: Record, inputs: Arrays, parameters: Parameters) -> tuple[Call, Parameters]:
+def _planned(record: Record, inputs: Arrays, parameters: Parameters) -> Call:
     """Infers the outputs. If that fails on symbolic numbers, they are fixed to their values."""
 
     def plan(given: Parameters, fixes_shapes: bool = False) -> Call:
@@ -107,11 +114,11 @@ def _planned(record: Record, inputs: Arrays, parameters: Parameters) -> tuple[Ca
         call = plan(parameters)
         # `isinstance(k, int)` would take another branch without any error.
         if not has_symbols or examples(call) == examples(plan(each_symbol(_example))):
-            return call, parameters
+            return call
     fixed = each_symbol(lambda x: int(x) if isinstance(x, torch.SymInt) else float(x))
     with contextlib.suppress(Exception):
-        return plan(fixed), fixed
-    return plan(fixed, fixes_shapes=True), fixed
+        return plan(fixed)
+    return plan(fixed, fixes_shapes=True)
 
 
 def _example(symbol: Any) -> Any:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -13,19 +14,28 @@ from mobula_ops._memory.protocol import Array
 from mobula_ops._operators import in_place, stateless
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops._operators.writes import refusal
-from mobula_ops.glue.torch import autocast, internals
+from mobula_ops.glue.torch import autocast, internals, recomputing
 from mobula_ops.glue.torch.node import Node, device_of
 from mobula_ops.glue.torch.tensors import TENSORS, TORCH_DTYPES
 from mobula_ops.glue.torch.writes import Watch
 
+# The node of an eager call that a dispatch mode is being shown, and a function that runs that call.
+shown: ContextVar[tuple[Node, Callable[[Arrays], list[Array]]] | None] = ContextVar(
+    "shown", default=None
+)
+
 
 def forward(node: Node, tensors: Arrays) -> list[Array]:
+    if (eager := shown.get()) and eager[0].recipe.details == node.recipe.details:
+        outputs = eager[1](node.spread(tensors))
+        return outputs if node.is_named else [*outputs, _as_tensor(0, device_of(tensors))]
     record = node.recipe.record
     if record.is_in_place and not node.is_named:
         raise in_place.refusal(record, "but this graph was traced without that", "Trace it again.")
     new_call = functools.partial(node.call, tensors, TENSORS)
     arguments = new_call, node.spread(tensors)
-    (outputs, digest), changed = _run(node, tensors, stateless.forward, *arguments)
+    with recomputing.running(node, device_of(tensors)):
+        (outputs, digest), changed = _run(node, tensors, stateless.forward, *arguments)
     for label in changed:
         raise refusal(node.name, label, "a graph")
     if not node.is_named:

@@ -69,9 +69,13 @@ def routed_node(
     if record.is_in_place:
         eager.refuse_gradients(record, inputs)
     node, tensors = planning.plan_node(record, inputs, parameters, were_numpy)
+    return routed(node), tensors
+
+
+def routed(node: Node) -> Node:
     if node.is_named:
         node.route = _schema_for(node).send
-    return node, tensors
+    return node
 
 
 class Schema(NamedTuple):

@@ -9,9 +9,11 @@ import torch
 from mobula_ops._errors import ArgumentTypeError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.frameworks import WRONG_SEED
+from mobula_ops.glue.torch import recomputing
 
 
 def drawn(beside: Array | None) -> Array:
+    recomputing.refuse_new_seed()
     seed = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=_device(beside))
     return _shared(seed, beside)
 

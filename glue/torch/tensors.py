@@ -211,10 +211,16 @@ class TensorAdapter(ArrayAdapter):
     def tracking(self, array: Array) -> str | None:
         if array.requires_grad and torch.is_grad_enabled():
             return "requires a gradient"
-        is_forward_mode = internals.forward_level() >= 0
-        if is_forward_mode and torch.autograd.forward_ad.unpack_dual(array).tangent is not None:
+        if internals.forward_level() >= 0 and internals.has_tangent(array):
             return "has a tangent"
+        # A transform of torch.func hides what the ones around it follow.
+        if internals.is_transformed():
+            with internals.outside_innermost_transform(array) as inner:
+                return self.tracking(inner)
         return None
+
+    def weights_of(self, value: object) -> Sequence[Array]:
+        return [*value.parameters()] if isinstance(value, torch.nn.Module) else ()
 
     def stream(self, device: Device) -> int:
         return int(internals.current_stream(device.number))
@@ -256,8 +262,14 @@ def source_for(target: Array, value: Array) -> Array:
 
 
 def is_making_fx() -> bool:
+    return graph_being_made() is not None
+
+
+def graph_being_made() -> Any:
+    """The graph to which make_fx is adding each operation, or None."""
     tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return tracer is not None and tracer.get_proxy_mode() is not None
+    mode = tracer and tracer.get_proxy_mode()
+    return mode and mode.tracer.graph
 
 
 @functools.cache
@@ -303,7 +315,7 @@ def _is_aligned(tensor: Array, size: int) -> bool:
 
 def _connect(native: launcher.Launcher) -> None:
     if functions := internals.launcher_functions():
-        native.read_tensors(PLAIN_CLASSES, functions, guard)
+        native.read_tensors(PLAIN_CLASSES, functions, guard, internals.FORWARD_LEVEL)
         TensorAdapter.key_of = native.key_of_tensors  # type: ignore[method-assign]
 
 

@@ -15,6 +15,7 @@ from .._memory.registry import ADAPTERS
 from .._operators.arguments import split
 from .._operators.call import as_result
 from .._operators.frameworks import adapter_for
+from .._operators.lost_gradients import refuse_tracked
 from .._operators.record import NO_PARAMETERS, Parameters, Record
 from .._operators.seeds import with_seed
 from ..glue import graphs
@@ -69,6 +70,7 @@ class Operator(_upward.Stored):
             return result
         if self._record.takes_seed:
             inputs, parameters = with_seed(self._record, adapter, inputs, parameters)
+        refuse_tracked(self._record, adapter, parameters)
         outputs = adapter.apply(self._record, inputs, parameters)
         return as_result(adapter.as_type(outputs, array_type))
 

@@ -109,7 +109,7 @@ class Arguments:
         return any(array.writes and array.description.dtype.is_float for array in self._arrays)
 
     def refuse_lost_gradients(self, values: Sequence[Any]) -> None:
-        """Raises if autograd is following an argument, and the kernel may compute floats from it."""
+        """Raises if autograd is following an argument, and the kernel may write floats."""
         floats_in_structs = self._writes_structs() and any(
             adapter.describe(array).dtype.is_float for adapter, array in self._loans
         )

@@ -34,7 +34,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PLAN, _RULE = struct.Struct("=QqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
+_PLAN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
 
 # A plan is the number of the settings that it is valid for, its bytes, and the objects that those
 # bytes point to.
@@ -82,9 +82,12 @@ class Launcher:
         # The table keeps the first of any equal settings alive, so its id is never used again.
         return self._numbers.setdefault(settings, id(settings))
 
-    def read_tensors(self, classes: Sequence[type], functions: Sequence[int], guard: Any) -> None:
+    def read_tensors(
+        self, classes: Sequence[type], functions: Sequence[int], guard: Any, forward_level: Any
+    ) -> None:
         """Sets up the reader of torch tensors in arrays.h, which describes these arguments."""
-        self._connect_torch(struct.pack(f"={len(functions)}Q", *functions), guard, *classes)
+        addresses = struct.pack(f"={len(functions)}Q", *functions)
+        self._connect_torch(addresses, guard, *forward_level, *classes)
         self._readings |= dict.fromkeys(classes, _TORCH)
 
     def plan(
@@ -131,6 +134,10 @@ class Launcher:
         ):
             return None
         names, has_tensors = tuple(kwargs), any(rule.reading == _TORCH for rule in found)
+        writes_floats = any(
+            p.name in given and p.type.is_array and not p.type.const and dtype and dtype.is_float
+            for p, dtype in zip(signature.parameters, resolved.dtypes, strict=True)
+        )
         header = _PLAN.pack(
             int(ffi.cast("uintptr_t", library.call)),
             entry,
@@ -138,6 +145,7 @@ class Launcher:
             -1 if device == CPU else device.number,
             has_tensors,
             has_tensors and ordering.may_add_atomically(signature, source, device == CPU),
+            has_tensors and writes_floats,
             len(slots),
             len(found),
             id(names),

@@ -68,6 +68,10 @@ class ArrayAdapter(MemoryAdapter):
         """An array of the same memory, whose class derives from the framework's."""
         return array.view(type=cls)
 
+    def weights_of(self, value: object) -> Sequence[Array]:
+        """The arrays that a layer of this framework learns. Any other value has none."""
+        return ()
+
     def as_type(self, arrays: Sequence[Array], array_type: type) -> Sequence[Array]:
         """The same data in the caller's class of array, for a framework that has several."""
         return arrays

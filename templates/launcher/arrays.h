@@ -98,12 +98,16 @@ struct Functions {
   int64_t (*function_modes)();
   const void* (*context)();
   bool (*is_deterministic)(const void* context);
+  bool (*is_grad_enabled)();
+  bool (*requires_grad)(const void* implementation);
 };
 inline Functions functions;
 // Tensor and Parameter.
 inline PyObject* classes[2];
 // A context variable. While it is set, the Python path has more to do for each tensor.
 inline PyObject* guard;
+// A dict, and the key under which it has the level of forward mode. That is -1 outside the mode.
+inline PyObject *level_holder, *level_key;
 
 inline const void* handle(PyObject* object) { return object + 1; }
 
@@ -156,6 +160,15 @@ inline bool needs_python() {
   const bool is_set = value && value != Py_None;
   Py_XDECREF(value);
   return is_set;
+}
+
+inline bool may_have_tangents() {
+  PyObject* const level = PyDict_GetItemWithError(level_holder, level_key);
+  return !level || PyLong_AsLong(level) >= 0;
+}
+
+inline bool requires_grad(PyObject* object) {
+  return functions.requires_grad(*static_cast<const void* const*>(handle(object)));
 }
 
 inline bool wants_fixed_order() { return functions.is_deterministic(functions.context()); }

@@ -70,11 +70,13 @@ PyObject* dtype_of(PyObject*, PyObject* arguments) {
 
 PyObject* connect_torch(PyObject*, PyObject* arguments) {
   PyObject* addresses;
-  if (!PyArg_ParseTuple(arguments, "SOOO", &addresses, &torch::guard, torch::classes,
-                        torch::classes + 1)) {
+  if (!PyArg_ParseTuple(arguments, "SOOOOO", &addresses, &torch::guard, &torch::level_holder,
+                        &torch::level_key, torch::classes, torch::classes + 1)) {
     return nullptr;
   }
   Py_INCREF(torch::guard);
+  Py_INCREF(torch::level_holder);
+  Py_INCREF(torch::level_key);
   __builtin_memcpy(&torch::functions, PyBytes_AS_STRING(addresses), sizeof torch::functions);
   Py_RETURN_NONE;
 }

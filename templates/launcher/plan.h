@@ -100,7 +100,7 @@ struct Plan {
   Result result;
   // The number of the arrays' GPU, or -1 for the CPU.
   int64_t gpu;
-  int64_t has_tensors, adds_atomically, slot_count, rule_count;
+  int64_t has_tensors, adds_atomically, writes_floats, slot_count, rule_count;
   // The keywords, as a tuple.
   PyObject* names;
 
@@ -122,9 +122,20 @@ struct Plan {
     }
     if (adds_atomically && torch::wants_fixed_order()) return false;
     if (has_tensors && torch::needs_python()) return false;
+    if (writes_floats && may_lose_gradients(arguments)) return false;
     if (gpu < 0) return true;
     slots[kThreadsSlot] = !spans.has_separate_inputs;
     return torch::read_stream(gpu, slots + kStreamSlot);
+  }
+
+  // Whether torch's autograd may be following one of the arguments.
+  bool may_lose_gradients(PyObject* const* arguments) const {
+    if (torch::may_have_tangents()) return true;
+    if (!torch::functions.is_grad_enabled()) return false;
+    for (int64_t k = 0; k < rule_count; ++k) {
+      if (rules()[k].reading == kTorch && torch::requires_grad(arguments[k])) return true;
+    }
+    return false;
   }
 
   void mark_written(PyObject* const* arguments) const {

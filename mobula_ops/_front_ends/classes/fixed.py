@@ -6,6 +6,8 @@ import functools
 from typing import Any
 
 from ..._errors import ArgumentTypeError
+from ..._operators.lost_gradients import first_tracked, refusal
+from .parts import object_parts
 from .signatures import POSITIONAL, has_init, method_signature
 
 
@@ -29,6 +31,8 @@ def with_fixed_parameters(cls: Any, fixed: dict[str, Any]) -> type:
                 f"{self._mobula_name}(): parameter '{name}' was set by register(), so a call "
                 "cannot give it. To let callers choose, give it a default in __init__ instead."
             )
+        if subject := first_tracked(fixed.items(), self._mobula_adapter, object_parts):
+            raise refusal(self._mobula_name, subject)
         cls.__init__(self, *args, **kwargs, **fixed)
 
     members = {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
