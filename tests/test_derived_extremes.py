@@ -117,7 +117,8 @@ def test_local_arrays_that_fit_the_forward_kernels_stack_serve_every_derivative(
 
 
 def test_on_a_gpu_large_local_arrays_come_from_the_arena(emulator):
-    op = mobula.from_kernel(LAYERS % 8192, "x[n] -> y[n]")
+    """An emulated thread has 64 KiB of stack, which is enough only for the forward kernel."""
+    op = mobula.from_kernel(LAYERS % 1536, "x[n] -> y[n]")
     x = np.linspace(0.9, 1.1, 5)
     (dx,) = mobula.vjp(op, emulator.asarray(x), m=2)[1](1)
     assert_allclose(dx.get(), 27 * x**26)
