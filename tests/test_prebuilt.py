@@ -4,6 +4,7 @@ import json
 import platform
 import re
 import shutil
+import subprocess
 import zipfile
 
 import pytest
@@ -313,6 +314,25 @@ def test_swapped_namesakes_and_a_header_that_a_flag_names_count_as_changes(comma
     assert python(script) == "124"
     third.write_text("3"), first.write_text("2"), second.write_text("1")
     assert python(script) == "213"
+
+
+def test_a_static_library_may_be_absent_but_not_changed(command, python, write, bare, tmp_path):
+    def archive(number):
+        write("v.cpp", f"int v() {{ return {number}; }}")
+        subprocess.run(
+            "g++ -fPIC -c v.cpp && ar rcs libv.a v.o", shell=True, cwd=tmp_path, check=True
+        )
+
+    text = "int v(); MOBULA_FUNC int f() { return v(); }"
+    loading = f"import mobula; f = mobula.load_source({text!r}, flags=['-L{tmp_path}', '-lv']).f"
+    write("Linked/Linked.py", loading)
+    script = f"{loading}; mobula.op.load('Linked'); print(f())"
+    archive(1)
+    command("build", "Linked", "--cpu", "x86-64")
+    archive(2)
+    assert python(script) == "2"
+    (tmp_path / "libv.a").unlink()
+    assert python(script, env=bare) == "1"
 
 
 def test_a_flag_for_some_processors_and_a_strangers_manifest_are_refused(folder, command, python):

@@ -31,6 +31,8 @@ from .._prebuilt.bundle import (
     entry_name,
     manifest_text,
 )
+from .._source.flags import named_files
+from .._source.source import digest_of_file
 from .survey import Job, Survey, survey
 
 # The cache watches these files for a change of toolchain. A bundle's user does not have them.
@@ -208,9 +210,9 @@ def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
         if k not in seen and not k.endswith(_TOOLCHAINS)
     }
     names = [entry_name(member.name, job.values) for member in group]
-    return BundledLibrary(
-        f"{target}-{digest_of(data)}.so", target, job.units.identity, extra, names
-    ), data
+    linked = {path: digest_of_file(path) for path in named_files(source.flags)}
+    file = f"{target}-{digest_of(data)}.so"
+    return BundledLibrary(file, target, job.units.identity, extra, names, linked), data
 
 
 def _refuse_machine_flags(words: Sequence[str]) -> None:

@@ -14,6 +14,7 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +25,7 @@ from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._errors import warn
 from .._forms import fits
-from .._source.source import Source
+from .._source.source import Source, digest_of_file
 from . import targets
 
 FORMAT_VERSION = 1
@@ -45,6 +46,16 @@ class BundledLibrary(NamedTuple):
     dependencies: dict[str, str]
     # The `entry_name` of each function, in the order of the indices that mobula_call takes.
     entries: list[str]
+    # The digests of the files that the flags name, such as a static library. A bundle's user need
+    # not have those. A manifest may leave this field out.
+    linked: dict[str, str]
+
+    def matches(self, source: Source) -> bool:
+        """Whether the files that went into it, beyond those of the fingerprint, are unchanged."""
+        present = (path for path in self.linked if os.path.isfile(path))
+        return source.digests(self.dependencies) == self.dependencies and all(
+            digest_of_file(path) == self.linked[path] for path in present
+        )
 
 
 def fingerprint(source: Source, variety: str = "") -> str:
@@ -86,8 +97,9 @@ def _read_manifest(data: bytes) -> list[BundledLibrary]:
     libraries: Any = contents.get("libraries")
     if not fits(libraries, [dict]):
         raise ValueError("its list of libraries is damaged")
-    records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in libraries]
-    if not fits(records, [(str, str, str, {str: str}, [str])]):
+    complete = ({"linked": {}, **fields} for fields in libraries)
+    records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in complete]
+    if not fits(records, [(str, str, str, {str: str}, [str], {str: str})]):
         raise ValueError("a record is damaged")
     if contents.get("checksum", _checksum(libraries)) != _checksum(libraries):
         raise ValueError("it has changed since it was written")
@@ -122,9 +134,7 @@ class Bundle:
         offered = {
             record.target: record
             for record in self.records
-            if record.source == identity
-            and entry in record.entries
-            and source.digests(record.dependencies) == record.dependencies
+            if record.source == identity and entry in record.entries and record.matches(source)
         }
         for target in targets.ranked(settings, offered):
             record, path = offered[target], self.folder / offered[target].file
