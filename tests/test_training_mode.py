@@ -93,3 +93,10 @@ def test_eval_parameters_that_the_operator_lacks_are_refused(torch):
 
     with pytest.raises(mobula.OperatorError, match=r"Renamed\.eval_parameters must be.*'rate'"):
         Renamed.as_module(rate=0.5)
+
+
+def test_from_kernel_takes_the_declaration_and_a_pickle_keeps_it(torch):
+    text = "MOBULA_KERNEL fill_kernel(int n, const float* x, float* y, float k) { y[0] = k; }"
+    fill = mobula.from_kernel(text, "x[n] -> y[]", eval_parameters={"k": 2})
+    module = pickle.loads(pickle.dumps(fill.as_module(k=5)))
+    assert [module.train(mode)(torch.ones(1)).item() for mode in (True, False)] == [5, 2]

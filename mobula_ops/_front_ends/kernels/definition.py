@@ -15,6 +15,7 @@ from .parser import parse
 _DECLARATIONS = (
     "autocast",
     "batched_inputs",
+    "eval_parameters",
     "hidden_outputs",
     "num_outputs",
     "saves",
