@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import venv
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ import gpu
 
 ROOT = Path(__file__).resolve().parents[1]
 PARALLEL = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
+NOT_SLOW = ("-m", "not slow")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Environment:
     # The arguments of each `pip install`.
     installs: tuple[tuple[str, ...], ...]
     frameworks: tuple[str, ...]
+    # What to take from conda-forge, Python included. If it is empty, this Python is used.
+    conda_packages: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:
@@ -31,11 +36,16 @@ class Environment:
 
     def prepare(self) -> None:
         stamp = self.folder / "installed"
-        recipe = f"{self.installs}\n{ROOT}\n{(ROOT / 'setup.cfg').read_text()}"
+        recipe = f"{self}\n{ROOT}\n{(ROOT / 'setup.cfg').read_text()}"
         if stamp.is_file() and stamp.read_text() == recipe:
             return
-        print(f"Setting up {self.folder}. With PyTorch, that takes a few minutes.", flush=True)
-        if not (self.folder / "bin/pip").exists():
+        print(f"Setting up {self.folder}, which may take a few minutes.", flush=True)
+        if self.conda_packages:
+            shutil.rmtree(self.folder, ignore_errors=True)
+            place = ("--prefix", self.folder, "--override-channels", "--channel", "conda-forge")
+            if subprocess.call(["micromamba", "create", "-qy", *place, *self.conda_packages]):
+                sys.exit(f"micromamba could not install {' '.join(self.conda_packages)}.")
+        elif not (self.folder / "bin/pip").exists():
             venv.create(self.folder, symlinks=True, with_pip=True)
         for arguments in self.installs:
             self.run("python", "-m", "pip", "install", "-qq", "--no-compile", *arguments)
@@ -63,6 +73,17 @@ NUMPY_2 = Environment(
         *("IPython", "cv2", "joblib", "mypy", "onnxscript"),
     ),
 )
+# pip gives an older Python older packages, so only a new one sees what a new user gets.
+_NEWEST = (("--upgrade", "-e", ".[test,jax]", "numpy", "jax", "cloudpickle"), ("libclang-ng",))
+PYTHON_3_15 = Environment("python3.15", _NEWEST, ("jax",), ("python=3.15", "pip"))
+# This is the newest Python for which conda-forge has torch. PyPI's takes several gigabytes.
+PYTHON_3_14 = Environment(
+    "python3.14", _NEWEST, ("jax", "torch"), ("python=3.14", "pip", "pytorch=*=cpu_generic*")
+)
+NO_MICROMAMBA = (
+    "The tests on the newest Pythons need micromamba, which installs those from conda-forge. "
+    "Put it on PATH, and run: python scripts/run.py newest"
+)
 MEGENGINE = Environment(
     "megengine", (("-e", ".[test]", "megengine==1.13.0", "numpy==1.23.5"),), ("megengine",)
 )
@@ -78,6 +99,13 @@ TESTED_TWICE = (
     "operators",
     "torch",
 )
+# These depend most on the version of Python, and run on both of the newest.
+ON_NEW_PYTHONS = ("foreign", "jax", "launcher", "new_pythons", "operators", "pickle", "processes")
+WITH_NEW_PACKAGES = ("checks_in_graphs", "derived", "derived_uses", "jax_native", "kernel_calls")
+
+
+def files(*subjects: str) -> list[str]:
+    return [f"tests/test_{subject}.py" for subject in subjects]
 
 
 def lint() -> None:
@@ -99,35 +127,53 @@ def prepare_for_tests() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
+def run_tests(environment: Environment, required: Sequence[str], *options: str) -> None:
+    needs = ",".join([*environment.frameworks, *required])
+    environment.run("pytest", "-q", *PARALLEL, f"--require={needs}", *options)
+
+
 def test(required: list[str], runs_all: bool) -> None:
     prepare_for_tests()
-
-    def run_tests(environment: Environment, *options: str) -> None:
-        needs = ",".join([*environment.frameworks, *required])
-        chosen = () if runs_all else ("-m", "not slow")
-        environment.run("pytest", "-q", *PARALLEL, f"--require={needs}", *chosen, *options)
-
+    chosen = () if runs_all else NOT_SLOW
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor() as pool:
-        # One binary serves both environments.
+        # One binary serves every environment.
         os.environ["MOBULA_CACHE_DIR"] = cache
         NUMPY_1.prepare()
         # The larger one installs meanwhile.
         newer = pool.submit(lambda: (NUMPY_2.prepare(), lint()))
-        run_tests(
-            NUMPY_1, *([] if runs_all else [f"tests/test_{name}.py" for name in TESTED_TWICE])
-        )
+        run_tests(NUMPY_1, required, *chosen, *([] if runs_all else files(*TESTED_TWICE)))
         newer.result()
-        run_tests(NUMPY_2)
+        run_tests(NUMPY_2, required, *chosen)
+        if shutil.which("micromamba"):
+            on_newest()
+        else:
+            print(NO_MICROMAMBA)
+
+
+def on_newest() -> None:
+    if not shutil.which("micromamba"):
+        sys.exit(NO_MICROMAMBA)
+    prepare_for_tests()
+    os.environ.setdefault("MOBULA_CACHE_DIR", str(ROOT / ".venvs/newest-cache"))
+    readme = "tests/test_docs.py::test_a_pages_code_runs_and_prints_what_it_shows[README.md]"
+    for environment, tests in (
+        (PYTHON_3_15, files(*WITH_NEW_PACKAGES)),
+        (PYTHON_3_14, [readme, *files("kept_outputs")]),
+    ):
+        environment.prepare()
+        # These bindings must derive each gradient themselves. The binaries can still be shared.
+        for derived in Path(os.environ["MOBULA_CACHE_DIR"]).glob("*/*.cpp"):
+            derived.unlink()
+        run_tests(environment, (), *NOT_SLOW, *tests, *files(*ON_NEW_PYTHONS))
 
 
 def on_megengine() -> None:
     if sys.version_info[:2] != (3, 10):
         sys.exit("MegEngine needs Python 3.10. Run: python3.10 scripts/run.py megengine")
     MEGENGINE.prepare()
-    names = ("megengine", "operators", "library", "random_graphs", "writes")
-    files = [f"tests/test_{name}.py" for name in names]
+    tests = files("megengine", "operators", "library", "random_graphs", "writes")
     chosen = "megengine or every_check"
-    MEGENGINE.run("pytest", "-q", "-n", "auto", "--require=megengine", "-k", chosen, *files)
+    MEGENGINE.run("pytest", "-q", "-n", "auto", "--require=megengine", "-k", chosen, *tests)
 
 
 def torch_environment(release: str) -> Environment:
@@ -155,7 +201,8 @@ def on_torch(releases: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["demo", "test", "torch", "benchmark", "gpu", "megengine"])
+    tasks = ["demo", "test", "newest", "torch", "benchmark", "gpu", "megengine"]
+    parser.add_argument("task", choices=tasks)
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
@@ -165,6 +212,8 @@ def main() -> None:
         parser.error(f"only benchmark, gpu and torch take further arguments, such as {others[0]}")
     if arguments.task == "test":
         test(arguments.require, arguments.all)
+    elif arguments.task == "newest":
+        on_newest()
     elif arguments.task == "torch":
         on_torch(others)
     elif arguments.task == "gpu":

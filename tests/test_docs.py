@@ -63,12 +63,37 @@ EVIDENCE = {
 }
 
 
-def test_every_yes_in_the_table_of_features_has_a_test():
+# Prints each test that CI runs on a CPU, with the frameworks that it asks for.
+COLLECT = """
+    import sys, pytest
+
+    class Printer:
+        def pytest_collection_finish(self, session):
+            for item in session.items:
+                needs = [name for mark in item.iter_markers("needs") for name in mark.args]
+                given = getattr(item, "callspec", None) and item.callspec.params.get("framework")
+                needs += ["torch"] if item.get_closest_marker("torch") else []
+                needs += ["mxnet"] if "mx" in vars(item.module) else []
+                names = [given.name] if given else needs
+                print(f"{item.path.stem}::{item.originalname}", *names or ["numpy"])
+
+    options = ["--collect-only", "-qqqq", "-m", "not slow and not gpu"]
+    sys.exit(pytest.main([*options, *sys.argv[1:]], [Printer()]))
+"""
+
+
+@pytest.mark.needs("torch", "jax", "mxnet")
+def test_ci_tests_every_yes_in_the_table_of_features_on_its_own_framework(python):
+    modules = {test.split("::")[0] for tests in EVIDENCE.values() for test in tests}
+    printed = python(COLLECT, *(ROOT / f"tests/test_{name}.py" for name in modules))
+    collected = [line.replace("test_", "").split() for line in printed.splitlines() if "::" in line]
     rows = [row for row in (ROOT / "docs/features.md").read_text().splitlines() if "| Yes" in row]
     for row, (feature, tests) in zip(rows, EVIDENCE.items(), strict=True):
-        assert (row.startswith(f"| {feature}"), row.count("Yes")) == (True, len(tests))
-        for module, name in (test.split("::") for test in tests):
-            assert f"def test_{name}" in (ROOT / f"tests/test_{module}.py").read_text()
+        title, *cells = (cell.strip() for cell in row.strip("|").split("|"))
+        assert title.startswith(feature)
+        columns = zip(("numpy", "torch", "jax", "mxnet"), cells, strict=True)
+        for name, test in zip((name for name, x in columns if x == "Yes"), tests, strict=True):
+            assert any(x[0].startswith(test) and name in x[1:] for x in collected), (feature, name)
 
 
 @pytest.mark.needs("torch", "mxnet")

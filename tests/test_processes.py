@@ -29,7 +29,7 @@ def team_module(write):
     write("team.py", TEAM)
 
 
-@pytest.mark.parametrize(("method", "size"), [("fork", 1), ("spawn", 3)])
+@pytest.mark.parametrize(("method", "size"), [("fork", 1), ("spawn", 3), ("forkserver", 1)])
 def test_a_pool_runs_kernels_after_the_parent_has(python, method, size):
     code = f"""
         import multiprocessing

@@ -2,11 +2,11 @@
 
 import dataclasses
 import inspect
-import re
+import itertools
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from native_operators import by_hand, derived, formula, samples
 from numpy.testing import assert_allclose
 
 import mobula
@@ -110,9 +110,13 @@ def test_torch_uses_each_optional_rule_that_is_there():
         torch.func.jvp(operator_of(), (b, b), (b, b))
 
 
-def test_the_glue_knows_no_front_end():
-    words = re.compile(r"formula|elementwise|_front_ends|_authored|_mobula_", re.IGNORECASE)
-    assert [path for path in (ROOT / "glue").rglob("*.py") if words.search(path.read_text())] == []
+@pytest.mark.parametrize("op", [formula, derived, by_hand], ids=repr)
+def test_a_front_ends_record_needs_neither_its_class_nor_its_name(framework, op):
+    record = dataclasses.replace(op._record, name="Anonymous")
+    anonymous, (x, w) = Operator(record, object, inspect.Signature()), samples()
+    found, expected = (framework.differentiate(f, [x, w], [x]) for f in (anonymous, op))
+    for ours, theirs in zip(*(itertools.chain(*r) for r in (found, expected)), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-6)
 
 
 class Scaled(mobula.OperatorBase):

@@ -219,10 +219,10 @@ def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
     for function in (per_row(op), torch.compile(per_row(op), backend="aot_eager", fullgraph=True)):
         calls.clear()
         function(x, w).sum().backward()
-        assert len(calls) <= 2
+        assert len(calls) == 2
     calls.clear()
     per_row(gradient_of(op, 1))(x, w)
-    assert len(calls) <= 2
+    assert len(calls) == 2
     with mobula.config.TempConfig(DEBUG=True):
         close(per_row(op)(x, w)[:, 0], op(x, w))
 
@@ -282,10 +282,10 @@ def test_keep_layout_keeps_any_dense_order_with_no_copy(order, is_compiled):
     inputs = x.requires_grad_(), torch.randn(3, 1, 1, requires_grad=True)
     torch.compiler.reset()
     function = torch.compile(op, backend="aot_eager", fullgraph=True) if is_compiled else op
-    function(*inputs)
+    torch.autograd.grad(function(*inputs), inputs, dy)
     with torch.profiler.profile() as profile:
         found = [y := function(*inputs), *torch.autograd.grad(y, inputs, dy)]
-    assert is_compiled or not {"aten::copy_", "aten::clone"} & {x.name for x in profile.events()}
+    assert not {"aten::copy_", "aten::clone"} & {x.name for x in profile.events()}
     close(found, [y := x**3 + inputs[1], *torch.autograd.grad(y, inputs, dy)])
     assert found[0].stride() == found[1].stride() == x.stride()
     assert mobula.elementwise(CUBE, keep_layout=False)(x).is_contiguous()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ from .._errors import (
     warn,
 )
 from .._front_ends.classes.declarations import chosen_inputs
+from .._front_ends.classes.signatures import signature_of
 from .._front_ends.operator import Operator, record_of
 from .._memory.protocol import CPU, Description, Device
 from .._operators.arguments import split
@@ -360,7 +360,7 @@ def _reference_outputs(
         if x
     }
     try:
-        declared = inspect.signature(reference).parameters
+        declared = signature_of(reference).parameters
     except (TypeError, ValueError):
         declared = {}  # type: ignore[assignment]
     takes_any = any(p.kind is p.VAR_KEYWORD for p in declared.values())

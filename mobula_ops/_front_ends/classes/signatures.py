@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 EMPTY = inspect.Parameter.empty
@@ -11,9 +12,18 @@ POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR
 STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """`inspect.signature`, for a function whose annotations may use names that are not defined."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.STRING)
+    return inspect.signature(function)
+
+
 def method_signature(cls: type, name: str) -> inspect.Signature:
     """The method's signature, without `self`."""
-    signature = inspect.signature(getattr(cls, name))
+    signature = signature_of(getattr(cls, name))
     if isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod):
         return signature
     parameters = list(signature.parameters.values())
