@@ -73,7 +73,7 @@ def has_torch_before(*release):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*names): skip without these modules or programs")
-    config.addinivalue_line("markers", "slow: `scripts/run.py test` leaves it out without --all")
+    config.addinivalue_line("markers", "slow: repeats what CI tests, and runs only with --all")
     config.addinivalue_line("markers", "gpu: runs on a real GPU")
     config.addinivalue_line("markers", "sanitised: compute-sanitizer runs it on a GPU")
     config.addinivalue_line("markers", "torch: `scripts/run.py torch` runs it on several releases")

@@ -102,7 +102,6 @@ def test_declarations_that_change_before_the_first_call_are_not_mixed_with_the_o
 
 
 @pytest.mark.parametrize("variable", ["CPATH", "CPLUS_INCLUDE_PATH", None])
-@pytest.mark.slow
 def test_headers_on_a_system_search_path_are_in_the_key(bench, write, monkeypatch, variable):
     monkeypatch.chdir(write("include/v.h", "").parents[1])
     if variable:

@@ -39,7 +39,6 @@ def test_help_and_misuse(command, python):
         assert python.stderr.startswith(f"mobula {words[0]}: ")
 
 
-@pytest.mark.slow
 def test_a_new_operator_passes_its_test_and_is_never_overwritten(command, python, tmp_path):
     command("new", "ops/MyOp2D")
     assert "1 passed" in python("import pytest; raise SystemExit(pytest.main(['-q', 'ops']))")
@@ -48,7 +47,6 @@ def test_a_new_operator_passes_its_test_and_is_never_overwritten(command, python
     assert kernels.read_text() == "mine"
 
 
-@pytest.mark.slow
 def test_the_doctor_runs_a_kernel_and_says_how_to_mend_a_missing_compiler(command):
     rows = {line[7:19].strip(): line for line in command("doctor").splitlines()}
     assert {rows[name][:7] for name in ("Compiler", "Kernel", "OpenMP", "Cache")} == {"ok     "}

@@ -12,7 +12,6 @@ from signature_operators import kernels, rms_norm_formula
 import mobula
 
 ON_GPU_TOO = HOSTED_TOO = True
-SECOND_ORDER_IN_CI = ("groups", "outputs that are read back")
 
 norm = mobula.from_kernel(
     kernels.rms_norm,
@@ -147,10 +146,7 @@ class TestTorch:
         with mobula.config.TempConfig(USING_OPTIMIZATION=False):
             yield torch
 
-    @pytest.mark.parametrize(
-        "name",
-        [x if x in SECOND_ORDER_IN_CI else pytest.param(x, marks=pytest.mark.slow) for x in CASES],
-    )
+    @pytest.mark.parametrize("name", CASES)
     def test_forward_mode_and_second_derivatives_pass_torchs_checks(self, torch, name):
         op = operator_for(CASES[name])
         x, w, index, _ = map(torch.tensor, samples(n=3))
@@ -179,7 +175,6 @@ class TestTorch:
             (result,) = torch.autograd.grad(result.sum(), a, create_graph=True)
             assert result == expected
 
-    @pytest.mark.slow
     def test_transforms_compose_to_the_third_order(self, torch):
         def ours(x):
             return product(x, x, x)[0].sin().sum() + product(x, product(x, x, x)[0], x)[0].sum()

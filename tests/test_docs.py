@@ -97,7 +97,6 @@ def test_ci_tests_every_yes_in_the_table_of_features_on_its_own_framework(python
 
 
 @pytest.mark.needs("torch", "mxnet")
-@pytest.mark.slow
 def test_the_demo_agrees_across_frameworks_and_its_loss_falls(python):
     printed = python(
         f"import runpy; runpy.run_path({str(ROOT / 'examples/demo.py')!r}, None, '__main__')"

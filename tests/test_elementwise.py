@@ -184,7 +184,6 @@ def test_it_passes_the_generic_check_and_16_bit_inputs_are_computed_in_float32()
 
 
 @needs_torch
-@pytest.mark.slow
 def test_each_function_has_torchs_values_and_first_and_second_derivatives():
     import torch
 
@@ -435,7 +434,6 @@ def test_a_formula_with_branches_vectorises_in_both_directions(compiler, caplog,
 
 
 @pytest.mark.needs("nvcc")
-@pytest.mark.slow
 def test_nvcc_builds_forward_and_backward_without_warnings(emulator, monkeypatch, caplog):
     """The emulator's arrays make the calls, and the real compiler builds what they ask for."""
     from mobula_ops._kernels.kernel import Kernel

@@ -17,13 +17,11 @@ def example(python):
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_the_formula_learns_its_slopes(example):
     # The second derivative of x sigmoid(b x) at 0 is b / 2.
     assert example("formula.py") == "beta: [0.5, 1.5, 3.0]\ncurvature at 0: 1.0"
 
 
-@pytest.mark.slow
 def test_the_check_passes_one_operator_and_finds_the_others_slip(example):
     table, failure = example("checking.py").split("Slipped fails its check")
     assert "reference" in table
@@ -31,14 +29,12 @@ def test_the_check_passes_one_operator_and_finds_the_others_slip(example):
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_the_fused_optimiser_ends_where_torchs_does(example):
     ours, theirs = map(float, re.findall(r"0\.\d+", example("optimiser.py")))
     assert ours == theirs < 0.01
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_the_painting_comes_close_to_its_model(example, tmp_path):
     from PIL import Image
 

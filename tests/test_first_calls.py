@@ -26,7 +26,6 @@ SOFTMAX = """
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_the_first_call_may_be_inside_any_of_torchs_modes(python):
     code = """
     import os
@@ -55,7 +54,6 @@ def test_the_first_call_may_be_inside_any_of_torchs_modes(python):
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_ctrl_c_at_any_step_of_registering_with_torch_spoils_nothing(python):
     code = """
     import itertools, os, sys

@@ -75,7 +75,6 @@ def test_integer_outputs_have_their_declared_dtype_and_start_as_zeros(framework)
         (slide, [normal(3, 7)], slide_formula, {"k": 3}),
     ],
 )
-@pytest.mark.slow
 def test_every_check_passes(op, inputs, formula, parameters):
     report = mobula.testing.check(op, *inputs, reference=formula, **parameters)
     assert report["gradient of 'x'"].outcome == report["reference"].outcome == "passed"

@@ -34,7 +34,6 @@ def together(source, wanted, architecture="sm_90"):
 
 
 @needs_nvcc
-@pytest.mark.slow
 def test_groups_shuffle_and_need_no_barrier(resources):
     wanted = [(kernel._signature, "half") for kernel in vars(GROUPS).values()]
     functions = resources(GROUPS._mobula_unit.source, wanted)
@@ -104,10 +103,6 @@ def test_loops_keep_several_loads_in_flight_and_layer_norm_needs_no_local_memory
     assert counts[2] >= 8
 
 
-# The emulator builds and runs all the others' kernels too.
-BUILT_IN_CI = ("DeformConv2D", "Gamma", "NMS", "WarpSum")
-
-
 def shipped_sources():
     """Those of each example and library operator: gpu_kernels.cpp if it has one, else all."""
     common = Path(LIBRARY_DIR, "common")
@@ -120,8 +115,8 @@ def shipped_sources():
                 if s.is_kernel or s.takes_stream
             ]
             for dtype in ("half", "float"):
-                is_in_ci = dtype == "half" and folder.name in BUILT_IN_CI
-                marks = () if is_in_ci else pytest.mark.slow
+                # A source that compiles for half has passed the harder test.
+                marks = () if dtype == "half" else pytest.mark.slow
                 # The library calls an accumulator's type A, and never makes that 16 bits wide.
                 wanted = [
                     (s, "float" if "A" in [t.name for t in s.templates] else dtype) for s in found
@@ -155,7 +150,6 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
     ],
     ids=["plain", "beside a barrier", "with a barrier"],
 )
-@pytest.mark.slow
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())
     wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
@@ -175,7 +169,6 @@ def test_host_code_in_a_kernel_is_a_compile_error_with_advice():
 
 @needs_nvcc
 @pytest.mark.parametrize(("call", "name"), [("act(n)", "act"), ("std::array{1}.at(n)", "at")])
-@pytest.mark.slow
 def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
     text = f"""int leak(int x) {{ return x / 9; }}
         constexpr int act(int x) {{ return x > 0 ? x : leak(x); }}
@@ -185,7 +178,6 @@ def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
 
 
 @needs_nvcc
-@pytest.mark.slow
 def test_the_architecture_is_in_the_key_and_an_unknown_one_is_explained():
     PLAIN.mul.build("cuda", ["float"], arch="sm_90")
     again = mobula.load_source(PLAIN.mul._units.source.text).mul

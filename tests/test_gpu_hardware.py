@@ -31,9 +31,14 @@ def on_gpu(test):
     return functools.reduce(lambda marked, mark: mark(marked), ON_GPU, test)
 
 
-@pytest.fixture(
-    params=[pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=ON_GPU)]
+CUDA = pytest.param("cuda", marks=ON_GPU)
+# On the CPU such a test compares the CPU with itself, which shows only that its calls are valid.
+rehearsed = pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), CUDA], indirect=True
 )
+
+
+@pytest.fixture(params=["cpu", CUDA])
 def device(request):
     torch.manual_seed(0)
     return request.param
@@ -106,6 +111,7 @@ def test_groups_reduce_rows(device, dtype):
 
 
 @pytest.mark.parametrize("name", KERNELS)
+@rehearsed
 def test_each_derived_construct_agrees_with_the_cpu(device, name):
     op, inputs = operator_for(KERNELS[name]), [*map(torch.tensor, samples(n=90))][:3]
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
@@ -115,6 +121,7 @@ def test_each_derived_construct_agrees_with_the_cpu(device, name):
     "dtype", [pytest.param(torch.float32, marks=pytest.mark.sanitised), torch.bfloat16], ids=str
 )
 @pytest.mark.parametrize("name", FIRST)
+@rehearsed
 def test_a_built_in_operator_agrees_with_the_cpu(device, name, dtype):
     op, inputs = built_in(name, dtype)
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
@@ -142,6 +149,7 @@ def test_a_cuda_graph_captures_forward_and_backward(case):
 
 
 @pytest.mark.parametrize("name", [x for x in FIRST if not TRAITS[x].has_data_dependent_shape])
+@rehearsed
 def test_a_cuda_graph_captures_a_built_in_operator(device, name):
     op, inputs = built_in(name, torch.float32)
     inputs = [x.to(device) for x in inputs]

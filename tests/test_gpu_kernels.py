@@ -22,10 +22,7 @@ def test_every_element_is_reached_once(framework, n):
     assert_array_equal(to_numpy(out), [*(a * (a + 1)), 0])
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"),
-    [("f2", 4e-3), ("f4", 1e-6), pytest.param("f8", 1e-14, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("dtype", "tolerance"), [("f2", 4e-3), ("f4", 1e-6), ("f8", 1e-14)])
 def test_views_math_and_nested_loops_match_the_cpu(framework, dtype, tolerance):
     x = np.random.default_rng(0).normal(size=(70, 9)).astype(dtype)
     expected, y = np.zeros_like(x), zeros(framework, 70, 9, dtype=dtype)
@@ -35,7 +32,6 @@ def test_views_math_and_nested_loops_match_the_cpu(framework, dtype, tolerance):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "int64", "float16", "float64"])
-@pytest.mark.slow
 def test_each_dtype_multiplies_as_numpy_does(framework, dtype):
     a, b = (np.random.default_rng(seed).uniform(0, 11, 67).astype(dtype) for seed in (0, 1))
     out = zeros(framework, 67, dtype=dtype)
@@ -54,7 +50,6 @@ def test_the_standard_functions_of_old_kernels_match_numpy(framework, dtype):
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float64"])
 @pytest.mark.filterwarnings("ignore:.*atomic_add rounds a 16-bit sum")
-@pytest.mark.slow
 def test_atomic_add_loses_nothing(framework, dtype):
     bins = zeros(framework, 4, dtype=dtype)
     PLAIN.histogram(301, bins)

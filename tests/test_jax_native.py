@@ -63,9 +63,7 @@ USES = [
 
 
 @pytest.mark.parametrize("use", USES)
-@pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=pytest.mark.slow) if "rows" in x else x for x in CASES]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_each_transform_agrees_with_jaxs_own_functions(jax, name, use):
     op, reference, kind = CASES[name]
     ours, theirs = (uses(jax)[use](f) for f in (op, lambda x, w: reference(jax.numpy, x, w)))

@@ -163,7 +163,6 @@ def test_it_follows_the_settings(slow_calls):
 @pytest.mark.parametrize(
     "arrays", [numpy_arrays, pytest.param(tensors, marks=pytest.mark.needs("torch"))]
 )
-@pytest.mark.slow
 def test_nothing_leaks(arrays):
     x, step = arrays()[0](), mobula.load_source(TEXT).step
 

@@ -40,9 +40,7 @@ def results(framework, name, inputs, parameters):
     return [*outputs, *(gradient for gradient in gradients if gradient is not None)]
 
 
-@pytest.mark.parametrize(
-    "name", [x if x == "ROIAlign" else pytest.param(x, marks=pytest.mark.slow) for x in FIRST]
-)
+@pytest.mark.parametrize("name", FIRST)
 def test_it_passes_every_check_in_every_dtype_on_every_framework(name):
     inputs, parameters = FIRST[name]
     reference = None if TRAITS[name].is_random else REFERENCES[name]
@@ -91,20 +89,7 @@ def test_results_are_bit_identical_on_any_number_of_threads(name, inputs, parame
             assert len({x.tobytes() for x in arrays}) == 1
 
 
-def smallest(name):
-    """The title of the smallest sample that has more than a few elements."""
-    sizes = {t: sum(x.size for x in s[0] if x is not None) for t, s in SAMPLES[name].items()}
-    return min(sizes, key=lambda title: (sizes[title] < 100, sizes[title]))
-
-
-@pytest.mark.parametrize(
-    ("name", "title"),
-    [
-        pytest.param(name, title, marks=() if title == smallest(name) else pytest.mark.slow)
-        for name in SAMPLES
-        for title in SAMPLES[name]
-    ],
-)
+@each_sample_title
 @pytest.mark.parametrize("gpu", [pytest.param(f, id=f.name, marks=f.marks) for f in GPU_FRAMEWORKS])
 def test_the_gpus_kernels_agree_with_the_cpus(request, monkeypatch, gpu, name, title):
     if gpu.name == "emulator":
@@ -175,7 +160,6 @@ def test_it_runs_in_a_hybridized_block(name):
 
 @pytest.mark.needs("clang++")
 @each_operator
-@pytest.mark.slow
 def test_clang_and_the_oldest_vectors_give_the_same_results(name):
     inputs, parameters = cast(FIRST[name][0], np.float32), FIRST[name][1]
     wanted = results(Numpy(), name, inputs, parameters)

@@ -51,7 +51,6 @@ def test_a_sum_keeps_infinities(dtype, values):
     assert_array_equal(op.Sum(x), [sum(values)])
 
 
-@pytest.mark.slow
 def test_a_sum_and_a_transpose_reach_offsets_above_2_to_the_31():
     x = np.zeros((2**15 + 1, 2**16), np.uint8)
     x[-1, -2] = 9
@@ -114,7 +113,6 @@ def test_a_nan_pixel_that_the_loss_leaves_out_spoils_no_gradient(border):
 
 @pytest.mark.parametrize("border", ["constant", "replicate", "reflect", "wrap"])
 @pytest.mark.parametrize("name", ["Remap", "WarpAffine", "WarpPerspective"])
-@pytest.mark.slow
 def test_wild_coordinates_touch_nothing_stray_and_spoil_no_other_image(name, border):
     inputs, parameters = FIRST[name]
     x, geometry = cast(inputs, np.float32)
@@ -131,7 +129,6 @@ def test_wild_coordinates_touch_nothing_stray_and_spoil_no_other_image(name, bor
 
 
 @pytest.mark.parametrize("value", WILD)
-@pytest.mark.slow
 def test_a_wild_offset_gives_nan_or_a_tap_of_zero(value):
     x, weight = np.ones((1, 1, 1, 2), np.float32), np.ones((1, 1, 1, 1), np.float32)
     offset = np.float32([[[[0, 0]], [[value, 0]]]])
@@ -143,7 +140,6 @@ def test_a_wild_offset_gives_nan_or_a_tap_of_zero(value):
 
 @pytest.mark.parametrize("name", ["ROIPool", "PSROIAlign"])
 @pytest.mark.parametrize("value", WILD)
-@pytest.mark.slow
 def test_a_wild_box_is_refused_by_its_row_or_spoils_no_other(name, value):
     inputs, parameters = FIRST[name]
     data, rois = cast(inputs, np.float32)
@@ -163,7 +159,6 @@ def test_a_wild_box_is_refused_by_its_row_or_spoils_no_other(name, value):
             assert_allclose(outcome[1:], calm[1:], atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_convolutions_scratch_memory_does_not_grow_with_the_image():
     weight, peaks = np.ones((2, 8, 7, 7), np.float32), []
     for side in (128, 512):

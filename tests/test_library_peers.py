@@ -297,10 +297,7 @@ def test_a_rotated_box_matches_grid_sample_with_the_gradient_of_the_box():
     "mode",
     [
         *("RGB2BGR", "BGR2GRAY", "GRAY2RGB", "RGB2YUV", "YUV2BGR"),
-        *(
-            pytest.param(mode, marks=pytest.mark.slow)
-            for mode in ("BGR2RGB", "RGB2GRAY", "GRAY2BGR", "BGR2YUV", "YUV2RGB")
-        ),
+        *("BGR2RGB", "RGB2GRAY", "GRAY2BGR", "BGR2YUV", "YUV2RGB"),
     ],
 )
 def test_colours_match_opencv(mode):

@@ -2,7 +2,6 @@
 
 import json
 
-import pytest
 from library import FOLDERS
 
 # Each job is the shapes of the inputs, and the parameters. Most are lopsided, because scratch
@@ -59,7 +58,6 @@ MEASURE = r"""
 """
 
 
-@pytest.mark.slow
 def test_forward_and_backward_take_at_most_three_times_their_arrays_and_32_mb(python):
     assert {*JOBS, *WITH_COPIES} == {*FOLDERS}
     # With this setting, the C library returns large blocks to the system as soon as they are freed.

@@ -220,7 +220,6 @@ def test_the_manual_states_a_bound_for_every_function():
 @pytest.mark.parametrize("name", REFERENCES)
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("build", BUILDS)
-@pytest.mark.slow
 def test_error_is_within_the_documented_bound_over_the_whole_range(build, dtype, name):
     arguments, exact = cases(name, dtype)
     actual = apply(name, *arguments, build=build)
@@ -326,6 +325,5 @@ def test_result_types_follow_the_manual_and_std_makes_no_call_ambiguous(compiler
         assert mobula.load_source(TYPE_RULES).total() == pytest.approx(4 * float(each), rel=1e-3)
 
 
-@pytest.mark.slow
 def test_the_committed_coefficients_are_what_the_script_fits():
     subprocess.run([sys.executable, ROOT / "scripts/fit_math.py", "--check"], check=True)

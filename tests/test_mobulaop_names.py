@@ -141,7 +141,6 @@ def test_a_host_function_runs_kernels_on_the_emulated_gpu(emulator):
 
 
 @pytest.mark.needs("nvcc")
-@pytest.mark.slow
 def test_nvcc_compiles_the_old_names():
     text = (
         '#include "defines.h"\n'

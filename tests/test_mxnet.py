@@ -157,7 +157,6 @@ def test_values_are_right_between_convolutions_when_freed_memory_is_overwritten(
 
 
 @pytest.mark.parametrize("ending", ["", "y.backward()", "y.backward(); fork()"])
-@pytest.mark.slow
 def test_exit_and_fork_are_clean_with_a_live_graph_or_a_pending_backward(python, tmp_path, ending):
     code = f"""
         import os, time

@@ -47,7 +47,6 @@ def test_the_wheel_holds_two_packages_and_runs_outside_the_checkout(checkout, tm
 
 
 @pytest.mark.needs("git")
-@pytest.mark.slow
 def test_a_git_url_installs(checkout, tmp_path, python):
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for command in (("init",), ("add", "."), ("commit", "-m", "A copy")):

@@ -151,7 +151,6 @@ def test_a_compensated_sum_is_the_exact_one_rounded(threads):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint64"])
-@pytest.mark.slow
 def test_atomic_add_loses_nothing(dtype):
     bins = np.zeros(3, dtype)
     with mobula.config.TempConfig(HOST_NUM_THREADS=4):

@@ -60,7 +60,6 @@ def test_everything_opens_in_a_new_process_that_has_loaded_nothing(python, write
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_a_torch_model_that_holds_an_operator_trains_in_a_new_process(python, write):
     model = """
         import torch, mobula

@@ -44,7 +44,6 @@ def test_a_pool_runs_kernels_after_the_parent_has(python, method, size):
 
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("imports", ["before the fork", "in the worker"])
-@pytest.mark.slow
 def test_dataloader_workers_run_kernels_after_torch_has_used_its_threads(python, imports):
     code = f"""
         import torch

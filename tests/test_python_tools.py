@@ -52,7 +52,6 @@ def test_a_scripts_operators_reach_workers_but_a_plain_pickle_holds_no_code(pyth
 
 
 @pytest.mark.needs("cloudpickle", "torch")
-@pytest.mark.slow
 def test_a_class_that_has_just_arrived_compiles_whole(python, write):
     import cloudpickle
 

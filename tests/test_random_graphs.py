@@ -149,7 +149,7 @@ def test_numpy():
         ("vmap", 8),
         ("export", 6),
         ("aot_eager", 8),
-        pytest.param("inductor", 2, marks=pytest.mark.slow),
+        ("inductor", 2),
     ],
 )
 def test_torch(mode, count):
@@ -233,7 +233,6 @@ def test_mxnet(mode):
 
 @pytest.mark.needs("jax")
 @pytest.mark.parametrize("mode", ["eager", "jit", "vmap", "checkpoint"])
-@pytest.mark.slow
 def test_jax(mode):
     import jax
 

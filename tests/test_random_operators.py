@@ -121,7 +121,7 @@ def test_optional_inputs_vjp_pickles_and_the_signature():
     assert_allclose(2 * instance(X), instance.backward(in_data=[X]) * X)
 
 
-@pytest.mark.parametrize("op", [jitter, pytest.param(RandomJitter, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("op", [jitter, RandomJitter])
 def test_check_holds_the_seed_still(op):
     check(op, X, reference=lambda x, seed: x * x * philox.uniform(seed, 12), seed=9)
 
@@ -168,9 +168,7 @@ def test_mistakes_in_a_definition_are_named():
 
 @pytest.mark.needs("torch")
 @kernel_and_class
-@pytest.mark.parametrize(
-    "mode", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow), "export", "checkpoint"]
-)
+@pytest.mark.parametrize("mode", ["aot_eager", "inductor", "export", "checkpoint"])
 def test_torchs_graphs_draw_anew_for_each_call_and_follow_the_seed(op, mode):
     import torch
     from torch.utils.checkpoint import checkpoint

@@ -180,7 +180,6 @@ def test_half_precision_data_is_sampled_at_full_precision_boxes(op, framework):
         pytest.param("clang++", marks=pytest.mark.needs("clang++")),
     ],
 )
-@pytest.mark.slow
 def test_each_vector_width_and_compiler_gives_the_same_values(op, compiler):
     random = np.random.default_rng(4)
     data = random.normal(size=(1, 35, 6, 37)).astype(np.float32)

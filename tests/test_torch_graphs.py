@@ -69,7 +69,6 @@ def test_jit_trace_is_refused_by_name():
         torch.jit.trace(lambda x: Mul(x, x), torch.ones(2))
 
 
-@pytest.mark.slow
 def test_the_very_first_call_may_be_inside_the_compiled_function(python):
     code = """
         import mobula, torch
@@ -101,7 +100,6 @@ def test_a_changing_parameter_may_decide_the_shape_or_be_checked_for_its_type():
         assert torch.equal(compiled(*inputs, *parameters), pool(*inputs, *parameters))
 
 
-@pytest.mark.slow
 def test_an_edited_operator_is_not_served_from_torchs_cache(python, write, tmp_path):
     text = """
         import mobula
@@ -186,9 +184,7 @@ def test_an_exported_program_runs_and_trains_on_another_batch_size(case, strict)
     check(case, program.module(), rows=6)
 
 
-@pytest.mark.parametrize(
-    "imports", ["graph_cases, torch", pytest.param("torch, graph_cases", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("imports", ["graph_cases, torch", "torch, graph_cases"])
 def test_saved_programs_open_in_a_process_that_has_loaded_the_operators(python, tmp_path, imports):
     for name, case in CASES.items():
         program = torch.export.export(Holder(case), tuple(map(torch.tensor, case.inputs())))

@@ -71,12 +71,10 @@ REPLACEABLE = (
 )
 
 
-@pytest.mark.slow
 def test_everything_works_without_the_names_that_have_a_public_fallback(python):
     assert python(WITHOUT, *REPLACEABLE.split()) == ""
 
 
-@pytest.mark.slow
 def test_any_other_name_costs_only_its_own_features(python):
     hidden = "_raw_saved_tensors", "_DisableFuncTorch", "_AutoDispatchBelowAutograd"
     assert python(WITHOUT, *hidden).splitlines() == ["in place", "second", "torch.func", "compile"]

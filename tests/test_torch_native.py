@@ -134,7 +134,6 @@ def test_onnx_takes_a_translation_or_says_how_to_give_one():
     close(torch.tensor(y), Model()(*inputs))
 
 
-@pytest.mark.slow
 def test_the_compile_cache_serves_a_graph_until_the_operator_changes(python):
     code = """
         import sys, torch, mobula

@@ -232,7 +232,6 @@ def test_a_module_owns_its_tensors_and_can_be_saved_and_compiled():
     assert list(module.state_dict()) == ["weight", "bias"]
 
 
-@pytest.mark.slow
 def test_two_processes_on_one_cold_cache_match_one_process(python, tmp_path):
     command = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     command += ["--local-addr=127.0.0.1", str(ROOT / "examples/distributed.py")]

@@ -105,7 +105,6 @@ def test_all_compile_as_one_graph():
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.slow
 def test_a_saved_graph_runs_in_another_process(python, tmp_path):
     import torch
 
