@@ -145,6 +145,9 @@ def test_each_way_to_change_a_variable_is_found(text):
         "struct S { int v; static int g(int a) { return a; } void f() { v = 1; } };",
         "enum Mode { A, B }; struct S; using R = int; void f(int A) { A = 1; S* s = g(B); }",
         "int f() { static int v = 3; return v; } int g(int v) { return v++; }",
+        "typedef struct { int a; } P; const struct { int a; } v[] = {{1}}; void f() { P p; g(v); }",
+        "struct B {}; struct D final : public B {}; void f() { D d; B b; }",
+        "#define MAKE(T) void make(T* p) {}\nMAKE(half); void f(half* p) { g((half*)p); }",
         "auto v = [](int x) { return x; }; int f() { return v(1); }",
     ],
 )

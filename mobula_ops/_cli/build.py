@@ -14,6 +14,7 @@ from typing import NamedTuple
 from .. import config
 from .._build.compiler import side_by_side
 from .._build.gpu_toolchain import gpu_settings
+from .._build.library import load_library
 from .._build.toolchain import Settings, current_settings
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
@@ -200,10 +201,16 @@ def _settings(target: str) -> Settings:
 
 def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
     settings = _settings(target)
-    source = job.units[settings.backend].source
+    unit = job.units[settings.backend]
+    source = unit.source
     _refuse_machine_flags(source.flags)
-    library, group = job.units[settings.backend].compiled(job.signature, job.values, settings)
-    data, seen = library.path.read_bytes(), source.headers()
+    library, group = unit.compiled(job.signature, job.values, settings)
+    data, seen = None, source.headers()
+    while data is None:
+        try:
+            data = library.path.read_bytes()
+        except FileNotFoundError:  # The cache has been deleted since the library was loaded.
+            library = load_library(unit.request(group, job.values, settings, job.signature))
     extra = {
         k: v
         for k, v in library.dependencies.items()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from .reach import defined_by, is_macro, outer_statements
@@ -19,7 +19,17 @@ from .tokens import Token
 _STORAGE = {"static", "thread_local", "__thread"}
 _NOT_VARIABLES = {"using", "typedef", "static_assert", "namespace", "operator", "friend"}
 _CLASS_KEYS = {"struct", "class", "union", "enum"}
-_KEYWORDS = {"alignas", "__attribute__", "decltype", "const", "int", "float", "double", "bool"}
+_KEYWORDS = {
+    "alignas",
+    "__attribute__",
+    "decltype",
+    "final",
+    "const",
+    "int",
+    "float",
+    "double",
+    "bool",
+}
 _NUMBER = re.compile(r"(?:un)?signed|int|long|short|char|bool|float|double|half|\w+_t|[A-Z]")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _WRITE_AFTER = re.compile(r"(?:[-+*/%&|^] |<< )?= |> >= |\+ \+ |- - ")
@@ -65,11 +75,14 @@ class _Declaration(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def changing_variables(source: Source) -> tuple[Variable, ...]:
     outer = outer_statements(source, [source.text, *source.own_headers().values()])
-    statements = [*map(_statement, outer)]
+    statements = [*map(_statement, _whole(outer))]
     code = " ".join(word for statement in statements for word in statement.words)
+    # The call of a macro that holds no function may define a variable of any name that it is given.
+    macros = (x for x in statements if x.words[0] == "{")
+    short_macros = {n for x in macros if {"{", "template"}.isdisjoint(x.words[1:]) for n in x.names}
     found = set()
     for home in statements:
-        for variable, is_global in _variables_in(home):
+        for variable, is_global in _variables_in(home, short_macros):
             is_local = not is_global and home.is_function
             writers = {
                 name
@@ -83,19 +96,34 @@ def changing_variables(source: Source) -> tuple[Variable, ...]:
     return tuple(sorted(found))
 
 
+def _whole(pieces: Iterable[list[Token]]) -> Iterator[list[Token]]:
+    """Joins a class's body or a variable's initialiser to the rest of its statement."""
+    start: list[Token] = []
+    for piece in pieces:
+        if is_macro(piece):
+            yield piece
+            continue
+        start += piece
+        heading = [*itertools.takewhile("{".__ne__, (token.text for token in start))]
+        has_body = piece[-1].text == "}" and len(heading) < len(start)
+        if not has_body or "(" in heading:
+            yield start
+            start = []
+
+
 def _statement(tokens: list[Token]) -> _Statement:
-    # A statement is cut off after a body, which may have been a variable's initialiser.
     words = [*(token.text for token in tokens), ";"]
     if is_macro(tokens):
         return _Statement(["{", *words[3:]], defined_by(tokens), is_function=False)
     return _Statement(words, defined_by(tokens), "(" in itertools.takewhile("{".__ne__, words))
 
 
-def _variables_in(statement: _Statement) -> Iterator[tuple[_Declaration, bool]]:
+def _variables_in(
+    statement: _Statement, short_macros: set[str]
+) -> Iterator[tuple[_Declaration, bool]]:
     """Each variable that outlives a call, and whether it is a global."""
     words = statement.words
-    if words[1:2] == ["("] and words[2] != "*" and words[_after(words, 1)] == ";":
-        # A macro's call, which may define any name that it is given.
+    if words[0] in short_macros and words[1] == "(":
         names = (k for k in range(2, len(words)) if _is_name(words[k]))
         yield from ((_Declaration(words[k], k, 0), True) for k in names)
     elif words[0] != "{":
@@ -112,10 +140,12 @@ def _declarations(words: Sequence[str], start: int) -> Iterator[_Declaration]:
     k, is_initialiser, stars = start, False, 0
     while k + 1 < len(words) and words[k] != ";" and words[k] not in _NOT_VARIABLES:
         word, following = words[k : k + 2]
-        is_name = _is_name(word) and words[k + 1 : k + 3] != ["(", "*"]
+        is_type = not _CLASS_KEYS.isdisjoint([word, *head[-1:]]) or (
+            ":" in head and "{" not in head
+        )
+        is_name = _is_name(word) and not is_type and words[k + 1 : k + 3] != ["(", "*"]
         if is_name and not is_initialiser and following in ("=", ",", ";", "[", "{", "("):
-            is_type = word in _CLASS_KEYS or ":" in head or not _CLASS_KEYS.isdisjoint(head[-1:])
-            if is_type or _is_function(words, k + 1):
+            if _is_function(words, k + 1):
                 return
             end, rank = k + 1, 0
             while words[end : end + 1] == ["["]:
