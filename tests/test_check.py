@@ -104,7 +104,9 @@ def test_a_forgotten_gradient_fails_unless_it_is_declared():
         assert self.req[1] == "null"
         return dy * self.X[1]
 
-    found = failures(operator(lambda self, x, w: x * w, backward), X, X)
+    with pytest.raises(mobula.OperatorError, match="no gradient for 'w'"):
+        check(operator(lambda self, x, w: x * w, backward), X, X)
+    found = failures(operator(lambda self, x, w: x * w, lambda *a: (backward(*a), 0)), X, X)
     assert "unchecked_gradients" in found["gradient of 'w'"]
     for method in (backward, strict):
         op = operator(lambda self, x, w: x * w, method, unchecked_gradients=("w",))
@@ -122,7 +124,7 @@ def test_a_forgotten_gradient_fails_unless_it_is_declared():
     ],
 )
 def test_a_broken_kernel_is_caught(how, name, words):
-    found = failures(operator(lambda self, x: K.copy(6, how, x, self.y)), X)
+    found = failures(operator(lambda self, x: K.copy(6, how, x, self.y), overwrites=True), X)
     assert re.search(words, found[name])
 
 
@@ -156,12 +158,12 @@ def test_a_changed_input_is_caught(victim, words):
     assert (x == X).all()
 
 
-def test_a_backward_that_spends_its_state_fails_accumulation():
+def test_a_backward_that_spends_what_a_closure_holds_fails_accumulation():
     def forward(self, x):
-        self.factors = [1, 2]
+        self.next_factor = [1, 2].pop
         return 2 * x
 
-    found = failures(operator(forward, lambda self, dy: dy * self.factors.pop()), X)
+    found = failures(operator(forward, lambda self, dy: dy * self.next_factor()), X)
     assert "the gradient of 'x'" in found["accumulation"]
 
 

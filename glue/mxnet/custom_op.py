@@ -26,7 +26,7 @@ from mobula_ops._operators.record import Record
 from mobula_ops._operators.seeds import SEED, without_seed
 from mobula_ops.glue.mxnet.adapter import ADAPTER
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes_for
-from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
+from mobula_ops.glue.mxnet.passes import deliver, fail, gradients_of
 from mobula_ops.glue.mxnet.training import for_mode
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
@@ -198,7 +198,7 @@ class _Operator(mx.operator.CustomOp):  # type: ignore[misc]
             for target, request, y in zip(out_data, req, outputs, strict=True):
                 deliver(target, request, y)
             if call.record.backward:
-                copy_state(call)
+                call.keep_state()
             self._call = call
         except BaseException:
             self._failure = traceback.format_exc()

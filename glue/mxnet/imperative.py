@@ -29,7 +29,7 @@ from mobula_ops._operators.record import Arrays, Saved
 from mobula_ops._operators.values import REQUESTS
 from mobula_ops.glue.mxnet import history
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes, numpy_shapes_for
-from mobula_ops.glue.mxnet.passes import copy_state, deliver, fail, gradients_of
+from mobula_ops.glue.mxnet.passes import deliver, fail, gradients_of
 
 
 @dataclass
@@ -85,7 +85,7 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     saved_inputs = [
         x if x is None else ARRAYS.copy(x, call.inputs[k]) for k, x in enumerate(saved_inputs)
     ]
-    copy_state(call)
+    call.keep_state()
     guarded = [k for k in results if len(shape := call.outputs[k].shape) > 2 and 0 not in shape]
     key = next(_keys)
     callbacks = MXCallbackList(2, _FUNCTIONS, (ctypes.c_void_p * 2)(key, key))

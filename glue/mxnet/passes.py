@@ -14,11 +14,6 @@ from mobula_ops._operators.record import Flags, Saved
 from mobula_ops.glue.mxnet.arrays import ARRAYS, numpy_shapes
 
 
-def copy_state(call: Call) -> None:
-    """Backward runs later, on another thread, when the caller may have changed the originals."""
-    call.map_state_arrays(lambda _, array: ARRAYS.as_type([ARRAYS.copy(array)], type(array))[0])
-
-
 def gradients_of(call: Call, given: Sequence[Any], wanted: Flags, saved: Saved) -> list[Array]:
     # MXNet runs backward even behind stop_gradient, with zeros. Nobody asked for that gradient.
     is_idle = not call.record.reads_gradients and not any(

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from mobula_ops._dtypes import FLOAT32
 from mobula_ops._errors import OperatorError
-from mobula_ops._memory.protocol import CPU, Array, Description, Shape
-from mobula_ops._memory.unavailable import Unavailable
+from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._memory.unavailable import Unavailable, modified
 from mobula_ops._operators import in_place
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.record import Arrays, Flags, Record, Saved
@@ -24,8 +23,8 @@ class EagerCall(Call):
     """A call, together with what it needs to tell whether a tensor has changed since forward.
 
     torch refuses to unpack a saved tensor that has changed. But backward may never read that
-    tensor, and `op(x).relu_()` should then work. So a changed output, or a changed tensor in the
-    state, is replaced with a stand-in that raises only when it is read.
+    tensor, and `op(x).relu_()` should then work. So a changed output is replaced with a stand-in
+    that raises only when it is read.
     """
 
     is_recorded = False
@@ -39,8 +38,6 @@ class EagerCall(Call):
     # torch itself checks the versions.
     output_aliases: Arrays = ()
     has_own_hooks = False
-    # Each tensor in the state and its version, by the tensor's id. The dict is never changed.
-    state_versions: Mapping[int, tuple[Array, int]] = MappingProxyType({})
 
     def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
@@ -61,16 +58,6 @@ class EagerCall(Call):
             return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
         with torch.profiler.record_function(self.record.name):
             return internals.run_without_grad(self.forward, inputs)[: self.visible]  # type: ignore[no-any-return]
-
-    def note_version(self, label: str, tensor: Array) -> Array:
-        noted = {id(tensor): (tensor, self.adapter.count_writes(tensor))}
-        self.state_versions = {**self.state_versions, **noted}
-        return tensor
-
-    def unless_changed(self, label: str, tensor: Array) -> Array:
-        _, version = self.state_versions.get(id(tensor), (None, None))
-        is_intact = version is None or version == self.adapter.count_writes(tensor)
-        return tensor if is_intact else self._stand_in(label, tuple(tensor.shape))
 
     def unpack(self, ctx: Any) -> Arrays:
         """The saved inputs, outputs and link."""
@@ -96,7 +83,7 @@ class EagerCall(Call):
         if not self.output_aliases:
             return {}
         return {
-            k: self._stand_in(f"its output {k}", self.outputs[k].shape)
+            k: modified(self.record.name, f"its output {k}", self.outputs[k].shape)
             for k, alias in enumerate(self.output_aliases)
             if internals.version_of(alias) != self.output_versions[k]
         }
@@ -107,14 +94,6 @@ class EagerCall(Call):
         for k, stand_in in changed.items():
             outputs[k] = stand_in
         return tensors[:count], outputs
-
-    def _stand_in(self, what: str, shape: Shape) -> Unavailable:
-        return Unavailable(
-            "one of the variables needed for gradient computation has been modified by an inplace "
-            f"operation: the backward of {self.record.name} reads {what}, which has changed since "
-            "forward.",
-            shape,
-        )
 
 
 def refuse_gradients(record: Record, inputs: Arrays) -> None:
@@ -156,8 +135,7 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
                 link = _new_link(call)
                 results, saved_outputs = [*results, link], [*saved_outputs, link]
                 call.has_link = True
-            if record.state_rules:
-                record.state_rules.map_arrays(call, call.note_version)
+            call.keep_state()
             ctx.save_for_backward(*saved_inputs, *saved_outputs)
         return tuple(results)
 
@@ -175,8 +153,6 @@ class OperatorNode(torch.autograd.Function):  # type: ignore[misc]
                 "freed what it saved. Specify retain_graph=True in the first backward pass."
             )
         gradients, wanted = given[: call.visible], ctx.needs_input_grad[1:]
-        if call.state_versions:
-            call.map_state_arrays(call.unless_changed)
         unpacked: list[Saved] = []
 
         def saved() -> Saved:

@@ -24,10 +24,12 @@ import torch
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators import lost_gradients, stateless
 from mobula_ops._operators.record import Arrays, Flags
+from mobula_ops._operators.saved import changed
 from mobula_ops.glue.torch import batches, internals, recomputing, running, second_order, transforms
 from mobula_ops.glue.torch.defining import Definition, define, named
 from mobula_ops.glue.torch.node import Node, device_of
 from mobula_ops.glue.torch.symbolic import RECORDING
+from mobula_ops.glue.torch.tensors import TORCH_DTYPES, description_of
 
 # The names that a schema or the namespace `torch.ops.mobula` takes for its own, besides keywords.
 _RESERVED_NAMES = {"Ellipsis", "NoneType", "name", "_dir"}
@@ -91,7 +93,7 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         digest = output[len(ctx.node.outputs) :]
         ctx.save_for_forward(*tensors, *saved, *digest)
         dropped = unread(ctx.node, tensors, ctx.needs_input_grad[1:])
-        ctx.unread = {k: (tensors[k].shape, tensors[k].dtype, tensors[k].device) for k in dropped}
+        ctx.inputs = [*map(description_of, tensors[: sum(ctx.node.present)])]
         kept = [None if k in dropped else x for k, x in enumerate(tensors)]
         ctx.save_for_backward(*kept, *saved, *digest)
         ctx.mark_non_differentiable(*output[ctx.node.visible :])
@@ -104,8 +106,13 @@ class Forward(torch.autograd.Function):  # type: ignore[misc]
         if any(wanted[sum(node.present) :]):
             raise lost_gradients.refusal(node.name, "a parameter requires a gradient")
         tensors = [*ctx.saved_tensors, *gradients[: node.visible]]
-        for k, (shape, dtype, device) in ctx.unread.items():  # Only its description is needed.
-            tensors[k] = torch.zeros((), dtype=dtype, device=device).expand(shape)
+        for k, before in enumerate(ctx.inputs):
+            if tensors[k] is None:  # Backward does not read it, so only its description is needed.
+                dtype = TORCH_DTYPES[before.dtype.name]
+                zero = torch.zeros((), dtype=dtype, device=gradients[0].device)
+                tensors[k] = zero.expand(before.shape)
+            elif (now := description_of(tensors[k])) != before:
+                raise changed(node.name, node.label(k), before, now)
         return None, *_gradients(wanted, node, tensors)
 
     @staticmethod

@@ -40,6 +40,15 @@ class Unavailable:
         value.refuse()
 
 
+def modified(operator: str, what: str, shape: Shape) -> Unavailable:
+    """The stand-in for a tensor that has changed since forward. The words are torch's own."""
+    return Unavailable(
+        "one of the variables needed for gradient computation has been modified by an inplace "
+        f"operation: the backward of {operator} reads {what}, which has changed since forward.",
+        shape,
+    )
+
+
 # Python looks special methods up on the class, so `__getattr__` does not see these uses.
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or")
 _OTHER_USES = ("array", "bool", "float", "getitem", "setitem", "neg", "abs", "invert")

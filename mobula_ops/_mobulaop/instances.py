@@ -100,8 +100,13 @@ class NumpyInstance:
     def __setattr__(self, name: str, value: Any) -> None:
         state = self._mobula
         state.attributes[name] = value
-        for call in (state.unused, *([state.tape.call] if state.tape else [])):
+        setattr(state.unused.state, name, value)
+        if state.tape:
+            call = state.tape.call
+            if call.snapshot:
+                call.snapshot.restore()
             setattr(call.state, name, value)
+            call.keep_state()
 
     def __repr__(self) -> str:
         return f"<NumPy instance of the operator {self._mobula.operator.__name__}>"

@@ -6,15 +6,29 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from .. import config
 from .._debug import unwritten
 from .._errors import NoForwardModeError, OperatorError
 from .._memory.protocol import CPU, Array, Device
+from .._memory.registry import memory_adapter_of
 from . import in_place
 from .arguments import describe_inputs, named_parameters
 from .arrays import ArrayAdapter
-from .nested import is_plain, leaves
-from .record import Arrays, Context, Descriptions, Flags, Operations, Parameters, Record, Saved
+from .nested import is_plain, leaves, replaced
+from .record import (
+    Arrays,
+    Context,
+    Descriptions,
+    Flags,
+    Operations,
+    Parameters,
+    Record,
+    Saved,
+    StateSnapshot,
+)
+from .saved import checked
 
 
 class Call(Context):
@@ -25,6 +39,8 @@ class Call(Context):
 
     # How many of the outputs the caller gets.
     visible: int
+    # The state as forward left it, once `keep_state` has been called.
+    snapshot: StateSnapshot | None = None
 
     def __init__(self, record: Record, adapter: ArrayAdapter, parameters: Parameters) -> None:
         self.record, self.adapter, self.parameters = record, adapter, parameters
@@ -106,7 +122,9 @@ class Call(Context):
         if record.may_write_inputs and adapter.shares_arrays_with_autograd:
             # One gradient may go to several nodes, as that of a sum does.
             dy = [adapter.copy(g) if g is gradients[k] else g for k, g in enumerate(dy)]
-        run = partial(record.backward, self, dy, wanted, saved)
+        run = partial(record.backward, self, dy, wanted, partial(checked, self, saved))
+        if self.snapshot:
+            run = partial(self.snapshot.run, run)
         results = unwritten.checked(adapter, record.gradient_label, run) if config.DEBUG else run()
         for k, x in enumerate(self.inputs):
             if results[k] is None and wanted[k] and x:
@@ -124,6 +142,8 @@ class Call(Context):
 
     def renewed(self, adapter: ArrayAdapter) -> Call:
         """A call with the same arguments and a new state, on which forward has not run."""
+        if self.snapshot:  # The caller will compare the two states.
+            self.snapshot.restore()
         call = Call(self.record, adapter, self.parameters)
         call.infer(self.inputs, self.device)
         call.outputs = self.outputs
@@ -139,10 +159,19 @@ class Call(Context):
             if isinstance(leaf, self.adapter.array_type)
         ]
 
-    def map_state_arrays(self, replace: Callable[[str, Array], Any]) -> None:
-        """Lets the glue protect the arrays in the state from changes before backward."""
+    def keep_state(self) -> None:
+        """Makes each backward pass see what forward saw, whatever changes in between."""
+        args, kwargs = self.parameters
         if rules := self.record.state_rules:
-            rules.map_arrays(self, replace)
+            self.snapshot = rules.snapshot(self)
+        elif args or not all(map(is_plain, kwargs.values())):
+            # A higher derivative reads the parameters again, and a number may be in an array.
+            arrays = np.ndarray, self.adapter.array_type
+            self.parameters = Parameters(*replaced([args, kwargs], arrays, _copied))
+
+
+def _copied(array: Array) -> Array:
+    return memory_adapter_of(array).copy(array)
 
 
 def as_result(outputs: Arrays) -> Any:

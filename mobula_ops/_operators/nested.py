@@ -51,13 +51,22 @@ def replaced(
     new = {key: replaced(part, kind, replace, parts, depth - 1) for key, part in old.items()}
     if all(new[key] is part for key, part in old.items()):
         return value
+    return rebuilt(value, new)
+
+
+def rebuilt(value: Any, parts: Mapping[Any, Any]) -> Any:
+    """A new value of the same class, which has these parts."""
     if isinstance(value, tuple):
-        return getattr(value, "_make", type(value))(new.values())
-    rebuilt = copy.copy(value)
-    holder = rebuilt if isinstance(value, list | dict) else vars(rebuilt)
-    for key, part in new.items():
-        holder[key] = part
-    return rebuilt
+        return getattr(value, "_make", type(value))(parts.values())
+    result = copy.copy(value)
+    if isinstance(result, list):
+        result[:] = parts.values()
+    else:
+        holder = result if isinstance(result, dict) else vars(result)
+        holder.clear()
+        for key, part in parts.items():
+            holder[key] = part
+    return result
 
 
 def spread(values: Iterable[Any], is_present: Iterable[bool], absent: Any = None) -> list[Any]:

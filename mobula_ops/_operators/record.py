@@ -16,7 +16,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from .._dtypes import DType
 from .._memory.protocol import Array, Description, Device, Shape
@@ -98,6 +98,16 @@ class Batch(NamedTuple):
     shapes: list[Shape | None]
 
 
+class StateSnapshot(Protocol):
+    """A call's state as forward left it."""
+
+    def restore(self) -> object:
+        """Undoes whatever has changed in the state since."""
+
+    def run(self, backward: Callable[[], list[Array]]) -> list[Array]:
+        """Restores the state, and runs a backward pass."""
+
+
 class StateRules(NamedTuple):
     """The rules of an operator whose state may hold arrays, or be changed by forward.
 
@@ -105,8 +115,8 @@ class StateRules(NamedTuple):
     one with the same arguments, on which forward has not run.
     """
 
-    # Calls a function with the label and the array, for each array, and keeps what it returns.
-    map_arrays: Callable[[Context, Callable[[str, Array], Any]], None]
+    # Notes the state as it is now, for the backward passes to come.
+    snapshot: Callable[[Context], StateSnapshot]
     # The values inside each part that forward has set or changed, by label.
     left_by_forward: Callable[[Context, Context], dict[str, list[Any]]]
     # Copies those parts to the second call. The mapping gives a reason for each label that must not

@@ -29,14 +29,7 @@ class Tape:
         )
         # One state cannot serve two backward passes at once.
         self._lock = threading.RLock()
-        shares_memory = call.adapter.module.may_share_memory
-
-        def protected(_: str, array: Array) -> Array:
-            is_exposed = any(x is not None and shares_memory(array, x) for x in inputs)
-            is_parameter = is_exposed and any(array is p for _, p in call.array_parameters())
-            return array.copy() if is_exposed and not is_parameter else array
-
-        call.map_state_arrays(protected)
+        call.keep_state()
 
     def backward(self, gradients: Arrays, wanted: Flags, outputs: Arrays = ()) -> list[Array]:
         """If `outputs` are given, backward sees them in place of the visible ones."""

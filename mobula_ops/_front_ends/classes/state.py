@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from functools import partial
-from types import ModuleType
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ..._errors import is_ours
-from ..._memory.protocol import Array
 from ..._memory.unavailable import Unavailable
 from ..._operators.frameworks import adapter_for
-from ..._operators.nested import DEPTH, container_parts, is_plain, leaves, replaced
+from ..._operators.nested import DEPTH, leaves
 from ..._operators.record import Context, StateRules
-
-_SCALARS = (bool, int, float, str, bytes, np.generic, np.dtype)
-
-
-def _map_arrays(call: Context, replace: Callable[[str, Array], Any]) -> None:
-    attributes = call.state.__dict__
-    for name, value in attributes.items():
-        if not is_plain(value):
-            each = partial(replace, f"self.{name}")
-            attributes[name] = replaced(value, call.adapter.array_type, each, object_parts)
+from .parts import SCALARS, object_parts
+from .snapshot import Snapshot
 
 
 def _left_by_forward(call: Context, unused: Context) -> dict[str, list[Any]]:
@@ -39,7 +27,7 @@ def _carry_over(call: Context, unused: Context, refusals: Mapping[str, str]) -> 
         vars(unused.state)[name] = value
 
 
-RULES = StateRules(_map_arrays, _left_by_forward, _carry_over)
+RULES = StateRules(Snapshot, _left_by_forward, _carry_over)
 
 
 def _changed_attributes(call: Context, unused: Context) -> dict[str, Any]:
@@ -63,22 +51,5 @@ def _is_same(first: Any, second: Any, depth: int = DEPTH) -> bool:
         return is_unwritten and np.array_equal(adapter.to_numpy(first), adapter.to_numpy(second))
     ours, theirs = object_parts(first), object_parts(second)
     if not depth or ours is None or theirs is None:
-        return isinstance(first, _SCALARS) and bool(first == second)
+        return isinstance(first, SCALARS) and bool(first == second)
     return [*ours] == [*theirs] and all(_is_same(ours[k], theirs[k], depth - 1) for k in ours)
-
-
-def object_parts(value: Any) -> Mapping[Any, Any] | None:
-    """Opens a container, and also an object that only holds data, such as a dataclass."""
-    if (parts := container_parts(value)) is not None:
-        return parts
-    module = type(value).__module__
-    is_opaque = (
-        isinstance(value, (*_SCALARS, ModuleType))
-        # Models, functions, classes and operators are all callable.
-        or callable(value)
-        # This covers the symbolic numbers of a tracer.
-        or module == "torch"
-        or is_ours(module)
-        or adapter_for(type(value))
-    )
-    return None if is_opaque else getattr(value, "__dict__", None)
