@@ -1,6 +1,7 @@
 """Geometry, streams, devices and guards, against the emulator's log."""
 
 import ctypes
+import os
 
 import numpy as np
 import pytest
@@ -119,6 +120,27 @@ def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator,
         PLAIN.on_host(np.ones(1, np.float32))
     assert PLAIN.on_host(np.ones(1, np.float32)) == 1
     assert log()[-1] == "wait for all"
+
+
+def test_the_last_kernels_failure_is_shown_at_exit_and_never_in_a_forked_child(emulator, python):
+    code = """
+        import os, sys
+        from unittest import mock
+        sys.path.insert(0, sys.argv[1])
+        import cupy, mobula, numpy as np
+        from gpu_sources import PLAIN
+
+        mobula.config.NVCC = os.path.join(sys.argv[1], "nvcc")
+        mock.patch("mobula_ops._memory.driver.architecture", lambda number: "sm_90").start()
+        with mock.patch("mobula_ops._kernels.reports.raise_pending"):
+            PLAIN.fail(4, 1, cupy.asarray(np.ones(4, np.float32)))
+        if not os.fork():
+            print(PLAIN.on_host(np.ones(1, np.float32)))
+            sys.exit()
+        os.wait()
+    """
+    assert float(python(code, os.path.dirname(emulator.__file__))) == 1
+    assert python.stderr.count("KernelError: A GPU kernel failed") == 1
 
 
 def test_mixed_devices_name_both_parameters(emulator):

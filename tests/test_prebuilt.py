@@ -41,7 +41,6 @@ def folder(tmp_path):
     return shutil.copytree(ROOT / "tests/fixtures/Bundled1", tmp_path / "Bundled1")
 
 
-@pytest.mark.slow
 def test_a_wheel_with_a_bundle_runs_without_a_compiler(command, python, bare, tmp_path):
     project = shutil.copytree(ROOT / "examples/shipping", tmp_path / "project")
     command("build", project / "squareplus/Squareplus", "--dtypes", "float32")
@@ -299,7 +298,6 @@ def test_a_script_adds_forward_mode_and_second_derivatives(command, python, writ
     assert python(HIGHER_DERIVATIVES, env=bare) == "12.0 24.0 24.0"
 
 
-@pytest.mark.slow
 def test_swapped_namesakes_and_a_header_that_a_flag_names_count_as_changes(command, python, write):
     first, second, third = (write(f"Sum3/{n}/v.h", f"{k}") for k, n in enumerate("abc", 1))
     text = '#include "a/v.h"\n* 100 +\n#include "b/v.h"\n* 10 +\n#include THIRD'

@@ -176,7 +176,6 @@ def test_what_is_not_saved_is_released_after_forward_and_the_rest_after_backward
 
 @pytest.mark.parametrize("runs_backward", [False, True])
 @pytest.mark.parametrize("op", [Exp, KeepsOutput, lambda x: Affine(x, x), lambda x: Mul(x, x)])
-@pytest.mark.slow
 def test_steps_leave_nothing_behind_without_the_garbage_collector(op, runs_backward):
     x = leaf()
 

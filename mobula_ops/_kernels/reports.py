@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import os
 import re
 import struct
 import threading
@@ -63,3 +65,13 @@ def raise_pending() -> None:
     raise KernelError(
         f"A GPU kernel failed, in this call or an earlier one: {source.relabel(text)}"
     )
+
+
+def _forget() -> None:
+    """A forked child must not raise its parent's failure, and may lack its pinned memory."""
+    ctypes.memset(REPORT_POINTER, 0, ctypes.sizeof(_report))
+
+
+# No later call would raise a failure of the program's last kernel.
+atexit.register(raise_pending)
+os.register_at_fork(after_in_child=_forget)

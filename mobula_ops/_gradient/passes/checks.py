@@ -1,8 +1,8 @@
 """Separates a kernel's checks, such as CHECK and assert, from the rest of its work.
 
-A derivative cannot count on the forward kernel to have made them. A graph compiler drops a forward
-call whose results are not used, and a GPU reports a failure late. So each derivative begins by
-making the checks itself, in loops of their own, and all other passes see a program without any.
+A GPU reports a failure late, so a derivative may run although the forward kernel has failed. Each
+derivative therefore begins by making the checks itself, in loops of their own, and all other passes
+see a program without any.
 """
 
 from __future__ import annotations
