@@ -1,5 +1,6 @@
 """A kernel is built again when a file that its flags name has changed."""
 
+import platform
 import subprocess
 
 import numpy as np
@@ -76,3 +77,15 @@ def test_a_folder_is_loaded_again_when_its_response_file_has_changed(write):
     for number in (1, 2):
         write("flags", f"-DV={number}")
         assert mobula.op.load(folder).op.Flagged(np.ones(1)) == number
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the bundle is x86's")
+def test_a_bundle_is_not_used_once_its_response_file_has_changed(write, command, python):
+    flags = write("flags", "-DV=1")
+    loading = f"import mobula; f = mobula.load_source({RETURNS_V!r}, flags=['@{flags}']).f"
+    write("Flagged/Flagged.py", loading)
+    command("build", "Flagged", "--cpu", "x86-64")
+    script = f"{loading}; mobula.op.load('Flagged'); print(f())"
+    assert python(script, env={"PATH": "", "CXX": None}) == "1"
+    flags.write_text("-DV=2")
+    assert python(script) == "2"

@@ -32,8 +32,6 @@ from .._prebuilt.bundle import (
     entry_name,
     manifest_text,
 )
-from .._source.flags import named_files
-from .._source.source import digest_of_file
 from .survey import Job, Survey, survey
 
 # The cache watches these files for a change of toolchain. A bundle's user does not have them.
@@ -217,7 +215,7 @@ def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
         if k not in seen and not k.endswith(_TOOLCHAINS)
     }
     names = [entry_name(member.name, job.values) for member in group]
-    linked = {path: digest_of_file(path) for path in named_files(source.flags)}
+    linked = job.units.source.flag_files(settings.backend)
     file = f"{target}-{digest_of(data)}.so"
     return BundledLibrary(file, target, job.units.identity, extra, names, linked), data
 

@@ -70,8 +70,7 @@ class Unit:
                     self._plain = group
                     raise
             self._refuse_changed_declarations()
-            dependencies = library.dependencies | self._flag_files
-            self._libraries[key] = library._replace(dependencies=dependencies)
+            self._libraries[key] = library
         return self._libraries[key], group
 
     def prebuilt(
