@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+from collections import deque
 
 import numpy as np
 import pytest
@@ -76,6 +77,11 @@ class Settings:
     weights: object
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class Frozen:
+    weights: object
+
+
 class Layer:
     def __init__(self, weights):
         self.weights = weights
@@ -95,6 +101,9 @@ WRAPPINGS = {
     "bare": (lambda w: w, lambda given: given),
     "view": (lambda w: w[None], lambda given: given[0]),
     "nested": (lambda w: {"all": [(w,)]}, lambda given: given["all"][0][0]),
+    "deep": (lambda w: [[[[[[[w]]]]]]], lambda given: given[0][0][0][0][0][0][0]),
+    "deque": (lambda w: deque([w]), lambda given: given[0]),
+    "slots": (Frozen, lambda given: given.weights),
     "dataclass": (Settings, lambda given: given.weights),
     "object": (Layer, lambda given: given.weights),
 }
@@ -107,6 +116,14 @@ def test_an_array_parameter_may_be_refilled_before_backward(record, wrapping):
     weights[:] = 100
     assert_array_equal(gradient(), [6, 8])
     assert_array_equal(weights, [100, 100])
+
+
+def test_so_may_one_in_a_list_that_holds_itself():
+    given = [np.float32([3, 4])]
+    given.append(given)
+    gradient = numpy_pullback(weigher(lambda given: given[0]), given=given)
+    given[0][:] = 100
+    assert_array_equal(gradient(), [6, 8])
 
 
 def test_so_may_a_list_or_a_record_of_numbers(record):

@@ -49,7 +49,7 @@ def test_an_input_can_be_updated_straight_after_backward(leaf):
     x, expected = leaf(1, 2), np.float32([1, 2])
     for _ in range(30):
         with mx.autograd.record():
-            y = Affine(Mul(x, x), scale=x.as_nd_ndarray())
+            y = Affine(Mul(x, x), scale=x.as_nd_ndarray().detach())
         y.backward()
         x -= 0.01 * x.grad
         expected -= 0.01 * 2 * expected * expected

@@ -6,6 +6,7 @@ A `parts` function opens one value: it returns what the value holds, by key, or 
 from __future__ import annotations
 
 import copy
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -59,13 +60,17 @@ def rebuilt(value: Any, parts: Mapping[Any, Any]) -> Any:
     if isinstance(value, tuple):
         return getattr(value, "_make", type(value))(parts.values())
     result = copy.copy(value)
-    if isinstance(result, list):
-        result[:] = parts.values()
-    else:
+    if isinstance(result, list | deque):
+        result.clear()
+        result.extend(parts.values())
+    elif isinstance(result, dict) or hasattr(result, "__dict__"):
         holder = result if isinstance(result, dict) else vars(result)
         holder.clear()
         for key, part in parts.items():
             holder[key] = part
+    else:
+        for name, part in parts.items():
+            object.__setattr__(result, name, part)
     return result
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+from collections import deque
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -19,6 +21,8 @@ def object_parts(value: Any) -> Mapping[Any, Any] | None:
     """Opens a container, and also an object that only holds data, such as a dataclass."""
     if (parts := container_parts(value)) is not None:
         return parts
+    if isinstance(value, deque):
+        return dict(enumerate(value))
     module = type(value).__module__
     is_opaque = (
         isinstance(value, (*SCALARS, ModuleType))
@@ -29,4 +33,8 @@ def object_parts(value: Any) -> Mapping[Any, Any] | None:
         or is_ours(module)
         or adapter_for(type(value))
     )
-    return None if is_opaque else getattr(value, "__dict__", None)
+    if is_opaque:
+        return None
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__dict__"):  # It has slots.
+        return {x.name: getattr(value, x.name, None) for x in dataclasses.fields(value)}
+    return getattr(value, "__dict__", None)

@@ -7,6 +7,7 @@ caller passed. Whatever has changed is replaced with a copy of what it was.
 from __future__ import annotations
 
 import dataclasses
+from collections import deque
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,8 @@ from ..._operators.record import Context
 from ...glue.numpy_adapter import ADAPTER as NUMPY
 from .parts import object_parts
 
+_CONTAINERS = list | tuple | deque | dict
+
 
 class Snapshot:
     def __init__(self, call: Context) -> None:
@@ -28,7 +31,7 @@ class Snapshot:
         self._instance, self._parameters = call.state, call.parameters
         self._adapter, self._name = call.adapter, call.record.name
         self._attributes = vars(call.state).copy()
-        self._kept = _keep_each(self._attributes, call.adapter, DEPTH)
+        self._kept = _keep_each(self._attributes, call.adapter)
 
     def restore(self) -> list[str]:
         """Returns the names of the attributes that had to be replaced."""
@@ -45,7 +48,7 @@ class Snapshot:
         if not (replaced := self.restore()):
             return backward()
         shared = {x: vars(self._instance)[x] for x in replaced if self._may_be_shared(x)}
-        copies = _keep_each(shared, self._adapter, DEPTH)
+        copies = _keep_each(shared, self._adapter)
         gradients = backward()
         for name, kept in copies.items():
             if kept.has_changed():
@@ -155,25 +158,29 @@ def _can_serve(kept: _Kept) -> bool:
     return kept.is_comparable and not kept.has_changed()
 
 
-def _keep_each(parts: Mapping[Any, Any], adapter: ArrayAdapter, depth: int) -> dict[Any, _Kept]:
-    """Leaves out each part that cannot change, or that cannot be looked into."""
+def _keep_each(
+    parts: Mapping[Any, Any], adapter: ArrayAdapter, outer: tuple[Any, ...] = ()
+) -> dict[Any, _Kept]:
+    """Leaves out each part that cannot change or be looked into. `outer` has what holds them."""
     return {
         key: kept
         for key, part in parts.items()
-        if not is_plain(part) and (kept := _keep(part, adapter, depth))
+        if not is_plain(part) and (kept := _keep(part, adapter, outer))
     }
 
 
-def _keep(value: Any, adapter: ArrayAdapter, depth: int) -> _Kept | None:
+def _keep(value: Any, adapter: ArrayAdapter, outer: tuple[Any, ...]) -> _Kept | None:
     owner = adapter_for(type(value))
     if owner and owner.counts_writes:
         return _Tensor(value, owner)
     if owner is NUMPY or isinstance(value, adapter.array_type):
         return _Array(value, NUMPY if owner is NUMPY else adapter)
-    if not depth or (parts := object_parts(value)) is None:
+    # Containers are opened to any depth. Other objects have a limit, as they may lead anywhere.
+    is_too_deep = len(outer) >= DEPTH and not all(isinstance(x, _CONTAINERS) for x in outer)
+    if is_too_deep or any(value is x for x in outer) or (parts := object_parts(value)) is None:
         return None
-    inner = _keep_each(parts, adapter, depth - 1)
-    if isinstance(value, list | tuple | dict | SimpleNamespace) or dataclasses.is_dataclass(value):
+    inner = _keep_each(parts, adapter, (*outer, value))
+    if isinstance(value, _CONTAINERS | SimpleNamespace) or dataclasses.is_dataclass(value):
         return _Container(value, parts, inner)
     arrays = {key: kept for key, kept in inner.items() if kept.holds_array}
     return _Holder(value, {key: parts[key] for key in arrays}, arrays) if arrays else None
