@@ -74,6 +74,13 @@ def test_every_kind_of_variable_starts_at_zero(compiler, is_optimised, write):
     assert header.read_text() == far
 
 
+def test_a_header_above_the_sources_folder_is_zeroed_and_its_edit_is_noticed(write):
+    source = write("k/k.cpp", '#include "../above.h"\nMOBULA_FUNC int f(int n) { return g(n); }')
+    for value in (5, 6):
+        write("above.h", f"int g(int n) {{ int s; if (n) s = {value}; return s; }}")
+        assert [mobula.load_file(source).f(n) for n in (0, 1)] == [0, value]
+
+
 SQUARES = """
 template <typename T>
 MOBULA_KERNEL squares_kernel(int64_t n, int64_t c, View<const T, 2> x, T* y) {

@@ -86,7 +86,10 @@ def _copy_headers(folder: Path, source: Source, texts: dict[str, str]) -> None:
     for (parent, name), text in originals.items():
         copy_of(parent).mkdir(parents=True, exist_ok=True)
         (copy_of(parent) / name).write_bytes(encode(text))
-    roots = [target for _, _, target in source.links if copy_of(target).is_dir()]
+    used = {name.partition("/")[0] for name in texts}
+    roots = [target for _, link, target in source.links if link in used]
+    for root in roots:
+        copy_of(root).mkdir(parents=True, exist_ok=True)
     # A header may include its other neighbours too, by a name that comes from a macro.
     for parent in {*roots, *(parent for parent, _ in originals)}:
         for entry in os.scandir(parent):
