@@ -134,9 +134,9 @@ class _Printer:
         for memory in targets(self._program.body, "undo"):
             self._writers[memory] = log = self._fresh(f"{memory.name}_log")
             self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
-        for memory, size in self._large_arrays.items():
+        for memory in self._large_arrays:
             self._storage[memory] = storage = self._fresh(f"{_wish(memory)}_storage")
-            self._line(f"gradient::Storage<{type_name(memory.dtype)}, {size}> {storage}({arena});")
+            self._line(f"gradient::Storage<{type_name(memory.dtype)}> {storage}({arena});")
 
     # Statements.
 
@@ -208,7 +208,7 @@ class _Printer:
     def _declare_local(self, memory: Memory, size: int) -> None:
         kind, name = type_name(memory.dtype), self._name(memory)
         if storage := self._storage.get(memory):
-            self._line(f"{kind}* const {name} = {storage}.zeros();")
+            self._line(f"{kind}* const {name} = {storage}.zeros({size});")
         else:
             self._line(f"{kind} {name}[{size}] = {{}};")
         if log := self._writers.get(memory):
@@ -323,14 +323,14 @@ class _Printer:
             self._codes.popitem()
 
 
-def _too_large_for_stack(declarations: Sequence[Step]) -> dict[Memory, int]:
-    """The length of each local array that does not fit on the stack. The smallest go there."""
+def _too_large_for_stack(declarations: Sequence[Step]) -> list[Memory]:
+    """The local arrays that do not fit on the stack. The smallest go there."""
     sizes = {x.target: x.operands[0].constant for x in declarations if x.target.role is Role.LOCAL}
-    large, used = {}, 0
+    large, used = [], 0
     for memory in sorted(sizes, key=sizes.__getitem__):
         used += sizes[memory] * memory.dtype.numpy.itemsize
         if used > _MOST_BYTES_ON_STACK:
-            large[memory] = sizes[memory]
+            large.append(memory)
     return large
 
 

@@ -43,38 +43,8 @@ struct Arena {
   }
 };
 
-// A stack, which keeps its memory from one use to the next.
+// Elements from an arena. They serve a tape, or a local array that is too large for the stack.
 template <typename T>
-class Tape {
- public:
-  MOBULA_INLINE explicit Tape(const Arena& arena) : arena_(arena) {}
-  Tape(const Tape&) = delete;
-  MOBULA_INLINE ~Tape() {
-#if !MOBULA_ON_GPU
-    __builtin_free(items_);
-#endif
-  }
-
-  MOBULA_INLINE void push(T item) {
-    if (__builtin_expect(size_ == capacity_, 0)) {
-      capacity_ = capacity_ ? 2 * capacity_ : 8;
-      items_ = arena_.grown(items_, size_, capacity_);
-    }
-    items_[size_++] = item;
-  }
-  MOBULA_INLINE T pop() { return items_[--size_]; }
-  MOBULA_INLINE int64_t size() const { return size_; }
-  MOBULA_INLINE void clear() { size_ = 0; }
-
- private:
-  const Arena& arena_;
-  T* items_ = nullptr;
-  int64_t size_ = 0, capacity_ = 0;
-};
-
-// The elements of a local array that is too large for the stack. They are allocated at the first
-// use, and then serve each time that the array is declared.
-template <typename T, int64_t Size>
 class Storage {
  public:
   MOBULA_INLINE explicit Storage(const Arena& arena) : arena_(arena) {}
@@ -85,16 +55,41 @@ class Storage {
 #endif
   }
 
-  MOBULA_INLINE T* zeros() {
-    if (!items_) items_ = arena_.grown(items_, 0, Size);
+  // Returns so many zeros, in the same memory each time.
+  MOBULA_INLINE T* zeros(int64_t size) {
+    if (size > capacity_) grow(0, size);
     T* const items = items_;
-    for (int64_t k = 0; k < Size; ++k) items[k] = T(0);
+    for (int64_t k = 0; k < size; ++k) items[k] = T(0);
     return items;
   }
 
- private:
+ protected:
+  MOBULA_INLINE void grow(int64_t kept, int64_t capacity) {
+    items_ = arena_.grown(items_, kept, capacity);
+    capacity_ = capacity;
+  }
+
   const Arena& arena_;
   T* items_ = nullptr;
+  int64_t capacity_ = 0;
+};
+
+// A stack, which keeps its memory from one use to the next.
+template <typename T>
+class Tape : Storage<T> {
+ public:
+  MOBULA_INLINE explicit Tape(const Arena& arena) : Storage<T>(arena) {}
+
+  MOBULA_INLINE void push(T item) {
+    if (__builtin_expect(size_ == this->capacity_, 0)) this->grow(size_, size_ ? 2 * size_ : 8);
+    this->items_[size_++] = item;
+  }
+  MOBULA_INLINE T pop() { return this->items_[--size_]; }
+  MOBULA_INLINE int64_t size() const { return size_; }
+  MOBULA_INLINE void clear() { size_ = 0; }
+
+ private:
+  int64_t size_ = 0;
 };
 
 // The old values of an array's elements, with which writes to it can be taken back.
