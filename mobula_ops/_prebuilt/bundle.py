@@ -97,7 +97,7 @@ def _read_manifest(data: bytes) -> list[BundledLibrary]:
     libraries: Any = contents.get("libraries")
     if not fits(libraries, [dict]):
         raise ValueError("its list of libraries is damaged")
-    complete = ({"linked": {}, **fields} for fields in libraries)
+    complete: Any = ({"linked": {}, **fields} for fields in libraries)
     records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in complete]
     if not fits(records, [(str, str, str, {str: str}, [str], {str: str})]):
         raise ValueError("a record is damaged")
