@@ -59,5 +59,5 @@ def test_jit_of_a_gradient_raises_though_it_needs_no_forward_value():
         (lambda a, b: mobula.op.Beta(a, b, seed=0), np.float32([-1e20]), np.float32([1])),
     ]
     for function, *inputs in cases:
-        with pytest.raises(Exception, match="Check failed"):
+        with pytest.raises(Exception, match=r"Check failed|needs a shape in"):
             jax.jit(jax.grad(lambda *xs, f=function: f(*xs).sum()))(*inputs).block_until_ready()

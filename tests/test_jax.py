@@ -72,7 +72,7 @@ def test_what_jax_cannot_follow_is_refused(jax):
             jax.grad(jax.grad(wrapped))(x)
     with pytest.raises(mobula.OperatorError, match="forward-mode"):
         jax.jvp(Exp, (x,), (x,))
-    with pytest.raises(ValueError, match="a parameter is being traced"):
+    with pytest.raises(ValueError, match="parameter 'scale' is being traced"):
         jax.grad(lambda k: Affine(x, scale=k))(x)
     with pytest.raises(ValueError, match="'x' is being traced"):
         jax.jit(lambda x: kernels.exp(1, x, np.empty(1, np.float32)))(x)

@@ -142,7 +142,7 @@ def test_usual_calls_never_reach_python(framework, slow_calls):
     for _ in range(2):
         assert kernels.step(np.int32(1), x, y=x, b=None, K=2, T="float") == 5.5
     # The launcher reads tensors through DLPack's C interface, which torch 2.8 lacks.
-    is_old_torch = framework.name == "torch" and has_torch_before(2, 11)
+    is_old_torch = framework.name == "torch" and has_torch_before(2, 10)
     assert len(slow_calls) == (2 if "mxnet" in framework.name or is_old_torch else 0)
 
 

@@ -1,6 +1,7 @@
 """Kernels behave in any process: forked, spawned, threaded, and with any compiler."""
 
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -136,6 +137,8 @@ def test_a_containers_cpu_quota_limits_the_threads(write):
     "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
 )
 def test_torchs_thread_count_applies_to_its_tensors_alone(python, compiler):
+    if compiler == "clang++" and os.path.exists(f"{sys.prefix}/lib/libomp.so"):
+        pytest.skip("conda's torch has its own libomp, which refuses to run beside clang's")
     code = """
         import torch
         from team import team, mobula
