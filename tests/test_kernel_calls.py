@@ -229,7 +229,8 @@ class TestTorch:
 
         x = torch.nn.Parameter(torch.arange(6.0).reshape(2, 3))
         base = torch.zeros(2, 6)
-        kernels.axpy(6, 2, x.t(), base[:, ::2].t())
+        with torch.no_grad():
+            kernels.axpy(6, 2, x.t(), base[:, ::2].t())
         assert torch.equal(base[:, ::2], 2 * x)
         assert not base[:, 1::2].any()
 

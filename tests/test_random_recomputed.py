@@ -141,6 +141,16 @@ def test_cond_takes_a_seed_from_outside_and_a_class_that_is_not_random():
     assert_gradient_has_forwards_mask(torch.compile(function, backend="aot_eager", fullgraph=True))
 
 
+def test_a_compiled_vmap_gives_each_item_the_same_numbers_or_refuses():
+    def run(operator):
+        function = torch.vmap(operator, randomness="same")
+        return torch.compile(function, backend="aot_eager", fullgraph=True)(torch.ones(2, 64))
+
+    assert torch.equal(*run(lambda x: mobula.op.Softmax(dropout(x))))
+    with pytest.raises(mobula.OperatorError, match="OwnDropout draws from torch's generator"):
+        run(OwnDropout)
+
+
 @pytest.mark.needs("mxnet")
 @pytest.mark.parametrize("is_forced", [False, True])
 def test_mxnets_mirroring_keeps_the_seed(monkeypatch, is_forced):

@@ -32,7 +32,7 @@ def leads_to_gradient(array: Array) -> bool:
             leads.append(node["name"].startswith("var"))
         else:
             leads.append(operator not in _CONSTANT and any(leads[x[0]] for x in node["inputs"]))
-    return leads[graph["heads"][0][0]]
+    return leads[int(graph["heads"][0][0])]
 
 
 def _recorded(array: Array) -> Any:

@@ -80,7 +80,7 @@ forward_mode = _required("autograd.forward_ad._set_fwd_grad_enabled", "Forward m
 below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator in a graph")
 # The dict and the key of forward mode's level, which is -1 outside that mode.
 FORWARD_LEVEL = vars(torch.autograd.forward_ad), "_current_level"
-forward_level = functools.partial(dict.get, *FORWARD_LEVEL, 0)
+forward_level: Callable[[], Any] = functools.partial(dict.get, *FORWARD_LEVEL, 0)
 is_profiling = functools.partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", False)
 
 

@@ -21,9 +21,9 @@ from mobula_ops.glue.torch.node import Node
 from mobula_ops.glue.torch.tensors import graph_being_made
 
 _CONTROL_FLOW = "torch.cond, or another higher-order operator,"
-# Two flags in the recipe of a compiled graph's node: the graph draws the call's seed itself, and
-# the call repeats forward inside the backward of a higher-order operator.
-_DRAWS, _IS_REPEAT = "draws", "repeat"
+# Two fields in the recipe of a compiled graph's node: whether the graph draws the call's seed, and
+# the error to raise if the call draws from torch's generator itself.
+_DRAWS, _IF_RANDOM = "draws", "if random"
 _ADVICE = "Draw a seed outside that function, and pass it as `seed=`."
 
 
@@ -46,20 +46,17 @@ def refuse_new_seed() -> None:
 @contextlib.contextmanager
 def recording(node: Node) -> Iterator[None]:
     """Goes round a node's dispatch, and sees to the draws that make_fx has recorded for it."""
-    record, graph = node.recipe.record, graph_being_made()
-    if graph is None or not (record.takes_seed or record.may_be_random):
+    with _new_nodes() as calls:
         yield
+    if not (calls and (node.recipe.record.takes_seed or node.recipe.record.may_be_random)):
         return
-    count = len(graph.nodes)
-    yield
-    calls = [*itertools.islice(reversed(graph.nodes), len(graph.nodes) - count)]
     seeds = _integer_draws(calls)
     if internals.is_in_backward_of_control_flow():
         if seeds:
             raise refusal(node.name, _CONTROL_FLOW)
-        _flag(calls, _IS_REPEAT)
+        _set_field(calls, _IF_RANDOM, str(refusal(node.name, _CONTROL_FLOW)))
     if not torch.compiler.is_exporting():
-        _flag(calls if seeds else [], _DRAWS)
+        _set_field(calls if seeds else [], _DRAWS, True)
         for draw in (*seeds, *filter(_is_draw, calls)):
             _keep_or_replay(draw, is_small=draw in seeds)
 
@@ -71,24 +68,44 @@ def running(node: Node, device: Any) -> Iterator[None]:
         with about(f"{node.name}(): 'seed'"):
             refuse_new_seed()
     # A class may draw from torch's generator itself.
-    before = node.recipe.details.get(_IS_REPEAT) and _generator_states(device)
+    before = node.recipe.details.get(_IF_RANDOM) and _generator_states(device)
     yield
     if before and not all(map(torch.equal, before, _generator_states(device))):
-        raise refusal(node.name, _CONTROL_FLOW)
+        raise OperatorError(node.recipe.details[_IF_RANDOM])
 
 
-def _flag(calls: list[Any], flag: str) -> None:
-    """Sets a flag in each call's recipe, which is its only argument that is text."""
+@contextlib.contextmanager
+def refusing_own_draws(message: str) -> Iterator[None]:
+    """Each call that is recorded inside this will raise, if it draws from torch's generator."""
+    with _new_nodes() as calls:
+        yield
+    _set_field(calls, _IF_RANDOM, message)
+
+
+@contextlib.contextmanager
+def _new_nodes() -> Iterator[list[Any]]:
+    """Gives a list, which afterwards holds the nodes that make_fx has recorded meanwhile."""
+    graph, added = graph_being_made(), list[Any]()
+    count = graph and len(graph.nodes)
+    yield added
+    if graph:
+        added += itertools.islice(reversed(graph.nodes), len(graph.nodes) - count)
+
+
+def _set_field(calls: list[Any], name: str, value: object) -> None:
+    """Sets it in each call's recipe, which is its only argument that is text."""
     for call in calls:
         if getattr(call.target, "namespace", None) == "mobula":
             call.args = tuple(
-                json.dumps(json.loads(x) | {flag: True}) if isinstance(x, str) else x
+                json.dumps(json.loads(x) | {name: value}) if isinstance(x, str) else x
                 for x in call.args
             )
 
 
 def _generator_states(device: Any) -> list[Array]:
-    of_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    # A CUDA graph is captured only after a run that has been checked.
+    can_read_gpu = device.type == "cuda" and not torch.cuda.is_current_stream_capturing()
+    of_gpu = [torch.cuda.get_rng_state(device)] if can_read_gpu else []
     return [torch.get_rng_state(), *of_gpu]
 
 
@@ -110,7 +127,8 @@ def _integer_draws(calls: list[Any]) -> list[Any]:
 
 
 def _keep_or_replay(draw: Any, is_small: bool) -> None:
-    if internals.memory_budget(draw) == 0:
+    budget = internals.memory_budget(draw)
+    if budget == 0:
         # torch then keeps nothing, whatever it is told. But it replays the generator for this tag.
         draw.meta["recompute"] = CheckpointPolicy.PREFER_RECOMPUTE
         # Inductor would merge this overload with other draws, and lose the tag.
@@ -118,4 +136,7 @@ def _keep_or_replay(draw: Any, is_small: bool) -> None:
             draw.target = torch.ops.aten.randint.low_generator
             draw.update_kwarg("generator", None)
     elif is_small or "recompute" not in draw.meta:  # A checkpoint's own tag is safe too.
-        draw.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+        # Under a budget, torch may try to keep the very tuple of a node with several results.
+        can_keep = budget == 1 or isinstance(draw.meta.get("val"), torch.Tensor)
+        policy = CheckpointPolicy.MUST_SAVE if can_keep else CheckpointPolicy.PREFER_RECOMPUTE
+        draw.meta["recompute"] = policy

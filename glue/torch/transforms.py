@@ -15,7 +15,7 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.frameworks import adapter_for
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Operations, Parameters, Record
-from mobula_ops.glue.torch import internals
+from mobula_ops.glue.torch import internals, recomputing
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES
 
 
@@ -67,7 +67,11 @@ def following_randomness(
     if not record.may_be_random or randomness == "different":
         return function
     if torch.compiler.is_compiling() or internals.is_in_fake_mode():  # A tracer runs nothing.
-        return function
+        refusing = recomputing.refusing_own_draws(
+            f"{record.name} draws from torch's generator itself, so a compiled vmap cannot give it "
+            "randomness='same'. Declare `random = True`, and draw from `self.seed`."
+        )
+        return refusing(function) if randomness == "same" else function
     generator = torch.default_generator
     start = generator.get_state()
 
