@@ -120,6 +120,8 @@ def _checked_dtypes(record: Record, inputs: DTypes, count: int, answer: Any = EM
 def count_outputs(call: Context, is_present: Flags) -> int:
     """Unless `num_outputs` is declared, this is a guess. The graph checks it once shapes exist."""
     instance, record = call.state, call.record
+    if record.output_count is not None:
+        return record.output_count
     if count := getattr(type(instance), "num_outputs", 0) or vars(instance).get("num_outputs"):
         return int(count)
     if names := name_arrays(call)[1]:
