@@ -22,7 +22,7 @@ from ..._operators.record import Context
 from ...glue.numpy_adapter import ADAPTER as NUMPY
 from .parts import object_parts
 
-_CONTAINERS = list | tuple | deque | dict
+_CONTAINERS = (list, tuple, deque, dict)
 
 
 class Snapshot:
@@ -180,7 +180,7 @@ def _keep(value: Any, adapter: ArrayAdapter, outer: tuple[Any, ...]) -> _Kept | 
     if is_too_deep or any(value is x for x in outer) or (parts := object_parts(value)) is None:
         return None
     inner = _keep_each(parts, adapter, (*outer, value))
-    if isinstance(value, _CONTAINERS | SimpleNamespace) or dataclasses.is_dataclass(value):
+    if isinstance(value, (*_CONTAINERS, SimpleNamespace)) or dataclasses.is_dataclass(value):
         return _Container(value, parts, inner)
     arrays = {key: kept for key, kept in inner.items() if kept.holds_array}
     return _Holder(value, {key: parts[key] for key in arrays}, arrays) if arrays else None
