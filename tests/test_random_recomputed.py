@@ -76,7 +76,6 @@ def test_a_memory_budget_keeps_or_replays_each_draw(drop, setting):
         )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("budget", [0, 0.1])
 def test_inductor_does_so_beside_a_draw_of_its_own(budget):
     def function(x):
