@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -25,13 +26,15 @@ from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
 from mobula_ops.glue import hosted
-from mobula_ops.glue.jax.arrays import holder_of, is_lacking, narrowed
+from mobula_ops.glue.jax.arrays import holder_of, is_lacking, is_traced, narrowed
 from mobula_ops.glue.jax.primitive import Pass, bind
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 # A digest is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken
 # with zeros, so a digest is held as its distance from UNKNOWN.
 _RECEIPT = Description(DTYPES["int32"], (2,), CPU)
+# XLA runs a function on the calling thread if it counts fewer operations than this.
+_INLINE_OPERATIONS = 1000
 
 
 class Passes:
@@ -109,7 +112,8 @@ class Passes:
         """Picks them from the results of a forward pass that saves."""
         extras = iter(results[self.plan.visible :])
         saved = (k for k, is_saved in enumerate(self._is_saved) if is_saved)
-        return [*(next(extras) if self._is_extra[k] else results[k] for k in saved), *extras]
+        outputs = [next(extras) if self._is_extra[k] else results[k] for k in saved]
+        return [*outputs, *map(_dispatched_later, extras)]
 
     def after_forward(self, residuals: Arrays, arrays: Arrays) -> Arrays:
         """The same values, which now wait for the receipt at the end of `residuals`.
@@ -200,6 +204,18 @@ def _narrowed(adapter: ArrayAdapter, output: Array, wanted: Description) -> Arra
 def _separated(size: int, arrays: Arrays, items: Sequence[Description]) -> list[Array]:
     pairs = zip(arrays, items, strict=True)
     return [batching.separated(size, array, holder_of(item).shape) for array, item in pairs]
+
+
+def _dispatched_later(receipt: Array) -> Array:
+    """The same receipt, by way of enough arithmetic that XLA does not run the function inline.
+
+    Where it does, older releases of JAX turn a failed check into a ValueError, which a handler for
+    JaxRuntimeError would miss.
+    """
+    if jax.__version_info__ >= (0, 12, 2) or not is_traced(receipt):
+        return receipt
+    is_first = jnp.arange(_INLINE_OPERATIONS) == 0
+    return jnp.where(is_first, receipt[:, None], 0).sum(axis=1, dtype=receipt.dtype)
 
 
 def _unknown_unless_zero(digests: Array) -> Array:
