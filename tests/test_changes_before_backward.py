@@ -1,5 +1,6 @@
 """A gradient belongs to the values that forward saw, whatever has changed since."""
 
+import argparse
 import dataclasses
 import logging
 from collections import deque
@@ -86,6 +87,9 @@ class Layer:
     def __init__(self, weights):
         self.weights = weights
 
+    def reset(self):
+        self.weights = None
+
 
 def weigher(read):
     """An operator that multiplies by what `read` finds in its parameter."""
@@ -128,12 +132,13 @@ def test_so_may_one_in_a_list_that_holds_itself():
 
 def test_so_may_a_list_or_a_record_of_numbers(record):
     weights, settings, layer = [3, 4], Settings(5), Layer(np.float32([6, 7]))
+    config = argparse.Namespace(weights=8)
     gradients = [
         record(weigher(lambda given: given), given=weights),
-        *(record(weigher(lambda given: given.weights), given=x) for x in (settings, layer)),
+        *(record(weigher(lambda given: given.weights), given=x) for x in (settings, layer, config)),
     ]
-    weights[0], settings.weights, layer.weights = 100, 100, np.zeros(2)
-    assert_array_equal([gradient() for gradient in gradients], [[6, 8], [10, 10], [12, 14]])
+    weights[0], settings.weights, layer.weights, config.weights = 100, 100, np.zeros(2), 100
+    assert_array_equal([f() for f in gradients], [[6, 8], [10, 10], [12, 14], [16, 16]])
 
 
 def test_a_backward_that_uses_up_its_state_gives_the_same_gradient_again(record):
@@ -252,6 +257,16 @@ class TestTorch:
             change(weights)
             with pytest.raises(RuntimeError, match=r"reads self\.given, which has changed"):
                 gradient()
+
+    def test_so_is_a_tensor_whose_numpy_array_has_been_refilled(self):
+        import torch
+
+        weights = np.float32([3, 4])
+        gradient = torch_pullback(weigher(to_numpy), given=torch.from_numpy(weights))
+        assert_array_equal(gradient(), [6, 8])
+        weights[:] = 100
+        with pytest.raises(RuntimeError, match=r"reads self\.given, which has changed"):
+            gradient()
 
     @pytest.mark.parametrize("kind", ["class", "kernel"])
     def test_a_second_derivative_does_not_see_a_later_value_either(self, kind):

@@ -86,9 +86,15 @@ def forgets_return(self, dy):
     _ = dy * self.X[1], dy * self.X[0]
 
 
+def forgets_return_after_req(self, dy):
+    if self.req[0] != "null":
+        _ = dy * self.X[1]  # This should return it.
+
+
 @pytest.mark.parametrize(
     ("backward", "words"),
     [
+        (forgets_return_after_req, "no gradient for 'a': it returned 0 of 2"),
         (forgets_return, "no gradient for 'a': it returned 0 of 2"),
         (lambda self, dy: (dy * 2, None)[1], "no gradient for 'a': it returned 0 of 2"),
         (lambda self, dy: [], "no gradient for 'a': it returned 0 of 2"),
@@ -113,7 +119,8 @@ def returns_early(self, dy):
 
 
 def writes_the_first(self, dy):
-    self.dX[0][:] = dy
+    if self.req[0] != "null":
+        self.dX[0][:] = dy
 
 
 @pytest.mark.parametrize(
@@ -130,6 +137,11 @@ def writes_the_first(self, dy):
 def test_each_deliberate_way_to_give_no_gradient_gives_zeros(framework, backward, first):
     _, gradients = framework.differentiate(operator(lambda self, a, b: a + b, backward), [A, B])
     assert_array_equal(gradients, [[first] * 3, [0] * 3])
+
+
+def test_so_does_a_backward_whose_only_gradient_is_not_wanted(framework):
+    op = operator(lambda self, a, b: a + b, writes_the_first)
+    assert_array_equal(framework.differentiate(op, [A, B], wanted=[False, True])[1][1], [0] * 3)
 
 
 def test_a_gradient_that_nobody_wants_may_be_left_out(framework):
@@ -177,7 +189,14 @@ def test_a_backward_that_was_written_for_this_forward_is_inherited():
         def backward(self, dy):
             return super().backward(dy)
 
-    for cls in (Concrete, Logged, type("Same", (Logged,), {})):
+    class Unwritten(SameShape):
+        def forward(self, a, b):
+            raise NotImplementedError
+
+        backward = Mul.backward
+
+    written = type("Written", (Unwritten,), {"forward": Mul.forward})
+    for cls in (Concrete, Logged, written, type("Same", (Logged,), {})):
         assert_array_equal(mobula.vjp(mobula.op.register(cls), A, B)[1](1), [B, A])
 
 
@@ -229,6 +248,18 @@ def test_integer_outputs_take_exactly_the_values_that_they_can_hold(framework, s
     else:
         with pytest.raises(mobula.OperatorError, match="like its first input"):
             op(framework.array(IDS))
+
+
+@pytest.mark.needs("torch")
+def test_nor_are_they_by_a_method_that_fills_or_copies():
+    import torch
+
+    tensors = torch.tensor(IDS), torch.tensor(TABLE)
+    for inputs, method in (((IDS, TABLE), "fill"), (tensors, "fill_"), (tensors, "copy_")):
+        op = operator(lambda self, ids, table, name=method: getattr(self.y, name)(table[0]))
+        with pytest.raises(mobula.OperatorError, match="like its first input"):
+            op(*inputs)
+    assert operator(lambda self, ids: self.y.copy_(ids))(tensors[0]).tolist() == [1, 0]
 
 
 def test_integer_outputs_are_ordinary_arrays_that_kernels_can_write(framework):

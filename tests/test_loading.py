@@ -150,13 +150,13 @@ class TestNamesakes:
             ("getattr(mobula.function, 'step')()", ""),
             ("func.step()", "from mobula import func"),
             ("helper()", "from .helpers import helper"),
-            ("helper()", "import sys; sys.path.append('First'); from first_helpers import helper"),
+            ("helper()", "import sys; sys.path.append('.'); from shared_helpers import helper"),
         ],
     )
     def test_each_folder_keeps_its_own_kernels(self, write, monkeypatch, call, prelude):
         monkeypatch.setattr(sys, "path", [*sys.path])
-        for name in ("helpers", "first_helpers"):
-            write(f"First/{name}.py", "import mobula\ndef helper(): return mobula.func.step()")
+        for name in ("First/helpers", "shared_helpers"):
+            write(f"{name}.py", "import mobula\ndef helper(): return mobula.func.step()")
         folder_that_calls(write, "First", 1, call, prelude)
         folder_that_calls(write, "Second", 2, "mobula.func.step()")
         for folder, latest in (("First", 1), ("Second", 2), ("First", 1)):

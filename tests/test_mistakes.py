@@ -20,6 +20,7 @@ import mobula
         ("check_input", lambda self, x: None, "check_inputs"),
         ("auto_cast", False, "autocast"),
         ("overwrite", True, "overwrites"),
+        ("eval_params", {}, "eval_parameters"),
         ("saevs", (), "saves"),
     ],
 )

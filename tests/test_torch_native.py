@@ -291,6 +291,19 @@ def test_keep_layout_keeps_any_dense_order_with_no_copy(order, is_compiled):
     assert pickle.loads(pickle.dumps(op))(x).stride() == x.stride()
 
 
+def test_a_result_that_keeps_the_layout_may_be_changed_in_place_like_torchs_own():
+    op, x = mobula.elementwise(CUBE), torch.ones(2, 3).T
+    weight = torch.ones(3, 2, requires_grad=True)
+    with torch.no_grad():
+        y = op(x, 0)
+    y += weight
+    y.sum().backward()
+    assert (y.stride(), weight.grad.sum()) == (x.stride(), 6)
+    assert not op(x.requires_grad_(), 0).detach_().requires_grad
+    close(torch.func.jvp(lambda v: op(v, 0), (x,), (x,))[1], 3 * x)
+    close(torch.vmap(lambda v: op(v.T, 0))(torch.ones(4, 2, 3)), torch.ones(4, 3, 2))
+
+
 def test_a_derived_class_checks_the_shapes_that_the_caller_gave():
     class Checked(mobula.elementwise(CUBE, keep_layout=True)):
         def infer_shape(self, in_shape):

@@ -1,5 +1,6 @@
 """A parameter gets no gradient, so one that wants a gradient is refused while autograd records."""
 
+import functools
 from collections import deque
 from types import MappingProxyType, SimpleNamespace
 
@@ -111,6 +112,8 @@ def test_it_is_found_inside_containers_objects_modules_and_register(torch):
         SimpleNamespace(k=k),
         cycle,
         torch.nn.ParameterList([k]),
+        torch.nn.ParameterList([k]).forward,
+        functools.partial(torch.mul, k),
     ):
         with refusal():
             Holder(x, scale=holder)

@@ -49,6 +49,22 @@ def test_a_torch_module_drops_only_in_training(torch, is_compiled):
     assert torch.export.export(model.eval(), (x,)).module()(x).unique().tolist() == [-7]
 
 
+def test_a_module_follows_the_mode_after_torch_fx_has_traced_it(torch):
+    x = torch.ones(1000)
+    model = torch.fx.symbolic_trace(torch.nn.Sequential(mobula.op.Dropout.as_module(p=0.5)))
+    assert (model(x) == 0).any()
+    assert torch.equal(model.eval()(x), x)
+
+
+def test_a_modules_arguments_are_attributes_that_can_be_set(torch):
+    x = torch.ones(1000)
+    for module in (mobula.op.Dropout.as_module(p=0.5), mobula.op.Dropout.as_module()):
+        compiled = torch.compile(module, backend="eager", fullgraph=True)
+        assert (compiled(x) == 0).any()
+        module.p = 0.0
+        assert (module.p, module(x).min(), compiled(x).min()) == (0, 1, 1)
+
+
 def test_a_stored_module_opens_and_follows_the_mode(torch):
     """The fixture has a module with p=0.75 and seed=1, an input, and the result that it gave."""
     module, x, y = pickle.loads((FIXTURES / "dropout-module.pickle").read_bytes())

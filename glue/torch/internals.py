@@ -45,6 +45,7 @@ def _required(path: str, feature: str) -> Any:
 version_of = _required("Tensor._version.__get__", "Recording an operator for backward")
 # The tensor that a view was taken from, or None.
 base_of = _private("Tensor._base.__get__", lambda tensor: None)
+_unsafe_view = _private("ops.aten._unsafe_view.default", torch.Tensor.view)
 is_zero_tensor = _private("Tensor._is_zerotensor", lambda tensor: False)
 # Inductor's allocator skips the dispatcher, where selective checkpointing would cache the tensor.
 empty_on_cpu = _private(
@@ -82,6 +83,11 @@ below_autograd = _required("_C._AutoDispatchBelowAutograd", "Running an operator
 FORWARD_LEVEL = vars(torch.autograd.forward_ad), "_current_level"
 forward_level: Callable[[], Any] = functools.partial(dict.get, *FORWARD_LEVEL, 0)
 is_profiling = functools.partial(getattr, torch.autograd.profiler, "_is_profiler_enabled", False)
+
+
+def as_own_tensor(view: Array) -> Array:
+    """The same memory and history, in a tensor that autograd does not treat as a view."""
+    return _unsafe_view(view, view.shape)
 
 
 def counting_writes() -> Any:

@@ -10,7 +10,8 @@ import torch
 from mobula_ops._errors import ArgumentValueError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.record import Arrays, Parameters, Record
-from mobula_ops.glue.torch import autocast
+from mobula_ops.glue.torch import autocast, internals
+from mobula_ops.glue.torch.tensors import is_making_fx
 
 Run = Callable[[Arrays], Arrays]
 
@@ -49,7 +50,12 @@ def _in_own_layout(inputs: Arrays, run: Run) -> Arrays:
         (output,) = run([x if x is None else _with_rank(x, rank).permute(order) for x in inputs])
     except ArgumentValueError:  # The error must show the shapes that the caller gave.
         return run(inputs)
-    return [output.permute([order.index(axis) for axis in range(rank)])]
+    restored = output.permute([order.index(axis) for axis in range(rank)])
+    # Autograd forbids some in-place changes to a view. Nothing else holds this one's base.
+    is_eager = type(output) is torch.Tensor and not (
+        torch.compiler.is_compiling() or is_making_fx()
+    )
+    return [internals.as_own_tensor(restored) if is_eager else restored]
 
 
 def _with_rank(tensor: Array, rank: int) -> Array:

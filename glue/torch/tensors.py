@@ -194,6 +194,10 @@ class TensorAdapter(ArrayAdapter):
         # A storage that cannot be resized is borrowed, as from NumPy.
         return internals.is_only_user(array, storage) and storage.resizable()
 
+    def borrows_memory(self, array: Array) -> bool:
+        is_plain = type(array) in PLAIN_CLASSES and array.is_cpu and array.layout is _STRIDED
+        return bool(is_plain and not array.untyped_storage().resizable())
+
     def fits(self, array: Array, description: Description) -> bool:
         if key := self.key_of((array,)):
             return self.described_by(key, (array,))[0] == description

@@ -5,7 +5,6 @@ Python's own loader would write __pycache__ beside them, and would trust a stale
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import linecache
 import os
@@ -16,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
+from .._errors import is_ours
 from .load_record import LoadRecord
 
 # The rest of a package's name spells its folder's path, so that a pickle can find the folder again.
@@ -49,15 +49,15 @@ def folder_of(module: str) -> str | None:
     return found and found[0]
 
 
-def folder_of_code(frame: FrameType) -> str | None:
-    """The loaded folder that the running code belongs to, if there is one."""
-    module = frame.f_globals.get("__name__") or ""
-    if folder := folder_of(module):
-        return folder
-    # A folder may put itself on sys.path, and import its other files by their bare names.
-    place = os.path.dirname(frame.f_code.co_filename)
-    is_inside = module != "__main__" and _package_name(place) in _packages
-    return place if is_inside else None
+def folder_of_code(frame: FrameType | None) -> str | None:
+    """The loaded folder that the running code belongs to, or whose code has called it."""
+    while frame and not is_ours(module := frame.f_globals.get("__name__") or ""):
+        if folder := folder_of(module):
+            return folder
+        if frame.f_code.co_name == "<module>":  # A module that is being imported is no helper.
+            break
+        frame = frame.f_back
+    return None
 
 
 def operators_of(module: str) -> dict[str, Any]:
@@ -77,7 +77,6 @@ def loaded_namesake(folder: str) -> str | None:
     return None
 
 
-@functools.lru_cache(maxsize=256)
 def _package_name(folder: str) -> str:
     escaped = re.sub(rb"[^A-Za-z0-9]", lambda match: b"_%02x" % ord(match[0]), os.fsencode(folder))
     return PREFIX + escaped.decode()

@@ -56,6 +56,10 @@ class ArrayAdapter(MemoryAdapter):
         """
         return False
 
+    def borrows_memory(self, array: Array) -> bool:
+        """Whether the array can change without `count_writes` rising, as through a NumPy view."""
+        return False
+
     def fits(self, array: Array, description: Description) -> bool:
         """Whether the array is contiguous and has this description."""
         return self.describe(array) == description and self.strides(array) is None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
+from types import MethodType
 from typing import Any
 
 from .._errors import ArgumentValueError
@@ -12,6 +14,9 @@ from .arguments import named_parameters
 from .arrays import ArrayAdapter
 from .nested import DEPTH, Parts, is_plain
 from .record import NO_PARAMETERS, Parameters, Record
+
+# The methods that compute with a layer's weights. Another method may well be only a callback.
+_CALLING_A_LAYER = ("forward", "__call__", "_wrapped_call_impl")
 
 
 def refuse_tracked(record: Record, adapter: ArrayAdapter, parameters: Parameters) -> None:
@@ -51,6 +56,10 @@ def _leaves(parameter: Any, adapter: ArrayAdapter, parts: Parts) -> Iterator[Any
         seen[id(value)] = value
         if weights := adapter.weights_of(value):
             yield from weights
+        elif isinstance(value, functools.partial):
+            pending.append(((value.func, value.args, value.keywords), depth))
+        elif isinstance(value, MethodType) and value.__name__ in _CALLING_A_LAYER:
+            pending.append((value.__self__, depth))
         elif isinstance(value, Mapping):
             pending += ((x, depth) for x in value.values())
         elif isinstance(value, list | tuple | set | frozenset | deque):

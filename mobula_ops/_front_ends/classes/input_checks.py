@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..._memory.protocol import Description, Shape
 from ..._operators.record import Context, Record
 from ..._operators.seeds import own_items
-from .bytecode import is_used_by_methods
+from .introspection import is_used_by_methods
 
 
 class InputType(NamedTuple):

@@ -6,6 +6,7 @@ The author never chose that dtype, so a result that it cannot hold is an error a
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,9 @@ from ..._operators.record import Context
 from ..._operators.values import as_array
 from ...glue.numpy_adapter import ADAPTER as NUMPY
 from .buffers import Buffers
+
+# The methods of NumPy's and torch's arrays that store their first argument.
+_STORING_METHODS = ("fill", "fill_", "copy_")
 
 
 class IntegerOutputs(Buffers):
@@ -94,4 +98,14 @@ def _checking_class(check: _Check) -> type:
             self._mobula_check(value)
             super().__setitem__(index, value)
 
+    def checked(name: str) -> Callable[..., Any]:
+        def store(self: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
+            self._mobula_check(value)
+            return getattr(super(Output, self), name)(value, *args, **kwargs)
+
+        return store
+
+    for name in _STORING_METHODS:
+        if hasattr(Output, name):
+            setattr(Output, name, checked(name))
     return Output

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ from ..._errors import ArgumentTypeError, OperatorError, warn
 from ..._memory.protocol import Array
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .buffers import Buffers
-from .bytecode import is_empty
 from .integers import IntegerOutputs
+from .introspection import is_abstract, is_empty, is_used_by_methods, may_return_early
 from .kept import Kept
 from .members import Members, note_start_of_forward
 from .signatures import has_init, method_signature, mismatch
@@ -51,7 +51,6 @@ class Methods:
             method_signature(cls, "backward").parameters
         )
         self.has_stale_backward = self.takes_gradients and _replaces_only_forward(cls)
-        self._is_backward_empty = is_empty(inspect.getattr_static(cls, "backward", None))
 
     def start(self, call: Context) -> Any:
         instance = self._class.__new__(self._class)
@@ -169,13 +168,20 @@ class Methods:
         results = [buffers.result(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
         if not self.takes_gradients and any(wanted) and all(dx is None for dx in results):
             raise OperatorError(f"{self._name} is forward-only: its backward gives no gradient.")
-        # Giving no gradient at all is deliberate after a look at `self.req`, and so is `pass`.
         has_read_req = not callable(lists["req"])
         if returned is not None:
             self._refuse_missing(call, wanted, results, returned)
-        elif buffers.is_untouched() and not (has_read_req or self._is_backward_empty):
+        elif buffers.is_untouched() and not self._means_zeros[has_read_req]:
             self._refuse_missing(call, wanted, results, 0)
         return results
+
+    @cached_property
+    def _means_zeros(self) -> dict[bool, bool]:
+        """Whether a backward that gives nothing means it, by whether it has read `self.req`."""
+        cls = self._authored
+        backward = inspect.getattr_static(cls, "backward")
+        writes_gradients = any(is_used_by_methods(cls, name) for name in ("dX", "dx", "in_grad"))
+        return {False: is_empty(backward), True: writes_gradients or may_return_early(backward)}
 
     def _refuse_missing(self, call: Context, wanted: Flags, results: Arrays, returned: int) -> None:
         """Raises if a gradient is wanted that backward neither wrote nor returned anything for."""
@@ -200,7 +206,7 @@ def _replaces_only_forward(cls: Any) -> bool:
     """Whether the class inherits its backward from one that has another forward."""
     owner = next(base for base in cls.__mro__ if "backward" in vars(base))
     theirs = inspect.getattr_static(owner, "forward", None)
-    is_concrete = theirs is not None and not getattr(theirs, "__isabstractmethod__", False)
+    is_concrete = theirs is not None and not is_abstract(theirs)
     return is_concrete and theirs is not inspect.getattr_static(cls, "forward")
 
 

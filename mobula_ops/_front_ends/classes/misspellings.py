@@ -6,7 +6,7 @@ import difflib
 
 from ..._errors import OperatorError
 from .base import OperatorBase
-from .bytecode import is_used_by_methods
+from .introspection import is_used_by_methods
 
 _METHODS = ("backward", "check_inputs", "forward", "infer_shape", "infer_type")
 _DECLARATIONS = (
@@ -49,6 +49,10 @@ def refuse_misspellings(cls: type, name: str) -> None:
 def _are_alike(first: str, second: str) -> bool:
     first, second = (word.lower().replace("_", "") for word in (first, second))
     has_same_letters = sorted(first) == sorted(second)
-    return has_same_letters or bool(
-        difflib.get_close_matches(first, [second], 1, _LEAST_SIMILARITY)
+    letters = iter(second)
+    is_shortened = first[:8] == second[:8] and all(letter in letters for letter in first)
+    return (
+        has_same_letters
+        or is_shortened
+        or bool(difflib.get_close_matches(first, [second], 1, _LEAST_SIMILARITY))
     )

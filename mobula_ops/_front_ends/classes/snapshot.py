@@ -9,7 +9,6 @@ from __future__ import annotations
 import dataclasses
 from collections import deque
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 from ..._errors import OperatorError
@@ -76,16 +75,20 @@ class _Tensor:
 
     def __init__(self, array: Array, adapter: ArrayAdapter) -> None:
         self._array, self._adapter = array, adapter
-        self._writes, self._shape, self._dtype = self._now()
+        # The framework does not see a write through the array whose memory this one borrows.
+        self._is_borrowed = adapter.borrows_memory(array)
+        self._shape, self._before = tuple(array.shape), self._now()
 
     def has_changed(self) -> bool:
-        return self._now() != (self._writes, self._shape, self._dtype)
+        return self._now() != self._before
 
     def replacement(self, operator: str, label: str) -> Any:
-        return modified(operator, label, tuple(self._shape))
+        return modified(operator, label, self._shape)
 
-    def _now(self) -> tuple[int, Any, Any]:
-        return self._adapter.count_writes(self._array), self._array.shape, self._array.dtype
+    def _now(self) -> object:
+        adapter, array = self._adapter, self._array
+        contents = self._is_borrowed and adapter.to_numpy(array).tobytes()
+        return adapter.count_writes(array), array.shape, array.dtype, contents
 
 
 class _Array:
@@ -180,7 +183,15 @@ def _keep(value: Any, adapter: ArrayAdapter, outer: tuple[Any, ...]) -> _Kept | 
     if is_too_deep or any(value is x for x in outer) or (parts := object_parts(value)) is None:
         return None
     inner = _keep_each(parts, adapter, (*outer, value))
-    if isinstance(value, (*_CONTAINERS, SimpleNamespace)) or dataclasses.is_dataclass(value):
+    if _is_data(value):
         return _Container(value, parts, inner)
     arrays = {key: kept for key, kept in inner.items() if kept.holds_array}
     return _Holder(value, {key: parts[key] for key in arrays}, arrays) if arrays else None
+
+
+def _is_data(value: Any) -> bool:
+    """True for a container, a dataclass, and an object without public methods, such as a config."""
+    if isinstance(value, _CONTAINERS) or dataclasses.is_dataclass(value):
+        return True
+    members = (item for base in type(value).__mro__ for item in vars(base).items())
+    return not any(callable(x) and not name.startswith("_") for name, x in members)
