@@ -39,7 +39,9 @@ def streams(emulator, monkeypatch):
     functions[1] = ctypes.cast(read_stream, ctypes.c_void_p).value
     monkeypatch.setattr(internals, "current_stream", current.get)
     monkeypatch.setattr("mobula_ops._kernels.launcher.pending_readers", [])
-    _native.launcher.read_tensors(tensors.PLAIN_CLASSES, functions, tensors.guard)
+    _native.launcher.read_tensors(
+        tensors.PLAIN_CLASSES, functions, tensors.guard, internals.FORWARD_LEVEL
+    )
     yield current
     tensors._connect(_native.launcher)
 

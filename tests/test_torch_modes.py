@@ -11,7 +11,9 @@ torch = pytest.importorskip("torch")
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts  # noqa: E402
 
-cube = mobula.elementwise("template <typename T> MOBULA_DEVICE T cube(T x) { return x * x * x; }")
+cube = mobula.elementwise(
+    "template <typename T> MOBULA_DEVICE T third_power(T x) { return x * x * x; }"
+)
 twice = mobula.from_kernel(
     "MOBULA_KERNEL twice_kernel(int64_t n, float* x) { parfor(n, [&](int64_t i) { x[i] *= 2; }); }",
     "x[n] -> x",
@@ -75,7 +77,7 @@ def test_a_mode_sees_each_kind_of_operator_once():
         ones = Ones[torch.Tensor]()
         assert twice(written) is written
         y.sum().backward()
-    assert log.names == ["cube", "Affine", "Ones", "twice"]
+    assert log.names == ["third_power", "Affine", "Ones", "twice"]
     assert [z.tolist() for z in (y, x.grad, ones, written)] == [[2, 16], [6, 24], [1, 1], [2, 2]]
     assert written._version > 0
 

@@ -215,13 +215,16 @@ def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
         "mobula_ops._front_ends.kernels.launch.Launch.run",
         lambda *args: calls.append(args) or original(*args),
     )
+    op(x, w).sum().backward()
+    assert len(calls) == 2
+    # Python launches each kernel once to stage it, unless an earlier batch has done that.
     for function in (per_row(op), torch.compile(per_row(op), backend="aot_eager", fullgraph=True)):
         calls.clear()
         function(x, w).sum().backward()
-        assert len(calls) == 2
+        assert len(calls) <= 2 < len(x)
     calls.clear()
     per_row(gradient_of(op, 1))(x, w)
-    assert len(calls) == 2
+    assert len(calls) <= 2
     with mobula.config.TempConfig(DEBUG=True):
         close(per_row(op)(x, w)[:, 0], op(x, w))
 

@@ -103,6 +103,8 @@ def test_torch_refuses_it_under_transforms(torch):
 
 def test_it_is_found_inside_containers_objects_modules_and_register(torch):
     k, x = torch.nn.Parameter(torch.ones(())), torch.ones(1)
+    layer = torch.nn.PReLU()
+    layer.weight = k
     cycle = [k]
     cycle.insert(0, cycle)
     for holder in (
@@ -112,7 +114,7 @@ def test_it_is_found_inside_containers_objects_modules_and_register(torch):
         SimpleNamespace(k=k),
         cycle,
         torch.nn.ParameterList([k]),
-        torch.nn.ParameterList([k]).forward,
+        layer.forward,
         functools.partial(torch.mul, k),
     ):
         with refusal():
