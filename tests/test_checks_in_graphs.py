@@ -90,7 +90,7 @@ def test_jit_keeps_them(name, use, expected):
     }
     function = jax.jit(uses[use])
     assert function(X, GOOD).tolist() == expected
-    # A function with a Python callback always runs inline, where JAX 0.10 raises a ValueError.
+    # A function with a Python callback always runs inline, where JAX raises a ValueError.
     errors = jax.errors.JaxRuntimeError, *[ValueError] * (name == "class")
     with pytest.raises(errors, match="stray index"):
         function(X, BAD).block_until_ready()

@@ -13,7 +13,6 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -209,10 +208,10 @@ def _separated(size: int, arrays: Arrays, items: Sequence[Description]) -> list[
 def _dispatched_later(receipt: Array) -> Array:
     """The same receipt, by way of enough arithmetic that XLA does not run the function inline.
 
-    Where it does, older releases of JAX turn a failed check into a ValueError, which a handler for
-    JaxRuntimeError would miss.
+    Where it does, JAX turns a failed check into a ValueError, which a handler for JaxRuntimeError
+    would miss.
     """
-    if jax.__version_info__ >= (0, 12, 2) or not is_traced(receipt):
+    if not is_traced(receipt):
         return receipt
     is_first = jnp.arange(_INLINE_OPERATIONS) == 0
     return jnp.where(is_first, receipt[:, None], 0).sum(axis=1, dtype=receipt.dtype)
