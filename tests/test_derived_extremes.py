@@ -16,6 +16,7 @@ SATURATING = {
     "exp(-exp(x))": lambda t, x: t.exp(-t.exp(x)),
     "x * tanh(log(1 + exp(x)))": lambda t, x: x * t.tanh(t.log1p(t.exp(x))),
     "atan(exp(x) + exp(2 * x))": lambda t, x: t.atan(t.exp(x) + t.exp(2 * x)),
+    "atan2(exp(x), T(2))": lambda t, x: t.atan(t.exp(x) / 2),
     "sqrt(x * x / (1 + exp(x)))": lambda t, x: x.abs() * t.exp(-t.log1p(t.exp(x)) / 2),
 }
 POINTS = [-150, -100, -8.8, -1, 0.5, 2, 8.8, 100, 150]
@@ -23,7 +24,7 @@ POINTS = [-150, -100, -8.8, -1, 0.5, 2, 8.8, 100, 150]
 
 def as_kernel(expression):
     text = f"""template <typename T> MOBULA_KERNEL f_kernel(int64_t n, const T* input, T* y) {{
-      using std::atan, std::exp, std::log, std::sqrt, std::tanh;
+      using std::atan, std::atan2, std::exp, std::log, std::sqrt, std::tanh;
       parfor(n, [&](int64_t i) {{ const T x = input[i]; y[i] = {expression}; }});
     }}"""
     return mobula.from_kernel(text, "input[*n] -> y[*n]", publish=False)
@@ -62,6 +63,13 @@ def test_an_overflow_that_the_result_survives_leaves_every_derivative_right(make
         assert_allclose(inner(op)(x), first, rtol=1e-3, atol=1e-5, equal_nan=False)
         for outer in (forward_mode, reverse_mode):
             assert_allclose(outer(inner(op))(x), second, rtol=1e-3, atol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize("text", ["log(1 + exp(x))", "sqrt(exp(x))", "pow(exp(x), T(0.25))"])
+def test_a_formula_that_overflows_has_no_finite_gradient(text):
+    """The true derivative is at least 1, so a zero would pass for a result."""
+    y, pullback = mobula.vjp(as_formula(text), np.float32([100]))
+    assert np.isinf(y) and np.isnan(pullback(1)[0])
 
 
 @pytest.mark.needs("torch")

@@ -29,7 +29,7 @@ MOBULA_DUAL_FUNCTION(sinh, times(cosh(u), d))
 MOBULA_DUAL_FUNCTION(cosh, times(sinh(u), d))
 MOBULA_DUAL_FUNCTION(asin, over(d, sqrt((1 - u) * (1 + u))))
 MOBULA_DUAL_FUNCTION(acos, over(d, -sqrt((1 - u) * (1 + u))))
-MOBULA_DUAL_FUNCTION(atan, over(d, 1 + u * u))
+MOBULA_DUAL_FUNCTION(atan, times(1 / (1 + u * u), d))
 MOBULA_DUAL_FUNCTION(asinh, over(d, hypot(u, V(1))))
 MOBULA_DUAL_FUNCTION(acosh, over(d, sqrt(u - 1) * sqrt(u + 1)))
 MOBULA_DUAL_FUNCTION(atanh, over(d, (1 - u) * (1 + u)))
@@ -71,7 +71,7 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, atan2) {
   return {atan2(x.value, y.value), [&](int k) MOBULA_INLINE_LAMBDA {
             const V length = hypot(x.value, y.value);
             const V turn = times(y.value, x.slopes[k]) - times(x.value, y.slopes[k]);
-            return over(over(turn, length), length);
+            return over(over(without_overflow(!is_finite(real(length)), turn), length), length);
           }};
 }
 

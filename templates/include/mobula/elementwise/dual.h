@@ -136,10 +136,6 @@ template <typename V>
 MOBULA_INLINE constexpr bool is_finite(V x) {
   return x - x == 0;
 }
-template <typename V>
-MOBULA_INLINE constexpr bool is_infinite(V x) {
-  return choose(x < 0, -x, x) == V(__builtin_inff());
-}
 
 // Returns `slope`, but if `is_flat`, with zero in place of each part that has overflowed.
 template <typename V>
@@ -172,8 +168,9 @@ MOBULA_INLINE constexpr V times(const V& factor, const V& slope) {
   }
 }
 
-// Returns slope / divisor, and likewise zero for a zero slope or an infinite divisor. It does not
-// multiply by 1 / divisor, because that could overflow where the quotient does not.
+// Returns slope / divisor, and likewise zero for a zero slope. It does not multiply by 1 / divisor,
+// because that could overflow where the quotient does not. If both have overflowed, as in
+// log(exp(x)), the derivative is unknown and the result is NaN.
 template <typename V>
 MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
   if constexpr (kIsDual<V>) {
@@ -183,8 +180,7 @@ MOBULA_INLINE constexpr V over(const V& slope, const V& divisor) {
     });
   } else {
     if (MOBULA_IS_KNOWN(slope) && slope == 0) return -V(0);
-    const V quotient = choose(is_infinite(divisor), V(kZeroSlope), slope / divisor);
-    return choose(slope == 0, V(kZeroSlope), quotient);
+    return choose(slope == 0, V(kZeroSlope), slope / divisor);
   }
 }
 

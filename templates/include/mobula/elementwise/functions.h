@@ -48,7 +48,10 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
             // are constants.
             const V by_base = times(pow(x.value, y.value - 1), y.value);
             const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));
-            return times(by_base, x.slopes[k]) + times(by_exponent, y.slopes[k]);
+            // In a root of what has overflowed, by_base is zero but the derivative is unknown.
+            const bool is_unknown = (by_base == 0) & !is_finite(real(power));
+            return choose(is_unknown, over(x.slopes[k], x.value), times(by_base, x.slopes[k])) +
+                   times(by_exponent, y.slopes[k]);
           }};
 }
 
