@@ -69,7 +69,8 @@ def test_an_overflow_that_the_result_survives_leaves_every_derivative_right(make
 def test_a_formula_that_overflows_has_no_finite_gradient(text):
     """The true derivative is at least 1, so a zero would pass for a result."""
     y, pullback = mobula.vjp(as_formula(text), np.float32([100]))
-    assert np.isinf(y) and np.isnan(pullback(1)[0])
+    assert np.isinf(y)
+    assert np.isnan(pullback(1)[0])
 
 
 @pytest.mark.needs("torch")
