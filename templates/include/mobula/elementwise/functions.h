@@ -50,7 +50,7 @@ MOBULA_DUAL_BINARY(, MOBULA_DUAL, pow) {
             const V by_exponent = choose((x == 0) & (y == 0), V(0), times(log(x.value), power));
             // In a root of what has overflowed, by_base is zero but the derivative is unknown.
             const bool is_unknown = (by_base == 0) & !is_finite(real(power));
-            return choose(is_unknown, over(x.slopes[k], x.value), times(by_base, x.slopes[k])) +
+            return choose(is_unknown, by_base * x.slopes[k], times(by_base, x.slopes[k])) +
                    times(by_exponent, y.slopes[k]);
           }};
 }
