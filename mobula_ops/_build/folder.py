@@ -61,12 +61,12 @@ def filled(folder: Path, source: Source, wrapper: str, toolchain: Toolchain) -> 
 
 def zero_variables(folder: Path, source: Source) -> bool:
     """Replaces the author's files with ones that set every variable. Says whether any differs."""
-    _write_source(folder, zeroed(source.text))
-    headers = source.own_headers()
-    has_changed_header = any(zeroed(text) != text for text in headers.values())
-    if has_changed_header:
-        _copy_headers(folder, source, {name: zeroed(text) for name, text in headers.items()})
-    return has_changed_header or zeroed(source.text) != source.text
+    new_text, headers = zeroed(source.text), source.own_headers()
+    new_headers = {name: zeroed(text) for name, text in headers.items()}
+    _write_source(folder, new_text)
+    if new_headers != headers:
+        _copy_headers(folder, source, new_headers)
+    return new_text != source.text or new_headers != headers
 
 
 def restore_originals(folder: Path, source: Source) -> None:

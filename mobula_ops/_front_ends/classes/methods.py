@@ -168,20 +168,25 @@ class Methods:
         results = [buffers.result(k) if is_wanted else None for k, is_wanted in enumerate(wanted)]
         if not self.takes_gradients and any(wanted) and all(dx is None for dx in results):
             raise OperatorError(f"{self._name} is forward-only: its backward gives no gradient.")
-        has_read_req = not callable(lists["req"])
         if returned is not None:
             self._refuse_missing(call, wanted, results, returned)
-        elif buffers.is_untouched() and not self._means_zeros[has_read_req]:
-            self._refuse_missing(call, wanted, results, 0)
+        elif buffers.is_untouched():
+            has_read_req = not callable(lists["req"])
+            means_zeros = self._may_skip_gradients if has_read_req else self._has_empty_backward
+            if not means_zeros:
+                self._refuse_missing(call, wanted, results, 0)
         return results
 
     @cached_property
-    def _means_zeros(self) -> dict[bool, bool]:
-        """Whether a backward that gives nothing means it, by whether it has read `self.req`."""
+    def _has_empty_backward(self) -> bool:
+        return is_empty(inspect.getattr_static(self._authored, "backward"))
+
+    @cached_property
+    def _may_skip_gradients(self) -> bool:
+        """Whether backward can choose to give nothing, rather than have forgotten its `return`."""
         cls = self._authored
-        backward = inspect.getattr_static(cls, "backward")
         writes_gradients = any(is_used_by_methods(cls, name) for name in ("dX", "dx", "in_grad"))
-        return {False: is_empty(backward), True: writes_gradients or may_return_early(backward)}
+        return writes_gradients or may_return_early(inspect.getattr_static(cls, "backward"))
 
     def _refuse_missing(self, call: Context, wanted: Flags, results: Arrays, returned: int) -> None:
         """Raises if a gradient is wanted that backward neither wrote nor returned anything for."""
