@@ -13,11 +13,11 @@ def test_ctrl_c_ends_a_derivation_and_the_next_one_is_whole(stage, python, tmp_p
     script = f"""
         import os, pkgutil, signal, sys, threading, time
         import mobula, numpy as np
-        from mobula_ops._gradient.reading.calls import Calls
+        from mobula_ops._compiler.reading.calls import Calls
 
         module, _, path = sys.argv[1].partition(":")
         holder, _, name = path.rpartition(".")
-        owner = pkgutil.resolve_name(f"mobula_ops._gradient.{{module}}:{{holder}}")
+        owner = pkgutil.resolve_name(f"mobula_ops._compiler.{{module}}:{{holder}}")
         original = getattr(owner, name)
 
         def endless(*arguments):

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from .._gradient.request import ENTRY, OPENMP_DIRECTIVE, Unit
+from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, TranslationUnit
 from .._source.own_names import renames
 from .._source.source import MAIN_NAME, Source
 from .._source.text import encode, string_literal
@@ -31,7 +31,7 @@ _OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-w", "-Wno-register", "
 _START = b"#include <mobula_op.h>\n"
 
 
-def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, list[str]]:
+def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[TranslationUnit, list[str]]:
     """Returns the unit, and the compiler's name for each of the author's headers."""
     source, toolchain = request.source, request.toolchain
     wrapper = request._replace(entries=()).wrapper()
@@ -42,7 +42,7 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Unit, lis
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
     text = _START + encode(renames(request.own_names)) + code + encode(entry)
-    return Unit(text, tuple(options), quick), headers
+    return TranslationUnit(text, tuple(options), quick), headers
 
 
 def _without_pragma(line: bytes) -> bytes:

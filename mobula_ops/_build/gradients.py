@@ -7,8 +7,8 @@ import hashlib
 from pathlib import Path
 
 from .. import config
+from .._compiler.request import Derivative, Subject
 from .._errors import CompileError, NoCompilerError
-from .._gradient.request import Derivative, Subject
 from ..templates import INCLUDE_DIR
 from .cache import Cache, CacheEntry, with_cache
 from .library import Request, key_of
@@ -41,7 +41,7 @@ def _text(
             "MOBULA_NO_COMPILE forbids deriving it."
         )
     # A warm start must not wait for these imports, which load libclang.
-    from .._gradient.generate import generate
+    from .._compiler.generate import generate
     from .expansion import expanded
 
     with cache.lock(key), cache.build_folder(key) as folder:
@@ -56,7 +56,7 @@ def _text(
 
 @functools.cache
 def _generator_files() -> str:
-    package, templates = Path(__file__).parents[1] / "_gradient", INCLUDE_DIR.parent
+    package, templates = Path(__file__).parents[1] / "_compiler", INCLUDE_DIR.parent
     paths = [
         *package.rglob("*.py"),
         *templates.glob("plain/*"),

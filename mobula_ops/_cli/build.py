@@ -16,11 +16,11 @@ from .._build.compiler import side_by_side
 from .._build.gpu_toolchain import gpu_settings
 from .._build.library import load_library
 from .._build.toolchain import Settings, current_settings
+from .._compiler.request import ARENA, Derivative
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
 from .._front_ends.kernels.generated import GENERAL, Variant, kernel_in
 from .._front_ends.kernels.generated_launch import arena_check
-from .._gradient.request import ARENA, Derivative
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._prebuilt import known, targets

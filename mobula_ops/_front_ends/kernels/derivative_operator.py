@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._gradient.request import Derivative, prefix_for
+from ..._compiler.request import Derivative, prefix_for
 from ..._memory.protocol import Array
 from ..._operators.call import Call
 from ..._operators.record import Arrays, Context, DTypes, Record, Shapes

@@ -8,8 +8,8 @@ from typing import Any
 
 from ..._build.gpu_toolchain import gpu_settings
 from ..._build.toolchain import current_settings
+from ..._compiler.request import Derivative, Refusal
 from ..._errors import MobulaError, about
-from ..._gradient.request import Derivative, Refusal
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel

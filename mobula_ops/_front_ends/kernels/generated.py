@@ -8,10 +8,10 @@ from typing import NamedTuple
 from ..._build.gradients import derivative_text
 from ..._build.toolchain import Settings, host_toolchain
 from ..._build.wrapper import TemplateValue
+from ..._compiler import request
+from ..._compiler.request import Argument, Derivative, Subject
 from ..._dtypes import INT64
 from ..._errors import CompileError
-from ..._gradient import request
-from ..._gradient.request import Argument, Derivative, Subject
 from ..._kernels.collection import Kernels
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel

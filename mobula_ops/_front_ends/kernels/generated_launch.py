@@ -7,8 +7,8 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Subject
 from ..._dtypes import INT64
-from ..._gradient.request import ARENA, MOST_THREADS, Derivative, Subject
 from ..._kernels.binding import ABSENT
 from ..._kernels.kernel import Kernel
 from ..._memory.protocol import CPU, Array, Description, Shape

@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+from ..._compiler.request import Derivative
 from ..._dtypes import DType
-from ..._gradient.request import Derivative
 from ..._memory.protocol import Array
 from ..._operators.call import Call
 from ..._operators.nested import spread

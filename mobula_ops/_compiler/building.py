@@ -1,0 +1,133 @@
+"""Writes new statements. It folds constants, and reuses a value that has been computed already."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from .._dtypes import BOOL, INT64, DType
+from .folding import COMPARISONS, folded, holds_all_of
+from .ir import Block, If, Instruction, Role, Statement, Value, Variable, constant
+from .request import Place
+
+_EFFECTS = {
+    *("load", "store", "add", "atomic_add", "take", "declare", "mark", "undo", "push", "pop"),
+    *("barrier", "fail", "read", "write", "jump", "allocate"),
+    *("load_at", "store_at", "add_at", "atomic_add_at"),
+}
+_HARMLESS = {*COMPARISONS, *"+-*&|^~!", "negative", "select", "cast", "index", "is_present"}
+
+
+def is_pure(operation: str, target: Any) -> bool:
+    """Whether a step's result depends only on its operands, and it does nothing else."""
+    return operation not in _EFFECTS or (operation == "load" and target.role is Role.INPUT)
+
+
+def is_harmless(statement: Statement) -> bool:
+    """Whether it may also run where the author's code would skip it.
+
+    Work on floats may not, since its gradient there would be zero times whatever it had computed.
+    """
+    if (
+        not (isinstance(statement, Instruction) and statement.result)
+        or statement.result.dtype.is_float
+    ):
+        return False
+    return statement.operation in _HARMLESS
+
+
+class Builder:
+    def __init__(self) -> None:
+        # The block that is being written.
+        self.statements: list[Statement] = []
+        self.place = Place("", 0)
+        self._computed: dict[object, Value] = {}
+        # For each integer that is the exact conversion of another, that other.
+        self._widened_from: dict[Value, Value] = {}
+
+    def emit(
+        self, operation: str, *operands: Value, dtype: DType | None = None, target: Any = None
+    ) -> Any:
+        """Adds a step. With a dtype it has a result, which is returned."""
+        if operation == "cast":
+            operands = (self._widened_from.get(operands[0], operands[0]),)
+        key = None
+        if dtype and is_pure(operation, target):
+            key = operation, operands, dtype, target
+            if known := self._computed.get(key) or folded(operation, operands, dtype):
+                return known
+        result = Value(dtype) if dtype else None
+        self.statements.append(Instruction(operation, operands, result, target, self.place))
+        if key and result:
+            self._computed[key] = result
+            if operation == "cast" and holds_all_of(result.dtype, operands[0].dtype):
+                self._widened_from[result] = operands[0]
+        return result
+
+    def compute(self, operation: str, *operands: Value) -> Value:
+        """A pure function whose dtype follows from its operands'."""
+        model = operands[1 if operation == "select" else 0]
+        dtype = BOOL if operation in COMPARISONS else model.dtype
+        return self.emit(operation, *operands, dtype=dtype)  # type: ignore[no-any-return]
+
+    def product(self, factors: Iterable[Value]) -> Value:
+        """The product of some int64 values, which is 1 if there are none."""
+        result = constant(1, INT64)
+        for factor in factors:
+            result = self.compute("*", result, factor)
+        return result
+
+    def any_of(self, conditions: Iterable[Value]) -> Value:
+        result = constant(False, BOOL)
+        for condition in conditions:
+            result = self.compute("|", result, condition)
+        return result
+
+    def cast(self, value: Value, dtype: DType) -> Value:
+        return self.emit("cast", value, dtype=dtype)  # type: ignore[no-any-return]
+
+    def as_count(self, value: Value, dtype: DType) -> Value:
+        """Converts a loop's count, such that a negative one does not wrap round."""
+        if value.dtype.kind == "int" and dtype.lowest > -(2**31):
+            value = self.compute("max", value, constant(0, value.dtype))
+        return self.cast(value, dtype)
+
+    def variable(self, dtype: DType, name: str = "", initial: Value | None = None) -> Variable:
+        """A new variable of the current block. It starts as zero, unless `initial` is given."""
+        variable = Variable(dtype, name)
+        self.write(variable, initial or constant(0, dtype))
+        return variable
+
+    def read(self, variable: Variable) -> Value:
+        return self.emit("read", dtype=variable.dtype, target=variable)  # type: ignore[no-any-return]
+
+    def write(self, variable: Variable, value: Value) -> None:
+        self.emit("write", value, target=variable)
+
+    @contextlib.contextmanager
+    def block(self) -> Iterator[Block]:
+        """Sends new statements to a new block, for the caller to put in an If or a Loop."""
+        outer, count = self.statements, len(self._computed)
+        block = Block([])
+        self.statements = block.statements
+        try:
+            yield block
+        finally:
+            self.statements = outer
+            while len(self._computed) > count:
+                self._computed.popitem()
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[Block]:
+        """Like `block`, for statements that will stand elsewhere, and so can reuse no value."""
+        outer, self._computed = self._computed, {}
+        with self.block() as block:
+            yield block
+        self._computed = outer
+
+    @contextlib.contextmanager
+    def only_if(self, condition: Value) -> Iterator[None]:
+        with self.block() as then:
+            yield
+        self.statements.append(If(condition, then, Block([])))

@@ -1,0 +1,197 @@
+"""Gives a range to each loop that only counts, and moves unchanging work out of such loops.
+
+A loop with a range needs no record of its passes, since its integers follow from its counter. And
+work that stands before a loop is reversed once, instead of in every pass.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..._dtypes import INT64
+from ..building import Builder, is_harmless, is_pure
+from ..ir import (
+    Block,
+    Carried,
+    If,
+    Instruction,
+    Loop,
+    Range,
+    Statement,
+    Value,
+    constant,
+    results_of,
+    steps,
+)
+from .copying import Copier
+
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+class Counter(Copier):
+    def copy_loop(self, loop: Loop) -> None:
+        if loop.range is None:
+            replacement = _counted(loop)
+        else:
+            replacement = None if loop.range.is_parallel else _hoisted(loop, loop.range)
+        if replacement is None:
+            super().copy_loop(loop)
+        else:
+            self.copy(replacement)
+
+
+class _Stride(NamedTuple):
+    """What each pass adds to an integer, or subtracts from it."""
+
+    operation: str
+    amount: Value
+
+
+def _counted(loop: Loop) -> list[Statement] | None:
+    """The same work with a range, if the loop is `while (k < bound) { ...; k += step; }`."""
+    if not (plain := _without_test(loop)):
+        return None
+    test_steps, loop_without_test = plain
+    before, inside = _split(loop_without_test, lambda x: x in test_steps or is_harmless(x))
+    changing = _changing_values(loop, inside)
+    definitions = {x.result: x for x in inside if isinstance(x, Instruction)}
+    outputs = dict(zip(loop.carried, loop_without_test.body.outputs, strict=True))
+    strides = {
+        carried: stride
+        for carried, output in outputs.items()
+        if (stride := _stride(carried, definitions.get(output))) and stride.amount not in changing
+    }
+    code = Builder()
+    code.statements, code.place = before, loop.place
+    span = _range(code, definitions.get(loop.again), definitions, strides, changing)
+    if span is None:
+        return None
+
+    def advance(carried: Carried, result: Value, count: Value) -> None:
+        operation, amount = strides[carried]
+        value = count
+        if (carried.initial, operation, amount.constant) != (span.start, "+", 1):
+            passes = code.cast(code.compute("-", count, span.start), result.dtype)
+            value = code.compute(operation, carried.initial, code.compute("*", passes, amount))
+        code.statements.append(Instruction("cast", (value,), result, None, loop.place))
+
+    with code.block() as body:
+        for carried in strides:
+            advance(carried, carried.current, span.counter)
+    others = [carried for carried in loop.carried if carried not in strides]
+    body = Block(body.statements + inside, [outputs[carried] for carried in others])
+    code.statements.append(Loop(body, loop.place, span, None, others))
+    for carried in strides:
+        advance(carried, carried.result, code.compute("max", span.start, span.stop))
+    return code.statements
+
+
+def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
+    """For a loop that tests first: the test's steps, and the loop as it is when the test passes."""
+    if not loop.body.statements:
+        return None
+    *test, branch = loop.body.statements
+    if not (
+        isinstance(branch, If)
+        and branch.condition is loop.again
+        and not branch.otherwise.statements
+        and all(map(_is_pure_step, test))
+    ):
+        return None
+    passed = dict(zip(branch.results, branch.then.outputs, strict=True))
+    failed = dict(zip(branch.results, branch.otherwise.outputs, strict=True))
+    if [*map(failed.get, loop.body.outputs)] != [carried.current for carried in loop.carried]:
+        return None
+    body = Block([*test, *branch.then.statements], [passed[x] for x in loop.body.outputs])
+    return test, dataclasses.replace(loop, body=body)
+
+
+def _stride(carried: Carried, step: Instruction | None) -> _Stride | None:
+    dtype = carried.current.dtype
+    if step is None or dtype.is_float or dtype.numpy.itemsize < 4:
+        return None
+    if step.operation in ("+", "-") and step.operands[0] is carried.current:
+        return _Stride(step.operation, step.operands[1])
+    is_mirrored = step.operation == "+" and step.operands[1] is carried.current
+    return _Stride("+", step.operands[0]) if is_mirrored else None
+
+
+def _range(
+    code: Builder,
+    test: Instruction | None,
+    definitions: dict[Value | None, Instruction],
+    strides: dict[Carried, _Stride],
+    changing: set[Value],
+) -> Range | None:
+    if test is None or test.operation not in _MIRRORED:
+        return None
+    comparison, (value, bound) = test.operation, test.operands
+    if bound in changing:
+        comparison, value, bound = _MIRRORED[comparison], bound, value
+    if (cast := definitions.get(value)) and cast.operation == "cast":
+        value = cast.operands[0]
+    carried = next((x for x in strides if x.current is value), None)
+    if carried is None or bound in changing or not strides[carried].amount.constant:
+        return None
+    step = strides[carried].amount.constant * (1 if strides[carried].operation == "+" else -1)
+    is_signed = value.dtype.kind == bound.dtype.kind == "int"
+    is_widened = not bound.dtype.is_float and bound.dtype.highest >= value.dtype.highest
+    if not is_widened or (step > 0) != ("<" in comparison):
+        return None
+    never_negative = value.dtype.kind == "uint" or (carried.initial.constant or 0) > 0
+    never_negative |= carried.initial.constant == 0
+    if step == 1 and (is_signed or never_negative):
+        stop = code.compute("+", bound, constant("=" in comparison, bound.dtype))
+        stop = code.as_count(stop, value.dtype)
+        return Range(Value(value.dtype, value.name), carried.initial, stop)
+    if not is_signed:
+        return None
+    ends = [code.cast(x, INT64) for x in (bound, carried.initial)]
+    count = code.compute("-", *(ends if step > 0 else ends[::-1]))
+    count = code.compute("+", count, constant(abs(step) - ("=" not in comparison), INT64))
+    count = count if abs(step) == 1 else code.compute("/", count, constant(abs(step), INT64))
+    return Range(Value(INT64, "pass"), constant(0, INT64), count)
+
+
+def _hoisted(loop: Loop, span: Range) -> list[Statement] | None:
+    before, inside = _split(loop, _is_pure_step)
+    if not before or steps([loop], "fail"):  # A check may be what makes a later index valid.
+        return None
+    loop = dataclasses.replace(loop, body=Block(inside, loop.body.outputs))
+    if all(map(is_harmless, before)):
+        return [*before, loop]
+    # An index may be valid only if the loop has a pass.
+    code, results = Builder(), results_of(loop)
+    code.place = loop.place
+    loop.carried = [x._replace(result=Value(x.result.dtype, x.result.name)) for x in loop.carried]
+    then = Block([*before, loop], results_of(loop))
+    otherwise = Block([], [carried.initial for carried in loop.carried])
+    has_passes = code.compute("<", span.start, span.stop)
+    return [*code.statements, If(has_passes, then, otherwise, results)]
+
+
+def _split(
+    loop: Loop, may_move: Callable[[Statement], bool]
+) -> tuple[list[Statement], list[Statement]]:
+    """The steps of a loop's body that are the same in each pass and may move, and the rest."""
+    changing, before, inside = _changing_values(loop, []), [], []
+    for statement in loop.body.statements:
+        is_fixed = isinstance(statement, Instruction) and changing.isdisjoint(statement.operands)
+        if is_fixed and may_move(statement):
+            before.append(statement)
+        else:
+            inside.append(statement)
+            changing.update(results_of(statement))
+    return before, inside
+
+
+def _changing_values(loop: Loop, statements: list[Statement]) -> set[Value]:
+    values = {carried.current for carried in loop.carried}
+    values.update([loop.range.counter] if loop.range else [], *map(results_of, statements))
+    return values
+
+
+def _is_pure_step(statement: Statement) -> bool:
+    return isinstance(statement, Instruction) and is_pure(statement.operation, statement.target)

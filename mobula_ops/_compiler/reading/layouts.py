@@ -1,0 +1,137 @@
+"""Lays each C++ type out as a row of slots, each of which holds one number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NoReturn
+
+from ..._dtypes import BFLOAT16, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
+from ..ir import CALLABLE, REGION
+from .tree import Node, Type, identity_of
+
+_SIGNED = ("CHAR_S", "SCHAR", "SHORT", "INT", "LONG", "LONGLONG", "WCHAR")
+_UNSIGNED = ("CHAR_U", "UCHAR", "USHORT", "UINT", "ULONG", "ULONGLONG", "CHAR16", "CHAR32")
+_FIXED = {"BOOL": BOOL, "FLOAT": FLOAT32, "DOUBLE": FLOAT64}
+_REFERENCES = ("LVALUEREFERENCE", "RVALUEREFERENCE")
+_MOST_SLOTS = 1 << 16
+
+
+@dataclass(eq=False)
+class Layout:
+    # "number", "pointer", "reference", "array", "struct" or "void". A lambda, a function and a
+    # pointer to a function are numbers.
+    kind: str
+    slots: tuple[DType, ...]
+    # What a pointer or a reference points to, or an array's element.
+    element: Type = None
+    # Whether it is a `T&` through which the object can be changed.
+    is_for_writing: bool = False
+    # For a struct: its declaration, and the offset of each field.
+    declaration: Node | None = None
+    fields: dict[Node, int] = field(default_factory=dict)
+    has_constructors: bool = False
+    # Whether copying it would call a function of the author's.
+    has_own_copying: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.slots)
+
+    @property
+    def is_scalar(self) -> bool:
+        return self.kind in ("number", "pointer")
+
+    @property
+    def is_view(self) -> bool:
+        return self.is_struct_named("mobula_ops", "View")
+
+    def is_struct_named(self, namespace: str, name: str) -> bool:
+        declaration = self.declaration
+        if declaration is None:
+            return False
+        # A standard library may keep its classes in a further namespace, such as std::__1.
+        return (*declaration.path[:1], declaration.name) == (namespace, name)
+
+
+class Layouts:
+    def __init__(self, root: Node, refuse: Callable[[str], NoReturn]) -> None:
+        self._root, self._refuse = root, refuse
+        self._known: dict[tuple[int, ...], Layout] = {}
+
+    def __call__(self, kind: Type) -> Layout:
+        """Two types that differ only in const have the same layout object."""
+        key = identity_of(kind)
+        if key not in self._known:
+            self._known[key] = self._lay_out(kind)
+        return self._known[key]
+
+    def _lay_out(self, kind: Type) -> Layout:
+        name = kind.kind.name
+        if name in _FIXED:
+            return Layout("number", (_FIXED[name],))
+        if name in (*_SIGNED, *_UNSIGNED):
+            stem = "int" if name in _SIGNED else "uint"
+            return Layout("number", (DTYPES[f"{stem}{8 * kind.get_size()}"],))
+        if name == "ENUM":
+            return self(kind.get_declaration().enum_type.get_canonical())
+        if name in ("POINTER", *_REFERENCES):
+            element = kind.get_pointee().get_canonical()
+            if name == "POINTER" and element.kind.name == "FUNCTIONPROTO":
+                return self(element)
+            writes = name == "LVALUEREFERENCE" and not element.is_const_qualified()
+            form = "pointer" if name == "POINTER" else "reference"
+            return Layout(form, (REGION, INT64), element, writes)
+        if name == "CONSTANTARRAY":
+            element = kind.element_type.get_canonical()
+            inner = self(element)
+            if inner.size * kind.element_count > _MOST_SLOTS:
+                self._refuse(f"a local array holds more than {_MOST_SLOTS} numbers")
+            slots = inner.slots * kind.element_count
+            return Layout("array", slots, element, has_own_copying=inner.has_own_copying)
+        if name == "RECORD":
+            return self._struct(kind, self._root.declaration_of(kind))
+        simple = {
+            "VOID": Layout("void", ()),
+            "NULLPTR": Layout("pointer", (REGION, INT64)),
+            "FUNCTIONPROTO": Layout("number", (CALLABLE,)),
+        }
+        return simple.get(name) or self._refuse(f"it uses the type {kind.spelling}")
+
+    def _struct(self, kind: Type, declaration: Node) -> Layout:
+        if declaration.path[:1] == ("mobula_ops",) and declaration.name == "Float16":
+            return Layout("number", (BFLOAT16 if "Brain" in kind.spelling else DTYPES["float16"],))
+        if declaration.name.startswith("(lambda at"):
+            return Layout("number", (CALLABLE,))
+        if declaration.kind == "UNION_DECL":
+            self._refuse("it uses a union")
+        layout = Layout("struct", (), declaration=declaration)
+        for member in declaration.pattern.children:
+            self._note_member(layout, member, kind.spelling)
+        for member in self._root.fields_of(kind):
+            if member.has("bitfield"):
+                self._refuse(f"{kind.spelling} has a bit-field")
+            inner = self(member.type)
+            layout.fields[member] = layout.size
+            layout.slots += inner.slots
+            layout.has_own_copying |= inner.has_own_copying
+        return layout
+
+    def _note_member(self, layout: Layout, member: Node, name: str) -> None:
+        is_standard = not member.is_authors
+        if member.kind == "CXX_BASE_SPECIFIER" and not layout.is_struct_named("std", "pair"):
+            self._refuse(f"{name} is a container" if is_standard else f"{name} has a base class")
+        if member.kind == "DESTRUCTOR" and not member.has("default_method"):
+            self._refuse(f"{name} is a container" if is_standard else f"{name} has a destructor")
+        if member.kind == "CXX_METHOD" and member.has("virtual_method"):
+            self._refuse(f"{name} has a virtual function")
+        is_function = member.kind in ("CONSTRUCTOR", "CXX_METHOD")
+        is_written = is_function and not member.has("default_method")
+        is_template = (
+            member.kind == "FUNCTION_TEMPLATE"
+            and not member.name.startswith("operator")
+            and member.name.partition("<")[0] == member.parent.name
+        )
+        layout.has_constructors |= is_template or (is_written and member.kind == "CONSTRUCTOR")
+        copies = ("copy_constructor", "move_constructor", "copy_assignment_operator_method")
+        layout.has_own_copying |= is_written and not is_standard and any(map(member.has, copies))

@@ -1,0 +1,187 @@
+"""The lowest layer of the reader: C++ objects, and the addresses through which they are reached."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
+
+from ..._dtypes import BOOL, INT64, DType
+from ..building import Builder
+from ..ir import (
+    CALLABLE,
+    REGION,
+    Block,
+    If,
+    Loop,
+    Memory,
+    Range,
+    Region,
+    Statement,
+    Value,
+    Variable,
+    constant,
+)
+from ..request import Refusal
+from .layouts import Layout, Layouts
+from .tree import Node
+
+# Longer rows of slots are filled by a loop.
+_MOST_UNROLLED = 16
+
+
+class Address(NamedTuple):
+    """A slot of some region. It is also the value of a pointer."""
+
+    region: Value
+    offset: Value
+
+
+NULL = Address(constant(0, REGION), constant(0, INT64))
+# The value of a number or of a pointer.
+Scalar = Any
+
+
+@dataclass
+class Frame:
+    """What the names in the function that is being inlined stand for."""
+
+    variables: dict[Node, Address] = field(default_factory=dict)
+    this: Address | None = None
+    # Where `return` puts the result, and the result's layout.
+    result: tuple[Address, Layout] | None = None
+    # The labels for `return`, `break` and `continue`.
+    labels: dict[str, object] = field(default_factory=dict)
+
+
+class Objects(Builder):
+    def __init__(self, root: Node) -> None:
+        super().__init__()
+        self.layout = Layouts(root, self.refuse)
+        self.frame = Frame()
+        self.regions: list[Region] = []
+        # The statements of the operands of each expression whose order C++ leaves open.
+        self.unordered: list[list[list[Statement]]] = []
+        # Each function or lambda, by its number: its declaration, and the frame that it captured.
+        self._callables: list[tuple[Node, Frame | None]] = []
+        # A call is inlined as it is read, so the slots that hold those numbers are followed here.
+        self._callable_at: dict[Address, Value] = {}
+
+    def refuse(self, reason: str) -> NoReturn:
+        raise Refusal(self.place, reason)
+
+    def new_region(self, name: str, size: int, memory: Memory | None = None) -> Address:
+        self.regions.append(Region(len(self.regions) + 1, name, size, memory))
+        return Address(constant(len(self.regions), REGION), constant(0, INT64))
+
+    def allocate(self, layout: Layout, name: str = "") -> Address:
+        address = self.new_region(name, layout.size)
+        self.regions[-1].slot_names = self._slot_names(layout)
+        self.emit("allocate", target=self.regions[-1])
+        return address
+
+    def _slot_names(self, layout: Layout) -> tuple[str, ...]:
+        if layout.kind == "pointer":
+            return "array", "offset"
+        names: list[str] = []
+        for member in layout.fields:
+            inner, name = self.layout(member.type), member.name.strip("_")
+            names += [f"{name}_{x}" for x in self._slot_names(inner)] or [name] * inner.size
+        return tuple(names)
+
+    def moved(self, address: Address, slots: Value | int) -> Address:
+        slots = constant(slots, INT64) if isinstance(slots, int) else slots
+        return address._replace(offset=self.compute("+", address.offset, slots))
+
+    def element(self, address: Address, index: Value, layout: Layout) -> Address:
+        size = constant(layout.size, INT64)
+        return self.moved(address, self.compute("*", self.cast(index, INT64), size))
+
+    def load(self, address: Address, layout: Layout) -> Scalar:
+        if layout.kind == "number":
+            return self.load_slot(address, layout.slots[0])
+        region = self.load_slot(address, REGION)
+        return Address(region, self.load_slot(self.moved(address, 1), INT64))
+
+    def load_slot(self, address: Address, dtype: DType) -> Value:
+        if dtype is CALLABLE:
+            known = self._callable_at.get(address)
+            return known or self.refuse("a function or lambda is chosen at run time")
+        return self.emit("load_at", *address, dtype=dtype)  # type: ignore[no-any-return]
+
+    def store(self, address: Address, value: Scalar) -> None:
+        if isinstance(value, Address):
+            self.store(address, value.region)
+            self.store(self.moved(address, 1), value.offset)
+        elif value.dtype is not CALLABLE:
+            self.emit("store_at", *address, value)
+        else:
+            is_known = all(part.constant is not None for part in (*address, value))
+            if not is_known or self._callable_at.setdefault(address, value) is not value:
+                self.refuse("a function or lambda is chosen at run time")
+
+    def copy_object(self, target: Address, source: Address, layout: Layout) -> None:
+        if layout.has_own_copying:
+            self.refuse("it copies a struct that has its own copy constructor or assignment")
+        for offset, dtype in self._each_slot(layout.slots):
+            value = self.load_slot(self.moved(source, offset), dtype)
+            self.store(self.moved(target, offset), value)
+
+    def clear(self, address: Address, slots: Sequence[DType]) -> None:
+        for offset, dtype in self._each_slot(slots):
+            if dtype is not CALLABLE:
+                self.store(self.moved(address, offset), constant(0, dtype))
+
+    def _each_slot(self, slots: Sequence[DType]) -> Iterator[tuple[Value, DType]]:
+        """Whatever the caller writes for one item is done for each slot."""
+        if len(slots) <= _MOST_UNROLLED or len(set(slots)) > 1:
+            yield from ((constant(k, INT64), dtype) for k, dtype in enumerate(slots))
+        else:
+            with self.counted(constant(len(slots), INT64)) as counter:
+                yield counter, slots[0]
+
+    @contextlib.contextmanager
+    def counted(self, stop: Value, is_parallel: bool = False) -> Iterator[Value]:
+        """A loop from 0 up to `stop`. Gives its counter."""
+        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel)
+        place = self.place
+        with self.block() as body:
+            yield span.counter
+        self.statements.append(Loop(body, place, span))
+
+    def either(self, condition: Value, first: Any, second: Any) -> Any:
+        """Runs one of two functions. Each returns a scalar, or both return None."""
+        if condition.constant is not None:
+            return first() if condition.constant else second()
+        blocks: list[Block] = []
+        variables: list[Variable] = []
+        for side in (first, second):
+            with self.block() as block:
+                value = side()
+                parts = value if isinstance(value, Address) else [value] if value else []
+                variables = variables or [Variable(part.dtype) for part in parts]
+                for variable, part in zip(variables, parts, strict=False):
+                    self.write(variable, part)
+            blocks.append(block)
+        for variable in variables:
+            self.write(variable, constant(0, variable.dtype))
+        self.statements.append(If(condition, blocks[0], blocks[1]))
+        results = [*map(self.read, variables)]
+        return Address(*results) if len(results) == 2 else results[0] if results else None
+
+    def truth(self, value: Scalar) -> Value:
+        if isinstance(value, Address):
+            return self.compute("!=", value.region, NULL.region)
+        return self.cast(value, BOOL)
+
+    def number_of(self, function: Node, captured: Frame | None = None) -> Value:
+        if captured or (function, None) not in self._callables:
+            self._callables.append((function, captured))
+            return constant(len(self._callables), CALLABLE)
+        return constant(self._callables.index((function, None)) + 1, CALLABLE)
+
+    def callable_of(self, number: Value) -> tuple[Node, Frame | None]:
+        if not number.constant:
+            self.refuse("a function or lambda is chosen at run time")
+        return self._callables[number.constant - 1]  # type: ignore[no-any-return]

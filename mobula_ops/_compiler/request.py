@@ -1,0 +1,105 @@
+"""What the generator is asked for. A warm start imports this module, and none of the others."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from .._dtypes import DType
+from .._errors import CompileError
+
+# The function in a unit's text that names the specialisation.
+ENTRY = "mobula_chosen_kernel"
+# The first parameter of a generated kernel, if the author's kernel does not start with an integer.
+MOST_THREADS = "mobula_most_threads"
+# The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
+ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
+# This starts the comment in which a generated kernel lists the arrays that need not start as zeros.
+OVERWRITES = "// It sets every element of: "
+# This stands in a unit's text in place of each OpenMP directive that shares out work.
+OPENMP_DIRECTIVE = "/* omp */"
+
+# A number, a name, or an operation of a shape signature followed by its operands.
+Length = int | str | tuple[Any, ...]
+
+
+class Place(NamedTuple):
+    """A line of the author's source."""
+
+    file: str
+    line: int
+
+
+class Refusal(CompileError):
+    """The gradient of a kernel cannot be derived."""
+
+    def __init__(self, place: Place | str, reason: str = "") -> None:
+        if isinstance(place, Place):
+            place = (
+                f"{place.file}:{place.line}: the gradient cannot be derived, because {reason}. "
+                "Rewrite that, or pass a kernel of your own as `backward=`."
+            )
+        super().__init__(place)
+
+
+class TranslationUnit(NamedTuple):
+    """C++ in which the real compiler has already expanded the author's macros and includes."""
+
+    text: bytes
+    # The options that let the parser find our headers and the system's.
+    options: tuple[str, ...]
+    # Further options for a first attempt, which leave out the headers that seem to be unused.
+    quick_options: tuple[str, ...]
+
+
+class Argument(NamedTuple):
+    """One parameter of the author's kernel, or a further length of its signature."""
+
+    name: str
+    dtype: DType
+    # For an array, the length of each axis that the kernel sees. For a number, None.
+    axes: tuple[Length, ...] | None = None
+    # For an array: "input", "optional", "output", or "scratch" for an output with no gradient.
+    kind: str = ""
+
+
+class Subject(NamedTuple):
+    """The kernel whose derivatives are wanted."""
+
+    name: str
+    # The kernel's parameters in order, and then the other lengths.
+    arguments: tuple[Argument, ...]
+    # The names of the numbers that are never negative.
+    lengths: tuple[str, ...]
+    # The lengths that are template arguments.
+    constants: tuple[tuple[str, int], ...]
+    is_kernel: bool
+
+    def prefix(self, order: int) -> str:
+        arrays = [x.name for x in self.arguments if x.axes is not None]
+        return prefix_for(order, arrays, [x.name for x in self.arguments])
+
+
+def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:
+    """What goes before an array's name: for its gradient with order 0, and else for a tangent.
+
+    The result must not be among the kernel's other names.
+    """
+    prefix = f"t{order}_" if order else "d_"
+    while any(prefix + array in names for array in arrays):
+        prefix = prefix[0] + prefix
+    return prefix
+
+
+class Derivative(NamedTuple):
+    # For each time that forward mode is applied, the inputs that get tangents. Each tangent is a
+    # further input of the next.
+    tangents: tuple[tuple[str, ...], ...]
+    # Whether the result of that is then reversed.
+    is_reverse: bool
+    # The inputs whose gradients are computed. With None, the kernel skips those that are null.
+    wanted: tuple[str, ...] | None = None
+
+    def kernel_name(self, name: str) -> str:
+        name += "_tangent" * len(self.tangents)
+        return f"{name}_backward" if self.is_reverse else name

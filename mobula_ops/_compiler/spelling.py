@@ -1,0 +1,122 @@
+"""How numbers, types and pure operations are written in C++."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .._dtypes import BOOL, FLOAT32, FLOAT64, DType
+from .ir import Value
+
+# From the loosest to the tightest.
+_LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "unary")
+PRECEDENCE = {symbol: k for k, level in enumerate(_LEVELS) for symbol in level.split()}
+_TIGHTEST = len(_LEVELS)
+_SHIFTS = ("<<", ">>")
+# Compilers warn of some correct mixtures of operators. So an operand of one of these gets
+# parentheses if it is looser than the operator that is given here.
+_LOOSEST_OPERAND = {
+    **dict.fromkeys(("&&", "||"), "=="),
+    **dict.fromkeys(("&", "|", "^"), "unary"),
+    **dict.fromkeys(_SHIFTS, "*"),
+}
+_SYMBOLS = {"sum": "+", "scale": "*"}
+_UNARY = {"negative": "-", "!": "!", "~": "~"}
+# These only tell the passes something.
+IDENTITIES = ("index", "steep", "stop_gradient")
+
+IN_MOBULA_MATH = {
+    *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sqrt", "rsqrt", "sin", "cos"),
+    *("pow", "abs", "min", "max"),
+}
+_FUNCTIONS = {name: f"math::{name}" for name in IN_MOBULA_MATH} | {
+    **{name: f"gradient::{name}" for name in ("times", "guarded", "over", "shrunk")},
+    "std::max": "gradient::larger",
+    "std::min": "gradient::smaller",
+}
+
+
+class Code(NamedTuple):
+    text: str
+    precedence: int = _TIGHTEST
+
+    def within(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def type_name(dtype: DType) -> str:
+    """The 16-bit types keep their namespace, since an author's parameter may be called `half`."""
+    if dtype is not dtype.accumulator and dtype.is_float:
+        return dtype.cpp.removeprefix("::")
+    return "int" if dtype.name == "int32" else dtype.cpp.rpartition(":")[2]
+
+
+def literal(value: Value, is_converted: bool = False) -> Code:
+    """`is_converted` says that C++ will convert a plain int to the value's type anyway."""
+    number, dtype = value.constant, value.dtype
+    if dtype is BOOL:
+        return Code("true" if number else "false")
+    if dtype.is_float:
+        text = _float_text(number, FLOAT64 if dtype is FLOAT64 else FLOAT32)
+        text = text if dtype is dtype.accumulator else f"{type_name(dtype)}({text})"
+    elif abs(number) < 2**31 and (is_converted or dtype.name == "int32"):
+        text = str(number)
+    else:
+        # The most negative integer has no literal.
+        digits = f"{number + 1} - 1" if number < 0 else f"{number}{'u' if number >= 2**63 else ''}"
+        text = f"{type_name(dtype)}({number if abs(number) < 2**31 else digits})"
+    return Code(text, PRECEDENCE["unary"] if text.startswith("-") else _TIGHTEST)
+
+
+def _float_text(number: float, dtype: DType) -> str:
+    if math.isfinite(number):
+        return repr(number) if dtype is FLOAT64 else f"{np.float32(number)!s}f"
+    name = "quiet_NaN" if math.isnan(number) else "infinity"
+    return f"{'-' if number < 0 else ''}std::numeric_limits<{type_name(dtype)}>::{name}()"
+
+
+def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtype: DType) -> Code:
+    """The expression for a pure operation. `codes` are those of its operands."""
+    if operation in IDENTITIES:
+        return codes[0]
+    if operation == "cast":
+        return Code(f"{type_name(dtype)}({codes[0].text})")
+    if operation == "select":
+        return _select(operands, codes)
+    if operation in _UNARY:
+        return Code(_UNARY[operation] + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])
+    symbol = _SYMBOLS.get(operation, operation)
+    if symbol in PRECEDENCE:
+        logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
+        return _binary(logical.get(symbol, symbol), operands, codes)
+    is_qualified = "__" in operation or "::" in operation
+    function = _FUNCTIONS.get(operation, operation if is_qualified else f"std::{operation}")
+    return Code(f"{function}({', '.join(code.text for code in codes)})")
+
+
+def _binary(symbol: str, operands: Sequence[Value], codes: Sequence[Code]) -> Code:
+    level, (left, right) = PRECEDENCE[symbol], codes
+    has_one_constant = (operands[0].constant is None) != (operands[1].constant is None)
+    if has_one_constant and symbol not in _SHIFTS:
+        left, right = (
+            code if x.constant is None else literal(x, is_converted=True)
+            for x, code in zip(operands, codes, strict=True)
+        )
+    if symbol == "+" and right.precedence == PRECEDENCE["unary"] and right.text.startswith("-"):
+        symbol, right = "-", Code(right.text[1:])
+    if level < PRECEDENCE["+"]:
+        inner = PRECEDENCE[_LOOSEST_OPERAND.get(symbol, "+")]
+        return Code(f"{left.within(inner)} {symbol} {right.within(inner)}", level)
+    return Code(f"{left.within(level)} {symbol} {right.within(level + 1)}", level)
+
+
+def _select(operands: Sequence[Value], codes: Sequence[Code]) -> Code:
+    condition, a, b = operands
+    if a.dtype is BOOL and b.constant == 0:
+        return _binary("&&", (condition, a), codes[:2])
+    if a.dtype is BOOL and a.constant == 1:
+        return _binary("||", (condition, b), codes[::2])
+    return Code("{} ? {} : {}".format(*(code.within(1) for code in codes)), 0)

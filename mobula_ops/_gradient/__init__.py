@@ -1,5 +1,0 @@
-"""A small compiler that derives a kernel's gradient, as C++ source.
-
-reading/ turns the kernel into the form of form.py, each module in passes/ rewrites that form, and
-printing.py turns it back into C++. generate.py runs them in order.
-"""

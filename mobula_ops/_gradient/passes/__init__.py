@@ -1,1 +1,0 @@
-"""The passes. Each takes a program or a list of statements in the form of form.py."""
