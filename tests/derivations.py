@@ -1,0 +1,16 @@
+"""Gets the C++ of an operator's derivatives, without compiling or running it."""
+
+from mobula_ops._build.toolchain import current_settings
+from mobula_ops._compiler.request import Derivative
+from mobula_ops._dtypes import DTYPES
+from mobula_ops._front_ends.kernels.generated import Variant
+
+
+def derived_text(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
+    """Each type parameter is `dtype`. By default, this is the gradient of every input."""
+    forward = op._mobula_forward
+    given = forward.interface.ranks | integers
+    templates = forward.interface.kernel.templates
+    values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)
+    variant = Variant(forward, values, op._record.hidden_outputs, current_settings())
+    return variant.text(Derivative(tangents, is_reverse, wanted))
