@@ -41,7 +41,8 @@ class KernelDefinition(NamedTuple):
     def contents(self) -> object:
         """This is equal for two definitions whose kernels come from the same source."""
         kernels = [x and (x.__name__, x._units.source) for x in (self.kernel, self.backward)]
-        return *kernels, self.signature, self.name, self.overwrites, self.declarations
+        # A declaration may be a dict, which cannot be hashed.
+        return *kernels, self.signature, self.name, self.overwrites, repr(self.declarations)
 
 
 def define(
