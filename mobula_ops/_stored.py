@@ -22,9 +22,9 @@ from . import _by_value
 from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
 from ._front_ends.classes.declarations import operator_from_class
-from ._front_ends.formulas.formula_class import Options, formula_class
-from ._front_ends.kernels.definition import KernelDefinition, define
-from ._front_ends.kernels.kernel_class import kernel_class
+from ._front_ends.declared.definition import KernelDefinition, define
+from ._front_ends.declared.formula_class import Options, formula_class
+from ._front_ends.declared.kernel_class import kernel_class
 from ._front_ends.operator import Operator
 from ._kernels.collection import Kernels
 from ._kernels.kernel import Kernel

@@ -3,7 +3,7 @@
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._compiler.request import Derivative
 from mobula_ops._dtypes import DTYPES
-from mobula_ops._front_ends.kernels.generated import Variant
+from mobula_ops._front_ends.declared.generated import Variant
 
 
 def derived_text(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):

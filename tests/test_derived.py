@@ -186,7 +186,7 @@ def test_with_an_empty_first_argument_backward_runs_only_if_forward_does(first, 
 @pytest.fixture
 def generated(monkeypatch):
     """The text of each kernel that is generated."""
-    from mobula_ops._front_ends.kernels import generated as module
+    from mobula_ops._front_ends.declared import generated as module
 
     texts, original = [], module.kernel_in
     monkeypatch.setattr(module, "kernel_in", lambda text: texts.append(text) or original(text))

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mobula
-from mobula_ops._front_ends.kernels.parser import parse
+from mobula_ops._front_ends.declared.parser import parse
 
 kernels = mobula.load_source("""
 template <typename T, int N>

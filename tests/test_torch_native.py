@@ -210,9 +210,9 @@ def test_a_batch_has_forward_mode_and_second_derivatives(name):
 @pytest.mark.parametrize("op", [derived, by_hand], ids=repr)
 def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
     calls, (x, w) = [], leaves()
-    original = mobula._front_ends.kernels.launch.Launch.run
+    original = mobula._front_ends.declared.launch.Launch.run
     monkeypatch.setattr(
-        "mobula_ops._front_ends.kernels.launch.Launch.run",
+        "mobula_ops._front_ends.declared.launch.Launch.run",
         lambda *args: calls.append(args) or original(*args),
     )
     op(x, w).sum().backward()

@@ -19,8 +19,8 @@ from .._build.toolchain import Settings, current_settings
 from .._compiler.request import ARENA, Derivative
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
-from .._front_ends.kernels.generated import GENERAL, Variant, kernel_in
-from .._front_ends.kernels.generated_launch import arena_check
+from .._front_ends.declared.generated import GENERAL, Variant, kernel_in
+from .._front_ends.declared.generated_launch import arena_check
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._prebuilt import known, targets

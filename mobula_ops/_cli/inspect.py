@@ -18,7 +18,7 @@ from .._build.toolchain import Settings, current_settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
-from .._front_ends.kernels.generated import GENERAL
+from .._front_ends.declared.generated import GENERAL
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._loading.folders import load

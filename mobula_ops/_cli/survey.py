@@ -12,12 +12,12 @@ from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
 from .._errors import ArgumentTypeError, CompileError
-from .._front_ends.formulas.formula import Formula
-from .._front_ends.kernels.defaults import default_of
-from .._front_ends.kernels.derived import Derived
-from .._front_ends.kernels.forward import Forward
-from .._front_ends.kernels.generated import Variant
-from .._front_ends.kernels.interface import keywords_of
+from .._front_ends.declared.defaults import default_of
+from .._front_ends.declared.derived import Derived
+from .._front_ends.declared.formula import Formula
+from .._front_ends.declared.forward import Forward
+from .._front_ends.declared.generated import Variant
+from .._front_ends.declared.interface import keywords_of
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units

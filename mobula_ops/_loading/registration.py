@@ -54,7 +54,7 @@ def elementwise(
     On PyTorch, the result has its inputs' order in memory, such as channels-last, unless
     `keep_layout` is False. With `autocast=False` the inputs keep their dtypes under torch.autocast.
     """
-    from .._front_ends.formulas.formula_class import Options, formula_class
+    from .._front_ends.declared.formula_class import Options, formula_class
 
     if not isinstance(text, str):
         raise ArgumentTypeError(f"elementwise() takes C++ text, not {summary(text)}.")
@@ -90,8 +90,8 @@ def from_kernel(
     Other keywords are what a class can declare, such as `hidden_outputs`. With `publish`, the
     operator appears in `mobula.op`, under `name` or else the kernel's name.
     """
-    from .._front_ends.kernels.definition import define
-    from .._front_ends.kernels.kernel_class import kernel_class
+    from .._front_ends.declared.definition import define
+    from .._front_ends.declared.kernel_class import kernel_class
 
     # These are read once, since they may be iterators and may serve two texts.
     options = text_source("", flags, include_dirs)

@@ -18,9 +18,9 @@ from ..._operators.record import Arrays, Context, Descriptions, Flags, Parameter
 from ..._source.source import Source
 from ..classes.declarations import own_record
 from ..classes.members import note_start_of_forward
-from . import derivatives
+from . import formula_derivatives as derivatives
 from .formula import Formula
-from .launch import Launch
+from .formula_launch import Launch
 
 # These parameters turn the operator into one of its own partial derivatives, with a chosen dtype.
 # Exported graphs store their names.

@@ -16,7 +16,7 @@ from ..._operators.record import Descriptions
 from ..._source.source import Source
 from ...templates import INCLUDE_DIR
 from .formula import Formula
-from .layout import plan
+from .formula_layout import plan
 
 _ADVICE = (
     "\nIn a formula, T is a number that carries its derivatives. It has arithmetic, comparisons, "

@@ -1,1 +1,0 @@
-"""Operators from one scalar formula, whose gradients are derived with dual numbers."""
