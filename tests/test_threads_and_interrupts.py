@@ -7,13 +7,12 @@ SQUARE = """template <typename T> MOBULA_KERNEL square_kernel(int64_t n, const T
 }"""
 
 
-@pytest.mark.parametrize("stage", ["reading.calls:Calls.closure", "generate:without_jumps"])
+@pytest.mark.parametrize("stage", ["reading.expressions:closure", "generate:without_jumps"])
 def test_ctrl_c_ends_a_derivation_and_the_next_one_is_whole(stage, python, tmp_path):
     """The signal is sent from inside a stage, and that stage must then never be completed."""
     script = f"""
         import os, pkgutil, signal, sys, threading, time
         import mobula, numpy as np
-        from mobula_ops._compiler.reading.calls import Calls
 
         module, _, path = sys.argv[1].partition(":")
         holder, _, name = path.rpartition(".")
@@ -24,8 +23,8 @@ def test_ctrl_c_ends_a_derivation_and_the_next_one_is_whole(stage, python, tmp_p
             os.kill(os.getpid(), signal.SIGINT)
             for _ in range(3000):
                 time.sleep(0.01)
-                if owner is Calls:
-                    arguments[0].visit(arguments[1])
+                if name == "closure":
+                    arguments[0].ir.visit(arguments[1])
             print("the derivation went on")
 
         op, x = mobula.from_kernel({SQUARE!r}, "x[n] -> y[n]"), np.array([3.0])

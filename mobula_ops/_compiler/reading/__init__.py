@@ -1,6 +1,20 @@
-"""Reads an instantiated kernel with libclang, and writes what it does in the IR of ir.py.
+"""Reads an instantiated kernel with libclang, and lowers it to the IR of ir.py.
 
-The reader is one object, in layers that each extend the one before: objects.py, expressions.py,
-initialisers.py, statements.py, calls.py and library.py. Whatever it does not understand, it refuses
-by file and line.
+Whatever the reader does not understand, it refuses by file and line. Each of its parts imports only
+those that are listed below it:
+
+    kernel          makes the objects for the kernel's arguments, and inlines its body
+    statements      lowers a statement
+    expressions     lowers an expression, for its value, its address or its effects
+    initialisers    gives an object its first value
+    calls           chooses how to lower a call
+    intrinsics      lowers the functions that have operations of their own, such as exp and parfor
+    constructors    lowers a call of a constructor
+    inlining        lowers a call of any other function or lambda
+    operands        converts an operand to what its user needs
+    context         what those parts share, and the five calls by which they recurse
+    emitter         writes the IR for objects, pointers and control flow
+    layouts         lays each type out as a row of numbers
+    syntax          answers the questions about a node that libclang does not
+    tree            libclang's syntax tree
 """

@@ -16,9 +16,11 @@ from ..request import (
     Subject,
     TranslationUnit,
 )
-from .layouts import Layout
-from .library import Library
-from .objects import NULL, Address
+from . import expressions, initialisers, statements
+from .context import Callables, CallStack, Frame, Reader
+from .emitter import NULL, Address, Emitter
+from .inlining import inline
+from .layouts import Layout, Layouts
 from .tree import Node, parse
 
 _ROLES = {
@@ -55,83 +57,90 @@ def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> _Re
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
-    reader = _KernelReader(root, subject, OPENMP_DIRECTIVE.encode() in unit.text, stop)
-    return reader.program(kernel), reader.regions, reader.unordered
+    reader = _Reader(root, OPENMP_DIRECTIVE.encode() in unit.text, stop)
+    return _program(reader, kernel, subject), reader.ir.regions, reader.ir.unordered
 
 
-class _KernelReader(Library):
-    def __init__(
-        self, root: Node, subject: Subject, has_directives: bool, stop: threading.Event
-    ) -> None:
-        super().__init__(root)
-        self._subject, self._has_directives, self._stop = subject, has_directives, stop
-        self._numbers = {
-            x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None
-        }
+class _Reader:
+    """Joins the parts. context.py has this interface."""
 
-    def visit(self, node: Node) -> None:
-        if self._stop.is_set():
-            raise KeyboardInterrupt
-        super().visit(node)
+    statement = statements.statement
+    value = expressions.value
+    address = expressions.address
+    discard = expressions.discard
+    initialise = initialisers.initialise
 
-    def program(self, kernel: Node) -> Program:
-        subject, first = self._subject, self._subject.arguments[0]
-        self.visit(kernel.definition or kernel)
-        for name in _KEYWORDS.intersection(self._numbers):
-            self.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
-        types = [self.layout(kind.get_canonical()) for kind in kernel.type.argument_types()]
-        arguments = [*map(self._argument, subject.arguments, types)]
-        start = len(self.statements)
-        self.inline(kernel, None, arguments)
-        self.statements[start:start] = self.prologue
-        numbers = [*self._numbers.values()]
-        if first.axes is not None or not subject.is_kernel:
-            numbers.insert(0, Value(INT64, MOST_THREADS))
-        lengths = frozenset(x for name, x in self._numbers.items() if name in subject.lengths)
-        return Program(tuple(numbers), lengths, self.statements)
+    def __init__(self, root: Node, has_directives: bool, stop: threading.Event) -> None:
+        self.ir = Emitter(stop)
+        self.layout = Layouts(root, self.ir.refuse)
+        self.frame = Frame()
+        self.stack = CallStack(self.ir, has_directives)
+        self.callables = Callables(self.ir)
+        self.globals: dict[Node, Address] = {}
 
-    def _argument(self, argument: Argument, layout: Layout) -> Address:
-        layout = self.layout(layout.element) if layout.kind == "reference" else layout
-        address = self.allocate(layout, argument.name)
-        if argument.axes is None:
-            self.store(address, self._numbers[argument.name])
-            return address
-        lengths = [*map(self._length, argument.axes)]
-        size, is_optional = self.product(lengths), argument.kind == "optional"
-        memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
-        self.emit("declare", size, target=memory)
-        start = self.new_region(argument.name, 0, memory)
-        if layout.is_struct_named("mobula_ops", "Random"):
-            self.store(address, self._seed_at(start))
-            return address
-        if is_optional:
-            exists = self.emit("is_present", dtype=BOOL, target=memory)
-        else:  # An empty array arrives as a null pointer too.
-            exists = self.truth(size)
-        region = self.compute("select", exists, start.region, NULL.region)
-        self.store(address, start._replace(region=region))
-        for axis, length in enumerate(lengths if layout.is_view else ()):
-            self.store(self.moved(address, 2 + axis), length)
+
+def _program(reader: Reader, kernel: Node, subject: Subject) -> Program:
+    ir, first = reader.ir, subject.arguments[0]
+    ir.visit(kernel.definition or kernel)
+    named = {x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None}
+    for name in _KEYWORDS.intersection(named):
+        ir.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
+    known = named | {name: constant(length, INT64) for name, length in subject.constants}
+    kinds = kernel.type.argument_types()
+    layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
+    arguments = [
+        _argument(ir, *pair, known) for pair in zip(subject.arguments, layouts, strict=False)
+    ]
+    start = len(ir.statements)
+    inline(reader, kernel, None, arguments)
+    ir.statements[start:start] = ir.prologue
+    numbers = [*named.values()]
+    if first.axes is not None or not subject.is_kernel:
+        numbers.insert(0, Value(INT64, MOST_THREADS))
+    lengths = frozenset(x for name, x in named.items() if name in subject.lengths)
+    return Program(tuple(numbers), lengths, ir.statements)
+
+
+def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, Value]) -> Address:
+    """`known` has the value of each of the kernel's numbers and of the signature's lengths."""
+    address = ir.allocate(layout, argument.name)
+    if argument.axes is None:
+        ir.store(address, known[argument.name])
         return address
+    lengths = [_length(ir, length, known) for length in argument.axes]
+    size, is_optional = ir.product(lengths), argument.kind == "optional"
+    memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
+    ir.emit("declare", size, target=memory)
+    start = ir.new_region(argument.name, 0, memory)
+    if layout.is_struct_named("mobula_ops", "Random"):
+        ir.store(address, _seed_at(ir, start))
+        return address
+    # An empty array arrives as a null pointer too.
+    exists = ir.emit("is_present", dtype=BOOL, target=memory) if is_optional else ir.truth(size)
+    region = ir.compute("select", exists, start.region, NULL.region)
+    ir.store(address, start._replace(region=region))
+    for axis, length in enumerate(lengths if layout.is_view else ()):
+        ir.store(ir.moved(address, 2 + axis), length)
+    return address
 
-    def _seed_at(self, start: Address) -> Value:
-        """A Random holds only its key, and an operator passes that as two halves."""
-        halves = (self.load_slot(self.moved(start, k), INT32) for k in (0, 1))
-        low, high = (self.cast(self.cast(half, DTYPES["uint32"]), UINT64) for half in halves)
-        return self.compute("|", self.compute("<<", high, constant(32, UINT64)), low)
 
-    def _length(self, length: Length) -> Value:
-        if isinstance(length, str):
-            length = dict(self._subject.constants).get(length, length)
-        if isinstance(length, str):
-            return self.cast(self._numbers[length], INT64)
-        if isinstance(length, int):
-            return constant(length, INT64)
-        operation, *operands = length
-        values = [*map(self._length, operands)]
-        if operation not in ("//", "%"):
-            return self.compute(operation, *values)
-        # A signature follows Python, which rounds a quotient down.
-        a, b = values
-        rest = self.compute("%", self.compute("+", self.compute("%", a, b), b), b)
-        return rest if operation == "%" else self.compute("/", self.compute("-", a, rest), b)
+def _seed_at(ir: Emitter, start: Address) -> Value:
+    """A Random holds only its key, and an operator passes that as two halves."""
+    halves = (ir.load_slot(ir.moved(start, k), INT32) for k in (0, 1))
+    low, high = (ir.cast(ir.cast(half, DTYPES["uint32"]), UINT64) for half in halves)
+    return ir.compute("|", ir.compute("<<", high, constant(32, UINT64)), low)
+
+
+def _length(ir: Emitter, length: Length, known: dict[str, Value]) -> Value:
+    if isinstance(length, str):
+        return ir.cast(known[length], INT64)
+    if isinstance(length, int):
+        return constant(length, INT64)
+    operation, *operands = length
+    values = [_length(ir, operand, known) for operand in operands]
+    if operation not in ("//", "%"):
+        return ir.compute(operation, *values)
+    # A signature follows Python, which rounds a quotient down.
+    a, b = values
+    rest = ir.compute("%", ir.compute("+", ir.compute("%", a, b), b), b)
+    return rest if operation == "%" else ir.compute("/", ir.compute("-", a, rest), b)

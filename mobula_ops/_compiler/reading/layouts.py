@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from ..._dtypes import BFLOAT16, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
 from ..ir import CALLABLE, REGION
@@ -17,6 +17,14 @@ _REFERENCES = ("LVALUEREFERENCE", "RVALUEREFERENCE")
 _MOST_SLOTS = 1 << 16
 
 
+class Part(NamedTuple):
+    """An element of an array, or a field of a struct."""
+
+    offset: int
+    layout: Layout
+    field: Node | None = None
+
+
 @dataclass(eq=False)
 class Layout:
     # "number", "pointer", "reference", "array", "struct" or "void". A lambda, a function and a
@@ -27,9 +35,9 @@ class Layout:
     element: Type = None
     # Whether it is a `T&` through which the object can be changed.
     is_for_writing: bool = False
-    # For a struct: its declaration, and the offset of each field.
+    # For a struct: its declaration, and each of its fields.
     declaration: Node | None = None
-    fields: dict[Node, int] = field(default_factory=dict)
+    fields: dict[Node, Part] = field(default_factory=dict)
     has_constructors: bool = False
     # Whether copying it would call a function of the author's.
     has_own_copying: bool = False
@@ -45,6 +53,17 @@ class Layout:
     @property
     def is_view(self) -> bool:
         return self.is_struct_named("mobula_ops", "View")
+
+    @property
+    def slot_names(self) -> tuple[str, ...]:
+        """For a struct or a pointer, the name of what each slot holds."""
+        if self.kind == "pointer":
+            return "array", "offset"
+        names: list[str] = []
+        for member, (_, inner, _) in self.fields.items():
+            name = member.name.strip("_")
+            names += [f"{name}_{x}" for x in inner.slot_names] or [name] * inner.size
+        return tuple(names)
 
     def is_struct_named(self, namespace: str, name: str) -> bool:
         declaration = self.declaration
@@ -65,6 +84,31 @@ class Layouts:
         if key not in self._known:
             self._known[key] = self._lay_out(kind)
         return self._known[key]
+
+    def without_reference(self, kind: Type) -> Layout:
+        layout = self(kind)
+        return self(layout.element) if layout.kind == "reference" else layout
+
+    def parts_of(self, layout: Layout) -> list[Part]:
+        if layout.kind != "array":
+            return [*layout.fields.values()]
+        inner = self(layout.element)
+        return [Part(offset, inner) for offset in range(0, layout.size, inner.size or 1)]
+
+    def are_alike(self, first: Layout, second: Layout) -> bool:
+        """Whether the types differ only in const, at any depth, or in the length of an array."""
+        if first.kind == second.kind and first.element is not None and second.element is not None:
+            return self.are_alike(self(first.element), self(second.element))
+        return first is second
+
+    def has_defaults(self, layout: Layout) -> bool:
+        """Whether some part of an object gets a value even if its declaration gives none."""
+        if layout.kind == "array":
+            return self.has_defaults(self(layout.element))
+        return layout.has_constructors or any(
+            member.initialiser or self.has_defaults(part.layout)
+            for member, part in layout.fields.items()
+        )
 
     def _lay_out(self, kind: Type) -> Layout:
         name = kind.kind.name
@@ -112,7 +156,7 @@ class Layouts:
             if member.has("bitfield"):
                 self._refuse(f"{kind.spelling} has a bit-field")
             inner = self(member.type)
-            layout.fields[member] = layout.size
+            layout.fields[member] = Part(layout.size, inner, member)
             layout.slots += inner.slots
             layout.has_own_copying |= inner.has_own_copying
         return layout

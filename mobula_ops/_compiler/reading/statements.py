@@ -1,231 +1,193 @@
-"""Reads statements."""
+"""Lowers statements."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 from ..._dtypes import BOOL, INT64
-from ..ir import Loop, Scope, Value, constant
-from .expressions import is_failure
-from .initialisers import Initialisers
+from ..ir import Loop, Value, constant
+from . import operands, syntax
+from .context import Reader, jump_target
+from .emitter import Address
+from .initialisers import declare
 from .layouts import Layout
-from .objects import Address
 from .tree import Node
 
-_JUMPS = {"BREAK_STMT": "break", "CONTINUE_STMT": "continue", "RETURN_STMT": "return"}
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
 
 
-class Statements(Initialisers):
-    def statement(self, node: Node) -> None:
-        self.visit(node)
-        kind = node.kind
-        if kind in ("COMPOUND_STMT", "NULL_STMT", "UNEXPOSED_STMT"):
-            # The last of these is a statement with an attribute, or after a pragma.
-            for child in node.children if kind != "UNEXPOSED_STMT" else node.children[-1:]:
-                self.statement(child)
-        elif kind in ("DECL_STMT", "VAR_DECL"):
-            for child in node.children if kind == "DECL_STMT" else [node]:
-                self.declare(child)
-        elif kind in _JUMPS:
-            self._jump(node, _JUMPS[kind])
-        elif reader := getattr(self, f"_{kind.lower()}", None):  # Such as `_if_stmt`.
-            reader(node)
-        elif kind.endswith("_STMT"):
-            self.unsupported(node)
-        else:
-            self.discard(node)
+def statement(reader: Reader, node: Node) -> None:
+    reader.ir.visit(node)
+    if lower := _LOWERINGS.get(node.kind):
+        lower(reader, node)
+    elif node.kind.endswith("_STMT"):
+        reader.ir.unsupported(node)
+    else:
+        reader.discard(node)
 
-    def declare(self, node: Node) -> None:
-        self.visit(node)
-        bindings = [x for x in node.children if x.kind == "UNEXPOSED_DECL"]
-        if (node.kind != "VAR_DECL" and not bindings) or not node.is_local:
-            return
-        layout, value = self.layout(node.type), node.initialiser
-        if layout.kind == "reference":
-            address, layout = self.bound(value, layout), self.layout(layout.element)
-            self.frame.variables[node] = address
-        else:
-            address = self.allocate(layout, "" if bindings else node.name)
-            self.frame.variables[node] = address
-            if value:
-                self.initialise(address, layout, value)
-        if bindings:
-            self._bind_parts(bindings, address, layout)
 
-    def _bind_parts(self, names: list[Node], address: Address, layout: Layout) -> None:
-        """For `auto [a, b] = ...`."""
-        parts = self.parts_of(layout)
-        if len(parts) == 1 and parts[0][1].kind == "array" and len(names) != 1:  # A std::array.
-            parts = self.parts_of(parts[0][1])
-        if len(parts) != len(names) or any(inner.kind == "reference" for _, inner, _ in parts):
-            self.refuse("it unpacks something other than an array or a plain struct")
-        for name, (offset, _, _) in zip(names, parts, strict=True):
-            self.frame.variables[name] = self.moved(address, offset)
+def _each(reader: Reader, nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        statement(reader, node)
 
-    @contextlib.contextmanager
-    def scope(self, jump: str) -> Iterator[None]:
-        """Makes this kind of jump lead to the end of what is written inside."""
-        outer, label = self.frame.labels, object()
-        self.frame.labels = outer | {jump: label}
-        with self.block() as body:
-            yield
-        self.frame.labels = outer
-        self.statements.append(Scope(label, body))
 
-    def _jump(self, node: Node, jump: str) -> None:
-        if node.operands and self.frame.result:
-            self.initialise(*self.frame.result, node.operands[0])
-        elif node.operands:
-            self.discard(node.operands[0])
-        self.emit("jump", target=self.frame.labels[jump])
+def _compound(reader: Reader, node: Node) -> None:
+    # An unexposed statement is one with an attribute, or after a pragma.
+    for child in node.children[-1:] if node.kind == "UNEXPOSED_STMT" else node.children:
+        statement(reader, child)
 
-    def _header(self, node: Node) -> tuple[list[list[Node]], list[Node]]:
-        """The children in each part of a statement's parentheses, and those after them.
 
-        libclang leaves out an empty part, so only the semicolons tell which is which.
-        """
-        ends, depth = [], 0
-        for k, (word, offset) in enumerate(node.tokens()):
-            if k == 0 and word not in ("if", "for", "while", "switch"):
-                self.refuse("it calls a function of the system's that is written with macros")
-            depth += (word in ("(", "{")) - (word in (")", "}"))
-            if (word, depth) in ((";", 1), (")", 0)):
-                ends.append(offset)
-            if (word, depth) == (")", 0):
-                break
-        parts: list[list[Node]] = [[] for _ in range(len(ends) + 1)]
-        # A variable that is declared in a condition may appear both by itself and in a statement.
-        in_statements = {x for child in node.children for x in child.children}
-        for child in (x for x in node.children if x not in in_statements):
-            parts[sum(end < child.span[0] for end in ends)].append(child)
-        return parts[:-1], parts[-1]
+def _declarations(reader: Reader, node: Node) -> None:
+    for child in node.children:
+        declare(reader, child)
 
-    def _test(self, nodes: list[Node], read: Callable[[Node], Value]) -> Value:
-        """Reads a condition, after any statements before it."""
-        for node in nodes[:-1]:
-            self.statement(node)
-        return read(nodes[-1]) if nodes else constant(True, BOOL)
 
-    def _if_stmt(self, node: Node) -> None:
-        header, sides = self._header(node)
-        condition = self._test([x for part in header for x in part], self.condition)
-        then, otherwise = (functools.partial(self._all, sides[k : k + 1]) for k in (0, 1))
-        self.either(condition, then, otherwise)
+def _jump(reader: Reader, node: Node) -> None:
+    if node.operands and reader.frame.result:
+        reader.initialise(*reader.frame.result, node.operands[0])
+    elif node.operands:
+        reader.discard(node.operands[0])
+    reader.ir.emit("jump", target=reader.frame.labels[node.kind.removesuffix("_STMT").lower()])
 
-    def _all(self, nodes: list[Node]) -> None:
-        for node in nodes:
-            self.statement(node)
 
-    def _while_stmt(self, node: Node) -> None:
-        (test,), body = self._header(node)
-        if is_failure(body[0]):  # This is how CHECK is written.
-            with self.only_if(self._test(test, self.condition)):
-                self.emit("fail")
-        else:
-            self._written_loop(test, body, [])
+def _clauses(reader: Reader, node: Node) -> tuple[list[list[Node]], list[Node]]:
+    reason = "it calls a function of the system's that is written with macros"
+    return syntax.clauses(node) or reader.ir.refuse(reason)
 
-    def _for_stmt(self, node: Node) -> None:
-        (start, test, step), body = self._header(node)
-        self._all(start)
-        self._written_loop(test, body, step)
 
-    def _written_loop(self, test: list[Node], body: list[Node], step: list[Node]) -> None:
-        self._loop(
-            lambda: self._test(test, self.condition),
-            lambda: self._all(body),
-            lambda: self._all(step),
-        )
+def _test(reader: Reader, nodes: list[Node]) -> Value:
+    """Lowers a condition, after any statements before it. An empty one is true."""
+    _each(reader, nodes[:-1])
+    return operands.condition(reader, nodes[-1]) if nodes else constant(True, BOOL)
 
-    def _loop(
-        self, test: Callable[[], Value], run: Callable[[], None], step: Callable[[], None]
-    ) -> None:
-        place = self.place
-        with self.scope("break"):
-            with self.block() as body:
-                again = test()
-                with self.only_if(again):
-                    with self.scope("continue"):
-                        run()
-                    step()
-            self.statements.append(Loop(body, place, again=again))
 
-    def _do_stmt(self, node: Node) -> None:
-        place = self.place
-        with self.scope("break"):
-            with self.block() as body:
-                with self.scope("continue"):
-                    self.statement(node.children[0])
-                again = self.condition(node.children[1])
-            self.statements.append(Loop(body, place, again=again))
+def _if(reader: Reader, node: Node) -> None:
+    header, sides = _clauses(reader, node)
+    condition = _test(reader, [x for clause in header for x in clause])
+    then, otherwise = (functools.partial(_each, reader, sides[k : k + 1]) for k in (0, 1))
+    reader.ir.either(condition, then, otherwise)
 
-    def _cxx_for_range_stmt(self, node: Node) -> None:
-        variable, items, body = node.children
-        # A list in braces is an array inside a std::initializer_list.
-        items = items.bare if self.layout(items.bare.type).kind == "array" else items
-        layout = self.layout(items.type)
-        if layout.is_struct_named("std", "array"):
-            layout = self.parts_of(layout)[0][1]
-        if layout.kind != "array" or variable.kind != "VAR_DECL":
-            self.refuse("a range-based for loop runs over something other than an array")
-        first = self.address(items)
-        inner, own = self.layout(layout.element), self.layout(variable.type)
-        position = self.variable(INT64)
 
-        def run() -> None:
-            address = self.element(first, self.read(position), inner)
-            target = self.layout(own.element) if own.kind == "reference" else own
-            if target is not inner or own is target:
-                source, address = address, self.allocate(target, variable.name)
-                if target.kind == "number":
-                    self.store(address, self.cast(self.load(source, inner), target.slots[0]))
-                elif self._is_same_object(target, inner):
-                    self.copy_object(address, source, inner)
-                else:
-                    self.unsupported(node)
-            self.frame.variables[variable] = address
-            self.statement(body)
+def _while(reader: Reader, node: Node) -> None:
+    (test,), body = _clauses(reader, node)
+    if syntax.is_failure(body[0]):  # This is how CHECK is written.
+        with reader.ir.only_if(_test(reader, test)):
+            reader.ir.emit("fail")
+    else:
+        _loop(reader, lambda: _test(reader, test), lambda: _each(reader, body), lambda: None)
 
-        count, one = constant(layout.size // inner.size, INT64), constant(1, INT64)
-        self._loop(
-            lambda: self.compute("<", self.read(position), count),
-            run,
-            lambda: self.write(position, self.compute("+", self.read(position), one)),
-        )
 
-    def _declare_in_switch(self, node: Node) -> None:
-        """For `switch (T a = ...; k)`, as in CHECK_EQ. libclang shows `a` only where it is used."""
-        words = node.tokens()
-        start = [next(words) for _ in range(3)][-1][1]
-        end = next(offset for word, offset in words if word == ";")
-        used = {x.referenced for x in node.walk() if x.kind == "DECL_REF_EXPR"}
-        own = [x for x in used if x.is_authors and start <= x.span[0] < end]
-        if len(own) != 1 or own[0].span != (start, end):
-            self.refuse("a switch starts with a statement")
-        self.declare(own[0])
+def _for(reader: Reader, node: Node) -> None:
+    (start, test, step), body = _clauses(reader, node)
+    _each(reader, start)
+    run, advance = (functools.partial(_each, reader, nodes) for nodes in (body, step))
+    _loop(reader, lambda: _test(reader, test), run, advance)
 
-    def _switch_stmt(self, node: Node) -> None:
-        header, (body,) = self._header(node)
-        if len(header) == 2 and not header[0]:
-            self._declare_in_switch(node)
-        subject = self._test([x for part in header for x in part], self.value)
-        # Each section is its labels, with None for `default`, and the statements after them.
-        sections: list[tuple[list[Value | None], list[Node]]] = []
-        for child in body.children if body.kind == "COMPOUND_STMT" else [body]:
-            if child.kind in _LABELS or not sections:
-                sections.append(([], []))
-            while child.kind in _LABELS:
-                *values, child = child.children
-                if len(values) > 1:
-                    self.refuse("a case has a range of values")
-                value = values and self.cast(self.value(values[0]), subject.dtype)
-                sections[-1][0].append(self.compute("==", subject, value) if value else None)
-            sections[-1][1].append(child)
-        is_default = self.compute("!", self.any_of(x for tests, _ in sections for x in tests if x))
-        has_begun = constant(False, BOOL)
-        with self.scope("break"):
-            for tests, statements in sections:
-                has_begun = self.any_of([has_begun, *(x or is_default for x in tests)])
-                self.either(has_begun, functools.partial(self._all, statements), lambda: None)
+
+def _loop(
+    reader: Reader, test: Callable[[], Value], run: Callable[[], None], step: Callable[[], None]
+) -> None:
+    ir, place = reader.ir, reader.ir.place
+    with jump_target(reader, "break"):
+        with ir.block() as body:
+            again = test()
+            with ir.only_if(again):
+                with jump_target(reader, "continue"):
+                    run()
+                step()
+        ir.statements.append(Loop(body, place, again=again))
+
+
+def _do(reader: Reader, node: Node) -> None:
+    ir, place = reader.ir, reader.ir.place
+    with jump_target(reader, "break"):
+        with ir.block() as body:
+            with jump_target(reader, "continue"):
+                statement(reader, node.children[0])
+            again = operands.condition(reader, node.children[1])
+        ir.statements.append(Loop(body, place, again=again))
+
+
+def _range_for(reader: Reader, node: Node) -> None:
+    ir, (variable, items, body) = reader.ir, node.children
+    # A list in braces is an array inside a std::initializer_list.
+    items = items.bare if reader.layout(items.bare.type).kind == "array" else items
+    layout = reader.layout(items.type)
+    if layout.is_struct_named("std", "array"):
+        layout = reader.layout.parts_of(layout)[0].layout
+    if layout.kind != "array" or variable.kind != "VAR_DECL":
+        ir.refuse("a range-based for loop runs over something other than an array")
+    first, item = reader.address(items), reader.layout(layout.element)
+    position = ir.variable(INT64)
+
+    def run() -> None:
+        address = ir.element(first, ir.read(position), item)
+        reader.frame.variables[variable] = _item_for(reader, node, address, item)
+        statement(reader, body)
+
+    count, one = constant(layout.size // item.size, INT64), constant(1, INT64)
+    _loop(
+        reader,
+        lambda: ir.compute("<", ir.read(position), count),
+        run,
+        lambda: ir.write(position, ir.compute("+", ir.read(position), one)),
+    )
+
+
+def _item_for(reader: Reader, loop: Node, address: Address, item: Layout) -> Address:
+    """The object that a range-based loop's variable names: the item itself, or a copy."""
+    ir, variable = reader.ir, loop.children[0]
+    layout = reader.layout.without_reference(variable.type)
+    if layout is item and reader.layout(variable.type).kind == "reference":
+        return address
+    copy = ir.allocate(layout, variable.name)
+    if layout.kind == "number":
+        ir.store(copy, ir.cast(ir.load(address, item), layout.slots[0]))
+    elif reader.layout.are_alike(layout, item):
+        ir.copy_object(copy, address, item)
+    else:
+        ir.unsupported(loop)
+    return copy
+
+
+def _switch(reader: Reader, node: Node) -> None:
+    ir, (header, (body,)) = reader.ir, _clauses(reader, node)
+    if len(header) == 2 and not header[0]:
+        variable = syntax.variable_of_switch(node) or ir.refuse("a switch starts with a statement")
+        declare(reader, variable)
+    *before, last = (x for clause in header for x in clause)
+    _each(reader, before)
+    subject = reader.value(last)
+    # Each section is its labels, with None for `default`, and the statements after them.
+    sections: list[tuple[list[Value | None], list[Node]]] = []
+    for child in body.children if body.kind == "COMPOUND_STMT" else [body]:
+        if child.kind in _LABELS or not sections:
+            sections.append(([], []))
+        while child.kind in _LABELS:
+            *values, child = child.children
+            if len(values) > 1:
+                ir.refuse("a case has a range of values")
+            value = values and ir.cast(reader.value(values[0]), subject.dtype)
+            sections[-1][0].append(ir.compute("==", subject, value) if value else None)
+        sections[-1][1].append(child)
+    is_default = ir.compute("!", ir.any_of(x for tests, _ in sections for x in tests if x))
+    has_begun = constant(False, BOOL)
+    with jump_target(reader, "break"):
+        for tests, statements in sections:
+            has_begun = ir.any_of([has_begun, *(x or is_default for x in tests)])
+            ir.either(has_begun, functools.partial(_each, reader, statements), lambda: None)
+
+
+_LOWERINGS: dict[str, Callable[[Reader, Node], None]] = {
+    **dict.fromkeys(("COMPOUND_STMT", "NULL_STMT", "UNEXPOSED_STMT"), _compound),
+    **dict.fromkeys(("BREAK_STMT", "CONTINUE_STMT", "RETURN_STMT"), _jump),
+    "DECL_STMT": _declarations,
+    "VAR_DECL": declare,
+    "IF_STMT": _if,
+    "WHILE_STMT": _while,
+    "FOR_STMT": _for,
+    "DO_STMT": _do,
+    "CXX_FOR_RANGE_STMT": _range_for,
+    "SWITCH_STMT": _switch,
+}

@@ -1,10 +1,10 @@
-"""The lowest layer of the reader: C++ objects, and the addresses through which they are reached."""
+"""Writes the IR for C++'s objects, for the addresses that reach them, and for control flow."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from ..._dtypes import BOOL, INT64, DType
@@ -18,17 +18,26 @@ from ..ir import (
     Memory,
     Range,
     Region,
+    Scope,
     Statement,
     Value,
     Variable,
     constant,
 )
 from ..request import Refusal
-from .layouts import Layout, Layouts
+from .layouts import Layout
 from .tree import Node
 
 # Longer rows of slots are filled by a loop.
 _MOST_UNROLLED = 16
+_DESCRIPTIONS = {
+    "CXX_REINTERPRET_CAST_EXPR": "it uses reinterpret_cast",
+    "BUILTIN_BIT_CAST_EXPR": "it reads the bits of a number",
+    "CXX_NEW_EXPR": "it allocates memory",
+    "GOTO_STMT": "it uses goto",
+    "LABEL_STMT": "it uses goto",
+    "CXX_TRY_STMT": "it catches exceptions",
+}
 
 
 class Address(NamedTuple):
@@ -43,33 +52,40 @@ NULL = Address(constant(0, REGION), constant(0, INT64))
 Scalar = Any
 
 
-@dataclass
-class Frame:
-    """What the names in the function that is being inlined stand for."""
-
-    variables: dict[Node, Address] = field(default_factory=dict)
-    this: Address | None = None
-    # Where `return` puts the result, and the result's layout.
-    result: tuple[Address, Layout] | None = None
-    # The labels for `return`, `break` and `continue`.
-    labels: dict[str, object] = field(default_factory=dict)
+def zero_of(layout: Layout) -> Scalar:
+    return NULL if layout.kind == "pointer" else constant(0, layout.slots[0])
 
 
-class Objects(Builder):
-    def __init__(self, root: Node) -> None:
+class Emitter(Builder):
+    def __init__(self, stop: threading.Event) -> None:
         super().__init__()
-        self.layout = Layouts(root, self.refuse)
-        self.frame = Frame()
         self.regions: list[Region] = []
         # The statements of the operands of each expression whose order C++ leaves open.
         self.unordered: list[list[list[Statement]]] = []
-        # Each function or lambda, by its number: its declaration, and the frame that it captured.
-        self._callables: list[tuple[Node, Frame | None]] = []
-        # A call is inlined as it is read, so the slots that hold those numbers are followed here.
+        # The statements that fill the global constants. They go at the start of the program.
+        self.prologue: list[Statement] = []
+        self.is_in_parfor = False
+        self._stop = stop
+        # A call is inlined as it is read, so the slots that hold callables are followed here.
         self._callable_at: dict[Address, Value] = {}
+
+    # The place in the source.
+
+    def visit(self, node: Node) -> None:
+        """Makes a node of the author's the place of the next instructions, and of a refusal."""
+        if self._stop.is_set():
+            raise KeyboardInterrupt
+        if node.is_authors:
+            self.place = node.place
 
     def refuse(self, reason: str) -> NoReturn:
         raise Refusal(self.place, reason)
+
+    def unsupported(self, node: Node) -> NoReturn:
+        kind = node.kind.removeprefix("CXX_").lower().replace("_", " ")
+        self.refuse(_DESCRIPTIONS.get(node.kind, f"it has a construct that is not known ({kind})"))
+
+    # Objects.
 
     def new_region(self, name: str, size: int, memory: Memory | None = None) -> Address:
         self.regions.append(Region(len(self.regions) + 1, name, size, memory))
@@ -77,18 +93,14 @@ class Objects(Builder):
 
     def allocate(self, layout: Layout, name: str = "") -> Address:
         address = self.new_region(name, layout.size)
-        self.regions[-1].slot_names = self._slot_names(layout)
+        self.regions[-1].slot_names = layout.slot_names
         self.emit("allocate", target=self.regions[-1])
         return address
 
-    def _slot_names(self, layout: Layout) -> tuple[str, ...]:
-        if layout.kind == "pointer":
-            return "array", "offset"
-        names: list[str] = []
-        for member in layout.fields:
-            inner, name = self.layout(member.type), member.name.strip("_")
-            names += [f"{name}_{x}" for x in self._slot_names(inner)] or [name] * inner.size
-        return tuple(names)
+    def temporary(self, value: Scalar, layout: Layout) -> Address:
+        address = self.allocate(layout)
+        self.store(address, value)
+        return address
 
     def moved(self, address: Address, slots: Value | int) -> Address:
         slots = constant(slots, INT64) if isinstance(slots, int) else slots
@@ -141,14 +153,12 @@ class Objects(Builder):
             with self.counted(constant(len(slots), INT64)) as counter:
                 yield counter, slots[0]
 
-    @contextlib.contextmanager
-    def counted(self, stop: Value, is_parallel: bool = False) -> Iterator[Value]:
-        """A loop from 0 up to `stop`. Gives its counter."""
-        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel)
-        place = self.place
-        with self.block() as body:
-            yield span.counter
-        self.statements.append(Loop(body, place, span))
+    # Control flow.
+
+    def truth(self, value: Scalar) -> Value:
+        if isinstance(value, Address):
+            return self.compute("!=", value.region, NULL.region)
+        return self.cast(value, BOOL)
 
     def either(self, condition: Value, first: Any, second: Any) -> Any:
         """Runs one of two functions. Each returns a scalar, or both return None."""
@@ -170,18 +180,38 @@ class Objects(Builder):
         results = [*map(self.read, variables)]
         return Address(*results) if len(results) == 2 else results[0] if results else None
 
-    def truth(self, value: Scalar) -> Value:
-        if isinstance(value, Address):
-            return self.compute("!=", value.region, NULL.region)
-        return self.cast(value, BOOL)
+    @contextlib.contextmanager
+    def counted(self, stop: Value, is_parallel: bool = False) -> Iterator[Value]:
+        """A loop from 0 up to `stop`. Gives its counter."""
+        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel)
+        place = self.place
+        with self.block() as body:
+            yield span.counter
+        self.statements.append(Loop(body, place, span))
 
-    def number_of(self, function: Node, captured: Frame | None = None) -> Value:
-        if captured or (function, None) not in self._callables:
-            self._callables.append((function, captured))
-            return constant(len(self._callables), CALLABLE)
-        return constant(self._callables.index((function, None)) + 1, CALLABLE)
+    @contextlib.contextmanager
+    def parfor(self, stop: Value) -> Iterator[Value]:
+        """Like `counted`. The loop is parallel, unless it is inside another parfor."""
+        was_inside, self.is_in_parfor = self.is_in_parfor, True
+        with self.counted(stop, is_parallel=not was_inside) as counter:
+            yield counter
+        self.is_in_parfor = was_inside
 
-    def callable_of(self, number: Value) -> tuple[Node, Frame | None]:
-        if not number.constant:
-            self.refuse("a function or lambda is chosen at run time")
-        return self._callables[number.constant - 1]  # type: ignore[no-any-return]
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[object]:
+        """Gives a label. A jump to it leads to the end of what is written inside."""
+        label = object()
+        with self.block() as body:
+            yield label
+        self.statements.append(Scope(label, body))
+
+    def in_any_order(self, operands: Sequence[Callable[[], Any]]) -> list[Any]:
+        """Evaluates operands whose order C++ leaves open. A later pass checks that this is safe."""
+        results, parts = [], []
+        for operand in operands:
+            start = len(self.statements)
+            results.append(operand())
+            parts.append(self.statements[start:])
+        if sum(map(bool, parts)) > 1:
+            self.unordered.append(parts)
+        return results

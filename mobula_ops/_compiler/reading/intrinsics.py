@@ -1,0 +1,249 @@
+"""Lowers the calls of our own functions and the standard library's that are not simply inlined."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
+from ..derivatives import DRAWS, FLAT, RULES
+from ..ir import Value, constant
+from ..spelling import IN_MOBULA_MATH, type_name
+from . import operands
+from .context import Reader, Returned
+from .emitter import Address, Emitter
+from .inlining import inline, pass_arguments
+from .layouts import Layout
+from .tree import Node
+
+_TESTS = ("isnan", "isinf", "isfinite", "isnormal", "signbit")
+# These can be computed again in the backward kernel, but must not depend on a wanted input.
+_WITHOUT_DERIVATIVES = ("lgamma", "tgamma", "remainder", "fdim", "logb", "nextafter")
+_ROUNDING = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
+_OF_C = {
+    *(name for name in (*RULES, *FLAT) if name.isalnum()),
+    *(*_TESTS, *_WITHOUT_DERIVATIVES, *_ROUNDING, "fabs"),
+} - {"sum", "scale", "times", "guarded", "over", "steep", "cast", "select", "negative"}
+_CASTS_OF_REFERENCES = ("move", "forward", "as_const")
+
+
+class Call(NamedTuple):
+    node: Node
+    function: Node
+    this: Address | None
+    arguments: Sequence[Node]
+    # Whether the caller needs the object that the call returns, and not only its value.
+    wants_address: bool
+
+
+def lower(reader: Reader, call: Call) -> Returned | None:
+    """Gives None for a function that is not an intrinsic."""
+    name, path, this = call.function.name, call.function.path, call.this
+    owner = reader.layout(call.function.parent.type) if this else None
+    if path[:1] == ("mobula_ops",):
+        if this and owner and owner.is_view:
+            return _view_method(reader, call, this, owner)
+        if path[-1] == "Float16":
+            return Returned(_float16_method(reader, call))
+        if path[-1] == "math" and (name in IN_MOBULA_MATH or name == "stop_gradient"):
+            return Returned(_math_function(reader, call, name))
+        if path[-1] == "random_draws":
+            return Returned(_draw(reader, call))
+        return _of_toolkit(reader, call)
+    if this and owner:
+        is_array = owner.is_struct_named("std", "array")
+        return _array_method(reader, call, this, owner) if is_array else None
+    if path[:1] == ("std",) and (returned := _of_std(reader, call)):
+        return returned
+    return None if path[1:] else _of_c(reader, call)
+
+
+def _result_dtype(reader: Reader, call: Call) -> DType:
+    return reader.layout(call.node.type).slots[0]
+
+
+def _math_function(reader: Reader, call: Call, name: str) -> Value:
+    """A function that computes in its result's type, or in float if that has 16 bits."""
+    ir, dtype = reader.ir, _result_dtype(reader, call)
+    values = operands.values(reader, call.arguments)
+    ir.visit(call.node)
+    wide = dtype.accumulator
+    if name in (*_TESTS, *_ROUNDING):
+        wide = values[0].dtype.accumulator if values[0].dtype.is_float else FLOAT64
+    values = [ir.cast(value, wide) for value in values]
+    if name == "clamp":  # At a bound, x keeps its whole gradient.
+        x, low, high = values
+        below_high = ir.compute("select", ir.compute("<", high, x), high, x)
+        result = ir.compute("select", ir.compute("<", x, low), low, below_high)
+    elif name == "hypot":  # It takes two or three operands.
+        result = functools.reduce(functools.partial(ir.compute, name), values)
+    elif name == "abs" and wide.kind == "uint":
+        result = values[0]
+    else:
+        result = ir.emit(_ROUNDING.get(name, name), *values, dtype=BOOL if name in _TESTS else wide)
+    return ir.cast(result, dtype)
+
+
+def _draw(reader: Reader, call: Call) -> Value:
+    """A function of random/draws.h. It is pure, so the backward kernel can call it again."""
+    dtype, values = _result_dtype(reader, call), operands.values(reader, call.arguments)
+    reader.ir.visit(call.node)
+    # A draw with no parameter is a template, for the type of its result.
+    suffix = f"<{type_name(dtype)}>" if dtype.is_float and len(values) == 3 else ""
+    return reader.ir.emit(DRAWS + call.function.name + suffix, *values, dtype=dtype)  # type: ignore[no-any-return]
+
+
+def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
+    """The functions that plain/parallel.h only declares, and a few more."""
+    ir, name, arguments = reader.ir, call.function.name, call.arguments
+    if name == "atomic_add":
+        value, address = operands.values(reader, arguments)
+        ir.emit("atomic_add_at", *address, value)
+        reason = "it uses the result of atomic_add, which depends on the threads' timing"
+        return Returned(ir.emit("unknown", dtype=value.dtype, target=reason))
+    if name in ("get_thread_num", "get_num_threads"):
+        reason = f"it shares out work with {name}(), and not with parfor"
+        return Returned(ir.emit("unknown", dtype=_result_dtype(reader, call), target=reason))
+    if name == "add_in_any_order":
+        values = operands.values(reader, arguments)
+        return Returned(ir.compute("sum" if values[0].dtype.is_float else "+", *values))
+    if name in ("__syncthreads", "mobula_syncthreads"):
+        if ir.is_in_parfor:
+            ir.refuse("it has a barrier inside a parfor")
+        return Returned(ir.emit("barrier"))
+    if name in ("count_for", "as_count"):
+        # Its checks are for a forward pass, and would hide the count from proofs.
+        return Returned(ir.as_count(reader.value(arguments[0]), _result_dtype(reader, call)))
+    if name == "for_each_index":
+        return _parfor(reader, call)
+    if name in ("Reduce", "new_array"):
+        ir.refuse(f"it calls {name}")
+    return None
+
+
+def _parfor(reader: Reader, call: Call) -> Returned:
+    """`for_each_index(n, body)` has the body of one iteration, with n in place of the index."""
+    ir = reader.ir
+    count, body = pass_arguments(reader, call.function, call.arguments)
+    layout = reader.layout(call.arguments[0].type)
+    with ir.parfor(ir.load(count, layout)) as counter:
+        return inline(reader, call.function, None, [ir.temporary(counter, layout), body])
+
+
+def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> Returned | None:
+    """A View's slots are its pointer, and then its lengths."""
+    ir, name = reader.ir, call.function.name
+    if name not in ("shape", "size", "operator()"):
+        return None
+    pointer, rank = reader.layout.parts_of(layout)[0].layout, layout.size - 2
+    if layout.declaration and layout.declaration.type.spelling.endswith(", 0>"):
+        rank = 0  # It still has one slot for a length, since C++ has no empty arrays.
+    values = [ir.cast(x, INT64) for x in operands.values(reader, call.arguments)]
+
+    def length(axis: Value | int) -> Value:
+        return ir.load_slot(ir.moved(ir.moved(view, 2), axis), INT64)
+
+    if name == "shape":
+        count = constant(max(rank, 1), INT64)
+        return Returned(length(ir.compute("%", ir.compute("+", values[0], count), count)))
+    if name == "size":
+        return Returned(ir.product(map(length, range(rank))))
+    offset = constant(0, INT64)
+    for axis, index in enumerate(values):
+        size = length(axis)
+        row_start = ir.compute("*", offset, size)
+        offset = ir.compute("+", row_start, ir.compute("index", index, size))
+    element = ir.element(ir.load(view, pointer), offset, reader.layout(pointer.element))
+    return Returned(element, is_address=True)
+
+
+def _array_method(reader: Reader, call: Call, array: Address, layout: Layout) -> Returned | None:
+    """The methods of std::array that cannot be inlined."""
+    if call.function.name not in ("at", "fill"):
+        return None
+    ir, items = reader.ir, reader.layout.parts_of(layout)[0].layout
+    item = reader.layout(items.element)
+    if call.function.name == "at":
+        return Returned(ir.element(array, reader.value(call.arguments[0]), item), is_address=True)
+    (value,) = pass_arguments(reader, call.function, call.arguments)
+    with ir.counted(constant(items.size // item.size, INT64)) as counter:
+        ir.copy_object(ir.element(array, counter, item), value, item)
+    return Returned()
+
+
+def _float16_method(reader: Reader, call: Call) -> Value:
+    ir, layout = reader.ir, reader.layout(call.function.parent.type)
+    if call.this is None:
+        return _from_bits(ir, reader.value(call.arguments[0]), layout.slots[0])
+    if call.function.name == "operator=":
+        ir.unsupported(call.node)
+    value = ir.cast(ir.load(call.this, layout), FLOAT32)
+    value = ir.compute("negative", value) if call.function.name == "operator-" else value
+    return ir.cast(value, _result_dtype(reader, call))
+
+
+def _from_bits(ir: Emitter, bits: Value, dtype: DType) -> Value:
+    """numeric_limits makes its constants in this way."""
+    if bits.constant is None:
+        ir.refuse("it makes a number from its bits")
+    pattern = np.uint32(bits.constant << 16) if dtype is BFLOAT16 else np.uint16(bits.constant)
+    return constant(float(pattern.view(f"f{pattern.itemsize}")), dtype)
+
+
+def _of_std(reader: Reader, call: Call) -> Returned | None:
+    ir, name, arguments = reader.ir, call.function.name, call.arguments
+    if name in _CASTS_OF_REFERENCES and len(arguments) == 1:
+        return Returned(reader.address(arguments[0]), is_address=True)
+    if name in ("addressof", "__addressof"):
+        return Returned(reader.address(arguments[0]))
+    if name == "swap":
+        layout = reader.layout(arguments[0].type)
+        sides = [functools.partial(operands.assigned, reader, x) for x in arguments]
+        first, second = ir.in_any_order(sides)
+        spare = ir.allocate(layout)
+        for target, source in ((spare, first), (first, second), (second, spare)):
+            ir.copy_object(target, source, layout)
+        return Returned()
+    if len(arguments) != {"min": 2, "max": 2, "clamp": 3}.get(name):
+        return None
+    layouts = {reader.layout(x.type) for x in (call.node, *arguments)}
+    if len(layouts) > 1 or layouts.pop().kind != "number":
+        return None
+    if call.wants_address:
+        return Returned(_winner(reader, call), is_address=True)
+    return Returned(_math_function(reader, call, name if name == "clamp" else f"std::{name}"))
+
+
+def _winner(reader: Reader, call: Call) -> Address:
+    """std::min, std::max and std::clamp return a reference, through which changes show."""
+    ir, layout = reader.ir, reader.layout(call.node.type)
+    symbols = {"max": "<", "min": ">", "clamp": "<>"}[call.function.name]
+    winner, *others = ir.in_any_order(
+        [functools.partial(reader.address, x) for x in call.arguments]
+    )
+    for other, symbol in zip(others, symbols, strict=True):
+        values = (ir.load(address, layout) for address in (winner, other))
+        loses = ir.compute(symbol, *(ir.cast(x, x.dtype.accumulator) for x in values))
+        parts = zip(other, winner, strict=True)
+        winner = Address(*(ir.compute("select", loses, new, old) for new, old in parts))
+    return winner  # type: ignore[no-any-return]
+
+
+def _of_c(reader: Reader, call: Call) -> Returned | None:
+    """The functions of <cmath>, and the compiler's own."""
+    name = call.function.name
+    if name == "__builtin_expect":
+        return Returned(reader.value(call.arguments[0]))
+    if name.startswith(("__builtin_inf", "__builtin_huge_val", "__builtin_nan")):
+        return Returned(constant(call.node.number or 0, _result_dtype(reader, call)))
+    plain = name.removeprefix("__builtin_")
+    if plain in ("labs", "llabs"):
+        plain = "abs"
+    elif plain not in _OF_C:  # As in expf.
+        plain = plain.removesuffix("f")
+    if plain in _OF_C and plain not in ("min", "max"):
+        return Returned(_math_function(reader, call, "abs" if plain == "fabs" else plain))
+    return None
