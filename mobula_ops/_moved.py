@@ -16,6 +16,8 @@ from typing import Any
 _MOVED: dict[str, dict[str, str]] = {
     "_elementwise": {},
     "_elementwise.operator": {"elementwise": "_loading.registration:elementwise"},
+    "_gradient": {},
+    "_gradient.request": {"Refusal": "_compiler.request:Refusal"},
     "_loading.namespace": {"Namespace": "_namespace:Namespace"},
     "_operators.members": {"_AbsentMember": "_errors:AbsentMemberError"},
     "_operators.numpy_gradients": {

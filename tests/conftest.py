@@ -25,6 +25,8 @@ MODULES = (
     *("IPython", "cloudpickle", "cv2", "joblib", "mypy", "onnxscript"),
 )
 
+# The compiler verifies its IR after each pass, in child processes too.
+os.environ["MOBULA_VERIFY_IR"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -3,6 +3,7 @@
 `python tests/random_kernels.py FIRST COUNT` checks that many seeds, and prints each that fails.
 """
 
+import os
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -216,6 +217,7 @@ def report(seed):
 
 
 if __name__ == "__main__":
+    os.environ["MOBULA_VERIFY_IR"] = "1"
     first, count = map(int, sys.argv[1:])
     seeds = range(first, first + count)
     with ProcessPoolExecutor() as pool:

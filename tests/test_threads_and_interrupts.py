@@ -7,7 +7,7 @@ SQUARE = """template <typename T> MOBULA_KERNEL square_kernel(int64_t n, const T
 }"""
 
 
-@pytest.mark.parametrize("stage", ["reading.expressions:closure", "generate:without_jumps"])
+@pytest.mark.parametrize("stage", ["reading.expressions:closure", "pipeline:remove_jumps"])
 def test_ctrl_c_ends_a_derivation_and_the_next_one_is_whole(stage, python, tmp_path):
     """The signal is sent from inside a stage, and that stage must then never be completed."""
     script = f"""

@@ -41,7 +41,7 @@ def _text(
             "MOBULA_NO_COMPILE forbids deriving it."
         )
     # A warm start must not wait for these imports, which load libclang.
-    from .._compiler.generate import generate
+    from .._compiler.pipeline import generate
     from .expansion import expanded
 
     with cache.lock(key), cache.build_folder(key) as folder:

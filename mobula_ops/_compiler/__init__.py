@@ -1,5 +1,6 @@
-"""A small compiler that derives a kernel's gradient, as C++ source.
+"""The compiler, which reads a kernel and prints its derivatives as C++ source.
 
-reading/ turns the kernel into the IR of ir.py, each module in passes/ rewrites that IR, and
-printing.py turns it back into C++. generate.py runs them in order.
+reading/ turns the kernel into the IR of ir.py, whose operations are the rows of ops.py. The modules
+in analysis/ find facts about that IR, those in passes/ rewrite it, and those in targets/ map it to
+a device and print it. pipeline.py lists the passes in order.
 """

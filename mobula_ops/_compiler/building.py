@@ -7,34 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._dtypes import BOOL, INT64, DType
-from .folding import COMPARISONS, folded, holds_all_of
-from .ir import Block, If, Instruction, Role, Statement, Value, Variable, constant
+from .folding import holds_all_of
+from .ir import Block, If, Instruction, Statement, Target, Value, Variable, constant
+from .ops import OPS, is_pure
 from .request import Place
-
-_EFFECTS = {
-    *("load", "store", "add", "atomic_add", "take", "declare", "mark", "undo", "push", "pop"),
-    *("barrier", "fail", "read", "write", "jump", "allocate"),
-    *("load_at", "store_at", "add_at", "atomic_add_at"),
-}
-_HARMLESS = {*COMPARISONS, *"+-*&|^~!", "negative", "select", "cast", "index", "is_present"}
-
-
-def is_pure(operation: str, target: Any) -> bool:
-    """Whether a step's result depends only on its operands, and it does nothing else."""
-    return operation not in _EFFECTS or (operation == "load" and target.role is Role.INPUT)
-
-
-def is_harmless(statement: Statement) -> bool:
-    """Whether it may also run where the author's code would skip it.
-
-    Work on floats may not, since its gradient there would be zero times whatever it had computed.
-    """
-    if (
-        not (isinstance(statement, Instruction) and statement.result)
-        or statement.result.dtype.is_float
-    ):
-        return False
-    return statement.operation in _HARMLESS
 
 
 class Builder:
@@ -47,15 +23,15 @@ class Builder:
         self._widened_from: dict[Value, Value] = {}
 
     def emit(
-        self, operation: str, *operands: Value, dtype: DType | None = None, target: Any = None
+        self, operation: str, *operands: Value, dtype: DType | None = None, target: Target = None
     ) -> Any:
-        """Adds a step. With a dtype it has a result, which is returned."""
+        """Adds an instruction. With a dtype it has a result, which is returned."""
         if operation == "cast":
             operands = (self._widened_from.get(operands[0], operands[0]),)
         key = None
-        if dtype and is_pure(operation, target):
+        if is_pure(operation, target) and dtype:
             key = operation, operands, dtype, target
-            if known := self._computed.get(key) or folded(operation, operands, dtype):
+            if known := self._computed.get(key) or OPS[operation].folded(operands, dtype):
                 return known
         result = Value(dtype) if dtype else None
         self.statements.append(Instruction(operation, operands, result, target, self.place))
@@ -65,11 +41,10 @@ class Builder:
                 self._widened_from[result] = operands[0]
         return result
 
-    def compute(self, operation: str, *operands: Value) -> Value:
-        """A pure function whose dtype follows from its operands'."""
-        model = operands[1 if operation == "select" else 0]
-        dtype = BOOL if operation in COMPARISONS else model.dtype
-        return self.emit(operation, *operands, dtype=dtype)  # type: ignore[no-any-return]
+    def compute(self, operation: str, *operands: Value, target: Target = None) -> Value:
+        """Adds an instruction whose result has a dtype that follows from its row in ops.py."""
+        dtype = OPS[operation].result_dtype(operands, target)
+        return self.emit(operation, *operands, dtype=dtype, target=target)  # type: ignore[no-any-return]
 
     def product(self, factors: Iterable[Value]) -> Value:
         """The product of some int64 values, which is 1 if there are none."""
@@ -100,7 +75,7 @@ class Builder:
         return variable
 
     def read(self, variable: Variable) -> Value:
-        return self.emit("read", dtype=variable.dtype, target=variable)  # type: ignore[no-any-return]
+        return self.compute("read", target=variable)
 
     def write(self, variable: Variable, value: Value) -> None:
         self.emit("write", value, target=variable)

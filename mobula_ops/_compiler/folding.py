@@ -1,8 +1,7 @@
-"""Finds the result of an operation without running it, where its operands allow that."""
+"""The rules by which ops.py finds an operation's result without running it."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,80 +10,69 @@ import numpy as np
 from .._dtypes import BFLOAT16, BOOL, DType
 from .ir import Value, constant
 
-COMPARISONS: dict[str, Callable[..., Any]] = {
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
-_FOR_ANY_NUMBERS: dict[str, Callable[..., Any]] = {
-    **COMPARISONS,
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "negative": operator.neg,
-    "cast": lambda x: x,
-}
-_FOR_INTEGERS: dict[str, Callable[..., Any]] = {
-    **_FOR_ANY_NUMBERS,
-    "/": lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1),
-    "%": lambda a, b: abs(a) % abs(b) * (-1 if a < 0 else 1),
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "~": operator.invert,
-    "!": operator.not_,
-    "<<": lambda a, b: a << b % 64,
-    ">>": lambda a, b: a >> b % 64,
-    "max": max,
-    "min": min,
-    "index": lambda index, length: index,
-}
-# These give zero when their first operand is zero. derivatives.py explains them.
-_LINEAR = ("scale", "times", "guarded", "over", "shrunk", "steep", "unknown_slope")
+# It takes the operands and the result's dtype, and gives None if it does not apply.
+Fold = Callable[[Sequence[Value], DType], Value | None]
 
 
-def folded(operation: str, operands: Sequence[Value], dtype: DType) -> Value | None:
-    is_constant = operands and all(x.constant is not None for x in operands)
-    if is_constant and (result := _computed(operation, operands, dtype)):
-        return result
-    first, second, third = (*operands, None, None, None)[:3]
-    if first is None:
-        return None
-    if operation == "cast":
-        return first if first.dtype is dtype else None
-    if operation in _LINEAR and first.constant == 0:
-        return constant(0, dtype)
-    if operation == "select" and second and third:
-        if first.constant is not None or second is third:
-            return third if first.constant == 0 else second
-        is_same_as_condition = dtype is BOOL and (second.constant, third.constant) == (1, 0)
-        return first if is_same_as_condition else None
-    return _by_identity(operation, first, second) if second else None
+def constants(function: Callable[..., Any]) -> Fold:
+    """Computes the result if every operand is a constant."""
+
+    def fold(operands: Sequence[Value], dtype: DType) -> Value | None:
+        if any(x.constant is None for x in operands):
+            return None
+        try:
+            return converted(function(*(x.constant for x in operands)), dtype)
+        except ZeroDivisionError:
+            return None
+
+    return fold
 
 
-def _by_identity(operation: str, first: Value, second: Value) -> Value | None:
-    """Adding 0 to a float may change the sign of a zero, which only a gradient can ignore."""
-    is_integer = not first.dtype.is_float
-    for a, b in ((first, second), (second, first)):
-        if b.constant == 0 and (operation == "sum" or (is_integer and operation in ("+", "|"))):
-            return a
-        if b.constant == 0 and is_integer and operation in ("*", "&"):
-            return b
-        if b.constant == 1 and (operation in ("*", "scale") or (operation, b.dtype) == ("&", BOOL)):
-            return a
-    return first if is_integer and operation == "-" and second.constant == 0 else None
+def integers(fold: Fold) -> Fold:
+    """For a rule that floats break, through their rounding, their NaN or the sign of their zero."""
+    return lambda operands, dtype: None if dtype.is_float else fold(operands, dtype)
 
 
-def _computed(operation: str, operands: Sequence[Value], dtype: DType) -> Value | None:
-    has_floats = any(x.dtype.is_float for x in operands)
-    function = (_FOR_ANY_NUMBERS if has_floats else _FOR_INTEGERS).get(operation)
-    try:
-        return converted(function(*(x.constant for x in operands)), dtype) if function else None
-    except ZeroDivisionError:
-        return None
+def neutral(number: int) -> Fold:
+    """If either operand is this number, the result is the other."""
+
+    def fold(operands: Sequence[Value], dtype: DType) -> Value | None:
+        a, b = operands
+        return a if b.constant == number else b if a.constant == number else None
+
+    return fold
+
+
+def and_true(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return neutral(1)(operands, dtype) if dtype is BOOL else None
+
+
+def minus_zero(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return operands[0] if operands[1].constant == 0 else None
+
+
+def zero_if_any(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return constant(0, dtype) if any(x.constant == 0 for x in operands) else None
+
+
+def zero_if_first(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return zero_if_any(operands[:1], dtype)
+
+
+def same_type(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return operands[0] if operands[0].dtype is dtype else None
+
+
+def known_choice(operands: Sequence[Value], dtype: DType) -> Value | None:
+    condition, a, b = operands
+    if condition.constant is not None or a is b:
+        return b if condition.constant == 0 else a
+    return condition if dtype is BOOL and (a.constant, b.constant) == (1, 0) else None
+
+
+def quotient(a: int, b: int) -> int:
+    """C++ rounds towards zero, and Python rounds down."""
+    return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
 def holds_all_of(wide: DType, narrow: DType) -> bool:

@@ -1,40 +1,20 @@
-"""The form in which every pass sees a kernel: values, steps, `If` and `Loop`.
+"""The intermediate representation (IR), in which every pass sees a kernel.
 
 A program is what one thread runs. Every helper is inlined, and every struct is split into numbers.
-A `Value` is computed once, by one statement, and can be used only later in the same block or in the
-blocks inside it. A value leaves an `If` or a `Loop` as one of that statement's results.
+The IR is in SSA form, with nested blocks in place of jumps: a `Value` is computed once, by one
+statement, and can be used only later in the same block or in the blocks inside it. A value leaves
+an `If` or a `Loop` as one of that statement's results.
 
-An `Instruction` has an operation, which is one of these, or a pure function such as "+" or "exp":
-
-    load(index), store(index, value), add(index, value), atomic_add(index, value)
-                        access an element of the target, which is a Memory
-    take(index)         loads an element and sets it to zero
-    declare(size)       begins a memory's life. A local memory starts as zeros
-    is_present()        says whether an optional array was given
-    mark(), undo(mark)  note a memory's state, and take back every later write
-    push(value), pop()  use the target, which is a Tape
-    barrier()           waits for all threads
-    fail()              ends the kernel with an error, as a CHECK does
-    read(), write(value)
-                        use the target, which is a Variable. It is easier to write code with
-                        variables, and `simplify` replaces them with values
-    unknown(...)        a value that cannot be worked out. The target is the reason
-
-Only what comes straight from reading/ has the rest, which jumps.py and addresses.py remove:
-
-    jump()              leaves the Scope whose label is the target
-    allocate()          begins the life of the target, which is a Region
-    load_at(region, offset), and likewise store_at, add_at and atomic_add_at
-                        access memory through a pointer
+ops.py lists the operations that an `Instruction` can have, and verify.py checks these rules.
 """
 
 from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -46,8 +26,7 @@ REGION = DType("region", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
 # The number of a lambda or a function.
 CALLABLE = DType("callable", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
 
-READS = ("load", "take")
-WRITES = ("store", "add", "atomic_add", "take")
+_T = TypeVar("_T")
 
 
 @dataclass(eq=False, slots=True)
@@ -70,13 +49,15 @@ def _constant(key: int | str, dtype: DType) -> Value:
 
 @dataclass(eq=False, slots=True)
 class Variable:
+    """It is easier to write code with variables, and `simplify` replaces them with values."""
+
     dtype: DType
     name: str = ""
 
 
 @dataclass(eq=False, slots=True)
 class Tape:
-    """A stack, which holds one value for each pass of a loop until that loop is reversed."""
+    """A stack, which holds one value for each iteration of a loop until that is reversed."""
 
     dtype: DType
     name: str
@@ -101,6 +82,11 @@ class Memory:
     # Whether several threads may write one of its elements at the same time.
     is_shared: bool = False
 
+    @property
+    def has_private_sums(self) -> bool:
+        """Whether each thread adds to a copy of its own, and the copies are summed in the end."""
+        return self.is_shared and self.role is Role.RESULT
+
 
 @dataclass(eq=False, slots=True)
 class Region:
@@ -115,19 +101,37 @@ class Region:
     slot_names: tuple[str, ...] = ()
 
 
+class Label:
+    """Names a Scope, for the jumps that leave it."""
+
+
+# What an instruction acts on, besides its operands. A string is the reason why a value is unknown.
+Target = Memory | Tape | Variable | Region | Label | str | None
+
+
 @dataclass(eq=False, slots=True)
 class Instruction:
+    # The name of a row of ops.py.
     operation: str
     operands: tuple[Value, ...]
     result: Value | None
-    target: Any
+    target: Target
     place: Place
+
+    def target_as(self, kind: type[_T]) -> _T:
+        if not isinstance(self.target, kind):
+            raise TypeError(f"The target of '{self.operation}' is not a {kind.__name__}.")
+        return self.target
+
+    @property
+    def memory(self) -> Memory:
+        return self.target_as(Memory)
 
 
 @dataclass(eq=False, slots=True)
 class Block:
     statements: list[Statement]
-    # What it gives to the results of an If, or to the next pass of a Loop.
+    # What it gives to the results of an If, or to the next iteration of a Loop.
     outputs: list[Value] = field(default_factory=list)
 
 
@@ -140,11 +144,25 @@ class If:
 
 
 class Carried(NamedTuple):
-    """A value that one pass of a loop hands to the next."""
+    """A value that one iteration of a loop hands to the next."""
 
     initial: Value
     current: Value
     result: Value
+
+
+class LoopKind(enum.Enum):
+    """Who may run a loop's iterations.
+
+    Until targets/ maps it to a device, a kind is only the author's word that the iterations may be
+    divided. Running them in order is always right.
+    """
+
+    SERIAL = enum.auto()
+    # A parfor: the threads divide the iterations among them.
+    PARALLEL = enum.auto()
+    # The lanes of a vector run several iterations at once. Each carried value is a sum.
+    VECTOR = enum.auto()
 
 
 class Range(NamedTuple):
@@ -153,11 +171,8 @@ class Range(NamedTuple):
     counter: Value
     start: Value
     stop: Value
-    # Whether the threads divide these values among them.
-    is_parallel: bool = False
+    kind: LoopKind = LoopKind.SERIAL
     is_backwards: bool = False
-    # Whether several passes may run at once, in the lanes of a vector.
-    is_independent: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -170,10 +185,21 @@ class Loop:
     again: Value | None = None
     carried: list[Carried] = field(default_factory=list)
 
+    @property
+    def kind(self) -> LoopKind:
+        return self.range.kind if self.range else LoopKind.SERIAL
+
+    @property
+    def is_parallel(self) -> bool:
+        """Whether the whole team of threads shares out the iterations."""
+        return self.kind is LoopKind.PARALLEL
+
 
 @dataclass(eq=False, slots=True)
 class Scope:
-    label: object
+    """A jump to its label leads to its end. Only the reader makes these."""
+
+    label: Label
     body: Block
 
 
@@ -189,12 +215,20 @@ class Program:
     body: list[Statement]
     # Whether one thread must do all the work.
     is_serial: bool = False
-    # Where the results may begin to depend on the number of threads. See passes/teams.py.
+    # Where the results may begin to depend on the number of threads. See analysis/teams.py.
     depends_on_team: Place | None = None
     # The names of the results of which it sets every element. Any other must be given as zeros.
     overwritten: tuple[str, ...] = ()
     # What each thread runs before the body. See passes/checks.py.
     checks: list[Statement] = field(default_factory=list)
+    # The reader leaves these for passes/addresses.py: every region, and the operands of each
+    # expression whose order C++ leaves open.
+    regions: Sequence[Region] = ()
+    unordered: Sequence[Sequence[Sequence[Statement]]] = ()
+
+    def rewritten(self, rewrite: Callable[[list[Statement]], list[Statement]]) -> Program:
+        """The program after the same change to its body and to its checks."""
+        return replace(self, body=rewrite(self.body), checks=rewrite(self.checks))
 
 
 def blocks_of(statement: Statement) -> tuple[Block, ...]:
@@ -209,6 +243,14 @@ def results_of(statement: Statement) -> list[Value]:
     if isinstance(statement, Loop):
         return [carried.result for carried in statement.carried]
     return statement.results if isinstance(statement, If) else []
+
+
+def parameters_of(statement: Statement) -> list[Value]:
+    """The values that a loop gives to each iteration of its body."""
+    if not isinstance(statement, Loop):
+        return []
+    counters = [statement.range.counter] if statement.range else []
+    return [*counters, *(carried.current for carried in statement.carried)]
 
 
 def operands_of(statement: Statement) -> list[Value]:
@@ -235,12 +277,27 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
                 pending += reversed(block.statements)
 
 
-def steps(statements: Iterable[Statement], *operations: str) -> list[Instruction]:
-    """The steps at any depth that have one of these operations, or all if none is named."""
-    found = [step for step in walk(statements) if isinstance(step, Instruction)]
-    return [step for step in found if step.operation in operations] if operations else found
+def instructions(statements: Iterable[Statement], *operations: str) -> list[Instruction]:
+    """The instructions at any depth that have one of these operations, or all if none is named."""
+    found = [x for x in walk(statements) if isinstance(x, Instruction)]
+    return [x for x in found if x.operation in operations] if operations else found
 
 
-def targets(statements: Iterable[Statement], *operations: str) -> dict[Any, None]:
-    """The targets of those steps, as an ordered set."""
-    return dict.fromkeys(step.target for step in steps(statements, *operations))
+def targets(statements: Iterable[Statement], kind: type[_T], *operations: str) -> dict[_T, None]:
+    """The targets of those instructions, which must be of this kind, as an ordered set."""
+    return dict.fromkeys(x.target_as(kind) for x in instructions(statements, *operations))
+
+
+def replaced(
+    statements: Iterable[Statement], replacements: Mapping[Any, Sequence[Statement]]
+) -> list[Statement]:
+    """New statements over the same values, in which some are replaced, at any depth."""
+    result: list[Statement] = []
+    for new in (y for x in statements for y in replacements.get(x, [x])):
+        blocks = [Block(replaced(x.statements, replacements), x.outputs) for x in blocks_of(new)]
+        if isinstance(new, If):
+            new = replace(new, then=blocks[0], otherwise=blocks[1])
+        elif not isinstance(new, Instruction):
+            new = replace(new, body=blocks[0])
+        result.append(new)
+    return result

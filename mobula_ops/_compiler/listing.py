@@ -1,11 +1,11 @@
-"""Shows statements at any stage as text, for whoever is working on a pass."""
+"""Shows statements at any stage as text, for tests and for whoever is working on a pass."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .ir import Block, If, Instruction, Loop, Statement, Value
+from .ir import Block, If, Instruction, Loop, LoopKind, Statement, Value
 
 
 def listing(statements: Sequence[Statement]) -> str:
@@ -41,7 +41,8 @@ class _Lister:
 
     def _header(self, loop: Loop) -> str:
         if span := loop.range:
-            kind = ("parallel " * span.is_parallel) + ("backwards " * span.is_backwards)
+            kind = "" if span.kind is LoopKind.SERIAL else f"{span.kind.name.lower()} "
+            kind += "backwards " * span.is_backwards
             text = "{}loop {} from {} to {}".format(kind, *map(self._shown, span[:3]))
         else:
             text = f"loop while {self._shown(loop.again)}"

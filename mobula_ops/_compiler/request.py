@@ -1,4 +1,4 @@
-"""What the generator is asked for. A warm start imports this module, and none of the others."""
+"""What the compiler is asked for. A warm start imports this module, and none of the others."""
 
 from __future__ import annotations
 
@@ -40,6 +40,10 @@ class Refusal(CompileError):
                 "Rewrite that, or pass a kernel of your own as `backward=`."
             )
         super().__init__(place)
+
+
+class CompilerFault(CompileError):
+    """The compiler has failed through a fault of its own, and not of the kernel's."""
 
 
 class TranslationUnit(NamedTuple):

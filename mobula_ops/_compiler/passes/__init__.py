@@ -1,1 +1,1 @@
-"""The passes. Each takes a program or a list of statements in the IR of ir.py."""
+"""The passes that serve every device. Each returns a new program, and leaves its own unchanged."""

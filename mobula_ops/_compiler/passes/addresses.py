@@ -9,24 +9,26 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..._dtypes import INT64, DType
-from ..folding import folded
 from ..ir import (
     REGION,
     If,
     Instruction,
     Memory,
+    Program,
     Region,
     Role,
     Statement,
     Value,
     Variable,
     constant,
-    steps,
+    instructions,
 )
+from ..ops import OPS
 from ..request import Refusal
 from .copying import Copier
 
@@ -36,27 +38,22 @@ _Options = frozenset[Value] | None
 _NOTHING: frozenset[Value] = frozenset()
 
 
-def with_named_memory(
-    statements: Sequence[Statement],
-    regions: Sequence[Region],
-    unordered: Iterable[Sequence[Sequence[Statement]]],
-) -> list[Statement]:
-    """Each item of `unordered` has one expression's operands, which may run in any order."""
-    analysis = _Analysis(steps(statements), regions)
-    for operands in unordered:
+def name_memory(program: Program) -> Program:
+    analysis = _Analysis(instructions(program.body), program.regions)
+    for operands in program.unordered:
         analysis.refuse_conflicts(operands)
     namer = _Namer(analysis)
-    namer.copy(statements)
-    return namer.statements
+    namer.copy(program.body)
+    return replace(program, body=namer.statements, regions=(), unordered=())
 
 
 class _Analysis:
-    """Finds the constants that each integer may equal. The order of the steps plays no part."""
+    """Finds the constants that each integer may equal. The order of statements plays no part."""
 
-    def __init__(self, all_steps: Sequence[Instruction], regions: Sequence[Region]) -> None:
+    def __init__(self, all_instructions: Sequence[Instruction], regions: Sequence[Region]) -> None:
         self._regions = {region.number: region for region in regions}
-        self.accesses = dict.fromkeys(x for x in all_steps if x.operation in _ACCESSES)
-        integral = [step for step in all_steps if not _is_about_floats(step)]
+        self.accesses = dict.fromkeys(x for x in all_instructions if x.operation in _ACCESSES)
+        integral = [x for x in all_instructions if not _is_about_floats(x)]
         # What each value or variable may hold. A float, or a parameter, may be anything.
         self._options: dict[Any, _Options] = {s.result: _NOTHING for s in integral if s.result}
         # The same for each region and dtype, by offset. An offset of None may be any.
@@ -80,54 +77,57 @@ class _Analysis:
         return self._options.get(value) if value.constant is None else frozenset([value])
 
     def refuse_conflicts(self, operands: Sequence[Sequence[Statement]]) -> None:
-        # Steps that stood after a jump are gone.
-        accesses = [[x for x in steps(operand) if x in self.accesses] for operand in operands]
+        # Instructions that stood after a jump are gone.
+        accesses = [[x for x in instructions(part) if x in self.accesses] for part in operands]
         for ours, theirs in itertools.permutations(accesses, 2):
-            writes = [step for step in ours if step.operation != "load_at"]
-            written = {(x, self.offset_of(step)) for step in writes for x in self.regions_of(step)}
+            writes = [x for x in ours if x.operation != "load_at"]
+            written = {
+                (x, self.offset_of(write)) for write in writes for x in self.regions_of(write)
+            }
             regions = {region for region, _ in written}
-            for step in theirs if written else ():
-                offset = self.offset_of(step)
-                for x in regions.intersection(self.regions_of(step)):
+            for access in theirs if written else ():
+                offset = self.offset_of(access)
+                for x in regions.intersection(self.regions_of(access)):
                     if offset is None or written & {(x, offset), (x, None)}:
                         raise Refusal(
-                            step.place,
+                            access.place,
                             f"one operand changes '{x.name}' and another uses it, in an order that "
                             "differs between compilers",
                         )
 
-    def _visit(self, step: Instruction) -> bool:
+    def _visit(self, instruction: Instruction) -> bool:
         """Returns whether anything new was learnt."""
-        operands = [*map(self.options, step.operands)]
-        if step.operation == "write":
-            return _join(self._options, step.target, operands[0])
-        if step.operation in _ACCESSES and _NOTHING in operands[:2]:
+        operands = [*map(self.options, instruction.operands)]
+        if instruction.operation == "write":
+            return _join(self._options, instruction.target, operands[0])
+        if instruction.operation in _ACCESSES and _NOTHING in operands[:2]:
             return False
-        if step.operation in _ACCESSES and step.operation != "load_at":
-            value = operands[2] if step.operation == "store_at" else None
-            slots = [self._slots[region, dtype_of(step)] for region in self.regions_of(step)]
-            grew = [_join(x, self.offset_of(step), value) for x in slots]
+        if instruction.operation in _ACCESSES and instruction.operation != "load_at":
+            value = operands[2] if instruction.operation == "store_at" else None
+            slots = [self._slots[x, dtype_of(instruction)] for x in self.regions_of(instruction)]
+            grew = [_join(x, self.offset_of(instruction), value) for x in slots]
         else:
-            sources = self._sources(step, operands) if step.result else []
-            grew = [_join(self._options, step.result, x) for x in sources]
+            sources = self._sources(instruction, operands) if instruction.result else []
+            grew = [_join(self._options, instruction.result, x) for x in sources]
         return any(grew)
 
-    def _sources(self, step: Instruction, operands: Sequence[_Options]) -> list[_Options]:
-        if step.operation == "read":
-            return [self._options.get(step.target, _NOTHING)]
-        if step.operation == "select":
+    def _sources(self, instruction: Instruction, operands: Sequence[_Options]) -> list[_Options]:
+        if instruction.operation == "read":
+            return [self._options.get(instruction.target, _NOTHING)]
+        if instruction.operation == "select":
             return [*operands[1:]]
-        if step.operation == "load_at":
-            offset, found = self.offset_of(step), []
-            for region in self.regions_of(step):
-                slots = {None: None} if region.memory else self._slots[region, dtype_of(step)]
+        if instruction.operation == "load_at":
+            offset, dtype, found = self.offset_of(instruction), dtype_of(instruction), []
+            for region in self.regions_of(instruction):
+                slots = {None: None} if region.memory else self._slots[region, dtype]
                 found += [x for k, x in slots.items() if None in (k, offset) or k == offset]
             return found
         if _NOTHING in operands:
             return []
         values = [next(iter(x)) for x in operands if x and len(x) == 1]
-        is_known = step.result and values and len(values) == len(operands)
-        result = folded(step.operation, values, step.result.dtype) if is_known else None  # type: ignore[union-attr]
+        if not values or len(values) < len(operands):
+            return [None]
+        result = OPS[instruction.operation].folded(values, dtype_of(instruction))
         return [frozenset([result]) if result else None]
 
 
@@ -141,8 +141,8 @@ def _join(table: dict[Any, _Options], key: Any, more: _Options) -> bool:
     return new != old
 
 
-def _is_about_floats(step: Instruction) -> bool:
-    subject = step.result or (step.operands[-1] if step.operands else None)
+def _is_about_floats(instruction: Instruction) -> bool:
+    subject = instruction.result or (instruction.operands[-1] if instruction.operands else None)
     return subject is None or subject.dtype.is_float
 
 
@@ -154,14 +154,14 @@ class _Namer(Copier):
     def __init__(self, analysis: _Analysis) -> None:
         super().__init__()
         self._analysis = analysis
-        reached = [(x, step) for step in analysis.accesses for x in analysis.regions_of(step)]
+        reached = [(x, access) for access in analysis.accesses for x in analysis.regions_of(access)]
         self._indexed = {
-            x for x, step in reached if x.size > 1 and analysis.offset_of(step) is None
+            x for x, access in reached if x.size > 1 and analysis.offset_of(access) is None
         }
         # What stands for the slots of each local region.
         self._parts: dict[Region, dict[object, Any]] = collections.defaultdict(dict)
-        for region, step in reached:
-            self._part(region, step)
+        for region, access in reached:
+            self._part(region, access)
 
     def _part(self, region: Region, access: Instruction) -> Memory | Variable:
         if region.memory:
@@ -174,43 +174,44 @@ class _Namer(Copier):
         name = "_".join(filter(None, [region.name, field])) if region.name else ""
         return parts.setdefault((dtype, offset), Variable(dtype, name))  # type: ignore[no-any-return]
 
-    def copy_step(self, step: Instruction) -> None:
-        if step.operation == "allocate":
-            for part in self._parts[step.target].values():
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "allocate":
+            region = old.target_as(Region)
+            for part in self._parts[region].values():
                 if isinstance(part, Variable):
                     self.write(part, constant(0, part.dtype))
                 else:
-                    self.emit("declare", constant(step.target.size, INT64), target=part)
-        elif step.operation in _ACCESSES:
-            loaded = self.variable(step.result.dtype) if step.result else None
-            self._access_one_of(self._analysis.regions_of(step), step, loaded)
-            if step.result and loaded:
-                self.define(step.result, self.read(loaded))
+                    self.emit("declare", constant(region.size, INT64), target=part)
+        elif old.operation in _ACCESSES:
+            loaded = self.variable(old.result.dtype) if old.result else None
+            self._access_one_of(self._analysis.regions_of(old), old, loaded)
+            if old.result and loaded:
+                self.define(old.result, self.read(loaded))
         else:
-            super().copy_step(step)
+            super().copy_instruction(old)
 
     def _access_one_of(
-        self, regions: Sequence[Region], step: Instruction, loaded: Variable | None
+        self, regions: Sequence[Region], access: Instruction, loaded: Variable | None
     ) -> None:
         if len(regions) > 1:
             number = constant(regions[0].number, REGION)
-            is_first = self.compute("==", self.new(step.operands[0]), number)
+            is_first = self.compute("==", self.new(access.operands[0]), number)
             with self.block() as then:
-                self._access_one_of(regions[:1], step, loaded)
+                self._access_one_of(regions[:1], access, loaded)
             with self.block() as otherwise:
-                self._access_one_of(regions[1:], step, loaded)
+                self._access_one_of(regions[1:], access, loaded)
             self.statements.append(If(is_first, then, otherwise))
         elif regions:
-            result = self._access(self._part(regions[0], step), step)
+            result = self._access(self._part(regions[0], access), access)
             if loaded:
                 self.write(loaded, result)
 
-    def _access(self, part: Memory | Variable, step: Instruction) -> Any:
-        operation = step.operation.removesuffix("_at")
-        _, offset, *value = map(self.new, step.operands)
+    def _access(self, part: Memory | Variable, access: Instruction) -> Any:
+        operation = access.operation.removesuffix("_at")
+        _, offset, *value = map(self.new, access.operands)
         if isinstance(part, Memory):
             if value and part.role is Role.INPUT:
-                raise Refusal(step.place, f"it writes to the input '{part.name}'")
+                raise Refusal(access.place, f"it writes to the input '{part.name}'")
             dtype = None if value else part.dtype
             return self.emit(operation, offset, *value, dtype=dtype, target=part)
         if operation == "load":

@@ -30,19 +30,19 @@ class Copier(Builder):
         for statement in statements:
             if isinstance(statement, Instruction):
                 self.place = statement.place
-                self.copy_step(statement)
+                self.copy_instruction(statement)
             elif isinstance(statement, If):
                 self.copy_if(statement)
             elif isinstance(statement, Loop):
                 self.copy_loop(statement)
 
-    def copy_step(self, step: Instruction) -> None:
-        if step.operation == "declare" and step.target.role is Role.LOCAL:
-            self.copies[step.target] = dataclasses.replace(step.target)
-        operands, dtype = map(self.new, step.operands), step.result.dtype if step.result else None
-        result = self.emit(step.operation, *operands, dtype=dtype, target=self.new(step.target))
-        if step.result:
-            self.define(step.result, result)
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "declare" and old.memory.role is Role.LOCAL:
+            self.copies[old.target] = dataclasses.replace(old.memory)
+        operands, dtype = (map(self.new, old.operands), old.result.dtype if old.result else None)
+        result = self.emit(old.operation, *operands, dtype=dtype, target=self.new(old.target))
+        if old.result:
+            self.define(old.result, result)
 
     def copy_if(self, branch: If) -> None:
         holders = [*map(self.holder_for, branch.results)]
@@ -65,7 +65,7 @@ class Copier(Builder):
         with self.block() as body:
             for holder, carried in zip(holders, loop.carried, strict=True):
                 self.fetch(holder, carried.current)
-            self.begin_pass(loop)
+            self.begin_iteration(loop)
             self.copy(loop.body.statements)
             outputs = loop.body.outputs
             for holder, carried, output in zip(holders, loop.carried, outputs, strict=True):
@@ -82,7 +82,7 @@ class Copier(Builder):
     def add_loop(self, old: Loop, body: Block, span: Range | None) -> None:
         self.statements.append(Loop(body, old.place, span, self.new(old.again)))
 
-    def begin_pass(self, loop: Loop) -> None:
+    def begin_iteration(self, loop: Loop) -> None:
         """Called at the top of a loop's copy, once the carried values are known."""
 
     # A holder takes a value out of a block. These three take the old values.

@@ -1,7 +1,7 @@
 """Gives a range to each loop that only counts, and moves unchanging work out of such loops.
 
-A loop with a range needs no record of its passes, since its integers follow from its counter. And
-work that stands before a loop is reversed once, instead of in every pass.
+A loop with a range needs no record of its iterations, since its integers follow from its counter.
+And work that stands before a loop is reversed once, instead of in every iteration.
 """
 
 from __future__ import annotations
@@ -11,23 +11,31 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..._dtypes import INT64
-from ..building import Builder, is_harmless, is_pure
+from ..building import Builder
 from ..ir import (
     Block,
     Carried,
     If,
     Instruction,
     Loop,
+    Program,
     Range,
     Statement,
     Value,
     constant,
+    instructions,
+    parameters_of,
     results_of,
-    steps,
 )
+from ..ops import is_harmless, is_pure
 from .copying import Copier
+from .simplifying import simplified
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def count_loops(program: Program) -> Program:
+    return dataclasses.replace(program, body=simplified(program.body, Counter))
 
 
 class Counter(Copier):
@@ -35,7 +43,7 @@ class Counter(Copier):
         if loop.range is None:
             replacement = _counted(loop)
         else:
-            replacement = None if loop.range.is_parallel else _hoisted(loop, loop.range)
+            replacement = None if loop.is_parallel else _hoisted(loop, loop.range)
         if replacement is None:
             super().copy_loop(loop)
         else:
@@ -43,7 +51,7 @@ class Counter(Copier):
 
 
 class _Stride(NamedTuple):
-    """What each pass adds to an integer, or subtracts from it."""
+    """What each iteration adds to an integer, or subtracts from it."""
 
     operation: str
     amount: Value
@@ -53,9 +61,9 @@ def _counted(loop: Loop) -> list[Statement] | None:
     """The same work with a range, if the loop is `while (k < bound) { ...; k += step; }`."""
     if not (plain := _without_test(loop)):
         return None
-    test_steps, loop_without_test = plain
-    before, inside = _split(loop_without_test, lambda x: x in test_steps or is_harmless(x))
-    changing = _changing_values(loop, inside)
+    test, loop_without_test = plain
+    before, inside = _split(loop_without_test, lambda x: x in test or is_harmless(x))
+    changing = set(parameters_of(loop)).union(*map(results_of, inside))
     definitions = {x.result: x for x in inside if isinstance(x, Instruction)}
     outputs = dict(zip(loop.carried, loop_without_test.body.outputs, strict=True))
     strides = {
@@ -73,8 +81,8 @@ def _counted(loop: Loop) -> list[Statement] | None:
         operation, amount = strides[carried]
         value = count
         if (carried.initial, operation, amount.constant) != (span.start, "+", 1):
-            passes = code.cast(code.compute("-", count, span.start), result.dtype)
-            value = code.compute(operation, carried.initial, code.compute("*", passes, amount))
+            iterations = code.cast(code.compute("-", count, span.start), result.dtype)
+            value = code.compute(operation, carried.initial, code.compute("*", iterations, amount))
         code.statements.append(Instruction("cast", (value,), result, None, loop.place))
 
     with code.block() as body:
@@ -89,7 +97,7 @@ def _counted(loop: Loop) -> list[Statement] | None:
 
 
 def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
-    """For a loop that tests first: the test's steps, and the loop as it is when the test passes."""
+    """For a loop that tests first: the test, and the loop as it is when the test holds."""
     if not loop.body.statements:
         return None
     *test, branch = loop.body.statements
@@ -97,7 +105,7 @@ def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
         isinstance(branch, If)
         and branch.condition is loop.again
         and not branch.otherwise.statements
-        and all(map(_is_pure_step, test))
+        and all(map(_is_pure, test))
     ):
         return None
     passed = dict(zip(branch.results, branch.then.outputs, strict=True))
@@ -108,14 +116,14 @@ def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
     return test, dataclasses.replace(loop, body=body)
 
 
-def _stride(carried: Carried, step: Instruction | None) -> _Stride | None:
+def _stride(carried: Carried, update: Instruction | None) -> _Stride | None:
     dtype = carried.current.dtype
-    if step is None or dtype.is_float or dtype.numpy.itemsize < 4:
+    if update is None or dtype.is_float or dtype.numpy.itemsize < 4:
         return None
-    if step.operation in ("+", "-") and step.operands[0] is carried.current:
-        return _Stride(step.operation, step.operands[1])
-    is_mirrored = step.operation == "+" and step.operands[1] is carried.current
-    return _Stride("+", step.operands[0]) if is_mirrored else None
+    if update.operation in ("+", "-") and update.operands[0] is carried.current:
+        return _Stride(update.operation, update.operands[1])
+    is_mirrored = update.operation == "+" and update.operands[1] is carried.current
+    return _Stride("+", update.operands[0]) if is_mirrored else None
 
 
 def _range(
@@ -156,27 +164,27 @@ def _range(
 
 
 def _hoisted(loop: Loop, span: Range) -> list[Statement] | None:
-    before, inside = _split(loop, _is_pure_step)
-    if not before or steps([loop], "fail"):  # A check may be what makes a later index valid.
+    before, inside = _split(loop, _is_pure)
+    if not before or instructions([loop], "fail"):  # A check may be what makes a later index valid.
         return None
     loop = dataclasses.replace(loop, body=Block(inside, loop.body.outputs))
     if all(map(is_harmless, before)):
         return [*before, loop]
-    # An index may be valid only if the loop has a pass.
+    # An index may be valid only if the loop has an iteration.
     code, results = Builder(), results_of(loop)
     code.place = loop.place
     loop.carried = [x._replace(result=Value(x.result.dtype, x.result.name)) for x in loop.carried]
     then = Block([*before, loop], results_of(loop))
     otherwise = Block([], [carried.initial for carried in loop.carried])
-    has_passes = code.compute("<", span.start, span.stop)
-    return [*code.statements, If(has_passes, then, otherwise, results)]
+    has_iterations = code.compute("<", span.start, span.stop)
+    return [*code.statements, If(has_iterations, then, otherwise, results)]
 
 
 def _split(
     loop: Loop, may_move: Callable[[Statement], bool]
 ) -> tuple[list[Statement], list[Statement]]:
-    """The steps of a loop's body that are the same in each pass and may move, and the rest."""
-    changing, before, inside = _changing_values(loop, []), [], []
+    """The instructions of a loop that are the same in each iteration and may move, and the rest."""
+    changing, before, inside = set(parameters_of(loop)), [], []
     for statement in loop.body.statements:
         is_fixed = isinstance(statement, Instruction) and changing.isdisjoint(statement.operands)
         if is_fixed and may_move(statement):
@@ -187,11 +195,5 @@ def _split(
     return before, inside
 
 
-def _changing_values(loop: Loop, statements: list[Statement]) -> set[Value]:
-    values = {carried.current for carried in loop.carried}
-    values.update([loop.range.counter] if loop.range else [], *map(results_of, statements))
-    return values
-
-
-def _is_pure_step(statement: Statement) -> bool:
+def _is_pure(statement: Statement) -> bool:
     return isinstance(statement, Instruction) and is_pure(statement.operation, statement.target)

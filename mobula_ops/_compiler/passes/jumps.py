@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from ..._dtypes import BOOL
 from ..building import Builder
-from ..ir import Block, If, Instruction, Loop, Scope, Statement, Value, Variable, constant
+from ..ir import (
+    Block,
+    If,
+    Instruction,
+    Label,
+    Loop,
+    Program,
+    Scope,
+    Statement,
+    Value,
+    Variable,
+    constant,
+)
 
 # An ordered set of labels.
-_Labels = dict[object, None]
+_Labels = dict[Label, None]
 
 
-def without_jumps(statements: Sequence[Statement]) -> list[Statement]:
+def remove_jumps(program: Program) -> Program:
     remover = _Remover()
-    remover.add(statements)
-    return remover.statements
+    remover.add(program.body)
+    return replace(program, body=remover.statements)
 
 
 class _Remover(Builder):
     def __init__(self) -> None:
         super().__init__()
         # For each label, whether a jump to it is under way.
-        self._flags: dict[object, Variable] = {}
+        self._flags: dict[Label, Variable] = {}
 
     def add(self, statements: Sequence[Statement]) -> _Labels:
         """Adds the statements. Returns the labels outside them to which they may jump."""
@@ -45,8 +58,9 @@ class _Remover(Builder):
 
     def _add_one(self, statement: Statement) -> _Labels:
         if isinstance(statement, Instruction):
-            self.write(self._flags[statement.target], constant(True, BOOL))
-            return {statement.target: None}
+            label = statement.target_as(Label)
+            self.write(self._flags[label], constant(True, BOOL))
+            return {label: None}
         if isinstance(statement, Scope):
             self._flags[statement.label] = self.variable(BOOL)
             labels = self.add(statement.body.statements)
@@ -62,7 +76,7 @@ class _Remover(Builder):
         return self._add_loop(statement)
 
     def _add_loop(self, loop: Loop) -> _Labels:
-        """Only a parfor has a range at this stage, and nothing can jump out of one."""
+        """Only loops that the reader has made have a range yet, and nothing jumps out of those."""
         with self.block() as body:
             again = self.variable(BOOL)
             last = (
@@ -73,7 +87,7 @@ class _Remover(Builder):
         self.statements.append(Loop(body, loop.place, loop.range, goes_on))
         return labels
 
-    def _none_of(self, labels: Iterable[object]) -> Value:
+    def _none_of(self, labels: Iterable[Label]) -> Value:
         flags = [self.read(self._flags[label]) for label in labels]
         return self.compute("!", self.any_of(flags))
 

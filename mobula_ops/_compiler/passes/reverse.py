@@ -2,10 +2,10 @@
 
 One rule serves every block. Its statements are first *replayed*, which gives all their values
 again, and are then reversed, from the last to the first. To reverse an If, the side that was taken
-is treated in the same way. To reverse a Loop, so is each pass, from the last to the first.
+is treated in the same way. To reverse a Loop, so is each iteration, from the last to the first.
 
-A pass can be replayed only from the state in which it began. So when a loop is replayed, it pushes
-its carried values on tapes, along with a mark for each memory that it both reads and writes.
+An iteration can be replayed only from the state in which it began. So when a loop is replayed, it
+pushes its carried values on tapes, along with a mark for each memory that it both reads and writes.
 
 All of this is written out in full. Simplifying then removes whatever no gradient needs, such as the
 tape of a plain sum.
@@ -18,9 +18,9 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..._dtypes import BOOL, INT64
-from .. import derivatives
+from ..analysis.activity import influenced
+from ..analysis.dependence import Dependence
 from ..ir import (
-    WRITES,
     Block,
     If,
     Instruction,
@@ -35,51 +35,29 @@ from ..ir import (
     Variable,
     constant,
     results_of,
-    steps,
     targets,
 )
+from ..ops import WRITES
 from ..request import Refusal
-from .activity import influenced
 from .copying import Copier
-from .sharing import Sharing
+from .derivatives import contribution
 
 
-def reverse_program(
-    program: Program, prefix: str, wanted: Collection[str] | None = None
-) -> Program:
+def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None = None) -> Program:
     """A gradient's name is the prefix and its array's name.
 
     Without `wanted`, every input has a gradient, and each of those may be null.
     """
-    arrays = targets(program.body, "declare")
+    arrays = targets(program.body, Memory, "declare")
     inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
     varied = influenced(program.body, [x for x in inputs if wanted is None or x.name in wanted])
-    sharing = Sharing(program)
-    if sharing.is_serial and program.depends_on_team:
+    dependence = Dependence(program)
+    if dependence.is_serial and program.depends_on_team:
         reason = "its results may depend on the number of threads, and threads read each other's"
         raise Refusal(program.depends_on_team, reason)
-    reverser = _Reverser(varied, sharing, prefix, may_be_null=wanted is None)
+    reverser = _Reverser(varied, dependence, prefix, may_be_null=wanted is None)
     reverser.reverse_block(Block(program.body), [])
-    return dataclasses.replace(program, body=reverser.statements, is_serial=sharing.is_serial)
-
-
-def guard_infinities(program: Program) -> None:
-    """Makes zero times infinity zero, in each product where one of the kernel's functions may give
-    that infinity. The other products, which fill most inner loops, stay plain.
-
-    The gradient is infinite in sqrt(x * x) at 0, and the factor in 1 / (1 + w * exp(x)) for a large
-    x.
-    """
-    steep, overflowing = (
-        influenced(program.body, [step.result for step in steps(program.body, *operations)])
-        for operations in (["steep"], derivatives.OVERFLOWING)
-    )
-    for step in steps(program.body, "scale", "times", "over"):
-        gradient, factor = step.operands
-        if gradient in steep:
-            step.operation = "shrunk" if step.operation == "over" else "guarded"
-        elif step.operation == "scale" and factor in overflowing:
-            step.operation = "times"
+    return dataclasses.replace(program, body=reverser.statements, is_serial=dependence.is_serial)
 
 
 class _Recording(NamedTuple):
@@ -89,14 +67,16 @@ class _Recording(NamedTuple):
     marks: dict[Memory, Value]
     # For a loop: a tape for each carried value, and for each memory that it reads and writes.
     tapes: dict[Value | Memory, Tape]
-    # For a loop without a range, the number of passes.
-    passes: Variable | None
+    # For a loop without a range, the number of iterations.
+    iterations: Variable | None
 
 
 class _Reverser(Copier):
-    def __init__(self, varied: set[Any], sharing: Sharing, prefix: str, may_be_null: bool) -> None:
+    def __init__(
+        self, varied: set[Any], dependence: Dependence, prefix: str, may_be_null: bool
+    ) -> None:
         super().__init__()
-        self._varied, self._sharing = varied, sharing
+        self._varied, self._dependence = varied, dependence
         self._prefix, self._may_be_null = prefix, may_be_null
         # The variable that sums each varied value's gradient, and each varied memory's gradient.
         self._gradients: dict[Any, Any] = {}
@@ -111,7 +91,7 @@ class _Reverser(Copier):
         for statement in reversed(block.statements):
             if isinstance(statement, Instruction):
                 self.place = statement.place
-                self._reverse_step(statement)
+                self._reverse_instruction(statement)
             elif isinstance(statement, If):
                 self._reverse_if(statement, recordings[statement])
             elif isinstance(statement, Loop):
@@ -120,7 +100,7 @@ class _Reverser(Copier):
     # Replaying.
 
     def _replay(self, statements: Sequence[Statement]) -> dict[Statement, _Recording]:
-        last_write = {m: k for k, x in enumerate(statements) for m in targets([x], *WRITES)}
+        last_write = {m: k for k, x in enumerate(statements) for m in targets([x], Memory, *WRITES)}
         recordings: dict[Statement, _Recording] = {}
         for k, statement in enumerate(statements):
             if not isinstance(statement, Instruction):
@@ -128,7 +108,7 @@ class _Reverser(Copier):
                 recordings[statement] = self._prepare_recording(statement, stale)
             self.copy([statement])
             if isinstance(statement, Instruction) and statement.operation == "declare":
-                self._declare_gradient(statement.target, self.new(statement.operands[0]))
+                self._declare_gradient(statement.memory, self.new(statement.operands[0]))
             self._begin_gradients(results_of(statement))
         return recordings
 
@@ -137,35 +117,35 @@ class _Reverser(Copier):
         if isinstance(statement, Loop):
             for value in (carried.current for carried in statement.carried):
                 recording.tapes[value] = Tape(value.dtype, f"{value.name or 'value'}_tape")
-            for memory in targets([statement], *WRITES):
+            for memory in targets([statement], Memory, *WRITES):
                 if memory in stale:
                     recording.tapes[memory] = Tape(INT64, f"{memory.name}_marks")
             if statement.range is None:
-                recording = recording._replace(passes=self.variable(INT64, "passes"))
+                recording = recording._replace(iterations=self.variable(INT64, "passes"))
             self._recorded = statement, recording
         return recording
 
-    def begin_pass(self, loop: Loop) -> None:
+    def begin_iteration(self, loop: Loop) -> None:
         if self._recorded is None or self._recorded[0] is not loop:
             return
         recording, self._recorded = self._recorded[1], None
         for key, tape in recording.tapes.items():
             state = self._mark(key) if isinstance(key, Memory) else self.new(key)
             self.emit("push", state, target=tape)
-        if passes := recording.passes:
-            self.write(passes, self.compute("+", self.read(passes), constant(1, INT64)))
+        if count := recording.iterations:
+            self.write(count, self.compute("+", self.read(count), constant(1, INT64)))
 
-    def copy_step(self, step: Instruction) -> None:
-        if step.operation == "declare" and step.target.role is Role.RESULT:
-            self.copies[step.target] = dataclasses.replace(step.target, role=Role.SCRATCH)
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "declare" and old.memory.role is Role.RESULT:
+            self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
         # A replay that reads what another thread wrote runs on one thread, so none has to wait.
-        if step.operation == "atomic_add":
-            super().copy_step(dataclasses.replace(step, operation="add"))
-        elif step.operation != "barrier":
-            super().copy_step(step)
+        if old.operation == "atomic_add":
+            super().copy_instruction(dataclasses.replace(old, operation="add"))
+        elif old.operation != "barrier":
+            super().copy_instruction(old)
 
     def _mark(self, memory: Memory) -> Value:
-        return self.emit("mark", dtype=INT64, target=self.new(memory))  # type: ignore[no-any-return]
+        return self.compute("mark", target=self.new(memory))
 
     # Gradients.
 
@@ -178,11 +158,11 @@ class _Reverser(Copier):
             gradient.role = Role.LOCAL
         elif memory.role is Role.INPUT:
             gradient.role, gradient.is_optional = Role.RESULT, self._may_be_null
-            gradient.is_shared = self._sharing.is_shared(memory, "load")
-        elif memory.role is Role.RESULT and self._sharing.is_written_once(memory):
+            gradient.is_shared = self._dependence.is_shared(memory, "load")
+        elif memory.role is Role.RESULT and self._dependence.is_written_once(memory):
             gradient.role, gradient.dtype = Role.INPUT, memory.dtype
         else:
-            gradient.is_shared = self._sharing.is_shared(memory, "store")
+            gradient.is_shared = self._dependence.is_shared(memory, "store")
         self._gradients[memory] = gradient
         self.emit("declare", size, target=gradient)
 
@@ -202,30 +182,30 @@ class _Reverser(Copier):
 
     # Reversing.
 
-    def _reverse_step(self, step: Instruction) -> None:
-        if step.operation == "barrier" and not self._sharing.is_serial:
+    def _reverse_instruction(self, old: Instruction) -> None:
+        if old.operation == "barrier" and not self._dependence.is_serial:
             self.emit("barrier")
-        elif isinstance(step.target, Memory):
-            if step.target in self._varied and step.operation in ("load", *WRITES):
-                self._reverse_access(step, self._gradients[step.target], self.new(step.operands[0]))
-        elif step.result and (d := self._gradient(step.result)):
-            values = [*map(self.new, (*step.operands, step.result))]
-            for k, operand in enumerate(step.operands):
+        elif isinstance(old.target, Memory):
+            if old.target in self._varied and old.operation in ("load", *WRITES):
+                self._reverse_access(old, self._gradients[old.target], self.new(old.operands[0]))
+        elif old.result and (d := self._gradient(old.result)):
+            values = [*map(self.new, (*old.operands, old.result))]
+            for k, operand in enumerate(old.operands):
                 if operand in self._varied:
-                    self._add_gradient(operand, derivatives.contribution(self, step, values, k, d))
+                    self._add_gradient(operand, contribution(self, old, values, k, d))
 
-    def _reverse_access(self, step: Instruction, gradient: Memory, index: Value) -> None:
-        if step.result:
+    def _reverse_access(self, access: Instruction, gradient: Memory, index: Value) -> None:
+        if access.result:
             is_wanted = constant(True, BOOL)
             if gradient.is_optional:
-                is_wanted = self.emit("is_present", dtype=BOOL, target=gradient)
+                is_wanted = self.compute("is_present", target=gradient)
             with self.only_if(is_wanted):
-                self.emit("add", index, self.read(self._gradients[step.result]), target=gradient)
+                self.emit("add", index, self.read(self._gradients[access.result]), target=gradient)
             return
         # A store replaces the element, so whatever was there before gets none of its gradient.
-        clears = step.operation == "store" and gradient.role is not Role.INPUT
-        d = self.emit("take" if clears else "load", index, dtype=gradient.dtype, target=gradient)
-        self._add_gradient(step.operands[1], d)
+        clears = access.operation == "store" and gradient.role is not Role.INPUT
+        d = self.compute("take" if clears else "load", index, target=gradient)
+        self._add_gradient(access.operands[1], d)
 
     def _reverse_if(self, branch: If, recording: _Recording) -> None:
         gradients, sides = [*map(self._gradient, branch.results)], []
@@ -240,25 +220,25 @@ class _Reverser(Copier):
     def _reverse_loop(self, loop: Loop, recording: _Recording) -> None:
         if loop.range:
             span = self.copied_range(loop.range)._replace(is_backwards=True)
-        elif recording.passes:
-            span = Range(Value(INT64, "pass"), constant(0, INT64), self.read(recording.passes))
+        elif recording.iterations:
+            span = Range(Value(INT64, "pass"), constant(0, INT64), self.read(recording.iterations))
         with self.block() as body:
             marks = dict(recording.marks)
             for key, tape in recording.tapes.items():
-                popped = self.emit("pop", dtype=tape.dtype, target=tape)
+                popped = self.compute("pop", target=tape)
                 if isinstance(key, Memory):
                     marks[key] = popped
                 else:
                     self.define(key, popped)
             for memory, mark in marks.items():
                 self.emit("undo", mark, target=self.new(memory))
-            self._reverse_pass(loop)
+            self._reverse_iteration(loop)
         self.statements.append(Loop(body, loop.place, span))
         for carried in loop.carried:
             self._add_gradient(carried.initial, self._gradient(carried.result))
 
-    def _reverse_pass(self, loop: Loop) -> None:
-        """The variable for a result's gradient hands it on from each pass to the one before."""
+    def _reverse_iteration(self, loop: Loop) -> None:
+        """The variable for a result's gradient hands it on to the iteration before."""
         later = [self._gradient(carried.result) for carried in loop.carried]
         self._begin_gradients([carried.current for carried in loop.carried])
         self.reverse_block(loop.body, later)
@@ -269,5 +249,5 @@ class _Reverser(Copier):
 
 def _outer_reads(statement: Statement) -> list[Memory]:
     """The memories from outside the statement that it reads."""
-    own = targets([statement], "declare")
-    return [memory for memory in targets([statement], "load") if memory not in own]
+    own = targets([statement], Memory, "declare")
+    return [memory for memory in targets([statement], Memory, "load") if memory not in own]

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
-from ..building import is_harmless
 from ..ir import (
     Block,
     Carried,
@@ -18,14 +15,19 @@ from ..ir import (
     targets,
     walk,
 )
+from ..ops import is_harmless
 from ..request import Refusal
 from .copying import Copier
 from .pruning import pruned
 
 
-def simplify(program: Program, copier: type[Copier] = Copier) -> Program:
+def simplify(program: Program) -> Program:
+    return program.rewritten(simplified)
+
+
+def simplified(body: list[Statement], copier: type[Copier] = Copier) -> list[Statement]:
     """Each round starts with a copy by `copier`. One round's results may let the next do more."""
-    body, size = program.body, None
+    size = None
     while True:
         copy = copier()
         copy.copy(body)
@@ -34,7 +36,7 @@ def simplify(program: Program, copier: type[Copier] = Copier) -> Program:
         body = pruned(promoter.statements)
         earlier_size, size = size, _size(body)
         if size == earlier_size:
-            return dataclasses.replace(program, body=body)
+            return body
 
 
 def _size(body: list[Statement]) -> tuple[int, int]:
@@ -49,17 +51,18 @@ class _Promoter(Copier):
         super().__init__()
         self._held: dict[Variable, Value] = {}
 
-    def copy_step(self, step: Instruction) -> None:
-        if step.operation == "write":
-            value = self._held[step.target] = self.new(step.operands[0])
+    def copy_instruction(self, old: Instruction) -> None:
+        variable = old.target
+        if not isinstance(variable, Variable):
+            super().copy_instruction(old)
+        elif old.operation == "write":
+            value = self._held[variable] = self.new(old.operands[0])
             if value.constant is None:
-                value.name = value.name or step.target.name
-        elif step.operation == "read" and step.result:
-            if step.target not in self._held:
-                raise Refusal(step.place, f"'{step.target.name}' is used outside its own block")
-            self.copies[step.result] = self._held[step.target]
+                value.name = value.name or variable.name
+        elif variable in self._held:
+            self.copies[old.result] = self._held[variable]
         else:
-            super().copy_step(step)
+            raise Refusal(old.place, f"'{variable.name}' is used outside its own block")
 
     def copy_if(self, branch: If) -> None:
         condition = self.new(branch.condition)
@@ -94,7 +97,7 @@ class _Promoter(Copier):
 
     def _written(self, statements: list[Statement]) -> list[Variable]:
         """The variables that exist now, and that the statements may change."""
-        return [variable for variable in targets(statements, "write") if variable in self._held]
+        return [x for x in targets(statements, Variable, "write") if x in self._held]
 
     def _copied(self, old: Block, written: list[Variable]) -> Block:
         """The block's outputs are the values that it leaves in those variables."""

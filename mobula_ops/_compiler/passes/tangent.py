@@ -6,24 +6,36 @@ import dataclasses
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..._dtypes import BOOL
-from .. import derivatives
-from ..ir import Instruction, Memory, Program, Role, Value, constant, steps, targets
-from .activity import influenced
+from ..analysis.activity import influenced
+from ..ir import (
+    Instruction,
+    Memory,
+    Program,
+    Role,
+    Value,
+    constant,
+    instructions,
+    replaced,
+    targets,
+)
 from .copying import Copier
+from .derivatives import contribution
 
 
-def tangent_program(program: Program, prefix: str, varied: Collection[str]) -> Program:
+def forward_mode(program: Program, prefix: str, varied: Collection[str]) -> Program:
     """Each new array's name is the prefix and its own array's name. The old results are scratch."""
-    arrays = targets(program.body, "declare")
+    arrays = targets(program.body, Memory, "declare")
     inputs = [x for x in arrays if x.role is Role.INPUT and x.name in varied]
     copier = _Tangent(influenced(program.body, inputs), prefix)
     copier.copy(program.body)
     # Many tangents are zero, and those must stay zero whatever the other factor is.
-    for step in steps(copier.statements, "scale"):
-        if step.operands[1].constant is None:
-            step.operation = "times"
-    return dataclasses.replace(program, body=copier.statements)
+    products = instructions(copier.statements, "scale")
+    guarded = {
+        x: [dataclasses.replace(x, operation="times")]
+        for x in products
+        if x.operands[1].constant is None
+    }
+    return dataclasses.replace(program, body=replaced(copier.statements, guarded))
 
 
 class _Tangent(Copier):
@@ -33,50 +45,49 @@ class _Tangent(Copier):
         # The tangent of each old value and memory that has one.
         self._tangents: dict[Any, Any] = {}
 
-    def copy_step(self, step: Instruction) -> None:
-        if step.operation == "declare" and step.target.role is Role.RESULT:
-            self.copies[step.target] = dataclasses.replace(step.target, role=Role.SCRATCH)
-        super().copy_step(step)
-        if isinstance(step.target, Memory):
-            if step.target in self._varied:
-                self._access(step)
-        elif step.result in self._varied and step.result:
-            values = [*map(self.new, (*step.operands, step.result))]
-            total = constant(0, dtype := step.result.dtype.accumulator)
-            for k, operand in enumerate(step.operands):
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "declare" and old.memory.role is Role.RESULT:
+            self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
+        super().copy_instruction(old)
+        if isinstance(old.target, Memory):
+            if old.target in self._varied:
+                self._access(old)
+        elif old.result in self._varied and old.result:
+            values = [*map(self.new, (*old.operands, old.result))]
+            total = constant(0, dtype := old.result.dtype.accumulator)
+            for k, operand in enumerate(old.operands):
                 if operand in self._varied:
                     d = self.cast(self._tangent(operand), dtype)
-                    term = self._contribution(step, values, k, d)
+                    term = self._contribution(old, values, k, d)
                     total = self.compute("sum", total, term) if term else total
-            self._set_tangent(step.result, total)
+            self._set_tangent(old.result, total)
 
-    def _contribution(self, step: Instruction, values: Sequence[Value], k: int, d: Value) -> Any:
+    def _contribution(self, old: Instruction, values: Sequence[Value], k: int, d: Value) -> Any:
         """A tangent that has overflowed gives nothing where the partial derivative is zero, as in
         reverse mode. A finite one is kept, because that zero may be only an underflow.
         """
         zero = constant(0, d.dtype)
-        partial = derivatives.contribution(self, step, values, k, constant(1, d.dtype))
-        if partial and partial.constant is None and step.operation != "select":
-            is_finite = self.emit("isfinite", d, dtype=BOOL)
+        partial = contribution(self, old, values, k, constant(1, d.dtype))
+        if partial and partial.constant is None and old.operation != "select":
+            is_finite = self.compute("isfinite", d)
             counts = self.compute("|", is_finite, self.compute("!=", partial, zero))
             d = self.compute("select", counts, d, zero)
-        return derivatives.contribution(self, step, values, k, d)
+        return contribution(self, old, values, k, d)
 
-    def _access(self, step: Instruction) -> None:
-        memory, first = step.target, self.new(step.operands[0]) if step.operands else None
-        if step.operation == "declare" and first:
+    def _access(self, access: Instruction) -> None:
+        memory, result = access.memory, access.result
+        first = [*map(self.new, access.operands[:1])]
+        if access.operation == "declare":
             dtype = memory.dtype if memory.role is Role.INPUT else memory.dtype.accumulator
-            self._tangents[memory] = dataclasses.replace(
-                memory, name=self._prefix + memory.name, dtype=dtype
-            )
-            self.emit("declare", first, target=self._tangents[memory])
-        elif first and step.result:
-            tangent = self._tangents[memory]
-            loaded = self.emit("load", first, dtype=tangent.dtype, target=tangent)
-            self._set_tangent(step.result, self.cast(loaded, tangent.dtype.accumulator))
-        elif first:
-            value = self._tangent(step.operands[1])
-            self.emit(step.operation, first, value, target=self._tangents[memory])
+            name = self._prefix + memory.name
+            self._tangents[memory] = dataclasses.replace(memory, name=name, dtype=dtype)
+        tangent = self._tangents[memory]
+        if result is None:
+            values = map(self._tangent, access.operands[1:])
+            self.emit(access.operation, *first, *values, target=tangent)
+        elif access.operation == "load":
+            loaded = self.compute("load", *first, target=tangent)
+            self._set_tangent(result, self.cast(loaded, tangent.dtype.accumulator))
 
     def _tangent(self, old: Value) -> Value:
         return self._tangents.get(old) or constant(0, old.dtype.accumulator)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from ..ir import CALLABLE, Value, constant
+from ..ir import CALLABLE, Label, Value, constant
 from ..request import OPENMP_DIRECTIVE, Refusal
 from .emitter import Address, Emitter, Scalar
 from .layouts import Layout, Layouts
@@ -48,7 +48,7 @@ class Frame:
     # Where `return` puts the result, and the result's layout.
     result: tuple[Address, Layout] | None = None
     # The labels for `return`, `break` and `continue`.
-    labels: dict[str, object] = field(default_factory=dict)
+    labels: dict[str, Label] = field(default_factory=dict)
 
 
 class Returned(NamedTuple):

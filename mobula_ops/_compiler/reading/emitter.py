@@ -14,7 +14,9 @@ from ..ir import (
     REGION,
     Block,
     If,
+    Label,
     Loop,
+    LoopKind,
     Memory,
     Range,
     Region,
@@ -181,9 +183,9 @@ class Emitter(Builder):
         return Address(*results) if len(results) == 2 else results[0] if results else None
 
     @contextlib.contextmanager
-    def counted(self, stop: Value, is_parallel: bool = False) -> Iterator[Value]:
+    def counted(self, stop: Value, kind: LoopKind = LoopKind.SERIAL) -> Iterator[Value]:
         """A loop from 0 up to `stop`. Gives its counter."""
-        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, is_parallel)
+        span = Range(Value(stop.dtype), constant(0, stop.dtype), stop, kind)
         place = self.place
         with self.block() as body:
             yield span.counter
@@ -193,14 +195,14 @@ class Emitter(Builder):
     def parfor(self, stop: Value) -> Iterator[Value]:
         """Like `counted`. The loop is parallel, unless it is inside another parfor."""
         was_inside, self.is_in_parfor = self.is_in_parfor, True
-        with self.counted(stop, is_parallel=not was_inside) as counter:
+        with self.counted(stop, LoopKind.SERIAL if was_inside else LoopKind.PARALLEL) as counter:
             yield counter
         self.is_in_parfor = was_inside
 
     @contextlib.contextmanager
-    def scope(self) -> Iterator[object]:
+    def scope(self) -> Iterator[Label]:
         """Gives a label. A jump to it leads to the end of what is written inside."""
-        label = object()
+        label = Label()
         with self.block() as body:
             yield label
         self.statements.append(Scope(label, body))

@@ -7,7 +7,7 @@ needs: `value` for a number or a pointer, `address` for an object, or `discard` 
 from __future__ import annotations
 
 from ..._dtypes import BOOL, INT32, INT64, DType
-from .. import folding
+from .. import folding, ops
 from ..ir import Value, constant
 from . import operands, syntax
 from .calls import call
@@ -223,7 +223,7 @@ def _binary(reader: Reader, node: Node) -> Scalar:
     if symbol in ("==", "!="):
         regions = ir.compute(symbol, a.region, b.region)
         return ir.compute("&" if symbol == "==" else "|", regions, offsets)
-    if symbol in folding.COMPARISONS:
+    if symbol in ops.COMPARISONS:
         return offsets
     element = reader.layout(reader.layout(left.type).element)
     return ir.compute("/", offsets, constant(element.size, INT64))

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
-from ..derivatives import DRAWS, FLAT, RULES
+from ..._dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, DType
 from ..ir import Value, constant
-from ..spelling import IN_MOBULA_MATH, type_name
+from ..ops import OPS, functions_in
 from . import operands
 from .context import Reader, Returned
 from .emitter import Address, Emitter
@@ -19,14 +18,10 @@ from .inlining import inline, pass_arguments
 from .layouts import Layout
 from .tree import Node
 
-_TESTS = ("isnan", "isinf", "isfinite", "isnormal", "signbit")
-# These can be computed again in the backward kernel, but must not depend on a wanted input.
-_WITHOUT_DERIVATIVES = ("lgamma", "tgamma", "remainder", "fdim", "logb", "nextafter")
 _ROUNDING = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
-_OF_C = {
-    *(name for name in (*RULES, *FLAT) if name.isalnum()),
-    *(*_TESTS, *_WITHOUT_DERIVATIVES, *_ROUNDING, "fabs"),
-} - {"sum", "scale", "times", "guarded", "over", "steep", "cast", "select", "negative"}
+_OF_MATH = {*functions_in("math"), "stop_gradient"}
+_OF_C = {*functions_in("math"), *functions_in("std"), *_ROUNDING, "fabs"}
+_TESTS = {name for name in functions_in("std") if OPS[name].result_type == "bool"}
 _CASTS_OF_REFERENCES = ("move", "forward", "as_const")
 
 
@@ -48,9 +43,9 @@ def lower(reader: Reader, call: Call) -> Returned | None:
             return _view_method(reader, call, this, owner)
         if path[-1] == "Float16":
             return Returned(_float16_method(reader, call))
-        if path[-1] == "math" and (name in IN_MOBULA_MATH or name == "stop_gradient"):
+        if path[-1] == "math" and name in _OF_MATH:
             return Returned(_math_function(reader, call, name))
-        if path[-1] == "random_draws":
+        if path[-1] == "random_draws" and f"draw_{name}" in OPS:
             return Returned(_draw(reader, call))
         return _of_toolkit(reader, call)
     if this and owner:
@@ -71,7 +66,7 @@ def _math_function(reader: Reader, call: Call, name: str) -> Value:
     values = operands.values(reader, call.arguments)
     ir.visit(call.node)
     wide = dtype.accumulator
-    if name in (*_TESTS, *_ROUNDING):
+    if name in _TESTS or name in _ROUNDING:
         wide = values[0].dtype.accumulator if values[0].dtype.is_float else FLOAT64
     values = [ir.cast(value, wide) for value in values]
     if name == "clamp":  # At a bound, x keeps its whole gradient.
@@ -83,7 +78,7 @@ def _math_function(reader: Reader, call: Call, name: str) -> Value:
     elif name == "abs" and wide.kind == "uint":
         result = values[0]
     else:
-        result = ir.emit(_ROUNDING.get(name, name), *values, dtype=BOOL if name in _TESTS else wide)
+        result = ir.compute(_ROUNDING.get(name, name), *values)
     return ir.cast(result, dtype)
 
 
@@ -91,9 +86,7 @@ def _draw(reader: Reader, call: Call) -> Value:
     """A function of random/draws.h. It is pure, so the backward kernel can call it again."""
     dtype, values = _result_dtype(reader, call), operands.values(reader, call.arguments)
     reader.ir.visit(call.node)
-    # A draw with no parameter is a template, for the type of its result.
-    suffix = f"<{type_name(dtype)}>" if dtype.is_float and len(values) == 3 else ""
-    return reader.ir.emit(DRAWS + call.function.name + suffix, *values, dtype=dtype)  # type: ignore[no-any-return]
+    return reader.ir.emit(f"draw_{call.function.name}", *values, dtype=dtype)  # type: ignore[no-any-return]
 
 
 def _of_toolkit(reader: Reader, call: Call) -> Returned | None:

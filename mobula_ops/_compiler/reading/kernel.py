@@ -6,7 +6,7 @@ import threading
 
 from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
 from ..._workers import map_on_threads
-from ..ir import Memory, Program, Region, Role, Statement, Value, constant
+from ..ir import Memory, Program, Role, Value, constant
 from ..request import (
     ENTRY,
     MOST_THREADS,
@@ -36,18 +36,15 @@ _KEYWORDS = {
     *("switch", "template", "this", "union", "unsigned", "virtual", "void"),
 }
 
-# The program, its regions, and the operands whose order C++ leaves open.
-_Reading = tuple[Program, list[Region], list[list[list[Statement]]]]
 
-
-def read_kernel(unit: TranslationUnit, subject: Subject) -> _Reading:
+def read_kernel(unit: TranslationUnit, subject: Subject) -> Program:
     # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of the
     # kernel. No other thread gets signals, so the reader is told to stop instead.
     stop = threading.Event()
     return map_on_threads(lambda job: _read(job, subject, stop), [unit], 1, stop)[0]
 
 
-def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> _Reading:
+def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> Program:
     root = parse(unit)
     # Only what templates have instantiated can come after the entry.
     nodes = (node for declaration in reversed(root.children) for node in declaration.walk())
@@ -58,7 +55,7 @@ def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> _Re
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
     reader = _Reader(root, OPENMP_DIRECTIVE.encode() in unit.text, stop)
-    return _program(reader, kernel, subject), reader.ir.regions, reader.ir.unordered
+    return _program(reader, kernel, subject)
 
 
 class _Reader:
@@ -98,7 +95,9 @@ def _program(reader: Reader, kernel: Node, subject: Subject) -> Program:
     if first.axes is not None or not subject.is_kernel:
         numbers.insert(0, Value(INT64, MOST_THREADS))
     lengths = frozenset(x for name, x in named.items() if name in subject.lengths)
-    return Program(tuple(numbers), lengths, ir.statements)
+    return Program(
+        tuple(numbers), lengths, ir.statements, regions=ir.regions, unordered=ir.unordered
+    )
 
 
 def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, Value]) -> Address:

@@ -1,4 +1,4 @@
-// The arithmetic of a derived gradient. _compiler/derivatives.py says where each is needed.
+// The arithmetic of a derived gradient. _compiler/ops.py says where each function is needed.
 #ifndef MOBULA_GRADIENT_ARITHMETIC_H_
 #define MOBULA_GRADIENT_ARITHMETIC_H_
 

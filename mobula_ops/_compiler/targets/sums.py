@@ -1,61 +1,60 @@
-"""Finds the loops whose passes may run in any order, because they only add to sums."""
+"""Finds the loops whose iterations may run in any order, because they only add to sums."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
+from ..analysis.dependence import Dependence
 from ..ir import (
-    READS,
-    WRITES,
     If,
-    Instruction,
     Loop,
+    LoopKind,
     Memory,
     Program,
-    Role,
     Statement,
     Value,
+    instructions,
     operands_of,
+    replaced,
     results_of,
-    steps,
     targets,
     walk,
 )
-from .sharing import Sharing
+from ..ops import READS, WRITES, is_pure
 
 
-def free_order(program: Program) -> None:
-    """Makes such loops run forwards, and marks those whose sums may be kept in vectors."""
-    sharing, logged = Sharing(program), targets(program.body, "undo")
+def reorder_sums(program: Program) -> Program:
+    """Makes such loops run forwards, and puts those in vectors that can be."""
+    dependence, logged = Dependence(program), targets(program.body, Memory, "undo")
+    reordered = {}
     for loop in walk(program.body):
         if not (isinstance(loop, Loop) and loop.range and _has_only_sums(loop)):
             continue
-        if steps([loop], "push", "pop", "undo", "barrier"):
+        if instructions([loop], "push", "pop", "undo", "barrier"):
             continue
-        if all(map(_is_input, steps([loop], *READS))):
-            loop.range = loop.range._replace(is_backwards=False)
-        if loop.carried and _is_plain(loop, logged) and sharing.has_separate_passes(loop):
-            loop.range = loop.range._replace(is_backwards=False, is_independent=True)
+        forwards = loop.range._replace(is_backwards=False)
+        if loop.carried and _is_plain(loop, logged) and dependence.has_separate_iterations(loop):
+            reordered[loop] = [replace(loop, range=forwards._replace(kind=LoopKind.VECTOR))]
+        elif all(is_pure(x.operation, x.target) for x in instructions([loop], *READS)):
+            reordered[loop] = [replace(loop, range=forwards)]
+    return replace(program, body=replaced(program.body, reordered))
 
 
 def _is_plain(loop: Loop, logged: Collection[Memory]) -> bool:
     """Whether a loop is one that a compiler can vectorise, if it is told that it may."""
     inside = [*walk(loop.body.statements)]
     return not (
-        (loop.range and loop.range.is_parallel)
+        loop.is_parallel
         or any(isinstance(statement, Loop) for statement in inside)
-        or steps([loop], "declare", "atomic_add")
-        or any(x.is_shared for x in targets([loop], "take"))
-        or any(memory in logged for memory in targets([loop], *WRITES))
+        or instructions([loop], "declare", "atomic_add")
+        or any(x.is_shared for x in targets([loop], Memory, "take"))
+        or any(memory in logged for memory in targets([loop], Memory, *WRITES))
     )
 
 
-def _is_input(step: Instruction) -> bool:
-    return step.operation == "load" and step.target.role is Role.INPUT
-
-
 def _has_only_sums(loop: Loop) -> bool:
-    """Whether each pass does nothing with each carried value but add to it, with `sum`."""
+    """Whether each iteration does nothing with each carried value but add to it, with `sum`."""
     return all(_is_sum(loop, k) for k in range(len(loop.carried)))
 
 

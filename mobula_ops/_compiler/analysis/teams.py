@@ -8,9 +8,11 @@ differentiated rightly, but only by a backward kernel with the same team of thre
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from ..ir import WRITES, If, Instruction, Loop, Program, Role, Statement, Value, steps, targets
+from ..ir import If, Instruction, Loop, Memory, Program, Role, Statement, Value, targets
+from ..ops import WRITES
 from ..request import Place
 
 
@@ -18,10 +20,14 @@ class _Dependence(Exception):
     """Its argument is the place."""
 
 
-def dependence_on_team(program: Program) -> Place | None:
+def note_dependence_on_team(program: Program) -> Program:
+    return replace(program, depends_on_team=dependence_on_team(program.body))
+
+
+def dependence_on_team(statements: Sequence[Statement]) -> Place | None:
     """The first place at which the number of threads may matter, if there is one."""
     try:
-        _PartialSums().follow(program.body, is_in_parfor=False)
+        _PartialSums().follow(statements, is_in_parfor=False)
     except _Dependence as found:
         return found.args[0]  # type: ignore[no-any-return]
     return None
@@ -39,7 +45,7 @@ class _PartialSums:
         for statement in statements:
             if isinstance(statement, Instruction):
                 self._place = statement.place
-                self._step(statement, is_in_parfor)
+                self._instruction(statement, is_in_parfor)
             elif isinstance(statement, If):
                 self._if(statement, is_in_parfor)
             elif isinstance(statement, Loop):
@@ -53,36 +59,38 @@ class _PartialSums:
     def _may_start_sum(self, value: Value) -> bool:
         return value in self._sums or value.constant == 0
 
-    def _step(self, step: Instruction, is_in_parfor: bool) -> None:
-        operation, uses = step.operation, [x in self._sums for x in step.operands]
-        if operation in WRITES and step.operands[1].constant != 0:
-            self._filled.add(step.target)
-        if step.target in self._sums:
+    def _instruction(self, instruction: Instruction, is_in_parfor: bool) -> None:
+        operation, uses = instruction.operation, [x in self._sums for x in instruction.operands]
+        if operation in WRITES and instruction.operands[1].constant != 0:
+            self._filled.add(instruction.target)
+        if instruction.target in self._sums:
             # Inside the parfor such an array may only be added to, and afterwards only be read.
             allowed = ("add", "atomic_add") if is_in_parfor else ("load",)
             self._require(operation in allowed and not any(uses))
-            self._sums.update(filter(None, [step.result]))
+            self._sums.update(filter(None, [instruction.result]))
         elif operation == "atomic_add" and not is_in_parfor:
             self._require(uses == [False, True])
         elif any(uses):
-            self._require(self._keeps_sum(step, uses, is_in_parfor))
-            self._sums.add(step.result)
+            self._require(self._keeps_sum(instruction, uses, is_in_parfor))
+            self._sums.add(instruction.result)
 
-    def _keeps_sum(self, step: Instruction, uses: Sequence[bool], is_in_parfor: bool) -> bool:
-        """Whether the step makes a partial sum of another."""
-        operation = step.operation
+    def _keeps_sum(
+        self, instruction: Instruction, uses: Sequence[bool], is_in_parfor: bool
+    ) -> bool:
+        """Whether the instruction makes a partial sum of another."""
+        operation = instruction.operation
         if operation == "select":
-            return not uses[0] and all(map(self._may_start_sum, step.operands[1:]))
+            return not uses[0] and all(map(self._may_start_sum, instruction.operands[1:]))
         if operation == "cast":
-            return bool(step.result and step.result.dtype.is_float)
+            return bool(instruction.result and instruction.result.dtype.is_float)
         if is_in_parfor:
             return (operation, [*uses]) in (
                 *((name, [True, False]) for name in ("+", "-", "sum")),
                 *((name, [False, True]) for name in ("+", "sum")),
             )
         if operation in ("+", "-", "sum", "negative"):
-            return all(map(self._may_start_sum, step.operands))
-        is_division = operation == "/" and step.operands[0].dtype.is_float and not uses[1]
+            return all(map(self._may_start_sum, instruction.operands))
+        is_division = operation == "/" and instruction.operands[0].dtype.is_float and not uses[1]
         return is_division or (operation == "*" and not all(uses))
 
     def _if(self, branch: If, is_in_parfor: bool) -> None:
@@ -97,10 +105,10 @@ class _PartialSums:
                 self._sums.add(result)
 
     def _loop(self, loop: Loop, is_in_parfor: bool) -> None:
-        is_parfor = bool(loop.range and loop.range.is_parallel)
+        is_parfor = loop.is_parallel
         if is_parfor:
-            own = targets([loop], "declare")
-            written = (step.target for step in steps([loop], *WRITES))
+            own = targets([loop], Memory, "declare")
+            written = targets([loop], Memory, *WRITES)
             outer = {x for x in written if x.role is Role.LOCAL and x not in own} - self._sums
             self._require(outer.isdisjoint(self._filled))
             self._sums.update(outer)

@@ -1,4 +1,4 @@
-"""Proves, where it can, that different passes of a loop touch different elements of an array.
+"""Proves, where it can, that different iterations of a loop touch different array elements.
 
 A proof only allows quicker code. Without one, threads get sums of their own for an input's
 gradient, and a result's gradient is copied so that it can be cleared.
@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from ..._dtypes import INT64
 from ..folding import holds_all_of
 from ..ir import (
-    WRITES,
     Instruction,
     Loop,
     Memory,
@@ -25,9 +24,11 @@ from ..ir import (
     Value,
     blocks_of,
     constant,
+    parameters_of,
     results_of,
     targets,
 )
+from ..ops import WRITES
 from .polynomials import Polynomial
 
 _ONE = Polynomial(1)
@@ -40,13 +41,17 @@ _Digits = dict[Value, Polynomial]
 
 
 class _Access(NamedTuple):
-    step: Instruction
+    instruction: Instruction
     # The loops around it, from the outermost.
     loops: tuple[Loop, ...]
 
     @property
+    def position(self) -> Value:
+        return self.instruction.operands[0]
+
+    @property
     def parallel_loop(self) -> Loop | None:
-        return next((x for x in self.loops if x.range and x.range.is_parallel), None)
+        return next((x for x in self.loops if x.is_parallel), None)
 
 
 class _Index(NamedTuple):
@@ -76,7 +81,7 @@ def _positive_lengths(size: Polynomial) -> set[int]:
     return size.symbols if len(size.terms) == 1 else set()
 
 
-class Sharing:
+class Dependence:
     def __init__(self, program: Program) -> None:
         self._lengths = program.lengths
         self._definitions: dict[Value, Instruction] = {}
@@ -91,36 +96,36 @@ class Sharing:
 
     def is_shared(self, memory: Memory, operation: str) -> bool:
         """Whether two threads may do this to the same element."""
-        accesses = [x for x in self._accesses[memory] if x.step.operation == operation]
+        accesses = [x for x in self._accesses[memory] if x.instruction.operation == operation]
         pairs = [(access.parallel_loop, access) for access in accesses]
         return bool(accesses) and not (self.is_serial or self._separates(pairs, None))
 
     def is_written_once(self, memory: Memory) -> bool:
         """Whether nothing reads the array, and no store replaces what was written before it."""
         accesses = self._accesses[memory]
-        operations = {access.step.operation for access in accesses}
+        operations = {access.instruction.operation for access in accesses}
         if operations <= {"add", "atomic_add"}:
             return True
         loops, *others = {access.loops for access in accesses}
         if operations != {"store"} or others or not accesses[0].parallel_loop:
             return False
-        return self._differ_in_each_pass(accesses) and all(
+        return self._differ_in_each_iteration(accesses) and all(
             self._separates([(loop, x) for x in accesses], loop) for loop in loops
         )
 
-    def _differ_in_each_pass(self, accesses: Sequence[_Access]) -> bool:
-        positive = _positive_lengths(self._size(accesses[0].step.target))
-        indices = [self._polynomial(x.step.operands[0], None, {}) for x in accesses]
+    def _differ_in_each_iteration(self, accesses: Sequence[_Access]) -> bool:
+        positive = _positive_lengths(self._size(accesses[0].instruction.memory))
+        indices = [self._polynomial(x.position, None, {}) for x in accesses]
         return all(
             any(self._is_never_negative(gap - _ONE, {}, positive) for gap in (a - b, b - a))
             for a, b in itertools.combinations(indices, 2)
         )
 
-    def has_separate_passes(self, loop: Loop) -> bool:
-        """Whether no pass of the loop touches an element that another writes."""
+    def has_separate_iterations(self, loop: Loop) -> bool:
+        """Whether no iteration of the loop touches an element that another writes."""
         return all(
             self._separates([(loop, x) for x in self._accesses[memory] if loop in x.loops], loop)
-            for memory in targets([loop], *WRITES)
+            for memory in targets([loop], Memory, *WRITES)
         )
 
     def rows_of(self, memory: Memory) -> Rows | None:
@@ -139,13 +144,13 @@ class Sharing:
                 return None
         ((symbols, number),) = stride.terms.items()
         lengths = [value for symbol in symbols for value in self._values_of(symbol)]
-        sweep = accesses[0].step if self._sweeps_row(accesses, indices[0]) else None
+        sweep = accesses[0].instruction if self._sweeps_row(accesses, indices[0]) else None
         return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep)
 
     def _sweeps_row(self, accesses: Sequence[_Access], index: _Index) -> bool:
         """Whether the first access is alone in a loop over the row, and no branch can skip it."""
-        step, loops = accesses[0]
-        pairs = zip(loops, (*loops[1:], step), strict=True)
+        first, loops = accesses[0]
+        pairs = zip(loops, (*loops[1:], first), strict=True)
         if not all(inner in outer.body.statements for outer, inner in pairs):
             return False
         if len(loops) == 1:
@@ -162,26 +167,24 @@ class Sharing:
             inner = loops
             if isinstance(statement, Loop):
                 inner = (*loops, statement)
-                own = [carried.current for carried in statement.carried]
-                own += [statement.range.counter] if statement.range else []
-                self._loops |= dict.fromkeys(own, inner)
+                self._loops |= dict.fromkeys(parameters_of(statement), inner)
             elif isinstance(statement, Instruction):
                 self._note(statement, loops)
             for block in blocks_of(statement):
                 self._survey(block.statements, inner)
 
-    def _note(self, step: Instruction, loops: tuple[Loop, ...]) -> None:
-        if step.result:
-            self._definitions[step.result] = step
-        if step.operation == "declare":
-            self._sizes[step.target] = step.operands[0]
-        elif step.operation in ("load", *WRITES):
-            self._accesses[step.target].append(_Access(step, loops))
+    def _note(self, instruction: Instruction, loops: tuple[Loop, ...]) -> None:
+        if instruction.result:
+            self._definitions[instruction.result] = instruction
+        if instruction.operation == "declare":
+            self._sizes[instruction.memory] = instruction.operands[0]
+        elif instruction.operation in ("load", *WRITES):
+            self._accesses[instruction.memory].append(_Access(instruction, loops))
 
     def _links_threads(self, memory: Memory) -> bool:
         """Whether a thread may read an element of this array that another has written."""
         accesses = self._accesses[memory]
-        operations = {access.step.operation for access in accesses}
+        operations = {access.instruction.operation for access in accesses}
         if memory.role in (Role.INPUT, Role.LOCAL) or "load" not in operations:
             return False
         pairs = [(access.parallel_loop, access) for access in accesses]
@@ -196,7 +199,7 @@ class Sharing:
         if len(spans) < len(pairs):
             return False
         accesses = [access for _, access in pairs]
-        size = self._size(accesses[0].step.target)
+        size = self._size(accesses[0].instruction.memory)
         if self._tell_apart([*map(self._index, accesses, spans)], size, within):
             return True
         # A kernel may take its counter apart, as in `y(k / w, k % w)`.
@@ -247,7 +250,7 @@ class Sharing:
     def _index(self, access: _Access, span: Range) -> _Index:
         """`span` is the range of one of the loops around the access."""
         bounds, counter = self._bounds_of_counters(access), self._symbol(span.counter)
-        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+        stride, rest = self._polynomial(access.position, counter, bounds).split(counter)
         lowest, highest = bounds[counter][0]
         return _Index(stride, rest, lowest, highest + _ONE, bounds)
 
@@ -256,7 +259,7 @@ class Sharing:
         bounds, counter = self._bounds_of_counters(access), self._symbol(digit)
         for value, stop in digits.items():
             bounds[self._symbol(value)] += [(Polynomial(), stop - _ONE)] if stop.terms else []
-        stride, rest = self._polynomial(access.step.operands[0], counter, bounds).split(counter)
+        stride, rest = self._polynomial(access.position, counter, bounds).split(counter)
         return _Index(stride, rest, Polynomial(), digits[digit], bounds)
 
     def _bounds_of_counters(self, access: _Access) -> _Bounds:
@@ -293,22 +296,24 @@ class Sharing:
         if value.constant is not None:
             return Polynomial(int(value.constant))
         is_symbol = self._symbols.get((value,)) in bounds
-        step = None if is_symbol else self._definitions.get(value)
-        if step and step.operation == "max" and step.operands[1].constant == 0:
-            count = self._polynomial(step.operands[0], counter, bounds)
+        definition = None if is_symbol else self._definitions.get(value)
+        if definition and definition.operation == "max" and definition.operands[1].constant == 0:
+            count = self._polynomial(definition.operands[0], counter, bounds)
             if self._is_never_negative(count, {}, set()):
                 return count
-        found = self._expanded(step, counter, bounds) if step and self._is_exact(step) else None
-        if found is None or len(found.terms) > _MOST_TERMS:
-            return Polynomial({(self._symbol(value),): 1})
-        return found
+        if definition and self._is_exact(definition):
+            found = self._expanded(definition, counter, bounds)
+            if found is not None and len(found.terms) <= _MOST_TERMS:
+                return found
+        return Polynomial({(self._symbol(value),): 1})
 
-    def _is_exact(self, step: Instruction) -> bool:
-        """Whether the step is integer arithmetic that is exact modulo 2**64, in a valid kernel."""
-        if step.operation not in ("+", "-", "*", "/", "%", "negative", "cast", "index"):
+    def _is_exact(self, definition: Instruction) -> bool:
+        """Whether it is integer arithmetic that is exact modulo 2**64, in a valid kernel."""
+        if definition.operation not in ("+", "-", "*", "/", "%", "negative", "cast", "index"):
             return False
-        source, dtype = step.operands[0], (step.result or step.operands[0]).dtype
-        if step.operation != "cast":
+        source = definition.operands[0]
+        dtype = (definition.result or source).dtype
+        if definition.operation != "cast":
             return dtype.kind == "int" or dtype.highest > INT64.highest
         if (clamp := self._definitions.get(source)) and clamp.operation == "max":
             source = clamp.operands[0] if clamp.operands[1].constant == 0 else source
@@ -317,21 +322,21 @@ class Sharing:
         return not source.dtype.is_float and (is_widened or is_a_count)
 
     def _expanded(
-        self, step: Instruction, counter: int | None, bounds: _Bounds
+        self, definition: Instruction, counter: int | None, bounds: _Bounds
     ) -> Polynomial | None:
-        a, b, *_ = *(self._polynomial(x, counter, bounds) for x in step.operands), _ONE
-        quotient = Polynomial({(self._symbol("/", *step.operands),): 1})
-        if step.operation == "index" and step.result:
+        a, b, *_ = *(self._polynomial(x, counter, bounds) for x in definition.operands), _ONE
+        quotient = Polynomial({(self._symbol("/", *definition.operands),): 1})
+        if definition.operation == "index" and definition.result:
             is_symbol = [*a.terms.values()] == [1] and len(next(iter(a.terms))) == 1
             if counter in a.symbols or not a.symbols:
                 return a
-            symbol = min(a.symbols) if is_symbol else self._symbol(step.result)
+            symbol = min(a.symbols) if is_symbol else self._symbol(definition.result)
             bounds.setdefault(symbol, []).append((Polynomial(), b - _ONE))
             return a if is_symbol else None
-        if step.operation == "%" and step.operands[0].dtype.kind == "uint":
+        if definition.operation == "%" and definition.operands[0].dtype.kind == "uint":
             return None  # A dividend below zero has wrapped round, which changes the remainder.
         results = {"+": a + b, "-": a - b, "*": a * b, "/": quotient, "%": a - b * quotient}
-        return -a if step.operation == "negative" else results.get(step.operation, a)
+        return -a if definition.operation == "negative" else results.get(definition.operation, a)
 
     def _is_never_negative(self, x: Polynomial, bounds: _Bounds, positive: set[int]) -> bool:
         """Puts each bounded symbol at the end of its range where `x` is least."""

@@ -6,9 +6,9 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..derivatives import FLAT
-from ..ir import READS, WRITES, If, Instruction, Loop, Statement, walk
-from .pruning import closure
+from ..ir import If, Instruction, Loop, Statement, walk
+from ..ops import OPS, READS, WRITES, flat
+from .liveness import closure
 
 
 def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[Any]:
@@ -33,6 +33,6 @@ def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[A
                 link([statement.target], statement.result)
             elif statement.operation in WRITES:
                 link(statement.operands[1:], statement.target)
-            elif statement.result and statement.operation not in FLAT:
+            elif statement.result and OPS[statement.operation].derivative is not flat:
                 link(statement.operands, statement.result)
     return closure(flows, sources)

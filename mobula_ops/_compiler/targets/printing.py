@@ -9,28 +9,29 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .._dtypes import BOOL
-from .._source.text import string_literal
-from .building import is_pure
-from .derivatives import DRAWS
-from .ir import (
+from ..._dtypes import BOOL
+from ..._source.text import string_literal
+from ..ir import (
     Block,
     If,
     Instruction,
     Loop,
+    LoopKind,
     Memory,
     Program,
     Range,
     Role,
     Statement,
+    Tape,
     Value,
+    instructions,
     operands_of,
-    steps,
     targets,
     walk,
 )
-from .request import ARENA, OVERWRITES, Refusal
-from .spelling import IDENTITIES, PRECEDENCE, Code, literal, spell, type_name
+from ..ops import IDENTITY, OPS, WRITES, Call, Symbol, Template, is_pure
+from ..request import ARENA, OVERWRITES
+from .spelling import PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
 _LONGEST_EXPRESSION = 60
@@ -44,11 +45,6 @@ _ARENA_PARAMETERS = (
     f"int64_t {ARENA[1]} = 0",
     f"int64_t* {ARENA[2]} = nullptr",
 )
-_WRITES = {
-    "store": "{element} = {value};",
-    "add": "{element} += {value};",
-    "atomic_add": "atomic_add({value}, &{element});",
-}
 
 
 def print_kernel(program: Program, name: str) -> str:
@@ -59,6 +55,7 @@ class _Printer:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._lines: list[str] = []
+        self._headers: set[str] = set()
         self._depth = 1
         # The code for each value, memory and tape that is in scope.
         self._codes: dict[Any, Code] = {}
@@ -66,18 +63,21 @@ class _Printer:
         statements = [*program.body, *program.checks]
         self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
         # The object through which a memory is written, if it has an undo log or private sums.
-        self._writers: dict[Memory, str] = {}
-        declared = steps(program.body, "declare")
-        self._arrays = [x for x in targets(statements, "declare") if x.role is not Role.LOCAL]
-        self._summed = [x for x in declared if x.target.is_shared and x.target.role is Role.RESULT]
-        self._large_arrays = _too_large_for_stack(steps(statements, "declare"))
+        self._writers: dict[object, str] = {}
+        declared = instructions(program.body, "declare")
+        self._arrays = [
+            x for x in targets(statements, Memory, "declare") if x.role is not Role.LOCAL
+        ]
+        self._summed = [x for x in declared if x.memory.has_private_sums]
+        self._large_arrays = _too_large_for_stack(instructions(statements, "declare"))
         # The object that holds the elements of each of those.
         self._storage: dict[Memory, str] = {}
 
     def kernel(self, name: str) -> str:
         program = self._program
         numbers = [x for k, x in enumerate(program.numbers) if k == 0 or x in self._uses]
-        for parameter in (*numbers, *self._arrays):
+        named: list[Value | Memory] = [*numbers, *self._arrays]
+        for parameter in named:
             self._codes[parameter] = Code(parameter.name)
             self._names.add(parameter.name)
         parameters = [f"{type_name(x.dtype)} {x.name}" for x in numbers]
@@ -87,20 +87,18 @@ class _Printer:
         start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
         self._statements(program.body[:start], [])
         self._declare_team_and_sums()
-        if self._large_arrays or steps(program.body, "push", "undo"):
+        if self._large_arrays or instructions(program.body, "push", "undo"):
             self._declare_arena()
             parameters += _ARENA_PARAMETERS
         if program.checks:
             with self._braces("", "The checks of the forward kernel."):
                 self._statements(program.checks, [])
         self._statements(program.body[start:], [])
-        for step in self._summed:
-            self._line(f"{self._writers[step.target]}.finish();")
+        for declaration in self._summed:
+            self._line(f"{self._writers[declaration.memory]}.finish();")
 
         lines = ["#include <mobula/gradient.h>"]
-        if any(DRAWS in line for line in self._lines):
-            lines.append("#include <mobula/random/draws.h>")
-        lines.append("")
+        lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
         if program.overwritten:
             lines.append(OVERWRITES + ", ".join(program.overwritten))
         return "\n".join([*lines, *_declaration(name, parameters), *self._lines, "}\n"])
@@ -116,22 +114,22 @@ class _Printer:
             self._line(f"if ({team}.is_idle()) return;")
         else:
             self._line(f"const gradient::Team {team};")
-        for step in self._summed:
-            memory, size = step.target, self._text(step.operands[0])
+        for declaration in self._summed:
+            memory, size = declaration.memory, self._text(declaration.operands[0])
             self._writers[memory] = sums = self._fresh(f"{memory.name}_sums")
             self._line(f"gradient::Sums {sums}({team}, {memory.name}, {size});")
 
     def _bytes(self, declaration: Instruction) -> str:
         size = self._code(declaration.operands[0]).within(PRECEDENCE["*"])
-        return f"{size} * sizeof *{declaration.target.name}"
+        return f"{size} * sizeof *{declaration.memory.name}"
 
     def _declare_arena(self) -> None:
         """Declares the arena, and each object that takes memory from it."""
         arena = self._fresh("arena")
         self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
-        for tape in targets(self._program.body, "push"):
+        for tape in targets(self._program.body, Tape, "push"):
             self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
-        for memory in targets(self._program.body, "undo"):
+        for memory in targets(self._program.body, Memory, "undo"):
             self._writers[memory] = log = self._fresh(f"{memory.name}_log")
             self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
         for memory in self._large_arrays:
@@ -142,72 +140,68 @@ class _Printer:
 
     def _statements(self, statements: Sequence[Statement], outputs: Sequence[Value]) -> None:
         # What a statement uses only inside its own blocks would be computed there again and again.
-        direct = {x for s in statements if isinstance(s, Instruction) for x in s.operands} | {
-            *outputs
-        }
-        direct |= {s.condition for s in statements if isinstance(s, If)}
+        direct = {x for s in statements if isinstance(s, Instruction) for x in s.operands}
+        direct |= {s.condition for s in statements if isinstance(s, If)} | {*outputs}
         for statement in statements:
             if isinstance(statement, If):
                 self._if(statement)
             elif isinstance(statement, Loop):
                 self._loop(statement)
             elif isinstance(statement, Instruction):
-                self._place = statement.place
-                if statement.operation.startswith("unknown"):
-                    raise Refusal(statement.place, statement.target)
                 if result := statement.result:
                     self._define(statement, result, result in direct, result in outputs)
                 else:
                     self._effect(statement)
 
     def _define(
-        self, step: Instruction, result: Value, is_used_here: bool, is_output: bool
+        self, instruction: Instruction, result: Value, is_used_here: bool, is_output: bool
     ) -> None:
-        code = self._expression(step, result)
-        may_wait = is_pure(step.operation, step.target) and self._uses[result] == 1 and is_used_here
+        code = self._spelt(instruction)
+        may_wait = is_pure(instruction.operation, instruction.target) and self._uses[result] == 1
         is_short = is_output or (not result.name and len(code.text) <= _LONGEST_EXPRESSION)
-        if (step.operation in IDENTITIES and code.text.isidentifier()) or (may_wait and is_short):
+        is_alias = OPS[instruction.operation].spelling is IDENTITY and code.text.isidentifier()
+        if is_alias or (may_wait and is_used_here and is_short):
             self._codes[result] = code
         elif self._uses[result]:
             self._line(f"const {type_name(result.dtype)} {self._name(result)} = {code.text};")
         else:  # A `take` that only clears.
             self._line(f"{code.text};")
 
-    def _expression(self, step: Instruction, result: Value) -> Code:
-        operation, target = step.operation, step.target
-        if operation == "load":
-            return Code(self._element(step))
-        if operation == "take":
-            function = "take_atomically" if target.is_shared else "take"
-            return Code(f"gradient::{function}({self._element(step)})")
-        if operation == "is_present":
-            return Code(f"bool({self._text(target)})")
-        if operation in ("mark", "pop"):
-            return Code(f"{self._writers.get(target) or self._text(target)}.{operation}()")
-        return spell(operation, step.operands, [*map(self._code, step.operands)], result.dtype)
+    def _effect(self, instruction: Instruction) -> None:
+        if instruction.operation == "declare":
+            if instruction.memory.role is Role.LOCAL:
+                self._declare_local(instruction.memory, instruction.operands[0].constant)
+            return
+        if instruction.operation in WRITES and (writer := self._writers.get(instruction.memory)):
+            index, value = map(self._text, instruction.operands)
+            if instruction.memory.has_private_sums:
+                self._line(f"{writer}.add({index}, {value});")
+                return
+            self._line(f"{writer}.save({self._text(instruction.memory)}, {index});")
+        self._line(f"{self._spelt(instruction).text};")
 
-    def _effect(self, step: Instruction) -> None:
-        operation, target = step.operation, step.target
-        writer = self._writers.get(target)
-        if operation == "barrier":
-            self._line("__syncthreads();")
-        elif operation == "fail":
-            file = string_literal(os.path.basename(step.place.file))
-            self._line(f"gradient::fail_check({file}, {step.place.line});")
-        elif operation == "declare":
-            if target.role is Role.LOCAL:
-                self._declare_local(target, step.operands[0].constant)
-        elif operation == "push":
-            self._line(f"{self._text(target)}.push({self._text(step.operands[0])});")
-        elif operation == "undo":
-            self._line(f"{writer}.undo({self._text(target)}, {self._text(step.operands[0])});")
-        elif writer and target.role is Role.RESULT:
-            self._line(f"{writer}.add({', '.join(map(self._text, step.operands))});")
-        else:
-            element, value = self._element(step), self._text(step.operands[1])
-            if writer:
-                self._line(f"{writer}.save({self._text(target)}, {self._text(step.operands[0])});")
-            self._line(_WRITES[operation].format(element=element, value=value))
+    def _spelt(self, instruction: Instruction) -> Code:
+        """The C++ that the instruction's row in ops.py gives for it."""
+        spelling, operands = OPS[instruction.operation].spelling, instruction.operands
+        if spelling is IDENTITY:
+            return self._code(operands[0])
+        if isinstance(spelling, Template):
+            return Code(
+                spelling.text.format(*map(self._text, operands), **self._fields(instruction))
+            )
+        if spelling is None or instruction.result is None:
+            raise ValueError(f"'{instruction.operation}' cannot be printed.")
+        if isinstance(spelling, Call) and spelling.header:
+            self._headers.add(spelling.header)
+        return spell(spelling, operands, [*map(self._code, operands)], instruction.result.dtype)
+
+    def _fields(self, instruction: Instruction) -> dict[str, object]:
+        """What a Template can name, besides the operands."""
+        target, (file, line) = instruction.target, instruction.place
+        if target is None:
+            return {"file": string_literal(os.path.basename(file)), "line": line}
+        take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
+        return {"target": self._text(target), "log": self._writers.get(target), "take": take}
 
     def _declare_local(self, memory: Memory, size: int) -> None:
         kind, name = type_name(memory.dtype), self._name(memory)
@@ -224,7 +218,7 @@ class _Printer:
             initial = "" if has_else else f" = {self._text(other)}"
             self._line(f"{type_name(result.dtype)} {self._name(result)}{initial};")
         if has_else and not (branch.then.statements or branch.results):
-            test = spell("!", (branch.condition,), [self._code(branch.condition)], BOOL)
+            test = spell(Symbol("!"), (branch.condition,), [self._code(branch.condition)], BOOL)
             with self._braces(f"if ({test.text})"):
                 self._block(branch.otherwise, [])
             return
@@ -248,7 +242,7 @@ class _Printer:
                 self._line(f"{again} = {self._text(loop.again)};")
                 self._assign(variables, loop.body.outputs)
         elif span:
-            if span.is_independent:
+            if span.kind is LoopKind.VECTOR:
                 self._line(f"MOBULA_SUM_IN_VECTORS({', '.join(map(self._text, variables))})")
             with self._braces("", note, span):
                 self._block(loop.body, variables)
@@ -256,7 +250,7 @@ class _Printer:
     def _header(self, span: Range) -> str:
         kind, name = type_name(span.counter.dtype), self._name(span.counter)
         start, stop = self._text(span.start), self._text(span.stop)
-        if span.is_parallel:
+        if span.kind is LoopKind.PARALLEL:
             method = "share_backwards" if span.is_backwards else "share"
             return f"for (const {kind} {name} : {self._team}.{method}<{kind}>({stop}))"
         if span.is_backwards:
@@ -283,17 +277,12 @@ class _Printer:
     def _code(self, item: Any) -> Code:
         if isinstance(item, Value) and item.constant is not None:
             return literal(item, is_converted=False)
-        if item not in self._codes:
-            raise Refusal(self._place, f"'{item.name or 'a value'}' is used outside its own block")
         return self._codes[item]
 
     def _text(self, item: Any) -> str:
         """The code for a place where C++ converts it to the right type."""
         is_constant = isinstance(item, Value) and item.constant is not None
         return (literal(item, is_converted=True) if is_constant else self._code(item)).text
-
-    def _element(self, step: Instruction) -> str:
-        return f"{self._text(step.target)}[{self._text(step.operands[0])}]"
 
     def _name(self, item: Any) -> str:
         self._codes[item] = Code(self._fresh(_wish(item)))
@@ -317,7 +306,7 @@ class _Printer:
         opening = f"{self._header(span) if span else header} {{".lstrip()
         self._line(f"{opening}  // {note}" if note else opening)
         self._depth += 1
-        if span and span.is_backwards and not span.is_parallel:
+        if span and span.is_backwards and span.kind is not LoopKind.PARALLEL:
             self._line(f"--{self._text(span.counter)};")
         yield
         self._depth -= 1
@@ -329,7 +318,7 @@ class _Printer:
 
 def _too_large_for_stack(declarations: Sequence[Instruction]) -> list[Memory]:
     """The local arrays that do not fit on the stack. The smallest go there."""
-    sizes = {x.target: x.operands[0].constant for x in declarations if x.target.role is Role.LOCAL}
+    sizes = {x.memory: x.operands[0].constant for x in declarations if x.memory.role is Role.LOCAL}
     large, used = [], 0
     for memory in sorted(sizes, key=sizes.__getitem__):
         used += sizes[memory] * memory.dtype.numpy.itemsize

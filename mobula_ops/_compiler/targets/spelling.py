@@ -1,4 +1,4 @@
-"""How numbers, types and pure operations are written in C++."""
+"""How numbers, types and operators and calls are written in C++."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._dtypes import BOOL, FLOAT32, FLOAT64, DType
-from .ir import Value
+from ..._dtypes import BOOL, FLOAT32, FLOAT64, DType
+from ..ir import Value
+from ..ops import Call, Symbol
 
 # From the loosest to the tightest.
 _LEVELS = ("?", "||", "&&", "|", "^", "&", "== !=", "< <= > >=", "<< >>", "+ -", "* / %", "unary")
@@ -22,20 +23,6 @@ _LOOSEST_OPERAND = {
     **dict.fromkeys(("&&", "||"), "=="),
     **dict.fromkeys(("&", "|", "^"), "unary"),
     **dict.fromkeys(_SHIFTS, "*"),
-}
-_SYMBOLS = {"sum": "+", "scale": "*"}
-_UNARY = {"negative": "-", "!": "!", "~": "~"}
-# These only tell the passes something.
-IDENTITIES = ("index", "steep", "stop_gradient")
-
-IN_MOBULA_MATH = {
-    *("exp", "expm1", "log", "log1p", "tanh", "sigmoid", "erf", "sqrt", "rsqrt", "sin", "cos"),
-    *("pow", "abs", "min", "max"),
-}
-_FUNCTIONS = {name: f"math::{name}" for name in IN_MOBULA_MATH} | {
-    **{name: f"gradient::{name}" for name in ("times", "guarded", "over", "shrunk")},
-    "std::max": "gradient::larger",
-    "std::min": "gradient::smaller",
 }
 
 
@@ -78,23 +65,20 @@ def _float_text(number: float, dtype: DType) -> str:
     return f"{'-' if number < 0 else ''}std::numeric_limits<{type_name(dtype)}>::{name}()"
 
 
-def spell(operation: str, operands: Sequence[Value], codes: Sequence[Code], dtype: DType) -> Code:
-    """The expression for a pure operation. `codes` are those of its operands."""
-    if operation in IDENTITIES:
-        return codes[0]
-    if operation == "cast":
-        return Code(f"{type_name(dtype)}({codes[0].text})")
-    if operation == "select":
+def spell(
+    spelling: Symbol | Call, operands: Sequence[Value], codes: Sequence[Code], dtype: DType
+) -> Code:
+    """`codes` are those of the operands, and `dtype` is that of the result."""
+    if isinstance(spelling, Call):
+        function = spelling.function.format(type=type_name(dtype))
+        return Code(f"{function}({', '.join(code.text for code in codes)})")
+    symbol = spelling.text
+    if len(operands) == 1:
+        return Code(symbol + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])
+    if symbol == "?":
         return _select(operands, codes)
-    if operation in _UNARY:
-        return Code(_UNARY[operation] + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])
-    symbol = _SYMBOLS.get(operation, operation)
-    if symbol in PRECEDENCE:
-        logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
-        return _binary(logical.get(symbol, symbol), operands, codes)
-    is_qualified = "__" in operation or "::" in operation
-    function = _FUNCTIONS.get(operation, operation if is_qualified else f"std::{operation}")
-    return Code(f"{function}({', '.join(code.text for code in codes)})")
+    logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
+    return _binary(logical.get(symbol, symbol), operands, codes)
 
 
 def _binary(symbol: str, operands: Sequence[Value], codes: Sequence[Code]) -> Code:

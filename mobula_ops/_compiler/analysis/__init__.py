@@ -1,0 +1,1 @@
+"""The analyses. Each finds facts about a program, and changes nothing."""

@@ -1,0 +1,94 @@
+"""Finds the statements and values on which a statement, or any result of the kernel, depends."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..ir import If, Instruction, Loop, Memory, Role, Statement, Target, blocks_of
+from ..ops import OPS, Effect
+
+
+def closure(edges: Mapping[Any, Sequence[Any]], starts: Iterable[Any]) -> set[Any]:
+    """Everything that can be reached from the starts."""
+    reached = set(starts)
+    pending = [*reached]
+    while pending:
+        for node in edges.get(pending.pop(), ()):
+            if node not in reached:
+                reached.add(node)
+                pending.append(node)
+    return reached
+
+
+class Needs:
+    """Links each statement and value to what it needs. A memory or a tape needs its writes."""
+
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self._needs: dict[object, list[object]] = collections.defaultdict(list)
+        # The instructions whose effects can be seen from outside the kernel.
+        self._roots: list[Instruction] = []
+        self._declarations: dict[Memory, Instruction] = {}
+        self._add(statements, None, {})
+
+    def of(self, statement: Statement) -> set[object]:
+        return closure(self._needs, [statement])
+
+    def live(self) -> set[object]:
+        return closure(self._needs, self._roots)
+
+    def _add(
+        self,
+        statements: Sequence[Statement],
+        parent: Statement | None,
+        undos: Mapping[Target, list[Instruction]],
+    ) -> None:
+        """`undos` has each `undo` in an enclosing block, which prepares its memory for reading."""
+        for statement in statements:
+            self._needs[statement].append(parent)
+            if isinstance(statement, Instruction):
+                self._add_instruction(statement, undos)
+                if statement.operation == "undo":
+                    memory = statement.target
+                    undos = {**undos, memory: [*undos.get(memory, ()), statement]}
+                continue
+            if isinstance(statement, If):
+                self._add_if(statement)
+            elif isinstance(statement, Loop):
+                self._add_loop(statement)
+            for block in blocks_of(statement):
+                self._add(block.statements, statement, undos)
+
+    def _add_instruction(
+        self, instruction: Instruction, undos: Mapping[Target, list[Instruction]]
+    ) -> None:
+        needs, target, effects = self._needs, instruction.target, OPS[instruction.operation].effects
+        needs[instruction] += instruction.operands
+        if instruction.result:
+            needs[instruction.result].append(instruction)
+        if instruction.operation == "declare":
+            self._declarations[instruction.memory] = instruction
+        elif isinstance(target, Memory):
+            needs[instruction].append(self._declarations[target])
+        if effects is Effect.NONE:
+            return
+        if Effect.READS in effects:
+            needs[instruction.result] += [target, *undos.get(target, ())]
+        if Effect.WRITES in effects:
+            needs[target].append(instruction)
+        is_of_result = isinstance(target, Memory) and target.role is Role.RESULT
+        if Effect.VISIBLE in effects or (Effect.WRITES in effects and is_of_result):
+            self._roots.append(instruction)
+
+    def _add_if(self, branch: If) -> None:
+        self._needs[branch].append(branch.condition)
+        outputs = branch.then.outputs, branch.otherwise.outputs
+        for result, *sources in zip(branch.results, *outputs, strict=True):
+            self._needs[result] += [branch, *sources]
+
+    def _add_loop(self, loop: Loop) -> None:
+        self._needs[loop] += [loop.range.start, loop.range.stop] if loop.range else [loop.again]
+        for carried, output in zip(loop.carried, loop.body.outputs, strict=True):
+            self._needs[carried.result].append(carried.current)
+            self._needs[carried.current] += [loop, carried.initial, output]

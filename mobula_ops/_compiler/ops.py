@@ -1,0 +1,367 @@
+"""The table of operations. A row says all that the passes know about one operation.
+
+**Types.** A row begins with a name, and the types of the operands and the result. Within a row, T
+is one type throughout, which is also that of the target's elements.
+
+**Derivatives.** A rule takes a derivative `d`, the operands, and the result `y`, each as a `Term`
+of passes/derivatives.py. For each operand, it returns d times the partial derivative, or None if
+that is zero. Since that is one number times another, the same rule serves forward mode, where d is
+the operand's tangent, and reverse mode, where it is the result's gradient. The rules at kinks are
+those of a formula. The two modes handle an access to memory themselves.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from types import NoneType
+from typing import Any, NamedTuple
+
+from .._dtypes import DTYPES, DType
+from . import folding
+from .folding import Fold, constants, integers, neutral, zero_if_any, zero_if_first
+from .ir import Instruction, Label, Memory, Region, Role, Statement, Tape, Target, Value, Variable
+
+
+class Effect(enum.Flag):
+    # The result depends only on the operands, and nothing else happens.
+    NONE = 0
+    READS = enum.auto()
+    WRITES = enum.auto()
+    # It must stay in its place among the others, but may go if nothing needs it.
+    ORDERED = enum.auto()
+    # It must stay, even if nothing needs it.
+    VISIBLE = enum.auto()
+
+
+class Symbol(NamedTuple):
+    """Spelt as an operator of C++."""
+
+    text: str
+
+
+class Call(NamedTuple):
+    """Spelt as a call. In the function's name, {type} is the type of the result."""
+
+    function: str
+    # The header that declares it, unless every derived kernel includes that.
+    header: str = ""
+
+
+class Template(NamedTuple):
+    """Spelt as this text, with {0} and {1} for the operands. targets/printing.py fills it in."""
+
+    text: str
+
+
+# The spelling of an operation that gives its first operand, and only tells the passes something.
+IDENTITY = Template("{0}")
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    types: str
+    # None if a pass removes the operation before printing, or if the printer has code for it.
+    spelling: Symbol | Call | Template | None
+    # Its rule, or else the reason why a gradient cannot pass through it, if there is more to say.
+    derivative: Callable[..., Sequence[Any]] | str = ""
+    _: KW_ONLY
+    # These are tried in order.
+    folds: Sequence[Fold] = ()
+    effects: Effect = Effect.NONE
+    target: type = NoneType
+    # Whether it is cheap, and cannot fail whatever its operands are.
+    is_safe: bool = False
+    # Whether it often gives infinity on the way to a finite result, as in 1 / (1 + exp(-x)).
+    overflows: bool = False
+
+    @functools.cached_property
+    def operand_types(self) -> list[str]:
+        return self.types.partition("->")[0].split()
+
+    @functools.cached_property
+    def result_type(self) -> str:
+        """This is empty if there is no result."""
+        return self.types.partition("->")[2].strip()
+
+    def result_dtype(self, operands: Sequence[Value], target: Target) -> DType:
+        """For an operation whose result cannot have just any type."""
+        if self.result_type != "T":
+            return DTYPES[self.result_type]
+        if isinstance(target, Memory | Tape | Variable):
+            return target.dtype
+        return operands[self.operand_types.index("T")].dtype
+
+    def folded(self, operands: Sequence[Value], dtype: DType) -> Value | None:
+        for fold in self.folds:
+            if result := fold(operands, dtype):
+                return result
+        return None
+
+
+def flat(d: Any, *values: Any) -> Any:
+    """The rule of a function that is constant between its jumps."""
+    return [None] * len(values)
+
+
+def _product(d: Any, a: Any, b: Any, y: Any) -> Any:
+    return d.scale(b), d.scale(a)
+
+
+def _extremum(first_wins: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """The rule of a minimum or a maximum. At a tie, each operand gets half."""
+
+    def rule(d: Any, a: Any, b: Any, y: Any) -> Any:
+        is_first = first_wins(a, b)
+        return [d.scale(0.5).where(a.equals(b), d.where(x)) for x in (is_first, ~is_first)]
+
+    return rule
+
+
+def _pow(d: Any, x: Any, n: Any, y: Any) -> Any:
+    by_base = d.times(n.times(x.pow(n - 1)))
+    is_smooth = n.value.constant is not None and n.value.constant >= 1
+    by_exponent = y.times(x.log()).where(~(x.equals(0) & n.equals(0)))
+    return by_base if is_smooth else by_base.steep(), d.times(by_exponent)
+
+
+def _atan2(d: Any, a: Any, b: Any, y: Any) -> Any:
+    length = a.hypot(b)
+    return [x.over(length).over(length).steep() for x in (d.guarded(b), -d.guarded(a))]
+
+
+def _gamma(d: Any, key: Any, index: Any, position: Any, shape: Any, y: Any) -> Any:
+    return None, None, None, d.times(y.times(key.draw_gamma_log_slope(index, position, shape)))
+
+
+def _beta(d: Any, key: Any, index: Any, position: Any, a: Any, b: Any, y: Any) -> Any:
+    """y is the sigmoid of the difference between the logarithms of two gamma draws."""
+    of_a = key.draw_gamma_log_slope(index, position, a)
+    of_b = key.draw_gamma_log_slope(index, position + 1, b)
+    steepness = y * (1 - y)
+    return None, None, None, d.times(steepness.times(of_a)), -d.times(steepness.times(of_b))
+
+
+def _operator(symbol: str, types: str, rule: Any, *folds: Fold, is_safe: bool = True) -> Op:
+    return Op(symbol, types, Symbol(symbol), rule, folds=folds, is_safe=is_safe)
+
+
+def _function(function: str, types: str, rule: Any = "", **options: Any) -> Op:
+    """The operation's name is the function's, without its namespace."""
+    return Op(function.rpartition(":")[2], types, Call(function), rule, **options)
+
+
+def _draw(function: str, types: str, rule: Any = "") -> Op:
+    """Its first operands are a stream's key and index, and a position in that stream."""
+    call = Call(f"mobula_ops::random_draws::{function}", "mobula/random/draws.h")
+    return Op(f"draw_{function.partition('<')[0]}", f"uint64 uint64 uint64 {types}", call, rule)
+
+
+def _acting(target: type, name: str, types: str, effects: Effect, text: str = "") -> Op:
+    return Op(name, types, Template(text) if text else None, effects=effects, target=target)
+
+
+_UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
+_ERF, _LN2, _LN10 = 2 / math.sqrt(math.pi), math.log(2), math.log(10)
+_READS, _WRITES, _ORDERED = Effect.READS, Effect.WRITES, Effect.ORDERED
+
+# fmt: off
+_ROWS = (
+    # The operators of C++.
+    _operator("+", _BINARY, lambda d, a, b, y: (d, d),
+              constants(operator.add), integers(neutral(0))),
+    _operator("-", _BINARY, lambda d, a, b, y: (d, -d),
+              constants(operator.sub), integers(folding.minus_zero)),
+    _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1)),
+    _operator("/", _BINARY, lambda d, a, b, y: (d.over(b), -d.over(b).times(y)),
+              integers(constants(folding.quotient)), is_safe=False),
+    _operator("%", _BINARY, flat, constants(lambda a, b: a - b * folding.quotient(a, b)),
+              is_safe=False),
+    _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
+    _operator("|", _BINARY, flat, constants(operator.or_), neutral(0)),
+    _operator("^", _BINARY, flat, constants(operator.xor)),
+    _operator("<<", "T any -> T", flat, constants(lambda a, b: a << b % 64), is_safe=False),
+    _operator(">>", "T any -> T", flat, constants(lambda a, b: a >> b % 64), is_safe=False),
+    _operator("~", _UNARY, flat, constants(operator.invert)),
+    _operator("!", "bool -> bool", flat, constants(operator.not_)),
+    _operator("<", _COMPARISON, flat, constants(operator.lt)),
+    _operator("<=", _COMPARISON, flat, constants(operator.le)),
+    _operator(">", _COMPARISON, flat, constants(operator.gt)),
+    _operator(">=", _COMPARISON, flat, constants(operator.ge)),
+    _operator("==", _COMPARISON, flat, constants(operator.eq)),
+    _operator("!=", _COMPARISON, flat, constants(operator.ne)),
+    Op("negative", _UNARY, Symbol("-"), lambda d, x, y: [-d],
+       folds=[constants(operator.neg)], is_safe=True),
+    Op("select", "bool T T -> T", Symbol("?"),
+       lambda d, c, a, b, y: (None, d.where(c), d.where(~c)),
+       folds=[folding.known_choice], is_safe=True),
+    Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
+       folds=[constants(lambda x: x), folding.same_type], is_safe=True),
+    # a + b, in a sum whose terms may be added in any order. The sign of a zero may be lost.
+    Op("sum", _BINARY, Symbol("+"), lambda d, a, b, y: (d, d), folds=[neutral(0)]),
+    # index(i, length) is i. It says that i is an index of a View's axis with this length.
+    Op("index", "int64 int64 -> int64", IDENTITY, flat,
+       folds=[constants(lambda i, length: i)], is_safe=True),
+
+    # The functions of mobula/math.h. The reader also uses these for their namesakes in <cmath>.
+    _function("math::exp", _UNARY, lambda d, x, y: [d.times(y)], overflows=True),
+    _function("math::expm1", _UNARY, lambda d, x, y: [d.times(x.exp())], overflows=True),
+    _function("math::log", _UNARY, lambda d, x, y: [d.over(x)], overflows=True),
+    _function("math::log1p", _UNARY, lambda d, x, y: [d.over(1 + x)], overflows=True),
+    _function("math::pow", _BINARY, _pow, overflows=True),
+    _function("math::sqrt", _UNARY, lambda d, x, y: [d.over(2 * y).steep()]),
+    _function("math::rsqrt", _UNARY, lambda d, x, y: [d.times(y).over(-2 * x)]),
+    _function("math::sigmoid", _UNARY, lambda d, x, y: [d.times(y * (1 - y))]),
+    _function("math::tanh", _UNARY, lambda d, x, y: [d.times(1 - y * y)]),
+    _function("math::erf", _UNARY, lambda d, x, y: [d.times(_ERF * (-x * x).exp())]),
+    _function("math::sin", _UNARY, lambda d, x, y: [d.times(x.cos())]),
+    _function("math::cos", _UNARY, lambda d, x, y: [d.times(-x.sin())]),
+    _function("math::abs", _UNARY, lambda d, x, y: [(-d).where(x < 0, d).where(~x.equals(0))]),
+    _function("math::max", _BINARY, _extremum(lambda a, b: (a > b) | a.isnan()),
+              folds=[integers(constants(max))]),
+    _function("math::min", _BINARY, _extremum(lambda a, b: (a < b) | a.isnan()),
+              folds=[integers(constants(min))]),
+    Op("stop_gradient", _UNARY, IDENTITY, flat),
+
+    # The other functions of the standard library.
+    _function("std::exp2", _UNARY, lambda d, x, y: [d.times(_LN2 * y)], overflows=True),
+    _function("std::log2", _UNARY, lambda d, x, y: [d.over(_LN2 * x)], overflows=True),
+    _function("std::log10", _UNARY, lambda d, x, y: [d.over(_LN10 * x)], overflows=True),
+    _function("std::sinh", _UNARY, lambda d, x, y: [d.times(x.cosh())], overflows=True),
+    _function("std::cosh", _UNARY, lambda d, x, y: [d.times(x.sinh())], overflows=True),
+    _function("std::cbrt", _UNARY, lambda d, x, y: [d.over(3 * y * y).steep()]),
+    _function("std::erfc", _UNARY, lambda d, x, y: [d.times(-_ERF * (-x * x).exp())]),
+    _function("std::tan", _UNARY, lambda d, x, y: [d.times(1 + y * y)]),
+    _function("std::asin", _UNARY, lambda d, x, y: [d.over(((1 - x) * (1 + x)).sqrt()).steep()]),
+    _function("std::acos", _UNARY, lambda d, x, y: [d.over(-((1 - x) * (1 + x)).sqrt()).steep()]),
+    _function("std::atan", _UNARY, lambda d, x, y: [d.over(1 + x * x)]),
+    _function("std::atan2", _BINARY, _atan2),
+    _function("std::asinh", _UNARY, lambda d, x, y: [d.over(x.hypot(1))]),
+    _function("std::acosh", _UNARY,
+              lambda d, x, y: [d.over((x - 1).sqrt() * (x + 1).sqrt()).steep()]),
+    _function("std::atanh", _UNARY, lambda d, x, y: [d.over((1 - x) * (1 + x))]),
+    _function("std::hypot", _BINARY, lambda d, a, b, y: (d.times(a.over(y)), d.times(b.over(y)))),
+    _function("std::fma", "T T T -> T", lambda d, a, b, c, y: (d.scale(b), d.scale(a), d)),
+    _function("std::fmod", _BINARY, lambda d, a, b, y: (d, -d.times(((a - y) / b).rint()))),
+    _function("std::copysign", _BINARY,
+              lambda d, a, b, y: (d.where(a.signbit().equals(b.signbit()), -d), None)),
+    _function("std::fmax", _BINARY, _extremum(lambda a, b: (a > b) | b.isnan())),
+    _function("std::fmin", _BINARY, _extremum(lambda a, b: (a < b) | b.isnan())),
+    Op("std::max", _BINARY, Call("gradient::larger"), _extremum(lambda a, b: ~(a < b))),
+    Op("std::min", _BINARY, Call("gradient::smaller"), _extremum(lambda a, b: ~(b < a))),
+    *(_function(f"std::{name}", _UNARY, flat)
+      for name in ("floor", "ceil", "trunc", "round", "rint", "nearbyint")),
+    *(_function(f"std::{name}", _TEST, flat)
+      for name in ("isnan", "isinf", "isfinite", "isnormal", "signbit")),
+    # A derived kernel can compute these again, but they must not depend on a wanted input.
+    *(_function(f"std::{name}", _UNARY) for name in ("lgamma", "tgamma", "logb")),
+    *(_function(f"std::{name}", _BINARY) for name in ("remainder", "fdim", "nextafter")),
+
+    # Random numbers. They are pure, so a derived kernel can draw them again.
+    _draw("first_word", "-> uint32"),
+    _draw("wide_bits", "-> uint64"),
+    _draw("below", "uint64 -> uint64"),
+    _draw("bernoulli", "float64 -> bool"),
+    _draw("poisson", "float64 -> int64"),
+    _draw("uniform<{type}>", "-> any"),
+    _draw("normal<{type}>", "-> any"),
+    _draw("exponential<{type}>", "-> any"),
+    _draw("gamma", "float64 -> float64", _gamma),
+    _draw("beta", "float64 float64 -> float64", _beta),
+    # The implicit derivative of a gamma draw's logarithm.
+    _draw("gamma_log_slope", "float64 -> float64",
+          "a draw of gamma() or beta() has only a first derivative"),
+
+    # The arithmetic of derivatives. Each is zero if its first operand, d, is known to be zero.
+    # d * x.
+    Op("scale", _BINARY, Symbol("*"), _product, folds=[zero_if_first, neutral(1)]),
+    # d * x, but 0 if d is 0, even if x is infinite or NaN.
+    _function("gradient::times", _BINARY, lambda d, a, b, y: (d.times(b), d.guarded(a)),
+              folds=[zero_if_first]),
+    # d * x, but 0 if either is 0.
+    _function("gradient::guarded", _BINARY, lambda d, a, b, y: (d.guarded(b), d.guarded(a)),
+              folds=[zero_if_first]),
+    # d / x, but 0 if d is 0.
+    _function("gradient::over", _BINARY, lambda d, a, b, y: (d.over(b), -d.guarded(y).over(b)),
+              folds=[zero_if_first]),
+    # d / x, but 0 if d is 0 or x is infinite. It is put in after the last differentiation.
+    _function("gradient::shrunk", _BINARY, folds=[zero_if_first]),
+    # d. It marks a derivative that may be infinite where its function is finite.
+    Op("steep", _UNARY, IDENTITY, lambda d, x, y: [d.steep()], folds=[zero_if_first]),
+
+    # Values that cannot be worked out. If a result needs one, the kernel is refused, and the target
+    # is the reason. The second is d times such a value.
+    Op("unknown", "-> any", None, target=str),
+    Op("unknown_derivative", _UNARY, None, folds=[zero_if_first], target=str),
+
+    # Memory. declare(size) begins its life, and a local memory starts as zeros.
+    _acting(Memory, "declare", "int64 ->", _ORDERED),
+    _acting(Memory, "load", "int64 -> T", _READS, "{target}[{0}]"),
+    _acting(Memory, "store", "int64 T ->", _WRITES, "{target}[{0}] = {1}"),
+    _acting(Memory, "add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
+    _acting(Memory, "atomic_add", "int64 T ->", _WRITES, "atomic_add({1}, &{target}[{0}])"),
+    # This loads an element and sets it to zero.
+    _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
+    # These note a memory's state, and take back every write since then.
+    _acting(Memory, "mark", "-> int64", _ORDERED, "{log}.mark()"),
+    _acting(Memory, "undo", "int64 ->", _ORDERED, "{log}.undo({target}, {0})"),
+    # Whether an optional array was given.
+    Op("is_present", "-> bool", Template("bool({target})"), target=Memory, is_safe=True),
+    _acting(Tape, "push", "T ->", _WRITES, "{target}.push({0})"),
+    _acting(Tape, "pop", "-> T", _READS, "{target}.pop()"),
+    _acting(Variable, "write", "T ->", _WRITES),
+    _acting(Variable, "read", "-> T", _READS),
+
+    # This waits for all threads.
+    Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
+    # This ends the kernel with an error, as a CHECK does.
+    Op("fail", "->", Template("gradient::fail_check({file}, {line})"), effects=Effect.VISIBLE),
+
+    # Only the reader makes the rest, which passes/jumps.py and passes/addresses.py remove.
+    _acting(Label, "jump", "->", Effect.VISIBLE),
+    _acting(Region, "allocate", "->", _ORDERED),
+    # These access memory through a pointer, which is a region and an offset.
+    Op("load_at", "region int64 -> any", None, effects=_READS),
+    *(Op(f"{name}_at", "region int64 any ->", None, effects=_WRITES)
+      for name in ("store", "add", "atomic_add")),
+)
+# fmt: on
+
+
+class _Table(dict[str, Op]):
+    def __missing__(self, name: str) -> Op:
+        raise LookupError(f"The operation '{name}' has no row in ops.py.")
+
+
+OPS = _Table((op.name, op) for op in _ROWS)
+COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
+# The operations that read or write an element of a Memory.
+READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)
+WRITES = tuple(op.name for op in _ROWS if op.target is Memory and Effect.WRITES in op.effects)
+
+
+def functions_in(namespace: str) -> set[str]:
+    """The operations that are spelt as a function of their own name in this namespace."""
+    return {op.name for op in _ROWS if op.spelling == Call(f"{namespace}::{op.name}")}
+
+
+def is_pure(operation: str, target: Target) -> bool:
+    """Whether an instruction's result depends only on its operands, and it does nothing else."""
+    effects = OPS[operation].effects
+    is_input = isinstance(target, Memory) and target.role is Role.INPUT
+    return effects is Effect.NONE or (effects is Effect.READS and is_input)
+
+
+def is_harmless(statement: Statement) -> bool:
+    """Whether it may also run where the author's code would skip it.
+
+    Work on floats may not, since its gradient there would be zero times whatever it had computed.
+    """
+    if not (isinstance(statement, Instruction) and statement.result):
+        return False
+    return OPS[statement.operation].is_safe and not statement.result.dtype.is_float

@@ -1,0 +1,104 @@
+"""Runs the passes in order: from a kernel's text to the text of one of its derivatives."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+from collections.abc import Callable, Iterator
+
+from .analysis.teams import note_dependence_on_team
+from .ir import Program
+from .listing import listing
+from .passes.addresses import name_memory
+from .passes.checks import separate_checks
+from .passes.counting import count_loops
+from .passes.infinities import guard_infinities
+from .passes.jumps import remove_jumps
+from .passes.refusals import refuse_unknowns
+from .passes.reverse import reverse_mode
+from .passes.simplifying import simplify
+from .passes.tangent import forward_mode
+from .reading.kernel import read_kernel
+from .request import CompilerFault, Derivative, Refusal, Subject, TranslationUnit
+from .targets.clearing import clear_results
+from .targets.lengths import drop_lengths
+from .targets.printing import print_kernel
+from .targets.sums import reorder_sums
+from .verify import MalformedProgram, verify
+
+# A pass returns a new program, and never changes the one that it is given.
+Pass = Callable[[Program], Program]
+
+_log = logging.getLogger("mobula_ops.compiler")
+
+
+def preparation(subject: Subject) -> Iterator[Pass]:
+    """The passes that all of a kernel's derivatives share. They end with clean SSA form."""
+    yield remove_jumps
+    yield name_memory
+    yield separate_checks
+    yield count_loops
+    if subject.is_kernel:
+        yield note_dependence_on_team
+
+
+def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
+    """The passes from there to the printer."""
+    for order, varied in enumerate(derivative.tangents, 1):
+        yield functools.partial(forward_mode, prefix=subject.prefix(order), varied=varied)
+        yield simplify
+    if derivative.is_reverse:
+        yield functools.partial(reverse_mode, prefix=subject.prefix(0), wanted=derivative.wanted)
+        yield simplify
+        yield guard_infinities
+    yield simplify
+    yield reorder_sums
+    yield clear_results
+    yield drop_lengths
+    yield simplify
+    yield refuse_unknowns
+
+
+def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> str:
+    """Raises Refusal for a kernel that it does not understand."""
+    try:
+        program = _run(derivation(subject, derivative), _prepared(unit, subject))
+        return print_kernel(program, derivative.kernel_name(subject.name))
+    except RecursionError:
+        raise Refusal(
+            f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "
+            "are nested too deeply. Split them up, or pass a kernel of your own as `backward=`."
+        ) from None
+    except Refusal:
+        raise
+    except Exception as error:  # This must not stop the forward pass, which asks for the gradient.
+        raise CompilerFault(
+            f"The toolkit's compiler failed while it derived the gradient of {subject.name}: "
+            f"{error!r}. That is a fault in the toolkit, and not in the kernel. Please report it, "
+            "and meanwhile pass a kernel of your own as `backward=`."
+        ) from error
+
+
+@functools.lru_cache(maxsize=16)
+def _prepared(unit: TranslationUnit, subject: Subject) -> Program:
+    program = read_kernel(unit, subject)
+    _examine("read_kernel", program)
+    return _run(preparation(subject), program)
+
+
+def _run(passes: Iterator[Pass], program: Program) -> Program:
+    for run in passes:
+        program = run(program)
+        _examine(getattr(run, "func", run).__name__, program)
+    return program
+
+
+def _examine(stage: str, program: Program) -> None:
+    if _log.isEnabledFor(logging.DEBUG - 1):
+        _log.log(logging.DEBUG - 1, "After %s:\n%s", stage, listing(program.body))
+    if os.environ.get("MOBULA_VERIFY_IR"):
+        try:
+            verify(program)
+        except MalformedProgram as error:
+            raise MalformedProgram(f"After {stage}: {error}") from None
