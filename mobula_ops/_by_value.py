@@ -12,7 +12,7 @@ import threading
 from inspect import isfunction
 from typing import Any
 
-from ._front_ends.classes.declarations import operator_from_class
+from ._front_ends.classes.class_record import operator_from_class
 from ._front_ends.operator import Operator
 
 

@@ -21,10 +21,10 @@ import numpy as np
 from . import _by_value
 from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
-from ._front_ends.classes.declarations import operator_from_class
-from ._front_ends.declared.definition import KernelDefinition, define
-from ._front_ends.declared.formula_class import Options, formula_class
-from ._front_ends.declared.kernel_class import kernel_class
+from ._front_ends.classes.class_record import operator_from_class
+from ._front_ends.declared.definition import define
+from ._front_ends.declared.formula_record import DeclaredFormula, Options
+from ._front_ends.declared.kernel_record import DeclaredKernel
 from ._front_ends.operator import Operator
 from ._kernels.collection import Kernels
 from ._kernels.kernel import Kernel
@@ -90,12 +90,14 @@ def _reduce_operator(operator: Operator) -> Reduction:
     folder = folder_of(cls.__module__)
     if folder is not None and name in operators_of(cls.__module__):
         return _reduction("folder operator", path=_portable(folder), name=name)
-    if source := _formula_source(operator):
+    declared = _declared(operator)
+    if isinstance(declared, DeclaredFormula):
+        source = declared.formula.source
         fields = {"text": source.text, "flags": source.flags, "folders": source.folders}
-        options = tuple(cls._mobula_options)
+        options = tuple(declared.options)
         return _reduction("formula with options", name=name, options=options, **fields)
-    if definition := _kernel_definition(operator):
-        return _reduction("kernel operator", **definition._replace(name=name)._asdict())
+    if isinstance(declared, DeclaredKernel):
+        return _reduction("kernel operator", **declared.definition._replace(name=name)._asdict())
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
     # `register` makes a further class for fixed parameters, which only the operator's name finds.
     has_fixed_parameters = "_mobula_fixed" in vars(cls) and OPERATORS.get(name) is operator
@@ -160,13 +162,9 @@ def _reduction(kind: str, **fields: Any) -> Reduction:
     return restore, (_VERSIONS.get(kind, 1), kind, fields)
 
 
-def _formula_source(operator: Operator) -> Source | None:
-    formula = vars(operator._authored).get("_mobula_formula")
-    return formula.source if formula else None
-
-
-def _kernel_definition(operator: Operator) -> KernelDefinition | None:
-    return vars(operator._authored).get("_mobula_definition")
+def _declared(operator: Operator) -> Any:
+    """What made the operator, if it is a formula or a kernel's, and not a subclass of one."""
+    return vars(operator._authored).get("_mobula_declared")
 
 
 def _portable(folder: str) -> str:
@@ -241,8 +239,9 @@ def _restore_module_operator(module: str, path: str, name: str) -> Any:
 
 def _restore_formula(text: str, flags: Any, folders: Any, name: str, options: Any) -> Any:
     source, known = _source(text, None, flags, folders), OPERATORS.get(name)
-    options = Options(*options)
-    is_same = known and _formula_source(known) == source and known._mobula_options == options
+    options, theirs = Options(*options), known and _declared(known)
+    is_formula = isinstance(theirs, DeclaredFormula)
+    is_same = is_formula and (theirs.formula.source, theirs.options) == (source, options)
     return known if is_same else _unpublished(source, options, name)
 
 
@@ -252,7 +251,7 @@ def _restore_formula_without_options(text: str, flags: Any, folders: Any, name: 
 
 @functools.lru_cache(maxsize=256)
 def _unpublished(source: Source, options: Options, name: str) -> Operator:
-    return operator_from_class(formula_class(source, options, __name__), name)
+    return DeclaredFormula(source, options).operator(__name__, name)
 
 
 def _restore_kernel_operator(
@@ -265,12 +264,11 @@ def _restore_kernel_operator(
 ) -> Operator:
     definition = define(kernel, signature, name, backward, overwrites, dict(declarations))
     contents, known = definition.contents(), OPERATORS.get(name)
-    if known and (theirs := _kernel_definition(known)) and theirs.contents() == contents:
+    theirs = known and _declared(known)
+    if isinstance(theirs, DeclaredKernel) and theirs.definition.contents() == contents:
         return known  # type: ignore[no-any-return]
     if (operator := _restored.get(contents)) is None:
-        operator = _restored[contents] = operator_from_class(
-            kernel_class(definition, __name__), name
-        )
+        operator = _restored[contents] = DeclaredKernel(definition).operator(__name__)
     return operator
 
 

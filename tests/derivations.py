@@ -8,7 +8,7 @@ from mobula_ops._front_ends.declared.generated import Variant
 
 def derived_text(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
     """Each type parameter is `dtype`. By default, this is the gradient of every input."""
-    forward = op._mobula_forward
+    forward = op._mobula_declared.forward
     given = forward.interface.ranks | integers
     templates = forward.interface.kernel.templates
     values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)

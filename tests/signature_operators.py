@@ -95,7 +95,7 @@ slide = mobula.from_kernel(
     backward=kernels.slide_backward,
 )
 derived_slide = mobula.from_kernel(
-    kernels.slide, slide._mobula_definition.signature, name="derived_slide"
+    kernels.slide, slide._mobula_declared.definition.signature, name="derived_slide"
 )
 top = mobula.from_kernel(
     kernels.top, "x[*n, c] -> value[*n], index[*n]", backward=kernels.top_backward

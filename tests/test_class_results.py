@@ -209,6 +209,19 @@ def test_a_formula_may_be_given_another_backward(framework):
     assert_array_equal([y, dx], [A, -A * B])
 
 
+@pytest.mark.parametrize("parent", ["kernel", "formula"])
+def test_a_subclass_of_a_declared_operator_may_call_the_inherited_methods(framework, parent):
+    class Tripled(PARENTS[parent]()):
+        def forward(self, x):
+            return super().forward(x) * 3
+
+        def backward(self, dy):
+            return super().backward(dy) * 3
+
+    (y,), (dx,) = framework.differentiate(mobula.op.register(Tripled), [A], [B])
+    assert_array_equal([y, dx], [3 * A, 3 * B])
+
+
 def returned(self, value):
     return value
 

@@ -45,7 +45,7 @@ def test_a_check_that_cannot_be_repeated_is_left_out(check):
     op = operator_for(f"CHECK(index[i] < c); {USE} {check};")
     with mobula.config.TempConfig(USING_OPTIMIZATION=False):
         assert not mismatches(op, samples()[:3])
-    (kernel,) = op._mobula_derived._kernels.values()
+    (kernel,) = op._mobula_declared.derived._kernels.values()
     assert kernel._units.source.text.count("fail_check") == 1
 
 

@@ -119,7 +119,7 @@ def test_a_bundle_has_one_general_kernel_and_needs_no_parser(command, python, wr
 
 
 def test_the_printed_kernel_can_be_passed_as_backward(command, write):
-    source, signature = kernels._mobula_unit.source.text, norm._mobula_definition.signature
+    source, signature = kernels._mobula_unit.source.text, norm._mobula_declared.definition.signature
     write("Norm/Norm.cpp", source)
     write(
         "Norm/Norm.py",

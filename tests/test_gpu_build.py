@@ -77,7 +77,7 @@ def test_a_formula_moves_16_bytes_at_once_and_sums_in_shared_memory(resources, t
     formula = mobula.elementwise(
         "template <typename T> MOBULA_DEVICE T f(T a, T b) { return a * b; }"
     )
-    kernel = formula._authored._mobula_formula.kernel(4, ("whole", "repeated"), (), (0, 1))
+    kernel = formula._mobula_declared.formula.kernel(4, ("whole", "repeated"), (), (0, 1))
     functions = resources(kernel._units.source, [(kernel._signature, "bfloat16")])
     assert not any(x.runs_as_one_block or x.local_bytes for x in functions)
     for found in accesses(tmp_path):

@@ -21,7 +21,6 @@ from .._errors import (
     summary,
     warn,
 )
-from .._front_ends.classes.declarations import chosen_inputs
 from .._front_ends.classes.signatures import signature_of
 from .._front_ends.operator import Operator, record_of
 from .._memory.protocol import CPU, Description, Device
@@ -65,7 +64,7 @@ def check(
         raise ArgumentTypeError(
             f"check(): 'reference' must be a function, not {summary(reference)}."
         )
-    checks = _Checks(op, Sample(record, inputs, params))
+    checks = _Checks(Sample(record, inputs, params))
     expected = reference and _reference_outputs(reference, checks.sample, inputs, params)
     rows, cause = [], None
     for name, run in checks.all(expected):
@@ -88,8 +87,8 @@ def check(
 
 
 class _Checks:
-    def __init__(self, operator: Operator, sample: Sample) -> None:
-        self._authored, self.sample = operator._authored, sample
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
         self._baseline: Results = {}
 
     def all(self, expected: Sequence[Any] | None) -> Iterator[tuple[str, Callable[[], str | None]]]:
@@ -119,12 +118,6 @@ class _Checks:
         if not has_gpu:
             yield "GPU", functools.partial(_skip, "no framework has one")
 
-    def _is_checked(self, k: int) -> bool:
-        """Whether the gradient of input k is meant to agree with finite differences."""
-        record = self.sample.record
-        names = chosen_inputs(self._authored, record.name, "unchecked_gradients", default=False)
-        return record.input(k).name.partition("[")[0] not in names
-
     def _compare(self, found: Results, other: str, expected: Results | None = None) -> None:
         sample = self.sample
         compare(
@@ -133,7 +126,7 @@ class _Checks:
 
     def _in_debug_mode(self) -> None:
         sample = self.sample
-        fewer = [is_wanted and self._is_checked(k) for k, is_wanted in enumerate(sample.wanted)]
+        fewer = [x and not sample.record.input(k).is_unchecked for k, x in enumerate(sample.wanted)]
         with config.TempConfig(DEBUG=True):
             try:
                 sample.run()
@@ -218,7 +211,7 @@ class _Checks:
         return Differences(sample.record, inputs, sample.parameters, sample.wanted)
 
     def _gradient(self, k: int) -> str:
-        if not self._is_checked(k):
+        if self.sample.record.input(k).is_unchecked:
             raise Skip("it is among unchecked_gradients")
         self._need_gradients()
         if not self.sample.wanted[k]:

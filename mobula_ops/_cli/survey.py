@@ -15,9 +15,11 @@ from .._errors import ArgumentTypeError, CompileError
 from .._front_ends.declared.defaults import default_of
 from .._front_ends.declared.derived import Derived
 from .._front_ends.declared.formula import Formula
+from .._front_ends.declared.formula_record import DeclaredFormula
 from .._front_ends.declared.forward import Forward
 from .._front_ends.declared.generated import Variant
 from .._front_ends.declared.interface import keywords_of
+from .._front_ends.declared.kernel_record import DeclaredKernel
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -90,11 +92,9 @@ def survey(folder: str) -> Survey:
     known.source_listeners.append(sources.append)
     try:
         loaded = load(os.path.basename(folder), os.path.dirname(folder))
-        derived = {
-            (found, operator._record.hidden_outputs): None
-            for operator in vars(loaded.op).values()
-            if (found := getattr(operator, "_mobula_derived", None))
-        }
+        operators = [(op, getattr(op, "_mobula_declared", None)) for op in vars(loaded.op).values()]
+        kernels = [(op, x) for op, x in operators if isinstance(x, DeclaredKernel)]
+        derived = {(x.derived, op._record.hidden_outputs): None for op, x in kernels if x.derived}
         # A default that only the compiler can evaluate makes a further source.
         for found, _ in derived:
             for name in found.forward.interface.numbers:
@@ -102,15 +102,14 @@ def survey(folder: str) -> Survey:
                     found.default(name)
     finally:
         known.source_listeners.pop()
-    formulas = [getattr(op, "_mobula_formula", None) for op in vars(loaded.op).values()]
+    formulas = [x.formula for _, x in operators if isinstance(x, DeclaredFormula)]
     settled = []
-    for operator in vars(loaded.op).values():
-        if forward := getattr(operator, "_mobula_forward", None):
-            lengths = forward.default_lengths()
-            settled.append((forward.kernel, lengths | forward.interface.ranks))
-            if backward := operator._mobula_backward:
-                settled.append((backward.kernel, lengths | backward.ranks))
-    return Survey(sources, [*filter(None, formulas)], settled, [*derived])
+    for _, declared in kernels:
+        forward, lengths = declared.forward, declared.forward.default_lengths()
+        settled.append((forward.kernel, lengths | forward.interface.ranks))
+        if backward := declared.backward:
+            settled.append((backward.kernel, lengths | backward.ranks))
+    return Survey(sources, formulas, settled, [*derived])
 
 
 def _can_call(forward: Forward, job: Job) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, overload
 
 from .._errors import ArgumentTypeError, ArgumentValueError, summary
-from .._front_ends.classes.declarations import operator_from_class
+from .._front_ends.classes.class_record import operator_from_class
 from .._front_ends.classes.fixed import with_fixed_parameters
 from .._front_ends.operator import Operator
 from .._kernels.kernel import Kernel
@@ -54,7 +54,7 @@ def elementwise(
     On PyTorch, the result has its inputs' order in memory, such as channels-last, unless
     `keep_layout` is False. With `autocast=False` the inputs keep their dtypes under torch.autocast.
     """
-    from .._front_ends.declared.formula_class import Options, formula_class
+    from .._front_ends.declared.formula_record import DeclaredFormula, Options
 
     if not isinstance(text, str):
         raise ArgumentTypeError(f"elementwise() takes C++ text, not {summary(text)}.")
@@ -68,7 +68,7 @@ def elementwise(
         headers = source.headers()
         load_record.checks.append(lambda: source.headers() == headers)
     module = sys._getframe(1).f_globals.get("__name__", __name__)
-    return register(formula_class(source, options, module))
+    return _published(DeclaredFormula(source, options).operator(module))
 
 
 def from_kernel(
@@ -91,7 +91,7 @@ def from_kernel(
     operator appears in `mobula.op`, under `name` or else the kernel's name.
     """
     from .._front_ends.declared.definition import define
-    from .._front_ends.declared.kernel_class import kernel_class
+    from .._front_ends.declared.kernel_record import DeclaredKernel
 
     # These are read once, since they may be iterators and may serve two texts.
     options = text_source("", flags, include_dirs)
@@ -108,8 +108,9 @@ def from_kernel(
         overwrites,
         declarations,
     )
-    cls = kernel_class(definition, sys._getframe(1).f_globals.get("__name__", __name__))
-    return register(cls) if publish else operator_from_class(cls, cls.__name__)
+    module = sys._getframe(1).f_globals.get("__name__", __name__)
+    operator = DeclaredKernel(definition).operator(module)
+    return _published(operator) if publish else operator
 
 
 def _register(cls: Any, name: str | None, attrs: dict[str, Any]) -> Operator:
@@ -117,11 +118,15 @@ def _register(cls: Any, name: str | None, attrs: dict[str, Any]) -> Operator:
         cls = cls._authored
     if not isinstance(cls, type):
         raise ArgumentTypeError(f"register() takes a class, not {summary(cls)}.")
-    name = cls.__name__ if name is None else name
+    cls = with_fixed_parameters(cls, attrs) if attrs else cls
+    return _published(operator_from_class(cls, cls.__name__ if name is None else name))
+
+
+def _published(operator: Operator) -> Operator:
+    name, module = operator.__name__, operator.__module__
     if name in ("", "load", "register") or name.startswith("__"):
         raise ArgumentValueError(f"An operator cannot be called {name!r} in mobula.op.")
-    operator = operator_from_class(with_fixed_parameters(cls, attrs) if attrs else cls, name)
-    origin = getattr(sys.modules.get(cls.__module__), "__file__", None) or cls.__module__
+    origin = getattr(sys.modules.get(module), "__file__", None) or module
     publish = functools.partial(OPERATORS.publish, name, operator, origin)
     load_record = current_load.get()
     if load_record:

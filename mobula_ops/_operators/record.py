@@ -47,6 +47,8 @@ class Input(NamedTuple):
     has_gradient: bool = True
     # Whether each of its rows, along the first axis, decides only that row of every output.
     has_rows: bool = False
+    # Whether its gradient is by design not the derivative, such as zeros for labels.
+    is_unchecked: bool = False
 
 
 class Parameters(NamedTuple):
@@ -59,6 +61,15 @@ class Parameters(NamedTuple):
 NO_PARAMETERS = Parameters((), {})
 
 
+class Values(NamedTuple):
+    """The parameters of a declared operator's call, once they have been checked."""
+
+    # Those that decide shapes, dtypes or the code that runs.
+    fixed: tuple[Any, ...]
+    # Those that are only passed on to kernels.
+    numbers: Sequence[Any]
+
+
 class Context:
     """What the rules are told about the call that they serve."""
 
@@ -67,6 +78,8 @@ class Context:
     parameters: Parameters
     # Whatever the `start` rule returned. Only the operator's own rules look inside it.
     state: Any
+    # The `start` rule of a declared operator sets this.
+    values: Values
     # These are known from `infer` on.
     inputs: Descriptions
     device: Device
@@ -147,7 +160,7 @@ class Record:
 
     # The rules that every operator has.
 
-    # Checks a call's parameters, and returns its state.
+    # Checks a call's parameters, and returns its state: an object that can be given attributes.
     start: Callable[[Context], Any]
     # The outputs' shapes. A length may be symbolic, or None if it depends on the data.
     infer_shapes: Callable[[Context, Shapes], Sequence[Shape]]
@@ -181,7 +194,9 @@ class Record:
     state_rules: StateRules | None = None
     # For a graph that is built before shapes are known. The first rule counts the outputs, given
     # which inputs are present. The others propose shapes and dtypes for the inputs that lack them.
-    count_outputs: Callable[[Context, Flags], int] = lambda call, _: 1 + call.record.hidden_outputs
+    count_outputs: Callable[[Context, Flags], int] = lambda call, _: (
+        call.record.output_count or 1 + call.record.hidden_outputs
+    )
     propose_shapes: Callable[[Context, Shapes], Shapes] = lambda call, shapes: shapes
     propose_dtypes: Callable[[Context, DTypes], DTypes] = lambda call, dtypes: dtypes
     # The names that such a graph gives the inputs and the outputs. Either list may be empty. An

@@ -86,6 +86,7 @@ class Members:
         "__dict__",
         "_mobula_adapter",
         "_mobula_before_forward",
+        "_mobula_call",
         "_mobula_lists",
         "_mobula_seed",
     )
@@ -93,6 +94,8 @@ class Members:
     _mobula_adapter: ArrayAdapter
     # The instance's attributes, as they were when forward began.
     _mobula_before_forward: Any
+    # In a subclass of a declared operator, the call of that operator.
+    _mobula_call: Any
     # The members of the method that is running, by name. A function stands for a member that is
     # worked out only if the method asks for it.
     _mobula_lists: Any

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -27,8 +27,6 @@ class Results(NamedTuple):
     # How many of the first outputs, and of the first gradients, need not start as zeros.
     overwritten_outputs: int
     overwritten_gradients: int
-    # The inputs whose gradients are by design not the derivative, such as zeros for labels.
-    unchecked_gradients: Collection[str]
 
 
 class Methods:
@@ -192,7 +190,7 @@ class Methods:
         """Raises if a gradient is wanted that backward neither wrote nor returned anything for."""
         for k in range(returned, len(wanted)):
             name = call.record.input(k).name
-            may_be_left_out = returned and name in self._results.unchecked_gradients
+            may_be_left_out = returned and call.record.input(k).is_unchecked
             if wanted[k] and results[k] is None and _may_vary(call, k) and not may_be_left_out:
                 raise OperatorError(
                     f"{self._name}.backward gave no gradient for '{name}': it returned {returned} "

@@ -5,30 +5,18 @@ from __future__ import annotations
 import difflib
 
 from ..._errors import OperatorError
+from ..declarations import DECLARATIONS
 from .base import OperatorBase
 from .introspection import is_used_by_methods
 
 _METHODS = ("backward", "check_inputs", "forward", "infer_shape", "infer_type")
-_DECLARATIONS = (
-    "autocast",
-    "batched_inputs",
-    "eval_parameters",
-    "hidden_outputs",
-    "mutates",
-    "num_outputs",
-    "overwrites",
-    "saves",
-    "saves_outputs",
-    "takes_16_bit",
-    "unchecked_gradients",
-)
 # "save" is this similar to "saves", and "saved" is not.
 _LEAST_SIMILARITY = 0.85
 
 
 def refuse_misspellings(cls: type, name: str) -> None:
     """A member is the author's own if a method uses it, or if the right name is there as well."""
-    declarations = (*_DECLARATIONS, "random") if issubclass(cls, OperatorBase) else _DECLARATIONS
+    declarations = (*DECLARATIONS, "random") if issubclass(cls, OperatorBase) else DECLARATIONS
     # A name that only a base class has does not count, since the author may mean to replace it.
     defined: set[str] = set()
     for base in cls.__mro__[:-1]:

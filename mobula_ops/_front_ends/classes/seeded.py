@@ -17,8 +17,7 @@ from ..._operators.seeds import SEED, own_items
 
 def seeded(record: Record) -> Record:
     """Adds the seed as a last input, and hides it from each of the class's rules."""
-    _refuse_conflicts(record)
-    with_seed = dataclasses.replace(record, inputs=(*record.inputs, SEED), takes_seed=True)
+    with_seed = with_seed_input(record)
     own = functools.partial(own_items, with_seed)
 
     def with_last(values: Sequence[Any], last: Any) -> list[Any]:
@@ -70,7 +69,7 @@ def seeded(record: Record) -> Record:
     )
 
 
-def _refuse_conflicts(record: Record) -> None:
+def with_seed_input(record: Record) -> Record:
     if SEED.name in (*record.input_names, *record.parameter_names):
         reason = "it is given `seed=` already. Rename its own `seed`"
     elif record.count_rows:
@@ -78,5 +77,5 @@ def _refuse_conflicts(record: Record) -> None:
     elif record.more_inputs:
         reason = f"forward must name each input, and cannot take *{record.more_inputs.name}"
     else:
-        return
+        return dataclasses.replace(record, inputs=(*record.inputs, SEED), takes_seed=True)
     raise OperatorError(f"{record.name} is random, so {reason}.")

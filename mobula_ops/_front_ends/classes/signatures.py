@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from .inherited import Inherited
+
 EMPTY = inspect.Parameter.empty
 POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 STARRED = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -23,7 +25,11 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
 
 def method_signature(cls: type, name: str) -> inspect.Signature:
     """The method's signature, without `self`."""
-    signature = signature_of(getattr(cls, name))
+    method = getattr(cls, name)
+    known = cls._mobula_declared.methods if issubclass(cls, Inherited) else {}
+    if name in known and inspect.unwrap(method) is getattr(Inherited, name):
+        return known[name]
+    signature = signature_of(method)
     if isinstance(inspect.getattr_static(cls, name), staticmethod | classmethod):
         return signature
     parameters = list(signature.parameters.values())

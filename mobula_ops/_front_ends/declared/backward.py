@@ -40,7 +40,7 @@ class _Plan(NamedTuple):
 
 class Backward:
     def __init__(self, kernel: Kernel, forward: Forward, hidden: Collection[str]) -> None:
-        self.kernel, self._forward, self._hidden = kernel, forward, hidden
+        self.kernel, self._forward = kernel, forward
         self._signature = signature = kernel._signature
         interface = self._interface = forward.interface
         refuse_other_parameters(signature)
@@ -89,9 +89,6 @@ class Backward:
                 self._defaults[name] = default_of(forward.kernel, theirs)
         self._planned = functools.lru_cache(_MOST_PLANS)(self._new_plan)
 
-    def __reduce__(self) -> Any:
-        return Backward, (self.kernel, self._forward, self._hidden)
-
     def reads_outputs(self, hidden: int) -> bool:
         """Whether the kernel reads an output other than the last `hidden` ones."""
         outputs = self._interface.outputs
@@ -111,7 +108,7 @@ class Backward:
         absent, hidden = forward.absent_inputs, [None] * (len(forward.outputs) - len(dy))
         inputs, outputs = saved() if self.reads else (call.inputs, call.outputs)
         arrays = [*inputs, *absent, *outputs, *results, *absent, *dy, *hidden]
-        numbers = [*call.state._mobula_values.numbers, *plan.templates]
+        numbers = [*call.values.numbers, *plan.templates]
         for k, default in plan.defaults:
             numbers[k] = default if numbers[k] is ABSENT else numbers[k]
         plan.launch.run(call.adapter, arrays, numbers)

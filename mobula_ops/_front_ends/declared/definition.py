@@ -7,22 +7,14 @@ from typing import Any, NamedTuple
 
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.kernel import Kernel
+from ..declarations import DECLARATIONS
 from .backward import Backward
 from .forward import Forward
 from .interface import Interface, keywords_of
 from .parser import parse
 
-_DECLARATIONS = (
-    "autocast",
-    "batched_inputs",
-    "eval_parameters",
-    "hidden_outputs",
-    "num_outputs",
-    "saves",
-    "saves_outputs",
-    "takes_16_bit",
-    "unchecked_gradients",
-)
+# The signature says what is written in place, and `overwrites` is a parameter of its own.
+_DECLARATIONS = [name for name in DECLARATIONS if name not in ("mutates", "overwrites")]
 
 
 class KernelDefinition(NamedTuple):

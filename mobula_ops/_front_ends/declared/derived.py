@@ -30,9 +30,6 @@ class Derived:
         self._launches: dict[object, GeneratedLaunch] = {}
         self.default = functools.cache(self._default)
 
-    def __reduce__(self) -> Any:
-        return Derived, (self.forward,)
-
     def backward(
         self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
     ) -> list[Array]:
@@ -68,7 +65,7 @@ class Derived:
 
     def launch(self, call: Context, derivative: Derivative) -> GeneratedLaunch:
         """What runs a derivative's kernel for this call of the operator, and for others like it."""
-        plan, numbers = call.plan or self.forward.plan(call), call.state._mobula_values.numbers
+        plan, numbers = call.plan or self.forward.plan(call), call.values.numbers
         key = plan, derivative, call.record.hidden_outputs, current_settings(), *map(type, numbers)
         if (launch := self._launches.get(key)) is None:
             if len(self._launches) >= _MOST_REMEMBERED:
@@ -109,7 +106,7 @@ class Derived:
             for t in signature.templates
             if t.name in known
         )
-        numbers = dict(zip(interface.numbers, call.state._mobula_values.numbers, strict=True))
+        numbers = dict(zip(interface.numbers, call.values.numbers, strict=True))
         kinds = [
             None if p.type.is_array else _kind(numbers.get(p.name, 0)) for p in signature.parameters
         ]

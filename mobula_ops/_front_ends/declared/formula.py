@@ -44,10 +44,6 @@ class Formula:
         self._has_powers = re.search(r"\bpow\s*\(", source.text) is not None
         self._kernels: dict[object, Kernel] = {}
 
-    def __reduce__(self) -> Any:
-        """cloudpickle stores this with a class that derives from a formula."""
-        return Formula, (self.source,)
-
     def array_form(self, k: int, dtype: DType, result: DType, repeats: bool) -> str:
         """An array for T has the result's dtype, unless a derivative or a derived class says so."""
         form = "repeated" if repeats else "whole"

@@ -42,8 +42,6 @@ class Plan:
 
 
 class Forward:
-    """The state of each call has its parameters, as `_mobula_values`."""
-
     def __init__(self, kernel: Kernel, interface: Interface, overwrites: Collection[str]) -> None:
         self.kernel, self.interface, self._overwrites = kernel, interface, overwrites
         self._input_names = [x.name for x in interface.inputs]
@@ -55,10 +53,6 @@ class Forward:
             x.name: default_of(kernel, x, is_length=True) for x in keywords if x and x.default
         }
         self._plans: dict[object, Plan] = {}
-
-    def __reduce__(self) -> Any:
-        """cloudpickle stores this with a class that derives from a kernel's operator."""
-        return Forward, (self.kernel, self.interface, self._overwrites)
 
     def infer(self, call: Context) -> Sequence[Description]:
         if not call.adapter.has_memory:  # Symbolic lengths cannot be looked up.
@@ -82,13 +76,13 @@ class Forward:
         if self._overwrites and unwritten.current.get() and not plan.launch.is_idle:
             overwriting.run_checked(call, self.interface, self._overwrites, plan.launch, arrays)
         else:
-            plan.launch.run(call.adapter, arrays, call.state._mobula_values.numbers)
+            plan.launch.run(call.adapter, arrays, call.values.numbers)
         if self.interface.aliases:
             return [arrays[k] for k in self._output_positions]
         return arrays[len(self._input_names) :]
 
     def plan(self, call: Context) -> Plan:
-        key = call.inputs, call.device, call.adapter, call.state._mobula_values.fixed
+        key = call.inputs, call.device, call.adapter, call.values.fixed
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= _MOST_PLANS:
@@ -134,7 +128,7 @@ class Forward:
         pairs = zip(interface.outputs, self._output_shapes(call, lengths), strict=True)
         outputs = {y.name: Description(dtypes[y.name], shape, call.device) for y, shape in pairs}
         # The kernel deduces the other template arguments for itself.
-        given = dict(call.state._mobula_values.fixed)
+        given = dict(call.values.fixed)
         chosen = {name: value for name, value in templates.items() if name in given}
         with about(f"{call.record.name}():"):
             for name, (dtype, shape, _) in outputs.items():
@@ -160,7 +154,7 @@ class Forward:
         return [(array, value) for array, value in pairs if value is not None]
 
     def _parameter_lengths(self, call: Context) -> Lengths:
-        values = self.default_lengths() | dict(call.state._mobula_values.fixed)
+        values = self.default_lengths() | dict(call.values.fixed)
         return Lengths(
             self.interface.shapes, {name: values[name] for name in self.interface.shaping}
         )
@@ -182,7 +176,7 @@ class Forward:
     def deduce(
         self, call: Context, dtypes: DTypes
     ) -> tuple[dict[str, DType], dict[str, DType | int]]:
-        interface, values = self.interface, call.state._mobula_values
+        interface, values = self.interface, call.values
         signature = dataclasses.replace(interface.kernel, name=call.record.name)
         given = {array.name: dtype for array, dtype in self._present(dtypes)}
         return deduce(signature, interface.arrays, given, {**dict(values.fixed), **interface.ranks})

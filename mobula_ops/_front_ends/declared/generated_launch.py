@@ -86,14 +86,14 @@ class GeneratedLaunch:
         # A generated kernel declares no defaults, so it is given those of the forward kernel.
         choices = zip(interface.kernel.templates, variant.values, strict=True)
         templates = {template.name: x for template, x in choices if x is not None}
-        given = zip(interface.numbers, call.state._mobula_values.numbers, strict=True)
+        given = zip(interface.numbers, call.values.numbers, strict=True)
         self._defaults = [
             default_of(name)(templates) if name in taken and x is ABSENT else x for name, x in given
         ]
 
     def run(self, call: Context, given: Mapping[str, Array]) -> dict[str, Array]:
         """`given` has the inputs and the outputs' gradients. Returns the written arrays."""
-        adapter, values = call.adapter, call.state._mobula_values.numbers
+        adapter, values = call.adapter, call.values.numbers
         numbers = [d if x is ABSENT else x for x, d in zip(values, self._defaults, strict=True)]
         numbers.append(self._most_threads)
         while True:

@@ -29,7 +29,7 @@ def run_checked(
     arrays: Sequence[Array],
 ) -> None:
     """Runs the kernel on the interface's arrays, with a pattern in those that it overwrites."""
-    adapter, numbers = call.adapter, call.state._mobula_values.numbers
+    adapter, numbers = call.adapter, call.values.numbers
     if call.device != CPU:
         launch.run(adapter, arrays, numbers)
         return

@@ -2,31 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any
 
 from ..._dtypes import INT64
 from ..._errors import ArgumentTypeError, MobulaError, restated, summary
 from ..._kernels.binding import ABSENT, read_choice
 from ..._kernels.scalars import fitted, read_number
 from ..._operators.arrays import ArrayAdapter
+from ..._operators.record import Context, Values
 from ..._source.signature import TemplateParameter
 from .interface import Interface, Keyword
 
 _PLAIN = (bool, int, float)
 
 
-class Values(NamedTuple):
-    """The parameters that a call was given."""
+def start(interface: Interface, call: Context) -> object:
+    """Sets the call's values. A parameter that is None counts as left out.
 
-    # Those on which shapes or dtypes may depend, as (name in C++, value).
-    fixed: tuple[tuple[str, Any], ...]
-    # A value for each of the interface's `numbers`, or ABSENT to leave it to its default.
-    numbers: Sequence[Any]
-
-
-def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str, Any]) -> Values:
-    """A parameter that is None counts as left out."""
+    The fixed ones are pairs of a name in C++ and a value. There is a number for each of the
+    interface's `numbers`, which is ABSENT if it is left to its default.
+    """
+    adapter, (surplus, given) = call.adapter, call.parameters
+    if surplus:
+        raise ArgumentTypeError(
+            f"{call.record.name}(): too many positional arguments. Its inputs are "
+            f"{call.record.input_names}, and its parameters {[*interface.parameters]} go by name."
+        )
     for name in given:
         if name not in interface.parameters:
             raise ArgumentTypeError(
@@ -48,7 +50,8 @@ def read_values(interface: Interface, adapter: ArrayAdapter, given: Mapping[str,
             numbers[keyword.name] = value
         else:
             numbers[keyword.name] = _number(interface, adapter, keyword, value, False)
-    return Values(tuple(fixed), [*numbers.values()])
+    call.values = Values(tuple(fixed), [*numbers.values()])
+    return SimpleNamespace()
 
 
 def _number(
