@@ -396,7 +396,7 @@ def test_a_change_to_the_python_that_chooses_flags_builds_again(bench, python, w
         shutil.copytree(ROOT / folder, copy / folder)
     source, env = write("f.cpp", returning(1)), {**bench.env, "PYTHONPATH": copy}
     for addition, builds in (("", 1), ("", 1), ("LEAN_FLAG += '=1'\n", 2)):
-        with (copy / "mobula_ops/_build/prelude.py").open("a") as file:
+        with (copy / "mobula_ops/_source/scanning/headers.py").open("a") as file:
             file.write(addition)
         assert (python(CALL, source, env=env), len(bench.builds)) == ("1", builds)
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import mobula
+from mobula_ops._source.scanning.state import changing_variables
 from mobula_ops._source.source import make_source
-from mobula_ops._source.state import changing_variables
 
 GAIN = """
 double gain = 1;

@@ -19,6 +19,7 @@ from mobula_ops._build.resources import resources_of
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._build.wrapper import make_entry
 from mobula_ops._dtypes import CPP_TYPES
+from mobula_ops._source.facts import Facts
 
 needs_nvcc = pytest.mark.needs("nvcc")
 
@@ -30,7 +31,7 @@ def together(source, wanted, architecture="sm_90"):
         make_entry(signature, [template_value(t, dtype) for t in signature.templates])
         for signature, dtype in wanted
     )
-    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels")
+    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels", Facts)
 
 
 @needs_nvcc

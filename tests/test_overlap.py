@@ -104,3 +104,20 @@ def test_a_kernel_that_orders_its_accesses_reads_what_it_has_written(name):
     x = np.ones(9)
     getattr(kernels, name)(1 if name == "serial" else 4, 8, x[:-1], x[1:])
     assert_array_equal(x, 2 ** np.arange(9))
+
+
+def test_the_names_of_parameters_and_variables_change_no_result():
+    """Each is also the name of something that orders a kernel's accesses, or divides its work."""
+    named = mobula.load_source("""
+    MOBULA_DEVICE void meet() { __syncthreads(); }
+    MOBULA_KERNEL lift_kernel(int n, const double* x, double* y, double barrier, double meet) {
+      const auto Reduce = [&](int i) { return x[i] + barrier * meet; };
+      parfor(n, [&](int i) { y[i] = Reduce(i); });
+    }
+    MOBULA_KERNEL in_order_kernel(int n, const double* x, double* y, double parfor) {
+      for (int i = 0; i < n && get_thread_num() == 0; ++i) y[i] = x[i] + parfor;
+    }""")
+    a, b = np.zeros(6), np.zeros(6)
+    named.lift(5, a[:-1], a[1:], 1, 1)
+    named.in_order(5, b[:-1], b[1:], 1)
+    assert (a.tolist(), b.tolist()) == ([0, 1, 1, 1, 1, 1], [0, 1, 2, 3, 4, 5])

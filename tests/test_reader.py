@@ -429,7 +429,7 @@ def test_a_later_use_of_a_name_is_not_taken_for_its_declaration():
     ],
 )
 def test_whatever_may_be_a_global_variable_counts_as_one(text, expected):
-    from mobula_ops._source.globals import may_have_globals
+    from mobula_ops._source.scanning.state import may_have_globals
     from mobula_ops._source.source import Source
 
     assert may_have_globals(Source(f"{text}\nvoid f() {{ int own; }}", None, (), ())) is expected

@@ -179,7 +179,8 @@ def own_files() -> str:
     """One digest of our headers, the wrapper's template, and the Python that builds with them."""
     digest, package = hashlib.sha256(), os.path.dirname(__file__)
     paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
-    paths += [f"{package}/{name}" for name in os.listdir(package) if name.endswith(".py")]
+    for code in (package, f"{package}/../_source/scanning"):
+        paths += [f"{code}/{name}" for name in os.listdir(code) if name.endswith(".py")]
     for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
         with open(path, "rb", buffering=0) as file:
             digest.update(os.path.basename(path).encode() + b"\0" + file.read())

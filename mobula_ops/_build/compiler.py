@@ -6,6 +6,7 @@ import contextlib
 import errno
 import logging
 import os
+import platform
 import re
 import shlex
 import shutil
@@ -20,15 +21,15 @@ from typing import TypeVar
 
 from .. import config
 from .._errors import CompileError
+from .._source.facts import Facts
+from .._source.scanning.headers import LEAN_FLAG, lean_flags, may_call_constexpr
 from .._source.source import MAIN_NAME, Source
-from .._source.text import encode
 from .._workers import map_on_threads
 from ..templates import INCLUDE_DIR
 from . import progress
 from .folder import INCLUDE_LINK, WRAPPER, filled, restore_originals, zero_variables
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .precompiled import PRECOMPILED, precompiled_parts
-from .prelude import LEAN_FLAG, bare_code, clang_flags, lean_flags, may_call_constexpr, team_flags
 from .processes import run
 from .toolchain import DEBUG_FLAGS, OPENMP_FLAG, Toolchain, family_flags, is_gcc
 
@@ -70,18 +71,23 @@ class Compiled:
 
 
 def compile_library(
-    source: Source, wrapper: str, toolchain: Toolchain, folder: Path, title: str
+    source: Source, facts: Facts, wrapper: str, toolchain: Toolchain, folder: Path, title: str
 ) -> Compiled:
     """Compiles the source and its wrapper into a shared library, in the empty `folder`.
 
     A full disk or a deleted folder raises OSError, like any failed write, and not CompileError.
     """
     with filled(folder, source, wrapper, toolchain) as search:
-        return _compile(source, search, toolchain, folder, title)
+        return _compile(source, facts, search, toolchain, folder, title)
 
 
 def _compile(
-    source: Source, search: Sequence[str], toolchain: Toolchain, folder: Path, title: str
+    source: Source,
+    facts: Facts,
+    search: Sequence[str],
+    toolchain: Toolchain,
+    folder: Path,
+    title: str,
 ) -> Compiled:
     start, is_rewritten = time.monotonic(), zero_variables(folder, source)
     own_flags = [word for word in source.flags if word not in _HIDE_A_MISSING_RETURN]
@@ -99,12 +105,14 @@ def _compile(
         if toolchain.backend == "cpu":
             version = version_of(toolchain.command, folder)
             flags += family_flags(toolchain, version)
-            flags += () if is_gcc(version) else clang_flags(bare_code(source.texts()))
+            if facts.has_thread_locals and not is_gcc(version) and platform.machine() == "x86_64":
+                flags.append("-mno-avx512f")  # mobula/per_thread.h explains this.
         # A status other than 0 makes the full build run, also when there is no lean attempt.
-        status, code = 1, _all_code(source, toolchain)
-        if code is not None and toolchain.backend == "cpu" and DEBUG_FLAGS[1] not in flags:
-            flags += team_flags(code)
-        if code is not None and (quick := _quick_flags(code, toolchain)):
+        status, is_all_seen = 1, not _forces_header(source, toolchain)
+        may_take_turns = is_all_seen and not (facts.knows_its_thread or DEBUG_FLAGS[1] in flags)
+        if may_take_turns and toolchain.backend == "cpu":
+            flags.append("-DMOBULA_MAY_TAKE_TURNS=1")
+        if is_all_seen and (quick := _quick_flags(source, toolchain)):
             parts = _precompiled(source, toolchain, [*flags, *quick], folder, version)
             status, output = attempt([*parts, *flags, *quick])
             if status == 0:
@@ -123,8 +131,8 @@ def _compile(
             is_not_zeroed = status == 0
         # RELAXED_CONSTEXPR hides calls that cannot run on a GPU, so run nvcc without it to see
         # them.
-        has_no_constexpr = code is not None and LEAN_FLAG in flags and not may_call_constexpr(code)
-        if status == 0 and RELAXED_CONSTEXPR in flags and not has_no_constexpr:
+        is_relaxed = status == 0 and RELAXED_CONSTEXPR in flags
+        if is_relaxed and (LEAN_FLAG not in flags or may_call_constexpr(source)):
             strict = [word for word in flags if word not in (RELAXED_CONSTEXPR, "-shared")]
             files = [*search, "--cuda", "-o", "strict.ii", WRAPPER, *source.flags]
             if calls := unchecked_calls(run([*toolchain.command, *strict, *files], folder)[1]):
@@ -194,21 +202,16 @@ def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[
     return map_on_threads(build, jobs, count)
 
 
-def _all_code(source: Source, toolchain: Toolchain) -> bytes | None:
-    """The code of the source, its headers and its flags, for prelude.py to scan.
-
-    Returns None if a flag includes a header that we have not read.
-    """
+def _forces_header(source: Source, toolchain: Toolchain) -> bool:
+    """Whether a flag includes a header that is not ours, and that has not been scanned."""
     words = [word for word in source.flags if not word.startswith("mobula/")]
     forced = [x for x in (*toolchain.command, *words) if re.search("-(?:include|imacros)", x)]
-    if len(forced) > len(source.flags) - len(words):
-        return None
-    return bare_code([*source.texts(), encode(" ".join(words))])
+    return len(forced) > len(source.flags) - len(words)
 
 
-def _quick_flags(code: bytes, toolchain: Toolchain) -> list[str]:
+def _quick_flags(source: Source, toolchain: Toolchain) -> list[str]:
     """Flags that speed up the first attempt, and that cannot change what the library does."""
-    flags = list(lean_flags(code))
+    flags = list(lean_flags(source))
     has_gold = os.path.isfile(os.path.join(os.path.dirname(toolchain.command[0]), "ld.gold"))
     if flags and has_gold and toolchain.backend == "cpu":
         # The default linker spends a tenth of a second on the C++ library's symbols.

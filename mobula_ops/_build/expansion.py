@@ -12,13 +12,13 @@ from pathlib import Path
 
 from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, TranslationUnit
 from .._source.own_names import renames
+from .._source.scanning.headers import lean_flags
 from .._source.source import MAIN_NAME, Source
 from .._source.text import encode, string_literal
 from ..templates import INCLUDE_DIR
 from .compiler import preprocess, system_folders
 from .folder import INCLUDE_LINK
 from .library import Request
-from .prelude import bare_code, lean_flags
 from .toolchain import Toolchain
 from .wrapper import template
 
@@ -40,7 +40,7 @@ def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[Translati
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
-    quick = lean_flags(bare_code([*source.texts(), encode(" ".join(source.flags))]))
+    quick = lean_flags(source)
     text = _START + encode(renames(request.own_names)) + code + encode(entry)
     return TranslationUnit(text, tuple(options), quick), headers
 

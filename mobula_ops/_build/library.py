@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from .. import config
 from .._errors import CompileError, NoCompilerError, warn
+from .._source.facts import Facts
 from .._source.source import Source
 from .abi import ffi
 from .cache import Cache, CacheEntry, own_files, with_cache
@@ -40,6 +41,8 @@ class Request(NamedTuple):
     toolchain: Toolchain
     # The library's name in messages, such as `mul<float32>`.
     title: str
+    # What is known of the library's functions. A library from the cache does not need it.
+    facts: Callable[[], Facts]
 
     def wrapper(self) -> str:
         for_gpu = self.toolchain.backend != "cpu"
@@ -105,13 +108,13 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
     from .compiler import compile_library  # A warm start should not wait for its imports.
 
     source = request.source
-    wrapper = request.wrapper()
+    wrapper, facts, toolchain = request.wrapper(), request.facts(), request.toolchain
     extra: dict[str, str] = {}
     # The compiler may report headers that our own scan missed. Those have no digest from before the
     # build, so build a second time to be sure that they did not change during it.
     for _ in range(2):
         with cache.build_folder(key) as folder:
-            compiled = compile_library(source, wrapper, request.toolchain, folder, request.title)
+            compiled = compile_library(source, facts, wrapper, toolchain, folder, request.title)
             headers = source.headers()
             if key_of(request, headers) != key:
                 return None

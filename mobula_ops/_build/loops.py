@@ -64,7 +64,7 @@ def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
     wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
         toolchain, folder = request.toolchain._replace(flags=flags), Path(name)
-        compile_library(request.source, wrapper, toolchain, folder, request.title)
+        compile_library(request.source, request.facts(), wrapper, toolchain, folder, request.title)
         found = [*(_from_gcc if uses_gcc else _from_clang)(folder)]
     loops: dict[object, Loop] = {}
     for k, (function, loop) in enumerate(found):

@@ -46,7 +46,9 @@ def resources_of(request: Request) -> list[Resources]:
     toolchain = request.toolchain._replace(flags=(*request.toolchain.flags, STATISTICS_FLAG))
     wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
-        compiled = compile_library(request.source, wrapper, toolchain, Path(name), request.title)
+        compiled = compile_library(
+            request.source, request.facts(), wrapper, toolchain, Path(name), request.title
+        )
     return [
         Resources(
             x["symbol"], *(int(x[k] or 0) for k in ("registers", "spilled", "local", "shared"))

@@ -6,11 +6,12 @@ import contextlib
 import functools
 import marshal
 import sys
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
+from .._source.facts import Facts
 from .._source.own_names import renames
 from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
@@ -62,17 +63,18 @@ class Entry(NamedTuple):
 
 
 def make_entry(
-    signature: Signature, values: Sequence[TemplateValue], reached: Set[str] = frozenset()
+    signature: Signature, values: Sequence[TemplateValue], facts: Facts | None = None
 ) -> Entry:
-    """`reached` has those of our names that the function may use. Only a GPU's launch needs it."""
+    """Only a GPU's launch needs the `facts`."""
+    facts = facts or Facts()
     return Entry(
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
-        "parfor_group" in reached,
-        not reached.isdisjoint(("Sums", "Summed")),
+        facts.uses_groups,
+        facts.shares_sums,
         # A formula loads whole packs before it stores, and would only take longer to build.
-        () if "for_each_element" in reached else _inputs(signature),
+        () if facts.is_elementwise else _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import math
 import mmap
 import re
@@ -16,8 +15,8 @@ from .._errors import KernelError
 from .._memory.numpy_memory import bytes_at, index_of
 from .._memory.protocol import CPU
 from .._memory.strided import Borrowed
+from .._source.facts import Facts
 from .._source.signature import Form, Signature
-from .._source.source import Source
 from . import unwritten
 
 # Unused address space on each side of a copy, besides the copy's own length.
@@ -37,11 +36,6 @@ _BROKEN_GROUP_RULES = {
     "about it. Use the iteration's index instead.",
 }
 _VERBS = ("", "reads", "writes", "atomically updates")
-_OWN_THREADS = re.compile(
-    rb'#\s*pragma\s+omp\s+(?!simd|atomic|declare)|_Pragma\s*\(\s*"omp|mutex|\b(?:pthread|omp)_\w*lock'
-    rb"|\batomic(?:_flag|_ref)?\s*<|\batomic_flag\b|__ATOMIC_(?:ACQ|REL|SEQ)(?!AXED)|\b__sync_"
-)
-_OWN_ATOMICS = re.compile(rb"__atomic_|omp\s+atomic")
 _VIEW_MESSAGE = re.compile(r"\S*view\.h:\d+: \x04(\d+)")
 
 
@@ -97,7 +91,7 @@ class _Copy:
 
 
 class Watch:
-    def __init__(self, signature: Signature, source: Source, arrays: Sequence[Borrowed]) -> None:
+    def __init__(self, signature: Signature, facts: Facts, arrays: Sequence[Borrowed]) -> None:
         self._name, self._arrays = signature.name, arrays
         if filling := unwritten.current.get():
             filling.writers |= {a.address: (self._name, a.name) for a in arrays if a.writes}
@@ -108,7 +102,10 @@ class Watch:
         self._copies = [*map(_Copy, _overlapping(arrays))] if is_watched else []
         self._regions = (_Region * len(self._copies))(*(copy.region for copy in self._copies))
         self._watch = _Watch(
-            ctypes.addressof(self._regions), len(self._copies), *_own_synchronisation(source)
+            ctypes.addressof(self._regions),
+            len(self._copies),
+            facts.synchronises_itself,
+            facts.has_own_atomics,
         )
         self.address = ctypes.addressof(self._watch)
 
@@ -179,8 +176,8 @@ class Watch:
 
 
 @contextlib.contextmanager
-def watching(signature: Signature, source: Source, arrays: Sequence[Borrowed]) -> Iterator[Watch]:
-    watch = Watch(signature, source, arrays)
+def watching(signature: Signature, facts: Facts, arrays: Sequence[Borrowed]) -> Iterator[Watch]:
+    watch = Watch(signature, facts, arrays)
     try:
         yield watch
     except KernelError as error:
@@ -212,10 +209,3 @@ def _mapped(size: int) -> tuple[mmap.mmap, int]:
     except OSError as error:
         raise MemoryError(f"Debug mode cannot map {size} bytes: {error.strerror}.") from None
     return memory, ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-
-@functools.lru_cache(maxsize=256)
-def _own_synchronisation(source: Source) -> tuple[bool, bool]:
-    """Whether the source seems to use threads or locks of its own, and atomic operations."""
-    texts = source.texts()
-    return any(map(_OWN_THREADS.search, texts)), any(map(_OWN_ATOMICS.search, texts))

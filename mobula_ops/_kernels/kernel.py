@@ -15,6 +15,7 @@ from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
 from .._memory import driver
 from .._memory.protocol import CPU, Array, Device
+from .._source.facts import Facts
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
 from . import ordering, overlap, reports
@@ -78,7 +79,7 @@ class Kernel(_upward.Stored):
             )
         adapter = arguments.adapter()
         if adapter and adapter.wants_fixed_order():
-            ordering.fix_order(signature, self._units.source, arguments)
+            ordering.fix_order(signature.name, self._facts(), arguments)
         if adapter and adapter.put_off:
             slots = arguments.slots(found.layout, found.resolved, origin, reports.REPORT_POINTER)
             adapter.put_off(PutOff(self, found, slots, arguments.address_slots(found.layout)))
@@ -89,7 +90,7 @@ class Kernel(_upward.Stored):
         arrays = arguments.borrow()
         arguments.refuse_lost_gradients(values)
         if len(arrays) > 1 and arguments.allows_several_threads():
-            overlap.separate(signature, self._units.source, arrays)
+            overlap.separate(arrays, self._facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
             if may_repeat and self._has_new_plan(found, arguments.device, args, kwargs):
@@ -97,12 +98,15 @@ class Kernel(_upward.Stored):
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
 
-        with watching(signature, self._units.source, arrays) as watch:
+        with watching(signature, self._facts(), arrays) as watch:
             arguments.takes_one_thread |= watch.needs_one_thread(arguments.integers())
             report = reports.REPORT_POINTER if origin else watch.address
             return self._launch(found, arguments, origin, report, watch.copy_back)
 
     __call__ = _call
+
+    def _facts(self) -> Facts:
+        return self._units["cpu"].facts(self._signature)
 
     def _has_new_plan(
         self,
@@ -118,7 +122,9 @@ class Kernel(_upward.Stored):
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
         source, settings = self._units.source, current_settings()
-        plan = launcher.plan(self._signature, source, found, settings, device, args, kwargs)
+        plan = launcher.plan(
+            self._signature, source, self._facts, found, settings, device, args, kwargs
+        )
         if plan is None or any(known[::2] == plan[::2] for known in self._plans):
             return False
         self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0

@@ -22,6 +22,7 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import UINT64, DType
 from .._errors import MobulaError
 from .._memory.protocol import CPU, Device
+from .._source.facts import Facts
 from .._source.signature import Form, Parameter, Signature
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
@@ -94,6 +95,7 @@ class Launcher:
         self,
         signature: Signature,
         source: Source,
+        facts: Callable[[], Facts],
         function: Specialisation,
         settings: Settings,
         device: Device,
@@ -144,7 +146,7 @@ class Launcher:
             _RESULTS[resolved.result.kind] if resolved.result else 0,
             -1 if device == CPU else device.number,
             has_tensors,
-            has_tensors and ordering.may_add_atomically(signature, source, device == CPU),
+            has_tensors and ordering.adds_in_any_order(facts(), device == CPU),
             has_tensors and writes_floats,
             len(slots),
             len(found),

@@ -7,38 +7,26 @@ templates/launcher/plan.h leaves every call with such arrays to Python.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from .._memory.protocol import CPU
 from .._memory.strided import Borrowed, give_copies
-from .._source.signature import Signature
-from .._source.source import Source
-
-_WAYS_TO_DIVIDE_WORK = {
-    "parfor",
-    "parfor_group",
-    "get_parfor_range",
-    "get_num_threads",
-    "omp_get_num_threads",
-}
-_BARRIERS = {"__syncthreads", "Reduce", "barrier"}
+from .._source.facts import Facts
 
 
-def separate(signature: Signature, source: Source, arrays: Sequence[Borrowed]) -> None:
+def separate(arrays: Sequence[Borrowed], facts_of_kernel: Callable[[], Facts]) -> None:
     """Call this for a kernel that may have several threads, after the strided arrays are copied."""
     outputs = [array for array in arrays if array.writes]
     shifted = [array for array in arrays if any(_is_shifted(array, out) for out in outputs)]
     if not shifted:
         return
-    from .._source.reach import names_reached
-
-    reached = names_reached(source, signature.cpp_name)
+    facts = facts_of_kernel()
     # A kernel that orders its own accesses may mean to read what it has written.
-    if reached & _BARRIERS or not reached & _WAYS_TO_DIVIDE_WORK:
+    if facts.has_barrier or not facts.divides_work:
         return
     # Old kernels declare inputs without const, so even an array that may be written gets a copy.
     # But sums that go into one element through two arrays must meet there.
-    copies_outputs = arrays[0].description.device == CPU and "atomic_add" not in reached
+    copies_outputs = arrays[0].description.device == CPU and not facts.adds_atomically
     give_copies([array for array in shifted if copies_outputs or not array.writes])
 
 

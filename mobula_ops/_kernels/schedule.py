@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import re
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,8 +15,6 @@ import numpy as np
 
 from .._build.abi import ffi
 from .._memory.protocol import Array
-from .._source.globals import may_have_globals
-from .._source.reach import names_reached
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from .collection import Kernels
@@ -25,12 +22,6 @@ from .kernel import Kernel, PutOff
 from .slots import HEADER
 
 _FOLDER = INCLUDE_DIR.parent / "schedule"
-_WAYS_TO_USE_THREADS = {"parfor", "parfor_group", "Team", "for_each_element"}
-_SIGNS_OF_STATE = {
-    *("static", "extern", "thread_local", "__thread", "vector", "rand", "reinterpret_cast"),
-    *("get_thread_num", "__syncthreads", "omp"),
-}
-_HARMLESS_FLAGS = ("-D", "-O", "-f", "-m", "-W")
 
 
 @functools.cache
@@ -83,13 +74,9 @@ class Schedule:
 
 def _keeps_no_state(kernel: Kernel) -> bool:
     """Whether it is written for many threads, and can reach no memory but its arguments'."""
-    units, signature = kernel._units, kernel._signature
-    reached = names_reached(units.source, signature.cpp_name)
-    flags = re.sub(r"-include mobula/\S+", "", " ".join(units.source.flags)).split()
-    has_libraries = any(not flag.startswith(_HARMLESS_FLAGS) for flag in flags)
-    if may_have_globals(units.source) or has_libraries or reached & _SIGNS_OF_STATE:
-        return False
-    return signature.is_kernel and bool(reached & _WAYS_TO_USE_THREADS)
+    facts = kernel._facts()
+    is_parallel = kernel._signature.is_kernel and facts.divides_work
+    return is_parallel and not (facts.may_keep_state or facts.has_barrier)
 
 
 def _label(call: PutOff) -> bytes:

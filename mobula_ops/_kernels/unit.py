@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -13,6 +14,7 @@ from .._build.toolchain import Settings, current_settings, host_toolchain
 from .._build.wrapper import TemplateValue, make_entry
 from .._errors import CompileError, MobulaError, NoCompilerError, SourceError
 from .._prebuilt import known
+from .._source.facts import Facts
 from .._source.reader import read
 from .._source.signature import Signature
 from .._source.source import Source
@@ -27,7 +29,8 @@ if TYPE_CHECKING:
 class Unit:
     """A source as it is read and compiled for one back end."""
 
-    def __init__(self, source: Source, backend: str = "cpu") -> None:
+    def __init__(self, source: Source, backend: str = "cpu", facts: Facts | None = None) -> None:
+        """Generated code comes with its `facts`."""
         self.source = source.for_backend(backend)
         self._flag_files = source.flag_files(backend)
         source = self.source
@@ -36,6 +39,8 @@ class Unit:
         self.contents = read(source, backend)
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
+        self._stated_facts = facts
+        self._scanned_facts: dict[tuple[str, ...], Facts] = {}
         # These share a library, so that they share the source's global variables too.
         self._plain = [signature for signature in self.buildable() if not signature.templates]
 
@@ -101,17 +106,23 @@ class Unit:
             from .._build.folder import real_paths
 
             toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
-        entries = tuple(make_entry(member, values, self._names_reached(member)) for member in group)
+        # A CPU's launch does not depend on the facts, so a warm start is spared the scan.
+        is_on_cpu = self._backend == "cpu"
+        entries = tuple(make_entry(x, values, None if is_on_cpu else self.facts(x)) for x in group)
         own_names = tuple(sorted(self.contents.own_names))
-        return Request(self.source, entries, own_names, toolchain, title)
+        facts = functools.partial(self.facts, *group)
+        return Request(self.source, entries, own_names, toolchain, title, facts)
 
-    def _names_reached(self, signature: Signature) -> frozenset[str]:
-        """A CPU's launch does not depend on them, so it is spared the search."""
-        if self._backend == "cpu":
-            return frozenset()
-        from .._source.reach import names_reached
+    def facts(self, *functions: Signature) -> Facts:
+        """What any of these functions may do."""
+        if self._stated_facts:
+            return self._stated_facts
+        names = tuple(function.cpp_name for function in functions)
+        if names not in self._scanned_facts:
+            from .._source.scanning import facts_of
 
-        return names_reached(self.source, signature.cpp_name).difference(self.contents.own_names)
+            self._scanned_facts[names] = facts_of(self.source, names, self.contents.own_names)
+        return self._scanned_facts[names]
 
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""
@@ -150,12 +161,15 @@ class Unit:
 class Units:
     """The units of one source, by back end. A GPU's unit is made when it is first needed."""
 
-    def __init__(self, source: Source, origin: tuple[Source, str] | None = None) -> None:
+    def __init__(
+        self, source: Source, origin: tuple[Source, str] | None = None, facts: Facts | None = None
+    ) -> None:
         """A bundle knows generated text by its `origin`: the author's source and a variant."""
         self.source = source
         self._origin = origin or (source, "")
-        self._units = {"cpu": Unit(source)}
-        self.users = Users(source, origin[0] if origin else None)
+        self._units = {"cpu": Unit(source, "cpu", facts)}
+        self._facts = facts
+        self.users = Users(source, is_generated=origin is not None)
         contents = self._units["cpu"].contents
         self.unreadable = contents.unreadable
         self.signatures = dict(contents.signatures)
@@ -180,7 +194,8 @@ class Units:
     ) -> tuple[Library, int]:
         """A library with this specialisation, from a bundle if one has it, and its index there."""
         library, entry = self._find_or_compile(signature, values, settings)
-        self.users.add(User(signature, tuple(values), library.path))
+        facts = functools.partial(self[settings.backend].facts, signature)
+        self.users.add(User(signature, tuple(values), library.path, facts))
         return library, entry
 
     def _find_or_compile(
@@ -207,7 +222,7 @@ class Units:
 
     def __getitem__(self, backend: str) -> Unit:
         if backend not in self._units:
-            self._units[backend] = Unit(self.source, backend)
+            self._units[backend] = Unit(self.source, backend, self._facts)
         return self._units[backend]
 
     def is_current(self) -> bool:

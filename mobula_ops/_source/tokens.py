@@ -66,21 +66,20 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
-# The same for a text as it was written, with its comments and its continued lines.
-_LEXEME = re.compile(
-    r"""
+# The same for a text as it was written, with its comments and its continued lines. It is
+# compiled when it is first used, since a warm start seldom needs it.
+_LEXEME = r"""
       //(?:.*\\[ \t\r]*\n)*.* | /\*(?s:.*?)(?:\*/|\Z) | \\[ \t\r]*\n
     | (?:u8|[uUL])? R"([^\s()\\]{0,16})\( (?s:.*?) (?:\)\1"|\Z)
     | "(?:[^"\\\n]|\\\r?(?s:.))*"? | '(?:[^'\\\n]|\\.)*'?
-    | \d(?:'?\w|\.)* | [\w$]+ | :: | -> | << | [=!<>]= | [^\s\ufeff] | \n
-    """,
-    re.VERBOSE,
-)
+    | \d(?:'?\w|\.)* | [\w$]+ | :: | -> | << | && | \|\| | \#\# | \.\.\. | [=!<>]=
+    | [^\s\ufeff] | \n
+    """
 
 
 def lexemes(text: str) -> Iterator[re.Match[str]]:
     """Each token, comment, line end and line continuation, with its place in the text."""
-    return _LEXEME.finditer(text)
+    return re.finditer(_LEXEME, text, re.VERBOSE)
 
 
 def tokenize(text: str, file: File) -> list[list[Token]]:

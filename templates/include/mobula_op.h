@@ -12,7 +12,7 @@
 #include "mobula/reduce.h"
 #include "mobula/view.h"
 #include "mobula/zero.h"
-// A lean build leaves out the parts that its source does not seem to use. See _build/prelude.py.
+// A lean build leaves out the parts that its source does not seem to use. See _source/scanning.
 #ifdef MOBULA_WITH_GROUPS
 #include "mobula/group.h"
 #endif

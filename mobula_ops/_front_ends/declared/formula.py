@@ -11,6 +11,7 @@ from ..._dtypes import DTYPES, DType
 from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
 from ..._source.formula import read_formula
+from ..._source.scanning import facts_of
 from ..._source.source import Source
 
 _PRELUDE = ("-include", "mobula/elementwise.h")
@@ -40,7 +41,9 @@ class Formula:
         self.source = source
         self.signature = read_formula(source)
         self.names = [parameter.name for parameter in self.signature.parameters]
-        # pow(x, 2) is many times as quick if the compiler knows of the 2.
+        self.facts = facts_of(source.for_backend("cpu"), [self.signature.cpp_name])
+        # pow(x, 2) is many times as quick if the compiler knows of the 2. This very search decides
+        # which kernels a bundle holds, so it is part of that format.
         self._has_powers = re.search(r"\bpow\s*\(", source.text) is not None
         self._kernels: dict[object, Kernel] = {}
 
@@ -87,9 +90,16 @@ class Formula:
             formula=self.signature, arguments=arguments, rank=rank, order=len(order)
         )
         source = self.source
+        facts = self.facts._replace(
+            divides_work=True,
+            uses_groups=False,
+            is_elementwise=True,
+            shares_sums=any(arguments[k].repeats for k in wanted),
+        )
         kernels = Kernels(
             source._replace(text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE),
             origin=(source, repr((rank, forms, order, wanted))),
+            facts=facts,
         )
         kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
         return kernel  # type: ignore[no-any-return]

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from ..._build.prelude import bare_code
 from ..._dtypes import DTYPES, FLOAT32, DType
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.introspection import Text
@@ -51,7 +50,7 @@ class DeclaredFormula(Declared):
         self.declarations = {
             "autocast": options.autocast,
             "saves_outputs": False,
-            "unchecked_gradients": b"stop_gradient" in bare_code(source.texts()),
+            "unchecked_gradients": self.formula.facts.stops_gradient,
         }
         try:
             inputs = [_P(x, _P.POSITIONAL_OR_KEYWORD, default=None) for x in self.formula.names]

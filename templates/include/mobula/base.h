@@ -36,7 +36,7 @@
 #define MOBULA_NO_EXEC_CHECK
 #endif
 
-// A lean build includes only the headers that its source seems to use. See _build/prelude.py.
+// A lean build includes only the headers that its source seems to use. See _source/scanning.
 #ifndef MOBULA_LEAN
 #define MOBULA_WITH_MATH 1
 #define MOBULA_WITH_C_LIBRARY 1

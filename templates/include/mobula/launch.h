@@ -15,7 +15,7 @@
 #endif
 
 // Allows a short call to run the team's members one after another on the calling thread.
-// _build/prelude.py sets it if the source cannot tell which thread of the system it is on.
+// _build/compiler.py sets it if the source cannot tell which thread of the system it is on.
 #ifndef MOBULA_MAY_TAKE_TURNS
 #define MOBULA_MAY_TAKE_TURNS 0
 #endif

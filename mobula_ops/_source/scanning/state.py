@@ -1,4 +1,4 @@
-"""Finds a source's state: the global and static variables that its code may change.
+"""Finds a source's state: its global and static variables, and which of them its code may change.
 
 Names are matched as words, and a use counts as a write unless it is plainly a read. So a variable
 may be reported that never changes, but its author can then declare it const.
@@ -12,9 +12,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .reach import defined_by, is_macro, outer_statements
-from .source import Source
-from .tokens import Token
+from ..source import Source
+from ..text import encode
+from .statements import Statement, after, statements_in, statements_of
 
 _STORAGE = {"static", "thread_local", "__thread"}
 _NOT_VARIABLES = {"using", "typedef", "static_assert", "namespace", "operator", "friend"}
@@ -31,7 +31,6 @@ _KEYWORDS = {
     "bool",
 }
 _NUMBER = re.compile(r"(?:un)?signed|int|long|short|char|bool|float|double|half|\w+_t|[A-Z]")
-_CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _WRITE_AFTER = re.compile(r"(?:[-+*/%&|^] |<< )?= |> >= |\+ \+ |- - ")
 _WRITE_BEFORE = re.compile(r"(?:\+ \+|- -|(?:[^\w)\]]|return) &)(?: \()*$")
 _QUERIES = {"size", "empty", "length", "count", "load"}
@@ -39,6 +38,16 @@ _QUERIES = {"size", "empty", "length", "count", "load"}
 _READS_ITS_ARGUMENTS = re.compile(
     r"if|while|switch|sizeof|printf|parfor\w*|CHECK\w*|assert|m(?:in|ax)|clamp|f?abs|fm\w+|pow|sqrt"
     rf"|exp\w*|log\w*|a?(?:sin|cos|tan)h?|erf|floor|ceil|round|{_NUMBER.pattern}|\W*|return"
+)
+_NUMBER_TYPE = r"(?:(?:unsigned|int|long|short|char|bool|float|double|u?int\d+_t|size_t) )+"
+# Every variable's definition ends in a semicolon. These are the other statements that usually do.
+_NO_VARIABLE = re.compile(
+    r"(?:template <[^;{}]*> )?(?:"
+    r"(?:using|typedef|static_assert|namespace) .*"
+    rf"|(?:static |inline )*(?:constexpr [^*&=]*|const {_NUMBER_TYPE})\w+ [=[].*"
+    r"|(?:struct|class|union|enum|enum class)(?: \w+)? (?::[^{]*)?\{.*\} ;"
+    r")",
+    re.S,
 )
 
 
@@ -49,19 +58,12 @@ class Variable(NamedTuple):
     # The functions, classes and macros that may change it.
     writers: frozenset[str]
 
-    def is_used_by(self, reached: frozenset[str]) -> bool:
-        """`reached` holds the names that a function may reach."""
-        return self.name in reached and not (self.owners and self.owners.isdisjoint(reached))
-
-    def is_changed_by(self, reached: frozenset[str]) -> bool:
-        return not self.writers.isdisjoint(reached)
-
 
 class _Statement(NamedTuple):
     """A macro, or a statement outside functions and classes, and the names that it defines."""
 
     words: list[str]
-    names: set[str]
+    names: frozenset[str]
     is_function: bool
 
 
@@ -72,10 +74,30 @@ class _Declaration(NamedTuple):
     rank: int | None
 
 
-@functools.lru_cache(maxsize=256)
+def may_have_globals(source: Source) -> bool:
+    """Whatever is in doubt counts as a global variable, even if nothing seems to change it."""
+    previous = ""
+    for statement in statements_of(source):
+        text = " ".join(statement.words)
+        if statement.words[0] == "#":
+            if statement.is_macro and ";" in text:  # It may define one, wherever it is used.
+                return True
+            continue
+        # A body in braces has been cut off from the semicolon that follows it.
+        whole = f"{previous} ;" if text == ";" else text
+        if whole.endswith(";") and not _NO_VARIABLE.fullmatch(whole):
+            return True
+        previous = text
+    return False
+
+
 def changing_variables(source: Source) -> tuple[Variable, ...]:
-    outer = outer_statements(source, [source.text, *source.own_headers().values()])
-    statements = [*map(_statement, _whole(outer))]
+    return _changing_variables(*map(encode, (source.text, *source.own_headers().values())))
+
+
+@functools.lru_cache(maxsize=256)
+def _changing_variables(*texts: bytes) -> tuple[Variable, ...]:
+    statements = [*_whole(piece for text in texts for piece in statements_in(text))]
     code = " ".join(word for statement in statements for word in statement.words)
     # The call of a macro that holds no function may define a variable of any name that it is given.
     macros = (x for x in statements if x.words[0] == "{")
@@ -96,26 +118,21 @@ def changing_variables(source: Source) -> tuple[Variable, ...]:
     return tuple(sorted(found))
 
 
-def _whole(pieces: Iterable[list[Token]]) -> Iterator[list[Token]]:
+def _whole(pieces: Iterable[Statement]) -> Iterator[_Statement]:
     """Joins a class's body or a variable's initialiser to the rest of its statement."""
-    start: list[Token] = []
+    words: list[str] = []
+    names: frozenset[str] = frozenset()
     for piece in pieces:
-        if is_macro(piece):
-            yield piece
-            continue
-        start += piece
-        heading = [*itertools.takewhile("{".__ne__, (token.text for token in start))]
-        has_body = piece[-1].text == "}" and len(heading) < len(start)
-        if not has_body or "(" in heading:
-            yield start
-            start = []
-
-
-def _statement(tokens: list[Token]) -> _Statement:
-    words = [*(token.text for token in tokens), ";"]
-    if is_macro(tokens):
-        return _Statement(["{", *words[3:]], defined_by(tokens), is_function=False)
-    return _Statement(words, defined_by(tokens), "(" in itertools.takewhile("{".__ne__, words))
+        if piece.is_macro:
+            yield _Statement(["{", *piece.words[3:], ";"], piece.names, is_function=False)
+        elif piece.words[0] != "#":
+            names = names if words else piece.names
+            words += piece.words
+            heading = [*itertools.takewhile("{".__ne__, words)]
+            has_body = words[-1] == "}" and len(heading) < len(words)
+            if not has_body or "(" in heading:
+                yield _Statement([*words, ";"], names, is_function="(" in heading)
+                words = []
 
 
 def _variables_in(
@@ -149,7 +166,7 @@ def _declarations(words: Sequence[str], start: int) -> Iterator[_Declaration]:
                 return
             end, rank = k + 1, 0
             while words[end : end + 1] == ["["]:
-                end, rank = _after(words, end), rank + 1
+                end, rank = after(words, end), rank + 1
             if not _is_constant(head) and words[end : end + 2] != ["=", "["]:
                 is_number = "<" not in head and any(map(_NUMBER.fullmatch, head))
                 pointers = 0 if "const" in head[: head.index("*") if stars else 0] else stars
@@ -163,7 +180,7 @@ def _declarations(words: Sequence[str], start: int) -> Iterator[_Declaration]:
         elif not is_initialiser:
             head.append(word)
             stars += word == "*"
-        k = k + 1 if word == "<" and is_initialiser else _after(words, k)
+        k = k + 1 if word == "<" and is_initialiser else after(words, k)
 
 
 def _is_name(word: str) -> bool:
@@ -179,7 +196,7 @@ def _is_function(words: Sequence[str], opening: int) -> bool:
     """Whether parentheses hold parameters, and not the arguments of a variable's constructor."""
     if words[opening] != "(":
         return False
-    end = _after(words, opening)
+    end = after(words, opening)
     inside = " ".join(words[opening + 1 : end - 1])
     has_types = re.match(rf"$|void|const |(?:{_NUMBER.pattern})(?: |$)|[\w :]+ [\w*&<]", inside)
     is_value = inside[:1].isdigit()
@@ -195,14 +212,14 @@ def _may_write(words: Sequence[str], variable: _Declaration, is_home: bool, code
 def _is_read(words: Sequence[str], start: int, rank: int | None, code: str) -> bool:
     end, steps = start + 1, 0
     while words[end : end + 1] in (["["], ["."], ["->"]):
-        end, steps = _after(words, end) if words[end] == "[" else end + 2, steps + 1
+        end, steps = after(words, end) if words[end] == "[" else end + 2, steps + 1
     while start > 1 and words[start - 1] in ("::", ".", "->"):
         start -= 1 + words[start - 2].isidentifier()
-    before, after = " ".join(words[max(0, start - 4) : start]), " ".join(words[end : end + 4]) + " "
-    last, following = words[start - 1] if start else "", after.partition(" ")[0]
+    before, rest = " ".join(words[max(0, start - 4) : start]), " ".join(words[end : end + 4]) + " "
+    last, following = words[start - 1] if start else "", rest.partition(" ")[0]
     if last.isidentifier() and last not in ("return", "else", "do"):
         return True  # This declares it again, or declares a local variable of the same name.
-    if _WRITE_BEFORE.search(before) or _WRITE_AFTER.match(after.removeprefix(") " * (last == "("))):
+    if _WRITE_BEFORE.search(before) or _WRITE_AFTER.match(rest.removeprefix(") " * (last == "("))):
         return False
     if following == "(":
         return words[end - 1] in _QUERIES or rank is not None
@@ -235,13 +252,3 @@ def _is_copied(words: Sequence[str], start: int, may_point: bool, code: str) -> 
         parameters = (text.split() for found in lists for text in found.split(" , "))
         return all("const" in text or symbols.isdisjoint(text) for text in parameters)
     return bool(_READS_ITS_ARGUMENTS.fullmatch(callee))
-
-
-def _after(words: Sequence[str], start: int) -> int:
-    """The position after one word, or after the brackets that it opens."""
-    opener, depth = words[start], 0
-    for k in range(start, len(words)) if opener in _CLOSERS else ():
-        depth += (words[k] == opener) - (words[k] == _CLOSERS[opener])
-        if not depth:
-            return k + 1
-    return start + 1

@@ -1,4 +1,4 @@
-"""Scans a source's text to see which headers it needs, and whether it needs real threads.
+"""Guesses which headers a source needs.
 
 A source may use all the headers that MobulaOP included, but parsing them takes most of a build's
 time. So the first attempt is a "lean" build, which leaves out the headers that the source does not
@@ -9,15 +9,15 @@ meaning, because it saw only part of an overload set or took another branch of a
 
 from __future__ import annotations
 
-import platform
 import re
-from collections.abc import Iterable
 
-from .._source.own_names import MOBULAOP_MACROS, MOBULAOP_NAMES
+from ..own_names import MOBULAOP_MACROS, MOBULAOP_NAMES
+from ..source import Source
+from ..text import encode
+from ..tokens import lexemes
 
 LEAN_FLAG = "-DMOBULA_LEAN"
 
-_COMMENT = re.compile(rb"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)')|//[^\n]*|/\*.*?\*/""", re.S)
 _CMATH = (
     rb"abs|fabs|min|max|clamp|a?(?:sin|cos|tan)h?|atan2|exp(?:2|m1)?|log(?:10|2|1p|b)?|pow|sqrt|cbrt"
     rb"|hypot|erfc?|[lt]gamma|floor|ceil|trunc|l{0,2}(?:round|rint)|nearbyint|fmod|remainder|remquo"
@@ -59,43 +59,15 @@ _OTHER_STD_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CM
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 _CONSTEXPR = re.compile(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)")
 
-# Code with any of these can tell which thread of the system it is on, so a team's members must not
-# share one. Token pasting, and a header that is named by a macro, may hide such a name.
-_KNOWS_ITS_THREAD = re.compile(
-    rb"\bomp|_OPENMP|thread_local|__thread\b|this_thread|pthread|gettid|##|#\s*include\s*\w"
-)
 
-
-def bare_code(texts: Iterable[bytes]) -> bytes:
-    """Joins the texts, with comments removed and string literals emptied.
-
-    A string that may be an OpenMP pragma, as in _Pragma("omp barrier"), becomes "omp".
-    """
-
-    def blanked(match: re.Match[bytes]) -> bytes:
-        return b" " if not match[1] else b'"omp"' if b"omp " in match[1] else b'""'
-
-    return b"\n".join(_COMMENT.sub(blanked, text) for text in texts)
-
-
-def may_call_constexpr(code: bytes) -> bool:
+def may_call_constexpr(source: Source) -> bool:
     """Whether a lean source may define or include a constexpr function or a global lambda."""
-    return bool(_CONSTEXPR.search(code))
+    return bool(_CONSTEXPR.search(_code(source)))
 
 
-def team_flags(code: bytes) -> tuple[str, ...]:
-    """The flag that lets short calls run on the calling thread alone, if that is safe."""
-    return () if _KNOWS_ITS_THREAD.search(code) else ("-DMOBULA_MAY_TAKE_TURNS=1",)
-
-
-def clang_flags(code: bytes) -> tuple[str, ...]:
-    """The flag that keeps thread_local from losing a register, as mobula/per_thread.h explains."""
-    is_at_risk = platform.machine() == "x86_64" and re.search(rb"thread_local|__thread\b", code)
-    return ("-mno-avx512f",) if is_at_risk else ()
-
-
-def lean_flags(code: bytes) -> tuple[str, ...]:
+def lean_flags(source: Source) -> tuple[str, ...]:
     """The flags for a lean build, or none if the source needs all the headers."""
+    code = _code(source)
     tested = re.findall(rb"\w+", b" ".join(_CONDITION.findall(code)))
     if not all(map(_INDEPENDENT_OF_HEADERS.fullmatch, tested)):
         return ()
@@ -103,3 +75,16 @@ def lean_flags(code: bytes) -> tuple[str, ...]:
     if _NEEDS_ALL_HEADERS.search(code) or _MOBULAOP_NAMES.search(code) or lacks_include:
         return ()
     return LEAN_FLAG, *(f"-DMOBULA_WITH_{k}" for k, names in _PARTS.items() if names.search(code))
+
+
+def _code(source: Source) -> bytes:
+    """The source, its headers and its flags, with comments removed and string literals emptied."""
+    flags = " ".join(word for word in source.flags if not word.startswith("mobula/"))
+    text = "\n".join([*(text.decode(errors="replace") for text in source.texts()), flags])
+    pieces: list[str] = []
+    start = 0
+    for token in lexemes(text):
+        if (is_comment := token[0].startswith(("//", "/*"))) or token[0][-1] in "\"'":
+            pieces += text[start : token.start()], " " if is_comment else '""'
+            start = token.end()
+    return encode("".join([*pieces, text[start:]]))
