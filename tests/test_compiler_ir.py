@@ -13,7 +13,18 @@ from programs import Sketch, integer
 
 import mobula
 from mobula_ops._compiler import pipeline
-from mobula_ops._compiler.ir import Block, If, Label, LoopKind, Role, Value, constant
+from mobula_ops._compiler.ir import (
+    Block,
+    If,
+    Label,
+    Loop,
+    LoopKind,
+    Role,
+    Value,
+    constant,
+    instructions,
+    walk,
+)
 from mobula_ops._compiler.listing import listing
 from mobula_ops._compiler.ops import OPS
 from mobula_ops._compiler.request import CompilerFault, Refusal
@@ -73,6 +84,11 @@ def nest(code, x):
         pass
 
 
+def stray_call(code, x):
+    with code.loop(code.n, LoopKind.PARALLEL), code.loop(code.n, LoopKind.MEMBERS):
+        pass
+
+
 def repeat(code, x):
     code.compute("load", code.n, target=x)
     code.statements.append(code.statements[-1])
@@ -92,6 +108,8 @@ def mismatch(code, x):
     [
         (leak, "used outside its block"),
         (nest, "inside another parallel loop"),
+        (stray_call, "only a group"),
+        (lambda code, x: code.compute("prefix", code.n), "outside a group's call"),
         (repeat, "defined twice"),
         (invent, "no row"),
         (mismatch, r"\(int64\) stands where \(int32\) must"),
@@ -137,6 +155,65 @@ def test_no_pass_changes_the_program_that_it_is_given(monkeypatch, uncached):
     assert "sets every element" in derived_text(op, tangents=(("w",),), wanted=("x", "w"))
     assert len(stages) > 12
     assert [shown(program) for program, _ in stages] == [text for _, text in stages]
+
+
+@pytest.fixture
+def stages(monkeypatch, uncached):
+    """The program after each pass, with the pass's name."""
+    found, examine = [], pipeline._examine
+    monkeypatch.setattr(pipeline, "_examine", lambda *x: found.append(x) or examine(*x))
+    return found
+
+
+def before_mapping(stages):
+    return stages[[name for name, _ in stages].index("map_groups") - 1][1].body
+
+
+def loops_in(statements):
+    return [x for x in walk(statements) if isinstance(x, Loop)]
+
+
+def test_groups_and_their_calls_stay_loops_of_their_own_kinds_through_reverse_mode(stages):
+    op = operator_for("""
+        parfor_group(n, [&](int64_t i, Group g) {
+          const A total = g.sum(c, [&](int j) { return x(i, j); });
+          g.each(c, [&](int j) {
+            parfor_group(c, [&](int k, Group inner) {
+              y(i, j) += total * inner.sum(c, [&](int m) { return w[m] * x(i, k); });
+            });
+          });
+        });""")
+    derived_text(op, wanted=("w",))
+    kinds = [x.kind.name for x in loops_in(before_mapping(stages))]
+    # The first call is replayed, and the second reversed. A group inside another is one thread.
+    assert kinds == ["GROUPS", "MEMBERS", "MEMBERS", "SERIAL", "SERIAL"]
+    assert {x.kind.name for x in loops_in(stages[-1][1].body)} == {"PARALLEL", "SERIAL", "VECTOR"}
+
+
+def test_a_scans_operator_stays_marked_and_its_tangent_joins_the_reduction(stages):
+    op = operator_for("""
+        template <typename T> struct Line { T slope, offset; };
+        ---
+        parfor_group(n, [&](int64_t i, Group g) {
+          const auto then = [](Line<A>& a, const Line<A>& b) {
+            a = {a.slope * b.slope, a.offset * b.slope + b.offset};
+          };
+          g.scan(c, [&](int j) { return Line<A>{w[j], x(i, j)}; }, then, Line<A>{1, 0},
+                 [&](int j, Line<A> line) { y(i, j) = line.slope * line.offset; });
+        });""")
+    derived_text(op, tangents=(("x", "w"),), is_reverse=False)
+    _, scan = loops_in(before_mapping(stages))
+    totals = [x.operands[0] for x in instructions([scan], "term")]
+    assert len(totals) == 4
+    assert set(totals) == {x.current for x in scan.carried}
+    assert {x.operands[0] for x in instructions([scan], "prefix")} == set(scan.body.outputs)
+    # Between the marks, the operator uses nothing but totals and terms.
+    body = scan.body.statements
+    start = max(k for k, x in enumerate(body) if x.operation == "term") + 1
+    operator = body[start : min(k for k, x in enumerate(body) if x.operation == "prefix")]
+    known = {*totals, *(x.result for x in (*instructions(body, "term"), *operator))}
+    assert operator
+    assert {x for part in operator for x in part.operands if x.constant is None} <= known
 
 
 @pytest.mark.parametrize(

@@ -154,13 +154,19 @@ class Carried(NamedTuple):
 class LoopKind(enum.Enum):
     """Who may run a loop's iterations.
 
-    Until targets/ maps it to a device, a kind is only the author's word that the iterations may be
-    divided. Running them in order is always right.
+    Running them in order is always right. Until targets/ maps a loop to a device, its kind is only
+    the author's word that they may be divided. A target that divides them must itself take care of
+    carried values, of tapes, and of additions that may meet.
     """
 
     SERIAL = enum.auto()
     # A parfor: the threads divide the iterations among them.
     PARALLEL = enum.auto()
+    # A parfor_group: the groups divide them. Each effect of an iteration happens once.
+    GROUPS = enum.auto()
+    # One of a group's calls: its members divide them. A carried value is a reduction if the
+    # operation "sum", "max" or "min" updates it, or if ops.py's "term" marks its operator.
+    MEMBERS = enum.auto()
     # The lanes of a vector run several iterations at once. Each carried value is a sum.
     VECTOR = enum.auto()
 
@@ -192,7 +198,7 @@ class Loop:
     @property
     def is_parallel(self) -> bool:
         """Whether the whole team of threads shares out the iterations."""
-        return self.kind is LoopKind.PARALLEL
+        return self.kind in (LoopKind.PARALLEL, LoopKind.GROUPS)
 
 
 @dataclass(eq=False, slots=True)

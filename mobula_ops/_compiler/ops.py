@@ -7,7 +7,8 @@ is one type throughout, which is also that of the target's elements.
 of passes/derivatives.py. For each operand, it returns d times the partial derivative, or None if
 that is zero. Since that is one number times another, the same rule serves forward mode, where d is
 the operand's tangent, and reverse mode, where it is the result's gradient. The rules at kinks are
-those of a formula. The two modes handle an access to memory themselves.
+those of a formula. The two modes handle accesses to memory and the marks of a
+reduction themselves.
 """
 
 from __future__ import annotations
@@ -317,6 +318,13 @@ _ROWS = (
     _acting(Variable, "write", "T ->", _WRITES),
     _acting(Variable, "read", "-> T", _READS),
 
+    # In a loop over a group's members, term(total, x) is x. It says that the statements after it
+    # join x to that carried value, by an operator of the author's, which can also join two totals.
+    Op("term", _BINARY, None, effects=_ORDERED),
+    # In a scan, that operator ends at prefix(total), which is the new total. The terms must then be
+    # joined in their order.
+    Op("prefix", _UNARY, None, effects=_ORDERED),
+
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
     # This ends the kernel with an error, as a CHECK does.
@@ -339,6 +347,7 @@ class _Table(dict[str, Op]):
 
 
 OPS = _Table((op.name, op) for op in _ROWS)
+REDUCTION_MARKS = ("term", "prefix")
 COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
 # The operations that read or write an element of a Memory.
 READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)

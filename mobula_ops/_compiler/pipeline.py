@@ -15,6 +15,7 @@ from .passes.checks import separate_checks
 from .passes.counting import count_loops
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
+from .passes.reductions import inline_reductions
 from .passes.refusals import refuse_unknowns
 from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
@@ -22,6 +23,7 @@ from .passes.tangent import forward_mode
 from .reading.kernel import read_kernel
 from .request import CompilerFault, Derivative, Refusal, Subject, TranslationUnit
 from .targets.clearing import clear_results
+from .targets.groups import map_groups
 from .targets.lengths import drop_lengths
 from .targets.printing import print_kernel
 from .targets.sums import reorder_sums
@@ -49,9 +51,12 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
         yield functools.partial(forward_mode, prefix=subject.prefix(order), varied=varied)
         yield simplify
     if derivative.is_reverse:
+        yield inline_reductions
         yield functools.partial(reverse_mode, prefix=subject.prefix(0), wanted=derivative.wanted)
         yield simplify
         yield guard_infinities
+    # Up to here, nothing has depended on how a device runs a group or a vector.
+    yield map_groups
     yield simplify
     yield reorder_sums
     yield clear_results

@@ -12,6 +12,7 @@ from .ir import (
     Instruction,
     Label,
     Loop,
+    LoopKind,
     Memory,
     Program,
     Role,
@@ -24,7 +25,7 @@ from .ir import (
     results_of,
 )
 from .listing import listing
-from .ops import OPS, WRITES
+from .ops import OPS, REDUCTION_MARKS, WRITES
 
 
 class MalformedProgram(Exception):
@@ -92,6 +93,8 @@ class _Verifier:
             self._reject(f"its types must be '{op.types}', but are {', '.join(given) or 'none'}")
         if isinstance(target, Label) and target not in self._visible:
             self._reject("it is outside the scope that it leaves")
+        if op.name in REDUCTION_MARKS and self._kinds_around()[-1:] != [LoopKind.MEMBERS]:
+            self._reject("it is outside a group's call")
         if isinstance(target, Memory):
             self._access(op.name, target)
 
@@ -107,12 +110,18 @@ class _Verifier:
             self._reject("a loop must have either a range or a condition")
         if span := loop.range:
             self._use([span.start, span.stop], [span.counter.dtype] * 2)
-        if loop.is_parallel and any(isinstance(x, Loop) and x.is_parallel for x in self._path[:-1]):
+        divided = [kind for kind in self._kinds_around() if kind is not LoopKind.SERIAL]
+        if loop.is_parallel and divided:
             self._reject("it is inside another parallel loop")
+        if loop.kind is LoopKind.MEMBERS and divided != [LoopKind.GROUPS]:
+            self._reject("only a group can make this call")
         for initial, current, result in loop.carried:
             self._use([initial], [current.dtype])
             self._use([initial], [result.dtype])
         self.block(loop.body, parameters_of(loop), results_of(loop))
+
+    def _kinds_around(self) -> list[LoopKind]:
+        return [x.kind for x in self._path[:-1] if isinstance(x, Loop)]
 
     def _define(self, values: Iterable[Value]) -> None:
         for value in values:

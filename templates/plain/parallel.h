@@ -1,5 +1,5 @@
 // Stands in for mobula/parallel.h while a kernel is read to derive its gradient. Nothing here is
-// ever compiled. _compiler/reading/library.py gives each function without a body its meaning.
+// ever compiled. _compiler/reading/intrinsics.py gives each function without a body its meaning.
 #ifndef MOBULA_PARALLEL_H_
 #define MOBULA_PARALLEL_H_
 

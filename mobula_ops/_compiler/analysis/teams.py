@@ -70,6 +70,8 @@ class _PartialSums:
             self._sums.update(filter(None, [instruction.result]))
         elif operation == "atomic_add" and not is_in_parfor:
             self._require(uses == [False, True])
+        elif operation == "term":
+            self._require(not uses[1])
         elif any(uses):
             self._require(self._keeps_sum(instruction, uses, is_in_parfor))
             self._sums.add(instruction.result)

@@ -18,6 +18,7 @@ from ..ir import (
     replaced,
     targets,
 )
+from ..ops import REDUCTION_MARKS
 from .copying import Copier
 from .derivatives import contribution
 
@@ -52,15 +53,20 @@ class _Tangent(Copier):
         if isinstance(old.target, Memory):
             if old.target in self._varied:
                 self._access(old)
-        elif old.result in self._varied and old.result:
-            values = [*map(self.new, (*old.operands, old.result))]
-            total = constant(0, dtype := old.result.dtype.accumulator)
-            for k, operand in enumerate(old.operands):
-                if operand in self._varied:
-                    d = self.cast(self._tangent(operand), dtype)
-                    term = self._contribution(old, values, k, d)
-                    total = self.compute("sum", total, term) if term else total
-            self._set_tangent(old.result, total)
+        elif old.result and old.result in self._varied:
+            self._set_tangent(old.result, self._derivative(old, old.result))
+
+    def _derivative(self, old: Instruction, result: Value) -> Value:
+        if old.operation in REDUCTION_MARKS:
+            # The totals and their tangents together are a reduction too.
+            return self.compute(old.operation, *map(self._tangent, old.operands))
+        values = [*map(self.new, (*old.operands, result))]
+        total = constant(0, dtype := result.dtype.accumulator)
+        for k, operand in enumerate(old.operands):
+            if operand in self._varied:
+                term = self._contribution(old, values, k, self.cast(self._tangent(operand), dtype))
+                total = self.compute("sum", total, term) if term else total
+        return total
 
     def _contribution(self, old: Instruction, values: Sequence[Value], k: int, d: Value) -> Any:
         """A tangent that has overflowed gives nothing where the partial derivative is zero, as in

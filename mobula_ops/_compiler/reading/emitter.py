@@ -66,7 +66,8 @@ class Emitter(Builder):
         self.unordered: list[list[list[Statement]]] = []
         # The statements that fill the global constants. They go at the start of the program.
         self.prologue: list[Statement] = []
-        self.is_in_parfor = False
+        # The kind of the innermost parfor, parfor_group or group's call that is being read.
+        self.divided_by: LoopKind | None = None
         self._stop = stop
         # A call is inlined as it is read, so the slots that hold callables are followed here.
         self._callable_at: dict[Address, Value] = {}
@@ -192,12 +193,14 @@ class Emitter(Builder):
         self.statements.append(Loop(body, place, span))
 
     @contextlib.contextmanager
-    def parfor(self, stop: Value) -> Iterator[Value]:
-        """Like `counted`. The loop is parallel, unless it is inside another parfor."""
-        was_inside, self.is_in_parfor = self.is_in_parfor, True
-        with self.counted(stop, LoopKind.SERIAL if was_inside else LoopKind.PARALLEL) as counter:
+    def divided(self, stop: Value, kind: LoopKind) -> Iterator[Value]:
+        """Like `counted`. The loop is serial if an outer one is using those who would divide it."""
+        outer = self.divided_by
+        is_free = outer is (LoopKind.GROUPS if kind is LoopKind.MEMBERS else None)
+        self.divided_by = kind if is_free else LoopKind.SERIAL
+        with self.counted(stop, self.divided_by) as counter:
             yield counter
-        self.is_in_parfor = was_inside
+        self.divided_by = outer
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[Label]:

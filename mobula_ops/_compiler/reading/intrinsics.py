@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, DType
-from ..ir import Value, constant
+from ..ir import CALLABLE, LoopKind, Value, constant
 from ..ops import OPS, functions_in
 from . import operands
 from .context import Reader, Returned
@@ -23,6 +23,11 @@ _OF_MATH = {*functions_in("math"), "stop_gradient"}
 _OF_C = {*functions_in("math"), *functions_in("std"), *_ROUNDING, "fabs"}
 _TESTS = {name for name in functions_in("std") if OPS[name].result_type == "bool"}
 _CASTS_OF_REFERENCES = ("move", "forward", "as_const")
+_LOOPS = {
+    "for_each_index": LoopKind.PARALLEL,
+    "for_each_in_groups": LoopKind.GROUPS,
+    "for_each_in_members": LoopKind.MEMBERS,
+}
 
 
 class Call(NamedTuple):
@@ -90,7 +95,7 @@ def _draw(reader: Reader, call: Call) -> Value:
 
 
 def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
-    """The functions that plain/parallel.h only declares, and a few more."""
+    """The functions that the headers in plain/ only declare, and a few more."""
     ir, name, arguments = reader.ir, call.function.name, call.arguments
     if name == "atomic_add":
         value, address = operands.values(reader, arguments)
@@ -104,26 +109,46 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         values = operands.values(reader, arguments)
         return Returned(ir.compute("sum" if values[0].dtype.is_float else "+", *values))
     if name in ("__syncthreads", "mobula_syncthreads"):
-        if ir.is_in_parfor:
+        if ir.divided_by:
             ir.refuse("it has a barrier inside a parfor")
         return Returned(ir.emit("barrier"))
     if name in ("count_for", "as_count"):
         # Its checks are for a forward pass, and would hide the count from proofs.
         return Returned(ir.as_count(reader.value(arguments[0]), _result_dtype(reader, call)))
-    if name == "for_each_index":
-        return _parfor(reader, call)
+    if name in _LOOPS:
+        return _divided_loop(reader, call, _LOOPS[name])
+    if name in ("as_term", "as_prefix"):
+        return _reduction_mark(reader, call, name.removeprefix("as_"))
     if name in ("Reduce", "new_array"):
         ir.refuse(f"it calls {name}")
     return None
 
 
-def _parfor(reader: Reader, call: Call) -> Returned:
+def _divided_loop(reader: Reader, call: Call, kind: LoopKind) -> Returned:
     """`for_each_index(n, body)` has the body of one iteration, with n in place of the index."""
     ir = reader.ir
     count, body = pass_arguments(reader, call.function, call.arguments)
     layout = reader.layout(call.arguments[0].type)
-    with ir.parfor(ir.load(count, layout)) as counter:
+    with ir.divided(ir.load(count, layout), kind) as counter:
         return inline(reader, call.function, None, [ir.temporary(counter, layout), body])
+
+
+def _reduction_mark(reader: Reader, call: Call, operation: str) -> Returned:
+    """Passes each number in the last argument through the operation, in place."""
+    ir, layout = reader.ir, reader.layout(call.arguments[0].type)
+    objects = pass_arguments(reader, call.function, call.arguments)
+    if ir.divided_by is LoopKind.MEMBERS and _is_only_numbers(layout):
+        for k, dtype in enumerate(layout.slots):
+            slots = [ir.moved(address, k) for address in objects]
+            ir.store(slots[-1], ir.compute(operation, *(ir.load_slot(x, dtype) for x in slots)))
+    return Returned(objects[-1], is_address=True)
+
+
+def _is_only_numbers(layout: Layout) -> bool:
+    """Any other total, such as an array, may stay in memory, and its loop has to run in order."""
+    if layout.kind == "struct":
+        return all(_is_only_numbers(part.layout) for part in layout.fields.values())
+    return layout.kind == "number" and layout.slots != (CALLABLE,)
 
 
 def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> Returned | None:
