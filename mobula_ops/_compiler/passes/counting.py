@@ -160,7 +160,7 @@ def _range(
     count = code.compute("-", *(ends if step > 0 else ends[::-1]))
     count = code.compute("+", count, constant(abs(step) - ("=" not in comparison), INT64))
     count = count if abs(step) == 1 else code.compute("/", count, constant(abs(step), INT64))
-    return Range(Value(INT64, "pass"), constant(0, INT64), count)
+    return Range(Value(INT64, "iteration"), constant(0, INT64), count)
 
 
 def _hoisted(loop: Loop, span: Range) -> list[Statement] | None:

@@ -121,7 +121,7 @@ class _Reverser(Copier):
                 if memory in stale:
                     recording.tapes[memory] = Tape(INT64, f"{memory.name}_marks")
             if statement.range is None:
-                recording = recording._replace(iterations=self.variable(INT64, "passes"))
+                recording = recording._replace(iterations=self.variable(INT64, "iterations"))
             self._recorded = statement, recording
         return recording
 
@@ -221,7 +221,8 @@ class _Reverser(Copier):
         if loop.range:
             span = self.copied_range(loop.range)._replace(is_backwards=True)
         elif recording.iterations:
-            span = Range(Value(INT64, "pass"), constant(0, INT64), self.read(recording.iterations))
+            count = self.read(recording.iterations)
+            span = Range(Value(INT64, "iteration"), constant(0, INT64), count)
         with self.block() as body:
             marks = dict(recording.marks)
             for key, tape in recording.tapes.items():

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from ..._build.gpu_toolchain import gpu_settings
 from ..._build.toolchain import current_settings
-from ..._compiler.request import Derivative, Refusal
-from ..._errors import MobulaError, about
+from ..._compiler.request import CompilerFault, Derivative, Refusal
+from ..._errors import CompileError, MobulaError, about
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
@@ -26,7 +27,7 @@ _MOST_REMEMBERED = 256
 class Derived:
     def __init__(self, forward: Forward) -> None:
         self.forward = forward
-        self._kernels: dict[tuple[Variant, Derivative], Kernel | Refusal] = {}
+        self._kernels: dict[tuple[Variant, Derivative], Kernel | CompileError] = {}
         self._launches: dict[object, GeneratedLaunch] = {}
         self.default = functools.cache(self._default)
 
@@ -88,10 +89,11 @@ class Derived:
         if key not in self._kernels:
             try:
                 self._kernels[key] = variant.kernel(derivative)
-            except Refusal as refusal:  # Each recorded call would otherwise parse the source again.
-                self._kernels[key] = Refusal(str(refusal))
-        if isinstance(found := self._kernels[key], Refusal):
-            raise Refusal(str(found))
+            except (Refusal, CompilerFault) as error:
+                # Each recorded call would otherwise parse the source again. A copy holds no frames.
+                self._kernels[key] = copy.copy(error)
+        if isinstance(found := self._kernels[key], CompileError):
+            raise copy.copy(found)
         return found
 
     def _variant(self, call: Context) -> Variant:

@@ -5,8 +5,8 @@
 #include "../base.h"
 #include "../math/bits.h"
 
-// This stands before a loop that only adds to the named variables, and in which no pass touches
-// what another writes. A compiler may not reorder a sum of floats unless it is told so.
+// This stands before a loop that only adds to the named variables, and in which no iteration
+// touches what another writes. A compiler may not reorder a sum of floats unless it is told so.
 #if MOBULA_FOR_GPU || MOBULA_DEBUG_BUILD
 #define MOBULA_SUM_IN_VECTORS(...)
 #else

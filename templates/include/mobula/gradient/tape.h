@@ -1,5 +1,5 @@
-// The memory that one thread keeps off its stack: what it remembers of a loop's passes, so that it
-// can go back through them, and its large local arrays.
+// The memory that one thread keeps off its stack: what it remembers of a loop's iterations, so that
+// it can go back through them, and its large local arrays.
 #ifndef MOBULA_GRADIENT_TAPE_H_
 #define MOBULA_GRADIENT_TAPE_H_
 
