@@ -116,10 +116,10 @@ class Dependence:
     def _differ_in_each_iteration(self, accesses: Sequence[_Access]) -> bool:
         positive = _positive_lengths(self._size(accesses[0].instruction.memory))
         indices = [self._polynomial(x.position, None, {}) for x in accesses]
-        return all(
-            any(self._is_never_negative(gap - _ONE, {}, positive) for gap in (a - b, b - a))
-            for a, b in itertools.combinations(indices, 2)
-        )
+        # Indices that never meet keep the order which they have where every symbol is 1.
+        indices.sort(key=lambda index: sum(index.terms.values()))
+        gaps = (b - a for a, b in itertools.pairwise(indices))
+        return all(self._is_never_negative(gap - _ONE, {}, positive) for gap in gaps)
 
     def has_separate_iterations(self, loop: Loop) -> bool:
         """Whether no iteration of the loop touches an element that another writes."""

@@ -12,7 +12,6 @@ from ..building import Builder
 from ..ir import (
     CALLABLE,
     REGION,
-    Block,
     If,
     Label,
     Loop,
@@ -52,6 +51,7 @@ class Address(NamedTuple):
 NULL = Address(constant(0, REGION), constant(0, INT64))
 # The value of a number or of a pointer.
 Scalar = Any
+_Branch = Callable[[], Scalar]
 
 
 def zero_of(layout: Layout) -> Scalar:
@@ -163,23 +163,51 @@ class Emitter(Builder):
             return self.compute("!=", value.region, NULL.region)
         return self.cast(value, BOOL)
 
-    def either(self, condition: Value, first: Any, second: Any) -> Any:
+    def either(self, condition: Value, first: _Branch, second: _Branch) -> Scalar:
         """Runs one of two functions. Each returns a scalar, or both return None."""
         if condition.constant is not None:
             return first() if condition.constant else second()
-        blocks: list[Block] = []
         variables: list[Variable] = []
-        for side in (first, second):
-            with self.block() as block:
-                value = side()
-                parts = value if isinstance(value, Address) else [value] if value else []
-                variables = variables or [Variable(part.dtype) for part in parts]
-                for variable, part in zip(variables, parts, strict=False):
-                    self.write(variable, part)
-            blocks.append(block)
+        with self.block() as then:
+            self._keep(first(), variables)
+        with self.block() as otherwise:
+            self._keep(second(), variables)
+        return self._result_of(If(condition, then, otherwise), variables)
+
+    def first_of(
+        self, arms: Sequence[tuple[Callable[[], Value], _Branch]], last: _Branch
+    ) -> Scalar:
+        """Like `either`, for a chain of conditions. The IR is flat, however long the chain is."""
+        if len(arms) == 1:
+            return self.either(arms[0][0](), arms[0][1], last)
+        # Each condition is lowered only when the arm before it has been.
+        tested = ((test(), run) for test, run in (*arms, (lambda: constant(True, BOOL), last)))
+        possible = (arm for arm in tested if arm[0].constant != 0)
+        condition, run = next(possible)
+        if condition.constant:
+            return run()
+        label, variables = Label(), list[Variable]()
+        with self.block() as body:
+            while not condition.constant:
+                with self.only_if(condition):
+                    self._keep(run(), variables)
+                    self.emit("jump", target=label)
+                condition, run = next(possible)
+            self._keep(run(), variables)
+        return self._result_of(Scope(label, body), variables)
+
+    def _keep(self, value: Scalar, variables: list[Variable]) -> None:
+        """Writes a branch's result to the variables, which the first branch makes."""
+        parts = value if isinstance(value, Address) else [value] if value else []
+        variables[:] = variables or [Variable(part.dtype) for part in parts]
+        for variable, part in zip(variables, parts, strict=False):
+            self.write(variable, part)
+
+    def _result_of(self, statement: Statement, variables: Sequence[Variable]) -> Scalar:
+        """Adds a statement whose branches have kept their results in these variables."""
         for variable in variables:
             self.write(variable, constant(0, variable.dtype))
-        self.statements.append(If(condition, blocks[0], blocks[1]))
+        self.statements.append(statement)
         results = [*map(self.read, variables)]
         return Address(*results) if len(results) == 2 else results[0] if results else None
 

@@ -109,9 +109,10 @@ def discard(reader: Reader, node: Node) -> None:
 
 
 def _names_object(reader: Reader, node: Node) -> bool:
-    node = node.bare
-    if node.kind == "CONDITIONAL_OPERATOR":
-        return all(_names_object(reader, side) for side in node.operands[1:])
+    while (node := node.bare).kind == "CONDITIONAL_OPERATOR":
+        _, first, node = node.operands
+        if not _names_object(reader, first):
+            return False
     function = node.referenced if node.kind == "CALL_EXPR" else None
     if function and function.kind in (*FUNCTIONS, "CONVERSION_FUNCTION"):
         return reader.layout(function.result_type).kind == "reference"

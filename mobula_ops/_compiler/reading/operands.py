@@ -116,9 +116,13 @@ def object_of(reader: Reader, member: Node) -> Address:
 def chosen(reader: Reader, node: Node, lower: Callable[[Node], Any]) -> Any:
     """Lowers the operand of `?:` that its condition chooses."""
     ir, (test, first, second) = reader.ir, node.operands
-    holds = condition(reader, test)
     if is_failure(first) or is_failure(second):
+        holds = condition(reader, test)
         with ir.only_if(holds if is_failure(first) else ir.compute("!", holds)):
             ir.emit("fail")
         return lower(second if is_failure(first) else first)
-    return ir.either(holds, lambda: lower(first), lambda: lower(second))
+    arms = []
+    while node.kind == "CONDITIONAL_OPERATOR" and not any(map(is_failure, node.operands[1:])):
+        test, first, node = node.operands
+        arms.append((functools.partial(condition, reader, test), functools.partial(lower, first)))
+    return ir.first_of(arms, lambda: lower(node))

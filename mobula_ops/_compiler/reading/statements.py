@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable
 
-from ..._dtypes import BOOL, INT64
+from ..._dtypes import BOOL, INT64, DType
 from ..ir import Loop, Value, constant
 from . import operands, syntax
 from .context import Reader, jump_target
@@ -63,10 +63,13 @@ def _test(reader: Reader, nodes: list[Node]) -> Value:
 
 
 def _if(reader: Reader, node: Node) -> None:
-    header, sides = _clauses(reader, node)
-    condition = _test(reader, [x for clause in header for x in clause])
-    then, otherwise = (functools.partial(_each, reader, sides[k : k + 1]) for k in (0, 1))
-    reader.ir.either(condition, then, otherwise)
+    arms, rest = [], [node]
+    while rest and rest[0].kind == "IF_STMT":
+        reader.ir.visit(rest[0])
+        header, (body, *rest) = _clauses(reader, rest[0])
+        test = functools.partial(_test, reader, [x for clause in header for x in clause])
+        arms.append((test, functools.partial(statement, reader, body)))
+    reader.ir.first_of(arms, lambda: _each(reader, rest))
 
 
 def _while(reader: Reader, node: Node) -> None:
@@ -159,7 +162,30 @@ def _switch(reader: Reader, node: Node) -> None:
     *before, last = (x for clause in header for x in clause)
     _each(reader, before)
     subject = reader.value(last)
-    # Each section is its labels, with None for `default`, and the statements after them.
+    sections = _sections(reader, body, subject.dtype)
+    labels = [label for own, _ in sections for label in own]
+    matches = functools.partial(ir.compute, "==", subject)
+    compared = filter(None, labels) if None in labels else ()
+    is_default = ir.compute("!", ir.any_of(map(matches, compared)))
+    # It is set at the end of a section, and so only if no jump has left that.
+    falls_through = ir.variable(BOOL)
+
+    def run(statements: list[Node]) -> None:
+        _each(reader, statements)
+        ir.write(falls_through, constant(True, BOOL))
+
+    enters = constant(False, BOOL)
+    with jump_target(reader, "break"):
+        for own, statements in sections:
+            enters = ir.read(falls_through) if enters.constant is None else enters
+            enters = ir.any_of([enters, *(matches(x) if x else is_default for x in own)])
+            ir.either(enters, functools.partial(run, statements), lambda: None)
+
+
+def _sections(
+    reader: Reader, body: Node, dtype: DType
+) -> list[tuple[list[Value | None], list[Node]]]:
+    """Each run of labels in a switch, with None for `default`, and the statements after it."""
     sections: list[tuple[list[Value | None], list[Node]]] = []
     for child in body.children if body.kind == "COMPOUND_STMT" else [body]:
         if child.kind in _LABELS or not sections:
@@ -167,16 +193,12 @@ def _switch(reader: Reader, node: Node) -> None:
         while child.kind in _LABELS:
             *values, child = child.children
             if len(values) > 1:
-                ir.refuse("a case has a range of values")
-            value = values and ir.cast(reader.value(values[0]), subject.dtype)
-            sections[-1][0].append(ir.compute("==", subject, value) if value else None)
+                reader.ir.refuse("a case has a range of values")
+            sections[-1][0].append(
+                reader.ir.cast(reader.value(values[0]), dtype) if values else None
+            )
         sections[-1][1].append(child)
-    is_default = ir.compute("!", ir.any_of(x for tests, _ in sections for x in tests if x))
-    has_begun = constant(False, BOOL)
-    with jump_target(reader, "break"):
-        for tests, statements in sections:
-            has_begun = ir.any_of([has_begun, *(x or is_default for x in tests)])
-            ir.either(has_begun, functools.partial(_each, reader, statements), lambda: None)
+    return sections
 
 
 _LOWERINGS: dict[str, Callable[[Reader, Node], None]] = {

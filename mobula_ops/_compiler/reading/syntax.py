@@ -88,7 +88,7 @@ def clauses(statement: Node) -> tuple[list[list[Node]], list[Node]] | None:
     a statement that comes from a macro, since its tokens are not known.
     """
     ends, depth = [], 0
-    for k, (word, offset) in enumerate(statement.tokens()):
+    for k, (word, offset) in enumerate(statement.tokens(end=statement.children[-1].span[0])):
         if k == 0 and word not in ("if", "for", "while", "switch"):
             return None
         depth += (word in ("(", "{")) - (word in (")", "}"))

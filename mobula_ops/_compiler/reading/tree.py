@@ -210,10 +210,16 @@ class Node:
             return self.operands[-1] if has_default else None
         return self._related("clang_Cursor_getVarDeclInitializer")
 
-    def tokens(self) -> Iterator[tuple[str, int]]:
-        """The text and the offset of each token, apart from comments and #line directives."""
-        skipped = None
-        for token in self._cursor.get_tokens():
+    def tokens(self, end: int | None = None) -> Iterator[tuple[str, int]]:
+        """The text and the offset of each token, apart from comments and #line directives.
+
+        libclang finds them all at once, so `end` can give an offset at which it may stop.
+        """
+        unit, extent, skipped = self._cursor.translation_unit, self._cursor.extent, None
+        if end and self.is_authors:
+            last = cindex.SourceLocation.from_offset(unit, extent.start.file, end)
+            extent = cindex.SourceRange.from_locations(extent.start, last)
+        for token in unit.get_tokens(extent=extent):
             location = token.location
             skipped = location.line if token.spelling == "#" else skipped
             if location.line != skipped and token.kind.name != "COMMENT":
@@ -231,9 +237,10 @@ class Node:
         return [*map(self._node, kind.get_fields())]
 
     def walk(self) -> Iterator[Node]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+        pending = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending += reversed(node.children)
 
 
 def parse(unit: TranslationUnit) -> Node:
