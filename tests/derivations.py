@@ -6,11 +6,15 @@ from mobula_ops._dtypes import DTYPES
 from mobula_ops._front_ends.declared.generated import Variant
 
 
-def derived_text(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
+def derived(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
     """Each type parameter is `dtype`. By default, this is the gradient of every input."""
     forward = op._mobula_declared.forward
     given = forward.interface.ranks | integers
     templates = forward.interface.kernel.templates
     values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)
     variant = Variant(forward, values, op._record.hidden_outputs, current_settings())
-    return variant.text(Derivative(tangents, is_reverse, wanted))
+    return variant.generated(Derivative(tangents, is_reverse, wanted))
+
+
+def derived_text(op, **options):
+    return derived(op, **options).text

@@ -189,7 +189,7 @@ def generated(monkeypatch):
     from mobula_ops._front_ends.declared import generated as module
 
     texts, original = [], module.kernel_in
-    monkeypatch.setattr(module, "kernel_in", lambda text: texts.append(text) or original(text))
+    monkeypatch.setattr(module, "kernel_in", lambda x: texts.append(x.text) or original(x))
     return texts
 
 

@@ -1,10 +1,16 @@
 """What is known about a kernel: found from the words of its source, or stated by the compiler."""
 
+import json
+
+import numpy as np
 import pytest
+from derivations import derived
+from derived_cases import CASES, operator_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mobula_ops._source.facts import Facts
+import mobula
+from mobula_ops._source.facts import Facts, read_facts
 from mobula_ops._source.scanning import facts_of
 from mobula_ops._source.source import Source
 
@@ -121,3 +127,45 @@ def test_any_code_in_a_library_may_tell_its_thread(text):
 def test_a_source_that_does_not_compile_is_scanned_all_the_same(words):
     """The scan comes before the compiler, whose message the author needs."""
     assert facts(f"void f() {{ counted(p); }}\n{' '.join(words)}").adds_atomically
+
+
+@pytest.mark.parametrize(
+    ("case", "options", "expected"),
+    [
+        ("groups", {"wanted": ("x",)}, {"overwrites": ("d_x",)}),
+        ("a counter that is taken apart", {"wanted": ("w",)}, {"shares_sums": True}),
+        (
+            "a barrier between writes",
+            {"tangents": (("x",),), "is_reverse": False},
+            {"has_barrier": True, "adds_atomically": True},
+        ),
+    ],
+)
+def test_the_compiler_states_the_facts_of_what_it_generates(case, options, expected):
+    # The second answer comes from the cache.
+    found = [derived(operator_for(CASES[case]), **options).facts for _ in range(2)]
+    assert found == [Facts(divides_work=True, **expected)] * 2
+
+
+def test_no_generated_kernel_is_scanned_for_its_facts(monkeypatch):
+    op = mobula.from_kernel(
+        """MOBULA_KERNEL f_kernel(int n, const double* x, double* y) {
+          parfor(n, [&](int i) { y[i] = x[i] * x[i] * 12; });
+        }""",
+        "x[n] -> y[n]",
+        publish=False,
+    )
+    formula = mobula.elementwise("template <typename T> T thirteen(T x) { return x * 13; }")
+    x = np.ones(1)
+    with mobula.config.TempConfig(DEBUG=True):
+        op(x)
+        monkeypatch.setattr("mobula_ops._source.scanning.facts_of", None)
+        assert [mobula.vjp(f, x)[1](1)[0] for f in (op, formula)] == [24, 13]
+
+
+def test_stored_facts_count_only_if_they_are_whole():
+    facts = Facts(has_barrier=True, overwrites=("d_x",))
+    stored = json.loads(json.dumps(facts.stored()))
+    assert read_facts(stored) == facts
+    partial = [{k: v for k, v in stored.items() if k != name} for name in stored]
+    assert {*map(read_facts, [None, [], stored | {"overwrites": "d_x"}, *partial])} == {None}

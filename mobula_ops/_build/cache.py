@@ -39,6 +39,8 @@ class CacheEntry(NamedTuple):
     dependencies: dict[str, str]
     lacks_openmp: bool
     warnings: Sequence[str]
+    # For a generated source, its stored facts.
+    facts: object = None
 
 
 class Cache(NamedTuple):

@@ -7,24 +7,25 @@ import hashlib
 from pathlib import Path
 
 from .. import config
-from .._compiler.request import Derivative, Subject
+from .._compiler.request import Derivative, Generated, Subject
 from .._errors import CompileError, NoCompilerError
+from .._source.facts import read_facts
 from ..templates import INCLUDE_DIR
 from .cache import Cache, CacheEntry, with_cache
 from .library import Request, key_of
 from .toolchain import Toolchain
 
 
-def derivative_text(
+def derivative_source(
     request: Request, host: Toolchain, subject: Subject, derivative: Derivative
-) -> str:
+) -> Generated:
     """`request` is the one that builds the forward kernel, and `host` is the CPU's toolchain."""
-    return with_cache(functools.partial(_text, request, host, subject, derivative))
+    return with_cache(functools.partial(_source, request, host, subject, derivative))
 
 
-def _text(
+def _source(
     request: Request, host: Toolchain, subject: Subject, derivative: Derivative, cache: Cache
-) -> str:
+) -> Generated:
     source = request.source
     headers = source.headers()
     recipe = key_of(request, headers), repr(subject), derivative, _generator_files()
@@ -32,7 +33,7 @@ def _text(
     found = cache.find(key, ".cpp")
     if found and source.digests(found.dependencies) == found.dependencies:
         try:
-            return found.library.read_text(encoding="utf-8")
+            return Generated(found.library.read_text(encoding="utf-8"), read_facts(found.facts))
         except FileNotFoundError:  # Another process has just evicted it.
             pass
     if config.NO_COMPILE:
@@ -46,12 +47,12 @@ def _text(
 
     with cache.lock(key), cache.build_folder(key) as folder:
         unit, read = expanded(request, host, folder)
-        text = generate(unit, subject, derivative)
+        text, facts = generate(unit, subject, derivative)
         if source.headers() != headers:
             raise CompileError(f"A header of {request.title} changed while it was being read.")
         (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")
-        cache.publish(key, CacheEntry(file, source.digests(read), False, ()))
-    return text
+        cache.publish(key, CacheEntry(file, source.digests(read), False, (), facts.stored()))
+    return Generated(text, facts)
 
 
 @functools.cache

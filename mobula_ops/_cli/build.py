@@ -129,14 +129,15 @@ def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Set
     missing += [f"the formula {x}: use --run with a script that calls it." for x in sorted(unused)]
     wanted = [(variant, GENERAL) for variant in found.gradients(jobs, settings)]
     wanted += [(variant._replace(settings=settings), x) for variant, x in used.derivatives]
-    texts = {}
+    sources = {}
     for variant, derivative in dict.fromkeys(wanted):
         try:
-            texts[variant.bundled_name(derivative)] = variant.text(derivative)
+            sources[variant.bundled_name(derivative)] = variant.generated(derivative)
         except CompileError as error:
             name = entry_name(variant.forward.kernel.__name__, variant.values)
             missing.append(f"the gradient of {name}: {error}")
-    generated = [*map(kernel_in, dict.fromkeys(texts.values()))]
+    generated = [*map(kernel_in, dict.fromkeys(sources.values()))]
+    texts = {name: source.text for name, source in sources.items()}
     parameters = {p.name for kernel in generated for p in kernel._signature.parameters}
     if settings.backend != "cpu" and parameters.issuperset(ARENA):
         generated.append(arena_check())
@@ -217,7 +218,8 @@ def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
     names = [entry_name(member.name, job.values) for member in group]
     linked = job.units.source.flag_files(settings.backend)
     file = f"{target}-{digest_of(data)}.so"
-    return BundledLibrary(file, target, job.units.identity, extra, names, linked), data
+    facts = unit.stated_facts and unit.stated_facts.stored()
+    return BundledLibrary(file, target, job.units.identity, extra, names, linked, facts), data
 
 
 def _refuse_machine_flags(words: Sequence[str]) -> None:

@@ -105,7 +105,7 @@ def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
         raise ArgumentValueError("No operator in this folder has a derived gradient.")
     for gradient in gradients:
         name = entry_name(gradient.forward.kernel.__name__, gradient.values)
-        print(f"// The gradient of {name}.\n{gradient.text(GENERAL)}")
+        print(f"// The gradient of {name}.\n{gradient.generated(GENERAL).text}")
     return 0
 
 

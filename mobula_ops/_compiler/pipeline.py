@@ -7,6 +7,8 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 
+from .._source.facts import Facts
+from .analysis.facts import facts_of
 from .analysis.teams import note_dependence_on_team
 from .ir import Program
 from .listing import listing
@@ -65,11 +67,11 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield refuse_unknowns
 
 
-def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> str:
-    """Raises Refusal for a kernel that it does not understand."""
+def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> tuple[str, Facts]:
+    """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood."""
     try:
         program = _run(derivation(subject, derivative), _prepared(unit, subject))
-        return print_kernel(program, derivative.kernel_name(subject.name))
+        return print_kernel(program, derivative.kernel_name(subject.name)), facts_of(program)
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "

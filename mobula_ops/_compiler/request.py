@@ -1,4 +1,4 @@
-"""What the compiler is asked for. A warm start imports this module, and none of the others."""
+"""What the compiler is asked for, and its answer. A warm start imports no other module here."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .._dtypes import DType
 from .._errors import CompileError
+from .._source.facts import Facts
 
 # The function in a unit's text that names the specialisation.
 ENTRY = "mobula_chosen_kernel"
@@ -14,8 +15,6 @@ ENTRY = "mobula_chosen_kernel"
 MOST_THREADS = "mobula_most_threads"
 # The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
-# This starts the comment in which a generated kernel lists the arrays that need not start as zeros.
-OVERWRITES = "// It sets every element of: "
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"
 
@@ -107,3 +106,11 @@ class Derivative(NamedTuple):
     def kernel_name(self, name: str) -> str:
         name += "_tangent" * len(self.tangents)
         return f"{name}_backward" if self.is_reverse else name
+
+
+class Generated(NamedTuple):
+    """The source of one kernel."""
+
+    text: str
+    # With None, as in a bundle that does not hold them, they are found as for any other source.
+    facts: Facts | None = None

@@ -39,7 +39,7 @@ class Unit:
         self.contents = read(source, backend)
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
-        self._stated_facts = facts
+        self.stated_facts = facts
         self._scanned_facts: dict[tuple[str, ...], Facts] = {}
         # These share a library, so that they share the source's global variables too.
         self._plain = [signature for signature in self.buildable() if not signature.templates]
@@ -115,8 +115,8 @@ class Unit:
 
     def facts(self, *functions: Signature) -> Facts:
         """What any of these functions may do."""
-        if self._stated_facts:
-            return self._stated_facts
+        if self.stated_facts:
+            return self.stated_facts
         names = tuple(function.cpp_name for function in functions)
         if names not in self._scanned_facts:
             from .._source.scanning import facts_of

@@ -23,8 +23,10 @@ from typing import Any, NamedTuple
 from .._build.library import Library, open_entry
 from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
+from .._compiler.request import Generated
 from .._errors import warn
 from .._forms import fits
+from .._source.facts import read_facts
 from .._source.source import Source, digest_of_file
 from . import targets
 
@@ -49,6 +51,8 @@ class BundledLibrary(NamedTuple):
     # The digests of the files that the flags name, such as a static library. A bundle's user need
     # not have those. A manifest may leave this field out.
     linked: dict[str, str]
+    # The stored facts of a generated kernel. They only save time, and may be missing.
+    facts: object
 
     def matches(self, source: Source) -> bool:
         """Whether the files that went into it, beyond those of the fingerprint, are unchanged."""
@@ -99,7 +103,7 @@ def _read_manifest(data: bytes) -> list[BundledLibrary]:
         raise ValueError("its list of libraries is damaged")
     complete: Any = ({"linked": {}, **fields} for fields in libraries)
     records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in complete]
-    if not fits(records, [(str, str, str, {str: str}, [str], {str: str})]):
+    if not fits(records, [(str, str, str, {str: str}, [str], {str: str}, object)]):
         raise ValueError("a record is damaged")
     if contents.get("checksum", _checksum(libraries)) != _checksum(libraries):
         raise ValueError("it has changed since it was written")
@@ -158,13 +162,15 @@ class Bundle:
             return Library(call, dependencies, path), record.entries.index(entry)
         return None
 
-    def generated_text(self, file: str) -> str | None:
+    def generated(self, file: str) -> Generated | None:
         """The source of a derivative, if this bundle has it and a library built from it."""
         try:
             text = (self.folder / file).read_text(encoding="utf-8")
         except (OSError, ValueError):
             return None
-        return text if self.has(fingerprint(Source(text, None, (), ()))) else None
+        identity = fingerprint(Source(text, None, (), ()))
+        own = (x for x in self.records if x.source == identity)
+        return next((Generated(text, read_facts(x.facts)) for x in own), None)
 
     def has(self, identity: str) -> bool:
         return any(record.source == identity for record in self.records)

@@ -6,7 +6,9 @@ finds them from the words in its source.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from .._forms import fits
 
 
 class VariableUse(NamedTuple):
@@ -50,3 +52,15 @@ class Facts(NamedTuple):
     stops_gradient: bool = False
     # The arrays of which it sets every element. Any other result must start as zeros.
     overwrites: tuple[str, ...] = ()
+
+    def stored(self) -> dict[str, Any]:
+        """A generated kernel's facts, for a JSON file. Such a kernel has no `variables`."""
+        return {name: value for name, value in self._asdict().items() if name != "variables"}
+
+
+def read_facts(stored: Any) -> Facts | None:
+    """Gives None unless it has every fact, so that no missing one passes for false."""
+    forms = dict.fromkeys(Facts().stored(), bool) | {"overwrites": [str]}
+    if not (isinstance(stored, dict) and all(fits(stored.get(k), x) for k, x in forms.items())):
+        return None
+    return Facts(**{k: stored[k] for k in forms})._replace(overwrites=tuple(stored["overwrites"]))

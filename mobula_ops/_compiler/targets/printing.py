@@ -30,7 +30,7 @@ from ..ir import (
     walk,
 )
 from ..ops import IDENTITY, OPS, WRITES, Call, Symbol, Template, is_pure
-from ..request import ARENA, OVERWRITES
+from ..request import ARENA
 from .spelling import PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
@@ -100,7 +100,7 @@ class _Printer:
         lines = ["#include <mobula/gradient.h>"]
         lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
         if program.overwritten:
-            lines.append(OVERWRITES + ", ".join(program.overwritten))
+            lines.append(f"// It sets every element of: {', '.join(program.overwritten)}")
         return "\n".join([*lines, *_declaration(name, parameters), *self._lines, "}\n"])
 
     def _declare_team_and_sums(self) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
-from ..._build.gradients import derivative_text
+from ..._build.gradients import derivative_source
 from ..._build.toolchain import Settings, host_toolchain
 from ..._build.wrapper import TemplateValue
 from ..._compiler import request
-from ..._compiler.request import Argument, Derivative, Subject
+from ..._compiler.request import Argument, Derivative, Generated, Subject
 from ..._dtypes import INT64
 from ..._errors import CompileError
 from ..._kernels.collection import Kernels
@@ -62,13 +62,13 @@ class Variant(NamedTuple):
     def kernel(self, derivative: Derivative) -> Kernel:
         """A bundle's general kernel serves for any first gradient."""
         stored = derivative if derivative.tangents else GENERAL
-        bundled = None if self.settings.debug else self._bundled_text(stored)
-        kernel = kernel_in(bundled or self.text(derivative))
+        bundled = None if self.settings.debug else self._bundled(stored)
+        kernel = kernel_in(bundled or self.generated(derivative))
         for listener in known.derivative_listeners:
             listener(self, stored, kernel)
         return kernel
 
-    def text(self, derivative: Derivative) -> str:
+    def generated(self, derivative: Derivative) -> Generated:
         kernel, settings = self.forward.kernel, self.settings
         if kernel._signature.takes_stream:
             raise CompileError(
@@ -82,7 +82,7 @@ class Variant(NamedTuple):
         unit.refuse_changed_headers()
         signature = unit.contents.signatures[kernel.__name__]
         built = unit.request([signature], self.values, host if self._backend == "cpu" else settings)
-        return derivative_text(built, host_toolchain(host), self.subject(), derivative)
+        return derivative_source(built, host_toolchain(host), self.subject(), derivative)
 
     def bundled_name(self, derivative: Derivative) -> str:
         """The file that holds a derivative's text. This is part of a bundle's format."""
@@ -103,22 +103,16 @@ class Variant(NamedTuple):
         is_specific = has_own_flags or units["cpu"].contents.tests_backend
         return self.settings.backend if is_specific else "cpu"
 
-    def _bundled_text(self, derivative: Derivative) -> str | None:
+    def _bundled(self, derivative: Derivative) -> Generated | None:
         for bundle in known.bundles():
-            if text := bundle.generated_text(self.bundled_name(derivative)):
-                return text
+            if found := bundle.generated(self.bundled_name(derivative)):
+                return found
         return None
 
 
-def kernel_in(text: str) -> Kernel:
-    (kernel,) = vars(Kernels(Source(text, None, (), ()))).values()
+def kernel_in(generated: Generated) -> Kernel:
+    (kernel,) = vars(Kernels(Source(generated.text, None, (), ()), facts=generated.facts)).values()
     return kernel  # type: ignore[no-any-return]
-
-
-def overwritten_by(kernel: Kernel) -> list[str]:
-    """The arrays of which a generated kernel says that it sets every element."""
-    _, _, rest = kernel._units.source.text.partition(request.OVERWRITES)
-    return rest.partition("\n")[0].replace(",", " ").split()
 
 
 def _plain(length: Length) -> request.Length:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Subject
+from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Generated, Subject
 from ..._dtypes import INT64
 from ..._kernels.binding import ABSENT
 from ..._kernels.kernel import Kernel
@@ -16,7 +16,7 @@ from ..._operators.record import Context
 from ..._source.signature import Parameter
 from .defaults import Default
 from .forward import Plan
-from .generated import Variant, kernel_in, overwritten_by
+from .generated import Variant, kernel_in
 from .interface import Interface
 from .launch import Launch
 
@@ -33,7 +33,7 @@ MOBULA_KERNEL check_arena_kernel(int n, const int64_t* used, int64_t size) {
 
 @functools.cache
 def arena_check() -> Kernel:
-    return kernel_in(_ARENA_CHECK)
+    return kernel_in(Generated(_ARENA_CHECK))
 
 
 def array_parameters(kernel: Kernel) -> list[Parameter]:
@@ -77,7 +77,7 @@ class GeneratedLaunch:
             for p in parameters
             if not p.type.const and (p.name in wanted or not p.accepts_none)
         }
-        overwritten = () if self._launch.is_idle else overwritten_by(kernel)
+        overwritten = () if self._launch.is_idle else kernel._facts().overwrites
         self._allocators = {
             name: call.adapter.allocator(description, is_zeroed=name not in overwritten)
             for name, description in self._written.items()
