@@ -15,10 +15,10 @@ Fold = Callable[[Sequence[Value], DType], Value | None]
 
 
 def constants(function: Callable[..., Any]) -> Fold:
-    """Computes the result if every operand is a constant."""
+    """Computes the result of one or two operands, if they are constants."""
 
     def fold(operands: Sequence[Value], dtype: DType) -> Value | None:
-        if any(x.constant is None for x in operands):
+        if operands[0].constant is None or operands[-1].constant is None:
             return None
         try:
             return converted(function(*(x.constant for x in operands)), dtype)
@@ -52,11 +52,11 @@ def minus_zero(operands: Sequence[Value], dtype: DType) -> Value | None:
 
 
 def zero_if_any(operands: Sequence[Value], dtype: DType) -> Value | None:
-    return constant(0, dtype) if any(x.constant == 0 for x in operands) else None
+    return constant(0, dtype) if 0 in (operands[0].constant, operands[1].constant) else None
 
 
 def zero_if_first(operands: Sequence[Value], dtype: DType) -> Value | None:
-    return zero_if_any(operands[:1], dtype)
+    return constant(0, dtype) if operands[0].constant == 0 else None
 
 
 def same_type(operands: Sequence[Value], dtype: DType) -> Value | None:

@@ -362,8 +362,9 @@ def functions_in(namespace: str) -> set[str]:
 def is_pure(operation: str, target: Target) -> bool:
     """Whether an instruction's result depends only on its operands, and it does nothing else."""
     effects = OPS[operation].effects
-    is_input = isinstance(target, Memory) and target.role is Role.INPUT
-    return effects is Effect.NONE or (effects is Effect.READS and is_input)
+    if effects is Effect.READS:
+        return isinstance(target, Memory) and target.role is Role.INPUT
+    return effects is Effect.NONE
 
 
 def is_harmless(statement: Statement) -> bool:

@@ -25,7 +25,7 @@ from .ir import (
     results_of,
 )
 from .listing import listing
-from .ops import OPS, REDUCTION_MARKS, WRITES
+from .ops import OPS, REDUCTION_MARKS, WRITES, Op
 
 
 class MalformedProgram(Exception):
@@ -35,6 +35,17 @@ class MalformedProgram(Exception):
 def verify(program: Program) -> None:
     for statements in (program.checks, program.body):
         _Verifier().block(Block(statements), program.numbers, [])
+
+
+def _has_types_of(op: Op, instruction: Instruction) -> bool:
+    operands, results, target = instruction.operands, results_of(instruction), instruction.target
+    if len(operands) != len(op.operand_types) or bool(results) != bool(op.result_type):
+        return False
+    pairs = [*zip([*op.operand_types, op.result_type], [*operands, *results], strict=False)]
+    meanings_of_t = {value.dtype for name, value in pairs if name == "T"}
+    if isinstance(target, Memory | Tape | Variable):
+        meanings_of_t.add(target.dtype)
+    return len(meanings_of_t) < 2 and all(name in ("T", "any", x.dtype.name) for name, x in pairs)
 
 
 class _Verifier:
@@ -83,14 +94,11 @@ class _Verifier:
         if not isinstance(target, op.target):
             self._reject(f"its target must be a {op.target.__name__}")
         self._use(instruction.operands, [x.dtype for x in instruction.operands])
-        given = [x.dtype.name for x in (*instruction.operands, *results_of(instruction))]
-        wanted = [*op.operand_types, *op.result_type.split()]
-        meanings = {"T": target.dtype.name} if isinstance(target, Memory | Tape | Variable) else {}
-        if (len(given), len(instruction.operands)) != (len(wanted), len(op.operand_types)) or any(
-            name not in ("any", x) and (name != "T" or meanings.setdefault(name, x) != x)
-            for name, x in zip(wanted, given, strict=True)
-        ):
-            self._reject(f"its types must be '{op.types}', but are {', '.join(given) or 'none'}")
+        if not _has_types_of(op, instruction):
+            given = ", ".join(
+                x.dtype.name for x in (*instruction.operands, *results_of(instruction))
+            )
+            self._reject(f"its types must be '{op.types}', but are {given or 'none'}")
         if isinstance(target, Label) and target not in self._visible:
             self._reject("it is outside the scope that it leaves")
         if op.name in REDUCTION_MARKS and self._kinds_around()[-1:] != [LoopKind.MEMBERS]:
