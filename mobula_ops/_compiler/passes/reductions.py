@@ -10,7 +10,6 @@ from dataclasses import replace
 
 from ..ir import Program, Statement, instructions, replaced
 from ..ops import REDUCTION_MARKS
-from .counting import Counter
 from .simplifying import simplified
 
 
@@ -21,5 +20,4 @@ def inline_reductions(program: Program) -> Program:
 def _without_marks(statements: list[Statement]) -> list[Statement]:
     marks = instructions(statements, *REDUCTION_MARKS)
     copies = {x: [replace(x, operation="cast", operands=x.operands[-1:])] for x in marks}
-    # Without the marks, more of the work may turn out to be the same in each iteration.
-    return simplified(replaced(statements, copies), Counter) if marks else statements
+    return simplified(replaced(statements, copies)) if marks else statements
