@@ -46,7 +46,7 @@ def test_every_framework_gets_the_gradient(framework, shape):
 def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
     name, emulator, monkeypatch
 ):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_launch._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
     op, inputs = operator_for(CASES[name]), samples(n=40)
     found = mobula.vjp(op, *map(emulator.asarray, inputs))[1](1)
     for ours, expected in zip(found[:2], mobula.vjp(op, *inputs)[1](1), strict=False):
@@ -56,7 +56,7 @@ def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
 def test_a_captured_gradient_does_not_wait_and_reports_an_arena_that_is_too_small(
     emulator, monkeypatch
 ):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_launch._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
     op, inputs = operator_for(CASES["outputs that are read back"]), samples(n=33)
     pullback = mobula.vjp(op, *map(emulator.asarray, inputs))[1]
 

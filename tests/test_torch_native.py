@@ -21,6 +21,8 @@ from native_operators import (
 )
 
 import mobula
+from mobula_ops._kernels.remembered import remembered
+from mobula_ops._kernels.runner import Runner
 
 torch = pytest.importorskip("torch")
 close = torch.testing.assert_close
@@ -210,11 +212,9 @@ def test_a_batch_has_forward_mode_and_second_derivatives(name):
 @pytest.mark.parametrize("op", [derived, by_hand], ids=repr)
 def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
     calls, (x, w) = [], leaves()
-    original = mobula._front_ends.declared.launch.Launch.run
-    monkeypatch.setattr(
-        "mobula_ops._front_ends.declared.launch.Launch.run",
-        lambda *args: calls.append(args) or original(*args),
-    )
+    original = Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *args: calls.append(args) or original(*args))
+    remembered.cache_clear()
     op(x, w).sum().backward()
     assert len(calls) == 2
     # Python launches each kernel once to stage it, unless an earlier batch has done that.

@@ -20,7 +20,7 @@ from .._compiler.request import ARENA, Derivative
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
 from .._front_ends.declared.generated import GENERAL, Variant, kernel_in
-from .._front_ends.declared.generated_launch import arena_check
+from .._front_ends.declared.generated_plan import arena_check
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._prebuilt import known, targets

@@ -118,7 +118,7 @@ def _can_call(forward: Forward, job: Job) -> bool:
         return False
     interface = forward.interface
     given = {t.name: value for t, value in zip(job.signature.templates, job.values, strict=True)}
-    lengths = given.keys() & {*interface.derived, *interface.shaping}
+    lengths = given.keys() & interface.lengths
     return interface.ranks.items() <= given.items() and None not in map(given.get, lengths)
 
 

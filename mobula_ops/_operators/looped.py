@@ -11,7 +11,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import NoCompilerError
 from .._kernels.schedule import helpers
@@ -21,7 +21,7 @@ from . import batching
 from .arrays import ArrayAdapter
 from .call import Call
 from .nested import spread
-from .record import Arrays, Batch, Context, Flags, Operations, Record, Saved, infer_outputs
+from .record import Arrays, Batch, Context, Flags, Operations, Record, Saved
 from .staging import NeedsValues, Rule, Staged, conditions, stage
 
 _FEWEST_ITEMS_FOR_A_THREAD = 4
@@ -46,10 +46,9 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         inputs=tuple(x._replace(has_rows=flags[k]) for k, x in enumerate(inner.inputs)),
         parameter_names=inner.parameter_names,
         hidden_outputs=inner.hidden_outputs,
-        start=lambda call: Call(inner, call.adapter, call.parameters),
-        infer=_infer,
+        start=lambda call: _State(Call(inner, call.adapter, call.parameters), {}),
         infer_shapes=loop.infer_shapes,
-        infer_dtypes=lambda call, *others: inner.infer_dtypes(call.state, *others),
+        infer_dtypes=lambda call, *others: inner.infer_dtypes(call.state.inner, *others),
         forward=loop.forward,
         backward=inner.backward and loop.backward,
         differentiable_backward=inner.differentiable_backward and loop.differentiable_backward,
@@ -66,9 +65,10 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
     )
 
 
-def _infer(call: Context) -> Sequence[Description]:
-    call.plan = {}  # It keeps what has been staged, for a call that is repeated.
-    return infer_outputs(call)
+class _State(NamedTuple):
+    inner: Call
+    # What has been staged, for a call that is repeated.
+    staged: dict[object, Staged]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,7 +81,7 @@ class _Loop:
     def infer_shapes(self, call: Context, shapes: Sequence[Any]) -> list[Any]:
         size = next(compress(shapes, self.is_batched))[0]
         items = [s[1:] if flag else s for s, flag in zip(shapes, self.is_batched, strict=True)]
-        return [(size, *shape) for shape in self.inner.infer_shapes(call.state, items)]
+        return [(size, *shape) for shape in self.inner.infer_shapes(call.state.inner, items)]
 
     def item(self, call: Context, adapter: ArrayAdapter) -> Call:
         """The inner operator's call for one item."""
@@ -182,8 +182,8 @@ def _for_each(
     try:
         items = tuple(map(_of_item, map(adapter.describe, arrays), flags))
         key = purpose, *is_present, items, conditions(adapter, call.device)
-        if (staged := call.plan.get(key)) is None:
-            staged = call.plan[key] = stage(on_present, items, adapter)
+        if (staged := call.state.staged.get(key)) is None:
+            staged = call.state.staged[key] = stage(on_present, items, adapter)
         strides = [x.byte_count if flag else 0 for x, flag in zip(items, flags, strict=True)]
         _run_natively(call, size, staged, arrays, strides, results)
     except (NeedsValues, NoCompilerError):

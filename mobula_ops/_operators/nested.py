@@ -84,3 +84,8 @@ def substituted(values: Iterable[Any], is_chosen: Iterable[bool], new: Iterable[
     """The values, with the new ones in the flagged places."""
     pending = iter(new)
     return [next(pending) if chosen else x for x, chosen in zip(values, is_chosen, strict=True)]
+
+
+def padded(items: Iterable[Any], count: int) -> list[Any]:
+    """Exactly `count` items, with None for any that are missing at the end."""
+    return [*items, *[None] * count][:count]

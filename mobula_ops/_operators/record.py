@@ -16,12 +16,15 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from .._dtypes import DType
 from .._memory.protocol import Array, Description, Device, Shape
 from .arrays import ArrayAdapter
 from .nested import container_parts
+
+if TYPE_CHECKING:  # A program with only classes should not wait for this import.
+    from .._kernels.runner import Runner
 
 Arrays = Sequence[Array]
 Shapes = Sequence[Shape | None]
@@ -83,8 +86,8 @@ class Context:
     # These are known from `infer` on.
     inputs: Descriptions
     device: Device
-    # Whatever the `infer` rule has kept for the operator's later rules.
-    plan: Any = None
+    # The `infer` rule of a kernel's operator keeps here what will run the forward pass.
+    runner: Runner | None = None
     # This is known from `forward` on.
     outputs: Sequence[Description]
 
@@ -176,6 +179,11 @@ class Record:
     # Takes the visible outputs' gradients, a flag for each input whose gradient is wanted, and a
     # function that fetches what was saved. Returns a gradient for each input, or None for zeros.
     backward: Callable[[Context, Arrays, Flags, Callable[[], Saved]], list[Array]] | None = None
+    # What runs the plan of each pass. Outside debug mode, `forward` and `backward` do nothing else.
+    # Backward's plan takes the saved inputs, the saved outputs and the visible outputs' gradients.
+    # It gives a gradient for each wanted floating-point input, and None for an unwanted one.
+    plan_forward: Callable[[Context], Runner] | None = None
+    plan_backward: Callable[[Context, Flags], Runner] | None = None
     # The same as `backward`, made of other operators, so that it has derivatives of its own.
     differentiable_backward: (
         Callable[[Context, Operations, Arrays, Flags, Saved], list[Array]] | None

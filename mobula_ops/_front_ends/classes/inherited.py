@@ -12,6 +12,7 @@ from ..._dtypes import as_dtype
 from ..._errors import OperatorError
 from ..._memory.protocol import Array, Shape
 from ..._operators.call import Call, as_result
+from ..._operators.nested import padded
 from ..._operators.record import Parameters, Record, Saved
 from ..declarations import Declarations
 from ..operator import Operator
@@ -92,10 +93,17 @@ class Inherited:
             wanted = [*map(bool, _with_seed(call, wanted, False))]
 
         def saved() -> Saved:
-            return _with_seed(call, self.X, self.seed) if call.record.takes_seed else self.X, self.Y
+            inputs = _with_seed(call, self.X, self.seed) if call.record.takes_seed else self.X
+            return inputs, padded(self.Y, len(call.outputs))
 
         call.infer(tuple(described), self.device)
-        return _delivered(self, call.backward(gradients, wanted, saved)[: len(own)], "dX")
+        if any(y.dtype.is_float for y in call.outputs[len(gradients) : call.visible]):
+            raise OperatorError(
+                f"{call.record.name}.backward takes {call.visible} gradients, one for each output, "
+                f"but was given {len(gradients)}."
+            )
+        dy = padded(gradients, call.visible)
+        return _delivered(self, call.backward(dy, wanted, saved)[: len(own)], "dX")
 
 
 def inherited_call(instance: Any) -> Call:
@@ -109,7 +117,7 @@ def inherited_call(instance: Any) -> Call:
 
 def _with_seed(call: Call, values: Sequence[Any], seed: Any) -> list[Any]:
     """Puts what belongs to the seed in its place, which is after all the optional inputs."""
-    return [*values, *[None] * (len(call.record.input_names) - len(values)), seed]
+    return [*padded(values, len(call.record.input_names)), seed]
 
 
 def _delivered(instance: Any, results: list[Array | None], name: str) -> Any:

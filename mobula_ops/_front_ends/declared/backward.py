@@ -1,41 +1,27 @@
-"""The backward rule, from a kernel that is written by hand. Its parameters are matched by name."""
+"""The backward pass of a kernel that is written by hand. Its parameters are matched by name."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Any
 
 from ..._dtypes import DType
 from ..._errors import ArgumentValueError, OperatorError, about
 from ..._kernels.binding import ABSENT
 from ..._kernels.kernel import Kernel
-from ..._memory.protocol import Array, Description
-from ..._operators.arrays import ArrayAdapter
-from ..._operators.record import Arrays, Context, Descriptions, Flags, Saved
+from ..._kernels.plan import Allocation, Buffer, Copy, Plan, RequireZeros, Step, uninitialised
+from ..._kernels.remembered import remembered
+from ..._kernels.runner import Runner
+from ..._kernels.shapes import ArrayShape
+from ..._operators.record import Context, Flags
 from ..._source.signature import Form, Parameter
 from .defaults import default_of
 from .dtypes import deduce
-from .forward import Forward, Plan
+from .forward import Case, Forward, ForwardRunner
 from .interface import Keyword, keywords_of, refuse_other_parameters, unsuitable, view_ranks
-from .launch import Launch
-from .signature import ArrayShape
+from .planning import launch_of
 
 _PREFIX = "d_"
-_MOST_PLANS = 256
-
-
-class _Plan(NamedTuple):
-    launch: Launch
-    # For each input: what allocates its gradient, if the kernel takes that, and whether the kernel
-    # needs it even when nobody wants it.
-    gradients: Sequence[tuple[Callable[[], Array] | None, bool]]
-    # The inputs whose gradients the kernel sums in another dtype, by position.
-    conversions: Sequence[tuple[int, Description]]
-    # The forward kernel's defaults, by their positions among the interface's numbers.
-    defaults: Sequence[tuple[int, Any]]
-    # The numbers that are template arguments in the forward kernel.
-    templates: Sequence[Any]
 
 
 class Backward:
@@ -48,17 +34,12 @@ class Backward:
         self._arrays = {
             p.name: self._match_array(p, hidden) for p in signature.parameters if p.type.is_array
         }
-        # Everything that the kernel could take: the forward pass's arrays, and their gradients.
-        self._all_arrays = [
-            (prefix + name, x) for prefix in ("", _PREFIX) for name, x in interface.arrays.items()
-        ]
         self.ranks = view_ranks(signature, self._arrays)
         self._nullable = {p.name for p in signature.parameters if p.accepts_none}
         # The forward pass's arrays that backward reads, and those whose gradients it takes.
         self.reads = {name for name in self._arrays if name in interface.arrays}
         self.differentiates = {x.name for name, x in self._arrays.items() if name not in self.reads}
 
-        lengths = {*interface.derived, *interface.shaping}
         # In one namespace of one source, two defaults with the same text have the same value.
         is_beside_forward = (
             kernel._units.source == forward.kernel._units.source
@@ -67,7 +48,7 @@ class Backward:
         self._defaults = {}
         self._numbers = []
         for name, keyword in keywords_of(signature).items():
-            if name in lengths or name in self.ranks or keyword.type is None:
+            if name in interface.lengths or name in self.ranks or keyword.type is None:
                 continue
             theirs = interface.keywords.get(name)
             if theirs is None or theirs.type is None:
@@ -87,76 +68,68 @@ class Backward:
             self._numbers.append(name)
             if theirs.default and not (theirs == keyword and is_beside_forward):
                 self._defaults[name] = default_of(forward.kernel, theirs)
-        self._planned = functools.lru_cache(_MOST_PLANS)(self._new_plan)
 
     def reads_outputs(self, hidden: int) -> bool:
         """Whether the kernel reads an output other than the last `hidden` ones."""
         outputs = self._interface.outputs
         return any(y.name in self.reads for y in outputs[: len(outputs) - hidden])
 
-    def backward(
-        self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
-    ) -> list[Array]:
-        self._refuse_undeclared(call, dy, wanted)
-        forward = call.plan or self._forward.plan(call)
-        plan = self._planned(forward, call.inputs, call.adapter, call.record.name)
-        results = [
-            allocate() if allocate and (is_wanted or is_required) else None
-            for (allocate, is_required), is_wanted in zip(plan.gradients, wanted, strict=True)
-        ]
-        # This follows the order of `_all_arrays`.
-        absent, hidden = forward.absent_inputs, [None] * (len(forward.outputs) - len(dy))
-        inputs, outputs = saved() if self.reads else (call.inputs, call.outputs)
-        arrays = [*inputs, *absent, *outputs, *results, *absent, *dy, *hidden]
-        numbers = [*call.values.numbers, *plan.templates]
-        for k, default in plan.defaults:
-            numbers[k] = default if numbers[k] is ABSENT else numbers[k]
-        plan.launch.run(call.adapter, arrays, numbers)
-        for k, description in plan.conversions:
-            if wanted[k]:
-                results[k] = call.adapter.converted(results[k], description)
-        return [dx if is_wanted else None for dx, is_wanted in zip(results, wanted, strict=True)]
+    def plan_backward(self, call: Context, wanted: Flags) -> Runner:
+        key = call.record.hidden_outputs, (*wanted,), *map(type, call.values.numbers)
+        return remembered(self._runner, self._forward.plan_forward(call), *key)
 
-    def _new_plan(
-        self, forward: Plan, inputs: Descriptions, adapter: ArrayAdapter, name: str
-    ) -> _Plan:
-        interface = self._interface
-        known = {**forward.lengths.values, **forward.templates}
+    def _runner(self, forward: ForwardRunner, *key: Any) -> Runner:
+        plan = remembered(self._plan, forward.case, *key)
+        with about(f"{forward.case.name}(): in backward,"):
+            return Runner(plan, forward.lengths, forward.adapter, forward.device)
+
+    def _plan(self, case: Case, hidden: int, wanted: Flags, *kinds: type) -> Plan:
+        """`kinds` has the type of each of the call's numbers."""
+        interface, forward = self._interface, self._forward.plan(case)
+        self._refuse_undeclared(case.name, wanted)
+        known = self._forward.deduce(case)[1] | dict(case.lengths)
         defaults = {k: default(known) for k, default in self._defaults.items() if k not in known}
         known |= {k: x for k, x in defaults.items() if interface.keywords[k].is_template}
-        given = self._given_dtypes(inputs, forward.outputs)
+        given = self._given_dtypes(forward)
         dtypes, templates = deduce(self._signature, self._arrays, given, known | self.ranks)
         # What is a template argument of the forward kernel may be a plain number here.
-        extra = [k for k in self._numbers if k not in interface.numbers and k not in templates]
-        with about(f"{name}(): in backward,"):
-            numbers = [*interface.numbers, *extra]
-            launch = Launch(self.kernel, self._all_arrays, numbers, forward.lengths, templates)
-        gradients: list[tuple[Callable[[], Array] | None, bool]] = []
-        conversions = []
-        for k, x in enumerate(inputs):
-            gradient = _PREFIX + interface.inputs[k].name
-            if x is None or interface.inputs[k].name not in self.differentiates:
-                gradients.append((None, False))
-                continue
-            allocate = adapter.allocator(x._replace(dtype=dtypes[gradient]), is_zeroed=True)
-            gradients.append((allocate, gradient not in self._nullable))
-            conversions += [(k, x)] if dtypes[gradient] is not x.dtype else []
-        return _Plan(
-            launch,
-            gradients,
-            conversions,
-            [(k, defaults[x]) for k, x in enumerate(interface.numbers) if x in defaults],
-            [known.get(k, ABSENT) for k in extra],
-        )
+        numbers = {k: known.get(k, ABSENT) for k in self._numbers if k not in interface.numbers}
+        absent = [k for k, x in zip(interface.numbers, kinds, strict=True) if x is type(ABSENT)]
+        numbers |= {k: defaults[k] for k in absent if k in defaults}
 
-    def _given_dtypes(
-        self, inputs: Descriptions, outputs: Sequence[Description]
-    ) -> dict[str, DType]:
+        saved = [x if x and x.name in self.reads else None for x in forward.arguments]
+        saved += [y if y and y.name in self.reads else None for y in forward.results]
+        arrays = {x.name: x for x in saved if x}
+        dy: list[Buffer] = []
+        steps: list[Step] = []
+        for y in filter(None, forward.results[: len(forward.results) - hidden]):
+            dy.append(y.like(f"{y.name}.gradient"))
+            if y.name in self.differentiates:
+                arrays[_PREFIX + y.name] = dy[-1]
+            elif y.dtype.is_float:
+                steps.append(RequireZeros(dy[-1], self._ignored(case.name, y.name)))
+
+        allocations, conversions = [], []
+        results: list[Buffer | None] = [None] * len(wanted)
+        for k, x in enumerate(forward.arguments):
+            if x is None or x.name not in self.differentiates:
+                continue
+            name = _PREFIX + x.name
+            if wanted[k] or name not in self._nullable:
+                arrays[name] = x.like(name, dtypes[name])
+                allocations.append(Allocation(arrays[name]))
+            if wanted[k] and dtypes[name] is x.dtype:
+                results[k] = arrays[name]
+            elif wanted[k]:  # The kernel sums this gradient in another dtype.
+                results[k] = result = x.like(f"{name}.result")
+                allocations.append(uninitialised(result))
+                conversions.append(Copy(result, arrays[name]))
+        steps += [launch_of(self.kernel, interface, arrays, numbers, templates), *conversions]
+        return Plan(forward.checks, [*saved, *dy], len(kinds), allocations, steps, results)
+
+    def _given_dtypes(self, forward: Plan) -> dict[str, DType]:
         """The dtype of each of the kernel's arrays, except where the kernel may choose it."""
-        interface = self._interface
-        arrays = [*zip(interface.inputs, inputs, strict=False)]
-        arrays += zip(interface.outputs, outputs, strict=True)
-        dtypes = {array.name: description.dtype for array, description in arrays if description}
+        dtypes = {x.name: x.dtype for x in (*forward.arguments, *forward.results) if x}
         return {
             p.name: dtypes[self._arrays[p.name].name]
             for p in self._signature.parameters
@@ -165,22 +138,21 @@ class Backward:
             and (p.type.const or (p.type.template and not p.type.accumulates))
         }
 
-    def _refuse_undeclared(self, call: Context, dy: Arrays, wanted: Flags) -> None:
-        interface, kernel = self._interface, self._signature.name
-        for x, is_wanted in zip(interface.inputs, wanted, strict=False):
+    def _refuse_undeclared(self, operator: str, wanted: Flags) -> None:
+        kernel = self._signature.name
+        for x, is_wanted in zip(self._interface.inputs, wanted, strict=False):
             if is_wanted and x.name not in self.differentiates:
                 raise OperatorError(
-                    f"{call.record.name} gives no gradient for '{x.name}', because {kernel} has no "
+                    f"{operator} gives no gradient for '{x.name}', because {kernel} has no "
                     f"parameter {_PREFIX}{x.name}. Add that, or do not ask for this gradient."
                 )
-        for y, description, gradient in zip(interface.outputs, call.outputs, dy, strict=False):
-            is_ignored = description.dtype.is_float and y.name not in self.differentiates
-            if is_ignored and call.adapter.to_numpy(gradient).any():
-                raise OperatorError(
-                    f"{call.record.name} was given a gradient for '{y.name}', but {kernel} has no "
-                    f"parameter {_PREFIX}{y.name}. Add that, detach this output, or make it one "
-                    "of `hidden_outputs`."
-                )
+
+    def _ignored(self, operator: str, output: str) -> str:
+        return (
+            f"{operator} was given a gradient for '{output}', but {self._signature.name} has no "
+            f"parameter {_PREFIX}{output}. Add that, detach this output, or make it one of "
+            "`hidden_outputs`."
+        )
 
     def _match_array(self, parameter: Parameter, hidden: Collection[str]) -> ArrayShape:
         interface, name, kind = self._interface, parameter.name, parameter.type

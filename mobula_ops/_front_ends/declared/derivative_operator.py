@@ -60,18 +60,11 @@ class DerivativeOperator(NamedTuple):
         call.state.infer(call.inputs[: len(self.original.inputs)], call.device)
         d, wanted, output_names = self._prefix(0), self.derivative.wanted, self._output_names()
         names = [*self.input_names, *(d + name for name in output_names)]
-        launch = self.derived.launch(call.state, self.derivative)
-        written = launch.run(call.state, dict(zip(names, arrays, strict=False)))
+        given = tuple(x and (name, x.dtype) for name, x in zip(names, call.inputs, strict=False))
         result_names = [d + name for name in wanted] if wanted else output_names
-        results = []
-        for name, y in zip(result_names, call.outputs, strict=True):
-            if name not in written:
-                results.append(call.adapter.zeros(y))
-            elif y.dtype is y.dtype.accumulator:
-                results.append(written[name])
-            else:
-                results.append(call.adapter.converted(written[name], y))
-        return results
+        results = tuple(zip(result_names, (y.dtype for y in call.outputs), strict=True))
+        runner = self.derived.runner(call.state, self.derivative, given, results)
+        return [*runner.run(call.state.values.numbers, arrays)]
 
     def _prefix(self, order: int) -> str:
         interface = self.derived.forward.interface

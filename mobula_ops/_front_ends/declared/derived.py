@@ -1,87 +1,127 @@
-"""The backward rule of an operator that was given no `backward=`, and its generated kernels."""
+"""The derivatives of an operator that was given no `backward=`, and their generated kernels."""
 
 from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._build.gpu_toolchain import gpu_settings
-from ..._build.toolchain import current_settings
-from ..._compiler.request import CompilerFault, Derivative, Refusal
+from ..._build.toolchain import Settings, current_settings
+from ..._compiler.request import CompilerFault, Derivative, Refusal, prefix_for
 from ..._errors import CompileError, MobulaError, about
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
-from ..._memory.protocol import Array
-from ..._operators.record import Arrays, Context, Flags, Saved
+from ..._kernels.plan import Plan
+from ..._kernels.remembered import remembered
+from ..._kernels.runner import Runner
+from ..._memory.protocol import Device
+from ..._operators.record import Context, DTypes, Flags
 from .defaults import Default, default_of
-from .forward import Forward
+from .forward import Case, Forward, ForwardRunner
 from .generated import Variant
-from .generated_launch import GeneratedLaunch, array_parameters
+from .generated_plan import Named, array_parameters, generated_plan, runner_for
 
-_MOST_REMEMBERED = 256
+
+class _Conditions(NamedTuple):
+    """What decides a derivative's plan, apart from the forward pass's case."""
+
+    hidden_outputs: int
+    settings: Settings
+    # The type of each of the call's numbers.
+    kinds: tuple[type, ...]
+
+    def on(self, device: Device, adapter: Any) -> _Conditions:
+        if device.kind != "cuda":
+            return self
+        return self._replace(settings=gpu_settings(self.settings, adapter.architecture(device)))
+
+
+def _conditions(call: Context) -> _Conditions:
+    kinds = (*map(type, call.values.numbers),)
+    return _Conditions(call.record.hidden_outputs, current_settings(), kinds)
 
 
 class Derived:
     def __init__(self, forward: Forward) -> None:
         self.forward = forward
         self._kernels: dict[tuple[Variant, Derivative], Kernel | CompileError] = {}
-        self._launches: dict[object, GeneratedLaunch] = {}
         self.default = functools.cache(self._default)
 
-    def backward(
-        self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
-    ) -> list[Array]:
-        interface, derivative = self.forward.interface, self._first_derivative(call, wanted)
-        if not derivative.wanted:
-            return [None] * len(wanted)
-        launch = self.launch(call, derivative)
-        inputs = saved()[0] if launch.reads_inputs else ()
-        given = {x.name: array for x, array in zip(interface.inputs, inputs, strict=False)}
-        given |= {launch.prefix + y.name: g for y, g in zip(interface.outputs, dy, strict=False)}
-        written, gradients = launch.run(call, given), []
-        for array, x in zip(interface.inputs, call.inputs, strict=False):
-            dx = written.get(launch.prefix + array.name)
-            if dx is not None and x and x.dtype is not x.dtype.accumulator:
-                dx = call.adapter.converted(dx, x)
-            gradients.append(dx)
-        return gradients
+    def plan_backward(self, call: Context, wanted: Flags) -> Runner:
+        forward = self.forward.plan_forward(call)
+        return remembered(self._backward_runner, forward, _conditions(call), (*wanted,))
+
+    def runner(
+        self, call: Context, derivative: Derivative, arguments: Named, results: Named
+    ) -> Runner:
+        """What runs any derivative of this call of the operator."""
+        forward, conditions = self.forward.plan_forward(call), _conditions(call)
+        return remembered(self._runner, forward, conditions, derivative, arguments, results)
 
     def reads_inputs(self, call: Context, wanted: Flags) -> Flags:
         inputs = self.forward.interface.inputs[: len(wanted)]
-        derivative = self._first_derivative(call, wanted)
         try:
-            if not derivative.wanted:
-                names = []
-            elif call.adapter.has_memory:
-                names = self.launch(call, derivative).names
-            else:
-                kernel = self._kernel(self._variant(call), derivative)
-                names = [p.name for p in array_parameters(kernel)]
+            if call.adapter.has_memory:
+                return [*map(bool, self.plan_backward(call, wanted).plan.arguments[: len(inputs)])]
+            case, names = self.forward.case(call), []
+            if (derivative := self._first_derivative(case.dtypes, wanted)).wanted:
+                variant = self._variant(case, _conditions(call).on(call.device, call.adapter))
+                names = [p.name for p in array_parameters(self._kernel(variant, derivative))]
         except MobulaError:  # Forward must work all the same. Backward will say what is wrong.
             return [True] * len(inputs)
         return [x.name in names for x in inputs]
 
-    def launch(self, call: Context, derivative: Derivative) -> GeneratedLaunch:
-        """What runs a derivative's kernel for this call of the operator, and for others like it."""
-        plan, numbers = call.plan or self.forward.plan(call), call.values.numbers
-        key = plan, derivative, call.record.hidden_outputs, current_settings(), *map(type, numbers)
-        if (launch := self._launches.get(key)) is None:
-            if len(self._launches) >= _MOST_REMEMBERED:
-                self._launches.clear()
-            variant = self._variant(call)
-            kernel = self._kernel(variant, derivative)
-            with about(f"{call.record.name}(): in backward,"):
-                launch = self._launches[key] = GeneratedLaunch(
-                    call, plan, variant, derivative, kernel, self.default
-                )
-        return launch
+    def _backward_runner(
+        self, forward: ForwardRunner, conditions: _Conditions, wanted: Flags
+    ) -> Runner:
+        interface, plan = self.forward.interface, forward.plan
+        derivative = self._first_derivative(forward.case.dtypes, wanted)
+        names, d = derivative.wanted or (), prefix_for(0, interface.arrays, interface.names)
+        visible = plan.results[: len(plan.results) - conditions.hidden_outputs]
+        inputs = [x and (x.name, x.dtype) for x in plan.arguments]
+        dy = [y and (d + y.name, y.dtype) for y in visible]
+        arguments = (*inputs, *[None] * len(plan.results), *dy)
+        results = tuple((d + x[0], x[1]) if x and x[0] in names else None for x in inputs)
+        return self._runner(forward, conditions, derivative, arguments, results)
 
-    def _first_derivative(self, call: Context, wanted: Flags) -> Derivative:
-        inputs = zip(self.forward.interface.inputs, call.inputs, wanted, strict=False)
-        names = [array.name for array, x, flag in inputs if flag and x and x.dtype.is_float]
+    def _runner(self, forward: ForwardRunner, conditions: _Conditions, *request: Any) -> Runner:
+        """The request is the last three arguments of `_plan`."""
+        case, conditions = forward.case, conditions.on(forward.device, forward.adapter)
+        plan = remembered(self._plan, case, conditions, *request)
+        with about(f"{case.name}(): in backward,"):
+            return runner_for(plan, forward)
+
+    def _plan(
+        self,
+        case: Case,
+        conditions: _Conditions,
+        derivative: Derivative,
+        arguments: Named,
+        results: Named,
+    ) -> Plan:
+        interface, forward = self.forward.interface, self.forward.plan(case)
+        if derivative.wanted == ():
+            unread, count = [None] * len(arguments), forward.number_count
+            return Plan(forward.checks, unread, count, (), (), [None] * len(results))
+        variant = self._variant(case, conditions)
+        kernel = self._kernel(variant, derivative)
+        # A generated kernel declares no defaults, so it is given those of the forward kernel.
+        choices = zip(interface.kernel.templates, variant.values, strict=True)
+        templates = {template.name: x for template, x in choices if x is not None}
+        taken = {p.name for p in kernel._signature.parameters}
+        with about(f"{case.name}(): in backward,"):
+            defaults = {
+                name: self.default(name)(templates)
+                for name, kind in zip(interface.numbers, conditions.kinds, strict=True)
+                if name in taken and kind is type(ABSENT)
+            }
+        return generated_plan(forward, variant, derivative, kernel, defaults, arguments, results)
+
+    def _first_derivative(self, dtypes: DTypes, wanted: Flags) -> Derivative:
+        inputs = zip(self.forward.interface.inputs, dtypes, wanted, strict=False)
+        names = [array.name for array, dtype, flag in inputs if flag and dtype and dtype.is_float]
         return Derivative(tangents=(), is_reverse=True, wanted=tuple(names))
 
     def _kernel(self, variant: Variant, derivative: Derivative) -> Kernel:
@@ -96,33 +136,28 @@ class Derived:
             raise copy.copy(found)
         return found
 
-    def _variant(self, call: Context) -> Variant:
-        """The one that the forward pass of this call runs. Its lengths may be symbolic."""
-        forward, interface = self.forward, self.forward.interface
-        lengths = forward.lengths(call, [x and x.shape for x in call.inputs]).values
-        _, dtypes = forward.deduce(call, [x and x.dtype for x in call.inputs])
-        known: dict[str, Any] = dtypes | lengths
-        signature = interface.kernel
+    def _variant(self, case: Case, conditions: _Conditions) -> Variant:
+        """The one that the forward pass runs."""
+        forward, signature = self.forward, self.forward.interface.kernel
+        known: dict[str, Any] = forward.deduce(case)[1] | dict(case.lengths)
         choices = tuple(
             (t.name, int(known[t.name]) if t.value_type else known[t.name])
             for t in signature.templates
             if t.name in known
         )
-        numbers = dict(zip(interface.numbers, call.values.numbers, strict=True))
+        given = dict(zip(forward.interface.numbers, conditions.kinds, strict=True))
         kinds = [
-            None if p.type.is_array else _kind(numbers.get(p.name, 0)) for p in signature.parameters
+            None if p.type.is_array else _kind(given.get(p.name, int)) for p in signature.parameters
         ]
-        settings = current_settings()
-        if call.device.kind == "cuda":
-            settings = gpu_settings(settings, call.adapter.architecture(call.device))
         values = resolve(signature, kinds, choices).values
-        return Variant(forward, values, call.record.hidden_outputs, settings)
+        return Variant(forward, values, conditions.hidden_outputs, conditions.settings)
 
     def _default(self, name: str) -> Default:
         return default_of(self.forward.kernel, self.forward.interface.keywords[name])
 
 
-def _kind(number: Any) -> type | None:
-    if number is ABSENT or type(number) in (bool, int, float):
-        return None if number is ABSENT else type(number)
-    return int if type(number).__name__ == "SymInt" else float
+def _kind(kind: type) -> type | None:
+    """The plain type that a number of this type stands for."""
+    if kind in (bool, int, float):
+        return kind
+    return None if kind is type(ABSENT) else int if kind.__name__ == "SymInt" else float

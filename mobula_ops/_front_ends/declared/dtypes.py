@@ -7,8 +7,8 @@ from typing import Any
 
 from ..._dtypes import DType
 from ..._kernels.deduction import resolve
+from ..._kernels.shapes import ArrayShape
 from ..._source.signature import Signature
-from .signature import ArrayShape
 
 
 def deduce(

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..._build.wrapper import template
 from ..._dtypes import DTYPES, DType
+from ..._errors import CompileError
 from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
 from ..._source.formula import read_formula
@@ -15,6 +16,22 @@ from ..._source.scanning import facts_of
 from ..._source.source import Source
 
 _PRELUDE = ("-include", "mobula/elementwise.h")
+_ADVICE = (
+    "\nIn a formula, T is a number that carries its derivatives. It has arithmetic, comparisons, "
+    "mobula::math and most of <cmath>, and does not convert to float, so helpers must be templates."
+)
+
+
+class _FormulaKernel(Kernel):
+    """It explains the compiler's errors that mention the type of T."""
+
+    def _specialise(self, *args: Any) -> Any:
+        try:
+            return super()._specialise(*args)
+        except CompileError as error:
+            if "Dual<" in str(error):
+                raise CompileError(f"{error}{_ADVICE}") from None
+            raise
 
 
 @dataclass(frozen=True)
@@ -101,5 +118,7 @@ class Formula:
             origin=(source, repr((rank, forms, order, wanted))),
             facts=facts,
         )
-        kernel = self._kernels[rank, forms, order, wanted] = getattr(kernels, self.signature.name)
-        return kernel  # type: ignore[no-any-return]
+        plain = getattr(kernels, self.signature.name)
+        kernel = _FormulaKernel(plain._units, plain._signature)
+        self._kernels[rank, forms, order, wanted] = kernel
+        return kernel

@@ -1,8 +1,7 @@
-"""Plans a formula's loop over arrays that broadcast. mobula/elementwise/layout.h is its twin."""
+"""Lays out a formula's loop over arrays that broadcast, as mobula/elementwise/layout.h reads it."""
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -36,8 +35,7 @@ class Layout:
         return math.prod(self.lengths[:-1]) * -(-self.lengths[-1] * item_size // _PACK_BYTES)
 
 
-@functools.lru_cache(maxsize=1024)
-def plan(result: Shape, shapes: tuple[Shape | None, ...]) -> Layout:
+def layout_of(result: Shape, shapes: tuple[Shape | None, ...]) -> Layout:
     """The result must not be empty. An argument that is a number has None for its shape."""
     lengths: list[int] = []
     patterns: list[list[bool]] = []

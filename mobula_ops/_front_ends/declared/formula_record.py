@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,10 +16,8 @@ from ..._operators.record import (
     Arrays,
     Context,
     DTypes,
-    Flags,
     Input,
     Record,
-    Saved,
     Shapes,
     Values,
 )
@@ -28,8 +25,9 @@ from ..._source.source import Source
 from ..classes.inherited import Declared
 from ..declarations import Declarations
 from . import formula_derivatives as derivatives
+from . import planning
 from .formula import Formula
-from .formula_launch import Launch
+from .formula_plans import runner
 
 _P = inspect.Parameter
 
@@ -77,7 +75,9 @@ class DeclaredFormula(Declared):
             infer_shapes=self._infer_shapes,
             infer_dtypes=self._infer_dtypes,
             forward=self._forward,
-            backward=self._backward,
+            backward=planning.backward,
+            plan_forward=functools.partial(runner, self.formula),
+            plan_backward=functools.partial(runner, self.formula),
             differentiable_backward=functools.partial(derivatives.backward, self),
             tangents=functools.partial(derivatives.tangents, self),
             batch=functools.partial(derivatives.batch, self),
@@ -156,33 +156,4 @@ class DeclaredFormula(Declared):
         return ArgumentTypeError(f"{self.name}(): {reason}")
 
     def _forward(self, call: Context, inputs: Arrays) -> list[Array]:
-        (result,) = call.outputs
-        y = call.adapter.buffer(result)
-        if 0 not in result.shape:
-            self._launch(call, ()).run(inputs, y)
-        return [y]
-
-    def _backward(
-        self, call: Context, dy: Arrays, flags: Flags, saved: Callable[[], Saved]
-    ) -> list[Array]:
-        wanted = tuple(
-            k
-            for k, x in enumerate(call.inputs)
-            if flags[k] and self._cpp.parameters[k].type.template and x and x.dtype.is_float
-        )
-        gradients = [None] * len(flags)
-        if wanted and 0 not in call.outputs[0].shape:
-            for k in wanted:
-                gradients[k] = call.adapter.buffer(call.inputs[k])  # type: ignore[arg-type]
-            written = [gradients[k] for k in wanted]
-            self._launch(call, wanted).backward(call.adapter, saved()[0], dy[0], written)
-        return gradients
-
-    def _launch(self, call: Context, wanted: tuple[int, ...]) -> Launch:
-        key = wanted, call.inputs
-        launches = call.plan = call.plan or {}
-        if key not in launches:
-            numbers = dict(zip(self.formula.names, call.values.numbers, strict=True))
-            order, result = call.values.fixed[0], call.outputs[0]
-            launches[key] = Launch(self.formula, call.inputs, numbers, result, order, wanted)
-        return launches[key]  # type: ignore[no-any-return]
+        return [*runner(self.formula, call).run(call.values.numbers, inputs)]

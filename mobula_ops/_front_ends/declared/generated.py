@@ -15,10 +15,10 @@ from ..._errors import CompileError
 from ..._kernels.collection import Kernels
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
+from ..._kernels.shapes import Length
 from ..._prebuilt import known
 from ..._source.source import Source
 from .forward import Forward
-from .signature import Length
 
 # The one that a bundle holds for all first gradients. It skips the gradients that are null.
 GENERAL = Derivative((), is_reverse=True, wanted=None)
@@ -50,7 +50,7 @@ class Variant(NamedTuple):
                 has_gradient = array in visible and argument.dtype.is_float
                 argument = argument._replace(kind="output" if has_gradient else "scratch")
             arguments.append(argument._replace(axes=array and tuple(map(_plain, array.lengths))))
-        others = sorted({*interface.derived, *interface.shaping} - interface.keywords.keys())
+        others = sorted(interface.lengths - interface.keywords.keys())
         return Subject(
             signature.name,
             (*arguments, *(Argument(name, INT64) for name in others)),

@@ -15,7 +15,7 @@ from ..._compiler.request import Derivative
 from ..._dtypes import DType
 from ..._memory.protocol import Array
 from ..._operators.call import Call
-from ..._operators.nested import spread
+from ..._operators.nested import padded, spread
 from ..._operators.record import (
     Arrays,
     Context,
@@ -26,6 +26,7 @@ from ..._operators.record import (
     Record,
     Saved,
 )
+from . import planning
 from .derivative_operator import DerivativeOperator
 from .derived import Derived
 
@@ -58,7 +59,8 @@ def rules_for(derived: Derived) -> dict[str, Any]:
         return spread(_push_forward(operator, call, operations, inputs, given), is_float)
 
     return {
-        "backward": derived.backward,
+        "backward": planning.backward,
+        "plan_backward": derived.plan_backward,
         "differentiable_backward": backward,
         "tangents": tangents,
         "reads_inputs": derived.reads_inputs,
@@ -96,8 +98,8 @@ def _pull_back(
 ) -> list[Array]:
     """Reverse mode: the gradient of each input, given that of each output."""
     count, apply = len(operator.input_names), functools.partial(_apply, operator, call, operations)
-    inputs, dy = _padded(saved[0], count), saved[0][count:]
-    pairs = zip(_padded(wanted, count), _padded(call.inputs, count), strict=True)
+    inputs, dy = padded(saved[0], count), saved[0][count:]
+    pairs = zip(padded(wanted, count), padded(call.inputs, count), strict=True)
     flags = [bool(is_wanted and x and x.dtype.is_float) for is_wanted, x in pairs]
     chosen = tuple(compress(operator.input_names, flags))
     if not operator.derivative.is_reverse:
@@ -124,7 +126,7 @@ def _push_forward(
 ) -> list[Array]:
     """Forward mode: the tangent of each output, given that of each input or None."""
     count, apply = len(operator.input_names), functools.partial(_apply, operator, call, operations)
-    inputs, dy, tangents = _padded(arrays, count), arrays[count:], _padded(given, count)
+    inputs, dy, tangents = padded(arrays, count), arrays[count:], padded(given, count)
     has_tangent, wanted = [t is not None for t in tangents], operator.derivative.wanted
     varied = tuple(compress(operator.input_names, has_tangent))
     with_tangents = [*inputs, *compress(tangents, has_tangent)]
@@ -183,11 +185,6 @@ def _plain_backward(
     operations = Operations(adapter.module, apply, cast)
     results = _pull_back(operator, call, operations, given, wanted, saved())
     return [g if is_wanted else None for g, is_wanted in zip(results, wanted, strict=False)]
-
-
-def _padded(items: Sequence[Any], count: int) -> list[Any]:
-    """Exactly `count` items. A call leaves out its last inputs if they are absent."""
-    return [*items, *[None] * count][:count]
 
 
 def _widened(call: Context, operations: Operations, dy: Arrays) -> list[Array]:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from ..._dtypes import INT64
 from ..._errors import ArgumentValueError
+from ..._kernels.shapes import ArrayShape, Length
 from ..._source.signature import Form, Parameter, Signature, Type
-from .signature import ArrayShape, Length, ShapeSignature
+from .parser import ShapeSignature
 
 
 class Keyword(NamedTuple):
@@ -59,6 +60,7 @@ class Interface:
         if kernel.is_kernel and kernel.parameters[0].name in self.keywords:
             names.append(kernel.parameters[0].name)
         self.shaping = [name for name in dict.fromkeys(names) if name not in self.derived]
+        self.lengths = {*self.derived, *self.shaping}
         self.parameters = self._read_parameters()
         # Those of them that only the kernel reads, by their names in C++.
         self.numbers = [
@@ -70,7 +72,7 @@ class Interface:
     @property
     def names(self) -> set[str]:
         """The names of the kernel's parameters, and of the other lengths."""
-        others = {*self.derived, *self.shaping} - self.keywords.keys()
+        others = self.lengths - self.keywords.keys()
         return {p.name for p in self.kernel.parameters} | others
 
     @property

@@ -14,7 +14,7 @@ from ..classes.inherited import Declared
 from ..classes.seeded import with_seed_input
 from ..classes.signatures import with_keyword
 from ..declarations import Declarations
-from . import higher
+from . import higher, planning
 from .definition import KernelDefinition, read_definition
 from .derived import Derived
 from .interface import Interface, python_name
@@ -68,6 +68,7 @@ class DeclaredKernel(Declared):
             infer_shapes=forward.infer_shapes,
             infer_dtypes=forward.infer_dtypes,
             forward=forward.forward,
+            plan_forward=forward.plan_forward,
             propose_shapes=forward.propose_shapes,
             propose_dtypes=forward.propose_dtypes,
             reads_gradients=not interface.aliases,
@@ -96,7 +97,8 @@ class DeclaredKernel(Declared):
                 x._replace(is_saved=k in backward.reads, has_gradient=k in backward.differentiates)
                 for x, k in zip(record.inputs, names, strict=True)
             ),
-            backward=backward.backward,
+            backward=planning.backward,
+            plan_backward=backward.plan_backward,
             saves_outputs=backward.reads_outputs(record.hidden_outputs),
         )
 

@@ -16,7 +16,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn, TypeVar
 
-from .signature import ArrayShape, Definition, Length, ShapeSignature, mistake
+from ..._errors import ArgumentValueError
+from ..._kernels.shapes import ArrayShape, Definition, Length
 
 _Item = TypeVar("_Item")
 
@@ -28,6 +29,28 @@ _ADVICE = {
 }
 # Reading and evaluating a length are recursive, so its size needs a limit.
 _MOST_TOKENS_IN_A_LENGTH = 150
+
+
+class ShapeSignature(NamedTuple):
+    text: str
+    inputs: tuple[ArrayShape, ...]
+    outputs: tuple[ArrayShape, ...]
+    definitions: tuple[Definition, ...]
+
+    def mistake(self, offset: int, reason: str) -> ArgumentValueError:
+        return mistake(self.text, offset, reason)
+
+
+def mistake(text: str, offset: int, reason: str) -> ArgumentValueError:
+    """An error that shows the signature's line, with a caret under the offset."""
+    start = text.rfind("\n", 0, offset) + 1
+    # Each character must take one column.
+    line = re.sub(r"\s", " ", text[start:].partition("\n")[0].rstrip())
+    line = "".join(c if c.isprintable() else "?" for c in line)
+    caret = " " * (offset - start) + "^"
+    return ArgumentValueError(f"from_kernel(): {reason}\n    {line}\n    {caret}")
+
+
 _MOST_DIGITS = 19
 
 

@@ -6,39 +6,63 @@ operator's name in front.
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
-from ..._dtypes import INT64
-from ..._errors import ArgumentValueError
-from ..._memory.protocol import Shape
-from .signature import ArrayShape, Length, ShapeSignature
+from .._dtypes import INT64
+from .._errors import ArgumentValueError
+from .._memory.protocol import Shape
+from .shapes import ArrayShape, Definition, Length
+
+
+class Checks(NamedTuple):
+    """How the named lengths follow from the inputs' shapes, and what those shapes must be."""
+
+    inputs: Sequence[ArrayShape]
+    definitions: Sequence[Definition]
+    # The lengths that the operator's parameters give, and those to use if no input gives them.
+    parameters: Mapping[str, Any]
+    fallbacks: Mapping[str, int]
+
+    def settle(self, shapes: Sequence[Shape | None]) -> Lengths:
+        """Takes a shape for each of the first inputs, or None for one that is absent."""
+        lengths = Lengths(self.definitions, self.parameters)
+        pairs = zip(self.inputs, shapes, strict=False)
+        inputs = [(array, tuple(shape)) for array, shape in pairs if shape is not None]
+        for array, shape in inputs:
+            lengths.read_star(array, shape)
+        for array, shape in inputs:
+            lengths.read_axes(array, shape)
+        lengths.values = {**self.fallbacks, **lengths.values}
+        for name, _, length in self.definitions:
+            lengths.define(name, length)
+        for array, shape in inputs:
+            lengths.check(array, shape)
+        return lengths
 
 
 class Lengths:
     """The named lengths that are known so far."""
 
-    def __init__(self, signature: ShapeSignature, parameters: Mapping[str, Any]) -> None:
-        self._signature = signature
-        self._defined = {definition.name for definition in signature.definitions}
-        self.values = dict(parameters)
+    def __init__(
+        self,
+        definitions: Sequence[Definition],
+        values: Mapping[str, Any],
+        starred: Mapping[str, Shape] | None = None,
+    ) -> None:
+        self._defined = {definition.name for definition in definitions}
         # The axes that each starred name stands for. Its value is their product.
-        self._starred: dict[str, Shape] = {}
+        self._starred = dict(starred or {})
+        self.values = {**values, **{name: math.prod(x) for name, x in self._starred.items()}}
         # For each name, the input that gave it.
         self._sources: dict[str, str] = {}
 
-    def settle(self, inputs: list[tuple[ArrayShape, Shape]], fallbacks: Mapping[str, int]) -> None:
-        """Learns every length from these inputs, or else from `fallbacks`, and then checks them."""
-        for array, shape in inputs:
-            self.read_star(array, shape)
-        for array, shape in inputs:
-            self.read_axes(array, shape)
-        self.values = {**fallbacks, **self.values}
-        for name, _, length in self._signature.definitions:
-            self.define(name, length)
-        for array, shape in inputs:
-            self._check(array, shape)
+    def with_value(self, name: str, value: int) -> Lengths:
+        lengths = copy.copy(self)
+        lengths.values = {**self.values, name: value}
+        return lengths
 
     def read_star(self, array: ArrayShape, shape: Shape) -> None:
         count = len(array.lengths)
@@ -77,6 +101,10 @@ class Lengths:
             for k, axis in enumerate(self._spread(array))
         )
 
+    def has_merged_axes(self, array: ArrayShape) -> bool:
+        """Whether it has a starred name that does not stand for exactly one axis."""
+        return len(self._spread(array)) != len(array.lengths)
+
     def merged_shape_of(self, array: ArrayShape) -> Shape:
         """The array's shape as the kernel sees it, with one axis for a starred name."""
         return tuple(axis.value(self.values) for axis in array.lengths)
@@ -88,7 +116,7 @@ class Lengths:
             axes[array.star : array.star + 1] = self._starred[axes[array.star].text]
         return axes
 
-    def _check(self, array: ArrayShape, shape: Shape) -> None:
+    def check(self, array: ArrayShape, shape: Shape) -> None:
         triples = zip(self._spread(array), shape, self.shape_of(array), strict=True)
         for k, (axis, found, expected) in enumerate(triples):
             if found == expected:

@@ -1,13 +1,11 @@
-"""A shape signature, as parser.py gives it."""
+"""Lengths as expressions, and the shapes of arrays in terms of those."""
 
 from __future__ import annotations
 
+import functools
 import operator
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
-
-from ..._errors import ArgumentValueError
 
 
 def _extreme(built_in: Callable[..., Any], method: str) -> Callable[[Any, Any], Any]:
@@ -36,7 +34,7 @@ class Length(NamedTuple):
     """An integer expression: a number, a name, or an operation on other expressions."""
 
     text: str
-    # Its offset in the signature's text.
+    # Its offset in a signature's text, if it comes from one.
     start: int
     operation: str | None = None
     operands: tuple[Length, ...] = ()
@@ -58,6 +56,21 @@ class Length(NamedTuple):
         return _OPERATIONS[self.operation](*(operand.value(known) for operand in self.operands))
 
 
+def named(name: str) -> Length:
+    return Length(name, 0)
+
+
+def literal(value: int) -> Length:
+    return Length(str(value), 0)
+
+
+def combined(operation: str, a: Length, b: Length) -> Length:
+    text = f"{operation}({a.text}, {b.text})"
+    if not operation.isalpha():
+        text = f"({a.text}) {operation} ({b.text})"
+    return Length(text, 0, operation, (a, b))
+
+
 class ArrayShape(NamedTuple):
     """One array of a signature, such as `x[*n, c]`."""
 
@@ -72,6 +85,11 @@ class ArrayShape(NamedTuple):
     def lengths(self) -> tuple[Length, ...]:
         return self.axes or ()
 
+    @property
+    def size(self) -> Length:
+        """How many elements it has."""
+        return functools.reduce(functools.partial(combined, "*"), self.lengths or [literal(1)])
+
     def __str__(self) -> str:
         axes = [f"*{x.text}" if k == self.star else x.text for k, x in enumerate(self.lengths)]
         return self.name if self.axes is None else f"{self.name}[{', '.join(axes)}]"
@@ -83,23 +101,3 @@ class Definition(NamedTuple):
     name: str
     start: int
     length: Length
-
-
-class ShapeSignature(NamedTuple):
-    text: str
-    inputs: tuple[ArrayShape, ...]
-    outputs: tuple[ArrayShape, ...]
-    definitions: tuple[Definition, ...]
-
-    def mistake(self, offset: int, reason: str) -> ArgumentValueError:
-        return mistake(self.text, offset, reason)
-
-
-def mistake(text: str, offset: int, reason: str) -> ArgumentValueError:
-    """An error that shows the signature's line, with a caret under the offset."""
-    start = text.rfind("\n", 0, offset) + 1
-    # Each character must take one column.
-    line = re.sub(r"\s", " ", text[start:].partition("\n")[0].rstrip())
-    line = "".join(c if c.isprintable() else "?" for c in line)
-    caret = " " * (offset - start) + "^"
-    return ArgumentValueError(f"from_kernel(): {reason}\n    {line}\n    {caret}")

@@ -1,0 +1,143 @@
+"""The plan of a generated kernel, whose parameters say which arrays it needs, in which dtypes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Generated, Subject
+from ..._dtypes import INT64, DType
+from ..._kernels.kernel import Kernel
+from ..._kernels.plan import Allocation, Buffer, Copy, Operand, Plan, Step, uninitialised
+from ..._kernels.runner import Runner
+from ..._kernels.shapes import ArrayShape, combined, literal, named
+from ..._memory.protocol import Array
+from ..._source.signature import Parameter
+from .generated import Variant, kernel_in
+from .planning import launch_of, overwritten
+
+# Some arrays of a plan, each as the generated kernel's name for it and its dtype, or else None.
+Named = tuple[tuple[str, DType] | None, ...]
+
+# The arena that a GPU's tapes are first given, in words of 8 bytes.
+_FIRST_ARENA = 1 << 17
+_ARENA_WORDS, _ARENA_SIZE, _ARENA_USED = ARENA
+_WORDS = Buffer(ArrayShape(_ARENA_WORDS, 0, (named(_ARENA_SIZE),)), INT64)
+_USED = Buffer(ArrayShape(_ARENA_USED, 0, (literal(1),)), INT64)
+# A CUDA graph cannot try again with a larger arena, so there a lack of room is an error.
+_ARENA_CHECK = """
+MOBULA_KERNEL check_arena_kernel(int n, const int64_t* used, int64_t size) {
+  CHECK_LE(*used, size) << "a derived gradient needs more scratch memory than its CUDA graph has. "
+                           "Run the backward pass on such inputs before you capture it.";
+}"""
+
+
+@functools.cache
+def arena_check() -> Kernel:
+    return kernel_in(Generated(_ARENA_CHECK))
+
+
+def array_parameters(kernel: Kernel) -> list[Parameter]:
+    """Those of a generated kernel, apart from its arena."""
+    return [p for p in kernel._signature.parameters if p.type.is_array and p.name not in ARENA]
+
+
+def generated_plan(
+    forward: Plan,
+    variant: Variant,
+    derivative: Derivative,
+    kernel: Kernel,
+    defaults: Mapping[str, Any],
+    arguments: Named,
+    results: Named,
+) -> Plan:
+    """`defaults` has the forward kernel's default for each number that the call leaves out."""
+    interface, subject = variant.forward.interface, variant.subject()
+    models, parameters = _models(forward, subject, derivative), array_parameters(kernel)
+    taken = {p.name for p in parameters}
+    given = [models[x[0]].like(*x) if x and x[0] in taken else None for x in arguments]
+    arrays = {x.name: x for x in given if x}
+
+    # A general kernel gets None for each gradient that is not wanted.
+    wanted = [subject.prefix(0) + name for name in derivative.wanted or ()]
+    allocations: list[Allocation] = []
+    steps: list[Step] = []
+    new = []
+    for p in parameters:
+        if p.type.const or (p.accepts_none and p.name not in wanted):
+            continue
+        if source := arrays.get(p.name):  # The kernel clears parts of this gradient of an output.
+            arrays[p.name] = source.like(f"{p.name}.copy", p.type.dtype)
+            allocations.append(uninitialised(arrays[p.name]))
+            steps.append(Copy(arrays[p.name], source))
+        else:
+            arrays[p.name] = models[p.name].like(p.name, p.type.dtype or INT64)
+            new.append(arrays[p.name])
+
+    first = models.get(interface.kernel.parameters[0].name) if subject.is_kernel else None
+    threads = combined("max", literal(1), first.shape.size) if first else 1
+    numbers: dict[str, Operand] = {**defaults, MOST_THREADS: threads, _ARENA_SIZE: 0}
+    takes_arena = any(p.name in ARENA for p in kernel._signature.parameters)
+    if has_arena := takes_arena and variant.settings.backend != "cpu":
+        arrays |= {x.name: x for x in (_WORDS, _USED)}
+        numbers[_ARENA_SIZE] = named(_ARENA_SIZE)
+        allocations += [uninitialised(_WORDS), Allocation(_USED)]
+    launch = launch_of(kernel, interface, arrays, numbers, {})
+    set_in_full = kernel._facts().overwrites
+    allocations += [overwritten(x, launch) if x.name in set_in_full else Allocation(x) for x in new]
+    steps.append(launch)
+
+    def result(name: str, dtype: DType) -> Buffer:
+        found, buffer = arrays.get(name), models[name].like(f"{name}.result", dtype)
+        if found is None:
+            allocations.append(Allocation(buffer))
+        elif found.dtype is dtype:
+            return found
+        else:
+            allocations.append(uninitialised(buffer))
+            steps.append(Copy(buffer, found))
+        return buffer
+
+    returned = [*(x and result(*x) for x in results), *([_USED] if has_arena else [])]
+    return Plan(forward.checks, given, forward.number_count, allocations, steps, returned)
+
+
+def _models(forward: Plan, subject: Subject, derivative: Derivative) -> dict[str, Buffer]:
+    """For each array that the kernel may take, the forward pass's array of the same shape."""
+    models = {x.name: x for x in (*forward.arguments, *forward.results) if x}
+    for order in (*range(1, len(derivative.tangents) + 1), 0):
+        models |= {subject.prefix(order) + name: x for name, x in models.items()}
+    return models
+
+
+def runner_for(plan: Plan, forward: Runner) -> Runner:
+    """Runs the plan for the call whose forward pass has that runner."""
+    if _USED in plan.results:
+        return _ArenaRunner(plan, forward, _FIRST_ARENA)
+    return Runner(plan, forward.lengths, forward.adapter, forward.device)
+
+
+class _ArenaRunner(Runner):
+    """Its plan's last result says how large an arena the kernel needed. Too small a one grows."""
+
+    adapter: Any
+
+    def __init__(self, plan: Plan, like: Runner, size: int) -> None:
+        lengths = like.lengths.with_value(_ARENA_SIZE, size)
+        super().__init__(plan, lengths, like.adapter, like.device)
+        self._size = size
+        self._larger: Runner | None = None
+
+    def run(self, numbers: Sequence[Any], arrays: Sequence[Array]) -> Sequence[Array]:
+        if not self._larger:
+            *results, used = super().run(numbers, arrays)
+            is_capturing = self.adapter.is_capturing(self.device)
+            needed = 0 if is_capturing else int(self.adapter.to_numpy(used)[0])
+            if needed <= self._size:
+                # Only a graph needs this, but it must have been built and loaded before a capture.
+                arena_check()(1, used, self._size)
+                return results
+            del results  # The next try should not need memory for two sets of these.
+            self._larger = _ArenaRunner(self.plan, self, 2 * needed)
+        return self._larger.run(numbers, arrays)

@@ -1,0 +1,92 @@
+"""A plan is one pass of an operator, as plain data: its checks, its allocations and its steps.
+
+Every length in a plan is an expression over named lengths. So one plan serves all calls with the
+same dtypes and template arguments, whatever their shapes. runner.py runs a plan from Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._dtypes import DType
+from .kernel import Kernel
+from .lengths import Checks
+from .shapes import ArrayShape, Length, literal
+
+
+class Buffer(NamedTuple):
+    """An array that a plan is given or makes. No other array of the plan has its name."""
+
+    shape: ArrayShape
+    dtype: DType
+
+    @property
+    def name(self) -> str:
+        return self.shape.name
+
+    def like(self, name: str, dtype: DType | None = None) -> Buffer:
+        """Another buffer of this shape."""
+        return Buffer(self.shape._replace(name=name), dtype or self.dtype)
+
+
+class Number(NamedTuple):
+    """One of the numbers that each run is given."""
+
+    position: int
+
+
+# A Buffer, a Number, a Length, or else a constant. None is an absent array, and ABSENT a default.
+Operand = Any
+
+
+class Allocation(NamedTuple):
+    buffer: Buffer
+    # It starts as zeros if this is 0. For an array that a kernel sets in full, this is that
+    # kernel's most threads, because a kernel with none does not run.
+    zeroed_unless: Length = literal(0)
+
+
+def uninitialised(buffer: Buffer) -> Allocation:
+    return Allocation(buffer, literal(1))
+
+
+class Launch(NamedTuple):
+    """Calls a kernel. A View gets the axes of a starred name as one axis."""
+
+    kernel: Kernel
+    # An operand for each of the kernel's parameters.
+    arguments: Sequence[Operand]
+    # A dtype, an integer or a Length for each template parameter that the kernel cannot deduce.
+    templates: Mapping[str, Operand]
+
+
+class Copy(NamedTuple):
+    """Sets each element of the target to that of the source, in the target's dtype."""
+
+    target: Buffer
+    source: Buffer
+
+
+class RequireZeros(NamedTuple):
+    """Raises OperatorError with the message, unless the buffer holds only zeros."""
+
+    buffer: Buffer
+    message: str
+
+
+Step = Launch | Copy | RequireZeros
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    # How the named lengths follow from the shapes of the first arguments. A formula has None, since
+    # its lengths come from merging axes.
+    checks: Checks | None
+    # The arrays that each run is given, with None for any that is absent or is not needed.
+    arguments: Sequence[Buffer | None]
+    number_count: int
+    allocations: Sequence[Allocation]
+    steps: Sequence[Step]
+    results: Sequence[Buffer | None]
