@@ -10,7 +10,7 @@ import torch
 
 from mobula_ops._memory.protocol import CPU, Array, Device
 from mobula_ops._operators.frameworks import FrameworkAdapter, Program
-from mobula_ops._operators.record import NO_PARAMETERS, Arrays, Parameters, Record
+from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.torch import (
     autocast,
     eager,
@@ -71,13 +71,15 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         # Asking for the key of a transformed tensor would cost a C++ exception.
         if internals.is_transformed() or not (key := self.key_of(values)):
             return None
-        is_repeatable = record.is_repeatable and parameters is NO_PARAMETERS
-        if is_repeatable and (repeat := repeats.REPEATS.get((record, key))):
+        repeat = repeats.find(record, key, parameters) if record.is_repeatable else None
+        if repeat and repeat.call:
             return repeat.run(values)
         call = eager.EagerCall(record, self, parameters)
         descriptions = self.described_by(key, values)
         call.infer(descriptions, descriptions[0].device)
-        return (repeats.remember(call, key) if is_repeatable else call).run(values)
+        if repeat:
+            repeat.prepare(call)
+        return (repeat or call).run(values)
 
     def drawn_seed(self, beside: Array | None) -> Array:
         return seeds.drawn(beside)

@@ -6,12 +6,12 @@ tensors, calls one operator on all of it, and puts the batch back into the resul
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from mobula_ops._kernels.remembered import remembered
 from mobula_ops._memory.protocol import Description, Shape
 from mobula_ops._operators import batching, looped
 from mobula_ops._operators.arguments import describe_inputs
@@ -43,7 +43,7 @@ def apply(record: Record, inputs: Arrays, parameters: Parameters, run: Apply) ->
     items = describe_inputs(record, RECORDING, inputs)
     with vmap.lower():
         if record.is_repeatable and not values:
-            batch, shapes = _remembered_plan(record, items, size, flags)
+            batch, shapes = remembered(_plan, record, items, size, flags)
         else:
             batch, shapes = _plan(record, items, size, flags, parameters)
         if batch is None:
@@ -70,6 +70,3 @@ def _plan(
     model: Any = next(filter(None, items))
     call.infer(items, model.device)
     return looped.whole_batch(call, size, is_batched), [y.shape for y in call.outputs]
-
-
-_remembered_plan = functools.lru_cache(maxsize=256)(_plan)

@@ -59,7 +59,8 @@ class TensorAdapter(ArrayAdapter):
     def key_of(tensors: Sequence[Any]) -> bytes | None:
         """Tells contiguous tensors by device, dtypes and shapes, unless a mode or autocast is on.
 
-        Only the native launcher can tell, so this gives None until `_connect` replaces it.
+        The key also stands for the settings by which kernels are built. Only the native launcher
+        can tell, so this gives None until `_connect` replaces it.
         """
         return None
 

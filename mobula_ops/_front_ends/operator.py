@@ -12,7 +12,7 @@ import numpy as np
 from .. import _upward
 from .._errors import ArgumentTypeError, summary
 from .._memory.registry import ADAPTERS
-from .._operators.arguments import split
+from .._operators.arguments import PLAIN_NUMBERS, plain_keywords, split
 from .._operators.call import as_result
 from .._operators.frameworks import adapter_for
 from .._operators.lost_gradients import refuse_tracked
@@ -28,6 +28,7 @@ class Operator(_upward.Stored):
     def __init__(self, record: Record, authored: type, signature: inspect.Signature) -> None:
         # The operator has the name, the documentation and the attributes of the authored class.
         self._record, self._key, self._authored = record, record.key, authored
+        self._plain_keywords = plain_keywords(record)
         self.__name__ = record.name
         self.__qualname__ = authored.__qualname__
         self.__module__ = authored.__module__
@@ -39,11 +40,15 @@ class Operator(_upward.Stored):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracer := graphs.active_tracer():
             return tracer.apply(self._key, self._apply, None, args, kwargs)
-        # The commonest call has one array for each input and nothing else, so needs no sorting out.
-        record = self._record
-        if args and len(args) == len(record.inputs) and not (kwargs or record.takes_seed):
+        # The commonest call has arrays and then numbers by name, so needs no sorting out.
+        names, parameters = self._plain_keywords.get(len(args)), NO_PARAMETERS
+        if kwargs and names is not None:
+            parameters = Parameters((), kwargs)
+            are_numbers = PLAIN_NUMBERS.issuperset(map(type, kwargs.values()))
+            names = names if are_numbers and names.issuperset(kwargs) else None
+        if names is not None:
             adapter: Any = ADAPTERS.get(type(args[0]))
-            outputs = adapter and adapter.apply_if_plain(record, args, NO_PARAMETERS)
+            outputs = adapter and adapter.apply_if_plain(self._record, args, parameters)
             if outputs is not None:
                 return as_result(outputs)
         return self._apply(None, *args, **kwargs)

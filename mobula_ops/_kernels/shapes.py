@@ -52,7 +52,7 @@ class Length(NamedTuple):
     def value(self, known: Mapping[str, Any]) -> Any:
         """Raises ZeroDivisionError, or KeyError for a name that is not known."""
         if self.operation is None:
-            return known[self.text] if self.is_name else int(self.text)
+            return int(self.text) if self.text.isdecimal() else known[self.text]
         return _OPERATIONS[self.operation](*(operand.value(known) for operand in self.operands))
 
 

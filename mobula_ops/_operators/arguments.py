@@ -14,6 +14,8 @@ from .._memory.protocol import Array, Description, MemoryAdapter
 from .._memory.registry import memory_adapter_of
 from .record import NO_PARAMETERS, Arrays, Descriptions, Parameters, Record
 
+PLAIN_NUMBERS = frozenset((bool, int, float))
+
 
 def split(
     record: Record, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -38,6 +40,22 @@ def split(
     while inputs and inputs[-1] is None:
         inputs.pop()
     return inputs, Parameters(surplus, named) if surplus or named else NO_PARAMETERS
+
+
+def plain_keywords(record: Record) -> dict[int, frozenset[str]]:
+    """The calls that `split` leaves as they are, if they pass arrays and then numbers by name.
+
+    For each possible number of arrays, this has the possible names.
+    """
+    if record.takes_seed:
+        return {}
+    names = record.input_names
+    fewest = max((k + 1 for k, x in enumerate(record.inputs) if not x.is_optional), default=1)
+    parameters = frozenset(record.parameter_names).difference(names)
+    return {
+        count: parameters.union(names[count:] if record.takes_numbers else ())
+        for count in range(fewest, len(names) + 1)
+    }
 
 
 def is_number(value: Any) -> bool:

@@ -81,12 +81,14 @@ PyObject* connect_torch(PyObject*, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-// Gives the device, dtypes and shapes of a list of contiguous tensors as bytes, if they share the
-// device and no tracer, mode or autocast intercepts them. Gives None for anything else.
+// Gives the settings' number, and the device, dtypes and shapes of some contiguous tensors, as
+// bytes. They must share the device, and no tracer, mode or autocast may intercept them. Gives None
+// for anything else.
 PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
   const bool is_list = PyList_Check(tensors) || PyTuple_Check(tensors);
   if (!state.settings || !is_list || torch::is_intercepted()) Py_RETURN_NONE;
-  MOBULA_UNINITIALIZED int64_t words[kMostSlots], count = 0, gpu = -1;
+  MOBULA_UNINITIALIZED int64_t words[kMostSlots], count = 1, gpu = -1;
+  words[0] = state.settings;
   for (Py_ssize_t k = 0; k < PySequence_Fast_GET_SIZE(tensors); ++k) {
     PyObject* const tensor = PySequence_Fast_GET_ITEM(tensors, k);
     PyObject* const type = reinterpret_cast<PyObject*>(Py_TYPE(tensor));
@@ -100,7 +102,7 @@ PyObject* key_of_tensors(PyObject*, PyObject* tensors) {
     words[count++] = (gpu + 1) << 48 | dense.dtype << 32 | dense.rank;
     for (int d = 0; d < dense.rank; ++d) words[count++] = dense.shape[d];
   }
-  if (torch::is_autocasting(gpu)) Py_RETURN_NONE;
+  if (count == 1 || torch::is_autocasting(gpu)) Py_RETURN_NONE;
   return PyBytes_FromStringAndSize(reinterpret_cast<char*>(words), count * sizeof *words);
 }
 

@@ -9,12 +9,11 @@ from ..._dtypes import INT64
 from ..._errors import ArgumentTypeError, MobulaError, restated, summary
 from ..._kernels.binding import ABSENT, read_choice
 from ..._kernels.scalars import fitted, read_number
+from ..._operators.arguments import PLAIN_NUMBERS
 from ..._operators.arrays import ArrayAdapter
 from ..._operators.record import Context, Values
 from ..._source.signature import TemplateParameter
 from .interface import Interface, Keyword
-
-_PLAIN = (bool, int, float)
 
 
 def start(interface: Interface, call: Context) -> object:
@@ -46,7 +45,7 @@ def start(interface: Interface, call: Context) -> object:
             fixed.append((keyword.name, read_choice(interface.kernel, template, value)))
         elif keyword.is_template or keyword.name in interface.shaping:
             fixed.append((keyword.name, _number(interface, adapter, keyword, value, True)))
-        elif type(value) in _PLAIN:
+        elif type(value) in PLAIN_NUMBERS:
             numbers[keyword.name] = value
         else:
             numbers[keyword.name] = _number(interface, adapter, keyword, value, False)
