@@ -91,7 +91,7 @@ class _BackwardPass:
         results = autocast.run_without(call.device.kind, call.backward, given, self.wanted, kept)
         if key and plan_backward and not config.DEBUG:
             self.checked = key, plan_backward(call, self.wanted)
-        return results  # type: ignore[no-any-return]
+        return results
 
 
 class _Shared(eager.OperatorNode):
@@ -106,10 +106,10 @@ class _Shared(eager.OperatorNode):
         return tuple(outputs[: call.visible])
 
     @staticmethod
-    def backward(ctx: Any, *given: Array) -> tuple[Array | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, *given: Array) -> tuple[Array | None, ...]:
         call, backward = ctx.call, ctx.backward_pass
         if torch.is_grad_enabled() or internals.forward_level() >= 0 or call is not backward.call:
-            return eager.OperatorNode.backward(ctx, *given)  # type: ignore[no-any-return]
+            return eager.OperatorNode.backward(ctx, *given)
         saved, checked = ctx.saved_tensors, backward.checked
         arrays = saved + given
         key = TensorAdapter.key_of(backward.pick_tensors(arrays))
