@@ -148,3 +148,9 @@ MOBULA_KERNEL team_kernel(int most, int* threads) {
   parfor(1, [&](int) { *threads = get_num_threads(); });
 }
 """)
+
+TAKE = """
+template <typename T>
+MOBULA_KERNEL take_kernel(int n, int m, const T* x, const int* at, T* y) {
+  parfor(n, [&](int i) { CHECK_LT(at[i], m) << "bad index"; y[i] = x[at[i]]; });
+}"""

@@ -143,6 +143,33 @@ def test_the_last_kernels_failure_is_shown_at_exit_and_never_in_a_forked_child(e
     assert python.stderr.count("KernelError: A GPU kernel failed") == 1
 
 
+@pytest.mark.needs("jax")
+def test_a_failure_under_jit_is_raised_though_no_python_runs(emulator, python):
+    code = """
+        import sys
+        import jax, mobula
+        from gpu_sources import TAKE
+        from mobula_ops._memory import driver
+        from mobula_ops.glue.jax import ffi
+
+        mobula.config.NVCC, driver.architecture = sys.argv[1], lambda number: "sm_90"
+        # XLA's CPU runs the GPU's kernels. It has no stream, so the handler must not ask for one.
+        ffi.PLATFORMS["cpu"] = "cpu", ffi.PLATFORMS["cuda"][1]
+        handler, keep = ffi._handler()
+        ffi._handler = lambda: (handler, lambda *words: keep(*words[:4], False, words[5]))
+        step = jax.jit(mobula.from_kernel(TAKE, "x[m], at[n] -> y[n]"))
+        for middle in (99, 1):
+            try:
+                print(step(jax.numpy.arange(3.0), jax.numpy.array([2, middle, 0])).tolist())
+            except jax.errors.JaxRuntimeError as error:
+                print(error)
+    """
+    nvcc = os.path.join(os.path.dirname(emulator.__file__), "nvcc")
+    failure, result = python(code, nvcc).splitlines()
+    assert failure.endswith("(99 vs. 3): bad index")
+    assert result == "[2.0, 1.0, 0.0]"
+
+
 def test_mixed_devices_name_both_parameters(emulator):
     first, second = ones(emulator), ones(emulator, device=1)
     with pytest.raises(ValueError, match="'out' is on cuda:1, but 'a' is on cuda:0"):

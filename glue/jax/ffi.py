@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mobula_ops._kernels import reports
 from mobula_ops._kernels.schedule import Schedule, helpers
 from mobula_ops._memory.protocol import CPU, Array, Description, Device
 from mobula_ops._operators.record import Arrays
@@ -66,5 +67,6 @@ def _keeper(platform: str) -> Any:
 @functools.cache
 def _handler() -> tuple[Any, Any]:
     functions = helpers("xla", jax.ffi.include_dir())
-    keep = functools.partial(functions.keep, functions.handlers_table())
+    table = functions.handlers_table()
+    keep = functools.partial(functions.keep, table, reports.REPORT_POINTER, reports.WRITE_PENDING)
     return jax.ffi.pycapsule(functions.handler()), keep

@@ -45,14 +45,29 @@ def origin_of(source: Source) -> int:
 
 
 def raise_pending() -> None:
-    if not (_report and _report[0].is_ready):
-        return
+    if _report and _report[0].is_ready and (text := _take()):
+        raise KernelError(text)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
+def _write_pending(buffer: int, size: int) -> None:
+    text = _take().encode(errors="replace")[: size - 1] + b"\0"
+    ctypes.memmove(buffer, text, len(text))
+
+
+# Native code that finds the report ready calls this, which clears it and fills a buffer with its
+# message.
+WRITE_PENDING = ctypes.cast(_write_pending, ctypes.c_void_p).value
+
+
+def _take() -> str:
+    """Clears the report and returns its message, which is empty if another thread came first."""
     with _lock:
         _report[0].drain(_report[0].device)
         report = _Report.from_buffer_copy(_report[0])
         _report[0].is_ready = 0
-    if not report.is_ready:  # Another thread has raised it.
-        return
+    if not report.is_ready:
+        return ""
     values = iter(report.values)
 
     def number(match: re.Match[str]) -> str:
@@ -62,9 +77,7 @@ def raise_pending() -> None:
 
     text = re.sub("[\1-\3]", number, bytes(report.text[: report.length]).decode(errors="replace"))
     source = list(_origins)[report.origin - 1]
-    raise KernelError(
-        f"A GPU kernel failed, in this call or an earlier one: {source.relabel(text)}"
-    )
+    return f"A GPU kernel failed, in this call or an earlier one: {source.relabel(text)}"
 
 
 def _forget() -> None:

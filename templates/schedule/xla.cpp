@@ -9,6 +9,13 @@
 
 namespace {
 
+// A GPU's threads fail after their launch has returned. mobula_ops/_kernels/reports.py has both.
+struct Reports {
+  // The address of the pointer to the process's Report, whose first word says that it is ready.
+  const volatile int32_t* const* is_ready;
+  void (*write_pending)(char* buffer, size_t size);
+};
+
 // Python keeps alive what this points to.
 struct Kept {
   const int64_t* words;
@@ -19,6 +26,7 @@ struct Kept {
   bool is_for_gpu;
   // False if a kernel may keep state, so that it must not run on two of XLA's threads at once.
   bool can_run_side_by_side;
+  Reports reports;
 };
 
 // A compiled function names a schedule by a digest, since it may outlive this process.
@@ -65,6 +73,14 @@ int64_t position_of(int64_t item, const XLA_FFI_Buffer& array, const int64_t* ba
   return position;
 }
 
+// A compiled function runs no Python, so nothing else would raise a GPU's failure.
+XLA_FFI_Error* pending_failure(const XLA_FFI_CallFrame& frame, const Reports& reports) {
+  if (*reports.is_ready == nullptr || !**reports.is_ready) return nullptr;
+  char text[4096] = "";
+  reports.write_pending(text, sizeof text);
+  return *text ? error(frame, text) : nullptr;
+}
+
 XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
   schedule::Queue queue{};
   if (XLA_FFI_Error* failure = kept.is_for_gpu ? read_queue(frame, &queue) : nullptr)
@@ -88,7 +104,7 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
       return error(frame, std::string(runner.step->label) + runner.failure);
     }
   }
-  return nullptr;
+  return pending_failure(frame, kept.reports);
 }
 
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
@@ -112,9 +128,13 @@ MOBULA_FUNC void* handler() { return reinterpret_cast<void*>(handle); }
 MOBULA_FUNC void* handlers_table() { return &schedules; }
 
 // The table is passed in because a change of settings builds this file again, with another table.
-MOBULA_FUNC void keep(void* table, uint64_t digest, const int64_t* words, const int64_t* sizes,
-                      int64_t rank, bool is_for_gpu, bool can_run_side_by_side) {
+MOBULA_FUNC void keep(void* table, uint64_t report, uint64_t write_pending, uint64_t digest,
+                      const int64_t* words, const int64_t* sizes, int64_t rank, bool is_for_gpu,
+                      bool can_run_side_by_side) {
+  const Reports reports{reinterpret_cast<decltype(Reports::is_ready)>(report),
+                        reinterpret_cast<decltype(Reports::write_pending)>(write_pending)};
   Schedules& kept = *static_cast<Schedules*>(table);
   const std::lock_guard<std::mutex> lock(kept.lock);
-  kept.by_digest.emplace(digest, Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side});
+  kept.by_digest.emplace(digest,
+                         Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side, reports});
 }
