@@ -85,6 +85,10 @@ def test_a_formula_moves_16_bytes_at_once_and_sums_in_shared_memory(resources, t
         kinds = [x.split(".")[0] for x in found if "global" in x and re.search(PACKS, x)]
         assert (kinds.count("ld"), kinds.count("st")) == (3, 1)
         assert "atom.shared.add.f64" in found
+    # With a fence on the path of a failure, each atomic addition would wait for a reply.
+    code = (tmp_path / "mobula_wrapper.ptx").read_text()
+    assert "st.release.sys" in code
+    assert not re.search(r"membar|fence", code)
 
 
 @needs_nvcc

@@ -63,13 +63,19 @@ static __device__ __attribute__((noinline, unused)) void add_bits(Report* report
   report->text[report->length++] = kind;
 }
 
+// A store that the host sees only after this thread's earlier ones. A fence would do that too, but
+// in a kernel that can reach one, ptxas makes every atomic addition send a reply.
+static __device__ inline void release(int32_t* address, int32_t value) {
+#if defined(__NVCC__) && __CUDA_ARCH__ >= 700
+  asm volatile("st.release.sys.s32 [%0], %1;" ::"l"(address), "r"(value) : "memory");
+#else
+  __threadfence_system();
+  *static_cast<volatile int32_t*>(address) = value;
+#endif
+}
+
 [[noreturn]] static __device__ __attribute__((noinline, unused)) void end_report(Report* report) {
-  if (report != nullptr) {
-    __threadfence_system();
-    *static_cast<volatile int32_t*>(&report->is_ready) = 1;
-    __threadfence_system();
-    atomicExch(&is_reporting, 0);
-  }
+  if (report != nullptr) release(&report->is_ready, 1), release(&is_reporting, 0);
   MOBULA_END_THREAD();
   __builtin_unreachable();
 }
