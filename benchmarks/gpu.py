@@ -6,22 +6,25 @@ import argparse
 import functools
 import sys
 import traceback
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import library
 import sources
 import torch
 import torch.nn.functional as F
 from checking import agree, passes
-from timing import HEADING, against_best, median_seconds
+from timing import HEADING, against_best, median_seconds, shown
 
 import mobula
 
 Run = Callable[[], Sequence[torch.Tensor]]
 PRODUCT = "template <typename T> MOBULA_DEVICE T product(T a, T b) { return a * b; }"
 
-BUILD_SECONDS = 70
+# The library's cases are this many times as large as on a CPU, so that they fill a GPU.
+SCALE = 8
+AS_FAST_AS_TORCHVISION = ("ROIAlign", "ROIAlign with backward", "DeformConv2D with backward", "NMS")
 # Sums that fit in shared memory, sums that do not, short rows, and rows that are not aligned.
 BROADCASTS = (
     ((64, 64, 64, 64), (64, 1, 1)),
@@ -33,15 +36,16 @@ BROADCASTS = (
 
 class Case(NamedTuple):
     ours: Run
-    # It gives the results that ours must give.
-    reference: Run
-    peer: str
+    # Each gives the results that ours must give. The quickest is reported.
+    peers: Mapping[str, Run]
     target: float | None
-    # What is timed against ours, if that is not the reference.
-    rival: Callable[[], object] | None = None
+    # What is timed against ours, if that is not the peers.
+    rivals: Mapping[str, Callable[[], object]] | None = None
     repeats: int = 10
     # How many results in a million may differ, where rounding decides which side of a kink it is.
     kinks: int = 0
+    # Reduces the results to what the check compares.
+    summary: Callable[[Sequence[torch.Tensor]], Sequence[torch.Tensor]] = list
 
 
 def against_copy(ours: Any, reference: Any, inputs: Sequence[torch.Tensor]) -> Case:
@@ -49,7 +53,8 @@ def against_copy(ours: Any, reference: Any, inputs: Sequence[torch.Tensor]) -> C
     moved = sum(x.nbytes for x in inputs) + inputs[0].nbytes
     source = torch.randn(moved // 8)
     copy = functools.partial(torch.empty_like(source).copy_, source)
-    return Case(lambda: [ours(*inputs)], lambda: [reference(*inputs)], "a copy", 0.9, copy)
+    peers = {"torch": lambda: [reference(*inputs)]}
+    return Case(lambda: [ours(*inputs)], peers, 0.9, {"a copy": copy})
 
 
 def product(op: Any, dtype: torch.dtype, shape: tuple[int, ...] = (8192, 8192)) -> Case:
@@ -71,19 +76,19 @@ def kernel_call() -> Case:
         mul(16, a, b, out)
         return [out]
 
-    return Case(ours, lambda: [torch.mul(a, b, out=other)], "`torch.mul`", 1, repeats=1000)
+    return Case(ours, {"`torch.mul`": lambda: [torch.mul(a, b, out=other)]}, 1, repeats=1000)
 
 
 def with_backward(
-    ours: Any, peer: Any, name: str, inputs: Sequence[torch.Tensor], target: float | None
+    ours: Any, peer: Any, name: str, inputs: Sequence[torch.Tensor], target: float | None = None
 ) -> Case:
     dy = torch.randn_like(peer(*inputs))
     inputs = [x.requires_grad_() for x in inputs]
-    return Case(passes(ours, inputs, dy), passes(peer, inputs, dy), name, target, kinks=100)
+    return Case(passes(ours, inputs, dy), {name: passes(peer, inputs, dy)}, target, kinks=100)
 
 
 def broadcast(op: Any, *shapes: tuple[int, ...]) -> Case:
-    return with_backward(op, torch.mul, "torch", [*map(torch.randn, shapes)], None)
+    return with_backward(op, torch.mul, "torch", [*map(torch.randn, shapes)])
 
 
 def attention() -> Case:
@@ -92,18 +97,25 @@ def attention() -> Case:
     return with_backward(op, sources.attend_by_grid_sample, "`grid_sample`", inputs, 2)
 
 
-def built_in(name: str) -> Case:
-    from library import CASES  # It needs torchvision.
+def softmax() -> Case:
+    op = mobula.from_kernel(
+        sources.SOFTMAX_IN_FOUR_CALLS, "x[*n, c] -> y[*n, c]", overwrites=("y",), publish=False
+    )
+    return with_backward(op, lambda x: x.softmax(-1), "torch", [torch.randn(8192, 1024)])
 
-    case = CASES[name](1)
-    ours, peer = (case.passes(f, case.inputs) for f in (case.ours, case.peers["torchvision"]))
-    return Case(ours, peer, "torchvision", 1, kinks=case.kinks)
+
+def built_in(name: str, scale: int) -> Case:
+    case = library.CASES[name](scale)
+    ours = case.passes(case.ours, case.inputs)
+    # The AVX2 setting means nothing to a GPU.
+    peers = {k: case.passes(f, case.inputs) for k, f in case.peers.items() if "AVX2" not in k}
+    target = 1 if name in AS_FAST_AS_TORCHVISION else None
+    return Case(ours, peers, target, kinks=case.kinks, summary=case.summary)
 
 
-def cases() -> dict[str, Callable[[], Case]]:
+def cases(scale: int) -> dict[str, Callable[[], Case]]:
     formula = mobula.elementwise(PRODUCT)
     kernel = mobula.from_kernel(sources.MUL, "a[*n], b[*n] -> out[*n]", overwrites=("out",))
-    library = ("ROIAlign", "ROIAlign with backward", "DeformConv2D with backward", "NMS")
     return {
         "A formula `a * b`, 64M float32": lambda: product(formula, torch.float32),
         "The same in bfloat16": lambda: product(formula, torch.bfloat16),
@@ -116,16 +128,15 @@ def cases() -> dict[str, Callable[[], Case]]:
             for a, b in BROADCASTS
         },
         "Derived deformable attention with backward": attention,
-        **{name: functools.partial(built_in, name) for name in library},
+        "Derived softmax with backward": softmax,
+        **{name: functools.partial(built_in, name, scale) for name in library.CASES},
     }
 
 
-def checked(name: str, make: Callable[[], Case], device: str) -> Case:
-    """Builds the case's kernels and checks its results."""
+def built(make: Callable[[], Case], device: str) -> Case:
     with torch.device(device):
         case = make()
-        case.ours()  # This makes any tensor that the case has left for later.
-    agree(name, case.ours(), case.reference(), case.kinks)
+        case.ours()  # This builds the kernels, and makes any tensor that was left for later.
     return case
 
 
@@ -138,29 +149,51 @@ def seconds_each(case: Case, is_rehearsal: bool) -> dict[str, float]:
         if not is_rehearsal:
             torch.cuda.synchronize()
 
-    functions = {"ours": case.ours, case.peer: case.rival or case.reference}
+    functions = {"ours": case.ours, **(case.rivals or case.peers)}
     runs = {name: functools.partial(batch, function) for name, function in functions.items()}
-    times = median_seconds(runs, rounds=1 if is_rehearsal else 21)
+    times = median_seconds(runs, rounds=1 if is_rehearsal else 11)
     return {name: seconds / repeats for name, seconds in times.items()}
+
+
+def print_profile(run: Run) -> None:
+    """Lists the GPU's work in one run, the longest first."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        run()
+        torch.cuda.synchronize()
+    events = [event for event in profile.key_averages() if event.device_time_total]
+    for event in sorted(events, key=lambda event: -event.device_time_total)[:6]:
+        print(f"    {shown(event.device_time_total / 1e6)} in {event.count} of {event.key[:90]}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the rows whose names hold one of these")
     parser.add_argument("--rehearse", action="store_true", help="its times then mean nothing")
-    is_rehearsal = parser.parse_args().rehearse
-    if not (is_rehearsal or torch.cuda.is_available()):
+    parser.add_argument("--profile", action="store_true", help="list our kernels under each row")
+    options = parser.parse_args()
+    if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("PyTorch sees no GPU.")
-    print("A rehearsal" if is_rehearsal else torch.cuda.get_device_name(), flush=True)
-    device, has_failed = "cpu" if is_rehearsal else "cuda", False
-    # The compilers run side by side. Nothing is timed until they end, or have had their time.
-    pool = ThreadPoolExecutor(16)
-    futures = {name: pool.submit(checked, name, make, device) for name, make in cases().items()}
-    wait(futures.values(), BUILD_SECONDS)
+    print("A rehearsal" if options.rehearse else torch.cuda.get_device_name(), flush=True)
+    # Both sides compute in float32. cuDNN would round to 10 bits.
+    torch.backends.cudnn.allow_tf32 = False
+    device, scale = ("cpu", 1) if options.rehearse else ("cuda", SCALE)
+    # The compilers run side by side. Nothing is timed until they have ended.
+    with ThreadPoolExecutor(16) as pool:
+        futures = {
+            name: pool.submit(built, make, device)
+            for name, make in cases(scale).items()
+            if any(word in name for word in options.words or [""])
+        }
     print(HEADING)
-    for name, future in sorted(futures.items(), key=lambda item: not item[1].done()):
+    has_failed = False
+    for name, future in futures.items():
         try:
             case = future.result()
-            print(against_best(name, seconds_each(case, is_rehearsal), case.target), flush=True)
+            for peer in case.peers.values():
+                agree(name, case.summary(case.ours()), case.summary(peer()), case.kinks)
+            print(against_best(name, seconds_each(case, options.rehearse), case.target), flush=True)
+            if options.profile:
+                print_profile(case.ours)
         except (Exception, SystemExit):
             has_failed = True
             print(f"{name} failed:\n{traceback.format_exc()}", flush=True)

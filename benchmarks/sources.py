@@ -139,7 +139,7 @@ def align_rotated(data: Any, rois: Any, size: int, scale: float, ratio: int) -> 
     import torch.nn.functional as F
 
     side, (height, width) = size * ratio, data.shape[2:]
-    steps = (torch.arange(side, dtype=data.dtype) + 0.5) / side - 0.5
+    steps = (torch.arange(side).to(data) + 0.5) / side - 0.5
     x, y, w, h = (scale * rois[:, k, None, None] for k in range(1, 5))
     s, t, angle = w * steps, h * steps[:, None], rois[:, 5, None, None]
     u, v = x + s * angle.cos() + t * angle.sin(), y + t * angle.cos() - s * angle.sin()

@@ -63,7 +63,7 @@ def stages() -> list[Stage]:
         Stage("hardware", 3, [*hardware, *parallel, "-m", "gpu"]),
         sanitised("memcheck"),
         sanitised("racecheck"),
-        Stage("benchmarks", 2, [sys.executable, "benchmarks/gpu.py"]),
+        Stage("benchmarks", 2, [sys.executable, "benchmarks/gpu.py", "--profile"]),
         Stage("suite", 2, [*pytest, *parallel, "-m", "gpu", f"--ignore={hardware[-1]}"]),
     ]
 

@@ -10,10 +10,11 @@ import pytest
 from conftest import ROOT
 from derived_cases import CASES as KERNELS
 from derived_cases import operator_for, samples
-from gpu_sources import GROUPS, PLAIN
+from gpu_sources import GROUPS, PLAIN, TAKE
 from library import FIRST, TRAITS
 from native_operators import CASES
 from operators import Mul
+from random_kernels import Writer
 
 import mobula
 
@@ -117,6 +118,28 @@ def test_each_derived_construct_agrees_with_the_cpu(device, name):
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 
 
+@pytest.mark.parametrize("seed", range(16))
+@rehearsed
+def test_a_random_kernel_and_its_gradient_agree_with_the_cpu(device, seed):
+    op, inputs = operator_for(Writer(seed).kernel()), [*map(torch.tensor, samples(n=90))][:3]
+    assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
+
+
+@pytest.mark.parametrize("name", CASES)
+@rehearsed
+def test_torchs_transforms_agree_with_its_own_functions(device, name):
+    def results(function, x, w):
+        gradient = torch.func.grad(lambda x, w: function(x, w).square().sum(), (0, 1))
+        found = [*torch.func.vmap(gradient, (0, None))(x, w)]
+        if CASES[name].kind == "derived":
+            found += torch.func.jvp(gradient, (x[0], w), (x[1], w.flip(0)))[1]
+        return found
+
+    x, w = torch.rand(5, 40, 9, device=device), torch.rand(9, device=device)
+    reference = functools.partial(CASES[name].reference, torch)
+    assert_near(results(CASES[name].op, x, w), results(reference, x.double(), w.double()))
+
+
 @pytest.mark.parametrize(
     "dtype", [pytest.param(torch.float32, marks=pytest.mark.sanitised), torch.bfloat16], ids=str
 )
@@ -217,6 +240,19 @@ def test_jax_runs_a_kernel_and_its_gradient_on_the_gpu(name):
     inputs = [x.double().requires_grad_() for x in inputs]
     expected = torch.autograd.grad(case.reference(torch, *inputs).sum(), inputs)
     assert_near([torch.tensor(np.array(x)) for x in found], expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.needs("jax on a GPU")
+def test_a_check_that_fails_under_jit_is_raised_by_the_next_step_at_the_latest():
+    import jax
+
+    step, x = jax.jit(mobula.from_kernel(TAKE, "x[m], at[n] -> y[n]")), jax.numpy.arange(3.0)
+    good, bad = jax.numpy.array([2, 1, 0]), jax.numpy.array([0, 99, 2])
+    assert step(x, good).tolist() == [2, 1, 0]
+    with pytest.raises(jax.errors.JaxRuntimeError, match=r"99 vs. 3.*bad index"):
+        [step(x, at).tolist() for at in (bad, good)]
+    assert step(x, good).tolist() == [2, 1, 0]
 
 
 def full(value, size=1 << 20):
