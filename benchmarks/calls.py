@@ -112,6 +112,26 @@ def torch_operator(name: str) -> Iterator[Row]:
         yield against_best(title, per_call(statements, {**names, "ours": ours}, 1000), target)
 
 
+def chain(name: str) -> Iterator[Row]:
+    """Twenty recorded calls and one backward pass, as in a small model's step."""
+    scaled = mobula.from_kernel(sources.SCALED_MUL, "a[*n], b[*n] -> out[*n]", overwrites=("out",))
+    a, b, dy = (0.9 + 0.2 * torch.rand(24) for _ in range(3))
+    inputs = a.requires_grad_(), b.requires_grad_()
+
+    def step(function: Callable[..., Any], **parameters: Any) -> Any:
+        y = a
+        for _ in range(20):
+            y = function(y, b, **parameters)
+        return torch.autograd.grad(y, inputs, dy)
+
+    names = {"step": step, "mul": mul, "scaled": scaled, "torch": torch}
+    for title, ours in ((name, "step(mul)"), (f"{name}, with a parameter", "step(scaled, k=1.0)")):
+        for found, expected in zip(eval(ours, names), step(torch.mul), strict=True):
+            agree(found, expected, 1e-5)
+        statements = {"ours": ours, "`torch.mul`": "step(torch.mul)"}
+        yield against_best(title, per_call(statements, names, 50), 1 / 1.6)
+
+
 def mxnet_operator(name: str) -> Iterator[Row]:
     mx = mobula.glue.import_mxnet()
 
@@ -189,6 +209,7 @@ CASES = {
     "Kernel call, NumPy": numpy_call,
     "Kernel call, torch": torch_call,
     "Operator call, torch": torch_operator,
+    "A chain of 20 calls with backward, torch": chain,
     "Operator call, MXNet": mxnet_operator,
     "`a * b`, 16M": product,
     "tanh-GELU, 4M": gelu,

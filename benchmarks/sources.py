@@ -10,6 +10,12 @@ MOBULA_KERNEL mul_kernel(const int64_t n, const T* a, const T* b, T* out) {
   parfor(n, [&](int64_t i) { out[i] = a[i] * b[i]; });
 }"""
 
+SCALED_MUL = """
+template <typename T>
+MOBULA_KERNEL scaled_kernel(const int64_t n, const T* a, const T* b, T* out, T k = 2) {
+  parfor(n, [&](int64_t i) { out[i] = k * a[i] * b[i]; });
+}"""
+
 GELU = """
 template <typename T>
 MOBULA_KERNEL gelu_kernel(const int64_t n, const T* x, T* y) {
