@@ -22,13 +22,13 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[1]
 # The name by which pip knows each module. No stage works without the first kind.
 NEEDED = {
-    **{name: name for name in ("cffi", "pycparser", "jinja2", "numpy", "torch")},
+    **{name: name for name in ("cffi", "pycparser", "jinja2", "numpy", "torch", "torchvision")},
     **{"pytest": "pytest", "hypothesis": "hypothesis", "scipy": "scipy"},
     **{"mpmath": "mpmath", "ml_dtypes": "ml_dtypes", "PIL": "pillow", "clang": "libclang"},
 }
 WANTED = {
     **{"xdist": "pytest-xdist", "pytest_timeout": "pytest-timeout"},
-    **{name: name for name in ("torchvision", "cupy", "jax")},
+    **{name: name for name in ("cupy", "jax")},
 }
 # How long a stage that has run out of time gets to print its summary.
 GRACE_SECONDS = 10
