@@ -1,16 +1,21 @@
 """Writes random kernels for derived_cases.py, from all the constructs that must be understood.
 
-`python tests/random_kernels.py FIRST COUNT` checks that many seeds, and prints each that fails.
+`python tests/random_kernels.py FIRST COUNT` checks the gradients of that many seeds, and prints
+each that fails. With `forward` before FIRST, it checks the printed forward kernels.
 """
 
+import itertools
 import os
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
 
+import numpy as np
+from derivations import printed
 from derived_cases import mismatches, operator_for, samples
 
 import mobula
+from mobula_ops._compiler.request import Opaque
 
 HELPERS = """
 #define MIX(a, b) (0.25 * (a) + 0.75 * (b))
@@ -201,6 +206,83 @@ class Writer:
         return f"{HELPERS}const T shared = w[0] * w[1];\n" + "\n__syncthreads();\n".join(phases)
 
 
+class ForwardWriter(Writer):
+    """Adds what has no gradient: messages, integers that wrap round, and atomic_add's result."""
+
+    def statement(self, depth, jumps):
+        if self.random.random() < 0.8:
+            return super().statement(depth, jumps)
+        kind = self.pick(["int8_t", "uint8_t", "int16_t", "unsigned", "uint64_t", "int64_t"])
+        j, place, value = self.integer("c"), self.place(), self.expression(1)
+        step = self.pick(["*= 77", "-= 130", "^= -3", "/= 3", "%= 7", ">>= 1", "+= 250"])
+        return self.pick(
+            [
+                f"{{ {kind} m = {j} * 41 - 60; m {step}; {place} += T(m % 13) / 16; }}",
+                f"{{ {kind} m = {j} - 2; if (m < {j}) m {step}; {place} *= T(~m & 3) / 3; }}",
+                f"{place} = float({value}) + T(half({self.expression(1)}));",
+                f"{{ const T old = atomic_add({value}, &y(i, {j})); {place} = math::sin(old); }}",
+                f"CHECK({value} < 2.5) << \"row \" << i << ' ' << {j};",
+                f"CHECK_LT({j} + i, 7) << float({place} > 0.21);",
+                f"{{ const T nan = std::sqrt({value}); {place} += nan == nan ? 0.25 : -0.5; }}",
+                f"if (p == &y(i, {j}) || p == x.data()) {place} *= -1;",
+            ]
+        )
+
+
+FORWARD = """
+#line 1
+MOBULA_KERNEL seed{seed}_kernel(int64_t n, int64_t c, View<const double, 2> x, const double* w,
+    const int* index, View<double, 2> y, const double* bias = nullptr) {{
+  using T = double;
+  using A = double;
+  {body}
+}}
+"""
+
+
+def outcome(kernel, seed, threads, is_in_place):
+    """The kernel's result, or else its error."""
+    x, w, index, bias = samples(seed, n=4, c=5)
+    y = x if is_in_place else np.zeros_like(x)
+    try:
+        with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+            kernel(4, 5, x, w, index, y, bias if seed % 3 else None)
+    except mobula.KernelError as error:
+        return str(error)
+    return y
+
+
+def forward_failures(seeds):
+    """What is wrong with each seed's printed kernel. All share two builds.
+
+    The reference is the author's text on one thread. It is built without optimisation.
+    """
+    helpers, found, originals, texts = HELPERS.removesuffix("---\n"), {}, {}, []
+    for seed in seeds:
+        source = FORWARD.format(seed=seed, body=ForwardWriter(seed).kernel().removeprefix(HELPERS))
+        result = printed(getattr(mobula.load_source(helpers + source), f"seed{seed}"))
+        if isinstance(result, Opaque):
+            found[seed] = f"opaque: {result.reason}"
+        else:
+            originals[seed] = source
+            texts.append(result.text)
+    theirs = mobula.load_source(helpers + "".join(originals.values()))
+    ours = mobula.load_source("".join(texts))
+    for seed, (threads, is_in_place) in itertools.product(originals, [(1, 0), (1, 1), (3, 0)]):
+        with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+            expected = outcome(getattr(theirs, f"seed{seed}"), seed, 1, is_in_place)
+        with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+            given = outcome(getattr(ours, f"seed{seed}"), seed, threads, is_in_place)
+        if isinstance(expected, str) or isinstance(given, str):
+            # With several threads, any of the checks that fail may be the first.
+            agree = type(given) is type(expected) and (threads > 1 or given == expected)
+        else:
+            agree = np.allclose(given, expected, rtol=1e-9, atol=1e-9)
+        if not agree:
+            found[seed] = f"{threads=}, {is_in_place=}: {given}, and not {expected}"
+    return found
+
+
 def failures(seed):
     """What is wrong with the gradient of this seed's kernel."""
     inputs = samples(seed, n=4, c=5)
@@ -216,11 +298,23 @@ def report(seed):
         return f"{type(error).__name__}: {str(error)[:600]}"
 
 
-if __name__ == "__main__":
-    os.environ["MOBULA_VERIFY_IR"] = "1"
-    first, count = map(int, sys.argv[1:])
-    seeds = range(first, first + count)
+def check_forward(seeds, size=50):
+    batches = [seeds[k : k + size] for k in range(0, len(seeds), size)]
+    with ProcessPoolExecutor() as pool:
+        for batch, found in zip(batches, pool.map(forward_failures, batches), strict=True):
+            for seed, problem in [*found.items(), (batch[-1], "reached")]:
+                print(seed, problem, flush=True)
+
+
+def check_gradients(seeds):
     with ProcessPoolExecutor() as pool:
         for seed, problem in zip(seeds, pool.map(report, seeds), strict=True):
             if problem or seed % 50 == 49:
                 print(seed, problem or "reached", flush=True)
+
+
+if __name__ == "__main__":
+    os.environ["MOBULA_VERIFY_IR"] = "1"
+    first, count = map(int, sys.argv[-2:])
+    check = check_forward if sys.argv[1] == "forward" else check_gradients
+    check(range(first, first + count))

@@ -12,7 +12,7 @@ from derived_cases import operator_for
 from programs import Sketch, integer
 
 import mobula
-from mobula_ops._compiler import pipeline
+from mobula_ops._compiler import ops, pipeline
 from mobula_ops._compiler.ir import (
     Block,
     If,
@@ -29,7 +29,7 @@ from mobula_ops._compiler.listing import listing
 from mobula_ops._compiler.ops import OPS
 from mobula_ops._compiler.request import CompilerFault, Refusal
 from mobula_ops._compiler.verify import MalformedProgram, verify
-from mobula_ops._dtypes import FLOAT32, FLOAT64, INT32
+from mobula_ops._dtypes import BOOL, FLOAT32, FLOAT64, INT32
 
 
 def test_an_operation_that_is_not_in_the_table_is_an_error():
@@ -67,6 +67,16 @@ def test_an_identity_that_a_nan_or_a_signed_zero_would_break_is_not_used(operati
     x, other = Value(FLOAT32), constant(number, FLOAT32)
     assert OPS[operation].folded([x, other], FLOAT32) is None
     assert OPS[operation].folded([Value(INT32), constant(number, INT32)], INT32)
+
+
+def test_no_two_rows_have_one_name():
+    assert len(OPS) == len(ops._ROWS)
+
+
+def test_only_an_integer_is_known_to_equal_itself():
+    k, x = Value(INT32), Value(FLOAT32)
+    assert OPS["=="].folded([k, k], BOOL).constant == 1
+    assert OPS["=="].folded([x, x], BOOL) is None
 
 
 def test_a_division_by_zero_is_left_for_the_kernel():

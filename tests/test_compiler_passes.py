@@ -11,6 +11,7 @@ from mobula_ops._compiler.ir import (
     Label,
     Loop,
     LoopKind,
+    Message,
     Region,
     Role,
     Scope,
@@ -151,7 +152,7 @@ def test_only_a_check_of_an_input_is_set_apart_and_none_stays_in_the_body(code):
     code.emit("store", integer(0), ONE, target=code.y)
     for memory in (code.x, code.y):
         with code.only_if(code.compute("<", code.load(memory, integer(0)), ZERO)):
-            code.emit("fail")
+            code.emit("fail", target=Message())
     program = after(code.program(), separate_checks)
     assert_listing(program.body, "store y%0(0, 1.0)")
     assert_listing(program.checks, "%0 = load x%1(0)\n%2 = <(%0, 0.0)\nif %2\n  fail()")

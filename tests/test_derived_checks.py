@@ -36,8 +36,28 @@ def test_backward_stops_at_an_index_that_forward_would_refuse(text):
         total.backward(retain_graph=True)
         assert weights.grad.tolist() == np.bincount(index, minlength=len(w)).tolist()
         index[-1] = 2**30  # torch does not see this change.
-        with pytest.raises(mobula.KernelError, match=r"<string>:\d+: Check failed"):
+        with pytest.raises(mobula.KernelError, match=r"<string>:\d+: (Check|Assertion) failed"):
             total.backward()
+
+
+@pytest.mark.parametrize(
+    ("shown", "ending"),
+    [
+        ('"row " << i', r"index\[i\] < c \(9 vs. 6\): row 4$"),
+        ("y(i, 0)", "to see its message.$"),
+        ('std::string("row")', "to see its message.$"),
+    ],
+)
+@pytest.mark.needs("torch")
+def test_backward_gives_the_message_if_it_can_be_repeated(shown, ending):
+    import torch
+
+    op, (x, w, index, _) = operator_for(f"CHECK_LT(index[i], c) << {shown}; {USE}"), samples()
+    with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+        y = op(torch.tensor(x), torch.tensor(w, requires_grad=True), torch.from_numpy(index))
+        index[-1] = 9  # torch does not see this change.
+        with pytest.raises(mobula.KernelError, match=ending):
+            y.sum().backward()
 
 
 @pytest.mark.parametrize("check", ["CHECK(y(i, 0) < 9)", "CHECK_LT(get_thread_num(), 99)"])

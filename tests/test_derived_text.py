@@ -8,8 +8,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from derivations import derived_text
+from derivations import derived_text, printed
 from derived_cases import CASES, operator_for
+from forward_cases import SOURCE
 
 import mobula
 
@@ -35,6 +36,10 @@ def construct(name, **options):
     return lambda: derived_text(operator_for(CASES[name]), **options)
 
 
+def forward(source, name, *values):
+    return lambda: printed(getattr(mobula.load_source(source), name), *values).text
+
+
 SCAN = "GATED_SCAN", "a[n, steps], b[n, steps] -> y[n, steps]"
 TEXTS = {
     **{name: built_in(name) for name in LIBRARY},
@@ -53,11 +58,13 @@ TEXTS = {
     "barriers": construct("barriers between loops", wanted=("x", "w")),
     "atomics": construct("gathers and atomics", wanted=("x", "w")),
     "groups": construct("groups", wanted=("x",)),
+    **{f"forward_{name}": forward(SOURCE, name) for name in ("messages", "phases", "groups")},
+    "forward_in_place": forward(SOURCE, "in_place", "float16", 50),
 }
 
 
 @pytest.mark.parametrize("name", TEXTS)
-def test_a_derivative_is_printed_as_it_was(name):
+def test_a_kernel_is_printed_as_it_was(name):
     assert TEXTS[name]() == (FOLDER / f"{name}.txt").read_text()
 
 

@@ -1,4 +1,4 @@
-"""Prepares a source for the gradient generator's parser.
+"""Prepares a source for the parser of our own compiler.
 
 The parser is libclang, whose macros are not the real compiler's. So the real compiler expands the
 author's files, and libclang sees only the result, along with our headers and the system's.
@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, TranslationUnit
+from .._compiler.request import DEFAULT, ENTRY, OPENMP_DIRECTIVE, TranslationUnit
 from .._source.own_names import renames
 from .._source.scanning.headers import lean_flags
-from .._source.source import MAIN_NAME, Source
+from .._source.source import MAIN_NAME
 from .._source.text import encode, string_literal
 from ..templates import INCLUDE_DIR
 from .compiler import preprocess, system_folders
@@ -27,17 +28,29 @@ from .wrapper import template
 _MARKER = re.compile(rb'# (\d+) "((?:[^"\\]|\\.)*)"([ \d]*)')
 _SHARES_OUT_WORK = re.compile(rb"\s*#\s*pragma\s+omp\s+(?!\s|simd|declare)")
 _SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
-_OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-w", "-Wno-register", "-ferror-limit=0")
+_OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0")
+# A build refuses a function that may end without its `return`. The reader would make that a zero.
+_ONLY_MISSING_RETURNS = ("-Wno-everything", "-Werror=return-type")
 _START = b"#include <mobula_op.h>\n"
 
 
-def expanded(request: Request, host: Toolchain, folder: Path) -> tuple[TranslationUnit, list[str]]:
-    """Returns the unit, and the compiler's name for each of the author's headers."""
+def expanded(
+    request: Request, host: Toolchain, folder: Path, is_forward: bool = False
+) -> tuple[TranslationUnit, list[str]]:
+    """Returns the unit, and the compiler's name for each of the author's headers.
+
+    For a forward kernel, files keep the compiler's names, as they do in a build.
+    """
     source, toolchain = request.source, request.toolchain
     wrapper = request._replace(entries=()).wrapper()
-    code, headers = _authors_part(source, preprocess(source, wrapper, toolchain, folder))
-    entry = template("gradient_entry.cpp.j2").render(entry=request.entries[0], function=ENTRY)
+    code, headers = _authors_part(
+        preprocess(source, wrapper, toolchain, folder), str if is_forward else source.relabel
+    )
+    entry = template("gradient_entry.cpp.j2").render(
+        entry=request.entries[0], function=ENTRY, default=DEFAULT if is_forward else ""
+    )
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
+    options += _ONLY_MISSING_RETURNS if is_forward else ["-w"]
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     quick = lean_flags(source)
@@ -51,7 +64,7 @@ def _without_pragma(line: bytes) -> bytes:
     return b"" if line.lstrip().startswith(b"#") else line
 
 
-def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
+def _authors_part(output: bytes, label_of: Callable[[str], str]) -> tuple[bytes, list[str]]:
     """The lines of the source and of its own headers, with an #include for each other header."""
     lines, headers = [], []
     # For each file that is open, whether it is the author's.
@@ -74,6 +87,6 @@ def _authors_part(source: Source, output: bytes) -> tuple[bytes, list[str]]:
         elif b"2" in flags and len(is_authors) > 1:
             is_authors.pop()
         if is_authors[-1]:
-            label = string_literal(source.relabel(name))
+            label = string_literal(label_of(name))
             lines.append(b"#line %b %b" % (marker[1], label.encode()))
     return b"\n".join([*lines, b""]), headers

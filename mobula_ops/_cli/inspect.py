@@ -16,6 +16,7 @@ from .._build.loops import loops_of
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
 from .._build.wrapper import TemplateValue
+from .._compiler.request import Opaque
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.declared.generated import GENERAL
@@ -53,6 +54,8 @@ class _Job(NamedTuple):
 
 def run(arguments: argparse.Namespace) -> int:
     found, dtypes = survey(arguments.folder), arguments.dtypes
+    if arguments.forward:
+        return _print_kernels(found, dtypes)
     if arguments.backward:
         return _print_gradients(found, dtypes)
     settings = current_settings()
@@ -96,6 +99,25 @@ def _distinct_jobs(found: Survey, dtypes: Sequence[DType], settings: Settings) -
 
 def _job(kernel: Kernel, values: tuple[TemplateValue, ...], settings: Settings) -> _Job:
     return _Job(kernel._units, kernel._signature, values, settings)
+
+
+def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
+    from .._build.forward import forward_source  # This loads libclang.
+
+    settings = current_settings()
+    jobs = [_Job(*job, settings) for job in _distinct_jobs(found, dtypes, settings)]
+    if not jobs:
+        raise ArgumentValueError("This folder has no kernel that takes these dtypes.")
+    for job in jobs:
+        request = job.request()
+        result = forward_source(request, request.toolchain, job.signature)
+        relabel = request.source.relabel
+        if isinstance(result, Opaque):
+            place = f"{_short(relabel(result.place.file))}:{result.place.line}"
+            print(f"// {job.title} is opaque at {place}, because {result.reason}.\n")
+        else:
+            print(f"// {job.title}, as the toolkit reads it.\n{relabel(result.text)}")
+    return 0
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:

@@ -54,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
     instead = inspect.add_mutually_exclusive_group()
     instead.add_argument(
+        "--forward", action="store_true", help="print each kernel as the toolkit reads it instead"
+    )
+    instead.add_argument(
         "--backward", action="store_true", help="print the C++ of each derived gradient instead"
     )
     instead.add_argument(

@@ -28,6 +28,8 @@ class Builder:
         """Adds an instruction. With a dtype it has a result, which is returned."""
         if operation == "cast":
             operands = (self._widened_from.get(operands[0], operands[0]),)
+        elif operation in ("<", ">") and self._is_out_of_reach(operation, *operands):
+            return constant(False, BOOL)
         key = None
         if is_pure(operation, target) and dtype:
             key = operation, operands, dtype, target
@@ -40,6 +42,14 @@ class Builder:
             if operation == "cast" and holds_all_of(result.dtype, operands[0].dtype):
                 self._widened_from[result] = operands[0]
         return result
+
+    def _is_out_of_reach(self, comparison: str, value: Value, bound: Value) -> bool:
+        """Whether a widened integer is compared with a constant that it can never pass."""
+        if bound.constant is None or not (narrow := self._widened_from.get(value)):
+            return False
+        if comparison == "<":
+            return bool(bound.constant <= narrow.dtype.lowest)
+        return bool(bound.constant >= narrow.dtype.highest)
 
     def compute(self, operation: str, *operands: Value, target: Target = None) -> Value:
         """Adds an instruction whose result has a dtype that follows from its row in ops.py."""
@@ -97,9 +107,11 @@ class Builder:
     def apart(self) -> Iterator[Block]:
         """Like `block`, for statements that will stand elsewhere, and so can reuse no value."""
         outer, self._computed = self._computed, {}
-        with self.block() as block:
-            yield block
-        self._computed = outer
+        try:
+            with self.block() as block:
+                yield block
+        finally:
+            self._computed = outer
 
     @contextlib.contextmanager
     def only_if(self, condition: Value) -> Iterator[None]:

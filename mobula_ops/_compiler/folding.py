@@ -51,6 +51,12 @@ def minus_zero(operands: Sequence[Value], dtype: DType) -> Value | None:
     return operands[0] if operands[1].constant == 0 else None
 
 
+def equal_to_itself(operands: Sequence[Value], dtype: DType) -> Value | None:
+    """A float may be NaN, which is not."""
+    a, b = operands
+    return constant(True, BOOL) if a is b and not a.dtype.is_float else None
+
+
 def zero_if_any(operands: Sequence[Value], dtype: DType) -> Value | None:
     return constant(0, dtype) if 0 in (operands[0].constant, operands[1].constant) else None
 

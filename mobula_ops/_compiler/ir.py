@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from .._dtypes import DType
+from .._source.signature import Parameter
 from .request import Place
 
 # The first half of a pointer: the number of the region that it points into, or 0 for null.
@@ -64,11 +65,17 @@ class Tape:
 
 
 class Role(enum.Enum):
-    # The first three are parameters of the kernel. An input is never written.
+    # All but the last are parameters of the kernel. An input is never written.
     INPUT = enum.auto()
+    # A forward kernel's const array. It may be a result too, so any store may change it.
+    CONST = enum.auto()
     RESULT = enum.auto()
     SCRATCH = enum.auto()
     LOCAL = enum.auto()
+
+    @property
+    def is_writable(self) -> bool:
+        return self not in (Role.INPUT, Role.CONST)
 
 
 @dataclass(eq=False, slots=True)
@@ -105,8 +112,17 @@ class Label:
     """Names a Scope, for the jumps that leave it."""
 
 
+class Message(NamedTuple):
+    """The text of a failure or of a LOG."""
+
+    # Each is what stands between the quotes of a C++ string. The instruction's operands go between
+    # them, so there is one more of these. There are none if the text is not known.
+    pieces: tuple[str, ...] = ()
+    is_warning: bool = False
+
+
 # What an instruction acts on, besides its operands. A string is the reason why a value is unknown.
-Target = Memory | Tape | Variable | Region | Label | str | None
+Target = Memory | Tape | Variable | Region | Label | Message | str | None
 
 
 @dataclass(eq=False, slots=True)
@@ -126,6 +142,10 @@ class Instruction:
     @property
     def memory(self) -> Memory:
         return self.target_as(Memory)
+
+    @property
+    def message(self) -> Message:
+        return self.target_as(Message)
 
 
 @dataclass(eq=False, slots=True)
@@ -162,10 +182,12 @@ class LoopKind(enum.Enum):
     SERIAL = enum.auto()
     # A parfor: the threads divide the iterations among them.
     PARALLEL = enum.auto()
-    # A parfor_group: the groups divide them. Each effect of an iteration happens once.
+    # A parfor_group: the groups divide them. In a derivative, each effect of an iteration happens
+    # once. In a forward kernel, every member runs what stands between the group's calls.
     GROUPS = enum.auto()
     # One of a group's calls: its members divide them. A carried value is a reduction if the
-    # operation "sum", "max" or "min" updates it, or if ops.py's "term" marks its operator.
+    # operation "sum", "max" or "min" updates it, or if ops.py's "term" marks its operator. In a
+    # forward kernel, only the marks count, and "group_sum" and its like are among them.
     MEMBERS = enum.auto()
     # The lanes of a vector run several iterations at once. Each carried value is a sum.
     VECTOR = enum.auto()
@@ -212,6 +234,17 @@ class Scope:
 Statement = Instruction | If | Loop | Scope
 
 
+class Binding(NamedTuple):
+    """One parameter of a forward kernel, and what stands for it in the IR."""
+
+    parameter: Parameter
+    memory: Memory | None
+    # A number itself, a View's lengths, or the key of a Random.
+    numbers: tuple[Value, ...]
+    # A number's default.
+    default: Value | None = None
+
+
 @dataclass(frozen=True)
 class Program:
     # The kernel's numbers. The first is the most threads.
@@ -227,6 +260,8 @@ class Program:
     overwritten: tuple[str, ...] = ()
     # What each thread runs before the body. See passes/checks.py.
     checks: list[Statement] = field(default_factory=list)
+    # A forward kernel's parameters. Those of a derivative follow from what it uses.
+    bindings: tuple[Binding, ...] = ()
     # The reader leaves these for passes/addresses.py: every region, and the operands of each
     # expression whose order C++ leaves open.
     regions: Sequence[Region] = ()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .ir import Block, If, Instruction, Loop, LoopKind, Statement, Value
+from .ir import Block, If, Instruction, Loop, LoopKind, Message, Statement, Value
 
 
 def listing(statements: Sequence[Statement]) -> str:
@@ -21,6 +21,8 @@ class _Lister:
             if isinstance(statement, Instruction):
                 result = f"{self._shown(statement.result)} = " if statement.result else ""
                 target = f" {self._shown(statement.target)}" if statement.target else ""
+                if isinstance(statement.target, Message):
+                    target = "".join(f' "{x}"' for x in statement.target.pieces)
                 operands = self._shown(*statement.operands)
                 yield f"{indent}{result}{statement.operation}{target}({operands})"
             elif isinstance(statement, If):

@@ -1,7 +1,7 @@
 """The table of operations. A row says all that the passes know about one operation.
 
 **Types.** A row begins with a name, and the types of the operands and the result. Within a row, T
-is one type throughout, which is also that of the target's elements.
+is one type throughout, which is also that of the target's elements, and "..." is any operands.
 
 **Derivatives.** A rule takes a derivative `d`, the operands, and the result `y`, each as a `Term`
 of passes/derivatives.py. For each operand, it returns d times the partial derivative, or None if
@@ -25,7 +25,19 @@ from typing import Any, NamedTuple
 from .._dtypes import DTYPES, DType
 from . import folding
 from .folding import Fold, constants, integers, neutral, zero_if_any, zero_if_first
-from .ir import Instruction, Label, Memory, Region, Role, Statement, Tape, Target, Value, Variable
+from .ir import (
+    Instruction,
+    Label,
+    Memory,
+    Message,
+    Region,
+    Role,
+    Statement,
+    Tape,
+    Target,
+    Value,
+    Variable,
+)
 
 
 class Effect(enum.Flag):
@@ -194,7 +206,7 @@ _ROWS = (
     _operator("<=", _COMPARISON, flat, constants(operator.le)),
     _operator(">", _COMPARISON, flat, constants(operator.gt)),
     _operator(">=", _COMPARISON, flat, constants(operator.ge)),
-    _operator("==", _COMPARISON, flat, constants(operator.eq)),
+    _operator("==", _COMPARISON, flat, constants(operator.eq), folding.equal_to_itself),
     _operator("!=", _COMPARISON, flat, constants(operator.ne)),
     Op("negative", _UNARY, Symbol("-"), lambda d, x, y: [-d],
        folds=[constants(operator.neg)], is_safe=True),
@@ -209,7 +221,7 @@ _ROWS = (
     Op("index", "int64 int64 -> int64", IDENTITY, flat,
        folds=[constants(lambda i, length: i)], is_safe=True),
 
-    # The functions of mobula/math.h. The reader also uses these for their namesakes in <cmath>.
+    # The functions of mobula/math.h. A derivative also uses these for their namesakes in <cmath>.
     _function("math::exp", _UNARY, lambda d, x, y: [d.times(y)], overflows=True),
     _function("math::expm1", _UNARY, lambda d, x, y: [d.times(x.exp())], overflows=True),
     _function("math::log", _UNARY, lambda d, x, y: [d.over(x)], overflows=True),
@@ -262,6 +274,10 @@ _ROWS = (
     # A derived kernel can compute these again, but they must not depend on a wanted input.
     *(_function(f"std::{name}", _UNARY) for name in ("lgamma", "tgamma", "logb")),
     *(_function(f"std::{name}", _BINARY) for name in ("remainder", "fdim", "nextafter")),
+    # A forward kernel keeps these apart from those of mobula/math.h, whose last bits differ.
+    *(Op(f"std::{name}", _UNARY, Call(f"std::{name}"))
+      for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")),
+    Op("std::pow", _BINARY, Call("std::pow")),
 
     # Random numbers. They are pure, so a derived kernel can draw them again.
     _draw("first_word", "-> uint32"),
@@ -306,6 +322,9 @@ _ROWS = (
     _acting(Memory, "store", "int64 T ->", _WRITES, "{target}[{0}] = {1}"),
     _acting(Memory, "add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
     _acting(Memory, "atomic_add", "int64 T ->", _WRITES, "atomic_add({1}, &{target}[{0}])"),
+    # An atomic_add whose result is kept. Only a forward kernel has it.
+    _acting(Memory, "fetch_add", "int64 T -> T", _READS | _WRITES,
+            "atomic_add({1}, &{target}[{0}])"),
     # This loads an element and sets it to zero.
     _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
     # These note a memory's state, and take back every write since then.
@@ -313,6 +332,9 @@ _ROWS = (
     _acting(Memory, "undo", "int64 ->", _ORDERED, "{log}.undo({target}, {0})"),
     # Whether an optional array was given.
     Op("is_present", "-> bool", Template("bool({target})"), target=Memory, is_safe=True),
+    # Where an array starts, counted in elements. It tells whether two arrays are one.
+    Op("address", "-> int64", Template("int64_t(uintptr_t({target}) / sizeof *{target})"),
+       target=Memory, is_safe=True),
     _acting(Tape, "push", "T ->", _WRITES, "{target}.push({0})"),
     _acting(Tape, "pop", "-> T", _READS, "{target}.pop()"),
     _acting(Variable, "write", "T ->", _WRITES),
@@ -324,11 +346,19 @@ _ROWS = (
     # In a scan, that operator ends at prefix(total), which is the new total. The terms must then be
     # joined in their order.
     Op("prefix", _UNARY, None, effects=_ORDERED),
+    # A forward kernel keeps the group's other calls too. Each of these takes a carried value and a
+    # term, and gives the new value. For "group_once", that is the term itself.
+    *(Op(f"group_{name}", _BINARY, None, effects=_ORDERED)
+      for name in ("sum", "max", "min", "once")),
 
+    # A forward kernel may ask about its team.
+    *(Op(name, "-> int32", Call(name), effects=_ORDERED)
+      for name in ("get_thread_num", "get_num_threads")),
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
-    # This ends the kernel with an error, as a CHECK does.
-    Op("fail", "->", Template("gradient::fail_check({file}, {line})"), effects=Effect.VISIBLE),
+    # The first ends the kernel with an error, as a CHECK does. The operands are the values shown.
+    _acting(Message, "fail", "... ->", Effect.VISIBLE),
+    _acting(Message, "print", "... ->", Effect.VISIBLE),
 
     # Only the reader makes the rest, which passes/jumps.py and passes/addresses.py remove.
     _acting(Label, "jump", "->", Effect.VISIBLE),
@@ -337,6 +367,7 @@ _ROWS = (
     Op("load_at", "region int64 -> any", None, effects=_READS),
     *(Op(f"{name}_at", "region int64 any ->", None, effects=_WRITES)
       for name in ("store", "add", "atomic_add")),
+    Op("fetch_add_at", "region int64 T -> T", None, effects=_READS | _WRITES),
 )
 # fmt: on
 
@@ -347,7 +378,7 @@ class _Table(dict[str, Op]):
 
 
 OPS = _Table((op.name, op) for op in _ROWS)
-REDUCTION_MARKS = ("term", "prefix")
+REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
 COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
 # The operations that read or write an element of a Memory.
 READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)

@@ -1,4 +1,4 @@
-"""Runs the passes in order: from a kernel's text to the text of one of its derivatives."""
+"""Runs the passes in order: from a kernel's text to our text of it, or of a derivative."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import os
 from collections.abc import Callable, Iterator
 
 from .._source.facts import Facts
-from .analysis.facts import facts_of
+from .analysis.facts import facts_of, facts_of_forward
 from .analysis.teams import note_dependence_on_team
 from .ir import Program
 from .listing import listing
 from .passes.addresses import name_memory
 from .passes.checks import separate_checks
-from .passes.counting import count_loops
+from .passes.counting import count_loops, find_ranges
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
 from .passes.reductions import inline_reductions
@@ -23,11 +23,22 @@ from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode
 from .reading.kernel import read_kernel
-from .request import CompilerFault, Derivative, Refusal, Subject, TranslationUnit
+from .request import (
+    CompilerFault,
+    Derivative,
+    ForwardSubject,
+    Generated,
+    Opaque,
+    Place,
+    Refusal,
+    Subject,
+    TranslationUnit,
+)
 from .targets.clearing import clear_results
+from .targets.derivative_kernel import print_derivative
+from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lengths import drop_lengths
-from .targets.printing import print_kernel
 from .targets.sums import reorder_sums
 from .verify import MalformedProgram, verify
 
@@ -35,6 +46,16 @@ from .verify import MalformedProgram, verify
 Pass = Callable[[Program], Program]
 
 _log = logging.getLogger("mobula_ops.compiler")
+
+
+def forward_passes() -> Iterator[Pass]:
+    """The passes for the kernel itself. Its loops keep their kinds, which the printer spells."""
+    yield remove_jumps
+    yield name_memory
+    yield drop_lengths
+    yield simplify
+    yield find_ranges
+    yield refuse_unknowns
 
 
 def preparation(subject: Subject) -> Iterator[Pass]:
@@ -67,11 +88,27 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield refuse_unknowns
 
 
+def generate_forward(unit: TranslationUnit, subject: ForwardSubject) -> Generated | Opaque:
+    """Gives a kernel that does what the author's does, and its facts. This never raises."""
+    try:
+        program = _run(forward_passes(), _read(unit, subject))
+        return Generated(print_forward(program, subject), facts_of_forward(program))
+    except RecursionError:
+        return Opaque(subject.place, "its expressions or blocks are nested too deeply")
+    except Refusal as refusal:
+        is_placed = isinstance(refusal.place, Place) and refusal.place.line
+        return Opaque(Place(*refusal.place) if is_placed else subject.place, refusal.reason)
+    except Exception as error:
+        _log.debug("The compiler failed on %s.", subject.name, exc_info=True)
+        fault = "That is a fault in the toolkit, and not in the kernel. Please report it"
+        return Opaque(subject.place, f"the toolkit's compiler failed with {error!r}. {fault}")
+
+
 def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> tuple[str, Facts]:
     """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood."""
     try:
         program = _run(derivation(subject, derivative), _prepared(unit, subject))
-        return print_kernel(program, derivative.kernel_name(subject.name)), facts_of(program)
+        return print_derivative(program, derivative.kernel_name(subject.name)), facts_of(program)
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "
@@ -89,9 +126,13 @@ def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) ->
 
 @functools.lru_cache(maxsize=16)
 def _prepared(unit: TranslationUnit, subject: Subject) -> Program:
+    return _run(preparation(subject), _read(unit, subject))
+
+
+def _read(unit: TranslationUnit, subject: Subject | ForwardSubject) -> Program:
     program = read_kernel(unit, subject)
     _examine("read_kernel", program)
-    return _run(preparation(subject), program)
+    return program
 
 
 def _run(passes: Iterator[Pass], program: Program) -> Program:

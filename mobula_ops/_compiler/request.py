@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 from .._dtypes import DType
 from .._errors import CompileError
 from .._source.facts import Facts
+from .._source.signature import Parameter
 
 # The function in a unit's text that names the specialisation.
 ENTRY = "mobula_chosen_kernel"
+# The functions beside it that give the parameters' defaults. Each name ends with a position.
+DEFAULT = "mobula_default_"
 # The first parameter of a generated kernel, if the author's kernel does not start with an integer.
 MOST_THREADS = "mobula_most_threads"
 # The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
@@ -30,9 +33,10 @@ class Place(NamedTuple):
 
 
 class Refusal(CompileError):
-    """The gradient of a kernel cannot be derived."""
+    """The compiler does not understand a kernel. The message is for whoever wants its gradient."""
 
     def __init__(self, place: Place | str, reason: str = "") -> None:
+        self.place, self.reason = place, reason
         if isinstance(place, Place):
             place = (
                 f"{place.file}:{place.line}: the gradient cannot be derived, because {reason}. "
@@ -83,6 +87,14 @@ class Subject(NamedTuple):
         return prefix_for(order, arrays, [x.name for x in self.arguments])
 
 
+class ForwardSubject(NamedTuple):
+    """A kernel that is to be printed itself. Only its C++ declaration is known."""
+
+    name: str
+    place: Place
+    parameters: tuple[Parameter, ...]
+
+
 def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:
     """What goes before an array's name: for its gradient with order 0, and else for a tangent.
 
@@ -114,3 +126,10 @@ class Generated(NamedTuple):
     text: str
     # With None, as in a bundle that does not hold them, they are found as for any other source.
     facts: Facts | None = None
+
+
+class Opaque(NamedTuple):
+    """The answer for a forward kernel that cannot be printed, so that only its own text serves."""
+
+    place: Place
+    reason: str

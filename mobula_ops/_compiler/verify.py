@@ -15,7 +15,6 @@ from .ir import (
     LoopKind,
     Memory,
     Program,
-    Role,
     Scope,
     Statement,
     Tape,
@@ -39,6 +38,8 @@ def verify(program: Program) -> None:
 
 def _has_types_of(op: Op, instruction: Instruction) -> bool:
     operands, results, target = instruction.operands, results_of(instruction), instruction.target
+    if op.operand_types == ["..."]:
+        return not results and len(operands) == max(len(instruction.message.pieces) - 1, 0)
     if len(operands) != len(op.operand_types) or bool(results) != bool(op.result_type):
         return False
     pairs = [*zip([*op.operand_types, op.result_type], [*operands, *results], strict=False)]
@@ -110,7 +111,7 @@ class _Verifier:
         if (operation == "declare") == (memory in self._declared):
             self._reject("a memory must be declared once, before it is used")
         self._declared.add(memory)
-        if operation in WRITES and memory.role is Role.INPUT:
+        if operation in WRITES and not memory.role.is_writable:
             self._reject("it writes to an input")
 
     def _loop(self, loop: Loop) -> None:

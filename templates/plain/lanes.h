@@ -1,5 +1,5 @@
 // Stands in for mobula/group/lanes.h while a kernel is read. It says what each of a group's calls
-// means, in terms of a few functions that _compiler/reading/intrinsics.py turns into statements.
+// means, in terms of a few functions that _compiler/reading/loops.py turns into statements.
 #ifndef MOBULA_GROUP_LANES_H_
 #define MOBULA_GROUP_LANES_H_
 
@@ -79,7 +79,7 @@ struct Members {
     });
   }
 
-  // In the IR, whatever stands between a group's calls happens once for the group.
+  // In a derivative, whatever stands between a group's calls happens once for the group.
   template <typename F>
   auto once(F& f) const {
     return f();

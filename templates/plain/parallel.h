@@ -1,5 +1,5 @@
-// Stands in for mobula/parallel.h while a kernel is read to derive its gradient. Nothing here is
-// ever compiled. _compiler/reading/intrinsics.py gives each function without a body its meaning.
+// Stands in for mobula/parallel.h while a kernel is read. Nothing here is ever compiled.
+// _compiler/reading/ gives each function without a body its meaning.
 #ifndef MOBULA_PARALLEL_H_
 #define MOBULA_PARALLEL_H_
 
@@ -21,8 +21,11 @@ void mobula_syncthreads();
 
 template <typename Index>
 void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) {
-  *start = n * id / threads;
-  *end = n * (id + 1) / threads;
+  const int64_t count = n > 0 ? n : 0;
+  const int64_t share = count / threads, spare = count % threads;
+  const int64_t first = share * id + (id < spare ? id : spare);
+  *start = static_cast<Index>(first);
+  *end = static_cast<Index>(first + share + (id < spare));
 }
 
 namespace mobula_detail {

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from ..._source.facts import Facts
-from ..ir import Memory, Program, instructions, targets
+from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
+
+
+def facts_of_forward(program: Program) -> Facts:
+    loops = [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]
+    return facts_of(program)._replace(
+        divides_work=bool(loops or instructions(program.body, "get_num_threads")),
+        uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
+        stops_gradient=bool(instructions(program.body, "stop_gradient")),
+    )
 
 
 def facts_of(program: Program) -> Facts:
     """The IR has no global variables, locks or system threads, so those facts are all false."""
     return Facts(
-        # Even with no parallel loop, it is written for a team of any size.
+        # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
         has_barrier=bool(instructions(program.body, "barrier")),
-        adds_atomically=bool(instructions(program.body, "atomic_add")),
+        adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         shares_sums=any(x.has_private_sums for x in targets(program.body, Memory, "declare")),
         overwrites=program.overwritten,
     )

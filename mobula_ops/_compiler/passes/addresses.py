@@ -27,12 +27,13 @@ from ..ir import (
     Variable,
     constant,
     instructions,
+    results_of,
 )
 from ..ops import OPS
 from ..request import Refusal
 from .copying import Copier
 
-_ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at")
+_ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at", "fetch_add_at")
 # The constants that a value may equal, or None if it may be anything.
 _Options = frozenset[Value] | None
 _NOTHING: frozenset[Value] = frozenset()
@@ -106,6 +107,7 @@ class _Analysis:
             value = operands[2] if instruction.operation == "store_at" else None
             slots = [self._slots[x, dtype_of(instruction)] for x in self.regions_of(instruction)]
             grew = [_join(x, self.offset_of(instruction), value) for x in slots]
+            grew += [_join(self._options, x, None) for x in results_of(instruction)]
         else:
             sources = self._sources(instruction, operands) if instruction.result else []
             grew = [_join(self._options, instruction.result, x) for x in sources]
@@ -158,6 +160,7 @@ class _Namer(Copier):
         self._indexed = {
             x for x, access in reached if x.size > 1 and analysis.offset_of(access) is None
         }
+        self._indexed |= {x for x, access in reached if access.operation == "fetch_add_at"}
         # What stands for the slots of each local region.
         self._parts: dict[Region, dict[object, Any]] = collections.defaultdict(dict)
         for region, access in reached:
@@ -210,9 +213,9 @@ class _Namer(Copier):
         operation = access.operation.removesuffix("_at")
         _, offset, *value = map(self.new, access.operands)
         if isinstance(part, Memory):
-            if value and part.role is Role.INPUT:
+            if value and not part.role.is_writable:
                 raise Refusal(access.place, f"it writes to the input '{part.name}'")
-            dtype = None if value else part.dtype
+            dtype = part.dtype if access.result else None
             return self.emit(operation, offset, *value, dtype=dtype, target=part)
         if operation == "load":
             return self.read(part)

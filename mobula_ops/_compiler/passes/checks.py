@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from ..analysis.liveness import Needs
 from ..analysis.teams import dependence_on_team
-from ..ir import Instruction, Memory, Program, Role, Statement, instructions, replaced
+from ..ir import Instruction, Memory, Message, Program, Role, Statement, instructions, replaced
 from ..ops import WRITES
 from .copying import Copier
 from .counting import Counter
@@ -27,12 +27,24 @@ def separate_checks(program: Program) -> Program:
 def _only_checks(statements: list[Statement]) -> list[Statement]:
     """The statements that make each check which depends only on the kernel's inputs and numbers."""
     statements = simplified(statements, _WithoutResults)
-    needs, unknown = Needs(statements), set(instructions(statements, "unknown"))
-    impossible = {x: () for x in instructions(statements, "fail") if unknown & needs.of(x)}
+    # A check does without its message if only that is unknown.
+    statements = _without_messages(statements, _unknown_failures(statements))
+    impossible = dict.fromkeys(_unknown_failures(statements), ())
     statements = simplified(simplified(replaced(statements, impossible)), Counter)
     # A derivative may run on fewer threads, where a check of one thread's share could fail.
+    if dependence_on_team(statements):
+        statements = simplified(_without_messages(statements, instructions(statements, "fail")))
     is_useful = instructions(statements, "fail") and not dependence_on_team(statements)
     return statements if is_useful else []
+
+
+def _unknown_failures(statements: list[Statement]) -> list[Instruction]:
+    needs, unknown = Needs(statements), set(instructions(statements, "unknown"))
+    return [x for x in instructions(statements, "fail") if unknown & needs.of(x)]
+
+
+def _without_messages(statements: list[Statement], failures: list[Instruction]) -> list[Statement]:
+    return replaced(statements, {x: [replace(x, operands=(), target=Message())] for x in failures})
 
 
 class _WithoutResults(Copier):

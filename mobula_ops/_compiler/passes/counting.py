@@ -38,16 +38,25 @@ def count_loops(program: Program) -> Program:
     return dataclasses.replace(program, body=simplified(program.body, Counter))
 
 
-class Counter(Copier):
+def find_ranges(program: Program) -> Program:
+    """For a forward kernel, from whose loops the C++ compiler moves whatever is worth moving."""
+    return dataclasses.replace(program, body=simplified(program.body, _RangeFinder))
+
+
+class _RangeFinder(Copier):
     def copy_loop(self, loop: Loop) -> None:
-        if loop.range is None:
-            replacement = _counted(loop)
+        if loop.range is None and (counted := _counted(loop)):
+            self.copy(counted)
         else:
-            replacement = None if loop.is_parallel else _hoisted(loop, loop.range)
-        if replacement is None:
             super().copy_loop(loop)
+
+
+class Counter(_RangeFinder):
+    def copy_loop(self, loop: Loop) -> None:
+        if loop.range and not loop.is_parallel and (hoisted := _hoisted(loop, loop.range)):
+            self.copy(hoisted)
         else:
-            self.copy(replacement)
+            super().copy_loop(loop)
 
 
 class _Stride(NamedTuple):

@@ -4,11 +4,14 @@ Whatever the reader does not understand, it refuses by file and line. Each of it
 those that are listed below it:
 
     kernel          makes the objects for the kernel's arguments, and inlines its body
+    parameters      makes those objects for a forward kernel, whose arrays have no known lengths
     statements      lowers a statement
     expressions     lowers an expression, for its value, its address or its effects
+    messages        lowers CHECK, assert and LOG, with what they print
     initialisers    gives an object its first value
     calls           chooses how to lower a call
-    intrinsics      lowers the functions that have operations of their own, such as exp and parfor
+    intrinsics      lowers the functions that have operations of their own, such as exp
+    loops           lowers parfor and a group's calls
     constructors    lowers a call of a constructor
     inlining        lowers a call of any other function or lambda
     operands        converts an operand to what its user needs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from . import intrinsics, operands
 from .constructors import construct
-from .context import Reader, Returned
+from .context import Call, Reader, Returned
 from .emitter import Address
 from .inlining import inline, pass_arguments
 from .syntax import FUNCTIONS
@@ -30,9 +30,11 @@ def call(
             this = operands.object_of(reader, callee.bare)
     ir.visit(node)
     middle = len(ir.statements)
-    is_assignment = function.name == "operator=" and function.has("default_method")
+    is_assignment = function.name == "operator=" and (
+        function.has("default_method") or function.path[-2:] == ("float16", "Float16")
+    )
     if not (function.is_authors or is_assignment):
-        found = intrinsics.Call(node, function, this, arguments, wants_address)
+        found = Call(node, function, this, arguments, wants_address)
         if returned := intrinsics.lower(reader, found):
             return returned
     passed = pass_arguments(reader, function, arguments)

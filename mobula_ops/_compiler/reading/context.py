@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -27,6 +27,9 @@ class Reader(Protocol):
     callables: Callables
     # The object for each constant that is declared outside the kernel.
     globals: dict[Node, Address]
+    # Whether the kernel itself will be printed. A derivative needs only its values, so there the
+    # reader leaves out such things as LOG.
+    is_forward: bool
 
     def statement(self, node: Node, /) -> None: ...
 
@@ -51,6 +54,15 @@ class Frame:
     labels: dict[str, Label] = field(default_factory=dict)
 
 
+class Call(NamedTuple):
+    node: Node
+    function: Node
+    this: Address | None
+    arguments: Sequence[Node]
+    # Whether the caller needs the object that the call returns, and not only its value.
+    wants_address: bool
+
+
 class Returned(NamedTuple):
     """The result of a call."""
 
@@ -62,8 +74,10 @@ class Returned(NamedTuple):
 @contextlib.contextmanager
 def in_frame(reader: Reader, frame: Frame) -> Iterator[None]:
     outer, reader.frame = reader.frame, frame
-    yield
-    reader.frame = outer
+    try:
+        yield
+    finally:
+        reader.frame = outer
 
 
 @contextlib.contextmanager
@@ -97,8 +111,10 @@ class CallStack:
         if self._calls > _MOST_CALLS or len(self._active) > _DEEPEST_CALL:
             ir.refuse("it makes too many calls to inline them all")
         self._active.append(definition)
-        yield
-        self._active.pop()
+        try:
+            yield
+        finally:
+            self._active.pop()
         ir.place = caller
 
 

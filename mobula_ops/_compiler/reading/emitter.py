@@ -113,6 +113,23 @@ class Emitter(Builder):
         size = constant(layout.size, INT64)
         return self.moved(address, self.compute("*", self.cast(index, INT64), size))
 
+    def seen_from(self, region: Value, address: Address) -> Address:
+        """The address as an offset into another region, since a kernel's arrays may overlap."""
+        distance = self.compute("-", self._start_of(address.region), self._start_of(region))
+        is_same = self.compute("==", address.region, region)
+        distance = self.compute("select", is_same, constant(0, INT64), distance)
+        return Address(region, self.compute("+", address.offset, distance))
+
+    def _start_of(self, number: Value) -> Value:
+        """Null is 0. The local objects get negative starts, which are far apart."""
+        start = self.compute("*", self.cast(number, INT64), constant(-(2**32), INT64))
+        for region in self.regions:
+            if region.memory:
+                is_this = self.compute("==", number, constant(region.number, REGION))
+                own = self.compute("address", target=region.memory)
+                start = self.compute("select", is_this, own, start)
+        return start
+
     def load(self, address: Address, layout: Layout) -> Scalar:
         if layout.kind == "number":
             return self.load_slot(address, layout.slots[0])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..._dtypes import BOOL, INT32, INT64, DType
 from .. import folding, ops
 from ..ir import Value, constant
-from . import operands, syntax
+from . import messages, operands, syntax
 from .calls import call
 from .context import Reader
 from .emitter import NULL, Address, Emitter, Scalar, zero_of
@@ -88,7 +88,9 @@ def discard(reader: Reader, node: Node) -> None:
     ir, bare = reader.ir, node.bare
     ir.visit(node)
     if syntax.is_failure(node):
-        ir.emit("fail")
+        messages.fail(reader, node)
+    elif reader.is_forward and syntax.is_output(node):
+        messages.log(reader, node)
     elif syntax.computes_nothing(node):
         if any(map(syntax.may_change_something, node.walk())):
             ir.refuse("it may change something in the arguments of LOG, printf or UNUSED")
@@ -128,6 +130,8 @@ def _constant(reader: Reader, node: Node, layout: Layout) -> Scalar:
 
 
 def _lvalue(reader: Reader, node: Node, layout: Layout) -> Address:
+    if reader.is_forward and node.type.is_volatile_qualified():
+        reader.ir.refuse("it uses something that is volatile")
     if node.kind == "DECL_REF_EXPR":
         variable = node.referenced
         return reader.frame.variables.get(variable) or global_address(reader, variable)
@@ -220,6 +224,8 @@ def _binary(reader: Reader, node: Node) -> Scalar:
         pointer, count = (b, a) if isinstance(a, Value) else (a, b)
         element = reader.layout(reader.layout(node.type).element)
         return _offset_pointer(ir, pointer, symbol, count, element)
+    if reader.is_forward and NULL not in (a, b):
+        a = ir.seen_from(b.region, a)
     offsets = ir.compute(symbol, a.offset, b.offset)
     if symbol in ("==", "!="):
         regions = ir.compute(symbol, a.region, b.region)

@@ -44,7 +44,8 @@ def inline(
     ir, definition = reader.ir, function.definition
     body = [x for x in definition.children if x.kind == "COMPOUND_STMT"] if definition else []
     if not body:
-        ir.refuse(f"it calls {function.name}, whose derivative is not known")
+        unknown = "body" if reader.is_forward else "derivative"
+        ir.refuse(f"it calls {function.name}, whose {unknown} is not known")
     if function.name == "__invoke":  # Its body is empty, and the compiler fills it in.
         ir.refuse("it turns a lambda into a pointer to a function")
     with reader.stack.entering(definition):

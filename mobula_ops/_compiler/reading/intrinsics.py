@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ..._dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, DType
-from ..ir import CALLABLE, LoopKind, Value, constant
+from ..ir import Value, constant
 from ..ops import OPS, functions_in
-from . import operands
-from .context import Reader, Returned
+from . import loops, operands
+from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
-from .inlining import inline, pass_arguments
+from .inlining import pass_arguments
 from .layouts import Layout
-from .tree import Node
 
 _ROUNDING = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
 _OF_MATH = {*functions_in("math"), "stop_gradient"}
 _OF_C = {*functions_in("math"), *functions_in("std"), *_ROUNDING, "fabs"}
 _TESTS = {name for name in functions_in("std") if OPS[name].result_type == "bool"}
 _CASTS_OF_REFERENCES = ("move", "forward", "as_const")
-_LOOPS = {
-    "for_each_index": LoopKind.PARALLEL,
-    "for_each_in_groups": LoopKind.GROUPS,
-    "for_each_in_members": LoopKind.MEMBERS,
-}
-
-
-class Call(NamedTuple):
-    node: Node
-    function: Node
-    this: Address | None
-    arguments: Sequence[Node]
-    # Whether the caller needs the object that the call returns, and not only its value.
-    wants_address: bool
 
 
 def lower(reader: Reader, call: Call) -> Returned | None:
@@ -99,10 +82,14 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
     ir, name, arguments = reader.ir, call.function.name, call.arguments
     if name == "atomic_add":
         value, address = operands.values(reader, arguments)
+        if reader.is_forward:
+            return Returned(ir.compute("fetch_add_at", *address, value))
         ir.emit("atomic_add_at", *address, value)
         reason = "it uses the result of atomic_add, which depends on the threads' timing"
         return Returned(ir.emit("unknown", dtype=value.dtype, target=reason))
     if name in ("get_thread_num", "get_num_threads"):
+        if reader.is_forward:
+            return Returned(ir.compute(name))
         reason = f"it shares out work with {name}(), and not with parfor"
         return Returned(ir.emit("unknown", dtype=_result_dtype(reader, call), target=reason))
     if name == "add_in_any_order":
@@ -112,43 +99,9 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         if ir.divided_by:
             ir.refuse("it has a barrier inside a parfor")
         return Returned(ir.emit("barrier"))
-    if name in ("count_for", "as_count"):
-        # Its checks are for a forward pass, and would hide the count from proofs.
-        return Returned(ir.as_count(reader.value(arguments[0]), _result_dtype(reader, call)))
-    if name in _LOOPS:
-        return _divided_loop(reader, call, _LOOPS[name])
-    if name in ("as_term", "as_prefix"):
-        return _reduction_mark(reader, call, name.removeprefix("as_"))
     if name in ("Reduce", "new_array"):
         ir.refuse(f"it calls {name}")
-    return None
-
-
-def _divided_loop(reader: Reader, call: Call, kind: LoopKind) -> Returned:
-    """`for_each_index(n, body)` has the body of one iteration, with n in place of the index."""
-    ir = reader.ir
-    count, body = pass_arguments(reader, call.function, call.arguments)
-    layout = reader.layout(call.arguments[0].type)
-    with ir.divided(ir.load(count, layout), kind) as counter:
-        return inline(reader, call.function, None, [ir.temporary(counter, layout), body])
-
-
-def _reduction_mark(reader: Reader, call: Call, operation: str) -> Returned:
-    """Passes each number in the last argument through the operation, in place."""
-    ir, layout = reader.ir, reader.layout(call.arguments[0].type)
-    objects = pass_arguments(reader, call.function, call.arguments)
-    if ir.divided_by is LoopKind.MEMBERS and _is_only_numbers(layout):
-        for k, dtype in enumerate(layout.slots):
-            slots = [ir.moved(address, k) for address in objects]
-            ir.store(slots[-1], ir.compute(operation, *(ir.load_slot(x, dtype) for x in slots)))
-    return Returned(objects[-1], is_address=True)
-
-
-def _is_only_numbers(layout: Layout) -> bool:
-    """Any other total, such as an array, may stay in memory, and its loop has to run in order."""
-    if layout.kind == "struct":
-        return all(_is_only_numbers(part.layout) for part in layout.fields.values())
-    return layout.kind == "number" and layout.slots != (CALLABLE,)
+    return loops.lower(reader, call)
 
 
 def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> Returned | None:
@@ -156,9 +109,7 @@ def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> R
     ir, name = reader.ir, call.function.name
     if name not in ("shape", "size", "operator()"):
         return None
-    pointer, rank = reader.layout.parts_of(layout)[0].layout, layout.size - 2
-    if layout.declaration and layout.declaration.type.spelling.endswith(", 0>"):
-        rank = 0  # It still has one slot for a length, since C++ has no empty arrays.
+    pointer, rank = reader.layout.parts_of(layout)[0].layout, layout.rank
     values = [ir.cast(x, INT64) for x in operands.values(reader, call.arguments)]
 
     def length(axis: Value | int) -> Value:
@@ -196,8 +147,6 @@ def _float16_method(reader: Reader, call: Call) -> Value:
     ir, layout = reader.ir, reader.layout(call.function.parent.type)
     if call.this is None:
         return _from_bits(ir, reader.value(call.arguments[0]), layout.slots[0])
-    if call.function.name == "operator=":
-        ir.unsupported(call.node)
     value = ir.cast(ir.load(call.this, layout), FLOAT32)
     value = ir.compute("negative", value) if call.function.name == "operator-" else value
     return ir.cast(value, _result_dtype(reader, call))
@@ -263,5 +212,7 @@ def _of_c(reader: Reader, call: Call) -> Returned | None:
     elif plain not in _OF_C:  # As in expf.
         plain = plain.removesuffix("f")
     if plain in _OF_C and plain not in ("min", "max"):
+        if reader.is_forward and f"std::{plain}" in OPS:
+            plain = f"std::{plain}"
         return Returned(_math_function(reader, call, "abs" if plain == "fabs" else plain))
     return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import replace
 
 from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
 from ..._workers import map_on_threads
@@ -12,15 +13,17 @@ from ..request import (
     MOST_THREADS,
     OPENMP_DIRECTIVE,
     Argument,
+    ForwardSubject,
     Length,
     Subject,
     TranslationUnit,
 )
 from . import expressions, initialisers, statements
-from .context import Callables, CallStack, Frame, Reader
+from .context import Callables, CallStack, Frame
 from .emitter import NULL, Address, Emitter
 from .inlining import inline
 from .layouts import Layout, Layouts
+from .parameters import bind
 from .tree import Node, parse
 
 _ROLES = {
@@ -37,14 +40,16 @@ _KEYWORDS = {
 }
 
 
-def read_kernel(unit: TranslationUnit, subject: Subject) -> Program:
+def read_kernel(unit: TranslationUnit, subject: Subject | ForwardSubject) -> Program:
     # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of the
     # kernel. No other thread gets signals, so the reader is told to stop instead.
     stop = threading.Event()
     return map_on_threads(lambda job: _read(job, subject, stop), [unit], 1, stop)[0]
 
 
-def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> Program:
+def _read(
+    unit: TranslationUnit, subject: Subject | ForwardSubject, stop: threading.Event
+) -> Program:
     root = parse(unit)
     # Only what templates have instantiated can come after the entry.
     nodes = (node for declaration in reversed(root.children) for node in declaration.walk())
@@ -54,8 +59,19 @@ def _read(unit: TranslationUnit, subject: Subject, stop: threading.Event) -> Pro
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
-    reader = _Reader(root, OPENMP_DIRECTIVE.encode() in unit.text, stop)
-    return _program(reader, kernel, subject)
+    is_forward = isinstance(subject, ForwardSubject)
+    reader = _Reader(root, OPENMP_DIRECTIVE.encode() in unit.text, is_forward, stop)
+    reader.ir.visit(kernel.definition or kernel)
+    kinds = kernel.type.argument_types()
+    layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
+    if isinstance(subject, ForwardSubject):
+        program, arguments = bind(reader, subject.parameters, layouts, entry.parent)
+    else:
+        program, arguments = _bind_signature(reader.ir, subject, layouts)
+    ir, start = reader.ir, len(reader.ir.statements)
+    inline(reader, kernel, None, arguments)
+    ir.statements[start:start] = ir.prologue
+    return replace(program, body=ir.statements, regions=ir.regions, unordered=ir.unordered)
 
 
 class _Reader:
@@ -67,37 +83,35 @@ class _Reader:
     discard = expressions.discard
     initialise = initialisers.initialise
 
-    def __init__(self, root: Node, has_directives: bool, stop: threading.Event) -> None:
+    def __init__(
+        self, root: Node, has_directives: bool, is_forward: bool, stop: threading.Event
+    ) -> None:
         self.ir = Emitter(stop)
         self.layout = Layouts(root, self.ir.refuse)
         self.frame = Frame()
         self.stack = CallStack(self.ir, has_directives)
         self.callables = Callables(self.ir)
         self.globals: dict[Node, Address] = {}
+        self.is_forward = is_forward
 
 
-def _program(reader: Reader, kernel: Node, subject: Subject) -> Program:
-    ir, first = reader.ir, subject.arguments[0]
-    ir.visit(kernel.definition or kernel)
+def _bind_signature(
+    ir: Emitter, subject: Subject, layouts: list[Layout]
+) -> tuple[Program, list[Address]]:
+    """As `bind`, for a kernel whose signature gives the role and the lengths of each array."""
+    first = subject.arguments[0]
     named = {x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None}
     for name in _KEYWORDS.intersection(named):
         ir.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
     known = named | {name: constant(length, INT64) for name, length in subject.constants}
-    kinds = kernel.type.argument_types()
-    layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
     arguments = [
         _argument(ir, *pair, known) for pair in zip(subject.arguments, layouts, strict=False)
     ]
-    start = len(ir.statements)
-    inline(reader, kernel, None, arguments)
-    ir.statements[start:start] = ir.prologue
     numbers = [*named.values()]
     if first.axes is not None or not subject.is_kernel:
         numbers.insert(0, Value(INT64, MOST_THREADS))
     lengths = frozenset(x for name, x in named.items() if name in subject.lengths)
-    return Program(
-        tuple(numbers), lengths, ir.statements, regions=ir.regions, unordered=ir.unordered
-    )
+    return Program(tuple(numbers), lengths, []), arguments
 
 
 def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, Value]) -> Address:

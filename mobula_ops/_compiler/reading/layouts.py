@@ -55,6 +55,17 @@ class Layout:
         return self.is_struct_named("mobula_ops", "View")
 
     @property
+    def name(self) -> str:
+        """A struct's name, without its template arguments."""
+        return self.declaration.name if self.declaration else ""
+
+    @property
+    def rank(self) -> int:
+        """A View's rank. With 0 it still has one slot for a length, as C++ has no empty arrays."""
+        is_scalar = self.declaration and self.declaration.type.spelling.endswith(", 0>")
+        return 0 if is_scalar else self.size - 2
+
+    @property
     def slot_names(self) -> tuple[str, ...]:
         """For a struct or a pointer, the name of what each slot holds."""
         if self.kind == "pointer":

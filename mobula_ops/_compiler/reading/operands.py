@@ -118,9 +118,10 @@ def chosen(reader: Reader, node: Node, lower: Callable[[Node], Any]) -> Any:
     ir, (test, first, second) = reader.ir, node.operands
     if is_failure(first) or is_failure(second):
         holds = condition(reader, test)
-        with ir.only_if(holds if is_failure(first) else ir.compute("!", holds)):
-            ir.emit("fail")
-        return lower(second if is_failure(first) else first)
+        failure, other = (first, second) if is_failure(first) else (second, first)
+        with ir.only_if(holds if failure is first else ir.compute("!", holds)):
+            reader.discard(failure)
+        return lower(other)
     arms = []
     while node.kind == "CONDITIONAL_OPERATOR" and not any(map(is_failure, node.operands[1:])):
         test, first, node = node.operands

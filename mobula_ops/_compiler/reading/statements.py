@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from ..._dtypes import BOOL, INT64, DType
 from ..ir import Loop, Value, constant
-from . import operands, syntax
+from . import messages, operands, syntax
 from .context import Reader, jump_target
 from .emitter import Address
 from .initialisers import declare
@@ -76,7 +76,7 @@ def _while(reader: Reader, node: Node) -> None:
     (test,), body = _clauses(reader, node)
     if syntax.is_failure(body[0]):  # This is how CHECK is written.
         with reader.ir.only_if(_test(reader, test)):
-            reader.ir.emit("fail")
+            messages.fail(reader, body[0])
     else:
         _loop(reader, lambda: _test(reader, test), lambda: _each(reader, body), lambda: None)
 

@@ -31,9 +31,13 @@ def is_failure(node: Node) -> bool:
     return node.bare.kind == "CXX_THROW_EXPR" or _calls(node, "Raise", _FAILURES)
 
 
+def is_output(node: Node) -> bool:
+    """Whether an expression is a call of LOG or printf."""
+    return _calls(node, "Print", ("printf",))
+
+
 def computes_nothing(node: Node) -> bool:
-    """Whether an expression is a call of LOG, printf or UNUSED."""
-    return _calls(node, "Print", ("printf", "UNUSED"))
+    return is_output(node) or _calls(node, "", ("UNUSED",))
 
 
 def _calls(node: Node, owner: str, names: Sequence[str]) -> bool:
@@ -41,7 +45,7 @@ def _calls(node: Node, owner: str, names: Sequence[str]) -> bool:
     function = node.bare.referenced if node.bare.kind == "CALL_EXPR" else None
     if function is None or function.is_authors:
         return False
-    return function.path[-1:] == (owner,) or function.name in names
+    return function.path[-2:] == ("mobula_detail", owner) or function.name in names
 
 
 def may_change_something(node: Node) -> bool:

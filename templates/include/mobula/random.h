@@ -130,6 +130,9 @@ class Random {
   // An independent Random, for a second use of the same indices.
   MOBULA_INLINE Random split(std::int64_t k) const { return child(k, 2); }
 
+  // For the kernels that _compiler prints, which call the functions of random/draws.h.
+  friend MOBULA_INLINE std::uint64_t mobula_key(const Random& random) { return random.key_; }
+
  private:
   // A new key is drawn from the far end of a stream, which its own draws never reach.
   MOBULA_INLINE Random child(std::int64_t index, int from_end) const {

@@ -1,0 +1,72 @@
+"""Makes the objects for a forward kernel's parameters.
+
+Nothing is known of the arguments but their C++ types. Any pointer may be null, any two arrays may
+overlap, and only a View has lengths.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..._dtypes import INT64, UINT64, DType
+from ..._source.signature import Form, Parameter
+from ..folding import converted
+from ..ir import Binding, Memory, Program, Role, Value, constant
+from ..request import DEFAULT
+from .context import Reader
+from .emitter import NULL, Address
+from .layouts import Layout
+from .tree import Node
+
+
+def bind(
+    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout], entry: Node
+) -> tuple[Program, list[Address]]:
+    """Gives a program with no body yet, and the objects. The struct `entry` has the defaults."""
+    bindings, objects = [], []
+    functions = {x.name: x for x in entry.children}
+    for k, (parameter, layout) in enumerate(zip(parameters, layouts, strict=True)):
+        objects.append(reader.ir.allocate(layout, parameter.name))
+        binding = _binding(reader, parameter, layout, objects[-1])
+        if parameter.default and not parameter.accepts_none:
+            function = functions.get(f"{DEFAULT}{k}")
+            default = function and _returned_constant(function, layout.slots[0])
+            if not default:
+                reader.ir.refuse(f"the default of '{parameter.name}' is not a constant number")
+            binding = binding._replace(default=default)
+        bindings.append(binding)
+    numbers = tuple(x for binding in bindings for x in binding.numbers)
+    return Program(numbers, frozenset(), [], bindings=tuple(bindings)), objects
+
+
+def _binding(reader: Reader, parameter: Parameter, layout: Layout, address: Address) -> Binding:
+    ir, name, kind = reader.ir, parameter.name, parameter.type
+    if kind.reference == "&":  # All the threads would share it.
+        ir.refuse(f"the parameter '{name}' is a reference that is not const")
+    if kind.form in (Form.NUMBER, Form.RANDOM):
+        number = Value(layout.slots[0] if kind.form is Form.NUMBER else UINT64, name)
+        ir.store(address, number)
+        return Binding(parameter, None, (number,))
+    if kind.form not in (Form.POINTER, Form.VIEW):
+        ir.refuse(f"the parameter '{name}' does not point to numbers")
+    pointer = reader.layout.parts_of(layout)[0].layout if layout.is_view else layout
+    dtype = reader.layout(pointer.element).slots[0]
+    memory = Memory(name, dtype, Role.CONST if kind.const else Role.RESULT, parameter.accepts_none)
+    ir.emit("declare", constant(0, INT64), target=memory)
+    start = ir.new_region(name, 0, memory)
+    region = ir.compute(
+        "select", ir.compute("is_present", target=memory), start.region, NULL.region
+    )
+    ir.store(address, start._replace(region=region))
+    lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else 0))
+    for axis, length in enumerate(lengths):
+        ir.store(ir.moved(address, 2 + axis), length)
+    return Binding(parameter, memory, lengths)
+
+
+def _returned_constant(function: Node, dtype: DType) -> Value | None:
+    number = next(x for x in function.walk() if x.kind == "RETURN_STMT").operands[0].number
+    if number is None:
+        return None
+    # A 16-bit default has been rounded already.
+    return constant(number, dtype) if dtype.is_float else converted(number, dtype)

@@ -1,0 +1,151 @@
+"""Prints a derivative as a C++ kernel. mobula/gradient.h has the classes that it uses."""
+
+from __future__ import annotations
+
+import os
+
+from ..._source.text import string_literal
+from ..ir import (
+    Instruction,
+    LoopKind,
+    Memory,
+    Program,
+    Range,
+    Role,
+    Tape,
+    Value,
+    instructions,
+    targets,
+)
+from ..ops import WRITES
+from ..request import ARENA
+from .printing import Printer, declaration_of, wish_of
+from .spelling import PRECEDENCE, Code, type_name
+from .stack import too_large_for_stack
+
+_ARENA_PARAMETERS = (
+    f"int64_t* {ARENA[0]} = nullptr",
+    f"int64_t {ARENA[1]} = 0",
+    f"int64_t* {ARENA[2]} = nullptr",
+)
+
+
+def print_derivative(program: Program, name: str) -> str:
+    return _DerivativePrinter(program).kernel(name)
+
+
+class _DerivativePrinter(Printer):
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        statements = [*program.body, *program.checks]
+        # The object through which a memory is written, if it has an undo log or private sums.
+        self._writers: dict[object, str] = {}
+        declared = instructions(program.body, "declare")
+        self._arrays = [
+            x for x in targets(statements, Memory, "declare") if x.role is not Role.LOCAL
+        ]
+        self._summed = [x for x in declared if x.memory.has_private_sums]
+        self._large_arrays = too_large_for_stack(instructions(statements, "declare"))
+        # The object that holds the elements of each of those.
+        self._storage: dict[Memory, str] = {}
+
+    def kernel(self, name: str) -> str:
+        program = self._program
+        numbers = [x for k, x in enumerate(program.numbers) if k == 0 or x in self._uses]
+        named: list[Value | Memory] = [*numbers, *self._arrays]
+        for parameter in named:
+            self._codes[parameter] = Code(parameter.name)
+            self._names.add(parameter.name)
+        parameters = [f"{type_name(x.dtype)} {x.name}" for x in numbers]
+        parameters += map(_pointer, sorted(self._arrays, key=lambda x: x.is_optional))
+        self._team = self._fresh("team")
+        # The sizes of the private sums decide how many threads there are, so they come first.
+        start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
+        self._statements(program.body[:start], [])
+        self._declare_team_and_sums()
+        if self._large_arrays or instructions(program.body, "push", "undo"):
+            self._declare_arena()
+            parameters += _ARENA_PARAMETERS
+        if program.checks:
+            with self._braces("", "The checks of the forward kernel."):
+                self._statements(program.checks, [])
+        self._statements(program.body[start:], [])
+        for declaration in self._summed:
+            self._line(f"{self._writers[declaration.memory]}.finish();")
+
+        lines = ["#include <mobula/gradient.h>"]
+        lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
+        if program.overwritten:
+            lines.append(f"// It sets every element of: {', '.join(program.overwritten)}")
+        return "\n".join([*lines, *declaration_of(name, parameters), *self._lines, "}\n"])
+
+    def _declare_team_and_sums(self) -> None:
+        team, most_threads = self._team, ""
+        if self._program.is_serial:
+            most_threads = "1"
+        elif self._summed and not self._program.depends_on_team:
+            most_threads = f"gradient::most_threads({' + '.join(map(self._bytes, self._summed))})"
+        if most_threads:
+            self._line(f"const gradient::Team {team}({most_threads});")
+            self._line(f"if ({team}.is_idle()) return;")
+        else:
+            self._line(f"const gradient::Team {team};")
+        for declaration in self._summed:
+            memory, size = declaration.memory, self._text(declaration.operands[0])
+            self._writers[memory] = sums = self._fresh(f"{memory.name}_sums")
+            self._line(f"gradient::Sums {sums}({team}, {memory.name}, {size});")
+
+    def _bytes(self, declaration: Instruction) -> str:
+        size = self._code(declaration.operands[0]).within(PRECEDENCE["*"])
+        return f"{size} * sizeof *{declaration.memory.name}"
+
+    def _declare_arena(self) -> None:
+        """Declares the arena, and each object that takes memory from it."""
+        arena = self._fresh("arena")
+        self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
+        for tape in targets(self._program.body, Tape, "push"):
+            self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
+        for memory in targets(self._program.body, Memory, "undo"):
+            self._writers[memory] = log = self._fresh(f"{memory.name}_log")
+            self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
+        for memory in self._large_arrays:
+            self._storage[memory] = storage = self._fresh(f"{wish_of(memory)}_storage")
+            self._line(f"gradient::Storage<{type_name(memory.dtype)}> {storage}({arena});")
+
+    def _effect(self, instruction: Instruction) -> None:
+        if instruction.operation in WRITES and (writer := self._writers.get(instruction.memory)):
+            index, value = map(self._text, instruction.operands)
+            if instruction.memory.has_private_sums:
+                self._line(f"{writer}.add({index}, {value});")
+                return
+            self._line(f"{writer}.save({self._text(instruction.memory)}, {index});")
+        super()._effect(instruction)
+
+    def _fields(self, target: object) -> dict[str, object]:
+        take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
+        return super()._fields(target) | {"log": self._writers.get(target), "take": take}
+
+    def _file(self, path: str) -> str:
+        """A bundle holds this text, so it must not depend on where the source is."""
+        return string_literal(os.path.basename(path))
+
+    def _declare_local(self, memory: Memory, size: int) -> None:
+        if storage := self._storage.get(memory):
+            kind, name = type_name(memory.dtype), self._name(memory)
+            self._line(f"{kind}* const {name} = {storage}.zeros({size});")
+        else:
+            super()._declare_local(memory, size)
+        if log := self._writers.get(memory):
+            self._line(f"{log}.clear();")
+
+    def _header(self, span: Range) -> str:
+        if span.kind is not LoopKind.PARALLEL:
+            return super()._header(span)
+        kind, name = type_name(span.counter.dtype), self._name(span.counter)
+        method = "share_backwards" if span.is_backwards else "share"
+        return f"for (const {kind} {name} : {self._team}.{method}<{kind}>({self._text(span.stop)}))"
+
+
+def _pointer(memory: Memory) -> str:
+    element = ("const " if memory.role is Role.INPUT else "") + type_name(memory.dtype)
+    return f"{element}* __restrict__ {memory.name}" + (" = nullptr" if memory.is_optional else "")

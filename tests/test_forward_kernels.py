@@ -1,0 +1,181 @@
+"""A printed forward kernel does what the author's text does on one thread."""
+
+import functools
+
+import numpy as np
+import pytest
+import random_kernels
+from derivations import printed
+from forward_cases import SOURCE
+from numpy.testing import assert_allclose, assert_array_equal
+
+import mobula
+from mobula import KernelError
+from mobula.testing import to_numpy
+from mobula_ops._build.loops import loops_of
+from mobula_ops._compiler import pipeline
+from mobula_ops._compiler.request import Opaque, Place
+from mobula_ops._source.source import MAIN_NAME
+
+ON_GPU_TOO = True
+AUTHORS = mobula.load_source(SOURCE)
+
+
+@functools.cache
+def ours(name, *values):
+    return getattr(mobula.load_source(printed(getattr(AUTHORS, name), *values).text), name)
+
+
+def on_threads(count):
+    return mobula.config.TempConfig(HOST_NUM_THREADS=count)
+
+
+def error_of(kernel, *arguments):
+    with pytest.raises(KernelError) as caught:
+        kernel(*arguments)
+    return str(caught.value)
+
+
+def test_random_kernels():
+    assert random_kernels.forward_failures(range(4)) == {}
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float16"])
+def test_an_array_may_be_both_input_and_output(dtype):
+    kernel, x = ours("in_place", dtype, 50), np.arange(40).astype(dtype)
+    y, same = np.zeros_like(x), x.copy()
+    kernel(40, x, y)
+    assert_array_equal(y, 150 + x + x)
+    kernel(40, x, y, x, gain=2)
+    assert_array_equal(y, 100 + x + x + x)
+    kernel(40, same, same)
+    assert_array_equal(same, x + 150 + 150 + 1)
+
+
+def messages_inputs(case):
+    return 2, np.int8([0, case]), np.float16([[1, 1], [0.25, 2]]), np.zeros(2, np.int32)
+
+
+@pytest.mark.parametrize("case", range(1, 6))
+def test_a_failure_has_the_authors_message_and_line(case):
+    expected = error_of(AUTHORS.messages, *messages_inputs(case))
+    assert error_of(ours("messages"), *messages_inputs(case)) == expected
+
+
+def test_log_prints_to_the_same_streams(capfd):
+    for case in (6, 7):
+        ours("messages")(*messages_inputs(case))
+    assert capfd.readouterr() == ("at 1\n0\n", "Warning: 1.25\n")
+
+
+def test_a_count_must_fit_the_index():
+    y = np.zeros(8, np.int32)
+    assert error_of(ours("narrow"), 8, 2**32 + 3, y) == error_of(AUTHORS.narrow, 8, 2**32 + 3, y)
+    ours("narrow")(8, 3 - 2**32, y)
+    assert not y.any()
+
+
+def test_threads_draws_barriers_and_atomics(framework):
+    def run(kernel, array):
+        arrays = [array(np.zeros(1, np.int32)), array(np.zeros(70)), array(np.zeros(70))]
+        kernel(70, 2**40 + 5, *arrays)
+        return np.concatenate([*map(to_numpy, arrays)])
+
+    with on_threads(1):
+        expected = run(AUTHORS.phases, np.array)
+    with on_threads(3):
+        assert_allclose(run(ours("phases"), framework.array), expected, rtol=1e-14)
+
+
+def test_groups_stay_groups(framework):
+    x = np.random.default_rng(0).permutation(3 * 70).reshape(3, 70).astype(np.float32)
+    arrays = [*map(framework.array, (x, np.int32([1, 2, 3]), np.zeros_like(x)))]
+    ours("groups")(3, *arrays)
+    assert_array_equal(to_numpy(arrays[1]), x.argmax(1) + np.array([101, 102, 103]))
+    rest = np.ptp(x, axis=1) + x.sum(1) * [1, 2, 3]
+    assert_array_equal(to_numpy(arrays[2]), x.cumsum(1) + x + rest[:, None])
+
+
+def test_a_groups_calls_are_vectorised_and_keep_their_lines():
+    authors = mobula.load_source("""
+        MOBULA_KERNEL centre_kernel(int64_t n, int64_t c, const float* x, float* y) {
+          parfor_group(n, [&](int64_t i, Group g) {
+            const float total = g.sum(c, [&](int64_t j) { return x[i * c + j]; });
+            g.each(c, [&](int64_t j) { y[i * c + j] = x[i * c + j] - total / c; });
+          });
+        }""").centre
+    kernel = mobula.load_source(printed(authors).text).centre
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True, CXX="g++"):
+        loops = loops_of(kernel._units["cpu"].request([kernel._signature], ()), [])
+    assert {x.line for x in loops if x.is_vectorised} == {4, 5}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("messages", {"divides_work"}),
+        ("phases", {"divides_work", "has_barrier", "adds_atomically"}),
+        ("groups", {"divides_work", "uses_groups", "adds_atomically"}),
+    ],
+)
+def test_facts_come_with_the_text(name, expected):
+    facts = printed(getattr(AUTHORS, name)).facts
+    assert {fact for fact, holds in facts._asdict().items() if holds} == expected
+
+
+def kernel_with(line, parameters=""):
+    source = f"int calls;\nMOBULA_KERNEL f_kernel(int n, float* y{parameters}) {{\n{line}\n}}"
+    return mobula.load_source(source).f
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("std::vector<float> v(n); y[0] = v[0];", "is a container"),
+        ("y[0] = ++calls;", "neither local nor a constant"),
+        ('printf("%d", n);', "it calls printf"),
+        ("if (n > 9) throw 1;", "it throws"),
+        ("CHECK(n < 9) << y;", "other than numbers"),
+        ("y[0] = [](int k) -> int { if (k) return 1; }(n);", "does not return a value"),
+        ("volatile int k = 0; while (k < n) k = k + 1;", "volatile"),
+        ("float v[9000]; v[n] = 1; y[0] = v[1];", "'v' is too large"),
+        ("parfor(n, [&](int) { parfor_group(n, [&](int, Group) {}); });", "inside another"),
+    ],
+)
+def test_an_opaque_kernel_has_a_line_and_a_reason(line, reason):
+    result = printed(kernel_with(line))
+    assert result.place == Place(MAIN_NAME, 3)
+    assert reason in result.reason
+
+
+@pytest.mark.parametrize(
+    ("parameter", "reason"),
+    [("void* p", "does not point to numbers"), ("int k = calls", "not a constant")],
+)
+def test_a_parameter_can_make_a_kernel_opaque(parameter, reason):
+    assert reason in printed(kernel_with("", f", {parameter}")).reason
+
+
+def test_a_fault_of_the_compiler_makes_a_kernel_opaque(monkeypatch):
+    monkeypatch.setattr(pipeline, "name_memory", lambda program: 1 / 0)
+    result = printed(kernel_with("y[0] = 1;"))
+    assert isinstance(result, Opaque)
+    assert "ZeroDivisionError" in result.reason
+    assert "a fault in the toolkit" in result.reason
+
+
+def test_inspect_prints_each_kernel_or_says_why_not(command, write):
+    write(
+        "Two/Two.cpp",
+        """\
+        template <typename T>
+        MOBULA_KERNEL twice_kernel(int n, T* y) { parfor(n, [&](int i) { y[i] *= 2; }); }
+        MOBULA_KERNEL jumps_kernel(int n, float* y) {
+          end: y[0] = 1;
+        }""",
+    )
+    text = command("inspect", "Two", "--forward", "--dtypes", "int16")
+    assert "// jumps is opaque at Two/Two.cpp:4, because it uses goto." in text
+    y = np.int16([1, -2, 3])
+    mobula.load_source(text).twice(3, y)
+    assert y.tolist() == [2, -4, 6]
