@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import random_kernels
 from derivations import printed
-from forward_cases import SOURCE
+from forward_cases import CORNERS, GROUP_CORNERS, HELPERS, SOURCE
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mobula
@@ -38,6 +38,24 @@ def error_of(kernel, *arguments):
 
 def test_random_kernels():
     assert random_kernels.forward_failures(range(4)) == {}
+
+
+def test_corners_of_the_language_give_the_same_bits():
+    loops = [f"parfor(n, [&](int i) {{ {x} }});" for x in CORNERS]
+    loops += [f"parfor_group(n, [&](int i, Group g) {{ {x} }});" for x in GROUP_CORNERS]
+    body = "\ny += n;\n".join(loops)
+    source = f"MOBULA_KERNEL f_kernel(int n, const float* x, const int* k, float* y) {{ {body} }}"
+    # Otherwise the C++ compiler may fuse other products with their sums in each text.
+    load = functools.partial(mobula.load_source, flags=["-ffp-contract=off"])
+    authors = load(HELPERS + source).f
+    x, k = np.random.default_rng(0).normal(size=9).astype("f4"), np.arange(-4, 5, dtype="i4")
+    expected, found = np.zeros((2, len(loops), 9), "f4")
+    with mobula.config.TempConfig(HOST_NUM_THREADS=1, USING_OPTIMIZATION=False):
+        authors(9, x, k, expected)
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        load(printed(authors).text).f(9, x, k, found)
+    for loop, ours, theirs in zip(loops, found, expected, strict=True):
+        assert_array_equal(ours, theirs, err_msg=loop)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16"])

@@ -19,7 +19,7 @@ _Part = Value | str
 def fail(reader: Reader, node: Node) -> None:
     """Lowers an expression for which `is_failure` holds."""
     reader.ir.visit(node)
-    place = reader.ir.place
+    place = reader.ir.place._replace(line=_line_in(node) or reader.ir.place.line)
     parts = _failure(reader, node.bare) if reader.is_forward else _if_readable(reader, node.bare)
     reader.ir.place = place
     _emit(reader, "fail", parts)
@@ -33,6 +33,14 @@ def log(reader: Reader, node: Node) -> None:
     heading, body = _streamed(reader, node.bare.arguments[1])
     reader.ir.place = place
     _emit(reader, "print", body or [""], is_warning=bool(heading))
+
+
+def _line_in(failure: Node) -> int | None:
+    """What __LINE__ has become. The text of a macro's argument has all moved to its first line."""
+    calls = (x for x in failure.walk() if x.kind == "CALL_EXPR" and x.name in ("Message", "fail"))
+    line = next((x.arguments[1].bare for x in calls if len(x.arguments) > 2), None)
+    is_written = line and line.is_authors and line.kind == "INTEGER_LITERAL"
+    return int(line.number or 0) if line and is_written else None
 
 
 def _emit(reader: Reader, operation: str, parts: Sequence[_Part], is_warning: bool = False) -> None:
