@@ -148,7 +148,7 @@ def test_a_gradient_is_lowered_for_cuda_with_no_callback(jax, monkeypatch):
     op = CASES["a derived gradient"].op
     traced = jax.jit(jax.value_and_grad(lambda x, w: op(x, w).sum())).trace(X, W)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
-    assert (text.count("@mobula_schedule"), text.count("callback")) == (2, 0)
+    assert (text.count("@mobula_plan"), text.count("callback")) == (2, 0)
     assert text != traced.lower().as_text()
 
 

@@ -9,7 +9,8 @@ import mobula
 from mobula_ops._kernels.runner import Runner
 from mobula_ops._memory.protocol import CPU
 from mobula_ops._operators.call import Call
-from mobula_ops._operators.record import Parameters
+from mobula_ops._operators.frameworks import adapter_for
+from mobula_ops._operators.record import Operations, Parameters
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 
@@ -32,6 +33,32 @@ def test_the_plans_for_one_shape_serve_any_other(op):
     assert_allclose(dx, np.broadcast_to([2, 4, 6, 4, 2], x.shape))
     with pytest.raises(ValueError, match="a length cannot be negative"):
         forward.checks.settle([(1,)])
+
+
+def test_a_plan_that_includes_others_grows_their_arenas(emulator, monkeypatch):
+    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    text = """MOBULA_KERNEL power_kernel(int n, const double* x, double* y, int k) {
+      parfor(n, [&](int i) {
+        double product = 1;
+        for (int j = 0; j < k; ++j) product *= x[i];
+        y[i] = product;
+      });
+    }"""
+    record = mobula.from_kernel(text, "x[n] -> y[n]", publish=False)._record
+    values, calls = np.linspace(1, 2, 40), []
+    x, one = emulator.asarray(values), emulator.asarray(np.ones(40))
+
+    def apply(record, inputs, parameters):
+        calls.append(call := Call(record, adapter_for(type(x)), parameters))
+        call.prepare(inputs)
+        return call.forward(inputs)
+
+    apply(record, [x], Parameters((), {"k": 5}))
+    operations = Operations(emulator, apply, lambda array, dtype: array)
+    record.differentiable_backward(calls[0], operations, [one], [True], ([x], ()))
+    dx, d_dy = calls[1].backward([one], [True, True], lambda: ([x, one], [None]))
+    assert calls[1].record.plan_backward(calls[1], [True, True]).plan.counters
+    assert_allclose([dx.get(), d_dy.get()], [20 * values**3, 5 * values**4])
 
 
 def test_an_inherited_backward_needs_a_gradient_for_each_floating_point_output():

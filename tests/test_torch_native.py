@@ -217,7 +217,6 @@ def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
     remembered.cache_clear()
     op(x, w).sum().backward()
     assert len(calls) == 2
-    # Python launches each kernel once to stage it, unless an earlier batch has done that.
     for function in (per_row(op), torch.compile(per_row(op), backend="aot_eager", fullgraph=True)):
         calls.clear()
         function(x, w).sum().backward()
@@ -227,6 +226,16 @@ def test_a_batch_of_a_kernel_runs_in_native_code(op, monkeypatch):
     assert len(calls) <= 2
     with mobula.config.TempConfig(DEBUG=True):
         close(per_row(op)(x, w)[:, 0], op(x, w))
+
+
+def test_the_backward_pass_of_a_batch_of_gradients_runs_in_native_code(monkeypatch):
+    case, (x, w), calls = CASES["a derived gradient"], leaves(), []
+    functions = case.op, lambda x, w: case.reference(torch, x, w)
+    ours, theirs = (per_row(gradient_of(f, 1))(x, w).square().sum() for f in functions)
+    original = Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *args: calls.append(args) or original(*args))
+    close(*(torch.autograd.grad(loss, (x, w)) for loss in (ours, theirs)))
+    assert not calls
 
 
 @pytest.mark.parametrize("scratch", ["static float g[99];", "float* const g = new float[99];", ""])

@@ -71,7 +71,7 @@ class JaxAdapter(HostAdapter):
         inputs, record = [*map(gathered, _with_weak_types_settled(inputs))], step._record
         if is_on_host(inputs):
             return run_at_once(step, inputs, keep=False)
-        for x in () if record.only_calls_kernels else inputs:
+        for x in () if record.plan_forward else inputs:
             if not is_traced(x):
                 with about(f"{record.name}(): an input"):
                     self.view(x)

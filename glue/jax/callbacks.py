@@ -11,9 +11,10 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._operators.record import Arrays
-from mobula_ops._operators.staging import Rule
 from mobula_ops.glue.jax.arrays import from_holder, to_holder
-from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+
+# A function from NumPy arrays to new ones.
+Rule = Callable[[Arrays], Arrays]
 
 
 def call(
@@ -31,7 +32,7 @@ def call(
     in_words = [_in_words(holder) for holder in holders]
 
     def run(*words: Array) -> list[Array]:
-        results = rule(NUMPY, [*map(from_holder, words, arguments)])
+        results = rule([*map(from_holder, words, arguments)])
         return [*map(to_holder, results, in_words)]
 
     words = [_bitcast(x, np.uint32) if x.dtype.itemsize == 8 else x for x in arrays]

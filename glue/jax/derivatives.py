@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from mobula_ops._dtypes import DType, from_numpy, numpy_storage
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import CPU, Array, Description
-from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops._operators.frameworks import adapter_for
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Operations, Parameters, Record
@@ -49,9 +48,9 @@ class Differentiable:
         return bind(self._record.name, lambda: self._passes.forward(saves=False), self._jvp, inputs)
 
     def _jvp(self, inputs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
-        if self._record.only_calls_kernels or not is_on_host(inputs):
+        if self._record.plan_forward or not is_on_host(inputs):
             results, found = self._saving_jvp(inputs, tangents)
-            return results[: self._passes.plan.visible], found[: self._passes.plan.visible]
+            return results[: self._passes.model.visible], found[: self._passes.model.visible]
         # A class that can run at once keeps its state for backward, so forward is not repeated.
         step = self._step._again()
         outputs = run_at_once(step, inputs, keep=True)
@@ -65,7 +64,7 @@ class Differentiable:
         results = bind(
             self._record.name, lambda: passes.forward(saves=True), self._saving_jvp, inputs
         )
-        outputs, fixed = results[: passes.plan.visible], [*inputs, *passes.residuals(results)]
+        outputs, fixed = results[: passes.model.visible], [*inputs, *passes.residuals(results)]
         found = self._tangents(self._backward, fixed, tangents, outputs)
         return results, [*found, *[None] * (len(results) - len(outputs))]
 
@@ -81,7 +80,7 @@ class Differentiable:
         def forward(fixed: Arrays, given: Arrays) -> Arrays:
             inputs = spread(fixed, passes.is_present)
             given = spread(spread(passes.after_forward(fixed, given), wanted), passes.is_present)
-            return [*compress(passes.plan.tangents(_OPERATIONS, inputs, given), is_float)]
+            return [*compress(passes.model.tangents(_OPERATIONS, inputs, given), is_float)]
 
         def transpose(fixed: Arrays, gradients: Arrays) -> Arrays:
             return backward(fixed, wanted, spread(gradients, is_float))
@@ -101,7 +100,7 @@ class Differentiable:
             dy = [jnp.zeros(y.shape, numpy_storage(y.dtype)) if g is None else g for g, y in pairs]
             dy = [*passes.after_forward(arrays[: len(fixed)], dy)]
             flags = spread(wanted, passes.is_present, False)
-            return [*compress(rule(passes.plan, _OPERATIONS, dy, flags, (inputs, ())), flags)]
+            return [*compress(rule(passes.model, _OPERATIONS, dy, flags, (inputs, ())), flags)]
 
         jvp = functools.partial(jvp_of, from_operators)
         arrays = [*fixed, *compress(gradients, is_given)]
@@ -115,7 +114,7 @@ class Differentiable:
         if not any(is_given):
             return [*map(jnp.zeros_like, compress(inputs, wanted))]
 
-        def rule(_: ArrayAdapter, given: Arrays) -> Arrays:
+        def rule(given: Arrays) -> Arrays:
             return [*compress(step.backward(spread(given, is_given), wanted), wanted)]
 
         def refuse(*_: Arrays) -> Any:

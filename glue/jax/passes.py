@@ -16,11 +16,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from mobula_ops._dtypes import DTYPES, numpy_storage
+from mobula_ops._dtypes import DTYPES
 from mobula_ops._errors import OperatorError
-from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._kernels.draft import Draft
+from mobula_ops._kernels.native import NativeRunner
+from mobula_ops._memory.protocol import CPU, Array, Description, Device
 from mobula_ops._operators import batching, stateless, writes
-from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops._operators.call import Call
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
@@ -40,7 +41,8 @@ class Passes:
     def __init__(
         self, record: Record, parameters: Parameters, inputs: Sequence[Description | None]
     ) -> None:
-        self.record, self._all_inputs = record, inputs
+        self.record: Any = record
+        self._all_inputs = inputs
         self._parameters = _snapshot([*parameters], np.copy)
         self.is_present = [x is not None for x in inputs]
         self.inputs = [x for x in inputs if x]
@@ -48,50 +50,59 @@ class Passes:
         self._has_digest = self._has_receipt and record.state_rules is not None
 
     @functools.cached_property
-    def plan(self) -> Call:
+    def model(self) -> Call:
         """A call that never runs, and tells what the outputs will be."""
-        return self._new_call(NUMPY, [*map(_placeholder, self.inputs)])
+        return self._new_call()
 
     @functools.cached_property
     def visible(self) -> list[Description]:
         """The outputs as the caller gets them."""
-        if any(None in y.shape for y in self.plan.outputs):
+        if any(None in y.shape for y in self.model.outputs):
             raise OperatorError(
                 f"The size of {self.record.name}'s result depends on the data, which jax.jit and "
                 "jax.vmap do not allow. Call it outside them."
             )
-        return [*map(narrowed, self.plan.outputs[: self.plan.visible])]
+        return [*map(narrowed, self.model.outputs[: self.model.visible])]
 
     @functools.cached_property
     def _is_saved(self) -> list[bool]:
-        return [y is not None for y in self.record.select_saved((), self.plan.outputs)[1]]
+        return [y is not None for y in self.record.select_saved((), self.model.outputs)[1]]
 
     @functools.cached_property
     def _is_extra(self) -> list[bool]:
         """Flags the saved outputs that the caller does not get, or gets only in 32 bits."""
-        outputs = enumerate(self.plan.outputs)
-        return [self._is_saved[k] and (k >= self.plan.visible or is_lacking(y)) for k, y in outputs]
+        outputs = enumerate(self.model.outputs)
+        return [
+            self._is_saved[k] and (k >= self.model.visible or is_lacking(y)) for k, y in outputs
+        ]
 
     def forward(self, saves: bool) -> Pass:
         """It gives the visible outputs, and with `saves` what else backward needs."""
         is_extra = self._is_extra if saves else []
         has_receipt, has_digest = saves and self._has_receipt, saves and self._has_digest
 
-        def rule(adapter: ArrayAdapter, inputs: Arrays) -> Arrays:
-            new_call = functools.partial(self._new_call, adapter, inputs)
+        def rule(inputs: Arrays) -> Arrays:
             # The inputs are read-only. The parameters are copies, where a write would be lost.
-            copies = writes.labelled(self.record, (), self.plan.array_parameters())
+            copies = writes.labelled(self.record, (), self.model.array_parameters())
             given, name = spread(inputs, self.is_present), self.record.name
             with hosted.naming_writes(name), writes.refused(self.record, NUMPY, copies, "a graph"):
                 if has_digest:
-                    outputs, digest = stateless.forward(new_call, given)
+                    outputs, digest = stateless.forward(self._new_call, given)
                     receipts = [_held(digest)]
                 else:
-                    outputs = new_call().forward(given)
-                    blank = _RECEIPT._replace(device=adapter.describe(outputs[0]).device)
-                    receipts = [adapter.zeros(blank)] if has_receipt else []
-            visible = map(functools.partial(_narrowed, adapter), outputs, self.visible)
+                    outputs = self._new_call().forward(given)
+                    receipts = [NUMPY.zeros(_RECEIPT)] if has_receipt else []
+            visible = map(_narrowed, outputs, self.visible)
             return [*visible, *compress(outputs, is_extra), *receipts]
+
+        def planned(device: Device) -> NativeRunner:
+            call, draft = self._new_call(device), Draft(self._all_inputs)
+            runner = self.record.plan_forward(call)
+            outputs = draft.include(runner.plan, draft.arguments)
+            visible = map(draft.converted, outputs, (y.dtype for y in self.visible))
+            receipts = [draft.zeros(_RECEIPT)] if has_receipt else []
+            plan = draft.finished([*visible, *compress(outputs, is_extra), *receipts])
+            return NativeRunner(plan, runner, call.values.numbers)
 
         def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
             if not (found := self._merged(size, arrays, flags, flags)):
@@ -102,14 +113,13 @@ class Passes:
                 outputs[-1] = jnp.broadcast_to(_unknown_unless_zero(outputs[-1]), (size, 2))
             return _separated(size, outputs, results)
 
-        results = [*self.visible, *compress(self.plan.outputs, is_extra)]
+        results = [*self.visible, *compress(self.model.outputs, is_extra)]
         results += [_RECEIPT] if has_receipt else []
-        can_be_staged = self.record.only_calls_kernels
-        return Pass(rule, self.inputs, results, can_be_staged, batcher)
+        return Pass(rule, self.inputs, results, self.record.plan_forward and planned, batcher)
 
     def residuals(self, results: Arrays) -> list[Array]:
         """Picks them from the results of a forward pass that saves."""
-        extras = iter(results[self.plan.visible :])
+        extras = iter(results[self.model.visible :])
         saved = (k for k, is_saved in enumerate(self._is_saved) if is_saved)
         outputs = [next(extras) if self._is_extra[k] else results[k] for k in saved]
         return [*outputs, *map(_dispatched_later, extras)]
@@ -125,22 +135,32 @@ class Passes:
 
     def backward(self, wanted: Flags, is_given: Flags) -> Pass:
         """It gives the wanted gradients. `is_given` flags the outputs whose gradients it takes."""
-        count, saved = len(self.inputs), [*compress(self.plan.outputs, self._is_saved)]
+        count, saved = len(self.inputs), [*compress(self.model.outputs, self._is_saved)]
         start_of_dy = count + len(saved) + self._has_receipt
 
-        def rule(adapter: ArrayAdapter, arrays: Arrays) -> Arrays:
+        def rule(arrays: Arrays) -> Arrays:
             inputs, outputs = arrays[:count], spread(arrays[count:], self._is_saved)
-            pairs = zip(arrays[start_of_dy:], compress(self.plan.outputs, is_given), strict=True)
-            dy = spread((self._gradient(adapter, *pair) for pair in pairs), is_given)
+            pairs = zip(arrays[start_of_dy:], compress(self.model.outputs, is_given), strict=True)
+            dy = spread((self._gradient(*pair) for pair in pairs), is_given)
             digest = _read_digest(arrays[start_of_dy - 1]) if self._has_digest else 0
             gradients = stateless.backward(
-                functools.partial(self._new_call, adapter, inputs),
+                self._new_call,
                 dy,
                 spread(wanted, self.is_present, False),
                 (spread(inputs, self.is_present), outputs),
                 digest,
             )
             return [dx for dx in gradients if dx is not None]
+
+        def planned(device: Device) -> NativeRunner:
+            call, draft = self._new_call(device), Draft(arguments)
+            runner = self.record.plan_backward(call, spread(wanted, self.is_present, False))
+            arrays = draft.arguments
+            given = [*spread(arrays, self.is_present), *spread(arrays[count:], self._is_saved)]
+            for dy, y in zip(spread(arrays[start_of_dy:], is_given), call.outputs, strict=False):
+                given.append(draft.converted(dy, y.dtype) if dy else draft.zeros(y))
+            gradients = [*filter(None, draft.include(runner.plan, given))]
+            return NativeRunner(draft.finished(gradients), runner, call.values.numbers)
 
         def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
             # Each item needs a gradient of its own, even for an input that they share.
@@ -162,21 +182,23 @@ class Passes:
         arguments = [*self.inputs, *saved, *([_RECEIPT] if self._has_receipt else [])]
         arguments += compress(self.visible, is_given)
         results = [*compress(self.inputs, wanted)]
-        return Pass(rule, arguments, results, self.record.only_calls_kernels, batcher)
+        return Pass(rule, arguments, results, self.record.plan_forward and planned, batcher)
 
-    def _gradient(self, adapter: ArrayAdapter, given: Array, output: Description) -> Array:
+    def _gradient(self, given: Array, output: Description) -> Array:
         """An output's gradient in that output's own dtype, and as a copy if backward may write."""
-        found = adapter.describe(given)
+        found = NUMPY.describe(given)
         if found.dtype is output.dtype and not self.record.may_write_inputs:
             return given
-        return adapter.converted(given, found._replace(dtype=output.dtype))
+        return NUMPY.converted(given, found._replace(dtype=output.dtype))
 
     def _merged(
         self, size: int, inputs: Arrays, is_batched: Flags, differs: Flags
     ) -> tuple[Passes, list[Array]] | None:
         """The passes of one call for a whole batch, and its inputs."""
         rule = self.record.batch
-        if not (rule and (batch := rule(self.plan, size, spread(differs, self.is_present, False)))):
+        if not (
+            rule and (batch := rule(self.model, size, spread(differs, self.is_present, False)))
+        ):
             return None
         pairs = zip(self._all_inputs, batch.shapes, strict=True)
         described = [x._replace(shape=shape) if x and shape else x for x, shape in pairs]
@@ -184,20 +206,16 @@ class Passes:
         merged = batching.merged(jnp, size, inputs, is_batched, shapes)
         return Passes(batch.record, batch.parameters, described), merged
 
-    def _new_call(self, adapter: ArrayAdapter, inputs: Arrays) -> Call:
-        call = Call(self.record, adapter, Parameters(*_snapshot(self._parameters, np.asarray)))
-        call.prepare(spread(inputs, self.is_present))
+    def _new_call(self, device: Device = CPU) -> Call:
+        call = Call(self.record, NUMPY, Parameters(*_snapshot(self._parameters, np.asarray)))
+        call.infer(tuple(x and x._replace(device=device) for x in self._all_inputs), device)
         return call
 
 
-def _narrowed(adapter: ArrayAdapter, output: Array, wanted: Description) -> Array:
+def _narrowed(output: Array, wanted: Description) -> Array:
     """Converts a 64-bit output that JAX has no dtype for. An integer must fit."""
-    found = adapter.describe(output)
-    if found.dtype is wanted.dtype:
-        return output
-    if adapter is NUMPY:
-        return hosted.narrowed(output, "JAX without x64")
-    return adapter.converted(output, found._replace(dtype=wanted.dtype))
+    is_lacked = NUMPY.describe(output).dtype is not wanted.dtype
+    return hosted.narrowed(output, "JAX without x64") if is_lacked else output
 
 
 def _separated(size: int, arrays: Arrays, items: Sequence[Description]) -> list[Array]:
@@ -237,8 +255,3 @@ def _snapshot(value: Any, of_array: Callable[[Array], Array]) -> Any:
     if type(value) in (list, tuple):
         return type(value)(_snapshot(item, of_array) for item in value)
     return of_array(value) if type(value) is np.ndarray else value
-
-
-def _placeholder(description: Description) -> Array:
-    """A NumPy array of that shape and dtype, which takes no memory."""
-    return np.broadcast_to(np.zeros((), numpy_storage(description.dtype)), description.shape)

@@ -14,9 +14,9 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from mobula_ops._errors import NoCompilerError
-from mobula_ops._memory.protocol import Array, Description
+from mobula_ops._kernels.native import NativeRunner, NeedsPython
+from mobula_ops._memory.protocol import Array, Description, Device
 from mobula_ops._operators.record import Arrays, Flags
-from mobula_ops._operators.staging import NeedsValues, Rule
 from mobula_ops.glue.jax import callbacks, ffi
 from mobula_ops.glue.jax.arrays import (
     from_holder,
@@ -26,7 +26,6 @@ from mobula_ops.glue.jax.arrays import (
     to_holder,
 )
 from mobula_ops.glue.jax.sharding import gathered, result_types
-from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 # Takes the size of a batch, the arrays, and a flag for each that has the batch as its first axis.
 # Returns the results of all items, or None if it has no better way than a loop.
@@ -39,10 +38,11 @@ Jvp = Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
 class Pass:
     """A rule, with the descriptions of its arrays. It takes and gives their holders."""
 
-    rule: Rule
+    rule: callbacks.Rule
     arguments: Sequence[Description]
     results: Sequence[Description]
-    can_be_staged: bool = False
+    # Gives the same results as the rule, by a plan for a device.
+    planned: Callable[[Device], NativeRunner] | None = None
     batcher: Batcher = lambda size, arrays, flags: None
 
     @functools.cached_property
@@ -51,11 +51,11 @@ class Pass:
 
     def run(self, platform: str, arrays: Arrays) -> Arrays:
         if is_on_host(arrays):
-            results = self.rule(NUMPY, [*map(from_holder, arrays, self.arguments)])
+            results = self.rule([*map(from_holder, arrays, self.arguments)])
             return [placed_like(y, arrays) for y in map(to_holder, results, self.holders)]
-        if self.can_be_staged and platform in ffi.PLATFORMS:
-            with contextlib.suppress(NeedsValues, NoCompilerError):
-                return ffi.call(self.rule, self.arguments, self.holders, platform, arrays)
+        if self.planned and platform in ffi.PLATFORMS:
+            with contextlib.suppress(NeedsPython, NoCompilerError):
+                return ffi.call(self.planned, self.holders, platform, arrays)
         return callbacks.call(self.rule, self.arguments, self.holders, platform, arrays)
 
 

@@ -65,7 +65,7 @@ def _whole(
     """The node for the whole batch, and its tensors. `differs` flags those that it must split."""
     record = node.recipe.record
     # An exported program could not find the operator that loops, which is not published.
-    may_loop = record.only_calls_kernels and not torch.compiler.is_exporting()
+    may_loop = bool(record.plan_forward) and not torch.compiler.is_exporting()
     has_only_inputs = len(tensors) == sum(node.present)
     if not ((record.batch or may_loop) and has_only_inputs and any(differs)):
         return None

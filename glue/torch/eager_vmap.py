@@ -64,7 +64,7 @@ def _plan(
     parameters: Parameters = NO_PARAMETERS,
 ) -> tuple[Batch | None, list[Shape]]:
     """The call for the whole batch, and the shapes of one item's outputs."""
-    if not (record.batch or record.only_calls_kernels):
+    if not (record.batch or record.plan_forward):
         return None, []
     call = Call(record, RECORDING, parameters)
     model: Any = next(filter(None, items))

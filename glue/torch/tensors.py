@@ -18,6 +18,7 @@ import torch
 from mobula_ops._dtypes import DTYPES, unsupported_dtype
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._kernels import launcher
+from mobula_ops._kernels.remembered import place, remembered
 from mobula_ops._memory.protocol import CPU, Array, Description, Device, Shape, described
 from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
@@ -30,8 +31,6 @@ _STRIDED, _CPU = torch.strided, torch.device("cpu")
 _LARGE_BYTES = 4 << 20
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-
-_descriptions: dict[bytes, tuple[Description, ...]] = {}
 
 # A guard is called for each tensor that a kernel is about to get, and is told whether the kernel
 # may write to it.
@@ -66,11 +65,9 @@ class TensorAdapter(ArrayAdapter):
 
     def described_by(self, key: bytes, tensors: Sequence[Array]) -> tuple[Description, ...]:
         """A quick way to describe the tensors that have this key."""
-        if not (found := _descriptions.get(key)):
-            if len(_descriptions) >= 256:
-                _descriptions.clear()
-            found = _descriptions[key] = tuple(map(description_of, tensors))
-        return found
+        if not (found := remembered(place, key)):
+            found[:] = [tuple(map(description_of, tensors))]
+        return found[0]  # type: ignore[no-any-return]
 
     def describe(self, array: Array) -> Description:
         if type(array) in PLAIN_CLASSES:

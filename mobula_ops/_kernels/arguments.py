@@ -40,7 +40,8 @@ class Arguments:
 
     __slots__ = ("_arrays", "_items", "_loans", "_signature", "device", "kinds", "takes_one_thread")
 
-    def __init__(self, signature: Signature, values: Sequence[Any]) -> None:
+    def __init__(self, signature: Signature, values: Sequence[Any], adapter: Any = None) -> None:
+        """With an adapter, each array is only a Description, and its address is left as 0."""
         self._signature = signature
         self._arrays: list[Borrowed] = []
         # The arrays whose addresses are inside struct arguments.
@@ -51,13 +52,13 @@ class Arguments:
         self.takes_one_thread = False
         for parameter, value in zip(signature.parameters, values, strict=True):
             try:
-                item, kind = self._read(parameter, value)
+                item, kind = self._read(parameter, value, adapter)
             except MobulaError as error:
                 raise self._about(parameter.name, error) from error.__cause__
             self._items.append(item)
             self.kinds.append(kind)
 
-    def _read(self, parameter: Parameter, value: Any) -> tuple[Any, Kind]:
+    def _read(self, parameter: Parameter, value: Any, adapter: Any) -> tuple[Any, Kind]:
         form = parameter.type.form
         if value is ABSENT:
             return ABSENT, None
@@ -74,9 +75,12 @@ class Arguments:
             return _upward.make_struct(parameter.type.element, value, self._loans), None
         if not parameter.type.is_array:
             return read_address(value), None
-        value = _for_kernel(value, not parameter.type.const)
-        adapter = memory_adapter_of(value)
-        description = adapter.describe(value)
+        if adapter and value is not None:
+            description = value
+        else:
+            value = _for_kernel(value, not parameter.type.const)
+            adapter = memory_adapter_of(value)
+            description = adapter.describe(value)
         if not self._arrays:
             self.device = description.device
             if self.device.kind not in ("cpu", "cuda"):
@@ -133,12 +137,6 @@ class Arguments:
             p.type.form is _STRUCT and not p.type.const for p in self._signature.parameters
         )
 
-    def address_slots(self, layout: SlotLayout) -> list[tuple[int, Array]]:
-        """Each array that is not empty, with the slot that takes its address."""
-        pairs = zip(layout.starts, self._items, strict=True)
-        arrays = [(slot, item) for slot, item in pairs if isinstance(item, Borrowed)]
-        return [(slot, item.array) for slot, item in arrays if 0 not in item.description.shape]
-
     def architecture(self) -> str:
         return self._arrays[0].adapter.architecture(self.device)
 
@@ -155,7 +153,7 @@ class Arguments:
         return stream, config.DEBUG or any(a.adapter.has_private_streams for a in self._arrays)
 
     def _has_separate_inputs(self) -> bool:
-        """A call that is put off has no addresses yet, and its arrays then count as overlapping."""
+        """Arrays that have no addresses yet count as overlapping."""
         outputs = [array for array in self._arrays if array.writes]
         return not any(x.overlaps(y) for x in self._arrays if not x.writes for y in outputs)
 

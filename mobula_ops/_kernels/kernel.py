@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import _upward, config
 from .._build.abi import ffi
@@ -14,7 +14,7 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
 from .._memory import driver
-from .._memory.protocol import CPU, Array, Device
+from .._memory.protocol import CPU, Device
 from .._source.facts import Facts
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
@@ -31,16 +31,6 @@ if TYPE_CHECKING:
     from .launcher import Launcher, Plan
 
 _MOST_PLANS = 16
-
-
-class PutOff(NamedTuple):
-    """A call that has been checked and compiled, and lacks only its arrays' addresses."""
-
-    kernel: Kernel
-    function: Specialisation
-    slots: bytes
-    # Each array that is not empty, with the slot for its address.
-    arrays: list[tuple[int, Array]]
 
 
 class Kernel(_upward.Stored):
@@ -66,25 +56,7 @@ class Kernel(_upward.Stored):
         if kwargs or len(args) != len(signature.parameters):
             values, choices = bind(signature, args, kwargs, self._unknown_keywords)
         arguments = Arguments(signature, values)
-        reports.raise_pending()
-        settings, origin = current_settings(), 0
-        if arguments.device != CPU:
-            settings = gpu_settings(settings, arguments.architecture())
-            origin = reports.origin_of(self._units.source)
-        key = (*arguments.kinds, choices, settings)
-        found = self._specialisations.get(key)
-        if found is None:
-            found = self._specialisations[key] = self._specialise(
-                arguments.kinds, choices, settings
-            )
-        adapter = arguments.adapter()
-        if adapter and adapter.wants_fixed_order():
-            ordering.fix_order(signature.name, self._facts(), arguments)
-        if adapter and adapter.put_off:
-            slots = arguments.slots(found.layout, found.resolved, origin, reports.REPORT_POINTER)
-            adapter.put_off(PutOff(self, found, slots, arguments.address_slots(found.layout)))
-            return arguments.give_back()
-
+        found, settings, origin = self._prepared(arguments, choices)
         if _native.calls_left > 0 and config.USING_LAUNCHER:
             _native.count_call()
         arrays = arguments.borrow()
@@ -104,6 +76,26 @@ class Kernel(_upward.Stored):
             return self._launch(found, arguments, origin, report, watch.copy_back)
 
     __call__ = _call
+
+    def _prepared(
+        self, arguments: Arguments, choices: Choices
+    ) -> tuple[Specialisation, Settings, int]:
+        """The function for a call, its settings, and on a GPU the source's number in reports."""
+        reports.raise_pending()
+        settings, origin = current_settings(), 0
+        if arguments.device != CPU:
+            settings = gpu_settings(settings, arguments.architecture())
+            origin = reports.origin_of(self._units.source)
+        key = (*arguments.kinds, choices, settings)
+        found = self._specialisations.get(key)
+        if found is None:
+            found = self._specialisations[key] = self._specialise(
+                arguments.kinds, choices, settings
+            )
+        adapter = arguments.adapter()
+        if adapter and adapter.wants_fixed_order():
+            ordering.fix_order(self.__name__, self._facts(), arguments)
+        return found, settings, origin
 
     def _facts(self) -> Facts:
         return self._units["cpu"].facts(self._signature)

@@ -1,7 +1,8 @@
 """A plan is one pass of an operator, as plain data: its checks, its allocations and its steps.
 
 Every length in a plan is an expression over named lengths. So one plan serves all calls with the
-same dtypes and template arguments, whatever their shapes. runner.py runs a plan from Python.
+same dtypes and template arguments, whatever their shapes. runner.py runs a plan from Python,
+and native.py hands one to native code.
 """
 
 from __future__ import annotations
@@ -81,8 +82,8 @@ Step = Launch | Copy | RequireZeros
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    # How the named lengths follow from the shapes of the first arguments. A formula has None, since
-    # its lengths come from merging axes.
+    # How the named lengths follow from the shapes of the first arguments. It is None for a formula,
+    # whose lengths come from merging axes, and for a plan that is made of others.
     checks: Checks | None
     # The arrays that each run is given, with None for any that is absent or is not needed.
     arguments: Sequence[Buffer | None]
@@ -90,3 +91,6 @@ class Plan:
     allocations: Sequence[Allocation]
     steps: Sequence[Step]
     results: Sequence[Buffer | None]
+    # For each arena, the buffer in which its kernel says how much of it was needed. A run returns
+    # these after the results. If an arena was too small, the run is repeated with a larger one.
+    counters: Sequence[Buffer] = ()

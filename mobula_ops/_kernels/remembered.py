@@ -15,3 +15,8 @@ class _Cache(Protocol):
 
 # Gives `make(*key)`, which must depend on nothing else. The least recently used results go first.
 remembered: _Cache = functools.lru_cache(maxsize=4096)(lambda make, *key: make(*key))
+
+
+def place(*key: Any) -> list[Any]:
+    """`remembered(place, *key)` is a list to fill, for what takes more than a key to make."""
+    return []

@@ -45,7 +45,7 @@ class _Frame:
         self._places |= zip((x.buffer.name for x in plan.allocations), self.allocated, strict=True)
         operands = [x.arguments if isinstance(x, Launch) else x for x in plan.steps]
         self.pickers = [picker([*map(self._place, x)]) for x in operands]
-        self.results = picker([*map(self._place, plan.results)])
+        self.results = picker([*map(self._place, (*plan.results, *plan.counters))])
 
     def _place(self, operand: Operand) -> int:
         if isinstance(operand, Buffer):
@@ -81,6 +81,17 @@ class Runner:
     def describe(self, buffer: Buffer) -> Description:
         return Description(buffer.dtype, self.lengths.shape_of(buffer.shape), self.device)
 
+    def templates(self, launch: Launch) -> dict[str, Any]:
+        """The keywords that choose the kernel's template arguments."""
+        templates = {}
+        for template in launch.kernel._signature.templates:
+            x = launch.templates.get(template.name)
+            if type(x) is Length:
+                templates[template.name] = self._fitted(x, template.value_type, template.name)
+            elif x is not None:  # The native launcher knows a dtype by its name.
+                templates[template.name] = x.name if isinstance(x, DType) else x
+        return templates
+
     def _allocator(self, allocation: Allocation) -> Callable[[], Array]:
         buffer, zeroed_unless = allocation
         _, shape, _ = description = self.describe(buffer)
@@ -98,21 +109,15 @@ class Runner:
 
     def _launcher(self, launch: Launch) -> Callable[..., Any]:
         signature, lengths = launch.kernel._signature, self.lengths
-        merged, templates = [], {}
+        merged = []
         given = zip(signature.parameters, launch.arguments, strict=True)
         for k, (parameter, x) in enumerate(given):
             if type(x) is Length and parameter.type.dtype is not INT64:
                 self._fitted(x, parameter.type, parameter.name)
             elif parameter.type.form is Form.VIEW and lengths.has_merged_axes(x.shape):
                 merged.append((k, lengths.merged_shape_of(x.shape)))
-        for template in signature.templates:
-            x = launch.templates.get(template.name)
-            if type(x) is Length:
-                templates[template.name] = self._fitted(x, template.value_type, template.name)
-            elif x is not None:  # The native launcher knows a dtype by its name.
-                templates[template.name] = x.name if isinstance(x, DType) else x
         function: Callable[..., Any] = launch.kernel
-        if templates:
+        if templates := self.templates(launch):
             function = functools.partial(function, **templates)
         if merged:
             function = functools.partial(_with_merged_axes, function, self.adapter, merged)

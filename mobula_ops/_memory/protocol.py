@@ -63,8 +63,6 @@ class MemoryAdapter(abc.ABC):
     has_private_streams = False
     # A quicker way than `describe` to count an array's elements, if there is one.
     size: Callable[[Array], int] | None = None
-    # For arrays that get their memory later: takes a kernel call that is not to run now.
-    put_off: Callable[[Any], None] | None = None
 
     @abc.abstractmethod
     def describe(self, array: Array) -> Description:

@@ -88,7 +88,10 @@ def no_gradient(record: Record, advice: str) -> OperatorError:
 
 @functools.lru_cache(maxsize=256)
 def on_copies(record: Record, framework: str) -> Record:
-    """The same operator for arrays that cannot change. It writes to copies, and returns those."""
+    """The same operator for arrays that cannot change. It writes to copies, and returns those.
+
+    Its forward plan is unchanged, since a Draft that includes that plan makes the copies.
+    """
     declared = [*record.inputs, *filter(None, [record.more_inputs])]
     if any(x.is_written and k not in record.aliases.values() for k, x in enumerate(declared)):
         raise refusal(
@@ -107,6 +110,5 @@ def on_copies(record: Record, framework: str) -> Record:
         raise no_gradient(record, "Stop the gradients of its inputs.")
 
     inputs = tuple(x._replace(is_written=False, is_saved=False) for x in record.inputs)
-    return dataclasses.replace(
-        record, inputs=inputs, aliases={}, forward=forward, backward=backward, saves_outputs=False
-    )
+    rules: Any = {"forward": forward, "backward": backward, "plan_backward": backward}
+    return dataclasses.replace(record, inputs=inputs, aliases={}, saves_outputs=False, **rules)

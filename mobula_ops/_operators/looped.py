@@ -13,24 +13,24 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from .._build.toolchain import current_settings
 from .._errors import NoCompilerError
-from .._kernels.schedule import helpers
+from .._kernels.draft import Draft
+from .._kernels.native import NativeRunner, NeedsPython, helpers
+from .._kernels.plan import Launch
 from .._kernels.threads import thread_count
 from .._memory.protocol import CPU, Array, Description
 from . import batching
-from .arrays import ArrayAdapter
 from .call import Call
-from .nested import spread
-from .record import Arrays, Batch, Context, Flags, Operations, Record, Saved
-from .staging import NeedsValues, Rule, Staged, conditions, stage
+from .record import Arrays, Batch, Context, Descriptions, Flags, Operations, Record, Saved
 
 _FEWEST_ITEMS_FOR_A_THREAD = 4
 
 
 def whole_batch(call: Context, size: int, is_batched: Flags, may_loop: bool = True) -> Batch | None:
-    """One call for a batch: by the record's own rule, or else a loop if it `only_calls_kernels`."""
+    """One call for a batch: by the record's own rule, or else a loop if it has plans."""
     batch = call.record.batch(call, size, is_batched) if call.record.batch else None
-    if batch or not (may_loop and call.record.only_calls_kernels):
+    if batch or not (may_loop and call.record.plan_forward):
         return batch
     pairs = [*zip(call.inputs, is_batched, strict=True)]
     shapes = [(size, *x.shape) if x and flag else None for x, flag in pairs]
@@ -53,7 +53,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         backward=inner.backward and loop.backward,
         differentiable_backward=inner.differentiable_backward and loop.differentiable_backward,
         tangents=inner.tangents and loop.tangents,
-        reads_inputs=lambda call, wanted: loop.item(call, call.adapter).kept_inputs(wanted),
+        reads_inputs=lambda call, wanted: loop.item(call).kept_inputs(wanted),
         # A batch of batches is one longer batch.
         batch=batching.by_rows,
         count_rows=batching.count_rows,
@@ -67,15 +67,15 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
 
 class _State(NamedTuple):
     inner: Call
-    # What has been staged, for a call that is repeated.
-    staged: dict[object, Staged]
+    # These are kept for a call that is repeated.
+    runners: dict[object, NativeRunner]
 
 
 @dataclasses.dataclass(frozen=True)
 class _Loop:
     """The rules of that operator. All its outputs have the batch as their first axis."""
 
-    inner: Record
+    inner: Any
     is_batched: tuple[bool, ...]
 
     def infer_shapes(self, call: Context, shapes: Sequence[Any]) -> list[Any]:
@@ -83,50 +83,35 @@ class _Loop:
         items = [s[1:] if flag else s for s, flag in zip(shapes, self.is_batched, strict=True)]
         return [(size, *shape) for shape in self.inner.infer_shapes(call.state.inner, items)]
 
-    def item(self, call: Context, adapter: ArrayAdapter) -> Call:
+    def item(self, call: Context) -> Call:
         """The inner operator's call for one item."""
-        item = Call(self.inner, adapter, call.parameters)
+        item = Call(self.inner, call.adapter, call.parameters)
         item.infer(tuple(map(_of_item, call.inputs, self.is_batched)), call.device)
         return item
 
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
-        def rule(adapter: ArrayAdapter, arrays: Arrays) -> Arrays:
-            return self.item(call, adapter).forward(arrays)
-
         outputs = [*map(call.adapter.buffer, call.outputs)]
-        _for_each(call, "forward", rule, inputs, self.is_batched, outputs)
+        self._for_each(call, None, inputs, outputs)
         return outputs
 
     def backward(
-        self, call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
+        self, call: Any, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]
     ) -> list[Array]:
         adapter, (inputs, outputs) = call.adapter, saved()
-        pairs = [*zip(wanted, self.is_batched, strict=True)]
-        # An input that the items share gets the sum of their gradients.
-        is_own, is_summed = [w and b for w, b in pairs], [w and not b for w, b in pairs]
-        own = [adapter.buffer(x) for x in compress(call.inputs, is_own) if x]
-        summed = [x for x in compress(call.inputs, is_summed) if x]
-        totals = [adapter.zeros(x._replace(dtype=x.dtype.accumulator)) for x in summed]
-
-        def rule(adapter: ArrayAdapter, arrays: Arrays) -> Arrays:
-            pending = iter(arrays)
-            xs, ys, dys, sums = ([next(pending) for _ in group] for group in groups)
-            gradients = self.item(call, adapter).backward(dys, wanted, lambda: (xs, ys))
-            for dx, total in zip(compress(gradients, is_summed), sums, strict=True):
-                helpers("moves").add(math.prod(dx.shape), dx, total)
-            return [*compress(gradients, is_own)]
-
-        groups = inputs, outputs, dy, totals
-        flags = [*self.is_batched, *[True] * (len(outputs) + len(dy)), *[False] * len(totals)]
-        _for_each(call, (*wanted,), rule, [x for group in groups for x in group], flags, own)
-        sums = spread(map(adapter.converted, totals, summed), is_summed)
-        return [a if b is None else b for a, b in zip(spread(own, is_own), sums, strict=True)]
+        gradients: list[Array] = [None] * len(wanted)
+        for k, x in compress(enumerate(call.inputs), wanted):
+            # An input that the items share gets the sum of their gradients.
+            total = x._replace(dtype=x.dtype.accumulator)
+            gradients[k] = adapter.buffer(x) if self.is_batched[k] else adapter.zeros(total)
+        self._for_each(call, (*wanted,), [*inputs, *outputs, *dy], gradients)
+        triples = zip(gradients, call.inputs, self.is_batched, strict=True)
+        return [g if flag or g is None else adapter.converted(g, x) for g, x, flag in triples]
 
     def differentiable_backward(
         self, call: Context, operations: Operations, dy: Arrays, wanted: Flags, saved: Saved
     ) -> list[Array]:
-        item, count = self.item(call, call.adapter), len(wanted)
-        rule: Any = self.inner.differentiable_backward
+        item, count = self.item(call), len(wanted)
+        rule = self.inner.differentiable_backward
 
         def of_item(arrays: Arrays) -> Arrays:
             return rule(item, operations, arrays[count:], wanted, (arrays[:count], ()))  # type: ignore[no-any-return]
@@ -139,12 +124,72 @@ class _Loop:
     def tangents(
         self, call: Context, operations: Operations, inputs: Arrays, given: Arrays
     ) -> list[Array]:
-        item, count = self.item(call, call.adapter), len(inputs)
+        item, count = self.item(call), len(inputs)
 
         def of_item(arrays: Arrays) -> Arrays:
             return item.tangents(operations, arrays[:count], arrays[count:])
 
         return [*operations.map(of_item, [*inputs, *given], self.is_batched * 2)]
+
+    def _for_each(
+        self, call: Context, wanted: Flags | None, arguments: Arrays, results: Arrays
+    ) -> None:
+        """Fills the results by each item's forward pass, or with `wanted` by its backward pass."""
+        adapter, size, count = call.adapter, call.outputs[0].shape[0], len(self.is_batched)
+        if size == 0:
+            return
+        own, totals = self._own_and_summed(results, wanted)
+        arrays = [*arguments]
+        flags = [x is not None and (k >= count or self.is_batched[k]) for k, x in enumerate(arrays)]
+        for k, array in enumerate(arrays):
+            # An array that has been broadcast along the batch need not be copied for each item.
+            if flags[k] and (adapter.strides(array) or [1])[0] == 0:
+                array, flags[k] = array[0], False
+            arrays[k] = None if array is None else adapter.contiguous(array)
+        described = [None if x is None else adapter.describe(x) for x in (*arrays, *totals)]
+        flags += [False] * len(totals)
+        try:
+            runner = self._runner(call, wanted, (*map(_of_item, described, flags),), len(arrays))
+            given = compress(zip((*arrays, *totals), flags, strict=True), described)
+            _run_natively(call, runner, [*given], own)
+        except (NeedsPython, NoCompilerError):
+            item, end = self.item(call), count + len(call.outputs)
+            for j in range(size):
+                xs = [x[j] if flag else x for x, flag in zip(arrays, flags, strict=False)]
+                saved: Any = functools.partial(tuple, (xs[:count], xs[count:end]))
+                found = item.backward(xs[end:], wanted, saved) if wanted else item.forward(xs)
+                values, terms = self._own_and_summed(found, wanted)
+                for result, value in zip(own, values, strict=True):
+                    adapter.assign(result[j], value)
+                for total, term in zip(totals, terms, strict=True):
+                    helpers("moves").add(math.prod(term.shape), term, total)
+
+    def _own_and_summed(self, results: Arrays, wanted: Flags | None) -> tuple[Arrays, Arrays]:
+        if wanted is None:
+            return results, ()
+        pairs = [*compress(zip(results, self.is_batched, strict=True), wanted)]
+        return [dx for dx, flag in pairs if flag], [dx for dx, flag in pairs if not flag]
+
+    def _runner(
+        self, call: Context, wanted: Flags | None, items: Descriptions, count: int
+    ) -> NativeRunner:
+        """It takes one item's `count` arguments, and then the sums."""
+        if self.inner.is_in_place:
+            raise NeedsPython
+        adapter, inner, known = call.adapter, self.inner, call.state.runners
+        stream = call.device != CPU and adapter.stream(call.device)
+        # A native runner has these built in.
+        settings = current_settings(), thread_count([adapter]), adapter.wants_fixed_order(), stream
+        key = wanted, items, settings
+        if key not in known:
+            item, draft = self.item(call), Draft(items)
+            runner = inner.plan_backward(item, wanted) if wanted else inner.plan_forward(item)
+            results = draft.include(runner.plan, draft.arguments[:count])
+            own, terms = self._own_and_summed(results, wanted)
+            for total, term in zip(draft.arguments[count:], terms, strict=True):
+                draft.steps.append(Launch(helpers("moves").add, [term.shape.size, term, total], {}))
+            known[key] = NativeRunner(draft.finished(own), runner, item.values.numbers)
+        return known[key]  # type: ignore[no-any-return]
 
 
 def _of_item(description: Description | None, is_batched: bool) -> Any:
@@ -153,56 +198,20 @@ def _of_item(description: Description | None, is_batched: bool) -> Any:
     return description
 
 
-def _for_each(
-    call: Context,
-    purpose: object,
-    rule: Rule,
-    arguments: Arrays,
-    is_batched: Flags,
-    results: Arrays,
-) -> None:
-    """Fills the results with what the rule gives for each item. An argument may be None.
-
-    `purpose` tells this rule from the call's others.
-    """
-    adapter, size = call.adapter, call.outputs[0].shape[0]
-    if size == 0:
-        return
-    is_present = [x is not None for x in arguments]
-    arrays, flags = [*compress(arguments, is_present)], [*compress(is_batched, is_present)]
-    for k, array in enumerate(arrays):
-        # An array that has been broadcast along the batch need not be copied for each item.
-        if flags[k] and (adapter.strides(array) or [1])[0] == 0:
-            arrays[k], flags[k] = array[0], False
-        arrays[k] = adapter.contiguous(arrays[k])
-
-    def on_present(adapter: ArrayAdapter, given: Arrays) -> Arrays:
-        return rule(adapter, spread(given, is_present))
-
-    try:
-        items = tuple(map(_of_item, map(adapter.describe, arrays), flags))
-        key = purpose, *is_present, items, conditions(adapter, call.device)
-        if (staged := call.state.staged.get(key)) is None:
-            staged = call.state.staged[key] = stage(on_present, items, adapter)
-        strides = [x.byte_count if flag else 0 for x, flag in zip(items, flags, strict=True)]
-        _run_natively(call, size, staged, arrays, strides, results)
-    except (NeedsValues, NoCompilerError):
-        for j in range(size):
-            given = [x[j] if flag else x for x, flag in zip(arrays, flags, strict=True)]
-            for result, value in zip(results, on_present(adapter, given), strict=True):
-                adapter.assign(result[j], value)
-
-
 def _run_natively(
-    call: Context, size: int, staged: Staged, arrays: Arrays, strides: list[int], results: Arrays
+    call: Context, runner: NativeRunner, arguments: list[tuple[Array, bool]], results: Arrays
 ) -> None:
-    adapter, threads = call.adapter, thread_count([call.adapter])
-    # Scratch arrays, and the sums among the arguments, serve one item at a time.
-    are_apart = call.device == CPU and not (staged.scratch or staged.writes_arguments)
+    """Each argument comes with a flag that says whether it has the batch as its first axis."""
+    adapter, size, threads = call.adapter, call.outputs[0].shape[0], thread_count([call.adapter])
+    # Scratch arrays serve one item at a time. A gradient that is added to a sum is one of them.
+    are_apart = call.device == CPU and not runner.scratch
     is_worthwhile = size >= _FEWEST_ITEMS_FOR_A_THREAD * threads
-    workers = threads if are_apart and is_worthwhile and staged.schedule.can_run_side_by_side else 1
-    scratch = [*map(adapter.buffer, staged.scratch)]
-    strides = [*strides, *(y.byte_count for y in staged.results), *[0] * len(scratch)]
-    addresses = [adapter.address(x, False) for x in arrays]
-    addresses += [adapter.address(x, True) for x in (*results, *scratch)]
-    staged.schedule.run_for_each(size, addresses, strides, workers)
+    workers = threads if are_apart and is_worthwhile and runner.can_run_side_by_side else 1
+    arrays = [
+        *arguments,
+        *((y, True) for y in results),
+        *((adapter.buffer(x), False) for x in runner.scratch),
+    ]
+    strides = [adapter.describe(x).byte_count // size if flag else 0 for x, flag in arrays]
+    addresses = [adapter.address(x, k >= len(arguments)) for k, (x, _) in enumerate(arrays)]
+    runner.run_for_each(size, addresses, strides, workers)

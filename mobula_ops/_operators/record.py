@@ -81,7 +81,7 @@ class Context:
     parameters: Parameters
     # Whatever the `start` rule returned. Only the operator's own rules look inside it.
     state: Any
-    # The `start` rule of a declared operator sets this.
+    # The `start` rule of an operator with plans sets this.
     values: Values
     # These are known from `infer` on.
     inputs: Descriptions
@@ -179,7 +179,8 @@ class Record:
     # Takes the visible outputs' gradients, a flag for each input whose gradient is wanted, and a
     # function that fetches what was saved. Returns a gradient for each input, or None for zeros.
     backward: Callable[[Context, Arrays, Flags, Callable[[], Saved]], list[Array]] | None = None
-    # What runs the plan of each pass. Outside debug mode, `forward` and `backward` do nothing else.
+    # What runs the plan of each pass. Outside debug mode, `forward` and `backward` do nothing else,
+    # so native code can run the plans in their place.
     # Backward's plan takes the saved inputs, the saved outputs and the visible outputs' gradients.
     # It gives a gradient for each wanted floating-point input, and None for an unwanted one.
     plan_forward: Callable[[Context], Runner] | None = None
@@ -228,9 +229,6 @@ class Record:
     # Whether a call that is ready for forward can serve again, for other inputs of the same
     # descriptions. Its state must never change, and starting it must have no other effect.
     is_repeatable: bool = False
-    # Whether forward and backward leave no state, and only make arrays and call kernels. They can
-    # then be staged, and run without Python.
-    only_calls_kernels: bool = False
     # Whether the inputs broadcast, and each element of the one output depends only on theirs.
     is_pointwise: bool = False
     # Whether such an output should have its axes in the same order in memory as its inputs have.

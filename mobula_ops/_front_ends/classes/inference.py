@@ -11,30 +11,23 @@ import numpy as np
 
 from ..._dtypes import FLOAT32, DType, as_dtype
 from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError
+from ..._kernels.remembered import place, remembered
 from ..._memory.protocol import Description
-from ..._operators.record import Context, Descriptions, DTypes, Flags, Record, Shapes, infer_outputs
+from ..._operators.record import Context, DTypes, Flags, Record, Shapes, infer_outputs
 from .signatures import EMPTY, POSITIONAL, method_signature
-
-_MOST_REMEMBERED = 64
 
 
 class Inference:
     """Asks the instance every time, but does not check answers that it has checked before."""
-
-    def __init__(self) -> None:
-        # For recent inputs: their shapes and dtypes, both answers in their plainest form, and the
-        # outputs.
-        self._known: dict[
-            tuple[type, Descriptions], tuple[Any, Any, Any, Sequence[Description]]
-        ] = {}
 
     def infer(self, call: Context) -> Sequence[Description]:
         # Symbolic lengths cannot be looked up, and without inputs the device would be missed.
         if not (call.adapter.has_memory and call.inputs):
             return infer_outputs(call)
         instance, inputs = call.state, call.inputs
-        key = call.adapter.shape_type, inputs
-        shapes, dtypes, expected, outputs = self._known.get(key) or (
+        # This holds the inputs' shapes and dtypes, both answers at their plainest, and the outputs.
+        known = remembered(place, self, call.adapter.shape_type, inputs)
+        shapes, dtypes, expected, outputs = known or (
             _as_given(call, [x and x.shape for x in inputs]),
             [x and x.dtype.numpy for x in inputs],
             None,
@@ -54,9 +47,7 @@ class Inference:
         )
         outputs = [Description(*y, call.device) for y in zip(kinds, found, strict=True)]
         expected = [(shapes, found), (dtypes, [dtype.numpy for dtype in kinds])][: len(answers)]
-        if len(self._known) >= _MOST_REMEMBERED:
-            self._known.clear()
-        self._known[key] = shapes, dtypes, expected, outputs
+        known[:] = shapes, dtypes, expected, outputs
         return outputs
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import zip_longest
 from typing import Any
 
 from ..._dtypes import DType
 from ..._errors import ArgumentValueError, OperatorError, about
 from ..._kernels.binding import ABSENT
+from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
-from ..._kernels.plan import Allocation, Buffer, Copy, Plan, RequireZeros, Step, uninitialised
+from ..._kernels.plan import Allocation, Plan, RequireZeros
 from ..._kernels.remembered import remembered
 from ..._kernels.runner import Runner
 from ..._kernels.shapes import ArrayShape
@@ -100,32 +102,28 @@ class Backward:
         saved = [x if x and x.name in self.reads else None for x in forward.arguments]
         saved += [y if y and y.name in self.reads else None for y in forward.results]
         arrays = {x.name: x for x in saved if x}
-        dy: list[Buffer] = []
-        steps: list[Step] = []
-        for y in filter(None, forward.results[: len(forward.results) - hidden]):
-            dy.append(y.like(f"{y.name}.gradient"))
+        visible = [*filter(None, forward.results[: len(forward.results) - hidden])]
+        dy = [y.like(f"{y.name}.gradient") for y in visible]
+        draft = Draft([*saved, *dy], len(kinds))
+        for y, gradient in zip(visible, dy, strict=True):
             if y.name in self.differentiates:
-                arrays[_PREFIX + y.name] = dy[-1]
+                arrays[_PREFIX + y.name] = gradient
             elif y.dtype.is_float:
-                steps.append(RequireZeros(dy[-1], self._ignored(case.name, y.name)))
-
-        allocations, conversions = [], []
-        results: list[Buffer | None] = [None] * len(wanted)
-        for k, x in enumerate(forward.arguments):
-            if x is None or x.name not in self.differentiates:
-                continue
-            name = _PREFIX + x.name
-            if wanted[k] or name not in self._nullable:
-                arrays[name] = x.like(name, dtypes[name])
-                allocations.append(Allocation(arrays[name]))
-            if wanted[k] and dtypes[name] is x.dtype:
-                results[k] = arrays[name]
-            elif wanted[k]:  # The kernel sums this gradient in another dtype.
-                results[k] = result = x.like(f"{name}.result")
-                allocations.append(uninitialised(result))
-                conversions.append(Copy(result, arrays[name]))
-        steps += [launch_of(self.kernel, interface, arrays, numbers, templates), *conversions]
-        return Plan(forward.checks, [*saved, *dy], len(kinds), allocations, steps, results)
+                draft.steps.append(RequireZeros(gradient, self._ignored(case.name, y.name)))
+        inputs = [*zip_longest(forward.arguments, wanted)]
+        for x, is_wanted in inputs:
+            if x and x.name in self.differentiates:
+                name = _PREFIX + x.name
+                if is_wanted or name not in self._nullable:
+                    arrays[name] = x.like(name, dtypes[name])
+                    draft.allocations.append(Allocation(arrays[name]))
+        draft.steps.append(launch_of(self.kernel, interface, arrays, numbers, templates))
+        # The kernel may sum a gradient in another dtype.
+        dx = [
+            draft.converted(arrays[_PREFIX + x.name], x.dtype) if x and flag else None
+            for x, flag in inputs
+        ]
+        return draft.finished(dx, forward.checks)
 
     def _given_dtypes(self, forward: Plan) -> dict[str, DType]:
         """The dtype of each of the kernel's arrays, except where the kernel may choose it."""

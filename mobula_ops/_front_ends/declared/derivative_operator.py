@@ -11,9 +11,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..._compiler.request import Derivative, prefix_for
-from ..._memory.protocol import Array
+from ..._kernels.runner import Runner
 from ..._operators.call import Call
-from ..._operators.record import Arrays, Context, DTypes, Record, Shapes
+from ..._operators.record import Context, DTypes, Record, Shapes
 from .derived import Derived
 
 
@@ -42,7 +42,9 @@ class DerivativeOperator(NamedTuple):
     # The rules of its record. Their state is a call of the original.
 
     def start(self, call: Context) -> Call:
-        return Call(self.original, call.adapter, call.parameters)
+        original = Call(self.original, call.adapter, call.parameters)
+        call.values = original.values
+        return original
 
     def infer_shapes(self, call: Context, shapes: Shapes) -> list[Any]:
         if self.derivative.wanted:
@@ -56,15 +58,14 @@ class DerivativeOperator(NamedTuple):
         found = self.original.infer_dtypes(call.state, dtypes[: len(self.original.inputs)], 0)
         return [found[k].accumulator for k in self.positions]
 
-    def forward(self, call: Context, arrays: Arrays) -> list[Array]:
+    def plan_forward(self, call: Context) -> Runner:
         call.state.infer(call.inputs[: len(self.original.inputs)], call.device)
         d, wanted, output_names = self._prefix(0), self.derivative.wanted, self._output_names()
         names = [*self.input_names, *(d + name for name in output_names)]
         given = tuple(x and (name, x.dtype) for name, x in zip(names, call.inputs, strict=False))
         result_names = [d + name for name in wanted] if wanted else output_names
         results = tuple(zip(result_names, (y.dtype for y in call.outputs), strict=True))
-        runner = self.derived.runner(call.state, self.derivative, given, results)
-        return [*runner.run(call.state.values.numbers, arrays)]
+        return self.derived.runner(call.state, self.derivative, given, results)
 
     def _prefix(self, order: int) -> str:
         interface = self.derived.forward.interface

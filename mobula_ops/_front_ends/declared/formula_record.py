@@ -10,17 +10,9 @@ from typing import Any, NamedTuple
 from ..._dtypes import DTYPES, FLOAT32, DType
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.introspection import Text
-from ..._memory.protocol import Array, Shape
+from ..._memory.protocol import Shape
 from ..._operators.arguments import is_number
-from ..._operators.record import (
-    Arrays,
-    Context,
-    DTypes,
-    Input,
-    Record,
-    Shapes,
-    Values,
-)
+from ..._operators.record import Context, DTypes, Input, Record, Shapes, Values
 from ..._source.source import Source
 from ..classes.inherited import Declared
 from ..declarations import Declarations
@@ -74,7 +66,7 @@ class DeclaredFormula(Declared):
             start=self._start,
             infer_shapes=self._infer_shapes,
             infer_dtypes=self._infer_dtypes,
-            forward=self._forward,
+            forward=planning.forward,
             backward=planning.backward,
             plan_forward=functools.partial(runner, self.formula),
             plan_backward=functools.partial(runner, self.formula),
@@ -84,7 +76,6 @@ class DeclaredFormula(Declared):
             may_write_inputs=False,
             may_be_random=False,
             is_repeatable=True,
-            only_calls_kernels=True,
             is_pointwise=True,
             keeps_layout=self.options.keep_layout,
             takes_numbers=True,
@@ -154,6 +145,3 @@ class DeclaredFormula(Declared):
 
     def _error(self, reason: str) -> ArgumentTypeError:
         return ArgumentTypeError(f"{self.name}(): {reason}")
-
-    def _forward(self, call: Context, inputs: Arrays) -> list[Array]:
-        return [*runner(self.formula, call).run(call.values.numbers, inputs)]

@@ -8,8 +8,9 @@ from typing import Any
 
 from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Generated, Subject
 from ..._dtypes import INT64, DType
+from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
-from ..._kernels.plan import Allocation, Buffer, Copy, Operand, Plan, Step, uninitialised
+from ..._kernels.plan import Allocation, Buffer, Operand, Plan, uninitialised
 from ..._kernels.runner import Runner
 from ..._kernels.shapes import ArrayShape, combined, literal, named
 from ..._memory.protocol import Array
@@ -61,16 +62,12 @@ def generated_plan(
 
     # A general kernel gets None for each gradient that is not wanted.
     wanted = [subject.prefix(0) + name for name in derivative.wanted or ()]
-    allocations: list[Allocation] = []
-    steps: list[Step] = []
-    new = []
+    draft, new = Draft(given, forward.number_count), []
     for p in parameters:
         if p.type.const or (p.accepts_none and p.name not in wanted):
             continue
         if source := arrays.get(p.name):  # The kernel clears parts of this gradient of an output.
-            arrays[p.name] = source.like(f"{p.name}.copy", p.type.dtype)
-            allocations.append(uninitialised(arrays[p.name]))
-            steps.append(Copy(arrays[p.name], source))
+            arrays[p.name] = draft.copy(source, p.type.dtype)
         else:
             arrays[p.name] = models[p.name].like(p.name, p.type.dtype or INT64)
             new.append(arrays[p.name])
@@ -79,28 +76,25 @@ def generated_plan(
     threads = combined("max", literal(1), first.shape.size) if first else 1
     numbers: dict[str, Operand] = {**defaults, MOST_THREADS: threads, _ARENA_SIZE: 0}
     takes_arena = any(p.name in ARENA for p in kernel._signature.parameters)
-    if has_arena := takes_arena and variant.settings.backend != "cpu":
+    if takes_arena and variant.settings.backend != "cpu":
         arrays |= {x.name: x for x in (_WORDS, _USED)}
         numbers[_ARENA_SIZE] = named(_ARENA_SIZE)
-        allocations += [uninitialised(_WORDS), Allocation(_USED)]
+        draft.allocations += [uninitialised(_WORDS), Allocation(_USED)]
+        draft.counters.append(_USED)
     launch = launch_of(kernel, interface, arrays, numbers, {})
-    set_in_full = kernel._facts().overwrites
-    allocations += [overwritten(x, launch) if x.name in set_in_full else Allocation(x) for x in new]
-    steps.append(launch)
+    in_full = kernel._facts().overwrites
+    draft.allocations += [
+        overwritten(x, launch) if x.name in in_full else Allocation(x) for x in new
+    ]
+    draft.steps.append(launch)
 
     def result(name: str, dtype: DType) -> Buffer:
-        found, buffer = arrays.get(name), models[name].like(f"{name}.result", dtype)
-        if found is None:
-            allocations.append(Allocation(buffer))
-        elif found.dtype is dtype:
-            return found
-        else:
-            allocations.append(uninitialised(buffer))
-            steps.append(Copy(buffer, found))
-        return buffer
+        found = arrays.get(name)
+        return (
+            draft.converted(found, dtype) if found else draft.zeros(models[name].like(name, dtype))
+        )
 
-    returned = [*(x and result(*x) for x in results), *([_USED] if has_arena else [])]
-    return Plan(forward.checks, given, forward.number_count, allocations, steps, returned)
+    return draft.finished([x and result(*x) for x in results], forward.checks)
 
 
 def _models(forward: Plan, subject: Subject, derivative: Derivative) -> dict[str, Buffer]:
@@ -113,13 +107,13 @@ def _models(forward: Plan, subject: Subject, derivative: Derivative) -> dict[str
 
 def runner_for(plan: Plan, forward: Runner) -> Runner:
     """Runs the plan for the call whose forward pass has that runner."""
-    if _USED in plan.results:
+    if plan.counters:
         return _ArenaRunner(plan, forward, _FIRST_ARENA)
     return Runner(plan, forward.lengths, forward.adapter, forward.device)
 
 
 class _ArenaRunner(Runner):
-    """Its plan's last result says how large an arena the kernel needed. Too small a one grows."""
+    """Repeats a run with larger arenas, if the plan's counters say that one was too small."""
 
     adapter: Any
 
@@ -131,13 +125,14 @@ class _ArenaRunner(Runner):
 
     def run(self, numbers: Sequence[Any], arrays: Sequence[Array]) -> Sequence[Array]:
         if not self._larger:
-            *results, used = super().run(numbers, arrays)
-            is_capturing = self.adapter.is_capturing(self.device)
-            needed = 0 if is_capturing else int(self.adapter.to_numpy(used)[0])
+            results, count = [*super().run(numbers, arrays)], len(self.plan.results)
+            counters = () if self.adapter.is_capturing(self.device) else results[count:]
+            needed = max((int(self.adapter.to_numpy(x)[0]) for x in counters), default=0)
             if needed <= self._size:
                 # Only a graph needs this, but it must have been built and loaded before a capture.
-                arena_check()(1, used, self._size)
-                return results
+                for used in results[count:]:
+                    arena_check()(1, used, self._size)
+                return results[:count]
             del results  # The next try should not need memory for two sets of these.
             self._larger = _ArenaRunner(self.plan, self, 2 * needed)
         return self._larger.run(numbers, arrays)

@@ -7,12 +7,14 @@ the Jacobian of the operator before any reversal, so a gradient operator compute
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
 from ..._compiler.request import Derivative
-from ..._dtypes import DType
+from ..._kernels.draft import Draft
+from ..._kernels.remembered import place, remembered
+from ..._kernels.runner import Runner
 from ..._memory.protocol import Array
 from ..._operators.call import Call
 from ..._operators.nested import padded, spread
@@ -29,6 +31,7 @@ from ..._operators.record import (
 from . import planning
 from .derivative_operator import DerivativeOperator
 from .derived import Derived
+from .generated_plan import runner_for
 
 
 def rules_for(derived: Derived) -> dict[str, Any]:
@@ -77,14 +80,15 @@ def _record_of(operator: DerivativeOperator) -> Record:
         start=operator.start,
         infer_shapes=operator.infer_shapes,
         infer_dtypes=operator.infer_dtypes,
-        forward=operator.forward,
-        backward=functools.partial(_plain_backward, operator),
+        forward=planning.forward,
+        backward=planning.backward,
+        plan_forward=operator.plan_forward,
+        plan_backward=functools.partial(_plan_backward, operator),
         differentiable_backward=functools.partial(_pull_back, operator),
         tangents=functools.partial(_push_forward, operator),
         saves_outputs=False,
         may_write_inputs=False,
         may_be_random=False,
-        only_calls_kernels=True,
     )
 
 
@@ -164,27 +168,23 @@ def _apply(
     return operations.apply(record, arrays, call.parameters)
 
 
-def _plain_backward(
-    operator: DerivativeOperator,
-    call: Context,
-    given: Arrays,
-    wanted: Flags,
-    saved: Callable[[], Saved],
-) -> list[Array]:
-    """Reverse mode, where the framework will not differentiate the result again."""
-    adapter = call.adapter
+def _plan_backward(operator: DerivativeOperator, call: Context, wanted: Flags) -> Runner:
+    """Reverse mode as one plan, which includes those of the operators that `_pull_back` calls."""
+    forward = operator.plan_forward(call)
+    known = remembered(place, forward, (*wanted,))
+    if not known:
+        draft = Draft([*call.inputs, *[None] * len(call.outputs), *call.outputs])
 
-    def apply(record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
-        inner = Call(record, adapter, parameters)
-        inner.prepare(inputs)
-        return inner.forward(inputs)
+        def apply(record: Any, inputs: Arrays, parameters: Parameters) -> Arrays:
+            inner = Call(record, call.adapter, parameters)
+            inner.infer(tuple(x and forward.describe(x) for x in inputs), call.device)
+            return draft.include(record.plan_forward(inner).plan, inputs)
 
-    def cast(array: Array, dtype: DType) -> Array:
-        return adapter.converted(array, adapter.describe(array)._replace(dtype=dtype))
-
-    operations = Operations(adapter.module, apply, cast)
-    results = _pull_back(operator, call, operations, given, wanted, saved())
-    return [g if is_wanted else None for g, is_wanted in zip(results, wanted, strict=False)]
+        inputs, dy = draft.arguments[: len(wanted)], draft.arguments[-len(call.outputs) :]
+        operations = Operations(call.adapter.module, apply, draft.converted)
+        results = _pull_back(operator, call, operations, dy, wanted, (inputs, ()))
+        known.append(runner_for(draft.finished(results[: len(wanted)]), forward))
+    return known[0]  # type: ignore[no-any-return]
 
 
 def _widened(call: Context, operations: Operations, dy: Arrays) -> list[Array]:

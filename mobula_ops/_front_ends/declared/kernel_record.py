@@ -75,7 +75,6 @@ class DeclaredKernel(Declared):
             may_write_inputs=False,
             may_be_random=False,
             is_repeatable=True,
-            only_calls_kernels=True,
         )
         # A subclass cannot change which inputs the kernel writes.
         values = {**declarations.values, "mutates": self.declarations["mutates"]}

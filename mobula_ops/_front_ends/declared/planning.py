@@ -13,6 +13,11 @@ from ..._operators.record import Arrays, Context, Flags, Saved
 from .interface import Interface
 
 
+def forward(call: Any, inputs: Arrays) -> list[Array]:
+    """The forward rule of a record that has `plan_forward`."""
+    return [*call.record.plan_forward(call).run(call.values.numbers, inputs)]
+
+
 def backward(call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]) -> list[Array]:
     """The backward rule of a record that has `plan_backward`."""
     plan_backward: Any = call.record.plan_backward

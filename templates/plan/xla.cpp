@@ -1,10 +1,10 @@
-// The one handler through which XLA runs every schedule, on a CPU or for a GPU.
+// The one handler through which XLA runs every plan, on a CPU or for a GPU.
 // It uses XLA's C interface, because the C++ one takes many times as long to compile.
 #include <mutex>
 #include <string>
 #include <unordered_map>
 
-#include "schedule.h"
+#include "runner.h"
 #include "xla/ffi/api/c_api.h"
 
 namespace {
@@ -29,17 +29,17 @@ struct Kept {
   Reports reports;
 };
 
-// A compiled function names a schedule by a digest, since it may outlive this process.
-struct Schedules {
+// A compiled function names a plan by a digest, since it may outlive this process.
+struct Plans {
   std::unordered_map<uint64_t, Kept> by_digest;
   std::mutex lock;
-} schedules;
+} plans;
 std::mutex state_lock;
 
 const Kept* find(uint64_t digest) {
-  const std::lock_guard<std::mutex> lock(schedules.lock);
-  const auto found = schedules.by_digest.find(digest);
-  return found == schedules.by_digest.end() ? nullptr : &found->second;
+  const std::lock_guard<std::mutex> lock(plans.lock);
+  const auto found = plans.by_digest.find(digest);
+  return found == plans.by_digest.end() ? nullptr : &found->second;
 }
 
 XLA_FFI_Error* error(const XLA_FFI_CallFrame& frame, const std::string& text) {
@@ -48,7 +48,7 @@ XLA_FFI_Error* error(const XLA_FFI_CallFrame& frame, const std::string& text) {
   return frame.api->XLA_FFI_Error_Create(&arguments);
 }
 
-XLA_FFI_Error* read_queue(const XLA_FFI_CallFrame& frame, schedule::Queue* queue) {
+XLA_FFI_Error* read_queue(const XLA_FFI_CallFrame& frame, plan::Queue* queue) {
   XLA_FFI_Stream_Get_Args stream{XLA_FFI_Stream_Get_Args_STRUCT_SIZE, nullptr, frame.ctx, nullptr};
   XLA_FFI_DeviceOrdinal_Get_Args device{XLA_FFI_DeviceOrdinal_Get_Args_STRUCT_SIZE, nullptr,
                                         frame.ctx, 0};
@@ -82,7 +82,7 @@ XLA_FFI_Error* pending_failure(const XLA_FFI_CallFrame& frame, const Reports& re
 }
 
 XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
-  schedule::Queue queue{};
+  plan::Queue queue{};
   if (XLA_FFI_Error* failure = kept.is_for_gpu ? read_queue(frame, &queue) : nullptr)
     return failure;
   const XLA_FFI_Buffer& first_result = buffer(frame, frame.args.size);
@@ -92,19 +92,14 @@ XLA_FFI_Error* run(const XLA_FFI_CallFrame& frame, const Kept& kept) {
 
   std::unique_lock<std::mutex> lock(state_lock, std::defer_lock);
   if (!kept.can_run_side_by_side) lock.lock();
-  schedule::Runner runner(kept.words, kept.is_for_gpu ? &queue : nullptr);
-  std::vector<int64_t> addresses(frame.args.size + frame.rets.size);
-  for (int64_t item = 0; item < items; ++item) {
-    for (size_t k = 0; k < addresses.size(); ++k) {
-      const XLA_FFI_Buffer& array = buffer(frame, k);
-      addresses[k] = reinterpret_cast<int64_t>(array.data) +
-                     position_of(item, array, first_result.dims, axes) * kept.sizes[k];
-    }
-    if (!runner.run(addresses.data())) {
-      return error(frame, std::string(runner.step->label) + runner.failure);
-    }
-  }
-  return pending_failure(frame, kept.reports);
+  plan::Runner runner(kept.words, kept.is_for_gpu ? &queue : nullptr);
+  const auto address_of = [&](int64_t item, int64_t k) {
+    const XLA_FFI_Buffer& array = buffer(frame, k);
+    return reinterpret_cast<int64_t>(array.data) +
+           position_of(item, array, first_result.dims, axes) * kept.sizes[k];
+  };
+  if (runner.run(0, items, address_of)) return pending_failure(frame, kept.reports);
+  return error(frame, std::string(runner.step->label) + runner.failure);
 }
 
 XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
@@ -125,7 +120,7 @@ XLA_FFI_Error* handle(XLA_FFI_CallFrame* frame) {
 }  // namespace
 
 MOBULA_FUNC void* handler() { return reinterpret_cast<void*>(handle); }
-MOBULA_FUNC void* handlers_table() { return &schedules; }
+MOBULA_FUNC void* handlers_table() { return &plans; }
 
 // The table is passed in because a change of settings builds this file again, with another table.
 MOBULA_FUNC void keep(void* table, uint64_t report, uint64_t write_pending, uint64_t digest,
@@ -133,7 +128,7 @@ MOBULA_FUNC void keep(void* table, uint64_t report, uint64_t write_pending, uint
                       bool can_run_side_by_side) {
   const Reports reports{reinterpret_cast<decltype(Reports::is_ready)>(report),
                         reinterpret_cast<decltype(Reports::write_pending)>(write_pending)};
-  Schedules& kept = *static_cast<Schedules*>(table);
+  Plans& kept = *static_cast<Plans*>(table);
   const std::lock_guard<std::mutex> lock(kept.lock);
   kept.by_digest.emplace(digest,
                          Kept{words, sizes, rank, is_for_gpu, can_run_side_by_side, reports});

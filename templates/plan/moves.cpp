@@ -1,4 +1,4 @@
-// The steps of a schedule that a framework would otherwise take with functions of its own.
+// The steps of a plan that a framework would otherwise take with functions of its own.
 #include <type_traits>
 
 template <typename T>
