@@ -59,6 +59,7 @@ class DeclaredFormula(Declared):
         return DeclaredFormula, (self.formula.source, self.options)
 
     def build(self, declarations: Declarations) -> Record:
+        plan = functools.partial(runner, self.formula)
         record = Record(
             name=declarations.name,
             inputs=tuple(Input(name, is_optional=True) for name in self.formula.names),
@@ -66,10 +67,10 @@ class DeclaredFormula(Declared):
             start=self._start,
             infer_shapes=self._infer_shapes,
             infer_dtypes=self._infer_dtypes,
-            forward=planning.forward,
+            forward=functools.partial(planning.forward, plan),
             backward=planning.backward,
-            plan_forward=functools.partial(runner, self.formula),
-            plan_backward=functools.partial(runner, self.formula),
+            plan_forward=plan,
+            plan_backward=plan,
             differentiable_backward=functools.partial(derivatives.backward, self),
             tangents=functools.partial(derivatives.tangents, self),
             batch=functools.partial(derivatives.batch, self),

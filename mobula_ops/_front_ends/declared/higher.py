@@ -80,7 +80,7 @@ def _record_of(operator: DerivativeOperator) -> Record:
         start=operator.start,
         infer_shapes=operator.infer_shapes,
         infer_dtypes=operator.infer_dtypes,
-        forward=planning.forward,
+        forward=functools.partial(planning.forward, operator.plan_forward),
         backward=planning.backward,
         plan_forward=operator.plan_forward,
         plan_backward=functools.partial(_plan_backward, operator),

@@ -7,15 +7,18 @@ from typing import Any
 
 from ..._kernels.kernel import Kernel
 from ..._kernels.plan import Allocation, Buffer, Launch, Number, Operand
+from ..._kernels.runner import Runner
 from ..._kernels.shapes import Length, literal, named
 from ..._memory.protocol import Array
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .interface import Interface
 
 
-def forward(call: Any, inputs: Arrays) -> list[Array]:
-    """The forward rule of a record that has `plan_forward`."""
-    return [*call.record.plan_forward(call).run(call.values.numbers, inputs)]
+def forward(
+    plan_forward: Callable[[Context], Runner], call: Context, inputs: Arrays
+) -> list[Array]:
+    """A subclass may inherit this rule, and have no `plan_forward` in its own record."""
+    return [*plan_forward(call).run(call.values.numbers, inputs)]
 
 
 def backward(call: Context, dy: Arrays, wanted: Flags, saved: Callable[[], Saved]) -> list[Array]:
