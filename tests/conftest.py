@@ -184,7 +184,9 @@ class Python:
     def start(self, code, *args, env=None, **options):
         script = self.folder / f"script_{len(self.started)}.py"
         script.write_text(textwrap.dedent(code), encoding="utf-8")
-        paths = os.pathsep.join([str(ROOT), str(ROOT / "tests")])
+        # A machine without a network may have its packages on PYTHONPATH.
+        inherited = filter(None, [os.environ.get("PYTHONPATH")])
+        paths = os.pathsep.join([str(ROOT), str(ROOT / "tests"), *inherited])
         variables = {**os.environ, "PYTHONPATH": paths, **(env or {})}
         process = subprocess.Popen(
             [sys.executable, str(script), *map(str, args)],

@@ -49,7 +49,6 @@ def raise_pending() -> None:
         raise KernelError(text)
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 def _write_pending(buffer: int, size: int) -> None:
     text = _take().encode(errors="replace")[: size - 1] + b"\0"
     ctypes.memmove(buffer, text, len(text))
@@ -57,7 +56,8 @@ def _write_pending(buffer: int, size: int) -> None:
 
 # Native code that finds the report ready calls this, which clears it and fills a buffer with its
 # message.
-WRITE_PENDING = ctypes.cast(_write_pending, ctypes.c_void_p).value
+_CALLBACK = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)(_write_pending)
+WRITE_PENDING = ctypes.cast(_CALLBACK, ctypes.c_void_p).value
 
 
 def _take() -> str:
