@@ -31,8 +31,8 @@ def start(interface: Interface, call: Context) -> object:
     for name in given:
         if name not in interface.parameters:
             raise ArgumentTypeError(
-                f"{interface.name}(): there is no parameter '{name}'. Its parameters are "
-                f"{[*interface.parameters]}."
+                f"{interface.name}(): there is no parameter '{name}'. Its inputs are "
+                f"{call.record.input_names}, and its parameters are {[*interface.parameters]}."
             )
     fixed, numbers = [], dict.fromkeys(interface.numbers, ABSENT)
     for name, keyword in interface.parameters.items():
