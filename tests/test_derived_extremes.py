@@ -147,3 +147,34 @@ def test_a_local_array_starts_as_zeros_in_each_iteration_of_a_gradient(length):
     )
     x = np.arange(40.0)
     assert_allclose(mobula.vjp(op, x)[1](1)[0], 2 * x)
+
+
+# Each loop, with the number of iterations that it makes for a limit that is not too large.
+LOOPS = {
+    "for (int j = 0; j < limit; ++j) @": lambda limit: limit,
+    "for (unsigned j = 0; j < limit; ++j) @": lambda limit: limit,
+    "for (int j = -2; j <= limit; ++j) @": lambda limit: limit + 3,
+    "for (int64_t j = 5; j < limit; j += 2) @": lambda limit: (limit - 4) // 2,
+    "for (int64_t j = -5; ~limit < j; --j) @": lambda limit: limit - 4,
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_loop_whose_limit_is_far_behind_its_start_adds_no_gradient(loop):
+    text = f"""MOBULA_KERNEL repeat_kernel(int n, const double* x, double* y, int64_t limit) {{
+      {loop.replace("@", "y[0] += x[0];")}
+    }}"""
+    op = mobula.from_kernel(text, "x[n] -> y[n]", publish=False)
+    for limit in (9, -1, 3 - 2**32, 2 - 2**63):
+        y, pullback = mobula.vjp(op, np.ones(1), limit=limit)
+        assert y.tolist() == pullback(1)[0].tolist() == [max(LOOPS[loop](limit), 0)]
+
+
+def test_a_parfor_whose_count_is_far_below_zero_adds_no_gradient():
+    text = """MOBULA_KERNEL first_kernel(int n, const double* x, double* y, int64_t count) {
+      parfor(count, [&](int i) { y[i] = 2 * x[i]; });
+    }"""
+    op = mobula.from_kernel(text, "x[n] -> y[n]", publish=False)
+    for count, expected in ((2, [2, 2, 0]), (2 - 2**32, [0, 0, 0])):
+        y, pullback = mobula.vjp(op, np.ones(3), count=count)
+        assert y.tolist() == pullback(1)[0].tolist() == expected

@@ -26,8 +26,10 @@ class Builder:
         self, operation: str, *operands: Value, dtype: DType | None = None, target: Target = None
     ) -> Any:
         """Adds an instruction. With a dtype it has a result, which is returned."""
-        if operation == "cast":
+        if operation in ("cast", "count"):
             operands = (self._widened_from.get(operands[0], operands[0]),)
+            if dtype and dtype.lowest <= operands[0].dtype.lowest:
+                operation = "cast"
         elif operation in ("<", ">") and self._is_out_of_reach(operation, *operands):
             return constant(False, BOOL)
         key = None
@@ -74,9 +76,7 @@ class Builder:
 
     def as_count(self, value: Value, dtype: DType) -> Value:
         """Converts a loop's count, such that a negative one does not wrap round."""
-        if value.dtype.kind == "int" and dtype.lowest > -(2**31):
-            value = self.compute("max", value, constant(0, value.dtype))
-        return self.cast(value, dtype)
+        return self.emit("count", value, dtype=dtype)  # type: ignore[no-any-return]
 
     def variable(self, dtype: DType, name: str = "", initial: Value | None = None) -> Variable:
         """A new variable of the current block. It starts as zero, unless `initial` is given."""

@@ -69,6 +69,11 @@ def same_type(operands: Sequence[Value], dtype: DType) -> Value | None:
     return operands[0] if operands[0].dtype is dtype else None
 
 
+def known_count(operands: Sequence[Value], dtype: DType) -> Value | None:
+    number = operands[0].constant
+    return None if number is None else converted(max(number, dtype.lowest), dtype)
+
+
 def known_choice(operands: Sequence[Value], dtype: DType) -> Value | None:
     condition, a, b = operands
     if condition.constant is not None or a is b:

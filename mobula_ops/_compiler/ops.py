@@ -215,6 +215,9 @@ _ROWS = (
        folds=[folding.known_choice], is_safe=True),
     Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
        folds=[constants(lambda x: x), folding.same_type], is_safe=True),
+    # The cast of a loop's end to its counter's type. One that is too low becomes the type's lowest.
+    Op("count", "any -> any", Call("gradient::count<{type}>"), flat,
+       folds=[folding.known_count], is_safe=True),
     # a + b, in a sum whose terms may be added in any order. The sign of a zero may be lost.
     Op("sum", _BINARY, Symbol("+"), lambda d, a, b, y: (d, d), folds=[neutral(0)]),
     # index(i, length) is i. It says that i is an index of a View's axis with this length.

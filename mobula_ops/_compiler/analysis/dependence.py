@@ -297,7 +297,7 @@ class Dependence:
             return Polynomial(int(value.constant))
         is_symbol = self._symbols.get((value,)) in bounds
         definition = None if is_symbol else self._definitions.get(value)
-        if definition and definition.operation == "max" and definition.operands[1].constant == 0:
+        if definition and _changes_only_negatives(definition, value):
             count = self._polynomial(definition.operands[0], counter, bounds)
             if self._is_never_negative(count, {}, set()):
                 return count
@@ -309,15 +309,18 @@ class Dependence:
 
     def _is_exact(self, definition: Instruction) -> bool:
         """Whether it is integer arithmetic that is exact modulo 2**64, in a valid kernel."""
-        if definition.operation not in ("+", "-", "*", "/", "%", "negative", "cast", "index"):
+        operation = definition.operation
+        if operation not in ("+", "-", "*", "/", "%", "negative", "cast", "count", "index"):
             return False
         source = definition.operands[0]
         dtype = (definition.result or source).dtype
-        if definition.operation != "cast":
+        if operation not in ("cast", "count"):
             return dtype.kind == "int" or dtype.highest > INT64.highest
         if (clamp := self._definitions.get(source)) and clamp.operation == "max":
             source = clamp.operands[0] if clamp.operands[1].constant == 0 else source
         is_a_count = source in self._lengths and dtype.numpy.itemsize >= 4
+        if operation == "count":
+            return is_a_count
         is_widened = holds_all_of(dtype, source.dtype) or dtype.numpy.itemsize == 8
         return not source.dtype.is_float and (is_widened or is_a_count)
 
@@ -358,3 +361,10 @@ class Dependence:
         for symbol in positive:
             x = x.substituted(symbol, Polynomial({(symbol,): 1, (): 1}))
         return all(factor > 0 for factor in x.terms.values())
+
+
+def _changes_only_negatives(instruction: Instruction, result: Value) -> bool:
+    """Whether the result is the first operand, unless that is below zero."""
+    if instruction.operation == "count":
+        return result.dtype.highest >= instruction.operands[0].dtype.highest
+    return instruction.operation == "max" and instruction.operands[1].constant == 0

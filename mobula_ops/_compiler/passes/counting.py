@@ -169,6 +169,9 @@ def _range(
     count = code.compute("-", *(ends if step > 0 else ends[::-1]))
     count = code.compute("+", count, constant(abs(step) - ("=" not in comparison), INT64))
     count = count if abs(step) == 1 else code.compute("/", count, constant(abs(step), INT64))
+    if bound.dtype is INT64 and bound.constant is None:  # The distance to it may have overflowed.
+        has_iterations = code.compute(comparison, *ends[::-1])
+        count = code.compute("select", has_iterations, count, constant(0, INT64))
     return Range(Value(INT64, "iteration"), constant(0, INT64), count)
 
 

@@ -2,6 +2,8 @@
 #ifndef MOBULA_GRADIENT_ARITHMETIC_H_
 #define MOBULA_GRADIENT_ARITHMETIC_H_
 
+#include <limits>
+
 #include "../base.h"
 #include "../math/bits.h"
 
@@ -42,6 +44,14 @@ MOBULA_INLINE T over(T d, T x) {
 template <typename T>
 MOBULA_INLINE T shrunk(T d, T x) {
   return math::mobula_detail::select((d == 0) | (1 / x == 0), T(0), d / x);
+}
+
+// Converts the end of a loop to the type of its counter. A plain cast could wrap a very low end
+// round to a high one.
+template <typename Counter, typename T>
+MOBULA_INLINE Counter count(T end) {
+  constexpr T lowest = std::numeric_limits<Counter>::lowest();
+  return Counter(end < lowest ? lowest : end);
 }
 
 // std::max and std::min, without their references.
