@@ -25,7 +25,7 @@ def lower(reader: Reader, call: Call) -> Returned | None:
         count, dtype = reader.value(call.arguments[0]), reader.layout(call.node.type).slots[0]
         # A derivative makes no check, which would hide the count from proofs.
         if reader.is_forward:
-            count = _checked(reader.ir, count, dtype, _COUNTS[name])
+            _check_count(reader.ir, count, dtype, _COUNTS[name])
         return Returned(reader.ir.as_count(count, dtype))
     if name in _KINDS:
         return _divided_loop(reader, call, _KINDS[name])
@@ -40,16 +40,12 @@ def lower(reader: Reader, call: Call) -> Returned | None:
     return None
 
 
-def _checked(ir: Emitter, count: Value, dtype: DType, loop: str) -> Value:
+def _check_count(ir: Emitter, count: Value, dtype: DType, loop: str) -> None:
     """Fails, as the real loop does, if the count is too large for the type of the index."""
     if dtype.highest < INT64.highest:
         with ir.only_if(ir.compute(">", count, constant(dtype.highest, INT64))):
             text = f"{loop}'s count does not fit the type of its index. Use int64_t."
             ir.emit("fail", target=Message((text,)))
-    if dtype is not INT32:
-        return count
-    would_wrap = ir.compute("<", count, constant(INT32.lowest, INT64))
-    return ir.compute("select", would_wrap, constant(0, INT64), count)
 
 
 def _divided_loop(reader: Reader, call: Call, kind: LoopKind) -> Returned:
