@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
+from mobula_ops._errors import ArgumentTypeError
 from mobula_ops._memory.protocol import CPU, Array, Device
-from mobula_ops._operators.frameworks import FrameworkAdapter, Program
+from mobula_ops._operators.frameworks import WRONG_SEED, FrameworkAdapter, Program
 from mobula_ops._operators.record import Arrays, Parameters, Record
 from mobula_ops.glue.torch import (
     autocast,
@@ -18,9 +19,9 @@ from mobula_ops.glue.torch import (
     internals,
     modes,
     preparing,
+    recomputing,
     repeats,
     second_order,
-    seeds,
     tracing,
 )
 from mobula_ops.glue.torch.tensors import (
@@ -81,14 +82,28 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
             repeat.prepare(call)
         return (repeat or call).run(values)
 
+    # Seeds are made with torch's own functions, so that every tracer and transform can follow them.
+
     def drawn_seed(self, beside: Array | None) -> Array:
-        return seeds.drawn(beside)
+        recomputing.refuse_new_seed()
+        device = None if beside is None else beside.device
+        seed = torch.randint(-(2**31), 2**31, (2,), dtype=torch.int32, device=device)
+        return _shared(seed, beside)
 
     def fixed_seed(self, seed: int, beside: Array | None) -> Array:
-        return seeds.fixed(seed, beside)
+        """`full` takes a symbolic integer, and on a GPU it needs no copy from the host."""
+        signed = seed - 2**64 if isinstance(seed, int) and seed >= 2**63 else seed
+        device = None if beside is None else beside.device
+        whole = torch.full((), signed, dtype=torch.int64, device=device)
+        return self.seed_from_array(whole, beside)
 
     def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
-        return seeds.from_tensor(seed, beside)
+        if seed.numel() == 1 and not (seed.is_floating_point() or seed.is_complex()):
+            seed = seed.reshape(()).long()
+            seed = torch.stack([seed, seed >> 32]).int()
+        if seed.shape != (2,) or seed.dtype != torch.int32:
+            raise ArgumentTypeError(WRONG_SEED.format(dtype=seed.dtype, shape=tuple(seed.shape)))
+        return seed if beside is None else _shared(seed.to(beside.device), beside)
 
     def devices(self) -> list[Device]:
         return [CPU, Device("cuda", 0)] if torch.cuda.is_available() else [CPU]
@@ -100,6 +115,14 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         for _ in range(passes):
             torch.autograd.backward(outputs, dy, retain_graph=True)
         return [x.grad for x in leaves]
+
+
+def _shared(seed: Array, beside: Array | None) -> Array:
+    """Beside a DTensor, every process takes the first one's seed, so that their results agree."""
+    mesh = getattr(beside, "device_mesh", None)
+    if mesh is None or hasattr(seed, "device_mesh"):
+        return seed
+    return torch.distributed.tensor.distribute_tensor(seed, mesh)
 
 
 def _overrides_functions(cls: type) -> bool:
