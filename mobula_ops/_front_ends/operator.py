@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import _upward
-from .._errors import ArgumentTypeError, summary
+from .._errors import ArgumentTypeError, OperatorError, summary
 from .._memory.registry import ADAPTERS
 from .._operators.arguments import PLAIN_NUMBERS, plain_keywords, split
 from .._operators.call import as_result
@@ -18,7 +18,7 @@ from .._operators.frameworks import adapter_for
 from .._operators.lost_gradients import refuse_tracked
 from .._operators.record import NO_PARAMETERS, Parameters, Record
 from .._operators.seeds import with_seed
-from ..glue import graphs
+from ..glue import graphs, import_mxnet
 from ..glue.numpy_adapter import NumpyAdapter
 
 
@@ -81,18 +81,27 @@ class Operator(_upward.Stored):
 
     def as_module(self, /, **arguments: Any) -> Any:
         """A torch.nn.Module that calls this operator with these parameters or inputs."""
-        return graphs.torch_module(self, arguments)
+        from ..glue.torch.module import OperatorModule
+
+        _check_eval_parameters(self)
+        return OperatorModule(self, arguments)
 
     def onnx_translation(self, function: Callable[..., Any], /) -> dict[Any, Any]:
         """The `custom_translation_table` with which torch.onnx.export writes this operator.
 
         The function gets the inputs as ONNX values, and the parameters by name.
         """
-        return graphs.onnx_translation(self._record, function)
+        from ..glue.torch import onnx
+
+        return onnx.translation_table(self._record, function)
 
     def as_block(self, /, **arguments: Any) -> Any:
         """A Gluon HybridBlock that calls this operator with these parameters or inputs."""
-        return graphs.gluon_block(self, self._record.input_names, arguments)
+        import_mxnet()
+        from ..glue.mxnet.block import OperatorBlock
+
+        _check_eval_parameters(self)
+        return OperatorBlock(self, self._record.input_names, arguments)
 
     def _array_type(self, inputs: Sequence[Any], parameters: Parameters) -> type:
         """The class of the first array. NumPy's gives way to a framework that can mix with it."""
@@ -135,6 +144,17 @@ class Operator(_upward.Stored):
 
     def __repr__(self) -> str:
         return f"<operator {self.__name__}>"
+
+
+def _check_eval_parameters(operator: Operator) -> None:
+    """A mistake would otherwise show only after the model has been trained."""
+    declared, known = getattr(operator, "eval_parameters", {}), operator.__signature__.parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in known.values())
+    if not (isinstance(declared, Mapping) and (takes_any or declared.keys() <= known.keys())):
+        raise OperatorError(
+            f"{operator.__name__}.eval_parameters must be a dict of some of its parameters, which "
+            f"are among {[*known]}, not {declared!r}."
+        )
 
 
 def record_of(operator: object, function: str, noun: str = "a registered operator") -> Record:
