@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import ArgumentTypeError, ArgumentValueError, about, summary
 from .._memory.protocol import Array
 from .frameworks import FrameworkAdapter
+from .nested import padded
 from .record import NO_PARAMETERS, Arrays, Input, Parameters, Record
 
 SEED = Input("seed", has_gradient=False)
@@ -31,8 +32,7 @@ def with_seed(
     beside = next((x for x in inputs if isinstance(x, adapter.array_type)), None)
     with about(f"{record.name}(): 'seed'"):
         seed = _as_array(adapter, parameters.kwargs.get(SEED.name, default), beside)
-    absent = [None] * (len(record.inputs) - 1 - len(inputs))
-    return [*inputs, *absent, seed], without_seed(record, parameters)
+    return all_items(record, inputs, seed), without_seed(record, parameters)
 
 
 def without_seed(record: Record, parameters: Parameters) -> Parameters:
@@ -48,6 +48,11 @@ def own_items(record: Record, items: Sequence[Any]) -> list[Any]:
     while own and own[-1] is None:
         own.pop()
     return own
+
+
+def all_items(record: Record, own: Sequence[Any], of_seed: Any) -> list[Any]:
+    """Undoes `own_items` for a random operator. The seed comes after all the optional inputs."""
+    return [*padded(own, len(record.inputs) - 1), of_seed]
 
 
 def _as_array(adapter: FrameworkAdapter, seed: Any, beside: Array | None) -> Array:

@@ -13,6 +13,7 @@ from ..._dtypes import FLOAT32, DType, as_dtype
 from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError
 from ..._kernels.remembered import place, remembered
 from ..._memory.protocol import Description
+from ..._operators.nested import padded
 from ..._operators.record import Context, DTypes, Flags, Record, Shapes, infer_outputs
 from .signatures import EMPTY, POSITIONAL, method_signature
 
@@ -157,7 +158,7 @@ def _proposals(method: Callable[[list[Any]], Any], inputs: Sequence[Any]) -> lis
         answer = list(method(list(inputs))[0])
     except Exception:  # It need not cope with gaps. A real fault shows once they are filled.
         answer = []
-    return [*answer, *[None] * len(inputs)][: len(inputs)]
+    return padded(answer, len(inputs))
 
 
 def _pair(answer: Any, method: str, form: str) -> tuple[Sequence[Any], Sequence[Any]]:

@@ -14,6 +14,7 @@ from ..._memory.protocol import Array, Shape
 from ..._operators.call import Call, as_result
 from ..._operators.nested import padded
 from ..._operators.record import Parameters, Record, Saved
+from ..._operators.seeds import all_items
 from ..declarations import Declarations
 from ..operator import Operator
 
@@ -77,7 +78,7 @@ class Inherited:
 
     def forward(self: Any, *given: Array | None) -> Any:
         call = inherited_call(self)
-        inputs = _with_seed(call, given, self.seed) if call.record.takes_seed else given
+        inputs = all_items(call.record, given, self.seed) if call.record.takes_seed else given
         for k, x in enumerate(call.record.inputs):
             if not x.is_optional and (k >= len(inputs) or inputs[k] is None):
                 raise OperatorError(f"{call.record.name}.forward needs its input '{x.name}'.")
@@ -89,11 +90,11 @@ class Inherited:
         described = own = self._mobula_lists["dX"].descriptions
         wanted = [request != "null" for request in self.req]
         if call.record.takes_seed:
-            described = _with_seed(call, own, call.adapter.describe(self.seed))
-            wanted = [*map(bool, _with_seed(call, wanted, False))]
+            described = all_items(call.record, own, call.adapter.describe(self.seed))
+            wanted = [*map(bool, all_items(call.record, wanted, False))]
 
         def saved() -> Saved:
-            inputs = _with_seed(call, self.X, self.seed) if call.record.takes_seed else self.X
+            inputs = all_items(call.record, self.X, self.seed) if call.record.takes_seed else self.X
             return inputs, padded(self.Y, len(call.outputs))
 
         call.infer(tuple(described), self.device)
@@ -113,11 +114,6 @@ def inherited_call(instance: Any) -> Call:
     except AttributeError:
         name = type(instance).__name__
         raise OperatorError(f"{name}.__init__ must call super().__init__().") from None
-
-
-def _with_seed(call: Call, values: Sequence[Any], seed: Any) -> list[Any]:
-    """Puts what belongs to the seed in its place, which is after all the optional inputs."""
-    return [*padded(values, len(call.record.input_names)), seed]
 
 
 def _delivered(instance: Any, results: list[Array | None], name: str) -> Any:

@@ -5,23 +5,21 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from ..._dtypes import INT32
 from ..._errors import OperatorError
 from ..._memory.protocol import Array
 from ..._operators.record import Arrays, Context, DTypes, Flags, Record, Saved, Shapes
-from ..._operators.seeds import SEED, own_items
+from ..._operators.seeds import SEED, all_items, own_items
 
 
 def seeded(record: Record) -> Record:
     """Adds the seed as a last input, and hides it from each of the class's rules."""
     with_seed = with_seed_input(record)
     own = functools.partial(own_items, with_seed)
-
-    def with_last(values: Sequence[Any], last: Any) -> list[Any]:
-        return [*values, *[None] * (len(record.inputs) - len(values)), last]
+    with_last = functools.partial(all_items, with_seed)
 
     def inner(call: Context) -> Context:
         call = copy.copy(call)
