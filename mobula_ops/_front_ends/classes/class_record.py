@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-import sys
 from typing import Any
 
 from ..._errors import OperatorError
@@ -16,7 +15,7 @@ from .base import OperatorBase
 from .inherited import Inherited
 from .inherited_rules import with_inherited_rules
 from .input_checks import checking_inputs
-from .methods import Methods, Results
+from .methods import Methods
 from .misspellings import refuse_misspellings
 from .parts import object_parts
 from .seeded import seeded
@@ -60,7 +59,7 @@ def _still_declares(cls: type, member: str) -> bool:
 
 
 def _record(cls: type, declarations: Declarations) -> Record:
-    methods = Methods(cls, declarations.name, _read_results(declarations))
+    methods = Methods(cls, declarations.name, _read_overwrites(declarations))
     inputs, more_inputs = _read_inputs(cls, declarations.name)
     constructor = method_signature(cls, "__init__").parameters.values()
     record = Record(
@@ -91,7 +90,7 @@ def _record(cls: type, declarations: Declarations) -> Record:
     return dataclasses.replace(record, backward=None, output_count=count if is_counted else None)
 
 
-def _read_results(declarations: Declarations) -> Results:
+def _read_overwrites(declarations: Declarations) -> list[str]:
     value: Any = declarations.values.get("overwrites", False)
     if isinstance(value, bool):
         value = ("Y", "dX") if value else ()
@@ -101,10 +100,7 @@ def _read_results(declarations: Declarations) -> Results:
             f"{declarations.name}.overwrites must be True, or list some of {_RESULTS}, not "
             f"{value!r}."
         )
-    return Results(
-        overwritten_outputs=sys.maxsize if "Y" in listed else int("y" in listed),
-        overwritten_gradients=sys.maxsize if "dX" in listed else int("dx" in listed),
-    )
+    return [*listed]
 
 
 def _read_inputs(cls: type, name: str) -> tuple[list[Input], Input | None]:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..._errors import ArgumentTypeError, OperatorError, warn
 from ..._memory.protocol import Array
@@ -21,19 +22,14 @@ from .signatures import has_init, method_signature, mismatch
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
-class Results(NamedTuple):
-    """What a class declares of its methods' results."""
-
-    # How many of the first outputs, and of the first gradients, need not start as zeros.
-    overwritten_outputs: int
-    overwritten_gradients: int
-
-
 class Methods:
     """Each call gets a new instance of the class, which is that call's state."""
 
-    def __init__(self, cls: type, name: str, results: Results) -> None:
-        self._authored, self._name, self._results = cls, name, results
+    def __init__(self, cls: type, name: str, overwrites: Collection[str]) -> None:
+        self._authored, self._name = cls, name
+        # How many of the first outputs, and of the first gradients, need not start as zeros.
+        self._overwritten_outputs = sys.maxsize if "Y" in overwrites else int("y" in overwrites)
+        self._overwritten_gradients = sys.maxsize if "dX" in overwrites else int("dx" in overwrites)
         # Members comes last among the bases, so that the author's names win over ours.
         attributes = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
         attributes["_mobula_name"] = name
@@ -78,7 +74,7 @@ class Methods:
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
         instance, declared = call.state, call.outputs
         count = len(declared)
-        overwritten = self._results.overwritten_outputs
+        overwritten = self._overwritten_outputs
         if declared and not declared[0].dtype.is_float and not hasattr(instance, "infer_type"):
             buffers: Buffers = IntegerOutputs(call, overwritten)
         else:
@@ -133,7 +129,7 @@ class Methods:
                 "longer be right. Give it a backward. If the gradient is the same, that method "
                 "can return super().backward(dy)."
             )
-        overwritten = self._results.overwritten_gradients
+        overwritten = self._overwritten_gradients
         buffers = Buffers(call.adapter, call.inputs, record.gradient_label, overwritten)
         kept = Kept(call, saved)
         lists = instance._mobula_lists = {
