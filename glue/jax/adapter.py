@@ -76,7 +76,7 @@ class JaxAdapter(HostAdapter):
                 with about(f"{record.name}(): an input"):
                     self.view(x)
         passes = Passes(record, step._parameters, step._spread([*map(self.describe, inputs)]))
-        return Differentiable(step, passes)(varying_together(inputs, inputs))
+        return Differentiable(step, passes)(varying_together(inputs))
 
     def drawn_seed(self, beside: Array | None) -> Array:
         raise ArgumentTypeError("is needed on JAX, which has no global generator. Pass a key.")

@@ -12,13 +12,13 @@ from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.record import Arrays
 
 
-def varying_together(arrays: Arrays, others: Arrays) -> list[Array]:
+def varying_together(arrays: Arrays) -> list[Array]:
     """Tells `shard_map` that each array differs between devices wherever one of the others does.
 
     JAX's own operations do this to their inputs. Its transpose is what sums the gradient of an
     input that all devices share.
     """
-    axes = frozenset[Any]().union(*map(_varying_axes, others))
+    axes = frozenset[Any]().union(*map(_varying_axes, arrays))
     return [_vary(x, (*more,)) if (more := axes - _varying_axes(x)) else x for x in arrays]
 
 

@@ -174,8 +174,6 @@ class _Loop:
         self, call: Context, wanted: Flags | None, items: Descriptions, count: int
     ) -> NativeRunner:
         """It takes one item's `count` arguments, and then the sums."""
-        if self.inner.is_in_place:
-            raise NeedsPython
         adapter, inner, known = call.adapter, self.inner, call.state.runners
         stream = call.device != CPU and adapter.stream(call.device)
         # A native runner has these built in.
