@@ -17,6 +17,7 @@ DEBUG: bool = False
 USING_OPENMP: bool = True
 USING_OPTIMIZATION: bool = True
 USING_LAUNCHER: bool = True
+REWRITE_KERNELS: bool = True
 HOST_NUM_THREADS: int = 0
 SHOW_BUILDING_COMMAND: bool = False
 MAX_BUILDING_WORKER_NUM: int = 8
@@ -121,6 +122,7 @@ def _read_environment() -> None:
         "MOBULA_NUM_THREADS": ("HOST_NUM_THREADS", int),
         "MOBULA_DEBUG": ("DEBUG", _parse_bool),
         "MOBULA_LAUNCHER": ("USING_LAUNCHER", _parse_bool),
+        "MOBULA_REWRITE": ("REWRITE_KERNELS", _parse_bool),
         "MOBULA_NO_COMPILE": ("NO_COMPILE", _parse_bool),
     }
     for variable, (name, parse) in variables.items():

@@ -1,6 +1,12 @@
 """Gets the C++ that the compiler prints, without compiling or running it."""
 
-from mobula_ops._build.forward import forward_source
+import contextlib
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import mobula
+from mobula_ops._build import forward
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._compiler.request import Derivative
 from mobula_ops._dtypes import DTYPES
@@ -9,11 +15,11 @@ from mobula_ops._front_ends.declared.generated import Variant
 
 def derived(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
     """Each type parameter is `dtype`. By default, this is the gradient of every input."""
-    forward = op._mobula_declared.forward
-    given = forward.interface.ranks | integers
-    templates = forward.interface.kernel.templates
+    kernel = op._mobula_declared.forward
+    given = kernel.interface.ranks | integers
+    templates = kernel.interface.kernel.templates
     values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)
-    variant = Variant(forward, values, op._record.hidden_outputs, current_settings())
+    variant = Variant(kernel, values, op._record.hidden_outputs, current_settings())
     return variant.generated(Derivative(tangents, is_reverse, wanted))
 
 
@@ -21,7 +27,25 @@ def printed(kernel, *values):
     """The forward kernel with these template arguments, or why it is opaque."""
     signature, values = kernel._signature, [DTYPES.get(x, x) for x in values]
     request = kernel._units["cpu"].request([signature], values)
-    return forward_source(request, request.toolchain, signature)
+    with tempfile.TemporaryDirectory() as folder:
+        return forward.read_forward(request, Path(folder))[0]
+
+
+@contextlib.contextmanager
+def readings():
+    """Builds in an empty cache, and lists the compiler's answer for each kernel that is built."""
+    found, read = [], forward.read_forward
+
+    def listed(request, folder):
+        found.extend(answers := read(request, folder))
+        return answers
+
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        mobula.config.TempConfig(CACHE_DIR=cache),
+        mock.patch.object(forward, "read_forward", listed),
+    ):
+        yield found
 
 
 def derived_text(op, **options):

@@ -11,7 +11,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from derivations import printed
+from derivations import readings
 from derived_cases import mismatches, operator_for, samples
 
 import mobula
@@ -257,22 +257,20 @@ def forward_failures(seeds):
 
     The reference is the author's text on one thread. It is built without optimisation.
     """
-    helpers, found, originals, texts = HELPERS.removesuffix("---\n"), {}, {}, []
-    for seed in seeds:
-        source = FORWARD.format(seed=seed, body=ForwardWriter(seed).kernel().removeprefix(HELPERS))
-        result = printed(getattr(mobula.load_source(helpers + source), f"seed{seed}"))
-        if isinstance(result, Opaque):
-            found[seed] = f"opaque: {result.reason}"
-        else:
-            originals[seed] = source
-            texts.append(result.text)
-    theirs = mobula.load_source(helpers + "".join(originals.values()))
-    ours = mobula.load_source("".join(texts))
-    for seed, (threads, is_in_place) in itertools.product(originals, [(1, 0), (1, 1), (3, 0)]):
-        with mobula.config.TempConfig(USING_OPTIMIZATION=False):
-            expected = outcome(getattr(theirs, f"seed{seed}"), seed, 1, is_in_place)
+    sources = (
+        FORWARD.format(seed=k, body=ForwardWriter(k).kernel().removeprefix(HELPERS)) for k in seeds
+    )
+    kernels = mobula.load_source(HELPERS.removesuffix("---\n") + "".join(sources))
+    with readings() as read, mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        getattr(kernels, f"seed{seeds[0]}").build("cpu")
+    pairs = zip(seeds, read, strict=True)
+    found = {seed: f"opaque: {x.reason}" for seed, x in pairs if isinstance(x, Opaque)}
+    for seed, (threads, is_in_place) in itertools.product(seeds, [(1, 0), (1, 1), (3, 0)]):
+        kernel = getattr(kernels, f"seed{seed}")
+        with mobula.config.TempConfig(USING_OPTIMIZATION=False, REWRITE_KERNELS=False):
+            expected = outcome(kernel, seed, 1, is_in_place)
         with mobula.config.TempConfig(USING_OPTIMIZATION=True):
-            given = outcome(getattr(ours, f"seed{seed}"), seed, threads, is_in_place)
+            given = outcome(kernel, seed, threads, is_in_place)
         if isinstance(expected, str) or isinstance(given, str):
             # With several threads, any of the checks that fail may be the first.
             agree = type(given) is type(expected) and (threads > 1 or given == expected)

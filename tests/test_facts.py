@@ -167,5 +167,7 @@ def test_stored_facts_count_only_if_they_are_whole():
     facts = Facts(has_barrier=True, overwrites=("d_x",))
     stored = json.loads(json.dumps(facts.stored()))
     assert read_facts(stored) == facts
-    partial = [{k: v for k, v in stored.items() if k != name} for name in stored]
+    partial = [
+        {k: v for k, v in stored.items() if k != name} for name in stored if name != "variables"
+    ]
     assert {*map(read_facts, [None, [], stored | {"overwrites": "d_x"}, *partial])} == {None}

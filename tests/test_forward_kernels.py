@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 import random_kernels
-from derivations import printed
+from derivations import printed, readings
 from forward_cases import CORNERS, GROUP_CORNERS, HELPERS, SOURCE
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -18,12 +18,8 @@ from mobula_ops._compiler.request import Opaque, Place
 from mobula_ops._source.source import MAIN_NAME
 
 ON_GPU_TOO = True
-AUTHORS = mobula.load_source(SOURCE)
-
-
-@functools.cache
-def ours(name, *values):
-    return getattr(mobula.load_source(printed(getattr(AUTHORS, name), *values).text), name)
+KERNELS = mobula.load_source(SOURCE)
+as_written = mobula.config.TempConfig(REWRITE_KERNELS=False)
 
 
 def on_threads(count):
@@ -46,21 +42,21 @@ def test_corners_of_the_language_give_the_same_bits():
     body = "\ny += n;\n".join(loops)
     source = f"MOBULA_KERNEL f_kernel(int n, const float* x, const int* k, float* y) {{ {body} }}"
     # Otherwise the C++ compiler may fuse other products with their sums in each text.
-    load = functools.partial(mobula.load_source, flags=["-ffp-contract=off"])
-    authors = load(HELPERS + source).f
+    kernel = mobula.load_source(HELPERS + source, flags=["-ffp-contract=off"]).f
     x, k = np.random.default_rng(0).normal(size=9).astype("f4"), np.arange(-4, 5, dtype="i4")
     expected, found = np.zeros((2, len(loops), 9), "f4")
-    with mobula.config.TempConfig(HOST_NUM_THREADS=1, USING_OPTIMIZATION=False):
-        authors(9, x, k, expected)
-    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
-        load(printed(authors).text).f(9, x, k, found)
+    with mobula.config.TempConfig(REWRITE_KERNELS=False, USING_OPTIMIZATION=False):
+        kernel(9, x, k, expected)
+    with readings() as read, mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        kernel(9, x, k, found)
+    assert not isinstance(read[0], Opaque)
     for loop, ours, theirs in zip(loops, found, expected, strict=True):
         assert_array_equal(ours, theirs, err_msg=loop)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float16"])
 def test_an_array_may_be_both_input_and_output(dtype):
-    kernel, x = ours("in_place", dtype, 50), np.arange(40).astype(dtype)
+    kernel, x = functools.partial(KERNELS.in_place, K=50), np.arange(40).astype(dtype)
     y, same = np.zeros_like(x), x.copy()
     kernel(40, x, y)
     assert_array_equal(y, 150 + x + x)
@@ -76,20 +72,23 @@ def messages_inputs(case):
 
 @pytest.mark.parametrize("case", range(1, 6))
 def test_a_failure_has_the_authors_message_and_line(case):
-    expected = error_of(AUTHORS.messages, *messages_inputs(case))
-    assert error_of(ours("messages"), *messages_inputs(case)) == expected
+    with as_written:
+        expected = error_of(KERNELS.messages, *messages_inputs(case))
+    assert error_of(KERNELS.messages, *messages_inputs(case)) == expected
 
 
 def test_log_prints_to_the_same_streams(capfd):
     for case in (6, 7):
-        ours("messages")(*messages_inputs(case))
+        KERNELS.messages(*messages_inputs(case))
     assert capfd.readouterr() == ("at 1\n0\n", "Warning: 1.25\n")
 
 
 def test_a_count_must_fit_the_index():
     y = np.zeros(8, np.int32)
-    assert error_of(ours("narrow"), 8, 2**32 + 3, y) == error_of(AUTHORS.narrow, 8, 2**32 + 3, y)
-    ours("narrow")(8, 3 - 2**32, y)
+    with as_written:
+        expected = error_of(KERNELS.narrow, 8, 2**32 + 3, y)
+    assert error_of(KERNELS.narrow, 8, 2**32 + 3, y) == expected
+    KERNELS.narrow(8, 3 - 2**32, y)
     assert not y.any()
 
 
@@ -99,30 +98,29 @@ def test_threads_draws_barriers_and_atomics(framework):
         kernel(70, 2**40 + 5, *arrays)
         return np.concatenate([*map(to_numpy, arrays)])
 
-    with on_threads(1):
-        expected = run(AUTHORS.phases, np.array)
+    with as_written:
+        expected = run(KERNELS.phases, np.array)
     with on_threads(3):
-        assert_allclose(run(ours("phases"), framework.array), expected, rtol=1e-14)
+        assert_allclose(run(KERNELS.phases, framework.array), expected, rtol=1e-14)
 
 
 def test_groups_stay_groups(framework):
     x = np.random.default_rng(0).permutation(3 * 70).reshape(3, 70).astype(np.float32)
     arrays = [*map(framework.array, (x, np.int32([1, 2, 3]), np.zeros_like(x)))]
-    ours("groups")(3, *arrays)
+    KERNELS.groups(3, *arrays)
     assert_array_equal(to_numpy(arrays[1]), x.argmax(1) + np.array([101, 102, 103]))
     rest = np.ptp(x, axis=1) + x.sum(1) * [1, 2, 3]
     assert_array_equal(to_numpy(arrays[2]), x.cumsum(1) + x + rest[:, None])
 
 
 def test_a_groups_calls_are_vectorised_and_keep_their_lines():
-    authors = mobula.load_source("""
+    kernel = mobula.load_source("""
         MOBULA_KERNEL centre_kernel(int64_t n, int64_t c, const float* x, float* y) {
           parfor_group(n, [&](int64_t i, Group g) {
             const float total = g.sum(c, [&](int64_t j) { return x[i * c + j]; });
             g.each(c, [&](int64_t j) { y[i * c + j] = x[i * c + j] - total / c; });
           });
         }""").centre
-    kernel = mobula.load_source(printed(authors).text).centre
     with mobula.config.TempConfig(USING_OPTIMIZATION=True, CXX="g++"):
         loops = loops_of(kernel._units["cpu"].request([kernel._signature], ()), [])
     assert {x.line for x in loops if x.is_vectorised} == {4, 5}
@@ -137,7 +135,7 @@ def test_a_groups_calls_are_vectorised_and_keep_their_lines():
     ],
 )
 def test_facts_come_with_the_text(name, expected):
-    facts = printed(getattr(AUTHORS, name)).facts
+    facts = printed(getattr(KERNELS, name)).facts
     assert {fact for fact, holds in facts._asdict().items() if holds} == expected
 
 
@@ -166,12 +164,46 @@ def test_an_opaque_kernel_has_a_line_and_a_reason(line, reason):
     assert reason in result.reason
 
 
-@pytest.mark.parametrize(
-    ("parameter", "reason"),
-    [("void* p", "does not point to numbers"), ("int k = calls", "not a constant")],
-)
-def test_a_parameter_can_make_a_kernel_opaque(parameter, reason):
-    assert reason in printed(kernel_with("", f", {parameter}")).reason
+def test_a_parameter_can_make_a_kernel_opaque():
+    assert "does not point to numbers" in printed(kernel_with("", ", void* p")).reason
+
+
+def test_the_printed_text_is_what_runs_unless_rewriting_is_off(monkeypatch):
+    print_forward = pipeline.print_forward
+    monkeypatch.setattr(pipeline, "print_forward", lambda *x: print_forward(*x).replace("7", "8"))
+    kernel, y = kernel_with("y[0] = 7; y[1] = get_num_threads();"), np.zeros(2, "f4")
+    with readings(), on_threads(2):
+        kernel(2, y)
+        assert y.tolist() == [8, 2]
+        with as_written:
+            kernel(2, y)
+        assert y.tolist() == [7, 1]
+
+
+def test_the_authors_text_runs_if_ours_does_not_compile(monkeypatch, caplog):
+    monkeypatch.setattr(pipeline, "print_forward", lambda *_: "nonsense")
+    y = np.zeros(1, "f4")
+    with readings():
+        kernel_with("y[0] = 3;")(1, y)
+    assert y[0] == 3
+    assert "a fault in the toolkit" in caplog.text
+
+
+def test_a_printed_kernel_takes_the_authors_types_names_and_defaults():
+    source = """
+        #define total 5
+        int start = 40;
+        float gradient(float x) { return std::max(x, 0.f); }
+        MOBULA_KERNEL f_kernel(int n, const char* a, View<long long, 1> Group, const int& k = 2) {
+          parfor(n, [&](int i) { Group(i) = gradient(a[i]) * k + total; });
+        }
+        MOBULA_KERNEL g_kernel(int n, unsigned long long* y, int from = start) { *y = from; }"""
+    kernels, y, z = mobula.load_source(source), np.zeros(2, "i8"), np.zeros(1, "u8")
+    with readings() as read:
+        kernels.f(2, np.int8([-3, 3]), y)
+        kernels.g(1, z)
+    assert [isinstance(x, Opaque) for x in read] == [False, False]
+    assert (y.tolist(), z.tolist()) == ([5, 11], [40])
 
 
 def test_a_fault_of_the_compiler_makes_a_kernel_opaque(monkeypatch):

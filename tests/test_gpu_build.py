@@ -14,12 +14,11 @@ from gpu_sources import GROUPS, PLAIN, TOGETHER
 import mobula
 from mobula.op_library import LIBRARY_DIR
 from mobula_ops._build.gpu_toolchain import find_nvcc, gpu_settings, gpu_toolchain
-from mobula_ops._build.library import Request, load_library
+from mobula_ops._build.library import load_library
+from mobula_ops._build.request import Function, Request
 from mobula_ops._build.resources import resources_of
 from mobula_ops._build.toolchain import current_settings
-from mobula_ops._build.wrapper import make_entry
 from mobula_ops._dtypes import CPP_TYPES
-from mobula_ops._source.facts import Facts
 
 needs_nvcc = pytest.mark.needs("nvcc")
 
@@ -27,11 +26,11 @@ needs_nvcc = pytest.mark.needs("nvcc")
 def together(source, wanted, architecture="sm_90"):
     """One library with each (signature, dtype), since nvcc takes seconds to start."""
     gpu = gpu_settings(current_settings(), architecture)
-    entries = tuple(
-        make_entry(signature, [template_value(t, dtype) for t in signature.templates])
+    functions = [
+        Function(signature, [template_value(t, dtype) for t in signature.templates])
         for signature, dtype in wanted
-    )
-    return Request(source, entries, (), gpu_toolchain(gpu), "the kernels", Facts)
+    ]
+    return Request(source, functions, (), gpu, gpu_toolchain(gpu), "the kernels", True)
 
 
 @needs_nvcc

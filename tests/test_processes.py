@@ -68,7 +68,7 @@ def test_a_child_forked_in_the_middle_of_a_build_can_use_the_same_kernel(python,
         from team import team
         builder = threading.Thread(target=team)
         builder.start()
-        while not glob.glob(os.environ["MOBULA_CACHE_DIR"] + "/*/builds/*/mobula_include"):
+        while not glob.glob(os.environ["MOBULA_CACHE_DIR"] + "/*/builds/*/*/mobula_include"):
             time.sleep(0.005)
         time.sleep(0.2)
         if (child := os.fork()) == 0:

@@ -39,8 +39,8 @@ class CacheEntry(NamedTuple):
     dependencies: dict[str, str]
     lacks_openmp: bool
     warnings: Sequence[str]
-    # For a generated source, its stored facts.
-    facts: object = None
+    # The stored facts of each function in it.
+    facts: Sequence[object] = ()
 
 
 class Cache(NamedTuple):
@@ -178,12 +178,16 @@ def with_cache(work: Callable[[Cache], _Result]) -> _Result:
 
 @functools.cache
 def own_files() -> str:
-    """One digest of our headers, the wrapper's template, and the Python that builds with them."""
-    digest, package = hashlib.sha256(), os.path.dirname(__file__)
-    paths = [f"{folder}/{name}" for folder, _, names in os.walk(INCLUDE_DIR) for name in names]
-    for code in (package, f"{package}/../_source/scanning"):
-        paths += [f"{code}/{name}" for name in os.listdir(code) if name.endswith(".py")]
-    for path in (*sorted(paths), f"{INCLUDE_DIR}/../library.cpp.j2"):
+    """One digest of our templates, and of the Python that reads, prints and builds a source."""
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    paths = [
+        f"{folder}/{name}"
+        for top in (INCLUDE_DIR.parent, *(package / x for x in ("_build", "_compiler", "_source")))
+        for folder, _, names in os.walk(top)
+        for name in names
+        if not folder.endswith("__pycache__")
+    ]
+    for path in sorted(paths):
         with open(path, "rb", buffering=0) as file:
             digest.update(os.path.basename(path).encode() + b"\0" + file.read())
     return digest.hexdigest()

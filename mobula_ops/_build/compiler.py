@@ -71,7 +71,12 @@ class Compiled:
 
 
 def compile_library(
-    source: Source, facts: Facts, wrapper: str, toolchain: Toolchain, folder: Path, title: str
+    source: Source,
+    facts: Sequence[Facts],
+    wrapper: str,
+    toolchain: Toolchain,
+    folder: Path,
+    title: str,
 ) -> Compiled:
     """Compiles the source and its wrapper into a shared library, in the empty `folder`.
 
@@ -83,7 +88,7 @@ def compile_library(
 
 def _compile(
     source: Source,
-    facts: Facts,
+    facts: Sequence[Facts],
     search: Sequence[str],
     toolchain: Toolchain,
     folder: Path,
@@ -105,11 +110,13 @@ def _compile(
         if toolchain.backend == "cpu":
             version = version_of(toolchain.command, folder)
             flags += family_flags(toolchain, version)
-            if facts.has_thread_locals and not is_gcc(version) and platform.machine() == "x86_64":
+            has_thread_locals = any(x.has_thread_locals for x in facts)
+            if has_thread_locals and not is_gcc(version) and platform.machine() == "x86_64":
                 flags.append("-mno-avx512f")  # mobula/per_thread.h explains this.
         # A status other than 0 makes the full build run, also when there is no lean attempt.
         status, is_all_seen = 1, not _forces_header(source, toolchain)
-        may_take_turns = is_all_seen and not (facts.knows_its_thread or DEBUG_FLAGS[1] in flags)
+        knows_its_thread = any(x.knows_its_thread for x in facts)
+        may_take_turns = is_all_seen and not (knows_its_thread or DEBUG_FLAGS[1] in flags)
         if may_take_turns and toolchain.backend == "cpu":
             flags.append("-DMOBULA_MAY_TAKE_TURNS=1")
         if is_all_seen and (quick := _quick_flags(source, toolchain)):
@@ -173,6 +180,7 @@ def _compile(
 def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:
     """Expands the includes and macros of the wrapper and the source, as a build would."""
     flags = [word for word in toolchain.flags if word != "-shared"]
+    flags += () if _forces_header(source, toolchain) else lean_flags(source)
     with filled(folder, source, wrapper, toolchain) as search:
         files = [*search, "-E", "-o", "expanded.ii", WRAPPER]
         status, output = run([*toolchain.command, *flags, *files, *source.flags], folder)

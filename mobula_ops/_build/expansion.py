@@ -10,8 +10,9 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from .._compiler.request import DEFAULT, ENTRY, OPENMP_DIRECTIVE, TranslationUnit
+from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, OUR_HEADERS, TranslationUnit
 from .._source.own_names import renames
 from .._source.scanning.headers import lean_flags
 from .._source.source import MAIN_NAME
@@ -19,9 +20,10 @@ from .._source.text import encode, string_literal
 from ..templates import INCLUDE_DIR
 from .compiler import preprocess, system_folders
 from .folder import INCLUDE_LINK
-from .library import Request
-from .toolchain import Toolchain
-from .wrapper import template
+from .request import Request
+from .shortcuts import shortcut
+from .toolchain import host_toolchain
+from .wrapper import render, template
 
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
@@ -31,31 +33,39 @@ _SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
 _OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0")
 # A build refuses a function that may end without its `return`. The reader would make that a zero.
 _ONLY_MISSING_RETURNS = ("-Wno-everything", "-Werror=return-type")
-_START = b"#include <mobula_op.h>\n"
 
 
 def expanded(
-    request: Request, host: Toolchain, folder: Path, is_forward: bool = False
+    request: Request, folder: Path, is_forward: bool = False
 ) -> tuple[TranslationUnit, list[str]]:
     """Returns the unit, and the compiler's name for each of the author's headers.
 
     For a forward kernel, files keep the compiler's names, as they do in a build.
     """
-    source, toolchain = request.source, request.toolchain
-    wrapper = request._replace(entries=()).wrapper()
+    source, host = request.source, host_toolchain(request.settings.for_host())
+    toolchain = request.toolchain if request.is_specific else host
+    wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
     code, headers = _authors_part(
         preprocess(source, wrapper, toolchain, folder), str if is_forward else source.relabel
     )
-    entry = template("gradient_entry.cpp.j2").render(
-        entry=request.entries[0], function=ENTRY, default=DEFAULT if is_forward else ""
-    )
+    entries = [function.entry for function in request.functions]
+    entry = template("chosen_kernels.cpp.j2").render(entries=entries, function=ENTRY)
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
     options += _ONLY_MISSING_RETURNS if is_forward else ["-w"]
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     quick = lean_flags(source)
-    text = _START + encode(renames(request.own_names)) + code + encode(entry)
-    return TranslationUnit(text, tuple(options), quick), headers
+    text = OUR_HEADERS + encode(renames(request.own_names)) + code + encode(entry)
+    return TranslationUnit(text, tuple(options), quick, _Headers(repr(host))), headers
+
+
+class _Headers(NamedTuple):
+    """Caches the parser's precompiled headers, which include those of this toolchain."""
+
+    toolchain: str
+
+    def __call__(self, recipe: object, make: Callable[[Path], None]) -> Path | None:
+        return shortcut((self.toolchain, recipe), ".gch", make)
 
 
 def _without_pragma(line: bytes) -> bytes:

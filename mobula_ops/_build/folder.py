@@ -32,7 +32,7 @@ def filled(folder: Path, source: Source, wrapper: str, toolchain: Toolchain) -> 
     # GPU compilers pass the folder's path to a shell, with no protection but quotes.
     if toolchain.backend != "cpu" and re.search(r"""["'$`\\\n]""", str(folder.resolve())):
         raise CompileError(
-            f"A GPU compiler cannot work safely in {folder.parents[1]}, whose path holds a quote, "
+            f"A GPU compiler cannot work safely in {folder}, whose path holds a quote, "
             "a backslash or a `$`. Name another folder in MOBULA_CACHE_DIR."
         )
     _write_source(folder, source.text)

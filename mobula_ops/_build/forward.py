@@ -1,26 +1,82 @@
-"""Has our own compiler read a forward kernel and print it."""
+"""Has our own compiler read a library's kernels, and compiles the text that it prints for them."""
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from .._compiler.pipeline import generate_forward
 from .._compiler.request import ForwardSubject, Generated, Opaque, Place
+from .._errors import CompileError
+from .._source.facts import Facts
+from .._source.scanning import facts_of
 from .._source.signature import Signature
+from .compiler import Compiled, compile_library
 from .expansion import expanded
-from .library import Request
-from .toolchain import Toolchain
+from .request import Request
+from .wrapper import Body, render
+
+_log = logging.getLogger("mobula_ops")
+_OUR_FAULT = (
+    "The toolkit's own text of a kernel does not compile, so the author's text runs instead. That "
+    "is a fault in the toolkit, and not in the kernel. Please report it."
+)
 
 
-def forward_source(request: Request, host: Toolchain, signature: Signature) -> Generated | Opaque:
-    """`request` builds this kernel alone from the author's text. `host` is the CPU's toolchain.
+def compile_request(request: Request, folder: Path) -> tuple[Compiled, list[Facts]]:
+    """Gives the library, which is inside the empty `folder`, and each of its functions' facts."""
+    unread = [None] * len(request.functions)
+    readings: Sequence[Generated | Opaque | None] = unread
+    if request.settings.rewrites and not request.stated_facts:
+        with contextlib.suppress(CompileError):  # Compiling the source will report it better.
+            readings = read_forward(request, folder)
+    try:
+        return _compiled(request, readings, folder)
+    except CompileError as error:
+        if not any(isinstance(reading, Generated) for reading in readings):
+            raise
+        failure = error
+    # If the fault is the author's, this raises an error that speaks only of their own text.
+    compiled = _compiled(request, unread, folder)
+    _log.warning("%s\n%s", _OUR_FAULT, failure)
+    return compiled
 
-    The answer has the compiler's names for the author's files, which `Source.relabel` replaces.
+
+def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
+    """Gives the printed text of each function, or else the reason why it is opaque.
+
+    The answers have the compiler's names for the author's files, which `Source.relabel` replaces.
     """
-    place = Place(signature.file.name, signature.line)
-    if not signature.is_kernel:
-        return Opaque(place, "it is a MOBULA_FUNC, and not a MOBULA_KERNEL")
-    with tempfile.TemporaryDirectory() as folder:
-        unit, _ = expanded(request, host, Path(folder), is_forward=True)
-    return generate_forward(unit, ForwardSubject(signature.name, place, signature.parameters))
+    kernels = [x for x in request.functions if x.signature.is_kernel]
+    found = []
+    if kernels:
+        from .._compiler.pipeline import generate_forward  # This loads libclang.
+
+        own = Path(tempfile.mkdtemp(dir=folder))
+        unit, _ = expanded(request._replace(functions=kernels), own, is_forward=True)
+        subjects = [ForwardSubject(x.cpp_name, _place(x), x.parameters) for x, _ in kernels]
+        found = generate_forward(unit, subjects)
+    reason = "it is a MOBULA_FUNC, and not a MOBULA_KERNEL"
+    return [
+        found.pop(0) if x.is_kernel else Opaque(_place(x), reason) for x, _ in request.functions
+    ]
+
+
+def _place(signature: Signature) -> Place:
+    return Place(signature.file.name, signature.line)
+
+
+def _compiled(
+    request: Request, readings: Sequence[Generated | Opaque | None], folder: Path
+) -> tuple[Compiled, list[Facts]]:
+    source, toolchain, bodies = request.source, request.toolchain, []
+    for function, reading in zip(request.functions, readings, strict=True):
+        text, facts = reading if isinstance(reading, Generated) else ("", request.stated_facts)
+        facts = facts or facts_of(source, [function.signature.cpp_name], request.own_names)
+        # A debugger and debug mode's checks must see the author's own code.
+        bodies.append(Body(function.entry, facts, "" if request.settings.debug else text))
+    wrapper = render(bodies, request.own_names, for_gpu=toolchain.backend != "cpu")
+    all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
+    return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

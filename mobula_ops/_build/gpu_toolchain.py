@@ -62,8 +62,8 @@ def gpu_settings(host: Settings, architecture: str, backend: str | None = None) 
     # MobulaOP programs say build("cuda") and choose the compiler with GPU_BACKEND.
     backend = "hip" if backend == "hip" else config.GPU_BACKEND
     compiler = (config.HIPCC, "") if backend == "hip" else (config.NVCC, config.CUDA_DIR)
-    return Settings(
-        host.compiler, host.debug, host.optimise, False, backend, architecture, compiler
+    return host._replace(
+        openmp=False, backend=backend, architecture=architecture, gpu_compiler=compiler
     )
 
 

@@ -4,36 +4,29 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from pathlib import Path
 
 from .. import config
 from .._compiler.request import Derivative, Generated, Subject
 from .._errors import CompileError, NoCompilerError
 from .._source.facts import read_facts
-from ..templates import INCLUDE_DIR
 from .cache import Cache, CacheEntry, with_cache
-from .library import Request, key_of
-from .toolchain import Toolchain
+from .request import Request
 
 
-def derivative_source(
-    request: Request, host: Toolchain, subject: Subject, derivative: Derivative
-) -> Generated:
-    """`request` is the one that builds the forward kernel, and `host` is the CPU's toolchain."""
-    return with_cache(functools.partial(_source, request, host, subject, derivative))
+def derivative_source(request: Request, subject: Subject, derivative: Derivative) -> Generated:
+    """`request` is the one that builds the forward kernel."""
+    return with_cache(functools.partial(_source, request, subject, derivative))
 
 
-def _source(
-    request: Request, host: Toolchain, subject: Subject, derivative: Derivative, cache: Cache
-) -> Generated:
+def _source(request: Request, subject: Subject, derivative: Derivative, cache: Cache) -> Generated:
     source = request.source
     headers = source.headers()
-    recipe = key_of(request, headers), repr(subject), derivative, _generator_files()
+    recipe = request.key(headers), repr(subject), derivative
     key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
     found = cache.find(key, ".cpp")
     if found and source.digests(found.dependencies) == found.dependencies:
         try:
-            return Generated(found.library.read_text(encoding="utf-8"), read_facts(found.facts))
+            return Generated(found.library.read_text(encoding="utf-8"), read_facts(found.facts[0]))
         except FileNotFoundError:  # Another process has just evicted it.
             pass
     if config.NO_COMPILE:
@@ -46,21 +39,10 @@ def _source(
     from .expansion import expanded
 
     with cache.lock(key), cache.build_folder(key) as folder:
-        unit, read = expanded(request, host, folder)
+        unit, read = expanded(request, folder)
         text, facts = generate(unit, subject, derivative)
         if source.headers() != headers:
             raise CompileError(f"A header of {request.title} changed while it was being read.")
         (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")
-        cache.publish(key, CacheEntry(file, source.digests(read), False, (), facts.stored()))
+        cache.publish(key, CacheEntry(file, source.digests(read), False, (), [facts.stored()]))
     return Generated(text, facts)
-
-
-@functools.cache
-def _generator_files() -> str:
-    package, templates = Path(__file__).parents[1] / "_compiler", INCLUDE_DIR.parent
-    paths = [
-        *package.rglob("*.py"),
-        *templates.glob("plain/*"),
-        templates / "gradient_entry.cpp.j2",
-    ]
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in sorted(paths))).hexdigest()

@@ -5,21 +5,19 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .. import config
 from .._errors import CompileError, NoCompilerError, warn
-from .._source.facts import Facts
+from .._source.facts import Facts, read_facts
 from .._source.source import Source
 from .abi import ffi
-from .cache import Cache, CacheEntry, own_files, with_cache
-from .toolchain import Toolchain, flag_digests
-from .wrapper import Entry, render
+from .cache import Cache, CacheEntry, with_cache
+from .request import Request
 
 # An entry that was built without OpenMP depends on this file. Installing an OpenMP library changes
 # the file, so the entry is then rebuilt.
@@ -31,24 +29,6 @@ _NOEXEC_ADVICE = "\nIf the cache is mounted noexec, name another folder in MOBUL
 _handles: dict[Path, Any] = {}
 
 
-class Request(NamedTuple):
-    """Everything that is needed to build one library, or to find it in the cache."""
-
-    source: Source
-    entries: tuple[Entry, ...]
-    # Toolkit names, such as `half`, that the source declares itself. The wrapper renames them.
-    own_names: tuple[str, ...]
-    toolchain: Toolchain
-    # The library's name in messages, such as `mul<float32>`.
-    title: str
-    # What is known of the library's functions. A library from the cache does not need it.
-    facts: Callable[[], Facts]
-
-    def wrapper(self) -> str:
-        for_gpu = self.toolchain.backend != "cpu"
-        return render(self.entries, self.own_names, for_gpu)
-
-
 class Library(NamedTuple):
     """A loaded library."""
 
@@ -58,6 +38,8 @@ class Library(NamedTuple):
     # The digest of every user file that the library was built from.
     dependencies: dict[str, str]
     path: Path
+    # The facts of each entry. A bundle of format 1 has none.
+    facts: Sequence[Facts | None] = ()
 
 
 class _RuntimeTooOld(CompileError):
@@ -75,7 +57,7 @@ def load_library(request: Request) -> Library:
 def _load(request: Request, cache: Cache) -> Library:
     for _ in range(_BUILD_ATTEMPTS):
         headers = request.source.headers()
-        key = key_of(request, headers)
+        key = request.key(headers)
         if record := _find_up_to_date(cache, key, request.source):
             # Another process may have just evicted the entry. It is then built again below.
             with contextlib.suppress(FileNotFoundError):
@@ -105,18 +87,17 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
 
     Returns None if a header changed during the build, since either version may have been compiled.
     """
-    from .compiler import compile_library  # A warm start should not wait for its imports.
+    from .forward import compile_request  # A warm start should not wait for its imports.
 
     source = request.source
-    wrapper, facts, toolchain = request.wrapper(), request.facts(), request.toolchain
     extra: dict[str, str] = {}
     # The compiler may report headers that our own scan missed. Those have no digest from before the
     # build, so build a second time to be sure that they did not change during it.
     for _ in range(2):
         with cache.build_folder(key) as folder:
-            compiled = compile_library(source, facts, wrapper, toolchain, folder, request.title)
+            compiled, facts = compile_request(request, folder)
             headers = source.headers()
-            if key_of(request, headers) != key:
+            if request.key(headers) != key:
                 return None
             covered = {os.path.realpath(source.relabel(name)) for name in headers}
             others = (
@@ -127,9 +108,8 @@ def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:
                 extra |= source.digests(compiled.toolkit)
                 if compiled.lacks_openmp:
                     extra |= source.digests([_SYSTEM_LIBRARIES])
-                built = CacheEntry(
-                    compiled.library, extra, compiled.lacks_openmp, compiled.warnings
-                )
+                details = compiled.lacks_openmp, compiled.warnings, [x.stored() for x in facts]
+                built = CacheEntry(compiled.library, extra, *details)
                 return cache.publish(key, built)
     return None
 
@@ -148,7 +128,8 @@ def _open(record: CacheEntry, headers: dict[str, str], request: Request) -> Libr
         _warn_of_one_thread(request.toolchain.command[0])
     for warning in record.warnings:
         warn(f"{request.title}: {request.source.relabel(warning)}")
-    return Library(call, headers | record.dependencies, record.library)
+    facts = [*map(read_facts, record.facts)]
+    return Library(call, headers | record.dependencies, record.library, facts)
 
 
 def open_entry(path: Path) -> Any:
@@ -168,19 +149,3 @@ def _warn_of_one_thread(compiler: str) -> None:
         f"{compiler} has no OpenMP, so kernels run on one thread. For clang++, install libomp "
         "(`apt install libomp-dev`). mobula.config.USING_OPENMP = False silences this."
     )
-
-
-def key_of(request: Request, headers: dict[str, str]) -> str:
-    source = request.source
-    recipe = (
-        source.text,
-        source.flags,
-        [flag for flag, _ in source.folders],
-        headers,
-        flag_digests(source.flags),
-        request.entries,
-        request.own_names,
-        request.toolchain,
-        own_files(),
-    )
-    return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._source.source import MAIN_NAME
-from .compiler import compile_library, version_of
-from .library import Request
+from .compiler import version_of
+from .forward import compile_request
+from .request import Request
 from .toolchain import is_gcc
 
 _GCC_FLAGS = ("-fsave-optimization-record",)
@@ -61,10 +62,9 @@ def loops_of(request: Request, others: Sequence[str]) -> list[Loop]:
     """Compiles the request and returns its loops, except those of functions named in `others`."""
     uses_gcc = is_gcc(version_of(request.toolchain.command))
     flags = request.toolchain.flags + (_GCC_FLAGS if uses_gcc else _CLANG_FLAGS)
-    wrapper = request.wrapper()
+    request = request._replace(toolchain=request.toolchain._replace(flags=flags))
     with tempfile.TemporaryDirectory() as name:
-        toolchain, folder = request.toolchain._replace(flags=flags), Path(name)
-        compile_library(request.source, request.facts(), wrapper, toolchain, folder, request.title)
+        folder = compile_request(request, Path(name))[0].library.parent
         found = [*(_from_gcc if uses_gcc else _from_clang)(folder)]
     loops: dict[object, Loop] = {}
     for k, (function, loop) in enumerate(found):

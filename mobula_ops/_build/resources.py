@@ -7,8 +7,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from .compiler import STATISTICS_FLAG, compile_library
-from .library import Request
+from .compiler import STATISTICS_FLAG
+from .forward import compile_request
+from .request import Request
 
 # As kBarrierBytes in mobula/gpu/threads.h.
 _BARRIER_BYTES = 4096
@@ -44,11 +45,8 @@ class Resources(NamedTuple):
 def resources_of(request: Request) -> list[Resources]:
     """Compiles the request, and returns an item for each __global__ function in it."""
     toolchain = request.toolchain._replace(flags=(*request.toolchain.flags, STATISTICS_FLAG))
-    wrapper = request.wrapper()
     with tempfile.TemporaryDirectory() as name:
-        compiled = compile_library(
-            request.source, request.facts(), wrapper, toolchain, Path(name), request.title
-        )
+        compiled, _ = compile_request(request._replace(toolchain=toolchain), Path(name))
     return [
         Resources(
             x["symbol"], *(int(x[k] or 0) for k in ("registers", "spilled", "local", "shared"))

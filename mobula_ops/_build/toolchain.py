@@ -88,6 +88,8 @@ class Settings(NamedTuple):
     debug: bool
     optimise: bool
     openmp: bool
+    # Whether a kernel is built from the text that our compiler prints for it.
+    rewrites: bool
     # "cpu", "cuda" or "hip".
     backend: str = "cpu"
     # The GPU's architecture, or a value for -march. Empty means this machine's CPU.
@@ -95,9 +97,21 @@ class Settings(NamedTuple):
     # (config.NVCC, config.CUDA_DIR) or (config.HIPCC, "").
     gpu_compiler: tuple[str, str] = ("", "")
 
+    def for_host(self) -> Settings:
+        """The settings for this machine's CPU, if these are a GPU's."""
+        if self.backend == "cpu":
+            return self
+        return Settings(self.compiler, self.debug, self.optimise, True, self.rewrites)
+
 
 def current_settings() -> Settings:
-    return Settings(config.CXX, config.DEBUG, config.USING_OPTIMIZATION, config.USING_OPENMP)
+    return Settings(
+        config.CXX,
+        config.DEBUG,
+        config.USING_OPTIMIZATION,
+        config.USING_OPENMP,
+        config.REWRITE_KERNELS,
+    )
 
 
 class Toolchain(NamedTuple):

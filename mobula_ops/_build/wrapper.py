@@ -47,10 +47,6 @@ class Entry(NamedTuple):
     name: str
     namespaces: tuple[str, ...]
     is_kernel: bool
-    # Whether the first argument counts the groups of parfor_group, and not threads.
-    counts_groups: bool
-    # Whether a GPU's blocks get shared memory for mobula/gpu/sums.h.
-    wants_room: bool
     # The positions of the const arrays, if a GPU may gain by knowing that nothing writes to them.
     inputs: tuple[int, ...]
     takes_stream: bool
@@ -62,19 +58,21 @@ class Entry(NamedTuple):
     summary: str
 
 
-def make_entry(
-    signature: Signature, values: Sequence[TemplateValue], facts: Facts | None = None
-) -> Entry:
-    """Only a GPU's launch needs the `facts`."""
-    facts = facts or Facts()
+class Body(NamedTuple):
+    """What an entry runs."""
+
+    entry: Entry
+    facts: Facts
+    # The kernel that our compiler has printed, or else nothing, and the author's text runs.
+    printed: str
+
+
+def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
     return Entry(
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
-        facts.uses_groups,
-        facts.shares_sums,
-        # A formula loads whole packs before it stores, and would only take longer to build.
-        () if facts.is_elementwise else _inputs(signature),
+        _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
         tuple(map(_argument, signature.parameters)),
@@ -85,9 +83,9 @@ def make_entry(
     )
 
 
-def render(entries: Sequence[Entry], own_names: Sequence[str], for_gpu: bool) -> str:
+def render(bodies: Sequence[Body], own_names: Sequence[str], for_gpu: bool) -> str:
     return _wrapper_template().render(
-        source_file=MAIN_NAME, entries=entries, renames=renames(own_names), for_gpu=for_gpu
+        source_file=MAIN_NAME, bodies=bodies, renames=renames(own_names), for_gpu=for_gpu
     )
 
 

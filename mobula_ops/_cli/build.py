@@ -191,7 +191,7 @@ def _kernels(
 
 
 def _settings(target: str) -> Settings:
-    own = current_settings()._replace(debug=False, optimise=True)
+    own = current_settings()._replace(debug=False, optimise=True, rewrites=True)
     if target.startswith("sm_"):
         return gpu_settings(own, target)
     name = target.removesuffix(targets.SERIAL)

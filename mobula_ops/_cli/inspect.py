@@ -5,14 +5,17 @@ from __future__ import annotations
 import argparse
 import inspect
 import os
+import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from .._build.compiler import side_by_side
+from .._build.forward import read_forward
 from .._build.gpu_toolchain import gpu_settings
-from .._build.library import Request
 from .._build.loops import loops_of
+from .._build.request import Request
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
 from .._build.wrapper import TemplateValue
@@ -102,15 +105,14 @@ def _job(kernel: Kernel, values: tuple[TemplateValue, ...], settings: Settings) 
 
 
 def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
-    from .._build.forward import forward_source  # This loads libclang.
-
     settings = current_settings()
     jobs = [_Job(*job, settings) for job in _distinct_jobs(found, dtypes, settings)]
     if not jobs:
         raise ArgumentValueError("This folder has no kernel that takes these dtypes.")
     for job in jobs:
         request = job.request()
-        result = forward_source(request, request.toolchain, job.signature)
+        with tempfile.TemporaryDirectory() as folder:
+            (result,) = read_forward(request, Path(folder))
         relabel = request.source.relabel
         if isinstance(result, Opaque):
             place = f"{_short(relabel(result.place.file))}:{result.place.line}"

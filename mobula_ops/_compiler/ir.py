@@ -241,8 +241,6 @@ class Binding(NamedTuple):
     memory: Memory | None
     # A number itself, a View's lengths, or the key of a Random.
     numbers: tuple[Value, ...]
-    # A number's default.
-    default: Value | None = None
 
 
 @dataclass(frozen=True)

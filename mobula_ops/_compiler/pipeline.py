@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from .._source.facts import Facts
 from .analysis.facts import facts_of, facts_of_forward
@@ -23,6 +23,7 @@ from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode
 from .reading.kernel import read_kernel
+from .reading.tree import Tree, parse
 from .request import (
     CompilerFault,
     Derivative,
@@ -88,20 +89,34 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield refuse_unknowns
 
 
-def generate_forward(unit: TranslationUnit, subject: ForwardSubject) -> Generated | Opaque:
-    """Gives a kernel that does what the author's does, and its facts. This never raises."""
+def generate_forward(
+    unit: TranslationUnit, subjects: Sequence[ForwardSubject]
+) -> list[Generated | Opaque]:
+    """For each kernel that the unit names, gives one that does the same. This never raises."""
     try:
-        program = _run(forward_passes(), _read(unit, subject))
-        return Generated(print_forward(program, subject), facts_of_forward(program))
-    except RecursionError:
-        return Opaque(subject.place, "its expressions or blocks are nested too deeply")
-    except Refusal as refusal:
-        is_placed = isinstance(refusal.place, Place) and refusal.place.line
-        return Opaque(Place(*refusal.place) if is_placed else subject.place, refusal.reason)
+        tree = parse(unit)
     except Exception as error:
-        _log.debug("The compiler failed on %s.", subject.name, exc_info=True)
-        fault = "That is a fault in the toolkit, and not in the kernel. Please report it"
-        return Opaque(subject.place, f"the toolkit's compiler failed with {error!r}. {fault}")
+        return [_opaque(subject, error) for subject in subjects]
+    return [_forward(tree, subject, position) for position, subject in enumerate(subjects)]
+
+
+def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
+    try:
+        program = _run(forward_passes(), _read(tree, subject, position))
+        return Generated(print_forward(program, subject), facts_of_forward(program))
+    except Exception as error:
+        return _opaque(subject, error)
+
+
+def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:
+    if isinstance(error, RecursionError):
+        return Opaque(subject.place, "its expressions or blocks are nested too deeply")
+    if isinstance(error, Refusal):
+        is_placed = isinstance(error.place, Place) and error.place.line
+        return Opaque(Place(*error.place) if is_placed else subject.place, error.reason)
+    _log.debug("The compiler failed on %s.", subject.name, exc_info=error)
+    fault = "That is a fault in the toolkit, and not in the kernel. Please report it"
+    return Opaque(subject.place, f"the toolkit's compiler failed with {error!r}. {fault}")
 
 
 def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> tuple[str, Facts]:
@@ -126,11 +141,11 @@ def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) ->
 
 @functools.lru_cache(maxsize=16)
 def _prepared(unit: TranslationUnit, subject: Subject) -> Program:
-    return _run(preparation(subject), _read(unit, subject))
+    return _run(preparation(subject), _read(parse(unit), subject))
 
 
-def _read(unit: TranslationUnit, subject: Subject | ForwardSubject) -> Program:
-    program = read_kernel(unit, subject)
+def _read(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> Program:
+    program = read_kernel(tree, subject, position)
     _examine("read_kernel", program)
     return program
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._dtypes import DType
@@ -10,10 +11,10 @@ from .._errors import CompileError
 from .._source.facts import Facts
 from .._source.signature import Parameter
 
-# The function in a unit's text that names the specialisation.
-ENTRY = "mobula_chosen_kernel"
-# The functions beside it that give the parameters' defaults. Each name ends with a position.
-DEFAULT = "mobula_default_"
+# Each unit's text starts with this.
+OUR_HEADERS = b"#include <mobula_op.h>\n"
+# With a position after it, this is the function in a unit's text that names a specialisation.
+ENTRY = "mobula_chosen_kernel_"
 # The first parameter of a generated kernel, if the author's kernel does not start with an integer.
 MOST_THREADS = "mobula_most_threads"
 # The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
@@ -57,6 +58,8 @@ class TranslationUnit(NamedTuple):
     options: tuple[str, ...]
     # Further options for a first attempt, which leave out the headers that seem to be unused.
     quick_options: tuple[str, ...]
+    # Gives the cache's file for a recipe, if there is one. It may first have the file written.
+    cached: Callable[[object, Callable[[Path], None]], Path | None]
 
 
 class Argument(NamedTuple):
@@ -90,6 +93,7 @@ class Subject(NamedTuple):
 class ForwardSubject(NamedTuple):
     """A kernel that is to be printed itself. Only its C++ declaration is known."""
 
+    # Its name in C++.
     name: str
     place: Place
     parameters: tuple[Parameter, ...]

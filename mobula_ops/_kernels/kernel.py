@@ -15,7 +15,6 @@ from .._dtypes import BOOL
 from .._errors import ArgumentTypeError, ArgumentValueError, KernelError, SourceError
 from .._memory import driver
 from .._memory.protocol import CPU, Device
-from .._source.facts import Facts
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
 from . import ordering, overlap, reports
@@ -62,7 +61,7 @@ class Kernel(_upward.Stored):
         arrays = arguments.borrow()
         arguments.refuse_lost_gradients(values)
         if len(arrays) > 1 and arguments.allows_several_threads():
-            overlap.separate(arrays, self._facts)
+            overlap.separate(arrays, found.facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
             if may_repeat and self._has_new_plan(found, arguments.device, args, kwargs):
@@ -70,7 +69,7 @@ class Kernel(_upward.Stored):
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
 
-        with watching(signature, self._facts(), arrays) as watch:
+        with watching(signature, found.facts, arrays) as watch:
             arguments.takes_one_thread |= watch.needs_one_thread(arguments.integers())
             report = reports.REPORT_POINTER if origin else watch.address
             return self._launch(found, arguments, origin, report, watch.copy_back)
@@ -94,11 +93,8 @@ class Kernel(_upward.Stored):
             )
         adapter = arguments.adapter()
         if adapter and adapter.wants_fixed_order():
-            ordering.fix_order(self.__name__, self._facts(), arguments)
+            ordering.fix_order(self.__name__, found.facts, arguments)
         return found, settings, origin
-
-    def _facts(self) -> Facts:
-        return self._units["cpu"].facts(self._signature)
 
     def _has_new_plan(
         self,
@@ -114,9 +110,7 @@ class Kernel(_upward.Stored):
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
         source, settings = self._units.source, current_settings()
-        plan = launcher.plan(
-            self._signature, source, self._facts, found, settings, device, args, kwargs
-        )
+        plan = launcher.plan(self._signature, source, found, settings, device, args, kwargs)
         if plan is None or any(known[::2] == plan[::2] for known in self._plans):
             return False
         self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0
@@ -199,8 +193,8 @@ class Kernel(_upward.Stored):
         unit = self._units[settings.backend]
         signature = self._as_seen_by(unit.contents, settings.backend)
         resolved = resolve(signature, kinds, choices)
-        library, entry = self._units.function(signature, resolved.values, settings)
-        return Specialisation(resolved, SlotLayout(signature, resolved), library, entry)
+        function = self._units.function(signature, resolved.values, settings)
+        return Specialisation(resolved, SlotLayout(signature, resolved), *function)
 
     def _as_seen_by(self, contents: Contents, backend: str) -> Signature:
         ours, theirs = self._signature, contents.signatures.get(self.__name__)

@@ -22,7 +22,6 @@ from .._build.toolchain import Settings, current_settings
 from .._dtypes import UINT64, DType
 from .._errors import MobulaError
 from .._memory.protocol import CPU, Device
-from .._source.facts import Facts
 from .._source.signature import Form, Parameter, Signature
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
@@ -95,7 +94,6 @@ class Launcher:
         self,
         signature: Signature,
         source: Source,
-        facts: Callable[[], Facts],
         function: Specialisation,
         settings: Settings,
         device: Device,
@@ -108,7 +106,7 @@ class Launcher:
         """
         while pending_readers:
             pending_readers.pop()(self)
-        resolved, layout, library, entry = function
+        resolved, layout, library, entry, facts = function
         given = {**dict(zip((p.name for p in signature.parameters), args, strict=False)), **kwargs}
         rules = {name: _constant(value) for name, value in given.items()}
         slots: list[int | float] = [0] * layout.count
@@ -146,7 +144,7 @@ class Launcher:
             _RESULTS[resolved.result.kind] if resolved.result else 0,
             -1 if device == CPU else device.number,
             has_tensors,
-            has_tensors and ordering.adds_in_any_order(facts(), device == CPU),
+            has_tensors and ordering.adds_in_any_order(facts, device == CPU),
             has_tensors and writes_floats,
             len(slots),
             len(found),
@@ -204,7 +202,7 @@ def build() -> Launcher | None:
     source = Source(path.read_text(), str(path), flags, (("-iquote", str(path.parent)),))
     try:
         unit, result = Unit(source), ffi.new("void**")
-        settings = Settings(config.CXX, debug=False, optimise=True, openmp=False)
+        settings = Settings(config.CXX, debug=False, optimise=True, openmp=False, rewrites=False)
         library, _ = unit.compiled(unit.contents.signatures["launcher_parts"], (), settings)
         library.call(0, bytes(8 * len(HEADER)), result)
     except (MobulaError, OSError) as error:

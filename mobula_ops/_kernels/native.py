@@ -12,6 +12,7 @@ import numpy as np
 
 from .. import config
 from .._build.abi import ffi
+from .._source.facts import Facts
 from .._source.signature import Form
 from .._source.source import Source
 from ..templates import INCLUDE_DIR
@@ -61,6 +62,8 @@ class NativeRunner:
         self._labels = [ctypes.create_string_buffer(_label(kernel)) for kernel in self._kernels]
         # What the launches do, in terms that are the same in every process.
         self.contents: list[object] = []
+        # Whether several threads may each run this at once, on arrays of their own.
+        self.can_run_side_by_side = True
         steps = b"".join(map(self._words_of, launches, self._labels))
         self.words = np.frombuffer(struct.pack("q", len(launches)) + steps, np.int64)
 
@@ -70,7 +73,8 @@ class NativeRunner:
         given = [*map(self._value, launch.arguments, forms)]
         values, choices = bind(signature, given, self._like.templates(launch), set())
         arguments = Arguments(signature, values, self._like.adapter)
-        (resolved, layout, library, entry), _, origin = kernel._prepared(arguments, choices)
+        (resolved, layout, library, entry, facts), _, origin = kernel._prepared(arguments, choices)
+        self.can_run_side_by_side &= signature.is_kernel and _keeps_no_state(facts)
         slots = arguments.slots(layout, resolved, origin, reports.REPORT_POINTER)
         gaps = []
         for slot, operand, value in zip(layout.starts, launch.arguments, given, strict=True):
@@ -90,11 +94,6 @@ class NativeRunner:
             return operand.value(lengths.values) if isinstance(operand, Length) else operand
         found, merged = self._like.describe(operand), lengths.merged_shape_of(operand.shape)
         return found._replace(shape=merged) if form is Form.VIEW else found
-
-    @functools.cached_property
-    def can_run_side_by_side(self) -> bool:
-        """Whether several threads may each run this at once, on arrays of their own."""
-        return all(map(_keeps_no_state, self._kernels))
 
     def run_for_each(
         self, items: int, addresses: Sequence[int], strides: Sequence[int], workers: int
@@ -119,11 +118,9 @@ def _as_launch(step: Any) -> Launch:
     return step  # type: ignore[no-any-return]
 
 
-def _keeps_no_state(kernel: Kernel) -> bool:
-    """Whether it is written for many threads, and can reach no memory but its arguments'."""
-    facts = kernel._facts()
-    is_parallel = kernel._signature.is_kernel and facts.divides_work
-    return is_parallel and not (facts.may_keep_state or facts.has_barrier)
+def _keeps_no_state(facts: Facts) -> bool:
+    """Whether a kernel is written for many threads, and can reach no memory but its arguments'."""
+    return facts.divides_work and not (facts.may_keep_state or facts.has_barrier)
 
 
 def _label(kernel: Kernel) -> bytes:

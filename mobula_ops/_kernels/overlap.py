@@ -7,22 +7,19 @@ templates/launcher/plan.h leaves every call with such arrays to Python.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from .._memory.protocol import CPU
 from .._memory.strided import Borrowed, give_copies
 from .._source.facts import Facts
 
 
-def separate(arrays: Sequence[Borrowed], facts_of_kernel: Callable[[], Facts]) -> None:
+def separate(arrays: Sequence[Borrowed], facts: Facts) -> None:
     """Call this for a kernel that may have several threads, after the strided arrays are copied."""
     outputs = [array for array in arrays if array.writes]
     shifted = [array for array in arrays if any(_is_shifted(array, out) for out in outputs)]
-    if not shifted:
-        return
-    facts = facts_of_kernel()
     # A kernel that orders its own accesses may mean to read what it has written.
-    if facts.has_barrier or not facts.divides_work:
+    if not shifted or facts.has_barrier or not facts.divides_work:
         return
     # Old kernels declare inputs without const, so even an array that may be written gets a copy.
     # But sums that go into one element through two arrays must meet there.

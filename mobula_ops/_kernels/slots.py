@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from .._build.library import Library
 from .._dtypes import DType
+from .._source.facts import Facts
 from .._source.signature import Form, Signature
 from .deduction import Resolved
 
@@ -62,6 +63,7 @@ class Specialisation(NamedTuple):
     library: Library
     # The function's position among the library's entries.
     entry: int
+    facts: Facts
 
 
 def wire_code(dtype: DType | None) -> str:

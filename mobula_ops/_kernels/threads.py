@@ -28,7 +28,7 @@ def thread_count(adapters: Iterable[MemoryAdapter]) -> int:
 def fixed_count() -> int:
     """The thread count that overrides a framework's own setting, or 0 if there is none."""
     # OpenMP hangs in a forked child if the parent ever ran a parallel region, torch's included.
-    return 1 if _is_forked else config.HOST_NUM_THREADS
+    return 1 if _is_forked or not config.REWRITE_KERNELS else config.HOST_NUM_THREADS
 
 
 @functools.cache

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._build.gpu_toolchain import gpu_toolchain
-from .._build.library import Library, Request, load_library
+from .._build.library import Library, load_library
+from .._build.request import Function, Request
 from .._build.toolchain import Settings, current_settings, host_toolchain
-from .._build.wrapper import TemplateValue, make_entry
+from .._build.wrapper import TemplateValue
 from .._errors import CompileError, MobulaError, NoCompilerError, SourceError
 from .._prebuilt import known
 from .._source.facts import Facts
@@ -33,14 +33,16 @@ class Unit:
         """Generated code comes with its `facts`."""
         self.source = source.for_backend(backend)
         self._flag_files = source.flag_files(backend)
+        has_own_flags = source.for_backend("cpu").flags != source.flags
         source = self.source
         self._backend = backend
         before = source.headers()
         self.contents = read(source, backend)
+        # Whether it may say something else to a GPU's compiler than to a CPU's.
+        self.is_specific = has_own_flags or self.contents.tests_backend
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
         self.stated_facts = facts
-        self._scanned_facts: dict[tuple[str, ...], Facts] = {}
         # These share a library, so that they share the source's global variables too.
         self._plain = [signature for signature in self.buildable() if not signature.templates]
 
@@ -106,23 +108,23 @@ class Unit:
             from .._build.folder import real_paths
 
             toolchain = toolchain._replace(flags=toolchain.flags + real_paths(self.source))
-        # A CPU's launch does not depend on the facts, so a warm start is spared the scan.
-        is_on_cpu = self._backend == "cpu"
-        entries = tuple(make_entry(x, values, None if is_on_cpu else self.facts(x)) for x in group)
-        own_names = tuple(sorted(self.contents.own_names))
-        facts = functools.partial(self.facts, *group)
-        return Request(self.source, entries, own_names, toolchain, title, facts)
+        return Request(
+            self.source,
+            [Function(signature, values) for signature in group],
+            tuple(sorted(self.contents.own_names)),
+            settings,
+            toolchain,
+            title,
+            self.is_specific,
+            self.stated_facts,
+        )
 
-    def facts(self, *functions: Signature) -> Facts:
-        """What any of these functions may do."""
-        if self.stated_facts:
-            return self.stated_facts
-        names = tuple(function.cpp_name for function in functions)
-        if names not in self._scanned_facts:
-            from .._source.scanning import facts_of
+    def unread_facts(self, signature: Signature) -> Facts:
+        """The facts of a function whose library does not hold them."""
+        from .._source.scanning import facts_of
 
-            self._scanned_facts[names] = facts_of(self.source, names, self.contents.own_names)
-        return self._scanned_facts[names]
+        names = [signature.cpp_name]
+        return self.stated_facts or facts_of(self.source, names, self.contents.own_names)
 
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""
@@ -191,12 +193,13 @@ class Units:
 
     def function(
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
-    ) -> tuple[Library, int]:
-        """A library with this specialisation, from a bundle if one has it, and its index there."""
+    ) -> tuple[Library, int, Facts]:
+        """A library with this specialisation, its index there, and its facts. Bundles go first."""
         library, entry = self._find_or_compile(signature, values, settings)
-        facts = functools.partial(self[settings.backend].facts, signature)
+        facts = library.facts[entry] if library.facts else None
+        facts = facts or self[settings.backend].unread_facts(signature)
         self.users.add(User(signature, tuple(values), library.path, facts))
-        return library, entry
+        return library, entry, facts
 
     def _find_or_compile(
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings

@@ -7,7 +7,7 @@ or for another device. Every library has its own copy of the source's global and
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,7 +28,7 @@ class User(NamedTuple):
     signature: Signature
     values: tuple[TemplateValue, ...]
     library: Path
-    facts: Callable[[], Facts]
+    facts: Facts
 
     def __str__(self) -> str:
         chosen = ", ".join(str(value) for value in self.values if value is not None)
@@ -60,7 +60,7 @@ class Users:
             raise
 
     def _conflicts(self, user: User) -> Iterator[str]:
-        for variable in user.facts().variables:
+        for variable in user.facts.variables:
             if self._is_generated:
                 yield (
                     f"a formula or a default argument cannot use the variable '{variable.name}', "
@@ -68,7 +68,7 @@ class Users:
                 )
             # The name and the owners tell which variable it is.
             uses = [
-                (x, y) for x in [*self._users] for y in x.facts().variables if y[:2] == variable[:2]
+                (x, y) for x in [*self._users] for y in x.facts.variables if y[:2] == variable[:2]
             ]
             apart = [x for x, _ in uses if x.library != user.library]
             apart = [x for x in apart if not _has_two(variable, user, x)]

@@ -37,7 +37,7 @@ def cpu_targets(only_usable: bool = False) -> list[str]:
 
 def ranked(settings: Settings, offered: Iterable[str]) -> list[str]:
     """The `offered` targets that can run a call with these settings, best first."""
-    if settings.debug or not settings.optimise or settings.backend == "hip":
+    if settings.debug or not (settings.optimise and settings.rewrites) or settings.backend == "hip":
         return []
     if settings.backend == "cpu":
         usable = cpu_targets(only_usable=True)

@@ -16,7 +16,7 @@ class VariableUse(NamedTuple):
 
     name: str
     # The function, class or macro that the variable is declared in. A global has none.
-    owners: frozenset[str]
+    owners: tuple[str, ...]
     # Whether this kernel may change it.
     changes: bool
 
@@ -54,13 +54,16 @@ class Facts(NamedTuple):
     overwrites: tuple[str, ...] = ()
 
     def stored(self) -> dict[str, Any]:
-        """A generated kernel's facts, for a JSON file. Such a kernel has no `variables`."""
-        return {name: value for name, value in self._asdict().items() if name != "variables"}
+        """For a JSON file."""
+        return self._asdict()
 
 
 def read_facts(stored: Any) -> Facts | None:
     """Gives None unless it has every fact, so that no missing one passes for false."""
-    forms = dict.fromkeys(Facts().stored(), bool) | {"overwrites": [str]}
+    forms = dict.fromkeys(Facts._fields, bool) | {"overwrites": [str]}
+    del forms["variables"]
     if not (isinstance(stored, dict) and all(fits(stored.get(k), x) for k, x in forms.items())):
         return None
-    return Facts(**{k: stored[k] for k in forms})._replace(overwrites=tuple(stored["overwrites"]))
+    variables = (VariableUse(x, tuple(y), z) for x, y, z in stored.get("variables", ()))
+    lists = {"overwrites": tuple(stored["overwrites"]), "variables": tuple(variables)}
+    return Facts(**{k: stored[k] for k in forms} | lists)

@@ -16,7 +16,6 @@ from ..request import (
     ForwardSubject,
     Length,
     Subject,
-    TranslationUnit,
 )
 from . import expressions, initialisers, statements
 from .context import Callables, CallStack, Frame
@@ -24,7 +23,7 @@ from .emitter import NULL, Address, Emitter
 from .inlining import inline
 from .layouts import Layout, Layouts
 from .parameters import bind
-from .tree import Node, parse
+from .tree import Node, Tree
 
 _ROLES = {
     "input": Role.INPUT,
@@ -40,32 +39,32 @@ _KEYWORDS = {
 }
 
 
-def read_kernel(unit: TranslationUnit, subject: Subject | ForwardSubject) -> Program:
+def read_kernel(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> Program:
+    """`position` is that of the kernel among the ones that the unit names."""
     # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of the
     # kernel. No other thread gets signals, so the reader is told to stop instead.
     stop = threading.Event()
-    return map_on_threads(lambda job: _read(job, subject, stop), [unit], 1, stop)[0]
+    return map_on_threads(lambda k: _read(tree, subject, k, stop), [position], 1, stop)[0]
 
 
 def _read(
-    unit: TranslationUnit, subject: Subject | ForwardSubject, stop: threading.Event
+    tree: Tree, subject: Subject | ForwardSubject, position: int, stop: threading.Event
 ) -> Program:
-    root = parse(unit)
-    # Only what templates have instantiated can come after the entry.
-    nodes = (node for declaration in reversed(root.children) for node in declaration.walk())
-    entry = next(node for node in nodes if node.name == ENTRY)
+    # Only what templates have instantiated can come after the entries.
+    nodes = (node for declaration in reversed(tree.root.children) for node in declaration.walk())
+    entry = next(node for node in nodes if node.name == f"{ENTRY}{position}")
     kernel = next(
         node.referenced
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
     is_forward = isinstance(subject, ForwardSubject)
-    reader = _Reader(root, OPENMP_DIRECTIVE.encode() in unit.text, is_forward, stop)
+    reader = _Reader(tree.root, OPENMP_DIRECTIVE.encode() in tree.text, is_forward, stop)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
     if isinstance(subject, ForwardSubject):
-        program, arguments = bind(reader, subject.parameters, layouts, entry.parent)
+        program, arguments = bind(reader, subject.parameters, layouts)
     else:
         program, arguments = _bind_signature(reader.ir, subject, layouts)
     ir, start = reader.ir, len(reader.ir.statements)

@@ -8,33 +8,22 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..._dtypes import INT64, UINT64, DType
+from ..._dtypes import INT64, UINT64
 from ..._source.signature import Form, Parameter
-from ..folding import converted
 from ..ir import Binding, Memory, Program, Role, Value, constant
-from ..request import DEFAULT
 from .context import Reader
 from .emitter import NULL, Address
 from .layouts import Layout
-from .tree import Node
 
 
 def bind(
-    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout], entry: Node
+    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout]
 ) -> tuple[Program, list[Address]]:
-    """Gives a program with no body yet, and the objects. The struct `entry` has the defaults."""
+    """Gives a program with no body yet, and the objects."""
     bindings, objects = [], []
-    functions = {x.name: x for x in entry.children}
-    for k, (parameter, layout) in enumerate(zip(parameters, layouts, strict=True)):
+    for parameter, layout in zip(parameters, layouts, strict=True):
         objects.append(reader.ir.allocate(layout, parameter.name))
-        binding = _binding(reader, parameter, layout, objects[-1])
-        if parameter.default and not parameter.accepts_none:
-            function = functions.get(f"{DEFAULT}{k}")
-            default = function and _returned_constant(function, layout.slots[0])
-            if not default:
-                reader.ir.refuse(f"the default of '{parameter.name}' is not a constant number")
-            binding = binding._replace(default=default)
-        bindings.append(binding)
+        bindings.append(_binding(reader, parameter, layout, objects[-1]))
     numbers = tuple(x for binding in bindings for x in binding.numbers)
     return Program(numbers, frozenset(), [], bindings=tuple(bindings)), objects
 
@@ -62,11 +51,3 @@ def _binding(reader: Reader, parameter: Parameter, layout: Layout, address: Addr
     for axis, length in enumerate(lengths):
         ir.store(ir.moved(address, 2 + axis), length)
     return Binding(parameter, memory, lengths)
-
-
-def _returned_constant(function: Node, dtype: DType) -> Value | None:
-    number = next(x for x in function.walk() if x.kind == "RETURN_STMT").operands[0].number
-    if number is None:
-        return None
-    # A 16-bit default has been rounded already.
-    return constant(number, dtype) if dtype.is_float else converted(number, dtype)

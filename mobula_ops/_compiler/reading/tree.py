@@ -7,17 +7,20 @@ import ctypes
 import functools
 import os
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from clang import cindex
 
 from ...templates import INCLUDE_DIR
-from ..request import Place, Refusal, TranslationUnit
+from ..request import OUR_HEADERS, Place, Refusal, TranslationUnit
 
 # libclang's type object.
 Type = Any
 
-_MAIN = "mobula_preprocessed.cpp"
+_MAIN, _HEADER = "mobula_preprocessed.cpp", "mobula_precompiled.h"
+# The precompiled header holds the text of each file, so that it stays whole if one of them changes.
+_AS_HEADER = ("-x", "c++-header", "-Xclang", "-fmodules-embed-all-files")
 # Plain versions of our own headers, in which a loop is only a loop.
 _STAND_INS = {"mobula/parallel.h": "parallel.h", "mobula/group/lanes.h": "lanes.h"}
 _WRAPPERS = ("UNEXPOSED_EXPR", "PAREN_EXPR")
@@ -42,7 +45,7 @@ def _function(name: str, argument: Any, result: Any) -> Any:
     The C interface is stable, whereas the package's own declarations change between releases.
     """
     function = cindex.conf.lib[name]
-    function.argtypes, function.restype = [argument], result
+    function.argtypes, function.restype = [argument] if argument else [], result
     return function
 
 
@@ -243,20 +246,45 @@ class Node:
             pending += reversed(node.children)
 
 
-def parse(unit: TranslationUnit) -> Node:
-    """The translation unit. Raises Refusal if libclang finds an error that may touch the kernel."""
+class Tree(NamedTuple):
+    root: Node
+    text: bytes
+
+
+def parse(unit: TranslationUnit) -> Tree:
+    """Raises Refusal if libclang finds an error that may touch the kernel."""
     if unit.quick_options:
         with contextlib.suppress(Refusal):
-            return _parsed(unit.text, [*unit.options, *unit.quick_options])
-    return _parsed(unit.text, [*unit.options])
+            return _checked(_parsed(unit, [*unit.options, *unit.quick_options]), unit.text)
+    return _checked(_parsed(unit, [*unit.options]), unit.text)
 
 
-def _parsed(text: bytes, options: list[str]) -> Node:
-    files = [(_MAIN, text)]
+def _parsed(unit: TranslationUnit, options: list[str]) -> Any:
+    """Our headers take far longer to parse than a kernel does, so they are precompiled."""
+
+    def precompile(path: Path) -> None:
+        header = _translated(OUR_HEADERS, [*options, *_AS_HEADER])
+        if not any(error.severity >= error.Error for error in header.diagnostics):
+            with contextlib.suppress(cindex.TranslationUnitSaveError):
+                header.save(path)
+
+    version = _text(_function("clang_getClangVersion", None, _String)())
+    if header := unit.cached((version, options), precompile):
+        # Another process may have just evicted it.
+        with contextlib.suppress(cindex.TranslationUnitLoadError):
+            return _translated(unit.text, [*options, "-include-pch", str(header)])
+    return _translated(unit.text, options)
+
+
+def _translated(text: bytes, options: list[str]) -> Any:
+    files = [(_HEADER if text == OUR_HEADERS else _MAIN, text)]
     for name, stand_in in _STAND_INS.items():
         contents = (INCLUDE_DIR.parent / "plain" / stand_in).read_bytes()
         files.append((str(INCLUDE_DIR / name), contents))
-    tree = cindex.Index.create().parse(_MAIN, options, files)
+    return cindex.Index.create(excludeDecls=True).parse(files[0][0], options, files)
+
+
+def _checked(tree: Any, text: bytes) -> Tree:
     for error in tree.diagnostics:
         if error.severity >= error.Error:
             # A system's headers may hold extensions of its own compiler, which are seldom used.
@@ -265,7 +293,7 @@ def _parsed(text: bytes, options: list[str]) -> Node:
             if ours or error.severity == error.Fatal or not error.location.is_in_system_header:
                 reason = f"libclang cannot read the source: {error.spelling}"
                 raise Refusal(_place((ours or locations)[0]), reason)
-    return Node(tree.cursor, {})
+    return Tree(Node(tree.cursor, {}), text)
 
 
 def identity_of(kind: Type) -> tuple[int, ...]:
@@ -286,6 +314,11 @@ def _place(location: Any) -> Place:
     name, line = _String(), ctypes.c_uint()
     find = cindex.conf.lib["clang_getPresumedLocation"]
     find(location, ctypes.byref(name), ctypes.byref(line), None)
-    file = os.fsdecode(_function("clang_getCString", _String, ctypes.c_char_p)(name) or b"")
-    _function("clang_disposeString", _String, None)(name)
-    return Place(file, line.value)
+    return Place(_text(name), line.value)
+
+
+def _text(string: _String) -> str:
+    """This frees the string."""
+    text = os.fsdecode(_function("clang_getCString", _String, ctypes.c_char_p)(string) or b"")
+    _function("clang_disposeString", _String, None)(string)
+    return text

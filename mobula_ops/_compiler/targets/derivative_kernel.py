@@ -77,7 +77,8 @@ class _DerivativePrinter(Printer):
         lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
         if program.overwritten:
             lines.append(f"// It sets every element of: {', '.join(program.overwritten)}")
-        return "\n".join([*lines, *declaration_of(name, parameters), *self._lines, "}\n"])
+        lines += declaration_of(f"MOBULA_KERNEL {name}_kernel", parameters)
+        return "\n".join([*lines, *self._lines, "}\n"])
 
     def _declare_team_and_sums(self) -> None:
         team, most_threads = self._team, ""

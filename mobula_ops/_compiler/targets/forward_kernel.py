@@ -29,7 +29,7 @@ from ..ops import OPS, Effect
 from ..request import ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
 from .printing import Printer, declaration_of
-from .spelling import Code, literal, type_name
+from .spelling import Code, type_name
 from .stack import too_large_for_stack
 
 # The printed code uses these without a namespace.
@@ -47,8 +47,6 @@ class _Total(NamedTuple):
 
 
 def print_forward(program: Program, subject: ForwardSubject) -> str:
-    for name in sorted(_OUR_NAMES.intersection(x.name for x in subject.parameters)):
-        raise Refusal(subject.place, f"a parameter is called {name}")
     declarations = instructions(program.body, "declare")
     for memory in too_large_for_stack(declarations):
         place = next(x.place for x in declarations if x.memory is memory)
@@ -69,9 +67,9 @@ class _ForwardPrinter(Printer):
     def kernel(self, subject: ForwardSubject) -> str:
         parameters = [*map(self._parameter, self._program.bindings)]
         self._statements(self._program.body, [])
-        lines = ["#include <mobula/gradient.h>"]
-        lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
-        head = declaration_of(subject.name, parameters)
+        lines = [f"#include <{header}>" for header in ("mobula/printed.h", *sorted(self._headers))]
+        lines += ["", "namespace mobula_printed {"]
+        head = declaration_of(f"static MOBULA_KERNEL {subject.name}", parameters)
         places = {0: subject.place} | {k + len(head): x for k, x in self._places.items()}
         expected = None
         for k, line in enumerate([*head, *self._lines]):
@@ -81,20 +79,18 @@ class _ForwardPrinter(Printer):
                 lines.append(f"#line {place.line}{file}")
             lines.append(line)
             expected = place and place._replace(line=place.line + 1)
-        return "\n".join([*lines, "}\n"])
+        return "\n".join([*lines, "}", "}\n"])
 
     def _parameter(self, binding: Binding) -> str:
         """Gives its declaration, and notes the code for its parts."""
-        parameter, memory, numbers, default = binding
-        name, form = parameter.name, parameter.type.form
-        self._names.add(name)
+        parameter, memory, numbers = binding
+        name, form = self._fresh(parameter.name), parameter.type.form
         if form is Form.RANDOM:
             self._codes[numbers[0]] = Code(f"mobula_key({name})")
             return f"Random {name}"
         if memory is None:
             self._codes[numbers[0]] = Code(name)
-            ending = f" = {literal(default, is_converted=True).text}" if default else ""
-            return f"{type_name(numbers[0].dtype)} {name}{ending}"
+            return f"{type_name(numbers[0].dtype)} {name}"
         element = ("const " if memory.role is Role.CONST else "") + type_name(memory.dtype)
         if form is Form.POINTER:
             self._codes[memory] = Code(name)

@@ -252,10 +252,10 @@ def wish_of(item: Any) -> str:
     return str(item.name) if item.name and not item.name.startswith("_") else "t"
 
 
-def declaration_of(name: str, parameters: Sequence[str]) -> list[str]:
-    """The lines up to the kernel's opening brace."""
+def declaration_of(start: str, parameters: Sequence[str]) -> list[str]:
+    """The lines up to the kernel's opening brace. `start` ends with its name."""
     first, *others = [f"{x}," for x in parameters[:-1]] + [f"{parameters[-1]}) {{"]
-    lines = [f"MOBULA_KERNEL {name}_kernel({first}"]
+    lines = [f"{start}({first}"]
     for parameter in others:
         if len(lines[-1]) + 1 + len(parameter) <= _LONGEST_LINE:
             lines[-1] += f" {parameter}"

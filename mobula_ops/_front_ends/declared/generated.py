@@ -6,7 +6,7 @@ import json
 from typing import NamedTuple
 
 from ..._build.gradients import derivative_source
-from ..._build.toolchain import Settings, host_toolchain
+from ..._build.toolchain import Settings
 from ..._build.wrapper import TemplateValue
 from ..._compiler import request
 from ..._compiler.request import Argument, Derivative, Generated, Subject
@@ -75,14 +75,12 @@ class Variant(NamedTuple):
                 f"{kernel._signature.place}: the gradient cannot be derived, because "
                 f"{kernel.__name__} launches GPU work of its own. Pass a kernel as `backward=`."
             )
-        host = settings
-        if settings.backend != "cpu":
-            host = host._replace(backend="cpu", architecture="", gpu_compiler=("", ""), openmp=True)
+        settings = settings.for_host() if self._backend == "cpu" else settings
         unit = kernel._units[self._backend]
         unit.refuse_changed_headers()
         signature = unit.contents.signatures[kernel.__name__]
-        built = unit.request([signature], self.values, host if self._backend == "cpu" else settings)
-        return derivative_source(built, host_toolchain(host), self.subject(), derivative)
+        built = unit.request([signature], self.values, settings)
+        return derivative_source(built, self.subject(), derivative)
 
     def bundled_name(self, derivative: Derivative) -> str:
         """The file that holds a derivative's text. This is part of a bundle's format."""
@@ -98,10 +96,7 @@ class Variant(NamedTuple):
     @property
     def _backend(self) -> str:
         """The back end for which the source is read. Most sources are the same for all."""
-        units = self.forward.kernel._units
-        has_own_flags = units["cpu"].source.flags != units.source.flags
-        is_specific = has_own_flags or units["cpu"].contents.tests_backend
-        return self.settings.backend if is_specific else "cpu"
+        return self.settings.backend if self.forward.kernel._units["cpu"].is_specific else "cpu"
 
     def _bundled(self, derivative: Derivative) -> Generated | None:
         for bundle in known.bundles():

@@ -82,7 +82,7 @@ def generated_plan(
         draft.allocations += [uninitialised(_WORDS), Allocation(_USED)]
         draft.counters.append(_USED)
     launch = launch_of(kernel, interface, arrays, numbers, {})
-    in_full = kernel._facts().overwrites
+    in_full = kernel._units["cpu"].unread_facts(kernel._signature).overwrites
     draft.allocations += [
         overwritten(x, launch) if x.name in in_full else Allocation(x) for x in new
     ]

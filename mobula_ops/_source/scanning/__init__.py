@@ -64,7 +64,7 @@ def facts_of(source: Source, functions: Collection[str], own_names: Collection[s
         or bool(kernel.uses(*_SYNCHRONISATION, "omp *") - _HARMLESS_DIRECTIVES),
         may_keep_state=bool(kernel.uses(*_STATE)) or may_have_globals(source) or _may_link(source),
         variables=tuple(
-            VariableUse(x.name, x.owners, changes=not x.writers.isdisjoint(kernel.definitions))
+            VariableUse(x.name, (*sorted(x.owners),), bool(x.writers & kernel.definitions))
             for x in changing_variables(source)
             if (x.owners & kernel.definitions if x.owners else kernel.uses(x.name))
         ),
