@@ -262,7 +262,7 @@ def test_an_argument_survives_when_the_threads_table_of_libraries_grows(compiler
         add = mobula.load_source('''MOBULA_FUNC int other(int) { return get_thread_num(); }
             MOBULA_FUNC long add(double a, long b) { CHECK(b); return a + b; }''').add
         add(1, 2)
-        ((_, layout, library, entry),) = add._specialisations.values()
+        ((_, layout, library, entry, _),) = add._specialisations.values()
         result, results = ctypes.c_int64(), set()
         for k in range(40):
             call = ctypes.CDLL(shutil.copy(library.path, f"./{k}.so")).mobula_call

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, OUR_HEADERS, TranslationUnit
 from .._source.own_names import renames
@@ -59,7 +59,8 @@ def expanded(
     return TranslationUnit(text, tuple(options), quick, _Headers(repr(host))), headers
 
 
-class _Headers(NamedTuple):
+@dataclass(frozen=True)
+class _Headers:
     """Caches the parser's precompiled headers, which include those of this toolchain."""
 
     toolchain: str

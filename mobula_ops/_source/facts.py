@@ -65,5 +65,5 @@ def read_facts(stored: Any) -> Facts | None:
     if not (isinstance(stored, dict) and all(fits(stored.get(k), x) for k, x in forms.items())):
         return None
     variables = (VariableUse(x, tuple(y), z) for x, y, z in stored.get("variables", ()))
-    lists = {"overwrites": tuple(stored["overwrites"]), "variables": tuple(variables)}
+    lists: Any = {"overwrites": tuple(stored["overwrites"]), "variables": tuple(variables)}
     return Facts(**{k: stored[k] for k in forms} | lists)

@@ -8,8 +8,9 @@ from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
 
 def facts_of_forward(program: Program) -> Facts:
     loops = [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]
+    divided = [x for x in loops if x.range and x.range.stop.constant not in (0, 1)]
     return facts_of(program)._replace(
-        divides_work=bool(loops or instructions(program.body, "get_num_threads")),
+        divides_work=bool(divided or instructions(program.body, "get_num_threads")),
         uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
     )
