@@ -2,10 +2,10 @@
 
 import contextlib
 import tempfile
+import uuid
 from pathlib import Path
 from unittest import mock
 
-import mobula
 from mobula_ops._build import forward
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._compiler.request import Derivative
@@ -33,7 +33,7 @@ def printed(kernel, *values):
 
 @contextlib.contextmanager
 def readings():
-    """Builds in an empty cache, and lists the compiler's answer for each kernel that is built."""
+    """Builds each kernel anew, and lists the compiler's answer for each kernel that is built."""
     found, read = [], forward.read_forward
 
     def listed(request, folder):
@@ -41,8 +41,7 @@ def readings():
         return answers
 
     with (
-        tempfile.TemporaryDirectory() as cache,
-        mobula.config.TempConfig(CACHE_DIR=cache),
+        mock.patch("mobula_ops._build.request.own_files", return_value=uuid.uuid4().hex),
         mock.patch.object(forward, "read_forward", listed),
     ):
         yield found

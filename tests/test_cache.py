@@ -144,7 +144,7 @@ def test_a_header_edited_in_mid_build_is_not_cached_under_its_old_content(bench,
 
 
 def test_flags_the_compiler_the_cpu_and_our_headers_are_in_the_key(bench, monkeypatch):
-    from mobula_ops._build import library, toolchain
+    from mobula_ops._build import toolchain
 
     def run(value=1):
         assert mobula.load_source(returning("V"), flags=[f"-DV={value}"]).f() == value
@@ -155,7 +155,7 @@ def test_flags_the_compiler_the_cpu_and_our_headers_are_in_the_key(bench, monkey
     assert run() == 3
     monkeypatch.setattr(toolchain, "cpu_identity", lambda: ("another processor",))
     assert run() == 4
-    monkeypatch.setattr(library, "own_files", lambda: "another release")
+    monkeypatch.setattr("mobula_ops._build.request.own_files", lambda: "another release")
     assert run() == 5
 
 

@@ -156,12 +156,33 @@ def kernel_with(line, parameters=""):
         ("volatile int k = 0; while (k < n) k = k + 1;", "volatile"),
         ("float v[9000]; v[n] = 1; y[0] = v[1];", "'v' is too large"),
         ("parfor(n, [&](int) { parfor_group(n, [&](int, Group) {}); });", "inside another"),
+        ('_Pragma("omp simd") for (int i = 0; i < n; ++i) y[i] = 0;', "OpenMP"),
+        ("#pragma STDC FP_CONTRACT OFF", "options of the C++ compiler"),
     ],
 )
 def test_an_opaque_kernel_has_a_line_and_a_reason(line, reason):
     result = printed(kernel_with(line))
     assert result.place == Place(MAIN_NAME, 3)
     assert reason in result.reason
+
+
+def test_what_the_author_has_done_for_speed_is_kept():
+    kernel = mobula.load_source("""
+        const float powers[5] = {1, 2, 4, -INFINITY};
+        MOBULA_KERNEL f_kernel(int n, const int* k, float* __restrict__ y) {
+          parfor(n, [&](int i) {
+            MOBULA_UNINITIALIZED alignas(64) float row[100];
+            int later[2] = {1, 2}, chosen[2] = {1, 2};
+            for (int j = 0; j <= k[i]; ++j) row[j] = powers[j] * later[j % 2], later[1] = 3;
+            if (i == 1) chosen[0] = 10;
+            y[i] = row[k[i]] + chosen[k[i] / 3];
+          });
+        }""").f
+    text, y = printed(kernel).text, np.zeros(5, "f4")
+    for part in ("float* __restrict__ y", "static const float powers[5]", "float row[100];"):
+        assert part in text
+    kernel(5, np.arange(5, dtype="i4"), y)
+    assert y.tolist() == [2, 16, 5, -np.inf, 2]
 
 
 def test_a_parameter_can_make_a_kernel_opaque():

@@ -28,7 +28,14 @@ from .wrapper import render, template
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
 _MARKER = re.compile(rb'# (\d+) "((?:[^"\\]|\\.)*)"([ \d]*)')
-_SHARES_OUT_WORK = re.compile(rb"\s*#\s*pragma\s+omp\s+(?!\s|simd|declare)")
+# A derivative can do without `omp simd`. A forward kernel would lose its author's vectors.
+_DIRECTIVE = re.compile(rb"\s*#\s*pragma\s+omp\s+(?!\s|declare)(?P<simd>simd)?")
+# These give the author's code other arithmetic, other instructions or other sizes than ours gets.
+_OWN_OPTIONS = re.compile(
+    rb"#\s*pragma\s+(?:GCC\s+(?:optimize|target)|clang\s+fp|STDC|float_control|pack)"
+    rb'|(?:\(\(|,|gnu::)\s*_*optimize_*\s*\(\s*"'
+)
+_MARKS_UNINITIALIZED = '-DMOBULA_UNINITIALIZED=[[clang::annotate("uninitialized")]]'
 _SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
 _OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0")
 # A build refuses a function that may end without its `return`. The reader would make that a zero.
@@ -45,9 +52,10 @@ def expanded(
     source, host = request.source, host_toolchain(request.settings.for_host())
     toolchain = request.toolchain if request.is_specific else host
     wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
-    code, headers = _authors_part(
-        preprocess(source, wrapper, toolchain, folder), str if is_forward else source.relabel
-    )
+    if is_forward:
+        toolchain = toolchain._replace(flags=(*toolchain.flags, _MARKS_UNINITIALIZED))
+    output = preprocess(source, wrapper, toolchain, folder)
+    code, headers = _authors_part(output, str if is_forward else source.relabel, is_forward)
     entries = [function.entry for function in request.functions]
     entry = template("chosen_kernels.cpp.j2").render(entries=entries, function=ENTRY)
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
@@ -69,13 +77,17 @@ class _Headers:
         return shortcut((self.toolchain, recipe), ".gch", make)
 
 
-def _without_pragma(line: bytes) -> bytes:
-    if _SHARES_OUT_WORK.match(line):
+def _without_pragma(line: bytes, is_forward: bool) -> bytes:
+    if (directive := _DIRECTIVE.match(line)) and (is_forward or not directive["simd"]):
         return OPENMP_DIRECTIVE.encode()
+    if is_forward and _OWN_OPTIONS.search(line):
+        return b"#error this line sets options of the C++ compiler"
     return b"" if line.lstrip().startswith(b"#") else line
 
 
-def _authors_part(output: bytes, label_of: Callable[[str], str]) -> tuple[bytes, list[str]]:
+def _authors_part(
+    output: bytes, label_of: Callable[[str], str], is_forward: bool
+) -> tuple[bytes, list[str]]:
     """The lines of the source and of its own headers, with an #include for each other header."""
     lines, headers = [], []
     # For each file that is open, whether it is the author's.
@@ -83,7 +95,7 @@ def _authors_part(output: bytes, label_of: Callable[[str], str]) -> tuple[bytes,
     for line in output.split(b"\n"):
         if not (marker := _MARKER.fullmatch(line.rstrip())):
             if is_authors[-1]:
-                lines.append(_without_pragma(line))
+                lines.append(_without_pragma(line, is_forward))
             continue
         name = os.fsdecode(marker[2].decode("unicode_escape").encode("latin-1")).removeprefix("./")
         flags = marker[3].split()

@@ -53,8 +53,7 @@ class Request(NamedTuple):
             [function.entry for function in self.functions],
             self.own_names,
             self.toolchain,
-            self.settings.rewrites,
-            self.stated_facts and self.stated_facts.stored(),
+            self.stated_facts or self.settings.rewrites,
             own_files(),
         )
         return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]

@@ -88,6 +88,8 @@ class Memory:
     is_optional: bool = False
     # Whether several threads may write one of its elements at the same time.
     is_shared: bool = False
+    # A local array starts as zeros, unless its author has marked it MOBULA_UNINITIALIZED.
+    is_zeroed: bool = True
 
     @property
     def has_private_sums(self) -> bool:
@@ -106,6 +108,7 @@ class Region:
     memory: Memory | None = None
     # For a struct, the name of the field in each slot.
     slot_names: tuple[str, ...] = ()
+    is_zeroed: bool = True
 
 
 class Label:
@@ -241,6 +244,8 @@ class Binding(NamedTuple):
     memory: Memory | None
     # A number itself, a View's lengths, or the key of a Random.
     numbers: tuple[Value, ...]
+    # Whether the author has declared the pointer `__restrict__`.
+    is_restricted: bool = False
 
 
 @dataclass(frozen=True)

@@ -171,7 +171,8 @@ class _Namer(Copier):
             return region.memory
         dtype, parts = dtype_of(access), self._parts[region]
         if region in self._indexed:
-            return parts.setdefault(dtype, Memory(region.name or "values", dtype, Role.LOCAL))  # type: ignore[no-any-return]
+            memory = Memory(region.name or "values", dtype, Role.LOCAL, is_zeroed=region.is_zeroed)
+            return parts.setdefault(dtype, memory)  # type: ignore[no-any-return]
         offset = (self._analysis.offset_of(access) or 0) if region.size > 1 else 0
         field = region.slot_names[offset] if 0 <= offset < len(region.slot_names) else ""
         name = "_".join(filter(None, [region.name, field])) if region.name else ""

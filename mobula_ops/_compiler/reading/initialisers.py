@@ -106,6 +106,8 @@ def _define(reader: Reader, variable: Node, objects: dict[Node, Address], name: 
         objects[variable] = operands.bound(reader, value, layout)
         return
     objects[variable] = reader.ir.allocate(layout, name)
+    # That is how MOBULA_UNINITIALIZED reaches us. See _build/expansion.py.
+    reader.ir.regions[-1].is_zeroed = all(x.kind != "ANNOTATE_ATTR" for x in variable.children)
     if value:
         initialise(reader, objects[variable], layout, value)
 

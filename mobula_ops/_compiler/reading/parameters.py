@@ -14,16 +14,18 @@ from ..ir import Binding, Memory, Program, Role, Value, constant
 from .context import Reader
 from .emitter import NULL, Address
 from .layouts import Layout
+from .tree import Node
 
 
 def bind(
-    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout]
+    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout], kernel: Node
 ) -> tuple[Program, list[Address]]:
     """Gives a program with no body yet, and the objects."""
     bindings, objects = [], []
-    for parameter, layout in zip(parameters, layouts, strict=True):
+    for parameter, layout, node in zip(parameters, layouts, kernel.arguments, strict=True):
         objects.append(reader.ir.allocate(layout, parameter.name))
-        bindings.append(_binding(reader, parameter, layout, objects[-1]))
+        binding = _binding(reader, parameter, layout, objects[-1])
+        bindings.append(binding._replace(is_restricted=node.type.is_restrict_qualified()))
     numbers = tuple(x for binding in bindings for x in binding.numbers)
     return Program(numbers, frozenset(), [], bindings=tuple(bindings)), objects
 

@@ -1,16 +1,20 @@
 """Prints a forward kernel, which can be called in place of the author's.
 
 Its parallel loops are parfor, parfor_group and a group's calls again, so that one text serves every
-device, and divides its work just as the author's does. No pointer is `__restrict__`.
+device, and divides its work just as the author's does.
 """
 
 from __future__ import annotations
 
 import contextlib
+import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from ..._dtypes import DType
 from ..._source.signature import Form
+from ..analysis.tables import constant_tables
 from ..ir import (
     Binding,
     Block,
@@ -18,12 +22,14 @@ from ..ir import (
     Instruction,
     Loop,
     LoopKind,
+    Memory,
     Program,
     Range,
     Role,
     Statement,
     Value,
     instructions,
+    replaced,
 )
 from ..ops import OPS, Effect
 from ..request import ForwardSubject, Place, Refusal
@@ -47,16 +53,25 @@ class _Total(NamedTuple):
 
 
 def print_forward(program: Program, subject: ForwardSubject) -> str:
-    declarations = instructions(program.body, "declare")
+    # A 16-bit number cannot be made while the library is compiled.
+    tables = {x: y for x, y in constant_tables(program.body).items() if not _is_16_bit(x.dtype)}
+    declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
     for memory in too_large_for_stack(declarations):
         place = next(x.place for x in declarations if x.memory is memory)
         raise Refusal(place, f"the array '{memory.name}' is too large to copy to each thread")
-    return _ForwardPrinter(program).kernel(subject)
+    filling = [x for x in instructions(program.body, "store") if x.memory in tables]
+    program = replace(program, body=replaced(program.body, dict.fromkeys(filling, ())))
+    return _ForwardPrinter(program, tables).kernel(subject)
+
+
+def _is_16_bit(dtype: DType) -> bool:
+    return dtype.is_float and dtype is not dtype.accumulator
 
 
 class _ForwardPrinter(Printer):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, tables: dict[Memory, list[Value]]) -> None:
         super().__init__(program)
+        self._tables = tables
         self._names |= _OUR_NAMES
         # The values that read memory, and have not been written out yet, each with its place.
         self._waiting: dict[Value, Place] = {}
@@ -83,7 +98,7 @@ class _ForwardPrinter(Printer):
 
     def _parameter(self, binding: Binding) -> str:
         """Gives its declaration, and notes the code for its parts."""
-        parameter, memory, numbers = binding
+        parameter, memory, numbers, is_restricted = binding
         name, form = self._fresh(parameter.name), parameter.type.form
         if form is Form.RANDOM:
             self._codes[numbers[0]] = Code(f"mobula_key({name})")
@@ -94,10 +109,21 @@ class _ForwardPrinter(Printer):
         element = ("const " if memory.role is Role.CONST else "") + type_name(memory.dtype)
         if form is Form.POINTER:
             self._codes[memory] = Code(name)
-            return f"{element}* {name}" + (" = nullptr" if memory.is_optional else "")
+            return f"{element}* {'__restrict__ ' * is_restricted}{name}"
         self._codes[memory] = Code(f"{name}.data()")
         self._codes |= {x: Code(f"{name}.shape({axis})") for axis, x in enumerate(numbers)}
         return f"View<{element}, {len(numbers)}> {name}"
+
+    def _declare_local(self, memory: Memory, size: int) -> None:
+        if memory not in self._tables:
+            super()._declare_local(memory, size)
+            return
+        start = f"static const {type_name(memory.dtype)} {self._name(memory)}[{size}] = {{"
+        items = ", ".join(map(self._text, self._tables[memory]))
+        for line in textwrap.wrap(
+            f"{start}{items}}};", 80, subsequent_indent="    ", break_on_hyphens=False
+        ):
+            self._line(line)
 
     # A load is written where it is used, unless something that may write comes between the two.
 

@@ -132,7 +132,8 @@ class Printer:
         return {"target": self._text(target)}
 
     def _declare_local(self, memory: Memory, size: int) -> None:
-        self._line(f"{type_name(memory.dtype)} {self._name(memory)}[{size}] = {{}};")
+        declaration = f"{type_name(memory.dtype)} {self._name(memory)}[{size}]"
+        self._line(f"{declaration} = {{}};" if memory.is_zeroed else f"{declaration};")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
@@ -140,8 +141,7 @@ class Printer:
             initial = "" if has_else else f" = {self._text(other)}"
             self._line(f"{type_name(result.dtype)} {self._name(result)}{initial};")
         if has_else and not (branch.then.statements or branch.results):
-            test = spell(Symbol("!"), (branch.condition,), [self._code(branch.condition)], BOOL)
-            with self._braces(f"if ({test.text})"):
+            with self._braces(f"if ({self._negated(branch.condition)})"):
                 self._block(branch.otherwise, [])
             return
         with self._braces(f"if ({self._text(branch.condition)})"):
@@ -153,7 +153,13 @@ class Printer:
     def _loop(self, loop: Loop) -> None:
         variables, span = self._declare_carried(loop.carried), loop.range
         note = self._introduce(loop)
-        if span is None and loop.again:
+        last = loop.body.statements[-1] if loop.body.statements else None
+        if isinstance(last, If) and last.condition is loop.again:
+            with self._braces("while (true)", note):
+                self._statements(loop.body.statements[:-1], [])
+                self._prepare(last)
+                self._exit_unless(last, variables, loop.body.outputs)
+        elif span is None and loop.again:
             again = self._fresh("again")
             with self._braces(f"for (bool {again} = true; {again};)", note):
                 self._statements(loop.body.statements, [*loop.body.outputs, loop.again])
@@ -164,6 +170,21 @@ class Printer:
                 self._line(f"MOBULA_SUM_IN_VECTORS({', '.join(map(self._text, variables))})")
             with self._braces("", note, span):
                 self._block(loop.body, variables)
+
+    def _exit_unless(self, rest: If, variables: Sequence[Value], outputs: Sequence[Value]) -> None:
+        """Prints the last statement of a `while` loop, whose condition also decides to go on."""
+
+        def finish(side: Block) -> None:
+            chosen = dict(zip(rest.results, side.outputs, strict=True))
+            self._block(Block(side.statements, [chosen.get(x, x) for x in outputs]), variables)
+
+        with self._braces(f"if ({self._negated(rest.condition)})"):
+            finish(rest.otherwise)
+            self._line("break;")
+        finish(rest.then)
+
+    def _negated(self, condition: Value) -> str:
+        return spell(Symbol("!"), (condition,), [self._code(condition)], BOOL).text
 
     def _declare_carried(self, carried: Sequence[Carried]) -> list[Value]:
         for initial, current, result in carried:
@@ -195,7 +216,8 @@ class Printer:
                 self._line(f"const {type_name(value.dtype)} {kept} = {texts[k]};")
                 texts[k] = kept
         for name, text in zip(names, texts, strict=True):
-            self._line(_assignment(name, text))
+            if name != text:
+                self._line(_assignment(name, text))
 
     # Names and lines.
 

@@ -8,7 +8,9 @@
 #include "base.h"
 
 // Stands before a declaration whose variables are always written before they are read.
+#ifndef MOBULA_UNINITIALIZED
 #define MOBULA_UNINITIALIZED
+#endif
 
 namespace mobula_ops::mobula_detail {
 
