@@ -18,7 +18,7 @@ import torch
 from mobula_ops._dtypes import DTYPES, unsupported_dtype
 from mobula_ops._errors import ArgumentTypeError, ArgumentValueError
 from mobula_ops._kernels import launcher
-from mobula_ops._kernels.remembered import place, remembered
+from mobula_ops._kernels.remembered import Memo, remembered
 from mobula_ops._memory.protocol import CPU, Array, Description, Device, Shape, described
 from mobula_ops._operators.arrays import ArrayAdapter
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
@@ -65,9 +65,10 @@ class TensorAdapter(ArrayAdapter):
 
     def described_by(self, key: bytes, tensors: Sequence[Array]) -> tuple[Description, ...]:
         """A quick way to describe the tensors that have this key."""
-        if not (found := remembered(place, key)):
-            found[:] = [tuple(map(description_of, tensors))]
-        return found[0]  # type: ignore[no-any-return]
+        memo = remembered(Memo, key)
+        if memo.value is None:
+            memo.value = tuple(map(description_of, tensors))
+        return memo.value  # type: ignore[no-any-return]
 
     def describe(self, array: Array) -> Description:
         if type(array) in PLAIN_CLASSES:

@@ -17,6 +17,11 @@ class _Cache(Protocol):
 remembered: _Cache = functools.lru_cache(maxsize=4096)(lambda make, *key: make(*key))
 
 
-def place(*key: Any) -> list[Any]:
-    """`remembered(place, *key)` is a list to fill, for what takes more than a key to make."""
-    return []
+class Memo:
+    """`remembered(Memo, *key)` holds a value that its caller makes from more than the key."""
+
+    # This is None until that caller has set it.
+    value: Any = None
+
+    def __init__(self, *key: Any) -> None:
+        pass

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._dtypes import FLOAT32, DType, as_dtype
 from ..._errors import ArgumentTypeError, ArgumentValueError, OperatorError
-from ..._kernels.remembered import place, remembered
+from ..._kernels.remembered import Memo, remembered
 from ..._memory.protocol import Description
 from ..._operators.nested import padded
 from ..._operators.record import Context, DTypes, Flags, Record, Shapes, infer_outputs
@@ -27,8 +27,8 @@ class Inference:
             return infer_outputs(call)
         instance, inputs = call.state, call.inputs
         # This holds the inputs' shapes and dtypes, both answers at their plainest, and the outputs.
-        known = remembered(place, self, call.adapter.shape_type, inputs)
-        shapes, dtypes, expected, outputs = known or (
+        memo = remembered(Memo, self, call.adapter.shape_type, inputs)
+        shapes, dtypes, expected, outputs = memo.value or (
             _as_given(call, [x and x.shape for x in inputs]),
             [x and x.dtype.numpy for x in inputs],
             None,
@@ -48,7 +48,7 @@ class Inference:
         )
         outputs = [Description(*y, call.device) for y in zip(kinds, found, strict=True)]
         expected = [(shapes, found), (dtypes, [dtype.numpy for dtype in kinds])][: len(answers)]
-        known[:] = shapes, dtypes, expected, outputs
+        memo.value = shapes, dtypes, expected, outputs
         return outputs
 
 

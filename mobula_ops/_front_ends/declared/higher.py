@@ -13,7 +13,7 @@ from typing import Any
 
 from ..._compiler.request import Derivative
 from ..._kernels.draft import Draft
-from ..._kernels.remembered import place, remembered
+from ..._kernels.remembered import Memo, remembered
 from ..._kernels.runner import Runner
 from ..._memory.protocol import Array
 from ..._operators.call import Call
@@ -171,8 +171,8 @@ def _apply(
 def _plan_backward(operator: DerivativeOperator, call: Context, wanted: Flags) -> Runner:
     """Reverse mode as one plan, which includes those of the operators that `_pull_back` calls."""
     forward = operator.plan_forward(call)
-    known = remembered(place, forward, (*wanted,))
-    if not known:
+    memo = remembered(Memo, forward, (*wanted,))
+    if memo.value is None:
         draft = Draft([*call.inputs, *[None] * len(call.outputs), *call.outputs])
 
         def apply(record: Any, inputs: Arrays, parameters: Parameters) -> Arrays:
@@ -183,8 +183,8 @@ def _plan_backward(operator: DerivativeOperator, call: Context, wanted: Flags) -
         inputs, dy = draft.arguments[: len(wanted)], draft.arguments[-len(call.outputs) :]
         operations = Operations(call.adapter.module, apply, draft.converted)
         results = _pull_back(operator, call, operations, dy, wanted, (inputs, ()))
-        known.append(runner_for(draft.finished(results[: len(wanted)]), forward))
-    return known[0]  # type: ignore[no-any-return]
+        memo.value = runner_for(draft.finished(results[: len(wanted)]), forward)
+    return memo.value  # type: ignore[no-any-return]
 
 
 def _widened(call: Context, operations: Operations, dy: Arrays) -> list[Array]:
