@@ -15,9 +15,6 @@ namespace mobula_ops {
 namespace mobula_detail {
 
 template <typename T>
-constexpr bool kIs16BitFloat = std::is_same_v<T, half> || std::is_same_v<T, bfloat16>;
-
-template <typename T>
 MOBULA_INLINE T add_atomically(T value, T* address) {
 #if MOBULA_ON_GPU
   return mobula_detail::gpu::atomic_add(value, address);
@@ -40,13 +37,13 @@ MOBULA_INLINE T add_atomically(T value, T* address) {
 }  // namespace mobula_detail
 
 // Atomically adds `value` to `*address`, and returns the old value.
-template <typename T, std::enable_if_t<!mobula_detail::kIs16BitFloat<T>, int> = 0>
+template <typename T, std::enable_if_t<!mobula_detail::float16::kIsFloat16<T>, int> = 0>
 MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
   return mobula_detail::add_atomically<T>(value, address);
 }
 
 // _build/compiler.py turns the compiler's warning into a MobulaWarning, because of its first word.
-template <typename T, std::enable_if_t<mobula_detail::kIs16BitFloat<T>, int> = 0>
+template <typename T, std::enable_if_t<mobula_detail::float16::kIsFloat16<T>, int> = 0>
 [[deprecated(
     "MobulaWarning: atomic_add rounds a 16-bit sum after every term, so a sum of ones stops at 256 "
     "in bfloat16 and at 2048 in half. Add into an array of acc_t<T>, and convert that "

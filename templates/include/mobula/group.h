@@ -76,14 +76,6 @@ MOBULA_INLINE LoopIndex<F> count_for(int64_t n, const char* file, int line) {
   return n > 0 ? LoopIndex<F>(n) : 0;
 }
 
-// These overloads find the type of the index that the body of parfor_group declares.
-template <typename R, typename F, typename A, typename G>
-A first_argument_of(R (F::*)(A, G) const);
-template <typename F>
-auto declared_group_index(F*, int) -> decltype(first_argument_of(&F::operator()));
-template <typename F>
-int64_t declared_group_index(F*, long);
-
 }  // namespace mobula_detail
 
 // The last two parameters of each call tell an error where the call stands.
@@ -154,9 +146,7 @@ MOBULA_NO_EXEC_CHECK
 template <typename Body>
 MOBULA_INLINE void parfor_group(int64_t n, Body&& body, MOBULA_CALLER) {
   using namespace mobula_detail;
-  using Declared =
-      std::decay_t<decltype(declared_group_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>;
-  using Index = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
+  using Index = LoopIndex<Body>;
   if constexpr (sizeof(Index) < sizeof(n)) {
     if (n > int64_t(kMostIterations<Index>)) {
       fail(file, line, "parfor_group's count does not fit the type of its index. Use int64_t.");

@@ -7,13 +7,13 @@
 
 namespace mobula_ops::mobula_detail {
 
-// These overloads find the type of the parameter that a loop's body declares.
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A) const);
-template <typename R, typename F, typename A>
-A argument_of(R (F::*)(A));
-template <typename R, typename A>
-A argument_of(R (*)(A));
+// These overloads find the type of the first parameter that a loop's body declares.
+template <typename R, typename F, typename A, typename... Rest>
+A argument_of(R (F::*)(A, Rest...) const);
+template <typename R, typename F, typename A, typename... Rest>
+A argument_of(R (F::*)(A, Rest...));
+template <typename R, typename A, typename... Rest>
+A argument_of(R (*)(A, Rest...));
 
 template <typename F>
 auto declared_index(F*, int) -> decltype(argument_of(&F::operator()));
