@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from ..._errors import AbsentMemberError, ArgumentValueError, about
@@ -54,28 +55,23 @@ def _member(name: str, list_name: str) -> property:
     return property(get, put, delete)
 
 
-class _OldName:
-    """MobulaOP's other name for a list. An attribute of the author's own hides it."""
+class _Hideable:
+    """Like a property, except that an attribute of the author's own hides it."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __get__(self, instance: Members | None, owner: type) -> Any:
-        return self if instance is None else getattr(Members, self._name).__get__(instance)
-
-
-class _Seed:
-    """`self.seed`. An attribute of the author's own hides it."""
+    def __init__(self, get: Callable[[Members], Any]) -> None:
+        self._get = get
 
     def __get__(self, instance: Members | None, owner: type) -> Any:
-        if instance is None:
-            return self
-        if fetch := getattr(instance, "_mobula_seed", None):
-            return fetch()
-        raise AbsentMemberError(
-            f"{instance._mobula_name}: self.seed exists only during forward and backward, in a "
-            "class that derives from OperatorBase and declares `random = True`."
-        )
+        return self if instance is None else self._get(instance)
+
+
+def _seed(instance: Members) -> Array:
+    if fetch := getattr(instance, "_mobula_seed", None):
+        return fetch()
+    raise AbsentMemberError(
+        f"{instance._mobula_name}: self.seed exists only during forward and backward, in a "
+        "class that derives from OperatorBase and declares `random = True`."
+    )
 
 
 class Members:
@@ -105,8 +101,9 @@ class Members:
     dX, dx = _member("dX", "dX"), _member("dx", "dX")
     dY, dy = _member("dY", "dY"), _member("dy", "dY")
     req, device = _member("req", "req"), _member("device", "device")
-    seed = _Seed()
-    in_data, out_data, in_grad, out_grad = map(_OldName, ("X", "Y", "dX", "dY"))
+    seed = _Hideable(_seed)
+    # These are MobulaOP's other names for the lists.
+    in_data, out_data, in_grad, out_grad = (_Hideable(p.__get__) for p in (X, Y, dX, dY))
 
     @functools.cached_property
     def F(self) -> Any:
