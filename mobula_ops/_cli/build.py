@@ -176,11 +176,10 @@ def _kernels(
         others = [other.values for other in jobs if other[:2] == job[:2]]
         if not others:
             raise error
-        name = entry_name(job.signature.name, job.values)
         if job in called or {*job.values}.intersection(dtypes).difference(*others):
-            missing.append(f"{name}: {error}")
+            missing.append(f"{job.title}: {error}")
         else:
-            print(f"Left out {name}, which does not compile.")
+            print(f"Left out {job.title}, which does not compile.")
     built = {(job.units.identity, job.signature.name) for job in jobs}
     missing += [
         f"{signature.name}: use --run to settle its template parameters."

@@ -9,26 +9,20 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from .._build.compiler import side_by_side
 from .._build.forward import read_forward
 from .._build.gpu_toolchain import gpu_settings
 from .._build.loops import loops_of
-from .._build.request import Request
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
-from .._build.wrapper import TemplateValue
 from .._compiler.request import Opaque
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.declared.generated import GENERAL
-from .._kernels.kernel import Kernel
-from .._kernels.unit import Units
 from .._loading.folders import load
 from .._memory import driver
 from .._prebuilt.bundle import entry_name
-from .._source.signature import Signature
 from .survey import Job, Survey, survey
 
 # The value to try for an integer template parameter that has no default.
@@ -38,21 +32,6 @@ _ONE_BLOCK = (
     "it will run as one block, on one multiprocessor, because it can reach __syncthreads() or "
     "Reduce, or declares 3 KiB of shared memory. Split it in two, or use parfor_group."
 )
-
-
-class _Job(NamedTuple):
-    units: Units
-    signature: Signature
-    values: tuple[TemplateValue, ...]
-    settings: Settings
-
-    @property
-    def title(self) -> str:
-        return entry_name(self.signature.name, self.values)
-
-    def request(self) -> Request:
-        unit = self.units[self.settings.backend]
-        return unit.request([self.signature], self.values, self.settings)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -78,16 +57,18 @@ def run(arguments: argparse.Namespace) -> int:
             kind = "kernel" if signature.is_kernel else "function"
             print(f"{kind} {signature} at {_short(signature.place)}")
             own = [job for job in jobs if job[:2] == (units, signature)]
-            has_failed |= _fails([_Job(*job, settings) for job in own])
+            has_failed |= _fails(own, settings)
     for formula in found.formulas:
         for direction in ("forward", "backward"):
             print(f"{direction} of the formula {formula.signature}")
             kernel = formula.dense_kernel(direction == "backward")
-            has_failed |= _fails([_job(kernel, (d,), settings) for d in dtypes if d.is_float])
+            own = [Job(kernel._units, kernel._signature, (d,)) for d in dtypes if d.is_float]
+            has_failed |= _fails(own, settings)
     for gradient in found.gradients(jobs, settings) if settings.backend != "cpu" else ():
         print(f"gradient of {entry_name(gradient.forward.kernel.__name__, gradient.values)}")
         try:
-            has_failed |= _fails([_job(gradient.kernel(GENERAL), (), settings)])
+            kernel = gradient.kernel(GENERAL)
+            has_failed |= _fails([Job(kernel._units, kernel._signature, ())], settings)
         except CompileError as refusal:
             print(textwrap.indent(str(refusal), "  "))
     return int(has_failed)
@@ -100,17 +81,13 @@ def _distinct_jobs(found: Survey, dtypes: Sequence[DType], settings: Settings) -
     return [job for job in jobs if None not in job.values or job[:2] not in spelt_out]
 
 
-def _job(kernel: Kernel, values: tuple[TemplateValue, ...], settings: Settings) -> _Job:
-    return _Job(kernel._units, kernel._signature, values, settings)
-
-
 def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
     settings = current_settings()
-    jobs = [_Job(*job, settings) for job in _distinct_jobs(found, dtypes, settings)]
+    jobs = _distinct_jobs(found, dtypes, settings)
     if not jobs:
         raise ArgumentValueError("This folder has no kernel that takes these dtypes.")
     for job in jobs:
-        request = job.request()
+        request = job.request(settings)
         with tempfile.TemporaryDirectory() as folder:
             (result,) = read_forward(request, Path(folder))
         relabel = request.source.relabel
@@ -133,12 +110,12 @@ def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
     return 0
 
 
-def _fails(jobs: list[_Job]) -> bool:
+def _fails(jobs: list[Job], settings: Settings) -> bool:
     """Prints what the compiler says of each job. Returns True if none of the jobs compiles."""
 
-    def examine(job: _Job) -> list[str] | CompileError:
+    def examine(job: Job) -> list[str] | CompileError:
         try:
-            return [*(_loops if job.settings.backend == "cpu" else _resources)(job)]
+            return [*(_loops if settings.backend == "cpu" else _resources)(job, settings)]
         except NoCompilerError:
             raise
         except CompileError as error:
@@ -151,9 +128,9 @@ def _fails(jobs: list[_Job]) -> bool:
     return bool(jobs) and all(isinstance(result, CompileError) for result in results)
 
 
-def _loops(job: _Job) -> Iterator[str]:
+def _loops(job: Job, settings: Settings) -> Iterator[str]:
     others = [s.cpp_name for s in job.units["cpu"].buildable() if s.name != job.signature.name]
-    loops = loops_of(job.request(), others)
+    loops = loops_of(job.request(settings), others)
     yield job.title if loops else f"{job.title}: no loop is left after optimisation"
     for loop in loops:
         verdict = "vectorised" if loop.is_vectorised else "not vectorised"
@@ -162,8 +139,8 @@ def _loops(job: _Job) -> Iterator[str]:
         yield f"  {place}{loop.kind} {verdict}{reason}"
 
 
-def _resources(job: _Job) -> Iterator[str]:
-    functions = resources_of(job.request())
+def _resources(job: Job, settings: Settings) -> Iterator[str]:
+    functions = resources_of(job.request(settings))
     if job.signature.is_kernel:
         # The launch chooses between two versions of a kernel. This is the more demanding one.
         functions = [max((x for x in functions if not x.is_own), key=lambda x: x[1:])]

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from .._build.request import Request
 from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
 from .._dtypes import BOOL, DType
@@ -25,6 +26,7 @@ from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._loading.folders import load
 from .._prebuilt import known
+from .._prebuilt.bundle import entry_name
 from .._source.signature import Signature
 
 # The function of templates/default.cpp.j2.
@@ -37,6 +39,13 @@ class Job(NamedTuple):
     units: Units
     signature: Signature
     values: tuple[TemplateValue, ...]
+
+    @property
+    def title(self) -> str:
+        return entry_name(self.signature.name, self.values)
+
+    def request(self, settings: Settings) -> Request:
+        return self.units[settings.backend].request([self.signature], self.values, settings)
 
 
 class Survey(NamedTuple):
