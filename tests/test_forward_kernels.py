@@ -185,6 +185,18 @@ def test_what_the_author_has_done_for_speed_is_kept():
     assert y.tolist() == [2, 16, 5, -np.inf, 2]
 
 
+def test_a_product_that_would_overflow_where_it_is_skipped_does_no_harm(caplog):
+    y = np.zeros(40, "f4")
+    loop = "for (int i = 0; i < {}; ++i) {{ {} }}"
+    body = "int h = 0; if (i < m) h = i * 1000000000; y[i] = h + 1;"
+    for count in ("count", "40"):
+        with readings(), mobula.config.TempConfig(USING_OPTIMIZATION=True):
+            kernel_with(loop.format(count, body), ", int m, int count")(1, y, 2, 40)
+        assert y.tolist() == [1, 1e9, *[1] * 38]
+        y[:] = 0
+    assert caplog.text == ""
+
+
 def test_a_parameter_can_make_a_kernel_opaque():
     assert "does not point to numbers" in printed(kernel_with("", ", void* p")).reason
 

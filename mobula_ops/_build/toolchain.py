@@ -42,7 +42,10 @@ _FLAGS = (
 # By default g++ does not vectorise a loop that needs more than ten run-time overlap checks, and a
 # loop over five arrays can need more.
 # If it peeled a loop until its pointers were aligned, a vectorised sum would depend on addresses.
+# A printed kernel may compute an integer ahead of the branch that needs it. Where that overflows
+# and is not used, g++ must not conclude that the loop has ended.
 _GCC_FLAGS = (
+    "-fno-aggressive-loop-optimizations",
     "--param=vect-max-version-for-alias-checks=200",
     "--param=vect-max-peeling-for-alignment=0",
 )
