@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import os
+import subprocess
+import sys
 import tempfile
 import timeit
 from collections.abc import Callable, Iterator, Mapping
@@ -132,6 +136,42 @@ def chain(name: str) -> Iterator[Row]:
         yield against_best(title, per_call(statements, names, 50), 1 / 1.6)
 
 
+@contextlib.contextmanager
+def busy_machine() -> Iterator[None]:
+    """Keeps every CPU occupied with another process."""
+    with contextlib.ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: pass"]))
+            stack.callback(process.kill)
+        yield
+
+
+def small_calls(name: str) -> Iterator[Row]:
+    """Waking a thread costs most when that thread must wait for a CPU."""
+    norm = mobula.from_kernel(sources.LAYER_NORM, "x[*n, c], w[c] -> y[*n, c]", publish=False)
+    a, b, out = np.random.default_rng(0).normal(size=(3, 16)).astype(np.float32)
+    x, w = torch.randn(16, 2, 16, requires_grad=True), torch.randn(16)
+    dy, mapped = torch.randn_like(x), torch.vmap(norm, (0, None))
+
+    def repeated(call: Callable[[], Any], count: int, threads: int) -> Any:
+        with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+            return [call() for _ in range(count)][-1]
+
+    for title, call, count in (
+        ("a kernel", lambda: kernels.mul(16, a, b, out) or out.copy(), 20_000),
+        ("a derived gradient", lambda: torch.autograd.grad(norm(x, w), x, dy)[0], 500),
+        ("`vmap`", lambda: mapped(x.detach(), w), 200),
+    ):
+        runs = {
+            key: functools.partial(repeated, call, count, threads)
+            for key, threads in (("ours", 2), ("one thread", 1))
+        }
+        agree(*(run() for run in runs.values()), 1e-5)
+        with busy_machine():
+            times = median_seconds(runs, rounds=15)
+        yield against_best(f"{name}, {title}", {k: t / count for k, t in times.items()}, 0.8)
+
+
 def mxnet_operator(name: str) -> Iterator[Row]:
     mx = mobula.glue.import_mxnet()
 
@@ -210,6 +250,7 @@ CASES = {
     "Kernel call, torch": torch_call,
     "Operator call, torch": torch_operator,
     "A chain of 20 calls with backward, torch": chain,
+    "Small calls on two threads of a busy machine": small_calls,
     "Operator call, MXNet": mxnet_operator,
     "`a * b`, 16M": product,
     "tanh-GELU, 4M": gelu,

@@ -19,6 +19,7 @@ USING_OPTIMIZATION: bool = True
 USING_LAUNCHER: bool = True
 REWRITE_KERNELS: bool = True
 HOST_NUM_THREADS: int = 0
+MIN_PARALLEL_WORK: int = 100_000
 SHOW_BUILDING_COMMAND: bool = False
 MAX_BUILDING_WORKER_NUM: int = 8
 COMPILE_TIMEOUT: int = 600
@@ -45,6 +46,7 @@ _TYPES = {name: type(value) for name, value in list(globals().items()) if name[0
 _RANGES = {
     # The count is capped because OpenMP ends the process when it cannot start a thread.
     "HOST_NUM_THREADS": range(1025),
+    "MIN_PARALLEL_WORK": range(1 << 63),
     "MAX_BUILDING_WORKER_NUM": range(1, 1 << 31),
     "COMPILE_TIMEOUT": range(1, 1 << 21),
     "CACHE_SIZE_LIMIT": range(1 << 63),
@@ -120,6 +122,7 @@ def _read_environment() -> None:
         "MOBULA_CACHE_DIR": ("CACHE_DIR", _os.path.abspath),
         "MOBULA_CACHE_SIZE_LIMIT": ("CACHE_SIZE_LIMIT", int),
         "MOBULA_NUM_THREADS": ("HOST_NUM_THREADS", int),
+        "MOBULA_MIN_PARALLEL_WORK": ("MIN_PARALLEL_WORK", int),
         "MOBULA_DEBUG": ("DEBUG", _parse_bool),
         "MOBULA_LAUNCHER": ("USING_LAUNCHER", _parse_bool),
         "MOBULA_REWRITE": ("REWRITE_KERNELS", _parse_bool),

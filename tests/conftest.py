@@ -27,6 +27,8 @@ MODULES = (
 
 # The compiler verifies its IR after each pass, in child processes too.
 os.environ["MOBULA_VERIFY_IR"] = "1"
+# Most tests have small arrays, and would otherwise never run a kernel on several threads.
+mobula.config.MIN_PARALLEL_WORK = int(os.environ.setdefault("MOBULA_MIN_PARALLEL_WORK", "0"))
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -245,7 +245,7 @@ def outcome(kernel, seed, threads, is_in_place):
     x, w, index, bias = samples(seed, n=4, c=5)
     y = x if is_in_place else np.zeros_like(x)
     try:
-        with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+        with mobula.config.TempConfig(HOST_NUM_THREADS=threads, MIN_PARALLEL_WORK=0):
             kernel(4, 5, x, w, index, y, bias if seed % 3 else None)
     except mobula.KernelError as error:
         return str(error)
@@ -290,7 +290,7 @@ def failures(seed):
 def report(seed):
     try:
         # Optimising takes most of the time, so only a tenth of the kernels get it.
-        with mobula.config.TempConfig(USING_OPTIMIZATION=seed % 10 == 0):
+        with mobula.config.TempConfig(USING_OPTIMIZATION=seed % 10 == 0, MIN_PARALLEL_WORK=0):
             return failures(seed)[:2]
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:600]}"

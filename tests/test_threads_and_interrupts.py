@@ -58,8 +58,7 @@ def test_a_thread_that_outlives_the_main_one_can_build_and_derive(start, python,
 
 
 @pytest.mark.needs("torch")
-def test_under_vmap_a_failure_keeps_its_text_after_its_thread_has_ended(python):
-    """After many short calls, a slow first item makes the watchdog start a thread for the last."""
+def test_under_vmap_a_failure_on_another_thread_keeps_its_text(python):
     source = """MOBULA_KERNEL spin_kernel(int64_t n, const float* x, float* y) {
       parfor(n, [&](int64_t i) {
         CHECK(x[i] >= 0) << "negative input " << x[i];
@@ -73,8 +72,6 @@ def test_under_vmap_a_failure_keeps_its_text_after_its_thread_has_ended(python):
         batch = torch.zeros(8, 1)
         batch[0], batch[7] = 5e6, -3
         for _ in range(5):
-            for _ in range(100):
-                spin(torch.zeros(8, 1))
             try:
                 spin(batch)
             except mobula.KernelError as error:

@@ -19,7 +19,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from .. import _forks
 from .._errors import CacheError
@@ -40,7 +40,7 @@ class CacheEntry(NamedTuple):
     lacks_openmp: bool
     warnings: Sequence[str]
     # The stored facts of each function in it.
-    facts: Sequence[object] = ()
+    facts: Sequence[Any] = ()
 
 
 class Cache(NamedTuple):

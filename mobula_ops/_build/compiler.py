@@ -114,12 +114,8 @@ def _compile(
             if has_thread_locals and not is_gcc(version) and platform.machine() == "x86_64":
                 flags.append("-mno-avx512f")  # mobula/per_thread.h explains this.
         # A status other than 0 makes the full build run, also when there is no lean attempt.
-        status, is_all_seen = 1, not _forces_header(source, toolchain)
-        knows_its_thread = any(x.knows_its_thread for x in facts)
-        may_take_turns = is_all_seen and not (knows_its_thread or DEBUG_FLAGS[1] in flags)
-        if may_take_turns and toolchain.backend == "cpu":
-            flags.append("-DMOBULA_MAY_TAKE_TURNS=1")
-        if is_all_seen and (quick := _quick_flags(source, toolchain)):
+        status = 1
+        if not _forces_header(source, toolchain) and (quick := _quick_flags(source, toolchain)):
             parts = _precompiled(source, toolchain, [*flags, *quick], folder, version)
             status, output = attempt([*parts, *flags, *quick])
             if status == 0:

@@ -39,7 +39,7 @@ class Library(NamedTuple):
     dependencies: dict[str, str]
     path: Path
     # The facts of each entry. A bundle of format 1 has none.
-    facts: Sequence[Facts | None] = ()
+    facts: Sequence[Facts] = ()
 
 
 class _RuntimeTooOld(CompileError):

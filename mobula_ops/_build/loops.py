@@ -28,10 +28,7 @@ _GROUP_FILE = "mobula/group/lanes.h"
 _UNPLACED_PARFOR = "a parfor"
 # The function in mobula/elementwise/loop.h that holds a formula's loop.
 _FORMULA_FUNCTION = "run_block"
-_WRAPPER_FILES = tuple(
-    f"mobula/{name}.h"
-    for name in ("call", "call_timer", "launch", "system", "team", "text", "watchdog")
-)
+_WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "runtime", "system", "team", "text"))
 _CLANG_RECORD = re.compile(
     r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
 )

@@ -261,7 +261,7 @@ class _Checks:
     def _thread_counts(self) -> str:
         is_identical = True
         for count in _THREAD_COUNTS[1:]:
-            with config.TempConfig(HOST_NUM_THREADS=count):
+            with config.TempConfig(HOST_NUM_THREADS=count, MIN_PARALLEL_WORK=0):
                 found = self.sample.run()
             try:
                 self._compare(found, "one thread")

@@ -166,6 +166,7 @@ class Arguments:
             threads = 0 if self._has_separate_inputs() else 1
         else:
             threads = 1 if self.takes_one_thread else thread_count(adapters)
+            origin = config.MIN_PARALLEL_WORK
         slots: list[int | float] = [0] * layout.count
         slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, waits
         for k, (parameter, item) in enumerate(zip(signature.parameters, self._items, strict=True)):

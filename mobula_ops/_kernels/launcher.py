@@ -66,7 +66,7 @@ class _Rule(NamedTuple):
 class Launcher:
     def __init__(self, parts: Sequence[Any]) -> None:
         self.method, self._dtype_of, self._connect_torch, self.key_of_tensors, state = parts
-        self._state = (ctypes.c_int64 * 4).from_address(state)
+        self._state = (ctypes.c_int64 * 5).from_address(state)
         self._numbers: dict[Settings, int] = {}
         self._readings: dict[type, int] = {np.ndarray: _NUMPY}
         self._follow_settings()
@@ -76,7 +76,7 @@ class Launcher:
     def _follow_settings(self) -> None:
         number = self._number(current_settings()) * config.USING_LAUNCHER
         counts = threads.fixed_count(), threads.default_count()
-        self._state[:] = [number, *counts, reports.REPORT_POINTER]
+        self._state[:] = [number, *counts, config.MIN_PARALLEL_WORK, reports.REPORT_POINTER]
 
     def _number(self, settings: Settings) -> int:
         # The table keeps the first of any equal settings alive, so its id is never used again.

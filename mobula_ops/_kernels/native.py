@@ -15,6 +15,7 @@ from .._build.abi import ffi
 from .._source.facts import Facts
 from .._source.signature import Form
 from .._source.source import Source
+from .._source.work import amount_of
 from ..templates import INCLUDE_DIR
 from . import reports
 from .arguments import Arguments
@@ -61,9 +62,11 @@ class NativeRunner:
         self._kernels = [launch.kernel for launch in launches]
         self._labels = [ctypes.create_string_buffer(_label(kernel)) for kernel in self._kernels]
         # What the launches do, in terms that are the same in every process.
-        self.contents: list[object] = []
+        self.contents: list[object] = [config.MIN_PARALLEL_WORK]
         # Whether several threads may each run this at once, on arrays of their own.
         self.can_run_side_by_side = True
+        # The estimated work of one run.
+        self.work = 0.0
         steps = b"".join(map(self._words_of, launches, self._labels))
         self.words = np.frombuffer(struct.pack("q", len(launches)) + steps, np.int64)
 
@@ -75,6 +78,8 @@ class NativeRunner:
         arguments = Arguments(signature, values, self._like.adapter)
         (resolved, layout, library, entry, facts), _, origin = kernel._prepared(arguments, choices)
         self.can_run_side_by_side &= signature.is_kernel and _keeps_no_state(facts)
+        names = (parameter.name for parameter in signature.parameters)
+        self.work += amount_of(facts.work, dict(zip(names, values, strict=True)))
         slots = arguments.slots(layout, resolved, origin, reports.REPORT_POINTER)
         gaps = []
         for slot, operand, value in zip(layout.starts, launch.arguments, given, strict=True):

@@ -17,6 +17,7 @@ from .deduction import Resolved
 
 # The slots before the first parameter: the thread count, the device's number, the stream, the
 # address of a GPU's report or of debug mode's watch, the source's number, and whether to wait.
+# A CPU has config.MIN_PARALLEL_WORK in place of the source's number.
 # A GPU chooses its own thread count. There, 0 says that no const array overlaps a written one.
 HEADER = "qqQQqQ"
 # The address and the length that go before a seed that is a plain number.

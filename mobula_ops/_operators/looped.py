@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
+from .. import config
 from .._build.toolchain import current_settings
 from .._errors import NoCompilerError
 from .._kernels.draft import Draft
@@ -178,7 +179,7 @@ class _Loop:
         stream = call.device != CPU and adapter.stream(call.device)
         # A native runner has these built in.
         settings = current_settings(), thread_count([adapter]), adapter.wants_fixed_order(), stream
-        key = wanted, items, settings
+        key = wanted, items, settings, config.MIN_PARALLEL_WORK
         if key not in known:
             item, draft = self.item(call), Draft(items)
             runner = inner.plan_backward(item, wanted) if wanted else inner.plan_forward(item)
@@ -203,7 +204,8 @@ def _run_natively(
     adapter, size, threads = call.adapter, call.outputs[0].shape[0], thread_count([call.adapter])
     # Scratch arrays serve one item at a time. A gradient that is added to a sum is one of them.
     are_apart = call.device == CPU and not runner.scratch
-    is_worthwhile = size >= _FEWEST_ITEMS_FOR_A_THREAD * threads
+    is_small = size * runner.work < config.MIN_PARALLEL_WORK
+    is_worthwhile = size >= _FEWEST_ITEMS_FOR_A_THREAD * threads and not is_small
     workers = threads if are_apart and is_worthwhile and runner.can_run_side_by_side else 1
     arrays = [
         *arguments,

@@ -52,7 +52,7 @@ class BundledLibrary(NamedTuple):
     # not have those. A manifest may leave this field out.
     linked: dict[str, str]
     # The stored facts of a generated kernel. They only save time, and may be missing.
-    facts: object
+    facts: Any
 
     def matches(self, source: Source) -> bool:
         """Whether the files that went into it, beyond those of the fingerprint, are unchanged."""
@@ -170,7 +170,7 @@ class Bundle:
             return None
         identity = fingerprint(Source(text, None, (), ()))
         own = (x for x in self.records if x.source == identity)
-        return next((Generated(text, read_facts(x.facts)) for x in own), None)
+        return next((Generated(text, read_facts(x.facts) if x.facts else None) for x in own), None)
 
     def has(self, identity: str) -> bool:
         return any(record.source == identity for record in self.records)

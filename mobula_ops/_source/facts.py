@@ -6,9 +6,10 @@ finds them from the words in its source.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from .._forms import fits
+from .work import Work
 
 
 class VariableUse(NamedTuple):
@@ -22,6 +23,10 @@ class VariableUse(NamedTuple):
 
 
 class Facts(NamedTuple):
+    """Bundles store these by name. So never rename a fact, or change its meaning. A new fact is
+    missing from older bundles, and its default must be the value that is safe for any kernel.
+    """
+
     # Whether it divides its work among the threads, as parfor does.
     divides_work: bool = False
     # Whether it calls parfor_group, so that its first argument counts groups and not threads.
@@ -30,6 +35,8 @@ class Facts(NamedTuple):
     is_elementwise: bool = False
     # Whether its threads wait for each other.
     has_barrier: bool = False
+    # How much a call does. With None, even the smallest call gets all its threads.
+    work: Work | None = None
 
     # Whether it calls atomic_add.
     adds_atomically: bool = False
@@ -43,9 +50,7 @@ class Facts(NamedTuple):
     # Whether it may reach memory other than its arguments and its own local variables.
     may_keep_state: bool = False
     variables: tuple[VariableUse, ...] = ()
-    # These two concern all the code in its library: whether that can tell which of the system's
-    # threads runs it, and whether it has thread-local variables.
-    knows_its_thread: bool = False
+    # Whether any code in its library has thread-local variables.
     has_thread_locals: bool = False
 
     # Whether it calls stop_gradient, so that its gradient is not that of its values.
@@ -58,12 +63,12 @@ class Facts(NamedTuple):
         return self._asdict()
 
 
-def read_facts(stored: Any) -> Facts | None:
-    """Gives None unless it has every fact, so that no missing one passes for false."""
-    forms = dict.fromkeys(Facts._fields, bool) | {"overwrites": [str]}
-    del forms["variables"]
-    if not (isinstance(stored, dict) and all(fits(stored.get(k), x) for k, x in forms.items())):
-        return None
-    variables = (VariableUse(x, tuple(y), z) for x, y, z in stored.get("variables", ()))
-    lists: Any = {"overwrites": tuple(stored["overwrites"]), "variables": tuple(variables)}
-    return Facts(**{k: stored[k] for k in forms} | lists)
+def read_facts(stored: Mapping[str, Any]) -> Facts:
+    """Ignores any fact that a later release has added."""
+    facts = Facts(**{name: _frozen(stored[name]) for name in Facts._fields if name in stored})
+    return facts._replace(variables=tuple(VariableUse(*x) for x in facts.variables))
+
+
+def _frozen(value: Any) -> Any:
+    """JSON has made a list of each tuple."""
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

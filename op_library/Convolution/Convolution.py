@@ -14,7 +14,7 @@ from mobula_ops.op_library.common.arguments import (
     wide,
 )
 from mobula_ops.op_library.common.convolving import Columns, Convolving, Pair
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__)
 
@@ -74,7 +74,8 @@ class Conv2D(Convolving):
 
         def spread(start: int, piece: Any) -> None:
             columns = mobula.matmul(weights.swapaxes(1, 2), piece)
-            kernels.scatter(x.shape[1] * piece.shape[2], columns, start, of_x, *window)
+            threads = most_threads(self, x.shape[1] * piece.shape[2], 6 * mobula.size(columns))
+            kernels.scatter(threads, columns, start, of_x, *window)
 
         of_weights, of_bias = self.gradients(
             weights,
@@ -97,7 +98,8 @@ class Conv2D(Convolving):
 
         def columns(start: int, length: int) -> Any:
             found = scratch(length)
-            kernels.gather(x.shape[1] * length, x, start, found, *window)
+            threads = most_threads(self, x.shape[1] * length, 6 * mobula.size(found))
+            kernels.gather(threads, x, start, found, *window)
             return found
 
         return columns

@@ -45,7 +45,7 @@ MOBULA_INLINE void for_each_run(const Window& w, const Image& x, int64_t channel
 
 // im2col: fills the column matrix from x.
 template <typename T>
-MOBULA_KERNEL gather_kernel(int64_t tasks, View<const T, 4> x, int64_t start,
+MOBULA_KERNEL gather_kernel(int64_t threads, View<const T, 4> x, int64_t start,
                             View<acc_t<T>, 3> columns, LIBRARY_WINDOW_PARAMETERS) {
   using namespace library;
   using A = acc_t<T>;
@@ -67,8 +67,8 @@ MOBULA_KERNEL gather_kernel(int64_t tasks, View<const T, 4> x, int64_t start,
 
 // col2im: adds the column matrix's gradient to dx.
 template <typename A>
-MOBULA_KERNEL scatter_kernel(int64_t tasks, View<const A, 3> columns, int64_t start, View<A, 4> dx,
-                             LIBRARY_WINDOW_PARAMETERS) {
+MOBULA_KERNEL scatter_kernel(int64_t threads, View<const A, 3> columns, int64_t start,
+                             View<A, 4> dx, LIBRARY_WINDOW_PARAMETERS) {
   using namespace library;
   const int64_t length = columns.shape(2);
   for_rows(dx.shape(1), length, [&](int64_t channel, int64_t first, int64_t last) {

@@ -6,7 +6,7 @@ from typing import Any
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, floating, integer, require, shaped, wide
 from mobula_ops.op_library.common.convolving import Columns, Convolving, Pair
-from mobula_ops.op_library.common.sources import beside, transpose
+from mobula_ops.op_library.common.sources import beside, most_threads, transpose
 
 kernels = beside(__file__)
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
@@ -97,7 +97,7 @@ class DeformConv2D(Convolving):
         for k, found in ((0, of_images), (2, of_weights)):
             if found is not None:
                 shape = self.X[k].shape
-                transpose(found, math.prod(shape[2:]), shape[1], self.dX[k])
+                transpose(self, found, math.prod(shape[2:]), shape[1], self.dX[k])
         return None, of_offset, None, of_bias, of_mask
 
     def _channels_last(self) -> tuple[Any, Any]:
@@ -107,7 +107,7 @@ class DeformConv2D(Convolving):
 
         def moved(array: Any, shape: Shape) -> Any:
             out = mobula.empty(shape, like=x, dtype=wide(x))
-            return transpose(array, array.shape[1], math.prod(array.shape[2:]), out)
+            return transpose(self, array, array.shape[1], math.prod(array.shape[2:]), out)
 
         images = moved(x, (x.shape[0], *x.shape[2:], x.shape[1]))
         return images, moved(weight, (groups, weight.shape[0] // groups, rows))
@@ -124,32 +124,33 @@ class DeformConv2D(Convolving):
         return columns
 
     def _sampler(self, *arguments: Any) -> _Sampler:
-        return (_Sampler if self.device.kind == "cpu" else _GpuSampler)(*arguments)
+        return (_Sampler if self.device.kind == "cpu" else _GpuSampler)(self, *arguments)
 
 
 class _Sampler:
     """Calls the kernels for one piece's column matrix."""
 
     def __init__(
-        self, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
+        self, op: Any, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
     ) -> None:
+        self.threads = most_threads(op, mobula.size(columns), 30 * mobula.size(columns))
         self.columns, self.images, self.placing = columns, images, (offset, start, *window, mask)
 
     def gather(self) -> None:
-        kernels.gather(self.columns, self.images, *self.placing)
+        kernels.gather(self.threads, self.columns, self.images, *self.placing)
 
     def scatter(self, of_images: Any) -> None:
-        kernels.scatter(self.columns, of_images, *self.placing)
+        kernels.scatter(self.threads, self.columns, of_images, *self.placing)
 
     def set_slopes(self, of_offset: Any, of_mask: Any) -> None:
-        kernels.geometry(self.columns, self.images, *self.placing, of_offset, of_mask)
+        kernels.geometry(self.threads, self.columns, self.images, *self.placing, of_offset, of_mask)
 
 
 class _GpuSampler(_Sampler):
     def __init__(
-        self, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
+        self, op: Any, columns: Any, images: Any, offset: Any, start: int, window: Shape, mask: Any
     ) -> None:
-        super().__init__(columns, images, offset, start, window, mask)
+        super().__init__(op, columns, images, offset, start, window, mask)
         taps = window[0] * window[1]
         offset_groups, samples = offset.shape[1] // (2 * taps), columns.shape[1] * taps
         self.rows = offset_groups * samples

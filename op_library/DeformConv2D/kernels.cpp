@@ -6,8 +6,9 @@
 
 // Fills the column matrix with samples of the images.
 template <typename A, typename O>
-MOBULA_KERNEL gather_kernel(View<A, 3> columns, View<const A, 4> images, View<const O, 4> offset,
-                            int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
+MOBULA_KERNEL gather_kernel(int64_t threads, View<A, 3> columns, View<const A, 4> images,
+                            View<const O, 4> offset, int64_t start, LIBRARY_WINDOW_PARAMETERS,
+                            const O* mask = nullptr) {
   using namespace library;
   const Sampler<A, O> sampler(LIBRARY_WINDOW, images, columns, start, offset, mask);
   sampler.for_all([&](const Deformed<A>& d, int64_t first, int64_t last) {
@@ -25,8 +26,9 @@ MOBULA_KERNEL gather_kernel(View<A, 3> columns, View<const A, 4> images, View<co
 
 // Adds the column matrix's gradient to `gradient`, which is that of the images.
 template <typename A, typename O>
-MOBULA_KERNEL scatter_kernel(View<const A, 3> columns, View<A, 4> gradient, View<const O, 4> offset,
-                             int64_t start, LIBRARY_WINDOW_PARAMETERS, const O* mask = nullptr) {
+MOBULA_KERNEL scatter_kernel(int64_t threads, View<const A, 3> columns, View<A, 4> gradient,
+                             View<const O, 4> offset, int64_t start, LIBRARY_WINDOW_PARAMETERS,
+                             const O* mask = nullptr) {
   using namespace library;
   const Sampler<A, O> sampler(LIBRARY_WINDOW, gradient, columns, start, offset, mask);
   sampler.for_owned([&](const Deformed<A>& d, int64_t first, int64_t last) {
@@ -45,7 +47,7 @@ MOBULA_KERNEL scatter_kernel(View<const A, 3> columns, View<A, 4> gradient, View
 
 // Sets this piece's part of the gradients of the offsets and of the mask.
 template <typename A, typename O>
-MOBULA_KERNEL geometry_kernel(View<const A, 3> columns, View<const A, 4> images,
+MOBULA_KERNEL geometry_kernel(int64_t threads, View<const A, 3> columns, View<const A, 4> images,
                               View<const O, 4> offset, int64_t start, LIBRARY_WINDOW_PARAMETERS,
                               const O* mask = nullptr, A* of_offset = nullptr,
                               A* of_mask = nullptr) {

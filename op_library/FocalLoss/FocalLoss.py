@@ -4,7 +4,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, floating, real, shaped
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__)
 
@@ -32,11 +32,13 @@ class FocalLoss(mobula.OperatorBase):
         return in_type, in_type[:1]
 
     def forward(self, logits: Any, targets: Any) -> None:
-        arguments = mobula.size(logits), logits, targets, self.alpha, self.gamma
+        n = mobula.size(logits)
+        arguments = most_threads(self, n, 60 * n), n, logits, targets, self.alpha, self.gamma
         kernels.forward(*arguments, self.y, IsSquare=self.gamma == 2)
 
     def backward(self, dy: Any) -> None:
-        arguments = mobula.size(dy), *self.X, self.alpha, self.gamma, dy
+        n = mobula.size(dy)
+        arguments = most_threads(self, n, 60 * n), n, *self.X, self.alpha, self.gamma, dy
         for k in (0, 1):
             if self.req[k] != "null":
                 kernels.backward(*arguments, self.dX[k], IsSquare=self.gamma == 2, OfTargets=k)

@@ -34,8 +34,8 @@ struct Focal {
 
 // IsSquare is true when gamma is 2, so that a multiplication can replace each power.
 template <bool IsSquare, typename T, typename U>
-MOBULA_KERNEL forward_kernel(int64_t n, const T* logits, const U* targets, acc_t<T> alpha,
-                             acc_t<T> gamma, T* loss) {
+MOBULA_KERNEL forward_kernel(int64_t threads, int64_t n, const T* logits, const U* targets,
+                             acc_t<T> alpha, acc_t<T> gamma, T* loss) {
   using namespace library;
   using A = acc_t<T>;
   for_spans(1, n, [&](int64_t, int64_t first, int64_t last) {
@@ -50,8 +50,8 @@ MOBULA_KERNEL forward_kernel(int64_t n, const T* logits, const U* targets, acc_t
 
 // Computes the gradient of the targets if OfTargets is true, and otherwise that of the logits.
 template <bool IsSquare, bool OfTargets, typename T, typename U, typename G>
-MOBULA_KERNEL backward_kernel(int64_t n, const T* logits, const U* targets, acc_t<T> alpha,
-                              acc_t<T> gamma, const T* dy, G* gradient) {
+MOBULA_KERNEL backward_kernel(int64_t threads, int64_t n, const T* logits, const U* targets,
+                              acc_t<T> alpha, acc_t<T> gamma, const T* dy, G* gradient) {
   using namespace library;
   using A = acc_t<T>;
   for_spans(1, n, [&](int64_t, int64_t first, int64_t last) {

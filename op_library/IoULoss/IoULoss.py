@@ -4,7 +4,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, around, floating, integer, require, shaped
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__)
 
@@ -39,11 +39,13 @@ class IoULoss(mobula.OperatorBase):
 
     def forward(self, preds: Any, targets: Any) -> None:
         outer, _, inner = around(self, self.axis, preds.shape)
-        kernels.forward(outer * inner, inner, preds, targets, self.y, IsPacked=inner == 1)
+        threads = most_threads(self, outer * inner, 150 * outer * inner)
+        kernels.forward(threads, outer * inner, inner, preds, targets, self.y, IsPacked=inner == 1)
 
     def backward(self, dy: Any) -> None:
         outer, _, inner = around(self, self.axis, dy.shape)
+        threads = most_threads(self, outer * inner, 200 * outer * inner)
         for k in (0, 1):
             if self.req[k] != "null":
-                arguments = outer * inner, inner, *self.X, dy, self.dX[k]
+                arguments = threads, outer * inner, inner, *self.X, dy, self.dX[k]
                 kernels.backward(*arguments, IsPacked=inner == 1, OfTargets=k)

@@ -131,8 +131,8 @@ MOBULA_INLINE void for_each_box(int64_t boxes, int64_t inner, const T* preds, co
 
 // IsPacked is true when `inner` is 1, so that a box's four sides are contiguous.
 template <bool IsPacked, typename T>
-MOBULA_KERNEL forward_kernel(int64_t boxes, int64_t inner, const T* preds, const T* targets,
-                             T* loss) {
+MOBULA_KERNEL forward_kernel(int64_t threads, int64_t boxes, int64_t inner, const T* preds,
+                             const T* targets, T* loss) {
   library::for_each_box<IsPacked>(boxes, inner, preds, targets,
                                   [=](int64_t box, int64_t, const auto& overlap, bool counts) {
                                     loss[box] = counts ? acc_t<T>(overlap.loss) : acc_t<T>(0);
@@ -141,8 +141,8 @@ MOBULA_KERNEL forward_kernel(int64_t boxes, int64_t inner, const T* preds, const
 
 // Computes the gradient of the targets if OfTargets is true, and otherwise that of the predictions.
 template <bool IsPacked, bool OfTargets, typename T>
-MOBULA_KERNEL backward_kernel(int64_t boxes, int64_t inner, const T* preds, const T* targets,
-                              const T* dy, T* gradient) {
+MOBULA_KERNEL backward_kernel(int64_t threads, int64_t boxes, int64_t inner, const T* preds,
+                              const T* targets, const T* dy, T* gradient) {
   using A = acc_t<T>;
   const int64_t step = IsPacked ? 1 : inner;
   library::for_each_box<IsPacked>(

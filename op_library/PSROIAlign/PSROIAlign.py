@@ -41,12 +41,13 @@ class PSROIAlign(Aligning):
         return channels // bins
 
     def forward(self, data: Any, rois: Any) -> None:
-        tasks = max(mobula.size(self.y), rois.shape[0])
+        tasks = self.threads(max(mobula.size(self.y), rois.shape[0]), data, self.y)
         KERNELS[self.device.kind].forward(tasks, data, rois, self.y, *self.sampling)
 
     def backward(self, dy: Any) -> Any:
         if self.req[0] == "null":
             return None
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
-        KERNELS[self.device.kind].backward(mobula.size(dy), dy, self.X[1], sums, *self.sampling)
+        tasks = self.threads(mobula.size(dy), sums, dy)
+        KERNELS[self.device.kind].backward(tasks, dy, self.X[1], sums, *self.sampling)
         return sums, None

@@ -10,14 +10,14 @@ namespace library {
 // each_tap). The steps lead from one channel to the next, and each_tap(visit) calls visit(offset in
 // a plane, weight) for each pixel that the bin reads.
 template <typename T, typename R, typename Data, typename Pooled, typename Start, typename Body>
-void for_each_bin(int64_t tasks, const Data& data, View<const R, 2> rois, const Pooled& pooled,
+void for_each_bin(int64_t threads, const Data& data, View<const R, 2> rois, const Pooled& pooled,
                   const Sampling& sampling, Start start, Body body) {
   using A = acc_t<T>;
   const int64_t depth = pooled.shape(1), width = pooled.shape(3), bins = pooled.shape(2) * width;
   const int64_t plane = data.shape(2) * data.shape(3);
   const Plan<A> plan(rois, data.shape(0), data.shape(2), data.shape(3), pooled.shape(2), width,
                      sampling);
-  on_threads(tasks, [&] {
+  on_threads(threads, [&] {
     start(plan);
     parfor(bins * data.shape(0), [&](int64_t k) {
       const int64_t n = k % data.shape(0), bin = k / data.shape(0);
@@ -44,14 +44,14 @@ void for_each_bin(int64_t tasks, const Data& data, View<const R, 2> rois, const 
 }  // namespace library
 
 template <typename T, typename R>
-MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+MOBULA_FUNC void forward(int64_t threads, View<const T, 4> data, View<const R, 2> rois,
                          View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
                          bool aligned) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t count = out.shape(1) * out.shape(2) * out.shape(3);
   for_each_bin<T>(
-      tasks, data, rois, out, {spatial_scale, sampling_ratio, aligned},
+      threads, data, rois, out, {spatial_scale, sampling_ratio, aligned},
       [&](const Plan<A>& plan) {
         parfor(plan.padding.size(),
                [&](int64_t k) { fill_with_zeros(out.data() + plan.padding[k] * count, count); });
@@ -68,13 +68,13 @@ MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> 
 
 // Adds the gradient of the data to `gradient`.
 template <typename T, typename R>
-MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
+MOBULA_FUNC void backward(int64_t threads, View<const T, 4> out_gradient, View<const R, 2> rois,
                           View<acc_t<T>, 4> gradient, double spatial_scale, int64_t sampling_ratio,
                           bool aligned) {
   using namespace library;
   using A = acc_t<T>;
   for_each_bin<T>(
-      tasks, gradient, rois, out_gradient, {spatial_scale, sampling_ratio, aligned},
+      threads, gradient, rois, out_gradient, {spatial_scale, sampling_ratio, aligned},
       [](const Plan<A>&) {},
       [&](auto lanes, int64_t to, int64_t to_step, int64_t from, int64_t from_step, auto each_tap) {
         A given[lanes()];

@@ -29,7 +29,8 @@ class ROIAlign(Aligning):
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
             tasks, lanes = blocks(data)
-            kernels.forward(tasks, data, rois, self.y, *self.sampling, Lanes=lanes)
+            threads = self.threads(tasks, data, self.y)
+            kernels.forward(threads, data, rois, self.y, *self.sampling, Lanes=lanes)
         else:
             gpu_kernels.forward(
                 _gpu_tasks(self.y), data, rois, self.y, *self.sampling, Lanes=GPU_LANES
@@ -40,7 +41,8 @@ class ROIAlign(Aligning):
             return None
         if self.device.kind == "cpu":
             tasks, lanes = blocks(self.dx)
-            return kernels.backward(tasks, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
+            threads = self.threads(tasks, self.dx, dy)
+            return kernels.backward(threads, dy, self.X[1], self.dx, *self.sampling, Lanes=lanes)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         gpu_kernels.backward(_gpu_tasks(dy), dy, self.X[1], sums, *self.sampling, Lanes=GPU_LANES)
         return sums, None

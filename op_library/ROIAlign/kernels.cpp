@@ -25,7 +25,7 @@ inline __attribute__((always_inline)) void for_each_tap(const Plan<A>& plan, int
 }  // namespace library
 
 template <int Lanes, typename T, typename R>
-MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+MOBULA_FUNC void forward(int64_t threads, View<const T, 4> data, View<const R, 2> rois,
                          View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
                          bool aligned) {
   using namespace library;
@@ -35,7 +35,7 @@ MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> 
   const int64_t plane = data.shape(2) * data.shape(3);
   const Plan<A> plan(rois, data.shape(0), data.shape(2), data.shape(3), height, width,
                      {spatial_scale, sampling_ratio, aligned});
-  on_threads(tasks, [&] {
+  on_threads(threads, [&] {
     parfor(plan.padding.size(), [&](int64_t k) {
       const int64_t count = out.shape(1) * bins;
       fill_with_zeros(out.data() + plan.padding[k] * count, count);
@@ -72,7 +72,7 @@ MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> 
 }
 
 template <int Lanes, typename T, typename R>
-MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> out_gradient, View<const R, 2> rois,
+MOBULA_FUNC void backward(int64_t threads, View<const T, 4> out_gradient, View<const R, 2> rois,
                           View<T, 4> gradient, double spatial_scale, int64_t sampling_ratio,
                           bool aligned) {
   using namespace library;
@@ -84,7 +84,7 @@ MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> out_gradient, View<con
   const Plan<A> plan(rois, batch, gradient.shape(2), gradient.shape(3), height, width,
                      {spatial_scale, sampling_ratio, aligned});
 
-  on_threads(tasks, [&] {
+  on_threads(threads, [&] {
     Tile<P> tile;
     std::vector<P> pooled(rois.shape(0) > 0 ? bins : 0);
     for_each_block<Lanes>(batch, depth, [&](int64_t n, int64_t first, int channels) {

@@ -24,7 +24,8 @@ class ROIPool(Pooling):
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":
             tasks, lanes = blocks(data)
-            kernels.forward(tasks, data, rois, self.y, self.spatial_scale, Lanes=lanes)
+            threads = self.threads(tasks, data, self.y)
+            kernels.forward(threads, data, rois, self.y, self.spatial_scale, Lanes=lanes)
         else:
             tasks = max(mobula.size(self.y), rois.shape[0])
             gpu_kernels.forward(tasks, data, rois, self.y, self.spatial_scale)
@@ -34,7 +35,8 @@ class ROIPool(Pooling):
             return None
         if self.device.kind == "cpu":
             tasks, lanes = blocks(self.x)
-            return kernels.backward(tasks, *self.X, dy, self.dx, self.spatial_scale, Lanes=lanes)
+            threads = self.threads(tasks, self.x, dy)
+            return kernels.backward(threads, *self.X, dy, self.dx, self.spatial_scale, Lanes=lanes)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         gpu_kernels.backward(mobula.size(dy), *self.X, dy, sums, self.spatial_scale)
         return sums, None

@@ -82,13 +82,13 @@ MOBULA_INLINE P largest(Tile<P>& tile, Cells rows, Cells columns) {
 }  // namespace library
 
 template <int Lanes, typename T, typename R>
-MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+MOBULA_FUNC void forward(int64_t threads, View<const T, 4> data, View<const R, 2> rois,
                          View<T, 4> out, double spatial_scale) {
   using namespace library;
   using P = Pixel<acc_t<T>, Lanes>;
   const int64_t count = out.shape(2) * out.shape(3), all = out.shape(1) * count;
   const Bins bins(data, rois, out, spatial_scale);
-  on_threads(tasks, [&] {
+  on_threads(threads, [&] {
     parfor(bins.padding.size(),
            [&](int64_t k) { fill_with_zeros(out.data() + bins.padding[k] * all, all); });
 
@@ -112,7 +112,7 @@ MOBULA_FUNC void forward(int64_t tasks, View<const T, 4> data, View<const R, 2> 
 }
 
 template <int Lanes, typename T, typename R>
-MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> data, View<const R, 2> rois,
+MOBULA_FUNC void backward(int64_t threads, View<const T, 4> data, View<const R, 2> rois,
                           View<const T, 4> out_gradient, View<T, 4> gradient,
                           double spatial_scale) {
   using namespace library;
@@ -121,7 +121,7 @@ MOBULA_FUNC void backward(int64_t tasks, View<const T, 4> data, View<const R, 2>
   const int64_t depth = data.shape(1), height = data.shape(2), width = data.shape(3);
   const Bins bins(data, rois, out_gradient, spatial_scale);
 
-  on_threads(tasks, [&] {
+  on_threads(threads, [&] {
     Tile<P> tile, sums;
     std::vector<P> pooled(rois.shape(0) > 0 ? count : 0);
     for_each_block<Lanes>(data.shape(0), depth, [&](int64_t n, int64_t first, int channels) {

@@ -4,7 +4,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, flag, floating, pair, shaped, wide
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__)
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
@@ -33,14 +33,19 @@ class Resize(mobula.OperatorBase):
     def forward(self, x: Any) -> Any:
         if mobula.size(x) == 0:
             return 0
-        device_kernels = kernels if self.device.kind == "cpu" else gpu_kernels
-        return device_kernels.forward(self.y, x, self.align_corners)
+        if self.device.kind == "cpu":
+            return kernels.forward(self._threads(self.y, x), self.y, x, self.align_corners)
+        return gpu_kernels.forward(self.y, x, self.align_corners)
 
     def backward(self, dy: Any) -> Any:
         if mobula.size(self.x) == 0:
             return None
         if self.device.kind == "cpu":
-            return kernels.backward(self.dx, dy, self.align_corners)
+            return kernels.backward(self._threads(self.dx, dy), self.dx, dy, self.align_corners)
         sums = mobula.zeros(self.x.shape, like=dy, dtype=wide(dy))
         gpu_kernels.backward(dy, sums, self.align_corners)
         return sums
+
+    def _threads(self, result: Any, given: Any) -> int:
+        size = mobula.size(result)
+        return most_threads(self, size, 10 * (size + mobula.size(given)))

@@ -69,13 +69,13 @@ class Stretch {
 }  // namespace library
 
 template <typename T>
-MOBULA_FUNC void forward(View<T, 4> y, View<const T, 4> x, bool align_corners) {
+MOBULA_FUNC void forward(int64_t threads, View<T, 4> y, View<const T, 4> x, bool align_corners) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = y.shape(2), width = y.shape(3);
   const auto rows = places<A>(x.shape(2), height, align_corners);
   const Stretch<A> stretch(x.shape(3), width, align_corners);
-  on_threads(y.size(), [&] {
+  on_threads(threads, [&] {
     // A cache of two rows of x at their new width, since the next rows of y are likely to need them
     // too.
     std::vector<A> lines;
@@ -102,7 +102,7 @@ MOBULA_FUNC void forward(View<T, 4> y, View<const T, 4> x, bool align_corners) {
 
 // Each row of dx gathers from the rows of dy that read it.
 template <typename T>
-MOBULA_FUNC void backward(View<T, 4> dx, View<const T, 4> dy, bool align_corners) {
+MOBULA_FUNC void backward(int64_t threads, View<T, 4> dx, View<const T, 4> dy, bool align_corners) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = dx.shape(2), width = dx.shape(3), count = dy.shape(2),
@@ -111,7 +111,7 @@ MOBULA_FUNC void backward(View<T, 4> dx, View<const T, 4> dy, bool align_corners
   const auto columns = places<A>(width, length, align_corners);
   std::vector<int64_t> firsts(height, count);
   for (int64_t i = count - 1; i >= 0; --i) firsts[rows[i].low] = firsts[rows[i].high] = i;
-  on_threads(dx.size(), [&] {
+  on_threads(threads, [&] {
     std::vector<A> wide, narrow;
     parfor(dx.size() / width, [&](int64_t k) {
       const int64_t plane = k / height, row = k % height;

@@ -5,7 +5,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, around, floating, integer, wide
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__)
 gpu_kernels = beside(__file__, "gpu_kernels.cpp")
@@ -36,7 +36,7 @@ class Softmax(mobula.OperatorBase):
     def forward(self, x: Any) -> None:
         size, (_, length, inner) = mobula.size(x), around(self, self.axis, x.shape)
         if self.device.kind == "cpu":
-            kernels.forward(size, length, inner, x, self.y)
+            kernels.forward(most_threads(self, size, 30 * size), size, length, inner, x, self.y)
         elif size:
             tops, sums = x, None
             for count, *layout in _reduction_passes(size, length, inner):
@@ -48,7 +48,9 @@ class Softmax(mobula.OperatorBase):
     def backward(self, dy: Any) -> None:
         size, (_, length, inner) = mobula.size(dy), around(self, self.axis, dy.shape)
         if self.device.kind == "cpu":
-            kernels.backward(size, length, inner, self.y, dy, self.dx)
+            kernels.backward(
+                most_threads(self, size, 10 * size), size, length, inner, self.y, dy, self.dx
+            )
         elif size:
             means, weights = self.y, dy
             for count, *layout in _reduction_passes(size, length, inner):

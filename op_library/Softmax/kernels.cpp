@@ -12,7 +12,8 @@ constexpr auto larger = [](auto a, auto b) { return b > a ? b : a; };
 }  // namespace library
 
 template <typename T>
-MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const T* x, T* y) {
+MOBULA_KERNEL forward_kernel(int64_t threads, int64_t size, int64_t length, int64_t inner,
+                             const T* x, T* y) {
   using namespace library;
   using A = acc_t<T>;
   const A lowest = -std::numeric_limits<A>::infinity();
@@ -63,8 +64,8 @@ MOBULA_KERNEL forward_kernel(int64_t size, int64_t length, int64_t inner, const 
 }
 
 template <typename T>
-MOBULA_KERNEL backward_kernel(int64_t size, int64_t length, int64_t inner, const T* y, const T* dy,
-                              T* dx) {
+MOBULA_KERNEL backward_kernel(int64_t threads, int64_t size, int64_t length, int64_t inner,
+                              const T* y, const T* dy, T* dx) {
   using namespace library;
   using A = acc_t<T>;
   const auto term = [&](int64_t at) { return A(y[at]) * A(dy[at]); };

@@ -23,7 +23,7 @@ class Transpose2D(mobula.OperatorBase):
         return in_shape, [in_shape[0][::-1]]
 
     def forward(self, x: Any) -> None:
-        transpose(x, x.shape[0], x.shape[1], self.y)
+        transpose(self, x, x.shape[0], x.shape[1], self.y)
 
     def backward(self, dy: Any) -> None:
-        transpose(dy, dy.shape[0], dy.shape[1], self.dx)
+        transpose(self, dy, dy.shape[0], dy.shape[1], self.dx)

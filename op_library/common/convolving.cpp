@@ -23,8 +23,8 @@ MOBULA_INLINE void for_each_image(const Result& y, int64_t channel, int64_t star
 
 // Copies a piece of the matrix product into y, and adds the bias.
 template <typename T>
-MOBULA_KERNEL store_kernel(View<const acc_t<T>, 3> piece, int64_t start, View<T, 4> y,
-                           const T* bias = nullptr) {
+MOBULA_KERNEL store_kernel(int64_t threads, View<const acc_t<T>, 3> piece, int64_t start,
+                           View<T, 4> y, const T* bias = nullptr) {
   using namespace library;
   const int64_t width = piece.shape(2);
   for_spans(y.shape(1), width, [&](int64_t channel, int64_t first, int64_t last) {
@@ -39,8 +39,8 @@ MOBULA_KERNEL store_kernel(View<const acc_t<T>, 3> piece, int64_t start, View<T,
 // Copies a piece of dy into the matrix product's layout. For the bias's gradient, it also adds each
 // channel's sum to one row of `sums`, which is (copies, O), unless `sums` is empty.
 template <typename T>
-MOBULA_KERNEL load_kernel(View<acc_t<T>, 3> piece, int64_t start, View<const T, 4> dy,
-                          View<double, 2> sums) {
+MOBULA_KERNEL load_kernel(int64_t threads, View<acc_t<T>, 3> piece, int64_t start,
+                          View<const T, 4> dy, View<double, 2> sums) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t width = piece.shape(2);

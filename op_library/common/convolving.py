@@ -16,7 +16,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, pair, require, wide
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__, "convolving.cpp")
 
@@ -62,7 +62,10 @@ class Convolving(mobula.OperatorBase):
 
     def convolve(self, weights: Any, columns: Columns, bias: Any) -> None:
         for start, length in self.pieces(weights, self.y):
-            kernels.store(mobula.matmul(weights, columns(start, length)), start, self.y, bias)
+            threads = self._threads(self.y.shape[1] * length)
+            kernels.store(
+                threads, mobula.matmul(weights, columns(start, length)), start, self.y, bias
+            )
 
     def gradients(
         self,
@@ -85,13 +88,16 @@ class Convolving(mobula.OperatorBase):
         sums = mobula.zeros((copies, dy.shape[1]), like=dy, dtype="float64")
         for start, length in self.pieces(weights, dy):
             piece = mobula.empty((*weights.shape[:2], length), like=weights)
-            kernels.load(piece, start, dy, sums)
+            kernels.load(self._threads(dy.shape[1] * length), piece, start, dy, sums)
             if columns:
                 part = mobula.matmul(piece, columns(start, length).swapaxes(1, 2))
                 of_weights = part if of_weights is None else of_weights + part
             if spread:
                 spread(start, piece)
         return of_weights, sums.sum(0) if wants_bias else None
+
+    def _threads(self, copied: int) -> int:
+        return most_threads(self, copied, 6 * copied)
 
     def wants(self, k: int) -> bool:
         """Whether input k was given and needs a gradient."""

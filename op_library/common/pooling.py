@@ -15,6 +15,7 @@ from mobula_ops.op_library.common.arguments import (
     positive,
     shaped,
 )
+from mobula_ops.op_library.common.sources import most_threads
 
 
 class Pooling(mobula.OperatorBase):
@@ -42,6 +43,11 @@ class Pooling(mobula.OperatorBase):
     def infer_type(self, in_type: list[Any]) -> Any:
         floating(self, ["data"], in_type)
         return in_type, in_type[:1]
+
+    def threads(self, tasks: int, data: Any, pooled: Any) -> int:
+        """Returns the most threads for a kernel. At worst, each box covers a whole image."""
+        pixels = (data.shape[0] + pooled.shape[0]) * math.prod(data.shape[1:])
+        return most_threads(self, tasks, 4 * pixels + 40 * mobula.size(pooled))
 
 
 class Aligning(Pooling):

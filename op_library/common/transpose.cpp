@@ -10,7 +10,8 @@
 // columns, so the reads coalesce. The strip is long enough to fill a 32-byte memory sector when
 // written.
 template <typename T, typename U>
-MOBULA_KERNEL transpose_kernel(int64_t size, int64_t rows, int64_t columns, const T* x, U* y) {
+MOBULA_KERNEL transpose_kernel(int64_t threads, int64_t size, int64_t rows, int64_t columns,
+                               const T* x, U* y) {
   constexpr int kStrip = sizeof(U) < 8 ? 32 / sizeof(U) : 8;
   const int64_t strips = library::pieces(rows, kStrip);
   parfor(size / rows * strips, [&](int64_t k) {
@@ -41,7 +42,8 @@ MOBULA_INLINE void copy_line(const From* __restrict__ from, int count, To* __res
 // Each tile is copied through small buffers, because rows that lie a power of two apart would evict
 // each other from the cache.
 template <typename T, typename U>
-MOBULA_KERNEL transpose_kernel(int64_t size, int64_t rows, int64_t columns, const T* x, U* y) {
+MOBULA_KERNEL transpose_kernel(int64_t threads, int64_t size, int64_t rows, int64_t columns,
+                               const T* x, U* y) {
   using namespace library;
   constexpr bool kConverts = !std::is_same_v<T, U>;
   using W = std::conditional_t<kConverts, acc_t<T>, Bits<sizeof(T)> >;

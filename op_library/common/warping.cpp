@@ -42,7 +42,8 @@ struct Projected {
 }  // namespace library
 
 template <typename T, typename M>
-MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int border, T* y) {
+MOBULA_KERNEL remap_kernel(int64_t threads, int64_t pixels, View<const T, 4> x, const M* map,
+                           int border, T* y) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t count = pixels / x.shape(0), depth = x.shape(1), plane = x.shape(2) * x.shape(3);
@@ -63,8 +64,8 @@ MOBULA_KERNEL remap_kernel(int64_t pixels, View<const T, 4> x, const M* map, int
 
 // Adds the image's gradient to dx. One row of the parallel loop is `block` channels of one image.
 template <typename T, typename M>
-MOBULA_KERNEL image_gradient_kernel(int64_t tasks, int64_t block, View<const T, 4> dy, const M* map,
-                                    int border, View<acc_t<T>, 4> dx) {
+MOBULA_KERNEL image_gradient_kernel(int64_t threads, int64_t block, View<const T, 4> dy,
+                                    const M* map, int border, View<acc_t<T>, 4> dx) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t count = dy.shape(2) * dy.shape(3), depth = dx.shape(1),
@@ -97,8 +98,8 @@ MOBULA_KERNEL image_gradient_kernel(int64_t tasks, int64_t block, View<const T, 
 }
 
 template <typename T, typename M>
-MOBULA_KERNEL map_gradient_kernel(int64_t pixels, View<const T, 4> x, const M* map, int border,
-                                  const T* dy, M* gradient) {
+MOBULA_KERNEL map_gradient_kernel(int64_t threads, int64_t pixels, View<const T, 4> x, const M* map,
+                                  int border, const T* dy, M* gradient) {
   using namespace library;
   using A = acc_t<T>;
   const int64_t count = pixels / x.shape(0), depth = x.shape(1), plane = x.shape(2) * x.shape(3);

@@ -11,7 +11,7 @@ from typing import Any
 
 import mobula_ops as mobula
 from mobula_ops.op_library.common.arguments import Shape, floating, pair, require, shaped, wide
-from mobula_ops.op_library.common.sources import beside
+from mobula_ops.op_library.common.sources import beside, most_threads
 
 kernels = beside(__file__, "warping.cpp")
 
@@ -48,7 +48,9 @@ class Remapping(mobula.OperatorBase):
         if 0 in (mobula.size(x), mobula.size(self.y)):
             return 0
         map_xy = self.map_of(x, geometry)
-        return kernels.remap(mobula.size(map_xy) // 2, x, map_xy, self.border, self.y)
+        pixels = mobula.size(map_xy) // 2
+        threads = most_threads(self, pixels, 60 * mobula.size(self.y))
+        return kernels.remap(threads, pixels, x, map_xy, self.border, self.y)
 
     def backward(self, dy: Any) -> Any:
         x, geometry = self.X
@@ -61,11 +63,12 @@ class Remapping(mobula.OperatorBase):
             # The channels of a block share the work of locating the samples, so larger blocks are
             # cheaper. But a CPU thread takes a whole block, so there must be enough of them.
             block = min(max(batch * channels // 16, 1), 8) if self.device.kind == "cpu" else 8
-            tasks = pixels * math.ceil(channels / block)
-            kernels.image_gradient(tasks, block, dy, map_xy, self.border, of_x)
+            threads = most_threads(self, pixels * math.ceil(channels / block), 60 * mobula.size(dy))
+            kernels.image_gradient(threads, block, dy, map_xy, self.border, of_x)
         if self.req[1] != "null":
             of_map = mobula.empty(map_xy.shape, like=map_xy)
-            kernels.map_gradient(pixels, x, map_xy, self.border, dy, of_map)
+            threads = most_threads(self, pixels, 60 * mobula.size(dy))
+            kernels.map_gradient(threads, pixels, x, map_xy, self.border, dy, of_map)
             of_geometry = self.geometry_gradient(of_map)
         return of_x, of_geometry
 

@@ -9,6 +9,7 @@ struct State {
   int64_t settings;
   // A count that overrides torch's, or 0; and the count otherwise.
   int64_t fixed_threads, default_threads;
+  int64_t min_parallel_work;
   // The first field of a GPU's report says whether a failure is waiting to be raised.
   const volatile int32_t* const volatile* report;
 } state;
@@ -20,6 +21,7 @@ PyObject* launch(const Plan& plan, PyObject* const* arguments, int64_t* slots) {
     slots[kThreadsSlot] = state.fixed_threads ? state.fixed_threads
                           : plan.has_tensors  ? math::min(torch::functions.thread_count(), 1024)
                                               : state.default_threads;
+    slots[kMinParallelWorkSlot] = state.min_parallel_work;
   }
   int64_t result = 0;
   PyThreadState* const thread = PyEval_SaveThread();

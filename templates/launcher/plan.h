@@ -14,7 +14,7 @@ enum Reading : int64_t { kConstant, kInteger, kReal, kNumpy, kTorch };
 enum Result : int64_t { kNothing, kSigned, kUnsigned, kFloat, kBool };
 
 // Places in the header that _kernels/slots.py describes.
-constexpr int kThreadsSlot = 0, kStreamSlot = 2;
+constexpr int kThreadsSlot = 0, kStreamSlot = 2, kMinParallelWorkSlot = 4;
 
 // The addresses [begin, end) of an array argument's memory.
 struct Span {

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from ..._source.facts import Facts
 from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
+from .teams import notices_its_team
+from .work import work_of
 
 
 def facts_of_forward(program: Program) -> Facts:
     loops = [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]
     divided = [x for x in loops if x.range and x.range.stop.constant not in (0, 1)]
-    return facts_of(program)._replace(
+    facts = facts_of(program)
+    return facts._replace(
+        work=None if notices_its_team(program.body) else facts.work,
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
         uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
@@ -22,6 +26,7 @@ def facts_of(program: Program) -> Facts:
         # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
         has_barrier=bool(instructions(program.body, "barrier")),
+        work=None if program.depends_on_team else work_of(program),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         shares_sums=any(x.has_private_sums for x in targets(program.body, Memory, "declare")),
         overwrites=program.overwritten,

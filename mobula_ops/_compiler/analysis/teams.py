@@ -11,7 +11,20 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..ir import If, Instruction, Loop, Memory, Program, Role, Statement, Value, targets
+from ..ir import (
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Program,
+    Role,
+    Statement,
+    Value,
+    instructions,
+    operands_of,
+    targets,
+    walk,
+)
 from ..ops import WRITES
 from ..request import Place
 
@@ -22,6 +35,18 @@ class _Dependence(Exception):
 
 def note_dependence_on_team(program: Program) -> Program:
     return replace(program, depends_on_team=dependence_on_team(program.body))
+
+
+def notices_its_team(statements: Sequence[Statement]) -> bool:
+    """Whether a forward kernel that has no race may do something else on one thread."""
+    used = {value for x in walk(statements) for value in operands_of(x)}
+    loops = [x for x in walk(statements) if isinstance(x, Loop) and x.is_parallel]
+    outside = {*instructions(statements, "fetch_add", "print")} - {*walk(loops)}
+    return bool(
+        instructions(statements, "get_thread_num", "get_num_threads")
+        or any(x.operation == "print" or x.result in used for x in outside)
+        or dependence_on_team(statements)
+    )
 
 
 def dependence_on_team(statements: Sequence[Statement]) -> Place | None:
@@ -68,7 +93,7 @@ class _PartialSums:
             allowed = ("add", "atomic_add") if is_in_parfor else ("load",)
             self._require(operation in allowed and not any(uses))
             self._sums.update(filter(None, [instruction.result]))
-        elif operation == "atomic_add" and not is_in_parfor:
+        elif operation in ("atomic_add", "fetch_add") and not is_in_parfor:
             self._require(uses == [False, True])
         elif operation == "term":
             self._require(not uses[1])

@@ -19,7 +19,7 @@ from ..facts import Facts, VariableUse
 from ..source import Source
 from .reach import Reach
 from .state import changing_variables, may_have_globals
-from .statements import HIDDEN, statements_of
+from .statements import statements_of
 
 # A word that ends in * stands for all that start with it. An OpenMP directive is one word, such as
 # "omp barrier", and a method starts with a dot.
@@ -41,7 +41,6 @@ _STATE = (
     *("static", "extern", "vector", "rand", "reinterpret_cast", "omp", "omp *"),
     *("get_thread_num", "get_num_threads", "omp_*", *_THREAD_LOCALS),
 )
-_KNOWS_ITS_THREAD = ("omp*", "_OPENMP", "USING_OPENMP", "this_thread", "pthread*", "gettid", HIDDEN)
 # Any other flag may link a library, which could have state of its own.
 _HARMLESS_FLAGS = ("-D", "-O", "-f", "-m", "-W")
 
@@ -52,7 +51,6 @@ def facts_of(source: Source, functions: Collection[str], own_names: Collection[s
     kernel, library = Reach(statements, functions, own_names), Reach(statements)
     # A macro may put a directive together, as in OMP(barrier).
     builds_directives = bool(kernel.uses("omp"))
-    has_thread_locals = bool(library.uses(*_THREAD_LOCALS))
     return Facts(
         divides_work=bool(kernel.uses(*_DIVIDES_WORK)),
         uses_groups=bool(kernel.uses("parfor_group")),
@@ -68,8 +66,7 @@ def facts_of(source: Source, functions: Collection[str], own_names: Collection[s
             for x in changing_variables(source)
             if (x.owners & kernel.definitions if x.owners else kernel.uses(x.name))
         ),
-        knows_its_thread=has_thread_locals or bool(library.uses(*_KNOWS_ITS_THREAD)),
-        has_thread_locals=has_thread_locals,
+        has_thread_locals=bool(library.uses(*_THREAD_LOCALS)),
         stops_gradient=bool(kernel.uses("stop_gradient")),
     )
 

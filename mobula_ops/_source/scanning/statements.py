@@ -12,9 +12,6 @@ from ..source import Source
 from ..text import encode
 from ..tokens import lexemes
 
-# This word stands for code whose names cannot be seen: pasted tokens, a header that a macro names,
-# or a compiled library.
-HIDDEN = "##"
 # An overloaded operator is called without its name, so all of them go by this one.
 OPERATORS = "operator"
 
@@ -46,7 +43,7 @@ def statements_of(source: Source) -> list[Statement]:
 @functools.lru_cache(maxsize=256)
 def statements_in(text: bytes) -> tuple[Statement, ...]:
     if b"\0" in text:
-        return (Statement(["#", HIDDEN]),)
+        return ()  # It is a compiled library.
     found, statement, braces = [], [], 0
     for line in _lines(text.decode(errors="replace")):
         if line[0] == "#":
@@ -84,8 +81,6 @@ def _directive_in(string: str) -> str:
 def _preprocessor_line(words: list[str], tokens: Sequence[re.Match[str]]) -> list[str]:
     if words[1:3] == ["pragma", "omp"]:
         return ["#", "pragma", " ".join(words[2:4])]
-    if words[1:2] == ["include"] and words[2:3] not in (["<"], ['""']):
-        return ["#", HIDDEN]
     if words[1:2] == ["define"] and words[3:4] == ["("] and tokens[2].end() == tokens[3].start():
         # A macro's parameters stand for whatever it is given, so their own names mean nothing.
         parameters = {*filter(is_name, words[4 : after(words, 3)])}

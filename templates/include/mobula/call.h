@@ -3,7 +3,7 @@
 // A call arrives as 8-byte slots, which mobula_ops/_kernels/slots.py lays out:
 //   threads (for a GPU, 0 if the inputs are separate from the outputs), device index, stream,
 //   and for a GPU: where its Report is, the source's number, and whether to wait for the stream
-//   (in debug mode on a CPU, the first of those is the Watch),
+//   (on a CPU, the first two of those are debug mode's Watch, and config.MIN_PARALLEL_WORK),
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -55,6 +55,20 @@ uint64_t thread_limit(const View<T, N>& first) {
   return first.size() > 0 ? first.size() : 1;
 }
 
+// These serve the estimate of a call's work. It is in floating point, so that it cannot overflow.
+template <typename T, int N>
+double mobula_length(const View<T, N>& view, int axis) {
+  return double(view.shape(axis));
+}
+template <typename... Rest>
+double mobula_min(double first, Rest... rest) {
+  return ((first = rest < first ? rest : first), ...);
+}
+template <typename... Rest>
+double mobula_max(double first, Rest... rest) {
+  return ((first = rest > first ? rest : first), ...);
+}
+
 class Call;
 // The call whose host function this thread is running, for KERNEL_RUN.
 inline Call*& running_host_call() { return per_thread<Call*>(); }
@@ -76,15 +90,14 @@ class Call {
     device_ = int(next<int64_t>());
     mobula_stream = static_cast<Stream>(mobula_pointer<void>());
     report_ = mobula_pointer<void>();
-    origin_ = int(next<int64_t>());
+    const int64_t origin_or_work = next<int64_t>();
+    origin_ = int(origin_or_work), min_parallel_work_ = double(origin_or_work);
     waits_ = next<int64_t>();
   }
 
   template <typename T>
   T mobula_number() {
-    const Wire<T> number = next<Wire<T>>();
-    call_shape_.add(number);
-    return static_cast<T>(number);
+    return static_cast<T>(next<Wire<T>>());
   }
 
   template <typename T>
@@ -114,7 +127,6 @@ class Call {
   }
 
 #ifdef MOBULA_WITH_RANDOM
-  // A seed does not change how long a call takes, so it is left out of the call's shape.
   Seed mobula_seed() {
     const int32_t* const halves = mobula_pointer<const int32_t>();
     if (next<int64_t>() != 2) throw Failure("the array of a seed must have a length of 2.");
@@ -154,13 +166,16 @@ class Call {
     queue.finish(waits_);
   }
 #else
+  // A small call gets one thread, and any other gets all that it may have. There is nothing in
+  // between, because g++'s OpenMP ends its spare threads whenever a team is smaller than the last.
   template <typename First, typename Body>
-  void mobula_launch(const First& first, const Body& body) const {
+  void mobula_launch(const First& first, const Body& body, double work = __builtin_inf()) const {
     const uint64_t most = thread_limit(first);
     if (most == 0) return;
-    static CallTimer timer;
+    // Debug mode needs several threads to find a race.
+    const uint64_t allowed = work < min_parallel_work_ && !MOBULA_WATCHED ? 1 : threads_;
     const auto member = [&] { run(most, body); };
-    run_team(Member(&member), most < uint64_t(threads_) ? int(most) : threads_, timer, call_shape_);
+    run_team(Member(&member), int(most < allowed ? most : allowed));
   }
 
   template <typename Body>
@@ -202,7 +217,7 @@ class Call {
   int threads_, device_, origin_;
   void* report_;
   bool waits_;
-  CallShape call_shape_;
+  double min_parallel_work_;
 };
 
 // Runs an entry. Returns null on success, or else the error message.

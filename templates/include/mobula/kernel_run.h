@@ -27,7 +27,6 @@ class HostLaunch {
 #if MOBULA_WATCHED
     const debug::Interruption interruption;
 #endif
-    call_.call_shape_.add(thread_limit(first));
 #if MOBULA_FOR_GPU
     call_.mobula_launch(first, gpu::Needs{}, gpu::kernel_run<Body>, body);
 #else

@@ -111,9 +111,7 @@ MOBULA_INLINE void mobula_syncthreads() {
 }
 #define __syncthreads() mobula_syncthreads()
 #else
-template <int Used = 0>
-void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  static_cast<void>(&mobula_detail::kNotesBarrier<Used>);
+inline void __syncthreads(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   const mobula_detail::Worker& self = mobula_detail::worker();
   // Inside a parfor, a barrier is valid only if each thread has exactly one iteration. With any
   // other count, the threads could reach it different numbers of times.

@@ -93,12 +93,6 @@ struct Worker {
 };
 inline __attribute__((always_inline)) Worker& worker() { return per_thread<Worker>(); }
 
-// Whether any code in this library can reach __syncthreads(). A use of __syncthreads() instantiates
-// kNotesBarrier, whose initialiser sets the flag when the library is loaded.
-inline bool library_has_barrier = false;
-template <int>
-inline const bool kNotesBarrier = (library_has_barrier = true);
-
 }  // namespace mobula_ops::mobula_detail
 
 #endif  // MOBULA_TEAM_H_

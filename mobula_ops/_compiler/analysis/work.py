@@ -1,0 +1,175 @@
+"""Estimates the work of a call from its loops, so that a small call need not wake any threads.
+
+The estimate errs upwards: a branch costs at least as much as its dearer side, and a loop whose
+count varies is taken at its longest. A wrong estimate costs only time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from ..._source.signature import Form
+from ..._source.work import OPERATIONS, Work
+from ..ir import If, Instruction, Loop, Program, Range, Role, Statement, Value, walk
+from ..ops import OPS, Call
+from .polynomials import Polynomial
+
+# How many values may be looked at to bound one loop's count. This limits the expression's size too.
+_MOST_STEPS = 200
+
+
+class _Unbounded(Exception):
+    """A count may be of any size, as one that is loaded from an array may."""
+
+
+def work_of(program: Program) -> Work | None:
+    """Gives None if the arguments set no limit to some loop."""
+    try:
+        return _cost([*program.checks, *program.body], _Counts(program))
+    except _Unbounded:
+        return None
+
+
+def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:
+    parts: list[Work] = []
+    for x in statements:
+        if isinstance(x, If):
+            sides = [_cost(side.statements, counts) for side in (x.then, x.otherwise)]
+            # A sum keeps the expression flat, however long a chain of branches with loops is.
+            parts += [1, _joined("max" if {*map(type, sides)} == {int} else "+", sides)]
+        elif isinstance(x, Loop) and x.range:
+            iteration = _joined("+", [1, _cost(x.body.statements, counts)])
+            parts.append(_joined("*", [counts.of(x.range), iteration]))
+        elif not isinstance(x, Instruction):
+            raise _Unbounded
+        elif x.operation == "declare" and x.memory.role is Role.LOCAL:
+            parts.append(x.operands[0].constant)  # It is filled with zeros.
+        else:
+            parts.append(
+                25 if isinstance(OPS[x.operation].spelling, Call) and x.operation != "cast" else 1
+            )
+    return _joined("+", parts)
+
+
+def _joined(operation: str, operands: Iterable[Work]) -> Work:
+    """For an operation whose operands may come in any order. It folds the numbers among them."""
+    flat: list[Work] = []
+    for x in operands:
+        flat += x[1:] if isinstance(x, tuple) and x[0] == operation else [x]
+    numbers = [x for x in flat if isinstance(x, int)]
+    others: list[Work] = [x for x in flat if not isinstance(x, int)]
+    if not others:
+        return int(OPERATIONS[operation](numbers))
+    if numbers and (number := OPERATIONS[operation](numbers)) != {"+": 0, "*": 1}.get(operation):
+        others.insert(0, number)
+    return (operation, *others) if len(others) > 1 else others[0]
+
+
+class _Counts:
+    """Finds upper bounds for the counts of loops.
+
+    A count is first written as a polynomial, so that the start of a window cancels out of its end.
+    Its symbols are arguments, and other values that are taken not to be negative.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._arguments: dict[Value, Work] = {x: x.name for x in program.numbers}
+        for binding in program.bindings:
+            name, form = binding.parameter.name, binding.parameter.type.form
+            for axis, number in enumerate(binding.numbers):
+                if form is Form.VIEW:
+                    self._arguments[number] = "shape", name, axis
+                elif form is Form.RANDOM:
+                    del self._arguments[number]
+        # For each value: its operation and its operands. "counter" has the end of its loop.
+        self._definitions: dict[Value, tuple[str, Sequence[Value]]] = {}
+        for x in walk([*program.checks, *program.body]):
+            if isinstance(x, Instruction) and x.result:
+                self._definitions[x.result] = x.operation, x.operands
+            elif isinstance(x, If):
+                for result, *sides in zip(
+                    x.results, x.then.outputs, x.otherwise.outputs, strict=True
+                ):
+                    self._definitions[result] = "select", (x.condition, *sides)
+            elif isinstance(x, Loop) and x.range:
+                self._definitions[x.range.counter] = "counter", (x.range.stop,)
+        self._symbols: list[Value] = []
+        self._steps = 0
+
+    def of(self, span: Range) -> Work:
+        self._steps = 0
+        count = self._polynomial(span.stop) - self._polynomial(span.start)
+        return _joined("max", [0, self._most(count)])
+
+    def _definition(self, value: Value) -> tuple[str, Sequence[Value]]:
+        """A selection of the smaller or the larger of two values comes as "min" or "max"."""
+        operation, operands = self._definitions.get(value, ("", ()))
+        if operation == "select":
+            test, compared = self._definitions.get(operands[0], ("", ()))
+            if test in ("<", "<=", ">", ">=") and {*compared} == {*operands[1:]}:
+                takes_smaller = ("<" in test) == (compared[0] is operands[1])
+                return "min" if takes_smaller else "max", compared
+            return operation, operands[1:]
+        return operation.removeprefix("std::"), operands
+
+    def _polynomial(self, value: Value) -> Polynomial:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise _Unbounded
+        if value.constant is not None:
+            return Polynomial(int(value.constant))
+        operation, operands = self._definition(value)
+        if not any(x.dtype.is_float for x in operands):
+            if operation in ("cast", "count"):
+                return self._polynomial(operands[0])
+            if operation == "negative":
+                return -self._polynomial(operands[0])
+            if operation in ("+", "-", "*"):
+                a, b = map(self._polynomial, operands)
+                return a + b if operation == "+" else a - b if operation == "-" else a * b
+        if value not in self._symbols:
+            self._symbols.append(value)
+        return Polynomial({(self._symbols.index(value),): 1})
+
+    def _most(self, polynomial: Polynomial) -> Work:
+        for monomial, factor in polynomial.terms.items():
+            for symbol in monomial:
+                operation, choices = self._definition(self._symbols[symbol])
+                if operation in ("min", "max", "select"):
+                    cases = [polynomial.substituted(symbol, self._polynomial(x)) for x in choices]
+                    if operation == ("min" if factor > 0 else "max"):
+                        return self._least_known(cases)
+                    return _joined("max", map(self._most, cases))
+        terms = []
+        for monomial, factor in polynomial.terms.items():
+            values = [self._symbols[symbol] for symbol in monomial]
+            if factor > 0 or all(x in self._arguments for x in values):
+                terms.append(_joined("*", [factor, *map(self._bound, values)]))
+        return _joined("+", terms)
+
+    def _least_known(self, bounds: Iterable[Polynomial]) -> Work:
+        known = []
+        for bound in bounds:
+            with contextlib.suppress(_Unbounded):
+                known.append(self._most(bound))
+        if not known:
+            raise _Unbounded
+        return _joined("min", known)
+
+    def _bound(self, value: Value) -> Work:
+        if value in self._arguments:
+            return self._arguments[value]
+        if value.dtype.kind == "bool":
+            return 1
+        operation, operands = self._definition(value)
+        if value.dtype.is_float or operation not in ("counter", "%", "&", "/", ">>"):
+            raise _Unbounded
+        first, *others = map(self._polynomial, operands)
+        if operation in ("%", "&"):
+            return self._least_known([first, *others])
+        if operation == "/" and all(self._symbols[x] in self._arguments for x in others[0].symbols):
+            return "/", self._most(first), _joined("max", [1, self._most(others[0])])
+        if operation == ">>" and operands[1].constant:
+            return "/", self._most(first), 2 ** (operands[1].constant % 64)
+        return self._most(first)

@@ -1,0 +1,38 @@
+"""The work of a kernel's call, as an expression over its arguments.
+
+The unit is one simple operation, such as an addition or a load. _compiler/analysis/work.py makes
+the expression, and the wrapper prints it into the kernel's entry.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+# A number, the name of an integer parameter, ("shape", a View's name, an axis), or else one of the
+# operations below followed by its operands. No divisor is less than 1.
+Work = int | str | tuple[Any, ...]
+
+OPERATIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
+    "+": sum,
+    "*": math.prod,
+    "/": lambda pair: pair[0] / pair[1],
+    "min": min,
+    "max": max,
+}
+
+
+def amount_of(work: Work | None, arguments: Mapping[str, Any]) -> float:
+    """Gives infinity if there is no estimate, or if an argument that it needs is not a number."""
+    if isinstance(work, int):
+        return work
+    if work is None:
+        return math.inf
+    if isinstance(work, str):
+        return float(arguments[work]) if isinstance(arguments[work], Real) else math.inf
+    operation, *operands = work
+    if operation == "shape":
+        return float(arguments[operands[0]].shape[operands[1]])
+    return float(OPERATIONS[operation]([amount_of(x, arguments) for x in operands]))
