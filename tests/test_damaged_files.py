@@ -119,7 +119,8 @@ def test_a_damaged_manifest_never_runs_another_function(command, write, tmp_path
     command("build", source.parent, "--cpu", "x86-64")
     path = source.parent / "prebuilt/manifest.json"
     manifest = json.loads(path.read_text())
-    if not has_checksum:
+    if not has_checksum:  # Only format 1 may lack it.
+        manifest["format"] = 1
         del manifest["checksum"]
     swapped = json.dumps(manifest).replace('"one", "two"', '"two", "one"')
     results = []

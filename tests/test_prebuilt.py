@@ -87,15 +87,52 @@ def test_an_operator_from_a_kernel_is_bundled_without_a_script(command, python, 
     assert python(script, env=bare) == "[[[3. 3.]]] [[6.]]"
 
 
+# It also prints how many of the bundle's libraries it has loaded.
+TRAIN_POWERS = """
+    import re, sys, numpy as np, mobula
+    op = mobula.op.load(sys.argv[1]).op.powers
+    y, pullback = mobula.vjp(op, np.float32([2, 3]), np.float32([5]), count=2)
+    print(y, *pullback(1), len({*re.findall("prebuilt/.*", open("/proc/self/maps").read())}))
+"""
+POWERS_RESULT = "[20. 45.] [20. 30.] [13.]"
+
+
 def test_a_stored_bundle_with_a_derived_gradient_still_runs(python, bare):
     """Never regenerate the fixture: it stands for what users have shipped."""
+    assert python(TRAIN_POWERS, ROOT / "tests/fixtures/Derived1", env=bare) == f"{POWERS_RESULT} 2"
+
+
+def test_a_bundle_of_format_1_is_compiled_again_unless_that_fails(python):
+    folder = ROOT / "tests/fixtures/Derived1"
+    assert python(TRAIN_POWERS, folder) == f"{POWERS_RESULT} 0"
+    assert python(TRAIN_POWERS, folder, env={"CXX": "false"}) == f"{POWERS_RESULT} 2"
+
+
+def test_a_gradient_whose_library_does_not_fit_is_derived_again(command, python, tmp_path):
+    folder = shutil.copytree(ROOT / "tests/fixtures/Derived1", tmp_path / "Derived1")
+    command("build", folder, "--dtypes", "float32", "--cpu", "x86-64")
+    assert {path.suffix for path in folder.glob("prebuilt/*")} == {".json", ".so"}
+    assert python(TRAIN_POWERS, folder) == f"{POWERS_RESULT} 2"
+    for path in folder.glob("prebuilt/*.so"):
+        path.unlink()
+    assert python(TRAIN_POWERS, folder) == f"{POWERS_RESULT} 0"
+
+
+def test_a_gradient_follows_a_change_in_a_header_that_a_flag_names(command, python, write):
+    header = write("Gain/gain.h", "3")
+    kernel = """MOBULA_KERNEL gain_kernel(int n, const float* x, float* y) {
+      parfor(n, [&](int i) { y[i] = x[i] *\n#include GAIN\n; });
+    }"""
+    loading = f"mobula.load_source({kernel!r}, flags=['-DGAIN=\"{header}\"']).gain"
+    write("Gain/Gain.py", f"import mobula; mobula.from_kernel({loading}, 'x[n] -> y[n]')")
+    command("build", "Gain", "--cpu", "x86-64")
+    header.write_text("4")
     script = """
-        import sys, numpy as np, mobula
-        op = mobula.op.load(sys.argv[1]).op.powers
-        y, pullback = mobula.vjp(op, np.float32([2, 3]), np.float32([5]), count=2)
+        import mobula, numpy as np
+        y, pullback = mobula.vjp(mobula.op.load("Gain").op.gain, np.float32([1]))
         print(y, *pullback(1))
     """
-    assert python(script, ROOT / "tests/fixtures/Derived1", env=bare) == "[20. 45.] [20. 30.] [13.]"
+    assert python(script) == "[4.] [4.]"
 
 
 def test_a_bundle_of_format_1_still_runs(folder, python, bare):

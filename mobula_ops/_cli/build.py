@@ -28,9 +28,9 @@ from .._prebuilt.bundle import (
     GRADIENT_FILE,
     LIBRARY_FILE,
     BundledLibrary,
+    Manifest,
     digest_of,
     entry_name,
-    manifest_text,
 )
 from .survey import Job, Survey, survey
 
@@ -50,8 +50,8 @@ class _Contents(NamedTuple):
     """What a bundle gets for one back end."""
 
     jobs: list[Job]
-    # The source of each derivative, by the name of its file.
-    texts: dict[str, str]
+    # The manifest's field of this name.
+    derivatives: dict[str, tuple[str, str]]
     # What was asked for and cannot be built, each with the reason.
     missing: list[str]
 
@@ -73,13 +73,14 @@ def _build(arguments: argparse.Namespace) -> list[BundledLibrary]:
     found = survey(folder)
     used = _used_by(arguments.run) if arguments.run else _Used([], [])
     files: dict[str, bytes] = {}
+    derivatives: dict[str, tuple[str, str]] = {}
     # One file may serve several records, such as `K = 2` and a K that is left to that default.
     records: dict[object, BundledLibrary] = {}
     for group in filter(None, (arguments.cpu, arguments.cuda)):
         settings = _settings(group[0])
-        jobs, texts, missing = _contents(found, used, arguments.dtypes, settings)
+        jobs, own_derivatives, missing = _contents(found, used, arguments.dtypes, settings)
         _report(missing, arguments.partial)
-        files |= {name: text.encode() for name, text in texts.items()}
+        derivatives |= own_derivatives
         work = [(job, target) for job in jobs for target in group]
         for record, data in side_by_side(lambda item: _compiled(*item), work):
             files[record.file] = data
@@ -87,7 +88,7 @@ def _build(arguments: argparse.Namespace) -> list[BundledLibrary]:
         print(f"Built {len(jobs)} {settings.backend} specialisations for {', '.join(group)}.")
     if not records:
         raise ArgumentValueError(f"There is nothing to build in {folder}.")
-    _write(manifest, files, sorted(records.values(), key=lambda r: r.file))
+    _write(manifest, files, Manifest(sorted(records.values(), key=lambda r: r.file), derivatives))
     return [*records.values()]
 
 
@@ -132,16 +133,24 @@ def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Set
     sources = {}
     for variant, derivative in dict.fromkeys(wanted):
         try:
-            sources[variant.bundled_name(derivative)] = variant.generated(derivative)
+            sources[variant.bundled_key(derivative)] = variant.generated(derivative)
         except CompileError as error:
             name = entry_name(variant.forward.kernel.__name__, variant.values)
             missing.append(f"the gradient of {name}: {error}")
-    generated = [*map(kernel_in, dict.fromkeys(sources.values()))]
-    texts = {name: source.text for name, source in sources.items()}
+    kernels = {source: kernel_in(source) for source in sources.values()}
+    declared = {key: _declared(kernels[source]) for key, source in sources.items()}
+    generated = [*kernels.values()]
     parameters = {p.name for kernel in generated for p in kernel._signature.parameters}
     if settings.backend != "cpu" and parameters.issuperset(ARENA):
         generated.append(arena_check())
-    return _Contents([*jobs, *(Job(x._units, x._signature, ()) for x in generated)], texts, missing)
+    jobs += [Job(x._units, x._signature, ()) for x in generated]
+    return _Contents(jobs, declared, missing)
+
+
+def _declared(kernel: Kernel) -> tuple[str, str]:
+    signature = kernel._signature
+    parameters = ", ".join(map(str, signature.parameters))
+    return f"MOBULA_KERNEL {signature.cpp_name}({parameters});", kernel._units.identity
 
 
 def _kernels(
@@ -217,7 +226,7 @@ def _compiled(job: Job, target: str) -> tuple[BundledLibrary, bytes]:
     names = [entry_name(member.name, job.values) for member in group]
     linked = job.units.source.flag_files(settings.backend)
     file = f"{target}-{digest_of(data)}.so"
-    facts = unit.stated_facts and unit.stated_facts.stored()
+    facts = [x.stored() for x in library.facts]
     return BundledLibrary(file, target, job.units.identity, extra, names, linked, facts), data
 
 
@@ -227,10 +236,10 @@ def _refuse_machine_flags(words: Sequence[str]) -> None:
             raise ArgumentValueError(f"With {word}, a bundle would not run on every processor.")
 
 
-def _write(manifest: Path, files: dict[str, bytes], records: Sequence[BundledLibrary]) -> None:
+def _write(manifest: Path, files: dict[str, bytes], contents: Manifest) -> None:
     """Replaces each file in one step, so that a reader finds the old bundle or the new one."""
     manifest.parent.mkdir(exist_ok=True)
-    for name, data in {**files, manifest.name: manifest_text(records).encode()}.items():
+    for name, data in {**files, manifest.name: contents.text().encode()}.items():
         partial = manifest.with_name(f".{name}.{os.getpid()}")
         try:
             partial.write_bytes(data)

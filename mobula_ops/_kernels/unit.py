@@ -204,22 +204,27 @@ class Units:
     def _find_or_compile(
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings
     ) -> tuple[Library, int]:
-        unit, reasons = self[settings.backend], []
+        unit = self[settings.backend]
         for listener in known.use_listeners:
             listener(self, signature, tuple(values))
         if bundles := known.bundles():
             from .._prebuilt.bundle import entry_name
 
             identity, entry = self.identity, entry_name(signature.name, values)
-            for bundle in bundles:
+        for bundle in (x for x in bundles if not x.is_outdated):
+            if found := unit.prebuilt(bundle, identity, entry, settings):
+                return found
+        try:
+            library, group = unit.compiled(signature, values, settings)
+        except CompileError as error:
+            for bundle in (x for x in bundles if x.is_outdated):
                 if found := unit.prebuilt(bundle, identity, entry, settings):
                     return found
+            if not isinstance(error, NoCompilerError):
+                raise
             path = self.source.path or ""
             near = [b for b in bundles if path.startswith(f"{b.folder.parent}/") or b.has(identity)]
             reasons = [bundle.lack(identity, entry) for bundle in near or bundles]
-        try:
-            library, group = unit.compiled(signature, values, settings)
-        except NoCompilerError as error:
             raise NoCompilerError("\n".join([*reasons, str(error)])) from None
         return library, group.index(signature)
 

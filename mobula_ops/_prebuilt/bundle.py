@@ -1,12 +1,14 @@
 """Reads a bundle, which is the folder of prebuilt libraries that `mobula build` writes.
 
-    prebuilt/manifest.json     {"format": 1, "checksum": ..., "libraries": [BundledLibrary, ...]}
+    prebuilt/manifest.json     the format, a checksum, and the fields of `Manifest`
     prebuilt/TARGET-DIGEST.so  exports mobula_call, which takes the slots of mobula/call.h
-    prebuilt/gradient-DIGEST.cpp  the generated source of a kernel's derivative, for its declaration
 
-This is a stored format, and tests/fixtures/Bundled1 must keep running in every release. Format 1
-also covers the results of `fingerprint` and `entry_name`, and the parameters of a formula's
-kernels, so none of those may change. The checksum, which covers the libraries, is optional.
+This is a stored format, and the bundles in tests/fixtures must keep running in every release. The
+format also covers the results of `fingerprint` and `entry_name`, the names of the facts, and the
+parameters of a formula's kernels, so none of those may change.
+
+Format 1 has no facts, and its checksum is optional. In place of `derivatives`, it has each one's
+whole source, in prebuilt/gradient-KEY.cpp. That is read like a declaration, and is never compiled.
 """
 
 from __future__ import annotations
@@ -23,14 +25,13 @@ from typing import Any, NamedTuple
 from .._build.library import Library, open_entry
 from .._build.toolchain import Settings
 from .._build.wrapper import TemplateValue
-from .._compiler.request import Generated
 from .._errors import warn
 from .._forms import fits
 from .._source.facts import read_facts
 from .._source.source import Source, digest_of_file
 from . import targets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LIBRARY_FILE = re.compile(r"[\w-]+-([0-9a-f]{32})\.so")
 GRADIENT_FILE = re.compile(r"gradient-[0-9a-f]{32}\.cpp")
 
@@ -51,8 +52,8 @@ class BundledLibrary(NamedTuple):
     # The digests of the files that the flags name, such as a static library. A bundle's user need
     # not have those. A manifest may leave this field out.
     linked: dict[str, str]
-    # The stored facts of a generated kernel. They only save time, and may be missing.
-    facts: Any
+    # The stored facts of each function.
+    facts: list[dict[str, Any]]
 
     def matches(self, source: Source) -> bool:
         """Whether the files that went into it, beyond those of the fingerprint, are unchanged."""
@@ -60,6 +61,17 @@ class BundledLibrary(NamedTuple):
         return source.digests(self.dependencies) == self.dependencies and all(
             digest_of_file(path) == self.linked[path] for path in present
         )
+
+
+class Manifest(NamedTuple):
+    libraries: list[BundledLibrary]
+    # For each derivative's key: its kernel's C++ declaration, and the `source` of its libraries.
+    derivatives: dict[str, tuple[str, str]]
+
+    def text(self) -> str:
+        fields = {**self._asdict(), "libraries": [x._asdict() for x in self.libraries]}
+        contents = {"format": FORMAT_VERSION, "checksum": _checksum(fields), **fields}
+        return json.dumps(contents, indent=1)
 
 
 def fingerprint(source: Source, variety: str = "") -> str:
@@ -81,44 +93,50 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def manifest_text(records: Sequence[BundledLibrary]) -> str:
-    libraries = [record._asdict() for record in records]
-    contents = {"format": FORMAT_VERSION, "checksum": _checksum(libraries), "libraries": libraries}
-    return json.dumps(contents, indent=1)
+def _checksum(fields: Any) -> str:
+    return digest_of(json.dumps(fields, sort_keys=True).encode())
 
 
-def _checksum(libraries: Any) -> str:
-    return digest_of(json.dumps(libraries, sort_keys=True).encode())
-
-
-def _read_manifest(data: bytes) -> list[BundledLibrary]:
-    """Raises ValueError with the reason, if the manifest cannot be trusted."""
+def _read_manifest(data: bytes) -> tuple[int, Manifest]:
+    """Gives its format too. Raises ValueError with the reason, if it cannot be trusted."""
     contents = json.loads(data)
     if not (isinstance(contents, dict) and fits(contents.get("format"), int)):
         raise ValueError("it does not say its format")
-    if contents["format"] > FORMAT_VERSION:
-        raise ValueError(f"its format {contents['format']} needs a newer mobula_ops")
+    version, checksum = contents.pop("format"), contents.pop("checksum", None)
+    if version > FORMAT_VERSION:
+        raise ValueError(f"its format {version} needs a newer mobula_ops")
     libraries: Any = contents.get("libraries")
     if not fits(libraries, [dict]):
         raise ValueError("its list of libraries is damaged")
-    complete: Any = ({"linked": {}, **fields} for fields in libraries)
-    records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in complete]
-    if not fits(records, [(str, str, str, {str: str}, [str], {str: str}, object)]):
+    derivatives: Any = contents.get("derivatives")
+    if version < 2:
+        is_intact = checksum in (None, _checksum(libraries))
+        libraries, derivatives = [{"linked": {}, **x, "facts": []} for x in libraries], {}
+    else:
+        is_intact = checksum == _checksum(contents)
+    records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in libraries]
+    record_form = str, str, str, {str: str}, [str], {str: str}, [dict]
+    if not fits((records, derivatives), ([record_form], {str: (str, str)})):
         raise ValueError("a record is damaged")
-    if contents.get("checksum", _checksum(libraries)) != _checksum(libraries):
+    if not is_intact:
         raise ValueError("it has changed since it was written")
-    return records
+    return version, Manifest(records, derivatives)
 
 
 class Bundle:
     def __init__(self, manifest: str) -> None:
         self._manifest, self.folder = manifest, Path(manifest).parent
         self.records: list[BundledLibrary] = []
+        self._derivatives: dict[str, tuple[str, str]] = {}
+        # An outdated bundle's kernels lack what later releases do for any kernel. They run only if
+        # the source cannot be compiled again.
+        self.is_outdated = False
         self._load_errors: dict[str, str] = {}
         # Why the manifest is ignored, if it is.
         self._damage = ""
         try:
-            self.records = _read_manifest(Path(manifest).read_bytes())
+            version, (self.records, self._derivatives) = _read_manifest(Path(manifest).read_bytes())
+            self.is_outdated = version < FORMAT_VERSION
         except (OSError, ValueError, RecursionError) as error:
             self._ignore(str(error))
 
@@ -159,18 +177,30 @@ class Bundle:
                 warn(f"Prebuilt kernels run as built for {target}, since {self._first_error}.")
             _log.debug("Using %s for %s", path, entry)
             dependencies = source.headers() | record.dependencies
-            return Library(call, dependencies, path), record.entries.index(entry)
+            facts = [*map(read_facts, record.facts)]
+            return Library(call, dependencies, path, facts), record.entries.index(entry)
         return None
 
-    def generated(self, file: str) -> Generated | None:
-        """The source of a derivative, if this bundle has it and a library built from it."""
+    def derivative(
+        self, forward: Source, key: str, entry: str, settings: Settings
+    ) -> tuple[Source, Library] | None:
+        """The declaration of a derivative of a kernel in `forward`, and the best library for it."""
+        if not (stored := self._derivatives.get(key) or self._derivative_of_format_1(key)):
+            return None
+        # The key does not cover each header that the forward kernel's libraries know of.
+        own = fingerprint(forward)
+        if not any(x.source == own and x.matches(forward) for x in self.records):
+            return None
+        declaration = Source(stored[0], None, (), ())
+        found = self.find(declaration, stored[1], entry, [[entry]], settings)
+        return found and (declaration, found[0])
+
+    def _derivative_of_format_1(self, key: str) -> tuple[str, str] | None:
         try:
-            text = (self.folder / file).read_text(encoding="utf-8")
+            text = (self.folder / f"gradient-{key}.cpp").read_text(encoding="utf-8")
         except (OSError, ValueError):
             return None
-        identity = fingerprint(Source(text, None, (), ()))
-        own = (x for x in self.records if x.source == identity)
-        return next((Generated(text, read_facts(x.facts) if x.facts else None) for x in own), None)
+        return text, fingerprint(Source(text, None, (), ()))
 
     def has(self, identity: str) -> bool:
         return any(record.source == identity for record in self.records)

@@ -127,7 +127,7 @@ class _DerivativePrinter(Printer):
         return super()._fields(target) | {"log": self._writers.get(target), "take": take}
 
     def _file(self, path: str) -> str:
-        """A bundle holds this text, so it must not depend on where the source is."""
+        """A bundle holds this kernel, so it must not depend on where the source is."""
         return string_literal(os.path.basename(path))
 
     def _declare_local(self, memory: Memory, size: int) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..._build.gradients import derivative_source
+from ..._build.library import Library
 from ..._build.toolchain import Settings
 from ..._build.wrapper import TemplateValue
 from ..._compiler import request
@@ -16,6 +17,7 @@ from ..._kernels.collection import Kernels
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
 from ..._kernels.shapes import Length
+from ..._kernels.unit import Units
 from ..._prebuilt import known
 from ..._source.source import Source
 from .forward import Forward
@@ -62,8 +64,7 @@ class Variant(NamedTuple):
     def kernel(self, derivative: Derivative) -> Kernel:
         """A bundle's general kernel serves for any first gradient."""
         stored = derivative if derivative.tangents else GENERAL
-        bundled = None if self.settings.debug else self._bundled(stored)
-        kernel = kernel_in(bundled or self.generated(derivative))
+        kernel = self._bundled(stored, is_outdated=False) or self._derived(derivative, stored)
         for listener in known.derivative_listeners:
             listener(self, stored, kernel)
         return kernel
@@ -82,8 +83,8 @@ class Variant(NamedTuple):
         built = unit.request([signature], self.values, settings)
         return derivative_source(built, self.subject(), derivative)
 
-    def bundled_name(self, derivative: Derivative) -> str:
-        """The file that holds a derivative's text. This is part of a bundle's format."""
+    def bundled_key(self, derivative: Derivative) -> str:
+        """What a bundle knows a derivative by. This is part of a bundle's format."""
         from ..._prebuilt.bundle import entry_name, fingerprint
 
         kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
@@ -91,18 +92,47 @@ class Variant(NamedTuple):
         variety: list[object] = [entry, signature, self.hidden_outputs, self._backend]
         if derivative.tangents:
             variety += [derivative.tangents, derivative.is_reverse, derivative.wanted]
-        return f"gradient-{fingerprint(kernel._units.source, json.dumps(variety))}.cpp"
+        return fingerprint(kernel._units.source, json.dumps(variety))
 
     @property
     def _backend(self) -> str:
         """The back end for which the source is read. Most sources are the same for all."""
         return self.settings.backend if self.forward.kernel._units["cpu"].is_specific else "cpu"
 
-    def _bundled(self, derivative: Derivative) -> Generated | None:
-        for bundle in known.bundles():
-            if found := bundle.generated(self.bundled_name(derivative)):
-                return found
+    def _derived(self, derivative: Derivative, stored: Derivative) -> Kernel:
+        """An outdated bundle's kernel serves only if a new one cannot be built."""
+        forward = self.forward.kernel._units
+        try:
+            kernel = kernel_in(self.generated(derivative))
+            if any(x.is_outdated and x.has(forward.identity) for x in known.bundles()):
+                kernel._units.function(kernel._signature, (), self.settings)  # This builds it.
+        except CompileError:
+            if outdated := self._bundled(stored, is_outdated=True):
+                return outdated
+            raise
+        return kernel
+
+    def _bundled(self, derivative: Derivative, is_outdated: bool) -> Kernel | None:
+        kernel = self.forward.kernel
+        source, name = kernel._units.source, derivative.kernel_name(kernel.__name__)
+        for bundle in (x for x in known.bundles() if x.is_outdated == is_outdated):
+            if found := bundle.derivative(
+                source, self.bundled_key(derivative), name, self.settings
+            ):
+                units = _BundledUnits(*found)
+                return Kernel(units, units.signatures[name])
         return None
+
+
+class _BundledUnits(Units):
+    """A kernel's declaration and its library. There is no source to build for other settings."""
+
+    def __init__(self, declaration: Source, library: Library) -> None:
+        super().__init__(declaration, facts=library.facts[0] if library.facts else None)
+        self._library = library
+
+    def _find_or_compile(self, *specialisation: Any) -> tuple[Library, int]:
+        return self._library, 0
 
 
 def kernel_in(generated: Generated) -> Kernel:

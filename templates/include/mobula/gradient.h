@@ -1,5 +1,5 @@
 // What the kernels of derived gradients use. `mobula inspect --backward` prints such a kernel.
-// Users copy those and bundles store them, so nothing here may be renamed or removed.
+// Users may copy it into a source of their own, so a name that a release has printed must stay.
 #ifndef MOBULA_GRADIENT_H_
 #define MOBULA_GRADIENT_H_
 
