@@ -72,7 +72,7 @@ def test_each_call_goes_to_its_tensors_device_and_the_current_stream(streams, la
     assert (a.tolist(), launches()) == ([1, 8, 27], ["device 0, stream 77"])
 
 
-def test_a_plan_for_one_device_takes_no_tensor_of_another(launches):
+def test_a_pattern_for_one_device_takes_no_tensor_of_another(launches):
     a = np.ones(3, np.float32)
     PLAIN.mul(3, *[on_gpu(a)] * 3)
     PLAIN.mul(3, *[torch.ones(3)] * 3)

@@ -119,7 +119,7 @@ def test_with_one_argument_changed_from_a_known_call_both_paths_agree(arrays):
     usual = [1, arrays()[0], arrays()[0], 2.0, arrays()[0]]
     for place in range(len(usual)):
         for value in [*arrays(), *NUMBERS]:
-            kernels.step._plans = ()
+            kernels.step._patterns = ()
             for known in (usual, [*usual[:3], 2, None]):
                 outcome(known, {}, True)
             changed = [*usual[:place], value, *usual[place + 1 :]]
@@ -168,7 +168,7 @@ def test_nothing_leaks(arrays):
 
     def held():
         gc.collect()
-        counts = map(sys.getrefcount, (x, step, step._plans, None))
+        counts = map(sys.getrefcount, (x, step, step._patterns, None))
         return [*counts, tracemalloc.get_traced_memory()[0]]
 
     def growth():

@@ -27,9 +27,9 @@ from .unit import Units
 if TYPE_CHECKING:
     import inspect
 
-    from .launcher import Launcher, Plan
+    from .launcher import Launcher, Pattern
 
-_MOST_PLANS = 16
+_MOST_PATTERNS = 16
 
 
 class Kernel(_upward.Stored):
@@ -42,7 +42,7 @@ class Kernel(_upward.Stored):
         self._signature = signature
         self._specialisations: dict[object, Specialisation] = {}
         self._unknown_keywords: set[str] = set()
-        self._plans: tuple[Plan, ...] = ()
+        self._patterns: tuple[Pattern, ...] = ()
         self._declined = 0
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +64,7 @@ class Kernel(_upward.Stored):
             overlap.separate(arrays, found.facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
-            if may_repeat and self._has_new_plan(found, arguments.device, args, kwargs):
+            if may_repeat and self._has_new_pattern(found, arguments.device, args, kwargs):
                 return self(*args, **kwargs)
             return self._launch(found, arguments, origin, reports.REPORT_POINTER)
         from .._debug.watch import watching
@@ -96,7 +96,7 @@ class Kernel(_upward.Stored):
             ordering.fix_order(self.__name__, found.facts, arguments)
         return found, settings, origin
 
-    def _has_new_plan(
+    def _has_new_pattern(
         self,
         found: Specialisation,
         device: Device,
@@ -105,15 +105,18 @@ class Kernel(_upward.Stored):
     ) -> bool:
         if not config.USING_LAUNCHER or not (launcher := _native.launcher):
             return False
-        # Planning costs as much as the call, so a kernel that gains nothing by it tries less often.
+        # Making a pattern costs as much as the call, so a kernel that gains nothing by it tries
+        # less often.
         self._declined += 1
         if self._declined > _native.patience and self._declined % _native.patience:
             return False
         source, settings = self._units.source, current_settings()
-        plan = launcher.plan(self._signature, source, found, settings, device, args, kwargs)
-        if plan is None or any(known[::2] == plan[::2] for known in self._plans):
+        pattern = launcher.pattern_of(
+            self._signature, source, found, settings, device, args, kwargs
+        )
+        if pattern is None or any(known[::2] == pattern[::2] for known in self._patterns):
             return False
-        self._plans, self._declined = (plan, *self._plans[: _MOST_PLANS - 1]), 0
+        self._patterns, self._declined = (pattern, *self._patterns[: _MOST_PATTERNS - 1]), 0
         return True
 
     def _fail(self, text: bytes) -> NoReturn:

@@ -1,4 +1,4 @@
-"""Builds the native launcher, and gives it a plan for each call that it could have made.
+"""Builds the native launcher, and gives it a pattern for each call that it could have made.
 
 The structs here are those of templates/launcher/.
 """
@@ -34,18 +34,18 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PLAN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
+_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
 
-# A plan is the number of the settings that it is valid for, its bytes, and the objects that those
-# bytes point to.
-Plan = tuple[int, bytes, object]
+# A pattern is the number of the settings that it is valid for, its bytes, and the objects that
+# those bytes point to.
+Pattern = tuple[int, bytes, object]
 
 # The glue adds a function here to teach the launcher to read a framework's arrays.
 pending_readers: list[Callable[[Launcher], None]] = []
 
 
 class _Rule(NamedTuple):
-    """How to check one argument and where to store it. plan.h explains the fields."""
+    """How to check one argument and where to store it. pattern.h explains the fields."""
 
     reading: int
     example: object
@@ -90,7 +90,7 @@ class Launcher:
         self._connect_torch(addresses, guard, *forward_level, *classes)
         self._readings |= dict.fromkeys(classes, _TORCH)
 
-    def plan(
+    def pattern_of(
         self,
         signature: Signature,
         source: Source,
@@ -99,8 +99,8 @@ class Launcher:
         device: Device,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-    ) -> Plan | None:
-        """Plans a call that the Python path has accepted. Gives None if it is too unusual.
+    ) -> Pattern | None:
+        """The pattern of a call that the Python path has accepted, or None if that is too unusual.
 
         `settings` are the process's own, and not those that a GPU's build derives from them.
         """
@@ -138,7 +138,7 @@ class Launcher:
             p.name in given and p.type.is_array and not p.type.const and dtype and dtype.is_float
             for p, dtype in zip(signature.parameters, resolved.dtypes, strict=True)
         )
-        header = _PLAN.pack(
+        header = _PATTERN.pack(
             int(ffi.cast("uintptr_t", library.call)),
             entry,
             _RESULTS[resolved.result.kind] if resolved.result else 0,

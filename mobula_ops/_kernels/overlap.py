@@ -2,7 +2,7 @@
 
 If an input were a shifted view of an output, an iteration would read the old value or the new one,
 depending on the threads. With a copy it reads the old one, as NumPy's functions do.
-templates/launcher/plan.h leaves every call with such arrays to Python.
+templates/launcher/pattern.h leaves every call with such arrays to Python.
 """
 
 from __future__ import annotations

@@ -1,5 +1,5 @@
-// The native Kernel.__call__. It tries the kernel's plans, and otherwise calls Kernel._call.
-#include "plan.h"
+// The native Kernel.__call__. It tries the kernel's patterns, and otherwise calls Kernel._call.
+#include "pattern.h"
 
 namespace launcher {
 
@@ -14,21 +14,21 @@ struct State {
   const volatile int32_t* const volatile* report;
 } state;
 
-PyObject *plans_name, *call_name, *fail_name;
+PyObject *patterns_name, *call_name, *fail_name;
 
-PyObject* launch(const Plan& plan, PyObject* const* arguments, int64_t* slots) {
-  if (plan.gpu < 0) {
-    slots[kThreadsSlot] = state.fixed_threads ? state.fixed_threads
-                          : plan.has_tensors  ? math::min(torch::functions.thread_count(), 1024)
-                                              : state.default_threads;
+PyObject* launch(const Pattern& pattern, PyObject* const* arguments, int64_t* slots) {
+  if (pattern.gpu < 0) {
+    slots[kThreadsSlot] = state.fixed_threads   ? state.fixed_threads
+                          : pattern.has_tensors ? math::min(torch::functions.thread_count(), 1024)
+                                                : state.default_threads;
     slots[kMinParallelWorkSlot] = state.min_parallel_work;
   }
   int64_t result = 0;
   PyThreadState* const thread = PyEval_SaveThread();
-  const char* const failure = plan.call(plan.entry, slots, &result);
+  const char* const failure = pattern.call(pattern.entry, slots, &result);
   PyEval_RestoreThread(thread);
-  plan.mark_written(arguments + 1);
-  if (!failure) return plan.returned(result);
+  pattern.mark_written(arguments + 1);
+  if (!failure) return pattern.returned(result);
   PyObject* const text = PyBytes_FromString(failure);
   PyObject* const raised =
       text ? PyObject_CallMethodOneArg(arguments[0], fail_name, text) : nullptr;
@@ -36,25 +36,26 @@ PyObject* launch(const Plan& plan, PyObject* const* arguments, int64_t* slots) {
   return raised;
 }
 
-// Kernel._plans is a tuple of (settings, the plan's bytes, what those point to).
+// Kernel._patterns is a tuple of (settings, the pattern's bytes, what those point to).
 PyObject* call(PyObject*, PyObject* const* arguments, size_t flags, PyObject* keywords) {
   const Py_ssize_t count = PyVectorcall_NARGS(flags);
   if (count == 0) return PyErr_Format(PyExc_TypeError, "Kernel.__call__ needs a kernel.");
   if (!(*state.report && **state.report)) {
-    PyObject* const plans = PyObject_GetAttr(arguments[0], plans_name);
-    if (!plans) return nullptr;
-    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(plans); ++k) {
-      PyObject* const item = PyTuple_GET_ITEM(plans, k);
-      const Plan& plan = *reinterpret_cast<Plan*>(PyBytes_AS_STRING(PyTuple_GET_ITEM(item, 1)));
+    PyObject* const patterns = PyObject_GetAttr(arguments[0], patterns_name);
+    if (!patterns) return nullptr;
+    for (Py_ssize_t k = 0; k < PyTuple_GET_SIZE(patterns); ++k) {
+      PyObject* const item = PyTuple_GET_ITEM(patterns, k);
+      const Pattern& pattern =
+          *reinterpret_cast<Pattern*>(PyBytes_AS_STRING(PyTuple_GET_ITEM(item, 1)));
       MOBULA_UNINITIALIZED int64_t slots[kMostSlots];
       if (PyLong_AsLong(PyTuple_GET_ITEM(item, 0)) == state.settings &&
-          plan.read(arguments + 1, count - 1, keywords, slots)) {
-        PyObject* const result = launch(plan, arguments, slots);
-        Py_DECREF(plans);
+          pattern.read(arguments + 1, count - 1, keywords, slots)) {
+        PyObject* const result = launch(pattern, arguments, slots);
+        Py_DECREF(patterns);
         return result;
       }
     }
-    Py_DECREF(plans);
+    Py_DECREF(patterns);
   }
   return PyObject_VectorcallMethod(call_name, arguments, count, keywords);
 }
@@ -141,7 +142,7 @@ MOBULA_FUNC void* launcher_parts() {
                                     {"connect_torch", connect_torch, METH_VARARGS, nullptr},
                                     {"key_of_tensors", key_of_tensors, METH_O, nullptr}};
   const PyGILState_STATE held = PyGILState_Ensure();
-  plans_name = PyUnicode_InternFromString("_plans");
+  patterns_name = PyUnicode_InternFromString("_patterns");
   call_name = PyUnicode_InternFromString("_call");
   fail_name = PyUnicode_InternFromString("_fail");
   PyObject* const parts =

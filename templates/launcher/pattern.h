@@ -1,8 +1,8 @@
-// A plan repeats a call that the Python path has made, for other arguments of the same kinds.
+// A pattern repeats a call that the Python path has made, for other arguments that match it.
 //
-// A plan raises no errors of its own. It leaves any call that is unusual to the Python path.
-#ifndef MOBULA_LAUNCHER_PLAN_H_
-#define MOBULA_LAUNCHER_PLAN_H_
+// A pattern raises no errors of its own. It leaves any call that is unusual to the Python path.
+#ifndef MOBULA_LAUNCHER_PATTERN_H_
+#define MOBULA_LAUNCHER_PATTERN_H_
 
 #include "arrays.h"
 
@@ -46,7 +46,7 @@ class Spans {
 };
 
 // How to check one argument and store it among the slots.
-// The plan's list of objects keeps `example` alive.
+// The pattern's list of objects keeps `example` alive.
 struct Rule {
   Reading reading;
   // A constant's value, or else the argument's type.
@@ -93,8 +93,8 @@ struct Rule {
   }
 };
 
-// The bytes of a plan: this, its rules, and the slots to start from.
-struct Plan {
+// The bytes of a pattern: this, its rules, and the slots to start from.
+struct Pattern {
   const char* (*call)(int, const int64_t*, void*);
   int64_t entry;
   Result result;
@@ -157,4 +157,4 @@ struct Plan {
 
 }  // namespace launcher
 
-#endif  // MOBULA_LAUNCHER_PLAN_H_
+#endif  // MOBULA_LAUNCHER_PATTERN_H_
