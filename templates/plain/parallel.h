@@ -19,15 +19,6 @@ void __syncthreads();
 // A GPU's preprocessor replaces __syncthreads with this.
 void mobula_syncthreads();
 
-template <typename Index>
-void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) {
-  const int64_t count = n > 0 ? n : 0;
-  const int64_t share = count / threads, spare = count % threads;
-  const int64_t first = share * id + (id < spare ? id : spare);
-  *start = static_cast<Index>(first);
-  *end = static_cast<Index>(first + share + (id < spare));
-}
-
 namespace mobula_detail {
 
 template <typename Index>

@@ -1,11 +1,25 @@
-// Finds the integer type in which a loop counts, from the function that is its body.
+// The indices of a loop: each thread's share of them, and the integer type that they have.
 #ifndef MOBULA_LOOP_INDEX_H_
 #define MOBULA_LOOP_INDEX_H_
 
 #include <cstdint>
 #include <type_traits>
 
-namespace mobula_ops::mobula_detail {
+#include "base.h"
+
+namespace mobula_ops {
+
+// The share [*start, *end) of n iterations that thread `id` of `threads` gets.
+template <typename Index>
+MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) {
+  const int64_t count = n > 0 ? n : 0;
+  const int64_t share = count / threads, spare = count % threads;
+  const int64_t first = share * id + (id < spare ? id : spare);
+  *start = static_cast<Index>(first);
+  *end = static_cast<Index>(first + share + (id < spare));
+}
+
+namespace mobula_detail {
 
 // These overloads find the type of the first parameter that a loop's body declares.
 template <typename R, typename F, typename A, typename... Rest>
@@ -29,6 +43,7 @@ template <typename Body,
               std::decay_t<decltype(declared_index(static_cast<std::decay_t<Body>*>(nullptr), 0))>>
 using LoopIndex = std::conditional_t<std::is_integral_v<Declared>, Declared, int64_t>;
 
-}  // namespace mobula_ops::mobula_detail
+}  // namespace mobula_detail
+}  // namespace mobula_ops
 
 #endif  // MOBULA_LOOP_INDEX_H_

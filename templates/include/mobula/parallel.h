@@ -26,16 +26,6 @@ MOBULA_INLINE int get_thread_num() {
 }
 #endif
 
-// The share [*start, *end) of n iterations that thread `id` of `threads` gets.
-template <typename Index>
-MOBULA_INLINE void get_parfor_range(int64_t n, int threads, int id, Index* start, Index* end) {
-  const int64_t count = n > 0 ? n : 0;
-  const int64_t share = count / threads, spare = count % threads;
-  const int64_t first = share * id + (id < spare ? id : spare);
-  *start = static_cast<Index>(first);
-  *end = static_cast<Index>(first + share + (id < spare));
-}
-
 namespace mobula_detail {
 
 #define MOBULA_MISPLACED_BARRIER                                        \
