@@ -51,7 +51,7 @@ EXPRESSIONS = {
     "x.detach() * y * x": "math::stop_gradient(x) * y * x",
 }
 CASES = "".join(f"case {k}: return {text};\n" for k, text in enumerate(EXPRESSIONS.values()))
-every = mobula.elementwise(f"""
+EVERY = f"""
 template <typename T>
 MOBULA_DEVICE T series(T x, T terms) {{ T sum = 0, term = 1;
   for (T k = 0; k < terms; ++k, term *= x) sum += term;
@@ -65,7 +65,8 @@ MOBULA_DEVICE inline auto every(const Real& x, Real y, int which) {{
   switch (which) {{ {CASES} }}
   return x;
 }}
-}}""")
+}}"""
+every = mobula.elementwise(EVERY)
 
 
 def sigmoid(x):
@@ -201,6 +202,143 @@ def test_each_function_has_torchs_values_and_first_and_second_derivatives():
             torch.testing.assert_close(derivatives(every(x, y, k)), expected, msg=text)
 
 
+def formula_and_kernel(text, name):
+    """`text` ends with a function of x, y and an integer."""
+    kernel = f"""{text}
+        MOBULA_KERNEL same_kernel(int n, const double* x, const double* y, double* z, int which) {{
+          parfor(n, [&](int i) {{ z[i] = {name}(x[i], y[i], which); }});
+        }}"""
+    return mobula.elementwise(text), mobula.from_kernel(kernel, "x[n], y[n] -> z[n]", publish=False)
+
+
+@needs_torch
+def test_a_formula_and_a_kernel_both_have_torchs_gradient_for_each_function():
+    import torch
+
+    x = torch.tensor(random.uniform(0.1, 0.9, 40), requires_grad=True)
+    y = torch.tensor(random.uniform(1.1, 1.9, 40), requires_grad=True)
+    dz = torch.tensor(random.standard_normal(40))
+    ops = formula_and_kernel(EVERY, "mine::every")
+    with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+        for k, text in enumerate(EXPRESSIONS):
+            values = eval(text, {"torch": torch, "x": x, "y": y}), *(f(x, y, which=k) for f in ops)
+            expected, *found = ([z, *torch.autograd.grad(z, (x, y), dz)] for z in values)
+            torch.testing.assert_close(found, [expected] * 2, msg=text)
+
+
+# Each expression, with a point and the two derivatives that the manual gives there.
+KINKS = {
+    "math::abs(x) + y": ((0, 1), (0, 1)),
+    "math::pow(x, y)": ((0, 0), (0, 0)),
+    "std::max(x, y)": ((1, 1), (0.5, 0.5)),
+    "math::min(x, 2 * y)": ((2, 1), (0.5, 1)),
+    "std::fmax(x, y)": ((1, np.nan), (1, 0)),
+    "std::fmin(x, y)": ((np.nan, 1), (0, 1)),
+    "std::max({x, y, 2 * y}) + std::min({y, x})": ((2, 1), (1, 1)),
+    "std::clamp(x, y, y + 1)": ((1, 1), (1, 0)),
+    "x < y ? 2 * x : 3 * y": ((1, 1), (0, 3)),
+    "std::sqrt(x * x) + y": ((0, 1), (0, 1)),
+    "1 / (1 + y * std::exp(x))": ((800, 1), (0, 0)),
+    "math::sigmoid(std::exp(x)) * y": ((800, 1), (0, 1)),
+}
+
+
+def test_a_formula_and_a_kernel_follow_the_same_rules_at_kinks_and_overflows():
+    cases = "".join(f"case {k}: return {text};" for k, text in enumerate(KINKS))
+    text = f"""template <typename T>
+        MOBULA_DEVICE T kink(T x, T y, int which) {{ switch (which) {{ {cases} }} return x; }}"""
+    for op in formula_and_kernel(text, "kink"):
+        for k, (expression, (point, expected)) in enumerate(KINKS.items()):
+            gradients = mobula.vjp(op, *np.float64(point)[:, None], which=k)[1](1)
+            assert_array_equal(np.ravel(gradients), expected, expression)
+
+
+@pytest.mark.parametrize("rewrites", [True, False])
+def test_t_gives_its_precision_to_numbers_and_acts_like_one(rewrites):
+    mixed = mobula.elementwise("""
+        template <typename T> constexpr T kThird = 1.0 / 3;
+        template <typename T> struct Pair { T low, high; };
+        template <typename T> MOBULA_DEVICE T mixed(T x, T y, T tiny = 1e-10, double one = 1) {
+          const T table[] = {1, 2.5, kThird<T>};
+          Pair<T> pair{min(x, 0), std::max(0.5, y)};
+          T sum = ((one + tiny) - 1.0) * 1e10 + std::numeric_limits<T>::epsilon() * (1 << 23);
+          for (const T& item : table) sum += item * x;
+          pair.low -= sum++, --sum;
+          if (x) sum /= int(y);
+          return std::max<T>(x, y) + pair.low * +pair.high - -sum + std::fmax(x, 0) + fabs(x);
+        }""")
+    x, y = np.float32([-2, 0, 2]), np.float32([2, 3, 2])
+    slope, divisor = 3.5 + 1 / 3, np.array([2, 1, 2])
+    low = np.minimum(x, 0) - (1 + slope * x)
+    with mobula.config.TempConfig(REWRITE_KERNELS=rewrites):
+        z, pullback = mobula.vjp(mixed, x, y)
+        dx, dy = pullback(1)
+    assert_allclose(z, y + low * y + (1 + slope * x) / divisor + [2, 0, 4], rtol=1e-6)
+    # At the last point, std::max<T> has a tie, and gives all to its first argument.
+    assert_allclose(dx, ([1, 0.5, 0] - np.array(slope)) * y + slope / divisor + [-1, 0.5, 3], 1e-6)
+    assert_allclose(dy, low + np.array([1, 1, 0]), rtol=1e-6)
+
+
+def test_a_formula_that_the_compiler_cannot_read_has_a_value_but_no_gradient():
+    power = mobula.elementwise("""template <typename T> MOBULA_DEVICE T power(T x, int n) {
+          return n ? max(x, 0.5) * power(x, n - 1) : 1;
+        }""")
+    y, pullback = mobula.vjp(power, np.array([0.0, 2.0]), 3)
+    assert_array_equal(y, [0.125, 8])
+    with pytest.raises(mobula.CompileError, match=r"<string>:2: .*power calls itself.*`backward`"):
+        pullback(1)
+
+
+def test_a_message_that_the_compiler_cannot_print_does_not_cost_the_gradient():
+    root = mobula.elementwise("""template <typename T> MOBULA_DEVICE T root(T x) {
+          const char* const name = "x";
+          CHECK(x >= 0) << name << " is " << x;
+          return sqrt(x);
+        }""")
+    assert mobula.vjp(root, np.array([4.0]))[1](1)[0] == 0.25
+    with pytest.raises(mobula.KernelError, match=r"<string>:3: .*x is -4"):
+        root(np.array([-4.0]))
+
+
+def test_a_loop_of_any_length_and_a_local_array_have_gradients(emulator):
+    text = """template <typename T> MOBULA_DEVICE T powers(T x, T limit) {
+          T last[2] = {1, 1};
+          for (int k = 0; last[0] * last[1] < limit; ++k) last[k % 2] *= x;
+          return last[0] * last[1] + limit;
+        }"""
+    x, limit, exponents = np.array([2.0, 3, 1.5]), np.array([100.0, 5, 0]), np.array([7, 2, 0])
+    for put in (np.asarray, emulator.asarray):
+        y, pullback = mobula.vjp(mobula.elementwise(text), put(x), put(limit))
+        found = [mobula.testing.to_numpy(array) for array in (y, *pullback(1))]
+        assert_allclose(found, [x**exponents + limit, exponents * x ** (exponents - 1), [1] * 3])
+
+
+def test_a_formulas_own_helper_wins_over_a_function_of_the_same_name():
+    hard = mobula.elementwise("""
+        template <typename T> MOBULA_DEVICE T sigmoid(T x) { return clamp(x / 4 + 0.5, 0, 1); }
+        template <typename T> MOBULA_DEVICE T gated(T x) { return sigmoid(x); }""")
+    y, pullback = mobula.vjp(hard, np.array([1.0, 3.0]))
+    assert_array_equal([y, *pullback(1)], [[0.75, 1], [0.25, 0]])
+
+
+def test_the_check_compares_no_differences_if_a_gradient_is_stopped():
+    text = "template <typename T> T held(T x) { return x * math::stop_gradient(x); }"
+    report = mobula.testing.check(mobula.elementwise(text), np.array([1.0, 2.0]))
+    assert report["gradient of 'x'"].outcome == "skipped"
+
+
+def test_a_formula_is_parsed_once_and_a_warm_start_does_not_load_the_parser(python, tmp_path):
+    script = f"""
+        import sys, mobula, numpy as np
+        swish, x = mobula.elementwise({SWISH!r}), np.zeros(2, "f4")
+        mobula.vjp(swish, x, x)[1](1), swish(x.astype("f2"), 2)
+        pipeline = sys.modules.get("mobula_ops._compiler.pipeline")
+        print("clang" in sys.modules, pipeline and pipeline._formula.cache_info().misses)
+    """
+    found = [python(script, env={"MOBULA_CACHE_DIR": str(tmp_path)}) for _ in range(2)]
+    assert found == ["True 1", "False None"]
+
+
 def test_a_constants_zero_derivative_does_not_become_nan():
     power = mobula.elementwise("""template <typename T>
         T power(T x, T k, T zero = 0) { return math::pow(x, k) + math::pow(x, 2) + sqrt(zero); }""")
@@ -293,7 +431,7 @@ def test_a_wrong_argument_is_named(args, kwargs, error, words):
         ("template <class T> bool f(T x) { return x > 0; }", "must return T, not bool"),
         ("template <class T> T f(int x) { return x; }", "needs a parameter of type T"),
         ("template <class T>\nT f(T x) { return float(x); }", "(?s)<string>:2.*lose the gradient"),
-        ("template <class T>\nT f(T x) { return lgamma(x); }", "(?s)<string>:2.*carries its deriv"),
+        ("template <class T>\nT f(T x) { return lgamma(x); }", "(?s)<string>:2.*T is a class"),
     ],
 )
 def test_a_formula_that_cannot_be_differentiated_is_refused(text, words):

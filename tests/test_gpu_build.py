@@ -52,10 +52,11 @@ def template_value(template, dtype):
 def resources(caplog, tmp_path):
     """Builds kernels, and gives what ptxas says of their entries. The PTX is left in tmp_path."""
 
-    def build(source, wanted):
+    def build(source, wanted, element=None):
         flags = (*source.flags, f"--keep-dir={tmp_path}", "--keep")
         with caplog.at_level(logging.WARNING):
-            functions = resources_of(together(source._replace(flags=flags), wanted))
+            request = together(source._replace(flags=flags), wanted)
+            functions = resources_of(request._replace(element=element))
         assert caplog.text == ""
         assert functions
         return functions
@@ -78,7 +79,8 @@ def test_a_formula_moves_16_bytes_at_once_and_sums_in_shared_memory(resources, t
         "template <typename T> MOBULA_DEVICE T f(T a, T b) { return a * b; }"
     )
     kernel = formula._mobula_declared.formula.kernel(4, ("whole", "repeated"), (), (0, 1))
-    functions = resources(kernel._units.source, [(kernel._signature, "bfloat16")])
+    units = kernel._units
+    functions = resources(units.source, [(kernel._signature, "bfloat16")], units._element)
     assert not any(x.runs_as_one_block or x.local_bytes for x in functions)
     for found in accesses(tmp_path):
         kinds = [x.split(".")[0] for x in found if "global" in x and re.search(PACKS, x)]

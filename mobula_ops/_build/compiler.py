@@ -207,10 +207,8 @@ def side_by_side(build: Callable[[_Job], _Built], jobs: Sequence[_Job]) -> list[
 
 
 def _forces_header(source: Source, toolchain: Toolchain) -> bool:
-    """Whether a flag includes a header that is not ours, and that has not been scanned."""
-    words = [word for word in source.flags if not word.startswith("mobula/")]
-    forced = [x for x in (*toolchain.command, *words) if re.search("-(?:include|imacros)", x)]
-    return len(forced) > len(source.flags) - len(words)
+    """Whether a flag includes a header, which has not been scanned."""
+    return any(re.search("-(?:include|imacros)", x) for x in (*toolchain.command, *source.flags))
 
 
 def _quick_flags(source: Source, toolchain: Toolchain) -> list[str]:
@@ -227,8 +225,7 @@ def _precompiled(
     source: Source, toolchain: Toolchain, flags: Sequence[str], folder: Path, version: str
 ) -> list[str]:
     """A source's own flags might change the meaning of our headers, and so rule these parts out."""
-    has_flags = any(word != "-include" and not word.startswith("mobula/") for word in source.flags)
-    if has_flags or toolchain.backend != "cpu" or DEBUG_FLAGS[1] in flags:
+    if source.flags or toolchain.backend != "cpu" or DEBUG_FLAGS[1] in flags:
         return []
 
     def compiles(arguments: Sequence[str]) -> bool:

@@ -13,6 +13,7 @@ from .._errors import CompileError
 from .._source.facts import Facts
 from .._source.scanning import facts_of
 from .._source.signature import Signature
+from . import formulas
 from .compiler import Compiled, compile_library
 from .expansion import expanded
 from .request import Request
@@ -27,6 +28,8 @@ _OUR_FAULT = (
 
 def compile_request(request: Request, folder: Path) -> tuple[Compiled, list[Facts]]:
     """Gives the library, which is inside the empty `folder`, and each of its functions' facts."""
+    if (element := request.element) and element.is_derivative:
+        return _compiled(request, [formulas.derivative(request, element, folder)], folder)
     unread = [None] * len(request.functions)
     readings: Sequence[Generated | Opaque | None] = unread
     if request.settings.rewrites and not request.stated_facts:
@@ -49,6 +52,8 @@ def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
 
     The answers have the compiler's names for the author's files, which `Source.relabel` replaces.
     """
+    if request.element:
+        return [formulas.read_element(request, request.element, folder)]
     kernels = [x for x in request.functions if x.signature.is_kernel]
     found = []
     if kernels:
@@ -76,7 +81,11 @@ def _compiled(
         text, facts = reading if isinstance(reading, Generated) else ("", request.stated_facts)
         facts = facts or facts_of(source, [function.signature.cpp_name], request.own_names)
         # A debugger and debug mode's checks must see the author's own code.
-        bodies.append(Body(function.entry, facts, "" if request.settings.debug else text))
+        printed = "" if request.settings.debug else text
+        if element := request.element:
+            printed = formulas.start(request, text if element.is_derivative else printed)
+            facts = element.in_loop(facts)
+        bodies.append(Body(function.entry, facts, printed))
     wrapper = render(bodies, request.own_names, for_gpu=toolchain.backend != "cpu")
     all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
     return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

@@ -25,6 +25,41 @@ class Function(NamedTuple):
         return make_entry(*self)
 
 
+class Element(NamedTuple):
+    """What a formula's kernel computes for each element."""
+
+    # The start of the kernel's source: the author's text, and then elementwise_value.cpp.j2.
+    text: str
+    formula: Signature
+    # The positions of the parameters by which the formula is differentiated first.
+    order: tuple[int, ...]
+    # Those of the parameters whose gradients are wanted. With none, the kernel gives the value.
+    wanted: tuple[int, ...]
+    # Whether a wanted parameter is broadcast.
+    has_sums: bool
+    # How many axes the kernel's loop has.
+    rank: int
+
+    @property
+    def is_derivative(self) -> bool:
+        return bool(self.order or self.wanted)
+
+    def in_loop(self, facts: Facts) -> Facts:
+        """The kernel's facts, given those of the formula."""
+        work = None
+        # Any other estimate names a parameter of the formula, which may be a whole array.
+        if isinstance(facts.work, int):
+            lengths = (f"mobula_length{d}" for d in range(self.rank))
+            work = "*", facts.work + len(self.formula.parameters), *lengths
+        return facts._replace(
+            divides_work=True,
+            uses_groups=False,
+            is_elementwise=True,
+            work=work,
+            shares_sums=self.has_sums,
+        )
+
+
 class Request(NamedTuple):
     """Everything that is needed to build one library, or to find it in the cache."""
 
@@ -40,6 +75,8 @@ class Request(NamedTuple):
     is_specific: bool = False
     # Generated code comes with its facts, and is not read again.
     stated_facts: Facts | None = None
+    # Only a formula's kernel has this.
+    element: Element | None = None
 
     def key(self, headers: dict[str, str]) -> str:
         """`headers` has the digest of each of the source's own headers."""
@@ -54,6 +91,7 @@ class Request(NamedTuple):
             self.own_names,
             self.toolchain,
             self.stated_facts or self.settings.rewrites,
+            self.element and (self.element.order, self.element.wanted),
             own_files(),
         )
         return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]

@@ -64,6 +64,7 @@ class Body(NamedTuple):
     entry: Entry
     facts: Facts
     # The kernel that our compiler has printed, or else nothing, and the author's text runs.
+    # A formula's kernel is never replaced. This is then what must go before its source.
     printed: str
 
 

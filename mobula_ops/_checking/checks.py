@@ -213,6 +213,8 @@ class _Checks:
     def _gradient(self, k: int) -> str:
         if self.sample.record.input(k).is_unchecked:
             raise Skip("it is among unchecked_gradients")
+        if self.sample.record.stops_gradient():
+            raise Skip("the formula calls stop_gradient")
         self._need_gradients()
         if not self.sample.wanted[k]:
             raise Skip("the backward kernel does not declare it")

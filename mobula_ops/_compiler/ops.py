@@ -6,9 +6,8 @@ is one type throughout, which is also that of the target's elements, and "..." i
 **Derivatives.** A rule takes a derivative `d`, the operands, and the result `y`, each as a `Term`
 of passes/derivatives.py. For each operand, it returns d times the partial derivative, or None if
 that is zero. Since that is one number times another, the same rule serves forward mode, where d is
-the operand's tangent, and reverse mode, where it is the result's gradient. The rules at kinks are
-those of a formula. The two modes handle accesses to memory and the marks of a
-reduction themselves.
+the operand's tangent, and reverse mode, where it is the result's gradient. docs/elementwise.md has
+the rules at kinks. The two modes handle accesses to memory and the marks of a reduction themselves.
 """
 
 from __future__ import annotations
@@ -92,6 +91,9 @@ class Op:
     is_safe: bool = False
     # Whether it often gives infinity on the way to a finite result, as in 1 / (1 + exp(-x)).
     overflows: bool = False
+    # Whether it may give a finite result for an operand that has overflowed, although its rule is
+    # not just d times a factor that is then zero. Forward mode must then test for that itself.
+    saturates: bool = False
 
     @functools.cached_property
     def operand_types(self) -> list[str]:
@@ -124,6 +126,11 @@ def flat(d: Any, *values: Any) -> Any:
 
 def _product(d: Any, a: Any, b: Any, y: Any) -> Any:
     return d.scale(b), d.scale(a)
+
+
+def _guarded(d: Any, a: Any, b: Any, y: Any) -> Any:
+    """Where b has flattened an `a` that overflowed, the product stays zero as b varies."""
+    return d.guarded(b), d.guarded(a.where(a.isfinite() | ~b.equals(0)))
 
 
 def _extremum(first_wins: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -160,8 +167,9 @@ def _beta(d: Any, key: Any, index: Any, position: Any, a: Any, b: Any, y: Any) -
     return None, None, None, d.times(steepness.times(of_a)), -d.times(steepness.times(of_b))
 
 
-def _operator(symbol: str, types: str, rule: Any, *folds: Fold, is_safe: bool = True) -> Op:
-    return Op(symbol, types, Symbol(symbol), rule, folds=folds, is_safe=is_safe)
+def _operator(symbol: str, types: str, rule: Any, *folds: Fold, **options: Any) -> Op:
+    options.setdefault("is_safe", True)
+    return Op(symbol, types, Symbol(symbol), rule, folds=folds, **options)
 
 
 def _function(function: str, types: str, rule: Any = "", **options: Any) -> Op:
@@ -192,7 +200,7 @@ _ROWS = (
               constants(operator.sub), integers(folding.minus_zero)),
     _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1)),
     _operator("/", _BINARY, lambda d, a, b, y: (d.over(b), -d.over(b).times(y)),
-              integers(constants(folding.quotient)), is_safe=False),
+              integers(constants(folding.quotient)), is_safe=False, saturates=True),
     _operator("%", _BINARY, flat, constants(lambda a, b: a - b * folding.quotient(a, b)),
               is_safe=False),
     _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
@@ -213,6 +221,8 @@ _ROWS = (
     Op("select", "bool T T -> T", Symbol("?"),
        lambda d, c, a, b, y: (None, d.where(c), d.where(~c)),
        folds=[folding.known_choice], is_safe=True),
+    # The same for floats, with no branch. It is put in after the last differentiation.
+    Op("blend", "bool T T -> T", Call("math::mobula_detail::select")),
     Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
        folds=[constants(lambda x: x), folding.same_type], is_safe=True),
     # The cast of a loop's end to its counter's type. One that is too low becomes the type's lowest.
@@ -229,7 +239,7 @@ _ROWS = (
     _function("math::expm1", _UNARY, lambda d, x, y: [d.times(x.exp())], overflows=True),
     _function("math::log", _UNARY, lambda d, x, y: [d.over(x)], overflows=True),
     _function("math::log1p", _UNARY, lambda d, x, y: [d.over(1 + x)], overflows=True),
-    _function("math::pow", _BINARY, _pow, overflows=True),
+    _function("math::pow", _BINARY, _pow, overflows=True, saturates=True),
     _function("math::sqrt", _UNARY, lambda d, x, y: [d.over(2 * y).steep()]),
     _function("math::rsqrt", _UNARY, lambda d, x, y: [d.times(y).over(-2 * x)]),
     _function("math::sigmoid", _UNARY, lambda d, x, y: [d.times(y * (1 - y))]),
@@ -255,8 +265,8 @@ _ROWS = (
     _function("std::tan", _UNARY, lambda d, x, y: [d.times(1 + y * y)]),
     _function("std::asin", _UNARY, lambda d, x, y: [d.over(((1 - x) * (1 + x)).sqrt()).steep()]),
     _function("std::acos", _UNARY, lambda d, x, y: [d.over(-((1 - x) * (1 + x)).sqrt()).steep()]),
-    _function("std::atan", _UNARY, lambda d, x, y: [d.over(1 + x * x)]),
-    _function("std::atan2", _BINARY, _atan2),
+    _function("std::atan", _UNARY, lambda d, x, y: [d.over(1 + x * x)], saturates=True),
+    _function("std::atan2", _BINARY, _atan2, saturates=True),
     _function("std::asinh", _UNARY, lambda d, x, y: [d.over(x.hypot(1))]),
     _function("std::acosh", _UNARY,
               lambda d, x, y: [d.over((x - 1).sqrt() * (x + 1).sqrt()).steep()]),
@@ -302,13 +312,12 @@ _ROWS = (
     Op("scale", _BINARY, Symbol("*"), _product, folds=[zero_if_first, neutral(1)]),
     # d * x, but 0 if d is 0, even if x is infinite or NaN.
     _function("gradient::times", _BINARY, lambda d, a, b, y: (d.times(b), d.guarded(a)),
-              folds=[zero_if_first]),
-    # d * x, but 0 if either is 0.
-    _function("gradient::guarded", _BINARY, lambda d, a, b, y: (d.guarded(b), d.guarded(a)),
-              folds=[zero_if_first]),
+              folds=[zero_if_first, neutral(1)]),
+    # d * x, but 0 if either is 0. Forward mode uses it for every product with a tangent.
+    _function("gradient::guarded", _BINARY, _guarded, folds=[zero_if_any, neutral(1)]),
     # d / x, but 0 if d is 0.
     _function("gradient::over", _BINARY, lambda d, a, b, y: (d.over(b), -d.guarded(y).over(b)),
-              folds=[zero_if_first]),
+              folds=[zero_if_first], saturates=True),
     # d / x, but 0 if d is 0 or x is infinite. It is put in after the last differentiation.
     _function("gradient::shrunk", _BINARY, folds=[zero_if_first]),
     # d. It marks a derivative that may be infinite where its function is finite.

@@ -21,7 +21,7 @@ from .passes.reductions import inline_reductions
 from .passes.refusals import refuse_unknowns
 from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
-from .passes.tangent import forward_mode
+from .passes.tangent import forward_mode, partial_derivatives
 from .reading.kernel import read_kernel
 from .reading.tree import Tree, parse
 from .request import (
@@ -40,6 +40,7 @@ from .targets.derivative_kernel import print_derivative
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lengths import drop_lengths
+from .targets.masks import mask_choices
 from .targets.sums import reorder_sums
 from .verify import MalformedProgram, verify
 
@@ -56,6 +57,19 @@ def forward_passes() -> Iterator[Pass]:
     yield drop_lengths
     yield simplify
     yield find_ranges
+    yield refuse_unknowns
+
+
+def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass]:
+    """The passes from there to a formula's derivatives, by the parameters at these positions.
+
+    Even a gradient uses forward mode. A formula has few parameters, and then needs no tapes.
+    """
+    for positions in filter(None, [*([k] for k in order), wanted]):
+        yield functools.partial(partial_derivatives, positions=positions)
+        yield simplify
+    yield mask_choices
+    yield simplify
     yield refuse_unknowns
 
 
@@ -106,6 +120,22 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         return Generated(print_forward(program, subject), facts_of_forward(program))
     except Exception as error:
         return _opaque(subject, error)
+
+
+def generate_element(
+    unit: TranslationUnit, subject: ForwardSubject, order: Sequence[int], wanted: Sequence[int]
+) -> Generated | Opaque:
+    """The same for a formula, or for its derivatives."""
+    try:
+        program = _run(element_passes(order, wanted), _formula(unit, subject))
+        return Generated(print_forward(program, subject), facts_of_forward(program))
+    except Exception as error:
+        return _opaque(subject, error)
+
+
+@functools.lru_cache(maxsize=16)
+def _formula(unit: TranslationUnit, subject: ForwardSubject) -> Program:
+    return _run(forward_passes(), _read(parse(unit), subject))
 
 
 def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:

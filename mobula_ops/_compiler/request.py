@@ -97,6 +97,8 @@ class ForwardSubject(NamedTuple):
     name: str
     place: Place
     parameters: tuple[Parameter, ...]
+    # Without this, it is read as for a derivative, which can do without LOG and without a message.
+    is_exact: bool = True
 
 
 def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:

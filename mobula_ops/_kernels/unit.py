@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from .._build.gpu_toolchain import gpu_toolchain
 from .._build.library import Library, load_library
-from .._build.request import Function, Request
+from .._build.request import Element, Function, Request
 from .._build.toolchain import Settings, current_settings, host_toolchain
 from .._build.wrapper import TemplateValue
 from .._errors import CompileError, MobulaError, NoCompilerError, SourceError
@@ -29,8 +29,14 @@ if TYPE_CHECKING:
 class Unit:
     """A source as it is read and compiled for one back end."""
 
-    def __init__(self, source: Source, backend: str = "cpu", facts: Facts | None = None) -> None:
-        """Generated code comes with its `facts`."""
+    def __init__(
+        self,
+        source: Source,
+        backend: str = "cpu",
+        facts: Facts | None = None,
+        element: Element | None = None,
+    ) -> None:
+        """Generated code comes with its `facts`, and a formula's kernel with its `element`."""
         self.source = source.for_backend(backend)
         self._flag_files = source.flag_files(backend)
         has_own_flags = source.for_backend("cpu").flags != source.flags
@@ -42,7 +48,7 @@ class Unit:
         self.is_specific = has_own_flags or self.contents.tests_backend
         self._headers = source.digests(self.contents.headers) | before
         self._libraries: dict[object, Library] = {}
-        self.stated_facts = facts
+        self.stated_facts, self._element = facts, element
         # These share a library, so that they share the source's global variables too.
         self._plain = [signature for signature in self.buildable() if not signature.templates]
 
@@ -117,6 +123,7 @@ class Unit:
             title,
             self.is_specific,
             self.stated_facts,
+            self._element,
         )
 
     def unread_facts(self, signature: Signature) -> Facts:
@@ -124,7 +131,8 @@ class Unit:
         from .._source.scanning import facts_of
 
         names = [signature.cpp_name]
-        return self.stated_facts or facts_of(self.source, names, self.contents.own_names)
+        facts = self.stated_facts or facts_of(self.source, names, self.contents.own_names)
+        return self._element.in_loop(facts) if self._element else facts
 
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""
@@ -164,13 +172,17 @@ class Units:
     """The units of one source, by back end. A GPU's unit is made when it is first needed."""
 
     def __init__(
-        self, source: Source, origin: tuple[Source, str] | None = None, facts: Facts | None = None
+        self,
+        source: Source,
+        origin: tuple[Source, str] | None = None,
+        facts: Facts | None = None,
+        element: Element | None = None,
     ) -> None:
         """A bundle knows generated text by its `origin`: the author's source and a variant."""
         self.source = source
         self._origin = origin or (source, "")
-        self._units = {"cpu": Unit(source, "cpu", facts)}
-        self._facts = facts
+        self._units = {"cpu": Unit(source, "cpu", facts, element)}
+        self._facts, self._element = facts, element
         self.users = Users(source, is_generated=origin is not None)
         contents = self._units["cpu"].contents
         self.unreadable = contents.unreadable
@@ -230,7 +242,7 @@ class Units:
 
     def __getitem__(self, backend: str) -> Unit:
         if backend not in self._units:
-            self._units[backend] = Unit(self.source, backend, self._facts)
+            self._units[backend] = Unit(self.source, backend, self._facts, self._element)
         return self._units[backend]
 
     def is_current(self) -> bool:

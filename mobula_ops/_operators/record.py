@@ -200,6 +200,8 @@ class Record:
     # Says for each input whether backward will read it, given whose gradients are wanted. Without
     # this rule, `Input.is_saved` says so for every call.
     reads_inputs: Callable[[Context, Flags], Flags] | None = None
+    # Whether the calls so far have had gradients that are by design not those of their values.
+    stops_gradient: Callable[[], bool] = lambda: False
     state_rules: StateRules | None = None
     # For a graph that is built before shapes are known. The first rule counts the outputs, given
     # which inputs are present. The others propose shapes and dtypes for the inputs that lack them.

@@ -41,7 +41,7 @@ def read_formula(source: Source) -> Signature:
 def _refuse_type_tests(source: Source, name: str) -> None:
     """Refuses code that tests whether T is float or double, such as `is_same_v<T, float>`.
 
-    In a formula, T is a dual number. Such a test would compile, and silently take the wrong branch.
+    In a formula, T is a class. Such a test would compile, and silently take the wrong branch.
     """
     real, own = "(?:float|double)", re.escape(name)
     tests = (
@@ -53,7 +53,7 @@ def _refuse_type_tests(source: Source, name: str) -> None:
     text = " ".join('""' if {'"', "'"} & {*token.text} else token.text for token in tokens)
     if found := re.search("|".join(tests), text):
         raise tokens[text.count(" ", 0, found.start())].error(
-            f"in a formula, {name} carries its derivatives, and is neither float nor double. To "
+            f"in a formula, {name} is a class, and is neither float nor double. To "
             f"tell the precision, use std::numeric_limits<{name}>, as with ::epsilon() or ::digits."
         )
 

@@ -32,8 +32,8 @@ class Needs:
         self._declarations: dict[Memory, Instruction] = {}
         self._add(statements, None, {})
 
-    def of(self, statement: Statement) -> set[object]:
-        return closure(self._needs, [statement])
+    def of(self, item: Statement | Memory) -> set[object]:
+        return closure(self._needs, [item])
 
     def live(self) -> set[object]:
         return closure(self._needs, self._roots)

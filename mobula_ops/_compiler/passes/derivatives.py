@@ -49,15 +49,16 @@ for _method, _symbol in (_METHODS | {"lt": "<", "gt": ">"}).items():
     _add_operator(_method, _symbol)
 
 
-def contribution(
-    builder: Builder, instruction: Instruction, values: Sequence[Value], k: int, d: Value
-) -> Value | None:
-    """`d` times the derivative by operand k. `values` are the operands and the result."""
+def contribution(instruction: Instruction, values: Sequence[Value], k: int, d: Term) -> Any:
+    """`d` times the derivative by operand k. `values` are the operands and the result.
+
+    It is a Value, or None for zero.
+    """
     rule = OPS[instruction.operation].derivative
     if isinstance(rule, str):
         generic = f"the derivative of {instruction.operation} is not known"
-        return builder.compute(
-            "unknown_derivative", d, target=instruction.target or rule or generic
+        return d.builder.compute(
+            "unknown_derivative", d.value, target=instruction.target or rule or generic
         )
-    term = rule(*(Term(builder, value) for value in (d, *values)))[k]
+    term = rule(d, *(Term(d.builder, value) for value in values))[k]
     return term.value if term else None

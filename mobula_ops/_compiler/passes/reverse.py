@@ -40,7 +40,7 @@ from ..ir import (
 from ..ops import WRITES
 from ..request import Refusal
 from .copying import Copier
-from .derivatives import contribution
+from .derivatives import Term, contribution
 
 
 def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None = None) -> Program:
@@ -192,7 +192,7 @@ class _Reverser(Copier):
             values = [*map(self.new, (*old.operands, old.result))]
             for k, operand in enumerate(old.operands):
                 if operand in self._varied:
-                    self._add_gradient(operand, contribution(self, old, values, k, d))
+                    self._add_gradient(operand, contribution(old, values, k, Term(self, d)))
 
     def _reverse_access(self, access: Instruction, gradient: Memory, index: Value) -> None:
         if access.result:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..analysis.activity import influenced
+from ..analysis.liveness import Needs
 from ..ir import (
+    Binding,
     Instruction,
     Memory,
     Program,
@@ -18,37 +21,63 @@ from ..ir import (
     replaced,
     targets,
 )
-from ..ops import REDUCTION_MARKS
+from ..ops import OPS, REDUCTION_MARKS
 from .copying import Copier
-from .derivatives import contribution
+from .derivatives import Term, contribution
+from .simplifying import simplified
 
 
 def forward_mode(program: Program, prefix: str, varied: Collection[str]) -> Program:
     """Each new array's name is the prefix and its own array's name. The old results are scratch."""
     arrays = targets(program.body, Memory, "declare")
     inputs = [x for x in arrays if x.role is Role.INPUT and x.name in varied]
-    copier = _Tangent(influenced(program.body, inputs), prefix)
+    copier = _Tangent(influenced(program.body, inputs), prefix, {})
+    results = (x for x in arrays if x.role is Role.RESULT)
+    copier.copies |= {x: dataclasses.replace(x, role=Role.SCRATCH) for x in results}
     copier.copy(program.body)
-    # Many tangents are zero, and those must stay zero whatever the other factor is.
-    products = instructions(copier.statements, "scale")
-    guarded = {
-        x: [dataclasses.replace(x, operation="times")]
-        for x in products
-        if x.operands[1].constant is None
-    }
-    return dataclasses.replace(program, body=replaced(copier.statements, guarded))
+    return dataclasses.replace(program, body=copier.statements)
+
+
+def partial_derivatives(program: Program, positions: Sequence[int]) -> Program:
+    """For a function of numbers whose last parameter points to its result, as a formula's does.
+
+    In place of that result, the new function has its derivative by each of those parameters. It
+    does not write a derivative that is always zero.
+    """
+    *numbers, last = program.bindings
+    (result,) = (x.memory for x in program.bindings if x.memory)
+    body, partials = program.body, []
+    for k in positions:
+        (by,) = numbers[k].numbers
+        partial = dataclasses.replace(result, name=f"d_{by.name}")
+        # The derivatives that have been added already need none of their own.
+        varied = influenced(body, [by]) & Needs(body).of(result)
+        copier = _Tangent(varied, f"d{by.name}_", {by: constant(1, by.dtype), result: partial})
+        copier.copy(body)
+        body = simplified(copier.statements)
+        partials.append(Binding(last.parameter._replace(name=partial.name), partial, ()))
+    body = replaced(body, {x: () for x in instructions(body, "store") if x.target is result})
+    return dataclasses.replace(program, body=body, bindings=(*numbers, *partials))
+
+
+class _Guarded(Term):
+    """A tangent, whose product with a factor is zero if either is, whatever the other may be."""
+
+    def times(self, factor: Term | float) -> Term:
+        number = factor.value.constant if isinstance(factor, Term) else factor
+        return self._apply("scale" if number and math.isfinite(number) else "guarded", self, factor)
+
+    scale = times
 
 
 class _Tangent(Copier):
-    def __init__(self, varied: set[Any], prefix: str) -> None:
+    def __init__(self, varied: set[Any], prefix: str, seeds: dict[Any, Any]) -> None:
         super().__init__()
         self._varied, self._prefix = varied, prefix
         # The tangent of each old value and memory that has one.
-        self._tangents: dict[Any, Any] = {}
+        self._tangents = seeds
 
     def copy_instruction(self, old: Instruction) -> None:
-        if old.operation == "declare" and old.memory.role is Role.RESULT:
-            self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
         super().copy_instruction(old)
         if isinstance(old.target, Memory):
             if old.target in self._varied:
@@ -70,15 +99,18 @@ class _Tangent(Copier):
 
     def _contribution(self, old: Instruction, values: Sequence[Value], k: int, d: Value) -> Any:
         """A tangent that has overflowed gives nothing where the partial derivative is zero, as in
-        reverse mode. A finite one is kept, because that zero may be only an underflow.
+        reverse mode. But if the result has overflowed too, its derivative is unknown, and so NaN.
         """
-        zero = constant(0, d.dtype)
-        partial = contribution(self, old, values, k, constant(1, d.dtype))
-        if partial and partial.constant is None and old.operation != "select":
-            is_finite = self.compute("isfinite", d)
-            counts = self.compute("|", is_finite, self.compute("!=", partial, zero))
-            d = self.compute("select", counts, d, zero)
-        return contribution(self, old, values, k, d)
+        tangent = Term(self, d)
+        if not OPS[old.operation].saturates:
+            tangent = _Guarded(self, d)
+        elif d.constant is None:
+            partial = contribution(old, values, k, Term(self, constant(1, d.dtype)))
+            is_flat: Any = Term(self, partial).equals(0)
+            is_flat &= Term(self, values[-1]).isfinite()
+            # A finite tangent is kept, because that zero may be only an underflow.
+            tangent = tangent.where(tangent.isfinite() | ~is_flat)
+        return contribution(old, values, k, tangent)
 
     def _access(self, access: Instruction) -> None:
         memory, result = access.memory, access.result
@@ -86,7 +118,7 @@ class _Tangent(Copier):
         if access.operation == "declare":
             dtype = memory.dtype if memory.role is Role.INPUT else memory.dtype.accumulator
             name = self._prefix + memory.name
-            self._tangents[memory] = dataclasses.replace(memory, name=name, dtype=dtype)
+            self._tangents.setdefault(memory, dataclasses.replace(memory, name=name, dtype=dtype))
         tangent = self._tangents[memory]
         if result is None:
             values = map(self._tangent, access.operands[1:])

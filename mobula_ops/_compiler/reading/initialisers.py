@@ -65,7 +65,9 @@ def global_address(reader: Reader, variable: Node) -> Address:
     ir, variable = reader.ir, variable.definition or variable
     if variable not in reader.globals:
         spelling = variable.type.spelling
-        if variable.kind != "VAR_DECL" or not spelling.startswith("const ") or "*" in spelling:
+        # libclang has no name for a variable template's instance.
+        is_variable = variable.kind in ("VAR_DECL", "UNEXPOSED_DECL")
+        if not is_variable or not spelling.startswith("const ") or "*" in spelling:
             ir.refuse(f"it uses '{variable.name}', which is neither local nor a constant")
         if variable.initialiser is None:
             ir.refuse(f"the value of '{variable.name}' is not known")

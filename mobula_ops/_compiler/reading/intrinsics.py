@@ -13,7 +13,7 @@ from . import loops, operands
 from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
 from .inlining import pass_arguments
-from .layouts import Layout
+from .layouts import Layout, is_formulas_number
 
 _ROUNDING = {"lround": "round", "llround": "round", "lrint": "rint", "llrint": "rint"}
 _OF_MATH = {*functions_in("math"), "stop_gradient"}
@@ -26,6 +26,8 @@ def lower(reader: Reader, call: Call) -> Returned | None:
     """Gives None for a function that is not an intrinsic."""
     name, path, this = call.function.name, call.function.path, call.this
     owner = reader.layout(call.function.parent.type) if this else None
+    if path[:1] == ("mobula_formula",):
+        return _of_formula(reader, call, owner)
     if path[:1] == ("mobula_ops",):
         if this and owner and owner.is_view:
             return _view_method(reader, call, this, owner)
@@ -63,8 +65,8 @@ def _math_function(reader: Reader, call: Call, name: str) -> Value:
         result = ir.compute("select", ir.compute("<", x, low), low, below_high)
     elif name == "hypot":  # It takes two or three operands.
         result = functools.reduce(functools.partial(ir.compute, name), values)
-    elif name == "abs" and wide.kind == "uint":
-        result = values[0]
+    elif name in ("abs", "fabs"):
+        result = values[0] if wide.kind == "uint" else ir.compute("abs", *values)
     else:
         result = ir.compute(_ROUNDING.get(name, name), *values)
     return ir.cast(result, dtype)
@@ -102,6 +104,22 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
     if name in ("Reduce", "new_array"):
         ir.refuse(f"it calls {name}")
     return loops.lower(reader, call)
+
+
+def _of_formula(reader: Reader, call: Call, owner: Layout | None) -> Returned | None:
+    """The functions of a formula's T. Those that change it, such as +=, are inlined."""
+    ir, name = reader.ir, call.function.name
+    if call.this and owner:
+        if call.function.kind != "CONVERSION_FUNCTION":
+            return None
+        return Returned(ir.cast(ir.load(call.this, owner), _result_dtype(reader, call)))
+    if name in OPS or name in ("fabs", "clamp"):
+        return Returned(_math_function(reader, call, name))
+    values, symbol = operands.values(reader, call.arguments), name.removeprefix("operator")
+    ir.visit(call.node)
+    if len(values) == 2:
+        return Returned(ir.compute(symbol, *values))
+    return Returned(ir.compute("negative", *values) if symbol == "-" else values[0])
 
 
 def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> Returned | None:
@@ -174,14 +192,30 @@ def _of_std(reader: Reader, call: Call) -> Returned | None:
         for target, source in ((spare, first), (first, second), (second, spare)):
             ir.copy_object(target, source, layout)
         return Returned()
+    if name in ("min", "max") and len(arguments) == 1:
+        return _of_list(reader, call)
     if len(arguments) != {"min": 2, "max": 2, "clamp": 3}.get(name):
         return None
     layouts = {reader.layout(x.type) for x in (call.node, *arguments)}
     if len(layouts) > 1 or layouts.pop().kind != "number":
         return None
-    if call.wants_address:
+    # A formula reaches these only by naming the type, which asks for the standard rule at a tie.
+    if call.wants_address or is_formulas_number(call.node.declaration_of(call.node.type)):
         return Returned(_winner(reader, call), is_address=True)
     return Returned(_math_function(reader, call, name if name == "clamp" else f"std::{name}"))
+
+
+def _of_list(reader: Reader, call: Call) -> Returned | None:
+    """As in std::max({a, b, c}). The first of several equal items wins."""
+    ir, items, layout = reader.ir, call.arguments[0].bare, reader.layout(call.node.type)
+    if items.kind != "INIT_LIST_EXPR" or layout.kind != "number":
+        return None
+    dtype, symbol = layout.slots[0], "<" if call.function.name == "max" else ">"
+    values = (operands.converted(reader, x, layout) for x in items.operands)
+    winner, *others = (ir.cast(x, dtype.accumulator) for x in values)
+    for other in others:
+        winner = ir.compute("select", ir.compute(symbol, winner, other), other, winner)
+    return Returned(ir.cast(winner, dtype))
 
 
 def _winner(reader: Reader, call: Call) -> Address:
@@ -214,5 +248,5 @@ def _of_c(reader: Reader, call: Call) -> Returned | None:
     if plain in _OF_C and plain not in ("min", "max"):
         if reader.is_forward and f"std::{plain}" in OPS:
             plain = f"std::{plain}"
-        return Returned(_math_function(reader, call, "abs" if plain == "fabs" else plain))
+        return Returned(_math_function(reader, call, plain))
     return None

@@ -58,7 +58,7 @@ def _read(
         for node in entry.walk()
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
-    is_forward = isinstance(subject, ForwardSubject)
+    is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
     reader = _Reader(tree.root, OPENMP_DIRECTIVE.encode() in tree.text, is_forward, stop)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()

@@ -84,6 +84,11 @@ class Layout:
         return (*declaration.path[:1], declaration.name) == (namespace, name)
 
 
+def is_formulas_number(declaration: Node) -> bool:
+    """Whether it is the class of mobula/elementwise/real.h, which a formula's T stands for."""
+    return (*declaration.path, declaration.name) == ("mobula_formula", "Real")
+
+
 class Layouts:
     def __init__(self, root: Node, refuse: Callable[[str], NoReturn]) -> None:
         self._root, self._refuse = root, refuse
@@ -156,6 +161,8 @@ class Layouts:
     def _struct(self, kind: Type, declaration: Node) -> Layout:
         if declaration.path[:1] == ("mobula_ops",) and declaration.name == "Float16":
             return Layout("number", (BFLOAT16 if "Brain" in kind.spelling else DTYPES["float16"],))
+        if is_formulas_number(declaration):
+            return Layout("number", self(kind.get_template_argument_type(0).get_canonical()).slots)
         if declaration.name.startswith("(lambda at"):
             return Layout("number", (CALLABLE,))
         if declaration.kind == "UNION_DECL":

@@ -23,6 +23,7 @@ _FAILURES = (
 _CHANGING_FUNCTIONS = (
     *("atomic_add", "swap"),
     *("operator=", "operator+=", "operator-=", "operator*=", "operator/="),
+    *("operator++", "operator--"),
 )
 
 

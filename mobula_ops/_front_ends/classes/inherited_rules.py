@@ -21,6 +21,7 @@ _INFERENCE = ("infer", "infer_shapes", "infer_dtypes", "propose_shapes", "propos
 def with_inherited_rules(cls: type[Inherited], own: Record, declarations: Declarations) -> Record:
     """`own` is the record that calls the class's methods."""
     base = cls._mobula_declared.build(declarations)
+    own = dataclasses.replace(own, stops_gradient=base.stops_gradient)
     root = next(x for x in cls.__mro__ if "_mobula_declared" in vars(x))
 
     def inherits(*methods: str) -> bool:

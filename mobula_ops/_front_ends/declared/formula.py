@@ -6,19 +6,18 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from ..._build.request import Element
 from ..._build.wrapper import template
 from ..._dtypes import DTYPES, DType
 from ..._errors import CompileError
-from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
+from ..._kernels.unit import Units
 from ..._source.formula import read_formula
-from ..._source.scanning import facts_of
 from ..._source.source import Source
 
-_PRELUDE = ("-include", "mobula/elementwise.h")
 _ADVICE = (
-    "\nIn a formula, T is a number that carries its derivatives. It has arithmetic, comparisons, "
-    "mobula::math and most of <cmath>, and does not convert to float, so helpers must be templates."
+    "\nIn a formula, T is a class. It has arithmetic, comparisons, mobula::math and most of "
+    "<cmath>, and does not convert to float, so helpers must be templates."
 )
 
 
@@ -29,7 +28,7 @@ class _FormulaKernel(Kernel):
         try:
             return super()._specialise(*args)
         except CompileError as error:
-            if "Dual<" in str(error):
+            if "mobula_formula::Real<" in str(error):
                 raise CompileError(f"{error}{_ADVICE}") from None
             raise
 
@@ -47,10 +46,7 @@ class Argument:
     repeats: bool
     # C++ text, if the value is compiled in.
     constant: str | None
-    # Bit k is set if the formula's k-th differentiation is by this parameter.
-    levels: int
-    # Its place among the wanted gradients, or -1.
-    direction: int
+    is_wanted: bool
 
 
 class Formula:
@@ -58,7 +54,6 @@ class Formula:
         self.source = source
         self.signature = read_formula(source)
         self.names = [parameter.name for parameter in self.signature.parameters]
-        self.facts = facts_of(source.for_backend("cpu"), [self.signature.cpp_name])
         # pow(x, 2) is many times as quick if the compiler knows of the 2. This very search decides
         # which kernels a bundle holds, so it is part of that format.
         self._has_powers = re.search(r"\bpow\s*\(", source.text) is not None
@@ -99,26 +94,26 @@ class Formula:
                 form in ("whole", "repeated"),
                 form == "repeated",
                 {"default": parameter.default, "two": "2"}.get(form),
-                sum(1 << level for level, by in enumerate(order) if by == k),
-                wanted.index(k) if k in wanted else -1,
+                k in wanted,
             )
             arguments.append(argument)
-        text = template("elementwise.cpp.j2").render(
-            formula=self.signature, arguments=arguments, rank=rank, order=len(order)
+        source, signature = self.source, self.signature
+        value = template("elementwise_value.cpp.j2").render(formula=signature)
+        has_sums = any(arguments[k].repeats for k in wanted)
+        element = Element(f"{source.text}\n{value}", signature, order, wanted, has_sums, rank)
+        loop = template("elementwise.cpp.j2").render(
+            formula=signature, arguments=arguments, rank=rank, is_derivative=element.is_derivative
         )
-        source = self.source
-        facts = self.facts._replace(
-            divides_work=True,
-            uses_groups=False,
-            is_elementwise=True,
-            shares_sums=any(arguments[k].repeats for k in wanted),
-        )
-        kernels = Kernels(
-            source._replace(text=f"{source.text}\n{text}", flags=source.flags + _PRELUDE),
+        units = Units(
+            source._replace(text=element.text + loop),
             origin=(source, repr((rank, forms, order, wanted))),
-            facts=facts,
+            element=element,
         )
-        plain = getattr(kernels, self.signature.name)
-        kernel = _FormulaKernel(plain._units, plain._signature)
+        kernel = _FormulaKernel(units, units.signatures[signature.name])
         self._kernels[rank, forms, order, wanted] = kernel
         return kernel
+
+    def stops_gradient(self) -> bool:
+        """Whether any of the kernels that have been called so far calls stop_gradient."""
+        built = (x for kernel in self._kernels.values() for x in kernel._specialisations.values())
+        return any(x.facts.stops_gradient for x in built)

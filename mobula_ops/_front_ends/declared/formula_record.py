@@ -37,11 +37,7 @@ class DeclaredFormula(Declared):
         signature = self._cpp = self.formula.signature
         self.name = signature.name
         self.doc = f"{signature}, element by element.\n\n{source.text.strip()}"
-        self.declarations = {
-            "autocast": options.autocast,
-            "saves_outputs": False,
-            "unchecked_gradients": self.formula.facts.stops_gradient,
-        }
+        self.declarations = {"autocast": options.autocast, "saves_outputs": False}
         try:
             inputs = [_P(x, _P.POSITIONAL_OR_KEYWORD, default=None) for x in self.formula.names]
         except ValueError as error:
@@ -74,6 +70,7 @@ class DeclaredFormula(Declared):
             differentiable_backward=functools.partial(derivatives.backward, self),
             tangents=functools.partial(derivatives.tangents, self),
             batch=functools.partial(derivatives.batch, self),
+            stops_gradient=self.formula.stops_gradient,
             may_write_inputs=False,
             may_be_random=False,
             is_repeatable=True,

@@ -12,7 +12,6 @@ may reach counts as code that it runs, whatever branch of an #if it stands in.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 from ..facts import Facts, VariableUse
@@ -72,5 +71,4 @@ def facts_of(source: Source, functions: Collection[str], own_names: Collection[s
 
 
 def _may_link(source: Source) -> bool:
-    flags = re.sub(r"-include mobula/\S+", "", " ".join(source.flags)).split()
-    return not all(flag.startswith(_HARMLESS_FLAGS) for flag in flags)
+    return not all(flag.startswith(_HARMLESS_FLAGS) for flag in source.flags)

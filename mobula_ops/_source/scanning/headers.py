@@ -79,7 +79,7 @@ def lean_flags(source: Source) -> tuple[str, ...]:
 
 def _code(source: Source) -> bytes:
     """The source, its headers and its flags, with comments removed and string literals emptied."""
-    flags = " ".join(word for word in source.flags if not word.startswith("mobula/"))
+    flags = " ".join(source.flags)
     text = "\n".join([*(text.decode(errors="replace") for text in source.texts()), flags])
     pieces: list[str] = []
     start = 0

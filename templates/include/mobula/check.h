@@ -96,8 +96,7 @@ class HostMessage {
   Output body_;
 };
 
-// The value that a message prints for `value`. A type that wraps a number, such as Dual, overloads
-// this.
+// The value that a message prints for `value`. A formula's T overloads this.
 template <typename T>
 MOBULA_INLINE const T& mobula_shown(const T& value) {
   return value;

@@ -31,7 +31,8 @@ MOBULA_INLINE T times(T d, T x) {
 // The same, if either is zero.
 template <typename T>
 MOBULA_INLINE T guarded(T d, T x) {
-  return math::mobula_detail::select((d == 0) | (x == 0), T(0), d * x);
+  // With one choice for both conditions, g++ may not vectorise a loop that has branches.
+  return math::mobula_detail::select(x == 0, T(0), times(d, x));
 }
 
 // d / x, except that a zero d gives zero.
