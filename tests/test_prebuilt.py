@@ -140,6 +140,23 @@ def test_a_bundle_of_format_1_still_runs(folder, python, bare):
     assert not python.stderr
 
 
+@pytest.mark.parametrize(
+    "has_higher", [False, pytest.param(True, marks=pytest.mark.needs("torch"))]
+)
+def test_a_bundle_of_format_2_runs_with_no_compiler_and_reads_no_body(python, bare, has_higher):
+    """Never regenerate the fixture: it stands for what users have shipped."""
+    script = f"""
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        import calls
+        calls.first_order(), {has_higher} and calls.higher_order()
+        print([x for x in sys.modules if x.startswith(("clang", "mobula_ops._source.scanning"))])
+    """
+    environment = {**bare, "PYTHONDONTWRITEBYTECODE": 1}
+    assert python(script, ROOT / "tests/fixtures/Bundled2", env=environment) == "[]"
+    assert "MobulaWarning" not in python.stderr
+
+
 def test_a_script_adds_formulas_and_a_new_build_replaces_only_the_old(
     folder, command, python, bare, write
 ):
@@ -199,7 +216,7 @@ def test_debug_mode_does_not_use_a_bundle(folder, python, bare):
 def test_the_best_target_that_the_processor_has_comes_first(monkeypatch, lacking, best):
     flags = {*targets._LEVELS["x86_64"]["x86-64-v4"].split()} - {lacking}
     monkeypatch.setattr(targets, "cpu_identity", lambda: (f"flags : {' '.join(flags)}",))
-    settings = Settings("g++", debug=False, optimise=True, openmp=True)
+    settings = Settings("g++", debug=False, optimise=True, openmp=True, rewrites=True)
     assert targets.ranked(settings, targets.cpu_targets())[0] == best
     on_gpu = settings._replace(backend="cuda", architecture="sm_89")
     assert targets.ranked(on_gpu, ["sm_75", "sm_80", "sm_86a", "sm_90", "x86-64"]) == [

@@ -94,6 +94,8 @@ class Op:
     # Whether it may give a finite result for an operand that has overflowed, although its rule is
     # not just d times a factor that is then zero. Forward mode must then test for that itself.
     saturates: bool = False
+    # Roughly how many additions take as long.
+    cost: int = 1
 
     @functools.cached_property
     def operand_types(self) -> list[str]:
@@ -172,19 +174,23 @@ def _operator(symbol: str, types: str, rule: Any, *folds: Fold, **options: Any) 
     return Op(symbol, types, Symbol(symbol), rule, folds=folds, **options)
 
 
-def _function(function: str, types: str, rule: Any = "", **options: Any) -> Op:
+def _function(function: str, types: str, rule: Any = "", cost: int = 25, **options: Any) -> Op:
     """The operation's name is the function's, without its namespace."""
-    return Op(function.rpartition(":")[2], types, Call(function), rule, **options)
+    return Op(function.rpartition(":")[2], types, Call(function), rule, cost=cost, **options)
 
 
-def _draw(function: str, types: str, rule: Any = "") -> Op:
+def _draw(function: str, types: str, rule: Any = "", cost: int = 80) -> Op:
     """Its first operands are a stream's key and index, and a position in that stream."""
     call = Call(f"mobula_ops::random_draws::{function}", "mobula/random/draws.h")
-    return Op(f"draw_{function.partition('<')[0]}", f"uint64 uint64 uint64 {types}", call, rule)
+    name = f"draw_{function.partition('<')[0]}"
+    return Op(name, f"uint64 uint64 uint64 {types}", call, rule, cost=cost)
 
 
-def _acting(target: type, name: str, types: str, effects: Effect, text: str = "") -> Op:
-    return Op(name, types, Template(text) if text else None, effects=effects, target=target)
+def _acting(
+    target: type, name: str, types: str, effects: Effect, text: str = "", cost: int = 1
+) -> Op:
+    spelling = Template(text) if text else None
+    return Op(name, types, spelling, effects=effects, target=target, cost=cost)
 
 
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
@@ -200,9 +206,9 @@ _ROWS = (
               constants(operator.sub), integers(folding.minus_zero)),
     _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1)),
     _operator("/", _BINARY, lambda d, a, b, y: (d.over(b), -d.over(b).times(y)),
-              integers(constants(folding.quotient)), is_safe=False, saturates=True),
+              integers(constants(folding.quotient)), is_safe=False, saturates=True, cost=8),
     _operator("%", _BINARY, flat, constants(lambda a, b: a - b * folding.quotient(a, b)),
-              is_safe=False),
+              is_safe=False, cost=8),
     _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
     _operator("|", _BINARY, flat, constants(operator.or_), neutral(0)),
     _operator("^", _BINARY, flat, constants(operator.xor)),
@@ -247,11 +253,12 @@ _ROWS = (
     _function("math::erf", _UNARY, lambda d, x, y: [d.times(_ERF * (-x * x).exp())]),
     _function("math::sin", _UNARY, lambda d, x, y: [d.times(x.cos())]),
     _function("math::cos", _UNARY, lambda d, x, y: [d.times(-x.sin())]),
-    _function("math::abs", _UNARY, lambda d, x, y: [(-d).where(x < 0, d).where(~x.equals(0))]),
+    _function("math::abs", _UNARY, lambda d, x, y: [(-d).where(x < 0, d).where(~x.equals(0))],
+              cost=1),
     _function("math::max", _BINARY, _extremum(lambda a, b: (a > b) | a.isnan()),
-              folds=[integers(constants(max))]),
+              folds=[integers(constants(max))], cost=1),
     _function("math::min", _BINARY, _extremum(lambda a, b: (a < b) | a.isnan()),
-              folds=[integers(constants(min))]),
+              folds=[integers(constants(min))], cost=1),
     Op("stop_gradient", _UNARY, IDENTITY, flat),
 
     # The other functions of the standard library.
@@ -272,7 +279,7 @@ _ROWS = (
               lambda d, x, y: [d.over((x - 1).sqrt() * (x + 1).sqrt()).steep()]),
     _function("std::atanh", _UNARY, lambda d, x, y: [d.over((1 - x) * (1 + x))]),
     _function("std::hypot", _BINARY, lambda d, a, b, y: (d.times(a.over(y)), d.times(b.over(y)))),
-    _function("std::fma", "T T T -> T", lambda d, a, b, c, y: (d.scale(b), d.scale(a), d)),
+    _function("std::fma", "T T T -> T", lambda d, a, b, c, y: (d.scale(b), d.scale(a), d), cost=1),
     _function("std::fmod", _BINARY, lambda d, a, b, y: (d, -d.times(((a - y) / b).rint()))),
     _function("std::copysign", _BINARY,
               lambda d, a, b, y: (d.where(a.signbit().equals(b.signbit()), -d), None)),
@@ -280,46 +287,46 @@ _ROWS = (
     _function("std::fmin", _BINARY, _extremum(lambda a, b: (a < b) | b.isnan())),
     Op("std::max", _BINARY, Call("gradient::larger"), _extremum(lambda a, b: ~(a < b))),
     Op("std::min", _BINARY, Call("gradient::smaller"), _extremum(lambda a, b: ~(b < a))),
-    *(_function(f"std::{name}", _UNARY, flat)
+    *(_function(f"std::{name}", _UNARY, flat, cost=2)
       for name in ("floor", "ceil", "trunc", "round", "rint", "nearbyint")),
-    *(_function(f"std::{name}", _TEST, flat)
+    *(_function(f"std::{name}", _TEST, flat, cost=2)
       for name in ("isnan", "isinf", "isfinite", "isnormal", "signbit")),
     # A derived kernel can compute these again, but they must not depend on a wanted input.
     *(_function(f"std::{name}", _UNARY) for name in ("lgamma", "tgamma", "logb")),
     *(_function(f"std::{name}", _BINARY) for name in ("remainder", "fdim", "nextafter")),
     # A forward kernel keeps these apart from those of mobula/math.h, whose last bits differ.
-    *(Op(f"std::{name}", _UNARY, Call(f"std::{name}"))
+    *(Op(f"std::{name}", _UNARY, Call(f"std::{name}"), cost=25)
       for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")),
-    Op("std::pow", _BINARY, Call("std::pow")),
+    Op("std::pow", _BINARY, Call("std::pow"), cost=25),
 
     # Random numbers. They are pure, so a derived kernel can draw them again.
     _draw("first_word", "-> uint32"),
     _draw("wide_bits", "-> uint64"),
     _draw("below", "uint64 -> uint64"),
     _draw("bernoulli", "float64 -> bool"),
-    _draw("poisson", "float64 -> int64"),
+    _draw("poisson", "float64 -> int64", cost=500),
     _draw("uniform<{type}>", "-> any"),
     _draw("normal<{type}>", "-> any"),
     _draw("exponential<{type}>", "-> any"),
-    _draw("gamma", "float64 -> float64", _gamma),
-    _draw("beta", "float64 float64 -> float64", _beta),
+    _draw("gamma", "float64 -> float64", _gamma, cost=500),
+    _draw("beta", "float64 float64 -> float64", _beta, cost=1000),
     # The implicit derivative of a gamma draw's logarithm.
     _draw("gamma_log_slope", "float64 -> float64",
-          "a draw of gamma() or beta() has only a first derivative"),
+          "a draw of gamma() or beta() has only a first derivative", cost=2000),
 
     # The arithmetic of derivatives. Each is zero if its first operand, d, is known to be zero.
     # d * x.
     Op("scale", _BINARY, Symbol("*"), _product, folds=[zero_if_first, neutral(1)]),
     # d * x, but 0 if d is 0, even if x is infinite or NaN.
     _function("gradient::times", _BINARY, lambda d, a, b, y: (d.times(b), d.guarded(a)),
-              folds=[zero_if_first, neutral(1)]),
+              folds=[zero_if_first, neutral(1)], cost=2),
     # d * x, but 0 if either is 0. Forward mode uses it for every product with a tangent.
-    _function("gradient::guarded", _BINARY, _guarded, folds=[zero_if_any, neutral(1)]),
+    _function("gradient::guarded", _BINARY, _guarded, folds=[zero_if_any, neutral(1)], cost=3),
     # d / x, but 0 if d is 0.
     _function("gradient::over", _BINARY, lambda d, a, b, y: (d.over(b), -d.guarded(y).over(b)),
-              folds=[zero_if_first], saturates=True),
+              folds=[zero_if_first], saturates=True, cost=9),
     # d / x, but 0 if d is 0 or x is infinite. It is put in after the last differentiation.
-    _function("gradient::shrunk", _BINARY, folds=[zero_if_first]),
+    _function("gradient::shrunk", _BINARY, folds=[zero_if_first], cost=10),
     # d. It marks a derivative that may be infinite where its function is finite.
     Op("steep", _UNARY, IDENTITY, lambda d, x, y: [d.steep()], folds=[zero_if_first]),
 
@@ -333,10 +340,11 @@ _ROWS = (
     _acting(Memory, "load", "int64 -> T", _READS, "{target}[{0}]"),
     _acting(Memory, "store", "int64 T ->", _WRITES, "{target}[{0}] = {1}"),
     _acting(Memory, "add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
-    _acting(Memory, "atomic_add", "int64 T ->", _WRITES, "atomic_add({1}, &{target}[{0}])"),
+    _acting(Memory, "atomic_add", "int64 T ->", _WRITES, "atomic_add({1}, &{target}[{0}])",
+            cost=25),
     # An atomic_add whose result is kept. Only a forward kernel has it.
     _acting(Memory, "fetch_add", "int64 T -> T", _READS | _WRITES,
-            "atomic_add({1}, &{target}[{0}])"),
+            "atomic_add({1}, &{target}[{0}])", cost=25),
     # This loads an element and sets it to zero.
     _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
     # These note a memory's state, and take back every write since then.

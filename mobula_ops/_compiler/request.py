@@ -130,7 +130,7 @@ class Generated(NamedTuple):
     """The source of one kernel."""
 
     text: str
-    # With None, as in a bundle that does not hold them, they are found as for any other source.
+    # With None, they are found as for any other source.
     facts: Facts | None = None
 
 

@@ -128,10 +128,11 @@ class Unit:
 
     def unread_facts(self, signature: Signature) -> Facts:
         """The facts of a function whose library does not hold them."""
+        if self.stated_facts:
+            return self.stated_facts
         from .._source.scanning import facts_of
 
-        names = [signature.cpp_name]
-        facts = self.stated_facts or facts_of(self.source, names, self.contents.own_names)
+        facts = facts_of(self.source, [signature.cpp_name], self.contents.own_names)
         return self._element.in_loop(facts) if self._element else facts
 
     def is_current(self) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from ..._source.signature import Form
 from ..._source.work import OPERATIONS, Work
 from ..ir import If, Instruction, Loop, Program, Range, Role, Statement, Value, walk
-from ..ops import OPS, Call
+from ..ops import OPS
 from .polynomials import Polynomial
 
 # How many values may be looked at to bound one loop's count. This limits the expression's size too.
@@ -46,9 +46,7 @@ def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:
         elif x.operation == "declare" and x.memory.role is Role.LOCAL:
             parts.append(x.operands[0].constant)  # It is filled with zeros.
         else:
-            parts.append(
-                25 if isinstance(OPS[x.operation].spelling, Call) and x.operation != "cast" else 1
-            )
+            parts.append(OPS[x.operation].cost)
     return _joined("+", parts)
 
 
