@@ -128,6 +128,14 @@ def both_paths(request):
 
 
 @pytest.fixture(autouse=True)
+def no_hidden_faults(caplog):
+    """A build survives a fault of our compiler by using the author's text. A test must not."""
+    yield
+    for record in caplog.get_records("call"):
+        assert "a fault in the toolkit" not in record.message
+
+
+@pytest.fixture(autouse=True)
 def own_names():
     """Each test starts with only the names that were published at import."""
     from mobula_ops._loading.published import KERNELS, OPERATORS

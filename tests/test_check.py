@@ -4,10 +4,12 @@ import re
 
 import numpy as np
 import pytest
+from derivations import readings
 from operators import Affine, Mul, SumAndDifference, operator
 
 import mobula
 from mobula.testing import check
+from mobula_ops._compiler import pipeline
 
 K = mobula.load_source("""
 MOBULA_KERNEL copy_kernel(int n, int how, const double* x, double* y) {
@@ -126,6 +128,19 @@ def test_a_forgotten_gradient_fails_unless_it_is_declared():
 def test_a_broken_kernel_is_caught(how, name, words):
     found = failures(operator(lambda self, x: K.copy(6, how, x, self.y), overwrites=True), X)
     assert re.search(words, found[name])
+
+
+def test_a_wrong_translation_of_a_kernel_is_caught(monkeypatch):
+    print_forward = pipeline.print_forward
+    monkeypatch.setattr(pipeline, "print_forward", lambda *x: print_forward(*x).replace("7", "8"))
+    kernel = mobula.load_source(
+        "MOBULA_KERNEL fill_kernel(int n, double* y) { parfor(n, [&](int i) { y[i] = 7; }); }"
+    ).fill
+    with readings():
+        found = failures(operator(lambda self, x: kernel(x.size, self.y)), X)
+    assert re.search(
+        r"is 8.* own text gives 7.* a fault in the toolkit", found["source as written"]
+    )
 
 
 def test_a_random_operator_is_told_apart_from_an_unwritten_one():

@@ -113,11 +113,13 @@ def _compile(
             has_thread_locals = any(x.has_thread_locals for x in facts)
             if has_thread_locals and not is_gcc(version) and platform.machine() == "x86_64":
                 flags.append("-mno-avx512f")  # mobula/per_thread.h explains this.
-        # A status other than 0 makes the full build run, also when there is no lean attempt.
+        # A status other than 0 makes the plain build run, also when there is no quick attempt.
         status = 1
-        if not _forces_header(source, toolchain) and (quick := _quick_flags(source, toolchain)):
+        if not _forces_header(source, toolchain):
+            quick = _quick_flags(source, toolchain)
             parts = _precompiled(source, toolchain, [*flags, *quick], folder, version)
-            status, output = attempt([*parts, *flags, *quick])
+            if quick or parts:
+                status, output = attempt([*parts, *flags, *quick])
             if status == 0:
                 flags += quick
         if status != 0:

@@ -94,6 +94,7 @@ class _Checks:
     def all(self, expected: Sequence[Any] | None) -> Iterator[tuple[str, Callable[[], str | None]]]:
         yield "debug mode", self._in_debug_mode
         yield "fully written", self._fully_written
+        yield "source as written", self._as_written
         yield "reference", functools.partial(self._reference, expected)
         yield "inputs unchanged", self._inputs_unchanged
         for k, x in enumerate(self.sample.inputs):
@@ -154,6 +155,17 @@ class _Checks:
         self._compare(run(0), "a run just like it")
         for byte in (0x55, 0xD5):
             self._compare(run(byte), "a run whose new arrays hold zeros")
+
+    def _as_written(self) -> None:
+        with config.TempConfig(DEBUG=False, REWRITE_KERNELS=False):
+            expected = self.sample.run()
+        try:
+            self._compare(self._baseline, "the kernels' own text", expected)
+        except Failure as error:
+            raise Failure(
+                f"{error} Unless a kernel does something that C++ leaves undefined, that is a "
+                "fault in the toolkit. Please report it, and meanwhile set MOBULA_REWRITE=0."
+            ) from None
 
     def _reference(self, outputs: Sequence[Any] | None) -> None:
         if outputs is None:

@@ -16,7 +16,7 @@ from .._build.gpu_toolchain import gpu_settings
 from .._build.loops import loops_of
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
-from .._compiler.request import Opaque
+from .._compiler.request import Generated
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.declared.generated import GENERAL, kernel_in
@@ -87,16 +87,23 @@ def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
     if not jobs:
         raise ArgumentValueError("This folder has no kernel that takes these dtypes.")
     for job in jobs:
-        request = job.request(settings)
-        with tempfile.TemporaryDirectory() as folder:
-            (result,) = read_forward(request, Path(folder))
-        relabel = request.source.relabel
-        if isinstance(result, Opaque):
-            place = f"{_short(relabel(result.place.file))}:{result.place.line}"
-            print(f"// {job.title} is opaque at {place}, because {result.reason}.\n")
+        result = _reading(job, settings)
+        if isinstance(result, Generated):
+            text = job.units.source.relabel(result.text)
+            print(f"// {job.title}, as the toolkit reads it.\n{text}")
         else:
-            print(f"// {job.title}, as the toolkit reads it.\n{relabel(result.text)}")
+            print(f"// {job.title} {result}\n")
     return 0
+
+
+def _reading(job: Job, settings: Settings) -> Generated | str:
+    """The printed kernel, or else the end of a sentence that says why there is none."""
+    with tempfile.TemporaryDirectory() as folder:
+        (result,) = read_forward(job.request(settings), Path(folder))
+    if isinstance(result, Generated):
+        return result
+    file = _short(job.units.source.relabel(result.place.file))
+    return f"is opaque at {file}:{result.place.line}, because {result.reason}."
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
@@ -115,7 +122,10 @@ def _fails(jobs: list[Job], settings: Settings) -> bool:
 
     def examine(job: Job) -> list[str] | CompileError:
         try:
-            return [*(_loops if settings.backend == "cpu" else _resources)(job, settings)]
+            lines = [*(_loops if settings.backend == "cpu" else _resources)(job, settings)]
+            is_authors = job.signature.is_kernel and not job.units["cpu"].stated_facts
+            reading = is_authors and _reading(job, settings)
+            return [*lines, f"  it {reading}"] if isinstance(reading, str) else lines
         except NoCompilerError:
             raise
         except CompileError as error:
