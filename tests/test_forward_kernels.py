@@ -240,12 +240,14 @@ def test_a_printed_kernel_takes_the_authors_types_names_and_defaults():
     assert (y.tolist(), z.tolist()) == ([5, 11], [40])
 
 
-def test_a_fault_of_the_compiler_makes_a_kernel_opaque(monkeypatch):
+def test_a_fault_of_the_compiler_makes_a_kernel_opaque(monkeypatch, caplog):
     monkeypatch.setattr(pipeline, "name_memory", lambda program: 1 / 0)
     result = printed(kernel_with("y[0] = 1;"))
     assert isinstance(result, Opaque)
     assert "ZeroDivisionError" in result.reason
     assert "a fault in the toolkit" in result.reason
+    assert result.reason in caplog.text
+    caplog.clear()
 
 
 def test_inspect_prints_each_kernel_or_says_why_not(command, write):

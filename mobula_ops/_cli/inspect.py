@@ -89,7 +89,8 @@ def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
     for job in jobs:
         result = _reading(job, settings)
         if isinstance(result, Generated):
-            text = job.units.source.relabel(result.text)
+            # If this text is loaded as a source, a build prints it into that namespace again.
+            text = job.units.source.relabel(result.text).replace("mobula_printed", "as_read")
             print(f"// {job.title}, as the toolkit reads it.\n{text}")
         else:
             print(f"// {job.title} {result}\n")

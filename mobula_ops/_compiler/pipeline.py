@@ -144,9 +144,13 @@ def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:
     if isinstance(error, Refusal):
         is_placed = isinstance(error.place, Place) and error.place.line
         return Opaque(Place(*error.place) if is_placed else subject.place, error.reason)
-    _log.debug("The compiler failed on %s.", subject.name, exc_info=error)
-    fault = "That is a fault in the toolkit, and not in the kernel. Please report it"
-    return Opaque(subject.place, f"the toolkit's compiler failed with {error!r}. {fault}")
+    reason = (
+        f"the toolkit's compiler failed with {error!r}. That is a fault in the toolkit, and not in "
+        "the kernel. Please report it"
+    )
+    _log.warning("%s runs as it was written, because %s.", subject.name, reason)
+    _log.debug("This is where the compiler failed.", exc_info=error)
+    return Opaque(subject.place, reason)
 
 
 def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> tuple[str, Facts]:
