@@ -118,7 +118,7 @@ def test_a_bundle_has_one_general_kernel_and_needs_no_parser(command, python, wr
     printed = python(script, env=bare).replace("array(", "").replace(", dtype=float32)", "")
     assert printed.splitlines() == ["[[3.], [2.], [1.]] [None, [2.], None]", "False"]
     records = json.loads((tmp_path / "Product/prebuilt/manifest.json").read_text())["libraries"]
-    assert [x["facts"]["divides_work"] for x in records if x["facts"]] == [True]
+    assert [[y["divides_work"] for y in x["facts"]] for x in records] == [[True], [True]]
 
 
 def test_the_printed_kernel_can_be_passed_as_backward(command, write):

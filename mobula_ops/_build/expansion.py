@@ -64,7 +64,7 @@ def expanded(
     options += [word for path in system_folders(host) for word in ("-isystem", path)]
     quick = lean_flags(source)
     text = OUR_HEADERS + encode(renames(request.own_names)) + code + encode(entry)
-    return TranslationUnit(text, tuple(options), quick, _Headers(repr(host))), headers
+    return TranslationUnit(text, tuple(options), quick, _Headers(repr(host.identity))), headers
 
 
 @dataclass(frozen=True)

@@ -261,15 +261,16 @@ def parse(unit: TranslationUnit) -> Tree:
 
 def _parsed(unit: TranslationUnit, options: list[str]) -> Any:
     """Our headers take far longer to parse than a kernel does, so they are precompiled."""
+    without_warnings = [x for x in options if not x.startswith(("-w", "-W"))]
 
     def precompile(path: Path) -> None:
-        header = _translated(OUR_HEADERS, [*options, *_AS_HEADER])
+        header = _translated(OUR_HEADERS, [*without_warnings, *_AS_HEADER])
         if not any(error.severity >= error.Error for error in header.diagnostics):
             with contextlib.suppress(cindex.TranslationUnitSaveError):
                 header.save(path)
 
     version = _text(_function("clang_getClangVersion", None, _String)())
-    if header := unit.cached((version, options), precompile):
+    if header := unit.cached((version, without_warnings), precompile):
         # Another process may have just evicted it.
         with contextlib.suppress(cindex.TranslationUnitLoadError):
             return _translated(unit.text, [*options, "-include-pch", str(header)])
