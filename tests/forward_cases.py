@@ -76,6 +76,10 @@ constexpr float kTab[4] = {1.5f, -0.0f, 3e38f, 1e-40f};
 """
 # Corners of C++. Each is the body of a parfor over i, with nine floats x and y, and ints k.
 CORNERS = (
+    "y[i] = copysign(1., -NAN) + 2 * std::signbit(-std::numeric_limits<double>::quiet_NaN());",
+    "y[i] = float(9007199791611905ll);",
+    r"""const char t[12] = "a\"\\\n\377é\0z"; y[i] = t[i];""",
+    'y[i] = "0123456789"[i]; for (char c : "ab") y[i] += c;',
     "y[i] = (k[i] << 3) + (unsigned(k[i]) >> 28) + (k[i] >> 1) + (k[i] % 3) + k[i] / -2;",
     "uint8_t a = k[i]; a += 200; a <<= 1; int8_t b = a; b = -b; y[i] = a * 1000 + b;",
     """
@@ -159,6 +163,10 @@ CORNERS = (
 )
 # The same for a parfor_group, whose group is g.
 GROUP_CORNERS = (
+    """struct Own { float v; };
+    const auto larger = [](Own& a, const Own& b) { a.v = std::max(a.v, b.v); };
+    const Own top = g.reduce(n, [&](int j) { return Own{x[j]}; }, larger, Own{-9});
+    g.once([&] { y[i] = top.v; });""",
     """
     float c = 0; const float s = g.sum(70, [&](int j) { c += 1; return x[j % 9]; });
     g.once([&] { y[i] = s + c; });""",

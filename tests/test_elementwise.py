@@ -258,7 +258,7 @@ def test_t_gives_its_precision_to_numbers_and_acts_like_one(rewrites):
     mixed = mobula.elementwise("""
         template <typename T> constexpr T kThird = 1.0 / 3;
         template <typename T> struct Pair { T low, high; };
-        template <typename T> MOBULA_DEVICE T mixed(T x, T y, T tiny = 1e-10, double one = 1) {
+        template <typename T> MOBULA_DEVICE T blended(T x, T y, T tiny = 1e-10, double one = 1) {
           const T table[] = {1, 2.5, kThird<T>};
           Pair<T> pair{min(x, 0), std::max(0.5, y)};
           T sum = ((one + tiny) - 1.0) * 1e10 + std::numeric_limits<T>::epsilon() * (1 << 23);

@@ -83,6 +83,11 @@ def test_log_prints_to_the_same_streams(capfd):
     assert capfd.readouterr() == ("at 1\n0\n", "Warning: 1.25\n")
 
 
+def test_a_string_in_a_message_ends_at_its_first_zero():
+    kernel = kernel_with(r'CHECK(n > 1) << "é\0b" << "?\?/" << n;')
+    assert error_of(kernel, 1, np.zeros(1, "f4")).endswith(": é??/1")
+
+
 def test_a_count_must_fit_the_index():
     y = np.zeros(8, np.int32)
     with as_written:
@@ -152,6 +157,8 @@ def kernel_with(line, parameters=""):
         ('printf("%d", n);', "it calls printf"),
         ("if (n > 9) throw 1;", "it throws"),
         ("CHECK(n < 9) << y;", "other than numbers"),
+        ("CHECK(n < 9) << std::hex << n;", "other than numbers"),
+        ("LOG(INFO) << atomic_add(1.0, &y);", "libclang cannot read"),
         ("y[0] = [](int k) -> int { if (k) return 1; }(n);", "does not return a value"),
         ("volatile int k = 0; while (k < n) k = k + 1;", "volatile"),
         ("float v[9000]; v[n] = 1; y[0] = v[1];", "'v' is too large"),

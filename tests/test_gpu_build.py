@@ -13,12 +13,14 @@ from gpu_sources import GROUPS, PLAIN, TOGETHER
 
 import mobula
 from mobula.op_library import LIBRARY_DIR
+from mobula_ops._build.forward import read_forward
 from mobula_ops._build.gpu_toolchain import find_nvcc, gpu_settings, gpu_toolchain
 from mobula_ops._build.library import load_library
 from mobula_ops._build.request import Function, Request
 from mobula_ops._build.resources import resources_of
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._dtypes import CPP_TYPES
+from mobula_ops._front_ends.declared.generated import GENERAL, Variant
 
 needs_nvcc = pytest.mark.needs("nvcc")
 
@@ -30,7 +32,7 @@ def together(source, wanted, architecture="sm_90"):
         Function(signature, [template_value(t, dtype) for t in signature.templates])
         for signature, dtype in wanted
     ]
-    return Request(source, functions, (), gpu, gpu_toolchain(gpu), "the kernels", True)
+    return Request(source, functions, (), gpu, gpu_toolchain(gpu), "the kernels")
 
 
 @needs_nvcc
@@ -39,6 +41,17 @@ def test_groups_shuffle_and_need_no_barrier(resources):
     functions = resources(GROUPS._mobula_unit.source, wanted)
     assert len(functions) >= len(wanted)
     assert not any(x.runs_as_one_block or x.spilled_bytes for x in functions)
+
+
+@needs_nvcc
+@pytest.mark.parametrize("number", ["USING_CUDA * 7", "(__CUDA_ARCH__ > 0) * 7"])
+def test_a_kernel_and_its_gradient_are_read_as_the_gpus_compiler_sees_them(number, tmp_path):
+    text = f"MOBULA_KERNEL f_kernel(int n, const float* x, float* y) {{ *y = *x * ({number}); }}"
+    forward = mobula.from_kernel(text, "x[n] -> y[]")._mobula_declared.forward
+    gpu = gpu_settings(current_settings(), "sm_90")
+    request = forward.kernel._units["cuda"].request([forward.kernel._signature], (), gpu)
+    assert "* 7.0f" in read_forward(request, tmp_path)[0].text
+    assert "* 7.0f" in Variant(forward, (), 0, gpu).generated(GENERAL).text
 
 
 def template_value(template, dtype):

@@ -49,8 +49,8 @@ def expanded(
 
     For a forward kernel, files keep the compiler's names, as they do in a build.
     """
-    source, host = request.source, host_toolchain(request.settings.for_host())
-    toolchain = request.toolchain if request.is_specific else host
+    source, toolchain = request.source, request.toolchain
+    host = host_toolchain(request.settings.for_host())
     wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
     if is_forward:
         toolchain = toolchain._replace(flags=(*toolchain.flags, _MARKS_UNINITIALIZED))

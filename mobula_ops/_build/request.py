@@ -71,8 +71,6 @@ class Request(NamedTuple):
     toolchain: Toolchain
     # The library's name in messages, such as `mul<float32>`.
     title: str
-    # Whether the source may say something else to a GPU's compiler than to a CPU's.
-    is_specific: bool = False
     # Generated code comes with its facts, and is not read again.
     stated_facts: Facts | None = None
     # Only a formula's kernel has this.

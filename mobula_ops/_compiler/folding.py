@@ -100,8 +100,9 @@ def converted(number: Any, dtype: DType) -> Value | None:
     if dtype is BFLOAT16:
         return constant(number, dtype) if number in (0, 1, -1) else None
     if dtype.is_float:
+        # As an array, a large integer is rounded only once.
         with np.errstate(over="ignore"):
-            return constant(float(dtype.numpy.type(number)), dtype)
+            return constant(float(np.array(number).astype(dtype.numpy)), dtype)
     if isinstance(number, float):
         return constant(int(number), dtype) if dtype.lowest <= number <= dtype.highest else None
     count = dtype.highest - dtype.lowest + 1

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeVar
@@ -40,7 +41,10 @@ class Value:
 
 def constant(number: int | float, dtype: DType) -> Value:
     """Equal constants are one object."""
-    return _constant(float(number).hex() if dtype.is_float else int(number), dtype)
+    if not dtype.is_float:
+        return _constant(int(number), dtype)
+    is_negative_nan = math.isnan(number) and math.copysign(1, number) < 0
+    return _constant("-nan" if is_negative_nan else float(number).hex(), dtype)
 
 
 @functools.cache

@@ -121,7 +121,6 @@ class Unit:
             settings,
             toolchain,
             title,
-            self.is_specific,
             self.stated_facts,
             self._element,
         )

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import enum
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ _LIBRARY_BYTES, _SHORT_HEADER_BYTES = 256 << 10, 2 << 10
 # compiler's macro is defined only for its own back end.
 _SWITCHES = {"USING_CUDA": "cuda", "USING_HIP": "hip"}
 _COMPILER_MACROS = {"__CUDACC__": "cuda", "__CUDA_ARCH__": "cuda", "__HIPCC__": "hip"}
+_BACKEND_MACRO = re.compile(r"USING_(?:CUDA|HIP)|MOBULA_(?:FOR|ON)_GPU|__(?:CUDA|NVCC|HIP)|CUDART_")
 
 
 class UnlikelyBranch(enum.Enum):
@@ -73,7 +75,7 @@ class _Conditional:
 class Preprocessor:
     source: Source
     backend: str
-    # Whether another back end might see other declarations.
+    # Whether another back end might see other code.
     tests_backend: bool = False
     # The compiler's name for each header that was opened.
     headers: list[str] = field(default_factory=list)
@@ -103,6 +105,7 @@ class Preprocessor:
         for name, backend in _COMPILER_MACROS.items():
             is_set = backend == self.backend
             define(name, 1 if is_set else None, sure=not is_set or "ARCH" not in name)
+        self._note_backend_macros(self.source.flags)
         words, forced = iter(self.source.flags), []
         for word in words:
             if word == "-include":
@@ -116,12 +119,16 @@ class Preprocessor:
             yield from self._include(line)
         yield from self._file(os.path.realpath(main.label), tokenize(self.source.text, main))
 
+    def _note_backend_macros(self, words: Iterable[str]) -> None:
+        self.tests_backend |= bool(_BACKEND_MACRO.search(" ".join(words)))
+
     @property
     def _certainty(self) -> Certainty | None:
         return self._open[-1].current if self._open else Certainty.SURE
 
     def _file(self, path: str, lines: list[list[Token]]) -> Iterator[Token | UnlikelyBranch]:
         self._files.append(path)
+        self._note_backend_macros(token.text for line in lines for token in line)
         depth = len(self._open)
         for index, line in enumerate(lines):
             certainty = self._certainty
@@ -200,7 +207,6 @@ class Preprocessor:
     def _terms(self, words: list[str], at: Token, within: tuple[str, ...]) -> list[str | Guess]:
         """Replaces the macros in a condition. `within` holds the macros that are being expanded."""
         self._check_limits(_TOKENS_PER_TERM * len(words) if within else 0, len(within), at)
-        self.tests_backend |= any(word in _SWITCHES or word in _COMPILER_MACROS for word in words)
         terms: list[str | Guess] = []
         pending = words[::-1]
         while pending:

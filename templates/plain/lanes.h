@@ -20,9 +20,13 @@ void for_each_in_members(Index j, Body&& body) {
 
 // Each returns its last argument. They mark where the author's operator begins and ends.
 template <typename T>
-T&& as_term(const T& total, T&& term);
+T&& as_term(const T& total, T&& term) {
+  return static_cast<T&&>(term);
+}
 template <typename T>
-T&& as_prefix(T&& total);
+T&& as_prefix(T&& total) {
+  return static_cast<T&&>(total);
+}
 
 template <typename T>
 T add_in_any_order(T a, T b);

@@ -37,6 +37,7 @@ _DESCRIPTIONS = {
     "CXX_NEW_EXPR": "it allocates memory",
     "GOTO_STMT": "it uses goto",
     "LABEL_STMT": "it uses goto",
+    "UNEXPOSED_EXPR": "it has a kind of expression that is not known",
     "CXX_TRY_STMT": "it catches exceptions",
 }
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ..._dtypes import BOOL, INT32, INT64, DType
 from .. import folding, ops
-from ..ir import REGION, Value, constant
+from ..ir import Value, constant
 from . import messages, operands, syntax
 from .calls import call
 from .context import Reader
@@ -67,8 +67,8 @@ def address(reader: Reader, node: Node) -> Address:
     if kind == "CALL_EXPR":
         result, is_address = call(reader, node, wants_address=True)
         return ir.temporary(result, layout) if layout.is_scalar and not is_address else result
-    if kind == "STRING_LITERAL":  # It may serve only a message, which a derivative can do without.
-        return NULL._replace(region=ir.emit("unknown", dtype=REGION, target="it reads a string"))
+    if kind == "STRING_LITERAL":
+        return operands.new_object(reader, node, layout, "text")
     if kind == "CONDITIONAL_OPERATOR" and _names_object(reader, node):
         return operands.chosen(reader, node, reader.address)  # type: ignore[no-any-return]
     if syntax.is_comma(node):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import collections
 import dataclasses
 
-from ..ir import Value
+from ..._dtypes import INT32
+from ..ir import Value, constant
 from . import operands
 from .calls import call
 from .constructors import default_part
 from .context import Frame, Reader, in_frame
 from .emitter import Address
 from .layouts import Layout
-from .syntax import WRAPPERS, is_comma, lambda_introducer
+from .syntax import WRAPPERS, bytes_of_string, is_comma, lambda_introducer
 from .tree import Node
 
 
@@ -31,6 +32,11 @@ def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> N
             initialise(reader, target, layout, items[0])
         else:
             _fill(reader, target, layout, items)
+    elif node.kind == "STRING_LITERAL":
+        text = bytes_of_string(node)
+        characters = (ir.unsupported(node) if text is None else text).ljust(layout.size, b"\0")
+        for k, dtype in enumerate(layout.slots):
+            ir.store(ir.moved(target, k), ir.cast(constant(characters[k], INT32), dtype))
     elif node.kind == "CALL_EXPR":
         result = call(reader, node, target).value
         if result is not target:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from ..._dtypes import INT32
@@ -14,6 +15,8 @@ from .tree import Node
 
 # A number, or what stands between the quotes of a C++ string.
 _Part = Value | str
+# Printing stops at a zero, which libclang spells as \000.
+_FROM_FIRST_ZERO = re.compile(r"^((?:[^\\]|\\.)*?)\\000.*")
 
 
 def fail(reader: Reader, node: Node) -> None:
@@ -107,7 +110,7 @@ def _streamed(reader: Reader, node: Node) -> tuple[list[_Part], list[_Part]]:
 def _part(reader: Reader, node: Node) -> _Part:
     bare = node.bare
     if bare.kind == "STRING_LITERAL" and bare.name.startswith('"'):
-        return bare.name[1:-1]
+        return _FROM_FIRST_ZERO.sub(r"\1", bare.name[1:-1])
     if bare.kind == "CHARACTER_LITERAL" and 0 < (bare.number or 0) < 128:
         return string_literal(chr(int(bare.number or 0)))[1:-1]
     if bare.kind == "DECL_REF_EXPR" and bare.name == "endl" and not bare.referenced.is_authors:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import itertools
 from collections.abc import Sequence
 
@@ -59,6 +60,12 @@ def may_change_something(node: Node) -> bool:
 
 def is_comma(node: Node) -> bool:
     return node.kind == "BINARY_OPERATOR" and node.operator == ","
+
+
+def bytes_of_string(node: Node) -> bytes | None:
+    """The characters of a string literal. Gives None for anything else, such as a wide string."""
+    is_plain = node.kind == "STRING_LITERAL" and node.name.startswith('"')
+    return ast.literal_eval(f"b{node.name}") if is_plain else None
 
 
 def casts_to_reference(cast: Node) -> bool:

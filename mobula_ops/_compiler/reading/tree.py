@@ -293,7 +293,9 @@ def _checked(tree: Any, text: bytes) -> Tree:
             ours = [x for x in locations if x.file and x.file.name == _MAIN]
             if ours or error.severity == error.Fatal or not error.location.is_in_system_header:
                 reason = f"libclang cannot read the source: {error.spelling}"
-                raise Refusal(_place((ours or locations)[0]), reason)
+                # The lines before the author's own only include our headers.
+                places = [x for x in map(_place, ours) if x.file != _MAIN]
+                raise Refusal(places[0] if places else _place(error.location), reason)
     return Tree(Node(tree.cursor, {}), text)
 
 

@@ -62,7 +62,8 @@ def _float_text(number: float, dtype: DType) -> str:
     if math.isfinite(number):
         return repr(number) if dtype is FLOAT64 else f"{np.float32(number)!s}f"
     name = "quiet_NaN" if math.isnan(number) else "infinity"
-    return f"{'-' if number < 0 else ''}std::numeric_limits<{type_name(dtype)}>::{name}()"
+    sign = "-" if math.copysign(1, number) < 0 else ""
+    return f"{sign}std::numeric_limits<{type_name(dtype)}>::{name}()"
 
 
 def spell(

@@ -32,7 +32,7 @@ void show(Output& out, const T&, long) {
 
 template <typename T>
 constexpr bool kShowsAsFloat =
-    sizeof(T) == 2 && std::is_class_v<T> && std::is_convertible_v<T, float>;
+    sizeof(std::conditional_t<std::is_class_v<T>, T, char>) == 2 && std::is_convertible_v<T, float>;
 
 template <typename T>
 auto show(Output& out, const T& value, int)
