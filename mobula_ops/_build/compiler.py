@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import logging
 import os
 import platform
@@ -189,9 +190,10 @@ def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path)
     return (folder / "expanded.ii").read_bytes()
 
 
-def system_folders(toolchain: Toolchain) -> list[str]:
+@functools.cache
+def system_folders(command: tuple[str, ...]) -> list[str]:
     """The folders in which a CPU's compiler looks for the standard headers."""
-    output = run([*toolchain.command, "-x", "c++", "-E", "-v", os.devnull], Path("/"))[1]
+    output = run([*command, "-x", "c++", "-E", "-v", os.devnull], Path("/"))[1]
     listed = output.partition("#include <...> search starts here:")[2].partition("End of search")[0]
     return [line.strip() for line in listed.splitlines() if line.strip()]
 

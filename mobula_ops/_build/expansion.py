@@ -27,7 +27,7 @@ from .wrapper import render, template
 
 # A line of the preprocessor's own: the next line's number, its file, and flags. Flag 1 enters a
 # file, 2 returns to one, and 3 says that it is a system header.
-_MARKER = re.compile(rb'# (\d+) "((?:[^"\\]|\\.)*)"([ \d]*)')
+_MARKER = re.compile(rb'\n# (\d+) "((?:[^"\\\n]|\\.)*)"([ \d]*)(?=\n)')
 # A derivative can do without `omp simd`. A forward kernel would lose its author's vectors.
 _DIRECTIVE = re.compile(rb"\s*#\s*pragma\s+omp\s+(?!\s|declare)(?P<simd>simd)?")
 # These give the author's code other arithmetic, other instructions or other sizes than ours gets.
@@ -61,7 +61,7 @@ def expanded(
     options = [*_OPTIONS, "-nostdinc", "-I", str(INCLUDE_DIR)]
     options += _ONLY_MISSING_RETURNS if is_forward else ["-w"]
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
-    options += [word for path in system_folders(host) for word in ("-isystem", path)]
+    options += [word for path in system_folders(host.command) for word in ("-isystem", path)]
     quick = lean_flags(source)
     text = OUR_HEADERS + encode(renames(request.own_names)) + code + encode(entry)
     return TranslationUnit(text, tuple(options), quick, _Headers(repr(host.identity))), headers
@@ -92,13 +92,10 @@ def _authors_part(
     lines, headers = [], []
     # For each file that is open, whether it is the author's.
     is_authors = [False]
-    for line in output.split(b"\n"):
-        if not (marker := _MARKER.fullmatch(line.rstrip())):
-            if is_authors[-1]:
-                lines.append(_without_pragma(line, is_forward))
-            continue
-        name = os.fsdecode(marker[2].decode("unicode_escape").encode("latin-1")).removeprefix("./")
-        flags = marker[3].split()
+    parts = _MARKER.split(b"\n" + output)
+    for k in range(1, len(parts), 4):
+        number, file, flags, text = parts[k : k + 4]
+        name = os.fsdecode(file.decode("unicode_escape").encode("latin-1")).removeprefix("./")
         if b"1" in flags:
             is_library = b"3" in flags or name.startswith(INCLUDE_LINK)
             if is_authors[-1] and is_library:
@@ -111,5 +108,6 @@ def _authors_part(
             is_authors.pop()
         if is_authors[-1]:
             label = string_literal(label_of(name))
-            lines.append(b"#line %b %b" % (marker[1], label.encode()))
+            lines.append(b"#line %b %b" % (number, label.encode()))
+            lines += (_without_pragma(line, is_forward) for line in text.split(b"\n")[1:])
     return b"\n".join([*lines, b""]), headers
