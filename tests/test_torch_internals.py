@@ -92,3 +92,14 @@ def test_no_other_module_uses_a_private_name_of_torch():
         and path.name != "internals.py"
     ]
     assert found == []
+
+
+def test_a_process_whose_overloads_have_the_same_types_ends_cleanly(python):
+    script = """
+        import torch
+        from mobula_ops.glue.torch.defining import Definition, define
+        for name, types in (("a", "Tensor x"), ("b", "Tensor x"), ("c", "Tensor x, Tensor y")):
+            define("mobula", f"f.{name}", Definition(f"({types}) -> Tensor", {}, print))
+        print(len(torch._C._jit_get_schemas_for_operator("mobula::f")))
+    """
+    assert python(script) == "3"

@@ -21,13 +21,37 @@ class Definition(NamedTuple):
     tags: tuple[Any, ...] = ()
 
 
+class _Registration:
+    """The steps that are left to register one operator. After Ctrl-C, the next use goes on."""
+
+    def __init__(self, namespace: str, name: str, definition: Definition) -> None:
+        self.namespace, self.name, self.definition = namespace, name, definition
+        # An operator lasts only as long as its library does. Each has its own, so that at exit the
+        # newest goes first. In the other order, torch aborts if two overloads have the same types.
+        self.library = torch.library.Library(namespace, "FRAGMENT")
+        self.operator: Any = None
+
+    def complete(self) -> None:
+        schema, kernels, fake, tags = self.definition
+        operators = getattr(torch.ops, self.namespace)
+        name, _, overload = self.name.partition(".")
+        if not hasattr(getattr(operators, name, None), overload or "default"):
+            self.library.define(self.name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
+        for key, kernel in kernels.items():
+            self.library.impl(self.name, kernel, key, allow_override=True)
+        torch.library.register_fake(
+            f"{self.namespace}::{self.name}", fake, lib=self.library, allow_override=True
+        )
+        self.operator = getattr(getattr(operators, name), overload or "default")
+
+
 @functools.lru_cache(maxsize=1024)
 def named(function: Any, name: str) -> Any:
     """The same autograd Function under an operator's name, which grad_fn and the profiler show."""
     return type(function)(name, (function,), {"__module__": function.__module__})
 
 
-_operators: dict[tuple[str, str], Any] = {}
+_registrations: dict[tuple[str, str], _Registration] = {}
 
 
 def define(namespace: str, name: str, definition: Definition) -> Any:
@@ -36,27 +60,10 @@ def define(namespace: str, name: str, definition: Definition) -> Any:
     The name may end with a dot and an overload's name.
     """
     key = namespace, name
-    if key not in _operators:
+    if key not in _registrations or _registrations[key].operator is None:
         with _forks.unsplit:
-            if key not in _operators:
-                _operators[key] = _registered(namespace, name, definition)
-    return _operators[key]
-
-
-def _registered(namespace: str, name: str, definition: Definition) -> Any:
-    """Each step may be repeated, so after Ctrl-C the next use completes the work."""
-    schema, kernels, fake, tags = definition
-    library, operators = _library(namespace), getattr(torch.ops, namespace)
-    packet, _, overload = name.partition(".")
-    if not hasattr(getattr(operators, packet, None), overload or "default"):
-        library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag, *tags))
-    for key, kernel in kernels.items():
-        library.impl(name, kernel, key, allow_override=True)
-    torch.library.register_fake(f"{namespace}::{name}", fake, lib=library, allow_override=True)
-    return getattr(getattr(operators, packet), overload or "default")
-
-
-@functools.cache
-def _library(namespace: str) -> Any:
-    """It is kept for good, because an operator lasts only as long as its library does."""
-    return torch.library.Library(namespace, "FRAGMENT")
+            if key not in _registrations:
+                _registrations[key] = _Registration(namespace, name, definition)
+            if _registrations[key].operator is None:
+                _registrations[key].complete()
+    return _registrations[key].operator
