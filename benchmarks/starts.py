@@ -92,7 +92,7 @@ def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
             }
             times = medians(runs, 11)
             for k, title in enumerate((f"{name}, with imports", f"{name}, after imports")):
-                yield Row(title, times["ours"][k], "Numba", times["Numba"][k], 2 + k)
+                yield Row(title, times["ours"][k], "Numba", times["Numba"][k], 1.5)
             yield Row(f"{title}, empty cache", times["empty"][1], "Numba", times["Numba"][1], None)
             for peer, text in (("tvm-ffi", TVM), ("torch `load_inline`", TORCH)):
                 yield Row(title, times["ours"][1], peer, once(text), None)
