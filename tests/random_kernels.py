@@ -231,8 +231,8 @@ class ForwardWriter(Writer):
 
 FORWARD = """
 #line 1
-static MOBULA_KERNEL seed{seed}_kernel(int64_t n, int64_t c, View<const double, 2> x, const double* w,
-    const int* index, View<double, 2> y, const double* bias = nullptr) {{
+static MOBULA_KERNEL seed{seed}_kernel(int64_t n, int64_t c, View<const double, 2> x,
+    const double* w, const int* index, View<double, 2> y, const double* bias = nullptr) {{
   using T = double;
   using A = double;
   {body}
