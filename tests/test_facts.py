@@ -155,7 +155,8 @@ def test_no_generated_kernel_is_scanned_for_its_facts(monkeypatch):
     x = np.ones(1)
     with mobula.config.TempConfig(DEBUG=True):
         op(x)
-        monkeypatch.setattr("mobula_ops._source.scanning.facts_of", None)
+        for module in ("_source.scanning", "_build.forward"):
+            monkeypatch.setattr(f"mobula_ops.{module}.facts_of", None)
         assert [mobula.vjp(f, x)[1](1)[0] for f in (op, formula)] == [24, 13]
 
 
