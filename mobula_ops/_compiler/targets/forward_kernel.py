@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ..._dtypes import DType
 from ..._source.signature import Form
 from ..analysis.tables import constant_tables
 from ..ir import (
@@ -53,8 +52,9 @@ class _Total(NamedTuple):
 
 
 def print_forward(program: Program, subject: ForwardSubject) -> str:
-    # A 16-bit number cannot be made while the library is compiled.
-    tables = {x: y for x, y in constant_tables(program.body).items() if not _is_16_bit(x.dtype)}
+    # A table of 16-bit floats cannot be static, because C++ converts those only at run time.
+    found = constant_tables(program.body)
+    tables = {memory: found[memory] for memory in found if memory.dtype is memory.dtype.accumulator}
     declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
     for memory in too_large_for_stack(declarations):
         place = next(x.place for x in declarations if x.memory is memory)
@@ -62,10 +62,6 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     filling = [x for x in instructions(program.body, "store") if x.memory in tables]
     program = replace(program, body=replaced(program.body, dict.fromkeys(filling, ())))
     return _ForwardPrinter(program, tables).kernel(subject)
-
-
-def _is_16_bit(dtype: DType) -> bool:
-    return dtype.is_float and dtype is not dtype.accumulator
 
 
 class _ForwardPrinter(Printer):
