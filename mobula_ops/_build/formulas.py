@@ -33,7 +33,8 @@ def read_element(
     unit, _ = expanded(request, Path(tempfile.mkdtemp(dir=folder)), is_forward=is_exact)
     unit = unit._replace(text=encode(_start(loop="", printed="")) + unit.text)
     place = Place(signature.file.name, signature.line)
-    subject = ForwardSubject(signature.cpp_name, place, signature.parameters, is_exact)
+    name, parameters = signature.cpp_name, signature.parameters
+    subject = ForwardSubject(name, place, parameters, is_exact, is_formula=True)
     return generate_element(unit, subject, element.order, element.wanted)
 
 

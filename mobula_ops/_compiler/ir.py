@@ -246,7 +246,7 @@ class Binding(NamedTuple):
 
     parameter: Parameter
     memory: Memory | None
-    # A number itself, a View's lengths, or the key of a Random.
+    # A number itself, a View's lengths, the size of a pointer's array, or the key of a Random.
     numbers: tuple[Value, ...]
     # Whether the author has declared the pointer `__restrict__`.
     is_restricted: bool = False

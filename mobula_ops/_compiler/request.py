@@ -99,6 +99,8 @@ class ForwardSubject(NamedTuple):
     parameters: tuple[Parameter, ...]
     # Without this, it is read as for a derivative, which can do without LOG and without a message.
     is_exact: bool = True
+    # A formula's only pointer is to its one result. A kernel's pointers come with their sizes.
+    is_formula: bool = False
 
 
 def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:

@@ -175,6 +175,7 @@ class Arguments:
                 continue
             if form is _POINTER:
                 layout.put(slots, k, item.address)
+                slots[layout.sizes[k]] = math.prod(item.description.shape)
             elif form is _RANDOM and not isinstance(item, Borrowed):
                 layout.put(slots, k, *NO_SEED_ARRAY, item)
             elif form is _VIEW or form is _RANDOM:

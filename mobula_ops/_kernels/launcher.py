@@ -34,7 +34,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqd")
+_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqqd")
 
 # A pattern is the number of the settings that it is valid for, its bytes, and the objects that
 # those bytes point to.
@@ -54,6 +54,7 @@ class _Rule(NamedTuple):
     rank: int = 0
     writes: bool = False
     item_size: int = 0
+    size_slot: int = 0
     lowest: int | float = 0
     highest: int | float = 0
     overflow: float = 0
@@ -117,14 +118,14 @@ class Launcher:
             value, dtype, start = given.get(parameter.name), resolved.dtypes[k], layout.starts[k]
             if value is not None and value is not ABSENT:
                 layout.put(slots, k)
-                is_number = parameter.type.form is Form.NUMBER
+                is_number, size_slot = parameter.type.form is Form.NUMBER, layout.sizes.get(k, 0)
                 if parameter.type.form is Form.RANDOM and not getattr(value, "shape", ()):
                     layout.put(slots, k, *NO_SEED_ARRAY)
                     is_number, dtype, start = True, UINT64, start + len(NO_SEED_ARRAY)
                 rules[parameter.name] = (
                     _number_rule(value, start, dtype, is_count=signature.is_kernel and k == 0)
                     if is_number and dtype
-                    else self._array_rule(value, start, parameter, resolved.ranks[k])
+                    else self._array_rule(value, start, parameter, resolved.ranks[k], size_slot)
                 )
         found = [rule for rule in rules.values() if rule]
         if (
@@ -155,7 +156,9 @@ class Launcher:
         kept = [(type(rule.example), rule) for rule in found]
         return self._number(settings), data, (names, device, kept)
 
-    def _array_rule(self, value: Any, slot: int, parameter: Parameter, rank: int) -> Any:
+    def _array_rule(
+        self, value: Any, slot: int, parameter: Parameter, rank: int, size_slot: int
+    ) -> Any:
         kind, writes = parameter.type, not parameter.type.const
         reading = kind.is_array and self._readings.get(type(value))
         dtype = self._dtype_of(reading, value, writes) if reading else None
@@ -163,7 +166,7 @@ class Launcher:
             return None
         dtype = value.dtype if reading == _NUMPY else dtype
         rank = -1 if kind.form is Form.POINTER else rank
-        return _Rule(reading, type(value), slot, dtype, rank, writes, value.itemsize)
+        return _Rule(reading, type(value), slot, dtype, rank, writes, value.itemsize, size_slot)
 
 
 def _constant(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """The layout of a call: the 8-byte slots that a library's entry point receives.
 
 mobula/call.h reads the slots in this order. Bundles hold compiled readers, so a new kind of
-parameter may bring slots of its own, but the header and the existing kinds cannot change.
+parameter may bring slots of its own, but the header and the existing kinds cannot change. The
+sizes of the pointers' arrays come after all the parameters, so a reader need not know of them.
 """
 
 from __future__ import annotations
@@ -45,6 +46,10 @@ class SlotLayout:
                 codes += "QqQ"  # The address and the length of a seed's array, and a plain seed.
             else:
                 codes += "Q" + "q" * resolved.ranks[k]  # An address, and a View's shape.
+        # For each pointer's position among the parameters, that of its array's size.
+        pointers = [k for k, x in enumerate(signature.parameters) if x.type.form is Form.POINTER]
+        self.sizes = {k: slot for slot, k in enumerate(pointers, len(codes))}
+        codes += "q" * len(pointers)
         self.count = len(codes)
         self.pack = struct.Struct("=" + codes).pack
 

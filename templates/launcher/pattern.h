@@ -55,6 +55,8 @@ struct Rule {
   // For an array: its dtype, and a View's rank or -1.
   uint64_t dtype;
   int64_t rank, writes, item_size;
+  // For a pointer, the slot for its array's size.
+  int64_t size_slot;
   int64_t lowest, highest;
   double overflow;
 
@@ -84,6 +86,7 @@ struct Rule {
     if (rank >= 0 && array.rank != rank) return false;
     slots[slot] = reinterpret_cast<int64_t>(array.data);
     for (int d = 0; d < rank; ++d) slots[slot + 1 + d] = array.shape[d];
+    if (rank < 0) slots[size_slot] = array.count;
     const uintptr_t begin = slots[slot];
     return spans->add({begin, begin + array.count * item_size, item_size, writes});
   }

@@ -64,7 +64,7 @@ def _read(
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
     if isinstance(subject, ForwardSubject):
-        program, arguments = bind(reader, subject.parameters, layouts, kernel.definition or kernel)
+        program, arguments = bind(reader, subject, layouts, kernel.definition or kernel)
     else:
         program, arguments = _bind_signature(reader.ir, subject, layouts)
     ir, start = reader.ir, len(reader.ir.statements)

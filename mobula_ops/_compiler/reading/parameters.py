@@ -1,7 +1,7 @@
 """Makes the objects for a forward kernel's parameters.
 
 Nothing is known of the arguments but their C++ types. Any pointer may be null, any two arrays may
-overlap, and only a View has lengths.
+overlap, and each array's lengths are numbers of their own.
 """
 
 from __future__ import annotations
@@ -10,7 +10,8 @@ from collections.abc import Sequence
 
 from ..._dtypes import INT64, UINT64
 from ..._source.signature import Form, Parameter
-from ..ir import Binding, Memory, Program, Role, Value, constant
+from ..ir import Binding, Memory, Program, Role, Value
+from ..request import ForwardSubject
 from .context import Reader
 from .emitter import NULL, Address
 from .layouts import Layout
@@ -18,19 +19,22 @@ from .tree import Node
 
 
 def bind(
-    reader: Reader, parameters: Sequence[Parameter], layouts: Sequence[Layout], kernel: Node
+    reader: Reader, subject: ForwardSubject, layouts: Sequence[Layout], kernel: Node
 ) -> tuple[Program, list[Address]]:
     """Gives a program with no body yet, and the objects."""
     bindings, objects = [], []
-    for parameter, layout, node in zip(parameters, layouts, kernel.arguments, strict=True):
+    for parameter, layout, node in zip(subject.parameters, layouts, kernel.arguments, strict=True):
         objects.append(reader.ir.allocate(layout, parameter.name))
-        binding = _binding(reader, parameter, layout, objects[-1])
+        binding = _binding(reader, parameter, layout, objects[-1], subject.is_formula)
         bindings.append(binding._replace(is_restricted=node.type.is_restrict_qualified()))
     numbers = tuple(x for binding in bindings for x in binding.numbers)
-    return Program(numbers, frozenset(), [], bindings=tuple(bindings)), objects
+    lengths = frozenset(x for binding in bindings if binding.memory for x in binding.numbers)
+    return Program(numbers, lengths, [], bindings=tuple(bindings)), objects
 
 
-def _binding(reader: Reader, parameter: Parameter, layout: Layout, address: Address) -> Binding:
+def _binding(
+    reader: Reader, parameter: Parameter, layout: Layout, address: Address, is_formula: bool
+) -> Binding:
     ir, name, kind = reader.ir, parameter.name, parameter.type
     if kind.reference == "&":  # All the threads would share it.
         ir.refuse(f"the parameter '{name}' is a reference that is not const")
@@ -40,16 +44,18 @@ def _binding(reader: Reader, parameter: Parameter, layout: Layout, address: Addr
         return Binding(parameter, None, (number,))
     if kind.form not in (Form.POINTER, Form.VIEW):
         ir.refuse(f"the parameter '{name}' does not point to numbers")
+    if parameter.default and not parameter.accepts_none:
+        ir.refuse(f"the parameter '{name}' defaults to an array whose size is not known")
     pointer = reader.layout.parts_of(layout)[0].layout if layout.is_view else layout
     dtype = reader.layout(pointer.element).slots[0]
     memory = Memory(name, dtype, Role.CONST if kind.const else Role.RESULT, parameter.accepts_none)
-    ir.emit("declare", constant(0, INT64), target=memory)
+    lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else not is_formula))
+    ir.emit("declare", ir.product(lengths), target=memory)
     start = ir.new_region(name, 0, memory)
     region = ir.compute(
         "select", ir.compute("is_present", target=memory), start.region, NULL.region
     )
     ir.store(address, start._replace(region=region))
-    lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else 0))
-    for axis, length in enumerate(lengths):
+    for axis, length in enumerate(lengths if layout.is_view else ()):
         ir.store(ir.moved(address, 2 + axis), length)
     return Binding(parameter, memory, lengths)

@@ -76,7 +76,7 @@ class _ForwardPrinter(Printer):
         self._group = ""
 
     def kernel(self, subject: ForwardSubject) -> str:
-        parameters = [*map(self._parameter, self._program.bindings)]
+        parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
         self._statements(self._program.body, [])
         lines = [f"#include <{header}>" for header in ("mobula/printed.h", *sorted(self._headers))]
         lines += ["", "namespace mobula_printed {"]
@@ -109,6 +109,13 @@ class _ForwardPrinter(Printer):
         self._codes[memory] = Code(f"{name}.data()")
         self._codes |= {x: Code(f"{name}.shape({axis})") for axis, x in enumerate(numbers)}
         return f"View<{element}, {len(numbers)}> {name}"
+
+    def _sizes(self) -> Iterator[str]:
+        """The last parameters. They have defaults, so that the text can be loaded as a source."""
+        for parameter, _, numbers, _ in self._program.bindings:
+            if parameter.type.form is Form.POINTER and numbers:
+                self._codes[numbers[0]] = Code(self._fresh(f"{parameter.name}_size"))
+                yield f"int64_t {self._text(numbers[0])} = INT64_MAX"
 
     def _declare_local(self, memory: Memory, size: int) -> None:
         if memory not in self._tables:

@@ -10,6 +10,7 @@
 //     a struct    its address and its size
 //     a View      its address and its shape
 //     a Random    the address of a seed's array or null, its length, which is 2, and a seed
+//   and last, for each pointer to numbers, the size of its array.
 //
 // What a wrapper names starts with `mobula_`, because the user's macros are in force there.
 #ifndef MOBULA_CALL_H_
