@@ -44,7 +44,7 @@ CASES = [
     ("mul", ("4", F, F, F), TypeError, "'n' must be a number, not the str '4'"),
     ("mul", (F, F, F, F), TypeError, r"'n' must be a number, not an array of shape \(4,\)"),
     ("fill", (1, 0.5, np.ones(1, "i4")), ValueError, "'value' is 0.5, but int32"),
-    ("fill", (1, 7e4, np.ones(1, "f2")), ValueError, "'value' is 70000.0, too large for float16"),
+    ("add", (np.float16(1), 7e4), ValueError, "'b' is 70000.0, too large for float16"),
     ("counted", (2.0,), TypeError, "'n' counts threads and must be an integer"),
     ("constant", (), TypeError, "template parameter 'K'"),
     ("add", (np.int8(1), ctypes.c_float(1)), TypeError, "'b' is float32, but T is int8"),

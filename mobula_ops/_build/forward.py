@@ -17,7 +17,7 @@ from . import formulas
 from .compiler import Compiled, compile_library
 from .expansion import expanded
 from .request import Request
-from .wrapper import Body, render
+from .wrapper import Body, make_entry, render
 
 _log = logging.getLogger("mobula_ops")
 _OUR_FAULT = (
@@ -85,7 +85,9 @@ def _compiled(
         if element := request.element:
             printed = formulas.start(request, text if element.is_derivative else printed)
             facts = element.in_loop(facts)
-        bodies.append(Body(function.entry, facts, printed))
+        if not printed:
+            facts = facts._replace(widened=())
+        bodies.append(Body(make_entry(*function, facts.widened), facts, printed))
     wrapper = render(bodies, request.own_names, for_gpu=toolchain.backend != "cpu")
     all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
     return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import marshal
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -35,7 +36,9 @@ class TemplateArgument(NamedTuple):
 class Argument(NamedTuple):
     name: str
     form: str
+    # Its type in the author's declaration, and in the kernel that runs.
     declared: str
+    passed: str
     element: str
     rank: int | str | None
     default: str | None
@@ -68,7 +71,10 @@ class Body(NamedTuple):
     printed: str
 
 
-def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
+def make_entry(
+    signature: Signature, values: Sequence[TemplateValue], widened: Collection[str] = ()
+) -> Entry:
+    """`widened` is the fact of that name."""
     return Entry(
         signature.cpp_name,
         signature.namespaces,
@@ -76,7 +82,7 @@ def make_entry(signature: Signature, values: Sequence[TemplateValue]) -> Entry:
         _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
-        tuple(map(_argument, signature.parameters)),
+        tuple(_argument(p, p.name in widened) for p in signature.parameters),
         signature.result.cpp,
         signature.file.name,
         signature.line,
@@ -111,11 +117,22 @@ def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> Te
     return TemplateArgument(parameter.name, value_type.cpp if value_type else None, text)
 
 
-def _argument(parameter: Parameter) -> Argument:
-    kind = parameter.type
+def _argument(parameter: Parameter, is_widened: bool) -> Argument:
+    name, kind, default, _ = parameter
+    declared = kind.cpp
+    if is_widened:
+        default = default and unrounded(default, kind.element)
+        kind = kind._replace(element="float")
     element = kind.element if kind.form is Form.NUMBER else kind.qualified_element
-    form = kind.form.name.lower()
-    return Argument(parameter.name, form, kind.cpp, element, kind.rank, parameter.default)
+    return Argument(name, kind.form.name.lower(), declared, kind.cpp, element, kind.rank, default)
+
+
+def unrounded(default: str, element: str) -> str:
+    """A default argument in which a cast to this type, as in `T(1e-8)`, keeps float32's digits."""
+    name = rf"(?<![\w:]){re.escape(element)}\b"
+    casts = rf"(sizeof\s*\(\s*{name})|{name}(?=\s*[({{)])|(?<=static_cast)\s*<\s*{name}"
+    wide = f"::mobula_ops::acc_t<{element}>"
+    return re.sub(casts, lambda cast: cast[1] or cast[0].replace(element, wide), default)
 
 
 def template(name: str) -> jinja2.Template:

@@ -21,12 +21,16 @@ class Builder:
         self._computed: dict[object, Value] = {}
         # For each integer that is the exact conversion of another, that other.
         self._widened_from: dict[Value, Value] = {}
+        # The same for each float32 that was a 16-bit float.
+        self._stored_as: dict[Value, Value] = {}
 
     def emit(
         self, operation: str, *operands: Value, dtype: DType | None = None, target: Target = None
     ) -> Any:
         """Adds an instruction. With a dtype it has a result, which is returned."""
         if operation in ("cast", "count"):
+            if (stored := self._stored_as.get(operands[0])) and stored.dtype is dtype:
+                return stored
             operands = (self._widened_from.get(operands[0], operands[0]),)
             if dtype and dtype.lowest <= operands[0].dtype.lowest:
                 operation = "cast"
@@ -43,6 +47,8 @@ class Builder:
             self._computed[key] = result
             if operation == "cast" and holds_all_of(result.dtype, operands[0].dtype):
                 self._widened_from[result] = operands[0]
+            elif operation == "cast" and operands[0].dtype.accumulator is result.dtype:
+                self._stored_as[result] = operands[0]
         return result
 
     def _is_out_of_reach(self, comparison: str, value: Value, bound: Value) -> bool:

@@ -250,6 +250,8 @@ class Binding(NamedTuple):
     numbers: tuple[Value, ...]
     # Whether the author has declared the pointer `__restrict__`.
     is_restricted: bool = False
+    # Whether it is declared with 16 bits, and the kernel takes it as float32.
+    is_widened: bool = False
 
 
 @dataclass(frozen=True)

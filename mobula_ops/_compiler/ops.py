@@ -400,6 +400,8 @@ class _Table(dict[str, Op]):
 OPS = _Table((op.name, op) for op in _ROWS)
 REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
 COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
+# Their terms have the accumulator's dtype, so a term is not rounded before it joins a 16-bit sum.
+ADDITIONS = ("add", "atomic_add", "fetch_add")
 # The operations that read or write an element of a Memory.
 READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)
 WRITES = tuple(op.name for op in _ROWS if op.target is Memory and Effect.WRITES in op.effects)

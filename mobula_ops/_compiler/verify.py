@@ -24,7 +24,7 @@ from .ir import (
     results_of,
 )
 from .listing import listing
-from .ops import OPS, REDUCTION_MARKS, WRITES, Op
+from .ops import ADDITIONS, OPS, REDUCTION_MARKS, WRITES, Op
 
 
 class MalformedProgram(Exception):
@@ -45,7 +45,7 @@ def _has_types_of(op: Op, instruction: Instruction) -> bool:
     pairs = [*zip([*op.operand_types, op.result_type], [*operands, *results], strict=False)]
     meanings_of_t = {value.dtype for name, value in pairs if name == "T"}
     if isinstance(target, Memory | Tape | Variable):
-        meanings_of_t.add(target.dtype)
+        meanings_of_t.add(target.dtype.accumulator if op.name in ADDITIONS else target.dtype)
     return len(meanings_of_t) < 2 and all(name in ("T", "any", x.dtype.name) for name, x in pairs)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from .._build.wrapper import TemplateValue
-from .._dtypes import BOOL, FLOAT64, INT64, DType
+from .._dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._source.signature import Form, Parameter, Signature, Type
 from .binding import Choices
@@ -24,6 +24,14 @@ class Resolved(NamedTuple):
     dtypes: tuple[DType | None, ...]
     ranks: tuple[int, ...]
     result: DType | None
+
+    def with_wide_numbers(self, signature: Signature, names: Collection[str]) -> Resolved:
+        """The same, if the numbers that have these names are taken as float32."""
+        dtypes = (
+            FLOAT32 if p.name in names and p.type.form is Form.NUMBER else dtype
+            for p, dtype in zip(signature.parameters, self.dtypes, strict=True)
+        )
+        return self._replace(dtypes=tuple(dtypes))
 
 
 def resolve(signature: Signature, kinds: Sequence[Kind], choices: Choices) -> Resolved:

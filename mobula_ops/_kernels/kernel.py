@@ -196,8 +196,9 @@ class Kernel(_upward.Stored):
         unit = self._units[settings.backend]
         signature = self._as_seen_by(unit.contents, settings.backend)
         resolved = resolve(signature, kinds, choices)
-        function = self._units.function(signature, resolved.values, settings)
-        return Specialisation(resolved, SlotLayout(signature, resolved), *function)
+        library, entry, facts = self._units.function(signature, resolved.values, settings)
+        resolved = resolved.with_wide_numbers(signature, facts.widened)
+        return Specialisation(resolved, SlotLayout(signature, resolved), library, entry, facts)
 
     def _as_seen_by(self, contents: Contents, backend: str) -> Signature:
         ours, theirs = self._signature, contents.signatures.get(self.__name__)

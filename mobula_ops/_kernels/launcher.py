@@ -27,14 +27,14 @@ from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from . import ordering, reports, threads
 from .binding import ABSENT
-from .scalars import OVERFLOW
+from .scalars import OVERFLOW, UNDERFLOW
 from .slots import HEADER, NO_SEED_ARRAY, Specialisation
 from .unit import Unit
 
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqqd")
+_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqqdd")
 
 # A pattern is the number of the settings that it is valid for, its bytes, and the objects that
 # those bytes point to.
@@ -58,6 +58,7 @@ class _Rule(NamedTuple):
     lowest: int | float = 0
     highest: int | float = 0
     overflow: float = 0
+    underflow: float = 0
 
     def packed(self) -> bytes:
         dtype = id(self.dtype) if self.reading == _NUMPY else self.dtype
@@ -181,7 +182,8 @@ def _number_rule(value: Any, slot: int, dtype: DType, is_count: bool) -> Any:
     is_whole = kind in (int, bool) or (is_numpy and value.dtype.kind in "iu")
     if dtype.is_float:
         is_real = is_whole or kind is float or (is_numpy and value.dtype.kind == "f")
-        return is_real and _Rule(_REAL, kind, slot, overflow=OVERFLOW[dtype])
+        rule = _Rule(_REAL, kind, slot, overflow=OVERFLOW[dtype], underflow=UNDERFLOW[dtype])
+        return is_real and rule
     lowest, highest = 0 if is_count else dtype.lowest, min(dtype.highest, 2**63 - 1)
     return is_whole and _Rule(_INTEGER, kind, slot, lowest=lowest, highest=highest)
 

@@ -25,6 +25,9 @@ OVERFLOW = {
     for dtype in (DTYPES["float16"], BFLOAT16, FLOAT32)
 }
 OVERFLOW[FLOAT64] = math.inf
+# Half of the smallest value, which rounds to 0. In float32 and float64 that is no error, because
+# a power such as Adam's `beta**step` rightly ends as 0, where an everyday `eps` never does.
+UNDERFLOW = {DTYPES["float16"]: 2.0**-25, BFLOAT16: 2.0**-134, FLOAT32: 0.0, FLOAT64: 0.0}
 
 
 def read_number(value: Any) -> tuple[Number, DType | None]:
@@ -65,6 +68,10 @@ def fitted(number: Number, dtype: DType) -> Number:
             raise ArgumentValueError(f"is {summary(number)}, too large for {dtype}.") from None
         if OVERFLOW[dtype] <= abs(result) < math.inf:
             raise ArgumentValueError(f"is {number}, too large for {dtype}.")
+        if 0 < abs(result) <= UNDERFLOW[dtype]:
+            raise ArgumentValueError(
+                f"is {number}, which would become 0 in {dtype}. Declare it as a float."
+            )
         return result
     if isinstance(number, float):
         if not number.is_integer():

@@ -57,6 +57,8 @@ class Facts(NamedTuple):
     stops_gradient: bool = False
     # The arrays of which it sets every element. Any other result must start as zeros.
     overwrites: tuple[str, ...] = ()
+    # The parameters that are declared with 16 bits, and that it takes as float32.
+    widened: tuple[str, ...] = ()
 
     def stored(self) -> dict[str, Any]:
         """For a JSON file."""

@@ -58,7 +58,7 @@ struct Rule {
   // For a pointer, the slot for its array's size.
   int64_t size_slot;
   int64_t lowest, highest;
-  double overflow;
+  double overflow, underflow;
 
   bool read(PyObject* argument, int64_t gpu, int64_t* slots, Spans* spans) const {
     if (reading == kConstant) {
@@ -76,6 +76,7 @@ struct Rule {
       const double number = PyFloat_AsDouble(argument);
       if (number == -1 && PyErr_Occurred()) return PyErr_Clear(), false;
       __builtin_memcpy(slots + slot, &number, sizeof number);
+      if (number != 0 && __builtin_fabs(number) <= underflow) return false;
       return !(__builtin_fabs(number) >= overflow) || __builtin_isinf(number);
     }
     Dense array;

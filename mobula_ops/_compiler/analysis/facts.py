@@ -17,6 +17,7 @@ def facts_of_forward(program: Program) -> Facts:
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
         uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
+        widened=tuple(x.parameter.name for x in program.bindings if x.is_widened),
     )
 
 

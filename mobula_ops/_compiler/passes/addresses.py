@@ -29,7 +29,7 @@ from ..ir import (
     instructions,
     results_of,
 )
-from ..ops import OPS
+from ..ops import ADDITIONS, OPS
 from ..request import Refusal
 from .copying import Copier
 
@@ -68,7 +68,9 @@ class _Analysis:
             raise Refusal(access.place, "it cannot be told what this pointer points to")
         numbers = sorted(value.constant for value in options if value.constant)
         found = (self._regions[number] for number in numbers)
-        return [x for x in found if x.memory is None or x.memory.dtype is dtype_of(access)]
+        # A 16-bit argument may be reached as float32.
+        wide = dtype_of(access).accumulator
+        return [x for x in found if x.memory is None or x.memory.dtype.accumulator is wide]
 
     def offset_of(self, access: Instruction) -> int | None:
         options = self.options(access.operands[1])
@@ -216,8 +218,12 @@ class _Namer(Copier):
         if isinstance(part, Memory):
             if value and not part.role.is_writable:
                 raise Refusal(access.place, f"it writes to the input '{part.name}'")
-            dtype = part.dtype if access.result else None
-            return self.emit(operation, offset, *value, dtype=dtype, target=part)
+            dtype = part.dtype.accumulator if operation in ADDITIONS else part.dtype
+            operands = offset, *(self.cast(x, dtype) for x in value)
+            if access.result is None:
+                return self.emit(operation, *operands, target=part)
+            result = self.emit(operation, *operands, dtype=dtype, target=part)
+            return self.cast(result, access.result.dtype)
         if operation == "load":
             return self.read(part)
         is_sum = operation != "store"

@@ -14,6 +14,7 @@ those that are listed below it:
     loops           lowers parfor and a group's calls
     constructors    lowers a call of a constructor
     inlining        lowers a call of any other function or lambda
+    rounding        lowers an explicit conversion to a 16-bit float that is held as float32
     operands        converts an operand to what its user needs
     context         what those parts share, and the five calls by which they recurse
     emitter         writes the IR for objects, pointers and control flow

@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..._dtypes import BOOL, INT32, INT64, DType
 from .. import folding, ops
 from ..ir import Value, constant
-from . import messages, operands, syntax
+from . import messages, operands, rounding, syntax
 from .calls import call
 from .context import Reader
 from .emitter import NULL, Address, Emitter, Scalar, zero_of
@@ -38,6 +38,8 @@ def value(reader: Reader, node: Node) -> Scalar:
         return reader.frame.this
     if kind == "LAMBDA_EXPR":
         return closure(reader, node)
+    if layout.is_widened and rounding.is_explicit(node):
+        return rounding.rounded(reader, node, layout)
     if kind == "CALL_EXPR":
         result, is_address = call(reader, node)
         return ir.load(result, layout) if is_address else result
@@ -64,6 +66,8 @@ def address(reader: Reader, node: Node) -> Address:
     kind, layout = node.kind, reader.layout(node.type)
     if operands.is_lvalue(reader, node):
         return _lvalue(reader, node, layout)
+    if layout.is_widened and rounding.is_explicit(node):
+        return operands.new_object(reader, node, layout)
     if kind == "CALL_EXPR":
         result, is_address = call(reader, node, wants_address=True)
         return ir.temporary(result, layout) if layout.is_scalar and not is_address else result

@@ -164,7 +164,8 @@ def _array_method(reader: Reader, call: Call, array: Address, layout: Layout) ->
 def _float16_method(reader: Reader, call: Call) -> Value:
     ir, layout = reader.ir, reader.layout(call.function.parent.type)
     if call.this is None:
-        return _from_bits(ir, reader.value(call.arguments[0]), layout.slots[0])
+        value = _from_bits(ir, reader.value(call.arguments[0]), layout.stored)
+        return ir.cast(value, layout.slots[0])
     value = ir.cast(ir.load(call.this, layout), FLOAT32)
     value = ir.compute("negative", value) if call.function.name == "operator-" else value
     return ir.cast(value, _result_dtype(reader, call))

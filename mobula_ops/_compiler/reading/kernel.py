@@ -23,7 +23,7 @@ from .emitter import NULL, Address, Emitter
 from .inlining import inline
 from .layouts import Layout, Layouts
 from .parameters import bind
-from .tree import Node, Tree
+from .tree import Node, Tree, Type
 
 _ROLES = {
     "input": Role.INPUT,
@@ -59,7 +59,7 @@ def _read(
         if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
     )
     is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
-    reader = _Reader(tree.root, OPENMP_DIRECTIVE.encode() in tree.text, is_forward, stop)
+    reader = _Reader(tree, template_types(entry), is_forward, stop)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
@@ -73,6 +73,11 @@ def _read(
     return replace(program, body=ir.statements, regions=ir.regions, unordered=ir.unordered)
 
 
+def template_types(entry: Node) -> list[Type]:
+    """Beside each entry, templates/chosen_kernels.cpp.j2 has an alias for each of these."""
+    return [x.type for x in entry.parent.children if x.kind == "TYPE_ALIAS_DECL"]
+
+
 class _Reader:
     """Joins the parts. context.py has this interface."""
 
@@ -83,12 +88,12 @@ class _Reader:
     initialise = initialisers.initialise
 
     def __init__(
-        self, root: Node, has_directives: bool, is_forward: bool, stop: threading.Event
+        self, tree: Tree, template_types: list[Type], is_forward: bool, stop: threading.Event
     ) -> None:
         self.ir = Emitter(stop)
-        self.layout = Layouts(root, self.ir.refuse)
+        self.layout = Layouts(tree.root, self.ir.refuse, template_types)
         self.frame = Frame()
-        self.stack = CallStack(self.ir, has_directives)
+        self.stack = CallStack(self.ir, OPENMP_DIRECTIVE.encode() in tree.text)
         self.callables = Callables(self.ir)
         self.globals: dict[Node, Address] = {}
         self.is_forward = is_forward
@@ -100,6 +105,9 @@ def _bind_signature(
     """As `bind`, for a kernel whose signature gives the role and the lengths of each array."""
     first = subject.arguments[0]
     named = {x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None}
+    for argument, layout in zip(subject.arguments, layouts, strict=False):
+        if layout.is_widened:
+            named[argument.name] = Value(layout.slots[0], argument.name)
     for name in _KEYWORDS.intersection(named):
         ir.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
     known = named | {name: constant(length, INT64) for name, length in subject.constants}

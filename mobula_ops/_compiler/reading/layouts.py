@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
@@ -41,6 +41,17 @@ class Layout:
     has_constructors: bool = False
     # Whether copying it would call a function of the author's.
     has_own_copying: bool = False
+    # For a 16-bit float whose slot is a float32: the dtype that it has in an argument's array.
+    narrow: DType | None = None
+
+    @property
+    def is_widened(self) -> bool:
+        return self.narrow is not None
+
+    @property
+    def stored(self) -> DType:
+        """A number's dtype in an argument's array."""
+        return self.narrow or self.slots[0]
 
     @property
     def size(self) -> int:
@@ -89,9 +100,21 @@ def is_formulas_number(declaration: Node) -> bool:
     return (*declaration.path, declaration.name) == ("mobula_formula", "Real")
 
 
+def float16_of(node: Node, kind: Type) -> DType | None:
+    """The dtype of a type that is `half` or `bfloat16`. Any node of the tree will do."""
+    declaration = node.declaration_of(kind) if kind.kind.name == "RECORD" else None
+    if not (declaration and (*declaration.path[:1], declaration.name) == ("mobula_ops", "Float16")):
+        return None
+    return BFLOAT16 if "Brain" in kind.spelling else DTYPES["float16"]
+
+
 class Layouts:
-    def __init__(self, root: Node, refuse: Callable[[str], NoReturn]) -> None:
+    def __init__(
+        self, root: Node, refuse: Callable[[str], NoReturn], template_types: Iterable[Type]
+    ) -> None:
+        """A 16-bit float that is among the kernel's template arguments is only for storage."""
         self._root, self._refuse = root, refuse
+        self._widened = {float16_of(root, kind) for kind in template_types}
         self._known: dict[tuple[int, ...], Layout] = {}
 
     def __call__(self, kind: Type) -> Layout:
@@ -159,8 +182,10 @@ class Layouts:
         return simple.get(name) or self._refuse(f"it uses the type {kind.spelling}")
 
     def _struct(self, kind: Type, declaration: Node) -> Layout:
-        if declaration.path[:1] == ("mobula_ops",) and declaration.name == "Float16":
-            return Layout("number", (BFLOAT16 if "Brain" in kind.spelling else DTYPES["float16"],))
+        if narrow := float16_of(self._root, kind):
+            if narrow in self._widened:
+                return Layout("number", (FLOAT32,), narrow=narrow)
+            return Layout("number", (narrow,))
         if is_formulas_number(declaration):
             return Layout("number", self(kind.get_template_argument_type(0).get_canonical()).slots)
         if declaration.name.startswith("(lambda at"):

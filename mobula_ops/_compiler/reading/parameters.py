@@ -41,13 +41,13 @@ def _binding(
     if kind.form in (Form.NUMBER, Form.RANDOM):
         number = Value(layout.slots[0] if kind.form is Form.NUMBER else UINT64, name)
         ir.store(address, number)
-        return Binding(parameter, None, (number,))
+        return Binding(parameter, None, (number,), is_widened=layout.is_widened)
     if kind.form not in (Form.POINTER, Form.VIEW):
         ir.refuse(f"the parameter '{name}' does not point to numbers")
     if parameter.default and not parameter.accepts_none:
         ir.refuse(f"the parameter '{name}' defaults to an array whose size is not known")
     pointer = reader.layout.parts_of(layout)[0].layout if layout.is_view else layout
-    dtype = reader.layout(pointer.element).slots[0]
+    dtype = reader.layout(pointer.element).stored
     memory = Memory(name, dtype, Role.CONST if kind.const else Role.RESULT, parameter.accepts_none)
     lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else not is_formula))
     ir.emit("declare", ir.product(lengths), target=memory)

@@ -163,6 +163,13 @@ class Node:
         extent = self._cursor.extent
         return extent.start.offset, extent.end.offset
 
+    @property
+    def starts_with_its_variable(self) -> bool:
+        """Whether an initialiser's text begins with the name of what it initialises."""
+        unit, start = self._cursor.translation_unit, self._cursor.extent.start
+        first = cindex.Cursor.from_location(unit, start)
+        return first.kind.name in ("VAR_DECL", "FIELD_DECL", "MEMBER_REF")
+
     @functools.cached_property
     def operator(self) -> str:
         kind, symbols = ("Unary", _UNARY) if self.kind == "UNARY_OPERATOR" else ("Binary", _BINARY)

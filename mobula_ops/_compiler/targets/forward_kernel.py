@@ -94,7 +94,7 @@ class _ForwardPrinter(Printer):
 
     def _parameter(self, binding: Binding) -> str:
         """Gives its declaration, and notes the code for its parts."""
-        parameter, memory, numbers, is_restricted = binding
+        parameter, memory, numbers, is_restricted, _ = binding
         name, form = self._fresh(parameter.name), parameter.type.form
         if form is Form.RANDOM:
             self._codes[numbers[0]] = Code(f"mobula_key({name})")
@@ -112,7 +112,7 @@ class _ForwardPrinter(Printer):
 
     def _sizes(self) -> Iterator[str]:
         """The last parameters. They have defaults, so that the text can be loaded as a source."""
-        for parameter, _, numbers, _ in self._program.bindings:
+        for parameter, _, numbers, *_ in self._program.bindings:
             if parameter.type.form is Form.POINTER and numbers:
                 self._codes[numbers[0]] = Code(self._fresh(f"{parameter.name}_size"))
                 yield f"int64_t {self._text(numbers[0])} = INT64_MAX"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._build.wrapper import template
+from ..._build.wrapper import template, unrounded
 from ..._errors import ArgumentValueError
 from ..._kernels.collection import Kernels
 from ..._kernels.kernel import Kernel
@@ -33,6 +33,9 @@ def default_of(kernel: Kernel, keyword: Keyword, *, is_length: bool = False) -> 
             f"from_kernel(): '{keyword.name}' decides a length, so its default, {keyword.default}, "
             "cannot depend on a template parameter. Define it after `where` instead."
         )
+    if (kind := keyword.type) and kind.template and keyword.default:
+        wide = kind._replace(element=f"acc_t<{kind.template}>")
+        keyword = keyword._replace(type=wide, default=unrounded(keyword.default, kind.template))
     text = template("default.cpp.j2").render(
         namespaces=signature.namespaces, templates=templates, keyword=keyword
     )
