@@ -15,7 +15,6 @@ MOBULA_KERNEL mul_kernel(const int n, const T* a, const T* b, T* out) {
   parfor(n, [&](int i) { out[i] = a[i] * b[i]; });
 }
 template <typename T> MOBULA_KERNEL fill_kernel(int n, T value, T* out) {}
-template <typename T> MOBULA_KERNEL counted_kernel(T n) {}
 template <int K> MOBULA_FUNC int constant() { return K; }
 template <typename T> MOBULA_FUNC T add(T a, T b) { return a + b; }
 MOBULA_FUNC void matrix(View<const float, 2> x) {}
@@ -38,14 +37,12 @@ CASES = [
     ("mul", (4, F, F, F, F), TypeError, "takes 4 arguments, but 5 were given"),
     ("mul", (2**31, F, F, F), ValueError, "'n' is 2147483648, which does not fit int32"),
     ("mul", (10**5000, F, F, F), ValueError, "'n' is an integer of 16610 bits"),
-    ("mul", (-1, F, F, F), ValueError, "'n' is -1, but a count cannot be negative"),
     ("mul", (2.5, F, F, F), ValueError, "'n' is 2.5, but int32 holds only whole numbers"),
     ("mul", (np.nan, F, F, F), ValueError, "'n' is nan"),
     ("mul", ("4", F, F, F), TypeError, "'n' must be a number, not the str '4'"),
     ("mul", (F, F, F, F), TypeError, r"'n' must be a number, not an array of shape \(4,\)"),
     ("fill", (1, 0.5, np.ones(1, "i4")), ValueError, "'value' is 0.5, but int32"),
     ("add", (np.float16(1), 7e4), ValueError, "'b' is 70000.0, too large for float16"),
-    ("counted", (2.0,), TypeError, "'n' counts threads and must be an integer"),
     ("constant", (), TypeError, "template parameter 'K'"),
     ("add", (np.int8(1), ctypes.c_float(1)), TypeError, "'b' is float32, but T is int8"),
     ("matrix", (F,), ValueError, "'x' has rank 1, but View<const float, 2> needs rank 2"),

@@ -171,16 +171,14 @@ def test_a_kernel_fills_its_own_gradient_with_zeros_only_if_it_reaches_every_row
     assert ("It sets every element of: d_x" in generated[-1]) is is_cleared
 
 
-@pytest.mark.parametrize(
-    ("first", "runs"), [("int m, const double* a", False), ("View<const double, 1> a", True)]
-)
-def test_with_an_empty_first_argument_backward_runs_only_if_forward_does(first, runs, unoptimised):
+@pytest.mark.parametrize("first", ["int m, const double* a", "View<const double, 1> a"])
+def test_with_an_empty_first_argument_forward_and_backward_still_run(first, unoptimised):
     text = f"""MOBULA_KERNEL f_kernel({first}, int n, const double* x, double* y) {{
       parfor(n, [&](int i) {{ y[i] = x[i] * x[i]; }});
     }}"""
     op = mobula.from_kernel(text, "a[m], x[n] -> y[n]")
     y, pullback = mobula.vjp(op, np.ones(0), np.full(40, 3.0))
-    assert ({*y}, {*pullback(1)[1]}) == (({9}, {6}) if runs else ({0}, {0}))
+    assert ({*y}, {*pullback(1)[1]}) == ({9}, {6})
 
 
 @pytest.fixture

@@ -140,7 +140,8 @@ def test_a_source_that_does_not_compile_is_scanned_all_the_same(words):
 def test_the_compiler_states_the_facts_of_what_it_generates(case, options, expected):
     # The second answer comes from the cache.
     found = [derived(operator_for(CASES[case]), **options).facts for _ in range(2)]
-    assert found == [Facts(divides_work=True, work=found[0].work, **expected)] * 2
+    estimates = {"work": found[0].work, "most_threads": found[0].most_threads}
+    assert found == [Facts(divides_work=True, counts_threads=False, **estimates, **expected)] * 2
 
 
 def test_no_generated_kernel_is_scanned_for_its_facts(monkeypatch):

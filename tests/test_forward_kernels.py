@@ -141,7 +141,8 @@ def test_a_groups_calls_are_vectorised_and_keep_their_lines():
 )
 def test_facts_come_with_the_text(name, expected):
     facts = printed(getattr(KERNELS, name)).facts
-    assert {fact for fact, holds in facts._asdict().items() if holds} - {"work"} == expected
+    estimates = {"work", "most_threads"}
+    assert {fact for fact, holds in facts._asdict().items() if holds} - estimates == expected
 
 
 def kernel_with(line, parameters=""):

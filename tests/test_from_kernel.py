@@ -302,7 +302,8 @@ def test_a_false_claim_to_overwrite_is_found(body, dtype):
 
 @pytest.mark.parametrize("is_debug", [False, True])
 def test_with_no_threads_even_an_overwritten_output_is_zeros(is_debug):
-    op = made(SET, "for (int i = 0; i < 99; ++i) y[i] = 7;", "x[n] -> y[99]", overwrites=["y"])
+    body = "for (int i = get_thread_num(); i < 99; i += get_num_threads()) y[i] = 7;"
+    op = made(SET, body, "x[n] -> y[99]", overwrites=["y"])
     with mobula.config.TempConfig(DEBUG=is_debug):
         assert op(normal(1)).tolist() == [7] * 99
         assert op(normal(0)).tolist() == [0] * 99

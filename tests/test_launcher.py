@@ -156,8 +156,9 @@ def test_it_follows_the_settings(slow_calls):
                 kernels.team(9, size)
             assert size == 1
     assert not slow_calls
-    with mobula.config.TempConfig(DEBUG=True), pytest.raises(mobula.KernelError, match="'size'"):
-        kernels.team(1, size[:0])
+    with mobula.config.TempConfig(DEBUG=True):
+        kernels.team(1, size)
+    assert slow_calls
 
 
 @pytest.mark.parametrize(

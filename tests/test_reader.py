@@ -157,7 +157,6 @@ def test_the_compiler_catches_a_signature_that_was_misread():
 
 
 REFUSED = {
-    "MOBULA_KERNEL a_kernel(float* x) {}": "first parameter .* must be an integer",
     "MOBULA_KERNEL int a_kernel(int n) {}": "unexpected `int`",
     "MOBULA_FUNC void f(float** x) {}": r"cannot read `float\*\* x`",
     "MOBULA_FUNC void f(std::vector<int> x) {}": "cannot read `std::vector<int> x`",

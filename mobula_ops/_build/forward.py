@@ -17,6 +17,7 @@ from . import formulas
 from .compiler import Compiled, compile_library
 from .expansion import expanded
 from .request import Request
+from .threads import first_argument, with_thread_rule
 from .wrapper import Body, make_entry, render
 
 _log = logging.getLogger("mobula_ops")
@@ -85,6 +86,10 @@ def _compiled(
         if element := request.element:
             printed = formulas.start(request, text if element.is_derivative else printed)
             facts = element.in_loop(facts)
+        elif isinstance(reading, Generated):
+            facts = with_thread_rule(facts, function, facts.most_threads)
+        elif not request.stated_facts:
+            facts = with_thread_rule(facts, function, first_argument(function) if reading else 1)
         if not printed:
             facts = facts._replace(widened=())
         bodies.append(Body(make_entry(*function, facts.widened), facts, printed))

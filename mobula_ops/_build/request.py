@@ -54,6 +54,7 @@ class Element(NamedTuple):
         return facts._replace(
             divides_work=True,
             uses_groups=False,
+            counts_threads=True,
             is_elementwise=True,
             work=work,
             shares_sums=self.has_sums,

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 # None leaves a template parameter to its default.
 TemplateValue = DType | int | None
+_ADDRESSES = (Form.POINTER, Form.VIEW, Form.STRUCT, Form.ADDRESS)
 
 
 class TemplateArgument(NamedTuple):
@@ -42,6 +43,8 @@ class Argument(NamedTuple):
     element: str
     rank: int | str | None
     default: str | None
+    # Whether the kernel may write to what it points to.
+    is_written: bool
 
 
 class Entry(NamedTuple):
@@ -124,7 +127,8 @@ def _argument(parameter: Parameter, is_widened: bool) -> Argument:
         default = default and unrounded(default, kind.element)
         kind = kind._replace(element="float")
     element = kind.element if kind.form is Form.NUMBER else kind.qualified_element
-    return Argument(name, kind.form.name.lower(), declared, kind.cpp, element, kind.rank, default)
+    form, is_written = kind.form.name.lower(), kind.form in _ADDRESSES and not kind.const
+    return Argument(name, form, declared, kind.cpp, element, kind.rank, default, is_written)
 
 
 def unrounded(default: str, element: str) -> str:

@@ -256,7 +256,7 @@ class Binding(NamedTuple):
 
 @dataclass(frozen=True)
 class Program:
-    # The kernel's numbers. The first is the most threads.
+    # The kernel's parameters that are numbers.
     numbers: tuple[Value, ...]
     # Those of the numbers that are lengths, and so are never negative.
     lengths: frozenset[Value]

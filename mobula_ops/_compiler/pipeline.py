@@ -157,7 +157,10 @@ def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) ->
     """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood."""
     try:
         program = _run(derivation(subject, derivative), _prepared(unit, subject))
-        return print_derivative(program, derivative.kernel_name(subject.name)), facts_of(program)
+        facts = facts_of(program)
+        # A MOBULA_FUNC runs its parfors in order, and may rely on that.
+        facts = facts if subject.is_kernel else facts._replace(most_threads=1)
+        return print_derivative(program, derivative.kernel_name(subject.name)), facts
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "

@@ -15,8 +15,6 @@ from .._source.signature import Parameter
 OUR_HEADERS = b"#include <mobula_op.h>\n"
 # With a position after it, this is the function in a unit's text that names a specialisation.
 ENTRY = "mobula_chosen_kernel_"
-# The first parameter of a generated kernel, if the author's kernel does not start with an integer.
-MOST_THREADS = "mobula_most_threads"
 # The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.

@@ -14,11 +14,12 @@ from .._memory.protocol import CPU, Array, Device, MemoryAdapter
 from .._memory.registry import memory_adapter_for, memory_adapter_of
 from .._memory.strided import Borrowed, make_dense
 from .._memory.unavailable import Unavailable
+from .._source.facts import Facts
 from .._source.signature import Form, Parameter, Signature
 from .binding import ABSENT
-from .deduction import Kind, Resolved
+from .deduction import Kind
 from .scalars import fitted, read_address, read_number
-from .slots import HEADER, NO_SEED_ARRAY, SlotLayout
+from .slots import HEADER, NO_SEED_ARRAY, Specialisation, header_flags
 from .threads import thread_count
 
 _NUMBER, _POINTER, _VIEW, _STRUCT = Form.NUMBER, Form.POINTER, Form.VIEW, Form.STRUCT
@@ -97,13 +98,15 @@ class Arguments:
     def integers(self) -> list[int]:
         return [item for item in self._items if type(item) is int]
 
-    def allows_several_threads(self) -> bool:
-        """Whether the first argument of a kernel does. A function runs on one thread."""
+    def runs_in_order(self, facts: Facts, is_bare: bool) -> bool:
+        """Whether the caller has asked for one thread. A function always runs on one."""
         if not self._signature.is_kernel:
-            return False
+            return True
         first = self._items[0]
-        count = math.prod(first.description.shape) if isinstance(first, Borrowed) else first
-        return count is ABSENT or count > 1
+        if isinstance(first, Borrowed):
+            return facts.counts_threads and math.prod(first.description.shape) <= 1
+        is_count = self._signature.may_count_threads and type(first) is int
+        return is_count and first == 1 and (is_bare or facts.counts_threads)
 
     def adapter(self) -> MemoryAdapter | None:
         """That of the first array."""
@@ -157,8 +160,8 @@ class Arguments:
         outputs = [array for array in self._arrays if array.writes]
         return not any(x.overlaps(y) for x in self._arrays if not x.writes for y in outputs)
 
-    def slots(self, layout: SlotLayout, resolved: Resolved, origin: int, report: int) -> bytes:
-        signature = self._signature
+    def slots(self, found: Specialisation, origin: int, report: int, is_bare: bool) -> bytes:
+        signature, (resolved, layout, _, _, facts) = self._signature, found
         adapters = [array.adapter for array in self._arrays]
         adapters += [adapter for adapter, _ in self._loans]
         stream, waits = (0, False) if self.device == CPU else self._queue()
@@ -168,7 +171,8 @@ class Arguments:
             threads = 1 if self.takes_one_thread else thread_count(adapters)
             origin = config.MIN_PARALLEL_WORK
         slots: list[int | float] = [0] * layout.count
-        slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, waits
+        flags = header_flags(facts, is_bare, waits)
+        slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, flags
         for k, (parameter, item) in enumerate(zip(signature.parameters, self._items, strict=True)):
             form, dtype = parameter.type.form, resolved.dtypes[k]
             if item is ABSENT:
@@ -185,7 +189,7 @@ class Arguments:
             else:
                 try:
                     layout.put(slots, k, item if dtype is None else fitted(item, dtype))
-                    if k == 0 and item < 0 and signature.is_kernel:
+                    if k == 0 and item < 0 and signature.is_kernel and facts.counts_threads:
                         raise ArgumentValueError(f"is {item}, but a count cannot be negative.")
                 except MobulaError as error:
                     raise self._about(parameter.name, error) from None

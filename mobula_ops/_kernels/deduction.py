@@ -61,13 +61,6 @@ class _Deduction:
         for parameter, (dtype, rank) in arrays:
             self._check(parameter, dtype, rank)
         types = [parameter.type for parameter in signature.parameters]
-        if signature.is_kernel and types[0].form is Form.NUMBER:
-            count = self._dtype(types[0])
-            if count is None or "int" not in count.kind:
-                raise ArgumentTypeError(
-                    f"{self._subject(signature.parameters[0])} counts threads and must be an "
-                    f"integer, but {self._explained(types[0])}."
-                )
         return Resolved(
             tuple(self._values.get(template.name) for template in signature.templates),
             tuple(map(self._dtype, types)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -44,6 +45,15 @@ class Kernel(_upward.Stored):
         self._unknown_keywords: set[str] = set()
         self._patterns: tuple[Pattern, ...] = ()
         self._declined = 0
+        # Only in a bare call does a first argument of 1 mean "in order".
+        self._is_bare = True
+
+    @functools.cached_property
+    def _for_plans(self) -> Kernel:
+        """The same kernel, for the calls that an operator's plan makes."""
+        twin = type(self)(self._units, self._signature)
+        twin._specialisations, twin._is_bare = self._specialisations, False
+        return twin
 
     def _call(self, /, *args: Any, **kwargs: Any) -> Any:
         """Makes a call in Python. The native launcher replaces `__call__` and falls back here."""
@@ -60,7 +70,7 @@ class Kernel(_upward.Stored):
             _native.count_call()
         arrays = arguments.borrow()
         arguments.refuse_lost_gradients(values)
-        if len(arrays) > 1 and arguments.allows_several_threads():
+        if len(arrays) > 1 and not arguments.runs_in_order(found.facts, self._is_bare):
             overlap.separate(arrays, found.facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
@@ -112,7 +122,7 @@ class Kernel(_upward.Stored):
             return False
         source, settings = self._units.source, current_settings()
         pattern = launcher.pattern_of(
-            self._signature, source, found, settings, device, args, kwargs
+            self._signature, source, found, settings, device, args, kwargs, self._is_bare
         )
         if pattern is None or any(known[::2] == pattern[::2] for known in self._patterns):
             return False
@@ -132,7 +142,7 @@ class Kernel(_upward.Stored):
         afterwards: Callable[[], None] | None = None,
     ) -> Any:
         signature = self._signature
-        slots = arguments.slots(found.layout, found.resolved, origin, report)
+        slots = arguments.slots(found, origin, report, self._is_bare)
         result = ffi.NULL if signature.result.form is Form.VOID else ffi.new("char[8]")
         try:
             failure = found.library.call(found.entry, slots, result)

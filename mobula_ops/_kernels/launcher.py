@@ -28,7 +28,7 @@ from ..templates import INCLUDE_DIR
 from . import ordering, reports, threads
 from .binding import ABSENT
 from .scalars import OVERFLOW, UNDERFLOW
-from .slots import HEADER, NO_SEED_ARRAY, Specialisation
+from .slots import HEADER, NO_SEED_ARRAY, Specialisation, header_flags
 from .unit import Unit
 
 _MOST_SLOTS = 128
@@ -101,6 +101,7 @@ class Launcher:
         device: Device,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
+        is_bare: bool,
     ) -> Pattern | None:
         """The pattern of a call that the Python path has accepted, or None if that is too unusual.
 
@@ -112,9 +113,9 @@ class Launcher:
         given = {**dict(zip((p.name for p in signature.parameters), args, strict=False)), **kwargs}
         rules = {name: _constant(value) for name, value in given.items()}
         slots: list[int | float] = [0] * layout.count
-        if device != CPU:
-            origin = reports.origin_of(source)
-            slots[: len(HEADER)] = 0, device.number, 0, reports.REPORT_POINTER, origin, False
+        report = (0, 0) if device == CPU else (reports.REPORT_POINTER, reports.origin_of(source))
+        slots[: len(HEADER)] = 0, device.number, 0, *report, header_flags(facts, is_bare)
+        counts_threads = signature.is_kernel and facts.counts_threads
         for k, parameter in enumerate(signature.parameters):
             value, dtype, start = given.get(parameter.name), resolved.dtypes[k], layout.starts[k]
             if value is not None and value is not ABSENT:
@@ -124,7 +125,7 @@ class Launcher:
                     layout.put(slots, k, *NO_SEED_ARRAY)
                     is_number, dtype, start = True, UINT64, start + len(NO_SEED_ARRAY)
                 rules[parameter.name] = (
-                    _number_rule(value, start, dtype, is_count=signature.is_kernel and k == 0)
+                    _number_rule(value, start, dtype, is_count=counts_threads and k == 0)
                     if is_number and dtype
                     else self._array_rule(value, start, parameter, resolved.ranks[k], size_slot)
                 )

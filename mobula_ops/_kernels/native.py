@@ -76,11 +76,12 @@ class NativeRunner:
         given = [*map(self._value, launch.arguments, forms)]
         values, choices = bind(signature, given, self._like.templates(launch), set())
         arguments = Arguments(signature, values, self._like.adapter)
-        (resolved, layout, library, entry, facts), _, origin = kernel._prepared(arguments, choices)
+        found, _, origin = kernel._prepared(arguments, choices)
+        _, layout, library, entry, facts = found
         self.can_run_side_by_side &= signature.is_kernel and _keeps_no_state(facts)
         names = (parameter.name for parameter in signature.parameters)
         self.work += amount_of(facts.work, dict(zip(names, values, strict=True)))
-        slots = arguments.slots(layout, resolved, origin, reports.REPORT_POINTER)
+        slots = arguments.slots(found, origin, reports.REPORT_POINTER, is_bare=False)
         gaps = []
         for slot, operand, value in zip(layout.starts, launch.arguments, given, strict=True):
             if isinstance(operand, Buffer) and value.byte_count:

@@ -45,7 +45,7 @@ Operand = Any
 class Allocation(NamedTuple):
     buffer: Buffer
     # It starts as zeros if this is 0. For an array that a kernel sets in full, this is that
-    # kernel's most threads, because a kernel with none does not run.
+    # kernel's first argument, because one that counts its threads by that does not run with 0.
     zeroed_unless: Length = literal(0)
 
 

@@ -116,7 +116,7 @@ class Runner:
                 self._fitted(x, parameter.type, parameter.name)
             elif parameter.type.form is Form.VIEW and lengths.has_merged_axes(x.shape):
                 merged.append((k, lengths.merged_shape_of(x.shape)))
-        function: Callable[..., Any] = launch.kernel
+        function: Callable[..., Any] = launch.kernel._for_plans
         if templates := self.templates(launch):
             function = functools.partial(function, **templates)
         if merged:

@@ -17,10 +17,12 @@ from .._source.signature import Form, Signature
 from .deduction import Resolved
 
 # The slots before the first parameter: the thread count, the device's number, the stream, the
-# address of a GPU's report or of debug mode's watch, the source's number, and whether to wait.
+# address of a GPU's report or of debug mode's watch, the source's number, and some flags.
 # A CPU has config.MIN_PARALLEL_WORK in place of the source's number.
 # A GPU chooses its own thread count. There, 0 says that no const array overlaps a written one.
 HEADER = "qqQQqQ"
+# The flags. An older bundle takes any flag for the first, but its kernels all count their threads.
+_WAITS, _ONE_MEANS_IN_ORDER = 1, 2
 # The address and the length that go before a seed that is a plain number.
 NO_SEED_ARRAY = (0, 2)
 _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
@@ -70,6 +72,10 @@ class Specialisation(NamedTuple):
     # The function's position among the library's entries.
     entry: int
     facts: Facts
+
+
+def header_flags(facts: Facts, is_bare: bool, waits: bool = False) -> int:
+    return _WAITS * waits | _ONE_MEANS_IN_ORDER * (is_bare and not facts.counts_threads)
 
 
 def wire_code(dtype: DType | None) -> str:

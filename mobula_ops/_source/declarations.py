@@ -85,7 +85,7 @@ def read_declaration(
         qualifiers.insert(0, head[-2].text)
         del head[-2:]
     if is_kernel:
-        _check_kernel(marker, head, parameters)
+        _check_kernel(marker, head)
     elif "->" in texts[end:]:
         head = tokens[texts.index("->", end) + 1 :]
     return Signature(
@@ -109,18 +109,11 @@ def _is_stream(item: list[Token]) -> bool:
     return 0 < len(words) <= 2 and words[0] in _STREAMS and words[-1].isidentifier()
 
 
-def _check_kernel(marker: Token, head: list[Token], parameters: Sequence[Parameter]) -> None:
+def _check_kernel(marker: Token, head: list[Token]) -> None:
     if head:
         raise marker.error(
             f"unexpected `{spell(head)[:200]}` after MOBULA_KERNEL, which stands for the return "
             "type. To return a value, use MOBULA_FUNC."
-        )
-    first = parameters[0].type if parameters else VOID
-    is_count = first.form is Form.NUMBER and (first.dtype is None or "int" in first.dtype.kind)
-    if not is_count and first.form is not Form.VIEW:
-        raise marker.error(
-            "the first parameter of a MOBULA_KERNEL must be an integer (the most threads that "
-            "may run it) or a View."
         )
 
 

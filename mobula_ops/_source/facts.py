@@ -29,7 +29,7 @@ class Facts(NamedTuple):
 
     # Whether it divides its work among the threads, as parfor does.
     divides_work: bool = False
-    # Whether it calls parfor_group, so that its first argument counts groups and not threads.
+    # Whether it calls parfor_group, so that a GPU counts its groups and not its threads.
     uses_groups: bool = False
     # Whether it is a formula's loop, which loads several elements before it stores any.
     is_elementwise: bool = False
@@ -37,6 +37,12 @@ class Facts(NamedTuple):
     has_barrier: bool = False
     # How much a call does. With None, even the smallest call gets all its threads.
     work: Work | None = None
+    # Whether it asks which thread it is on, or how many there are.
+    asks_for_thread: bool = False
+    # Whether its first argument is the most threads, so that it does not run if that is 0.
+    counts_threads: bool = True
+    # For any other kernel, how many threads a call can keep busy. None sets no limit.
+    most_threads: Work | None = None
 
     # Whether it calls atomic_add.
     adds_atomically: bool = False

@@ -103,6 +103,14 @@ class Signature:
     has_body: bool = field(compare=False)
 
     @property
+    def may_count_threads(self) -> bool:
+        """Whether it is a kernel whose first parameter may be an integer."""
+        if not (self.is_kernel and self.parameters):
+            return False
+        first = self.parameters[0].type
+        return first.form is Form.NUMBER and (first.dtype is None or "int" in first.dtype.kind)
+
+    @property
     def place(self) -> str:
         return f"{self.file.label}:{self.line}"
 

@@ -11,8 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-# A number, the name of an integer parameter, ("shape", a View's name, an axis), or else one of the
-# operations below followed by its operands. No divisor is less than 1.
+# A number, the name of an integer parameter, ("shape", a View's name, an axis), ("size", a View's
+# name), or else one of the operations below followed by its operands. No divisor is less than 1.
 Work = int | str | tuple[Any, ...]
 
 OPERATIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
@@ -35,4 +35,6 @@ def amount_of(work: Work | None, arguments: Mapping[str, Any]) -> float:
     operation, *operands = work
     if operation == "shape":
         return float(arguments[operands[0]].shape[operands[1]])
+    if operation == "size":
+        return float(math.prod(arguments[operands[0]].shape))
     return float(OPERATIONS[operation]([amount_of(x, arguments) for x in operands]))

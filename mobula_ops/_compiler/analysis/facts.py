@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._source.facts import Facts
 from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
 from .teams import notices_its_team
-from .work import work_of
+from .work import widest_loop, work_of
 
 
 def facts_of_forward(program: Program) -> Facts:
@@ -14,6 +14,7 @@ def facts_of_forward(program: Program) -> Facts:
     facts = facts_of(program)
     return facts._replace(
         work=None if notices_its_team(program.body) else facts.work,
+        asks_for_thread=bool(instructions(program.body, "get_thread_num", "get_num_threads")),
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
         uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
@@ -28,6 +29,8 @@ def facts_of(program: Program) -> Facts:
         divides_work=True,
         has_barrier=bool(instructions(program.body, "barrier")),
         work=None if program.depends_on_team else work_of(program),
+        counts_threads=False,
+        most_threads=None if program.depends_on_team else widest_loop(program),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         shares_sums=any(x.has_private_sums for x in targets(program.body, Memory, "declare")),
         overwrites=program.overwritten,

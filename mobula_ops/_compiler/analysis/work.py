@@ -31,6 +31,17 @@ def work_of(program: Program) -> Work | None:
         return None
 
 
+def widest_loop(program: Program) -> Work | None:
+    """The most iterations that any parallel loop has, or None if the arguments set no limit."""
+    loops = [x for x in walk([*program.checks, *program.body]) if isinstance(x, Loop)]
+    counts = _Counts(program)
+    try:
+        widths = dict.fromkeys(counts.of(x.range) for x in loops if x.range and x.is_parallel)
+    except _Unbounded:
+        return None
+    return _joined("max", [1, *widths])
+
+
 def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:
     parts: list[Work] = []
     for x in statements:

@@ -10,7 +10,6 @@ from ..._workers import map_on_threads
 from ..ir import Memory, Program, Role, Value, constant
 from ..request import (
     ENTRY,
-    MOST_THREADS,
     OPENMP_DIRECTIVE,
     Argument,
     ForwardSubject,
@@ -103,7 +102,6 @@ def _bind_signature(
     ir: Emitter, subject: Subject, layouts: list[Layout]
 ) -> tuple[Program, list[Address]]:
     """As `bind`, for a kernel whose signature gives the role and the lengths of each array."""
-    first = subject.arguments[0]
     named = {x.name: Value(x.dtype, x.name) for x in subject.arguments if x.axes is None}
     for argument, layout in zip(subject.arguments, layouts, strict=False):
         if layout.is_widened:
@@ -114,11 +112,8 @@ def _bind_signature(
     arguments = [
         _argument(ir, *pair, known) for pair in zip(subject.arguments, layouts, strict=False)
     ]
-    numbers = [*named.values()]
-    if first.axes is not None or not subject.is_kernel:
-        numbers.insert(0, Value(INT64, MOST_THREADS))
     lengths = frozenset(x for name, x in named.items() if name in subject.lengths)
-    return Program(tuple(numbers), lengths, []), arguments
+    return Program((*named.values(),), lengths, []), arguments
 
 
 def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, Value]) -> Address:

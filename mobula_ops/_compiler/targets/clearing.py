@@ -13,14 +13,9 @@ from ..._dtypes import INT64
 from ..analysis.dependence import Dependence, Rows
 from ..building import Builder
 from ..ir import Loop, Memory, Program, Range, Role, Statement, Value, constant, replaced, targets
-from ..request import MOST_THREADS
 
 
 def clear_results(program: Program) -> Program:
-    # With 0 threads a kernel does not run. The caller foresees that only if the count is a length.
-    threads = program.numbers[0]
-    if threads not in program.lengths and threads.name != MOST_THREADS:
-        return program
     dependence, names = Dependence(program), []
     changes: dict[Statement, list[Statement]] = {}
     for memory in targets(program.body, Memory, "declare"):

@@ -51,7 +51,7 @@ class _DerivativePrinter(Printer):
 
     def kernel(self, name: str) -> str:
         program = self._program
-        numbers = [x for k, x in enumerate(program.numbers) if k == 0 or x in self._uses]
+        numbers = [x for x in program.numbers if x in self._uses]
         named: list[Value | Memory] = [*numbers, *self._arrays]
         for parameter in named:
             self._codes[parameter] = Code(parameter.name)

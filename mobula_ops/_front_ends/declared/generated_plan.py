@@ -6,7 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._compiler.request import ARENA, MOST_THREADS, Derivative, Generated, Subject
+from ..._compiler.request import ARENA, Derivative, Generated, Subject
 from ..._dtypes import INT64, DType
 from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
@@ -21,6 +21,8 @@ from .planning import launch_of, overwritten
 # Some arrays of a plan, each as the generated kernel's name for it and its dtype, or else None.
 Named = tuple[tuple[str, DType] | None, ...]
 
+# The first parameter of an older bundle's kernel, if the author's does not start with an integer.
+_MOST_THREADS = "mobula_most_threads"
 # The arena that a GPU's tapes are first given, in words of 8 bytes.
 _FIRST_ARENA = 1 << 17
 _ARENA_WORDS, _ARENA_SIZE, _ARENA_USED = ARENA
@@ -73,8 +75,8 @@ def generated_plan(
             new.append(arrays[p.name])
 
     first = models.get(interface.kernel.parameters[0].name) if subject.is_kernel else None
-    threads = combined("max", literal(1), first.shape.size) if first else 1
-    numbers: dict[str, Operand] = {**defaults, MOST_THREADS: threads, _ARENA_SIZE: 0}
+    threads = combined("max", literal(1), first.shape.size) if first else literal(1)
+    numbers: dict[str, Operand] = {**defaults, _MOST_THREADS: threads, _ARENA_SIZE: 0}
     takes_arena = any(p.name in ARENA for p in kernel._signature.parameters)
     if takes_arena and variant.settings.backend != "cpu":
         arrays |= {x.name: x for x in (_WORDS, _USED)}
@@ -82,10 +84,10 @@ def generated_plan(
         draft.allocations += [uninitialised(_WORDS), Allocation(_USED)]
         draft.counters.append(_USED)
     launch = launch_of(kernel, interface, arrays, numbers, {})
-    in_full = kernel._units["cpu"].unread_facts(kernel._signature).overwrites
-    draft.allocations += [
-        overwritten(x, launch) if x.name in in_full else Allocation(x) for x in new
-    ]
+    facts = kernel._units["cpu"].unread_facts(kernel._signature)
+    for x in new:
+        in_full = overwritten(x, launch) if facts.counts_threads else uninitialised(x)
+        draft.allocations.append(in_full if x.name in facts.overwrites else Allocation(x))
     draft.steps.append(launch)
 
     def result(name: str, dtype: DType) -> Buffer:

@@ -55,10 +55,8 @@ class Interface:
         self.fallbacks: list[str] = []
         # The lengths that inputs give, and those that are defined after `where`.
         self.derived = {*self._given_lengths(), *(d.name for d in shapes.definitions)}
-        # The parameters of the operator that decide a length, or the most threads.
+        # The parameters of the operator that decide a length.
         names = [use.text for use in self.uses()]
-        if kernel.is_kernel and kernel.parameters[0].name in self.keywords:
-            names.append(kernel.parameters[0].name)
         self.shaping = [name for name in dict.fromkeys(names) if name not in self.derived]
         self.lengths = {*self.derived, *self.shaping}
         self.parameters = self._read_parameters()

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..._kernels.kernel import Kernel
-from ..._kernels.plan import Allocation, Buffer, Launch, Number, Operand
+from ..._kernels.plan import Allocation, Buffer, Launch, Number, Operand, uninitialised
 from ..._kernels.runner import Runner
-from ..._kernels.shapes import Length, literal, named
+from ..._kernels.shapes import Length, named
 from ..._memory.protocol import Array
 from ..._operators.record import Arrays, Context, Flags, Saved
 from .interface import Interface
@@ -52,8 +52,12 @@ def launch_of(
 
 
 def overwritten(buffer: Buffer, launch: Launch) -> Allocation:
-    """The allocation of an array that the kernel sets in full, whenever it runs at all."""
-    first = launch.arguments[0] if launch.kernel._signature.is_kernel else None
-    if isinstance(first, Buffer):
-        first = first.shape.size
-    return Allocation(buffer, first if isinstance(first, Length) else literal(1))
+    """The allocation of an array that the kernel sets in full, whenever it runs at all.
+
+    A plan is made before the kernel's facts are known. They may say that its first argument counts
+    threads, and then it does not run if that is 0.
+    """
+    if not launch.kernel._signature.may_count_threads:
+        return uninitialised(buffer)
+    first = launch.arguments[0]
+    return Allocation(buffer, first) if isinstance(first, Length) else Allocation(buffer)

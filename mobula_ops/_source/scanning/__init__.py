@@ -26,6 +26,11 @@ _DIVIDES_WORK = (
     *("parfor", "parfor_group", "get_parfor_range", "get_num_threads", "omp_get_num_threads"),
     "gradient::Team",
 )
+_ASKS_FOR_THREAD = (
+    *("get_thread_num", "get_num_threads", "omp_get_thread_num", "omp_get_num_threads"),
+    *("omp for", "omp single", "omp master", "omp sections", "gradient::Team"),
+    *("this_thread::get_id", "pthread_self", "threadIdx", "blockIdx", "hipThreadIdx_x"),
+)
 _BARRIERS = ("__syncthreads", "Reduce", "omp barrier")
 _ATOMICS = ("__atomic_*", "omp atomic", "atomicAdd", ".fetch_add")
 _SYNCHRONISATION = (
@@ -52,6 +57,7 @@ def facts_of(source: Source, functions: Collection[str], own_names: Collection[s
     builds_directives = bool(kernel.uses("omp"))
     return Facts(
         divides_work=bool(kernel.uses(*_DIVIDES_WORK)),
+        asks_for_thread=bool(kernel.uses(*_ASKS_FOR_THREAD)),
         uses_groups=bool(kernel.uses("parfor_group")),
         has_barrier=bool(kernel.uses(*_BARRIERS) or (builds_directives and kernel.uses("barrier"))),
         adds_atomically=bool(kernel.uses("atomic_add")),

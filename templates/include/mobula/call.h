@@ -2,8 +2,9 @@
 //
 // A call arrives as 8-byte slots, which mobula_ops/_kernels/slots.py lays out:
 //   threads (for a GPU, 0 if the inputs are separate from the outputs), device index, stream,
-//   and for a GPU: where its Report is, the source's number, and whether to wait for the stream
-//   (on a CPU, the first two of those are debug mode's Watch, and config.MIN_PARALLEL_WORK),
+//   and for a GPU: where its Report is, and the source's number
+//   (on a CPU, those are debug mode's Watch, and config.MIN_PARALLEL_WORK),
+//   flags: 1 to wait for a GPU's stream, and 2 if a first argument of 1 means "in order",
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -45,16 +46,40 @@ constexpr auto size_if_complete(T*) -> decltype(sizeof(T)) {
 }
 constexpr size_t size_if_complete(...) { return 0; }
 
-// The most threads that a kernel's first argument allows. An empty View still gets one, since
-// the kernel's other arrays need not be empty.
-template <typename Count>
-uint64_t thread_limit(Count count) {
-  return count > 0 ? static_cast<uint64_t>(count) : 0;
+template <typename T>
+constexpr bool kIsCount = std::is_integral_v<T> && !std::is_same_v<T, bool>;
+
+// The most threads for a kernel that counts them by its first argument. An empty View still gets
+// one, since the kernel's other arrays need not be empty.
+template <typename First>
+uint64_t mobula_thread_limit([[maybe_unused]] const First& first) {
+  if constexpr (kIsCount<First>) {
+    return first > 0 ? static_cast<uint64_t>(first) : 0;
+  } else {
+    return 1;
+  }
 }
 template <typename T, int N>
-uint64_t thread_limit(const View<T, N>& first) {
+uint64_t mobula_thread_limit(const View<T, N>& first) {
   return first.size() > 0 ? first.size() : 1;
 }
+
+// What a kernel may write to. If that is only empty arrays, the kernel does not run.
+class mobula_Results {
+ public:
+  // An empty array arrives as a null pointer, but so does an argument that is left out.
+  void mobula_add(const volatile void* address, bool is_array) {
+    has_empty_ |= is_array && !address, has_other_ |= address != nullptr;
+  }
+  template <typename T, int N>
+  void mobula_add(const View<T, N>& view, bool is_array) {
+    mobula_add(view.data(), is_array);
+  }
+  bool mobula_are_empty() const { return has_empty_ && !has_other_; }
+
+ private:
+  bool has_empty_ = false, has_other_ = false;
+};
 
 // These serve the estimate of a call's work. It is in floating point, so that it cannot overflow.
 template <typename T, int N>
@@ -93,7 +118,8 @@ class Call {
     report_ = mobula_pointer<void>();
     const int64_t origin_or_work = next<int64_t>();
     origin_ = int(origin_or_work), min_parallel_work_ = double(origin_or_work);
-    waits_ = next<int64_t>();
+    const int64_t flags = next<int64_t>();
+    waits_ = flags & 1, one_means_in_order_ = flags & 2;
   }
 
   template <typename T>
@@ -144,17 +170,26 @@ class Call {
     }
   }
 
+  // The most threads for a kernel that can keep about so many busy. It always gets one.
+  template <typename First = void*>
+  uint64_t mobula_thread_limit(double busy, [[maybe_unused]] const First& first = {}) const {
+    if constexpr (kIsCount<First>) {
+      if (one_means_in_order_ && first == 1) return 1;
+    }
+    return busy > 1 ? uint64_t(mobula_min(busy, 0x1p62)) : 1;
+  }
+
 #if MOBULA_FOR_GPU
   // Whether Python has found that no const array shares memory with one that the kernel may write.
   bool mobula_has_separate_inputs() const { return threads_ == 0; }
 
   // `arguments` are those of the __global__ function `entry`, apart from the first.
-  template <typename First, typename Entry, typename... Arguments>
-  void mobula_launch(const First& first, gpu::Needs needs, Entry entry,
+  template <typename Entry, typename... Arguments>
+  void mobula_launch(uint64_t most, gpu::Needs needs, Entry entry,
                      const Arguments&... arguments) const {
-    if (thread_limit(first) == 0) return;
+    if (most == 0) return;
     gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
-    queue.launch(thread_limit(first), needs, entry, arguments...);
+    queue.launch(most, needs, entry, arguments...);
     queue.finish(waits_);
   }
 
@@ -169,9 +204,8 @@ class Call {
 #else
   // A small call gets one thread, and any other gets all that it may have. There is nothing in
   // between, because g++'s OpenMP ends its spare threads whenever a team is smaller than the last.
-  template <typename First, typename Body>
-  void mobula_launch(const First& first, const Body& body, double work = __builtin_inf()) const {
-    const uint64_t most = thread_limit(first);
+  template <typename Body>
+  void mobula_launch(uint64_t most, const Body& body, double work = __builtin_inf()) const {
     if (most == 0) return;
     // Debug mode needs several threads to find a race.
     const uint64_t allowed = work < min_parallel_work_ && !MOBULA_WATCHED ? 1 : threads_;
@@ -217,7 +251,7 @@ class Call {
   void* result_;
   int threads_, device_, origin_;
   void* report_;
-  bool waits_;
+  bool waits_, one_means_in_order_;
   double min_parallel_work_;
 };
 

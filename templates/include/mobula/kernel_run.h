@@ -28,9 +28,9 @@ class HostLaunch {
     const debug::Interruption interruption;
 #endif
 #if MOBULA_FOR_GPU
-    call_.mobula_launch(first, gpu::Needs{}, gpu::kernel_run<Body>, body);
+    call_.mobula_launch(mobula_thread_limit(first), gpu::Needs{}, gpu::kernel_run<Body>, body);
 #else
-    call_.mobula_launch(first, body);
+    call_.mobula_launch(mobula_thread_limit(first), body);
 #endif
   }
 

@@ -30,7 +30,7 @@ struct Geometry {
   int threads;
 };
 
-// `most` is the kernel's first argument, and is positive. It counts either threads or groups.
+// `most` is how many threads or groups the kernel can use, and is positive.
 constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier,
                             bool counts_groups = false) {
   if (counts_groups) most = (most < UINT32_MAX ? most : UINT32_MAX) * kGroup;

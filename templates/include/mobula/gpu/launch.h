@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(kOnlyBlock, 1) kernel_run(Setup setup, Body bo
 
 // What a launch must know of the kernel's source.
 struct Needs {
-  // Whether the kernel's first argument counts groups, and whether the kernel uses BlockSums.
+  // Whether the kernel's limit counts groups and not threads, and whether it uses BlockSums.
   bool counts_groups = false, wants_room = false;
 };
 
