@@ -197,6 +197,21 @@ _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T ->
 _ERF, _LN2, _LN10 = 2 / math.sqrt(math.pi), math.log(2), math.log(10)
 _READS, _WRITES, _ORDERED = Effect.READS, Effect.WRITES, Effect.ORDERED
 
+
+class Join(NamedTuple):
+    """How an update makes an element's new value: `operation(element, value)`, unless swapped."""
+
+    operation: str
+    is_swapped: bool = False
+
+
+# The updates other than additions. Their order changes only rounding, or what becomes of a NaN.
+JOINS = {
+    **{f"update_{x}": Join(x) for x in ("+", "-", "*", "/", "&", "|", "^")},
+    **{f"update_{x}": Join(x) for x in ("max", "min", "fmax", "fmin", "std::max", "std::min")},
+    **{f"update_{x}_swapped": Join(x, is_swapped=True) for x in ("std::max", "std::min")},
+}
+
 # fmt: off
 _ROWS = (
     # The operators of C++.
@@ -345,6 +360,12 @@ _ROWS = (
     # An atomic_add whose result is kept. Only a forward kernel has it.
     _acting(Memory, "fetch_add", "int64 T -> T", _READS | _WRITES,
             "atomic_add({1}, &{target}[{0}])", cost=25),
+    # passes/updates.py makes these, for a forward kernel. Other iterations of a parallel loop may
+    # meet the first, and only the other members of a group the second.
+    _acting(Memory, "shared_add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
+    _acting(Memory, "member_add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
+    # Each converts the element to the value's type, joins the two, and stores the result.
+    *(_acting(Memory, name, "int64 any ->", _WRITES, cost=3) for name in JOINS),
     # This loads an element and sets it to zero.
     _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
     # These note a memory's state, and take back every write since then.
@@ -401,7 +422,10 @@ OPS = _Table((op.name, op) for op in _ROWS)
 REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
 COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
 # Their terms have the accumulator's dtype, so a term is not rounded before it joins a 16-bit sum.
-ADDITIONS = ("add", "atomic_add", "fetch_add")
+ADDITIONS = ("add", "atomic_add", "fetch_add", "shared_add", "member_add")
+# For each kind of update, its family. Those of one family may come in any order.
+UPDATES = {name: name for name in JOINS}
+UPDATES |= dict.fromkeys((*ADDITIONS, "update_+", "update_-"), "sum")
 # The operations that read or write an element of a Memory.
 READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)
 WRITES = tuple(op.name for op in _ROWS if op.target is Memory and Effect.WRITES in op.effects)

@@ -12,11 +12,15 @@ def facts_of_forward(program: Program) -> Facts:
     loops = [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]
     divided = [x for x in loops if x.range and x.range.stop.constant not in (0, 1)]
     facts = facts_of(program)
+    sums = instructions(program.body, "shared_add", "member_add")
+    rounded = [*sums, *instructions(program.body, *(f"update_{x}" for x in "+-*/"))]
     return facts._replace(
         work=None if notices_its_team(program.body) else facts.work,
         asks_for_thread=bool(instructions(program.body, "get_thread_num", "get_num_threads")),
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
         uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
+        adds_atomically=facts.adds_atomically or any(x.memory.dtype.is_float for x in rounded),
+        shares_sums=any(x.operation == "shared_add" for x in sums),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
         widened=tuple(x.parameter.name for x in program.bindings if x.is_widened),
     )

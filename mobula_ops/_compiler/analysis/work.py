@@ -7,16 +7,17 @@ count varies is taken at its longest. A wrong estimate costs only time.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..._source.signature import Form
 from ..._source.work import OPERATIONS, Work
-from ..ir import If, Instruction, Loop, Program, Range, Role, Statement, Value, walk
+from ..ir import If, Instruction, Loop, Program, Range, Role, Statement, Value, blocks_of, walk
 from ..ops import OPS
 from .polynomials import Polynomial
 
 # How many values may be looked at to bound one loop's count. This limits the expression's size too.
 _MOST_STEPS = 200
+_GUESSED_COUNT = 64
 
 
 class _Unbounded(Exception):
@@ -40,6 +41,35 @@ def widest_loop(program: Program) -> Work | None:
     except _Unbounded:
         return None
     return _joined("max", [1, *widths])
+
+
+class LoopWork:
+    """Estimates for one run of a loop. Where the arguments set no limit to a count, it guesses."""
+
+    def __init__(self, program: Program, loop: Loop) -> None:
+        self._counts, self._loop = _Counts(program), loop
+
+    def total(self) -> Work:
+        return self._sum([self._loop], lambda x: OPS[x.operation].cost)
+
+    def count(self, chosen: Collection[Instruction]) -> Work:
+        """How often these instructions run."""
+        return self._sum([self._loop], lambda x: int(x in chosen))
+
+    def _sum(self, statements: Sequence[Statement], cost: Callable[[Instruction], int]) -> Work:
+        parts: list[Work] = []
+        for x in statements:
+            inside = [self._sum(block.statements, cost) for block in blocks_of(x)]
+            if isinstance(x, Loop) and inside != [0]:
+                inside = [_joined("*", [self._iterations(x), *inside])]
+            parts += [cost(x)] if isinstance(x, Instruction) else inside
+        return _joined("+", parts)
+
+    def _iterations(self, loop: Loop) -> Work:
+        try:
+            return self._counts.of(loop.range) if loop.range else _GUESSED_COUNT
+        except _Unbounded:
+            return _GUESSED_COUNT
 
 
 def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:

@@ -1,4 +1,4 @@
-"""Lowers `T(x)` for a 16-bit T that is held as float32. Only this and a store round such a value."""
+"""Lowers `T(x)` for a 16-bit T that is held as float32. Only this and a store round it."""
 
 from __future__ import annotations
 

@@ -33,7 +33,8 @@ from ..ir import (
 from ..ops import OPS, Effect
 from ..request import ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
-from .printing import Printer, declaration_of
+from .printing import declaration_of
+from .sharing import SharingPrinter
 from .spelling import Code, type_name
 from .stack import too_large_for_stack
 
@@ -64,7 +65,7 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     return _ForwardPrinter(program, tables).kernel(subject)
 
 
-class _ForwardPrinter(Printer):
+class _ForwardPrinter(SharingPrinter):
     def __init__(self, program: Program, tables: dict[Memory, list[Value]]) -> None:
         super().__init__(program)
         self._tables = tables
@@ -179,7 +180,7 @@ class _ForwardPrinter(Printer):
             self._call(loop, loop.range, group_call(loop))
         else:
             variables, count = self._declare_carried(loop.carried), self._text(loop.range.stop)
-            with self._scope():
+            with self._sharing(loop, count) as count, self._scope():
                 function, parameters = "parfor", self._index(loop.range)
                 if loop.kind is LoopKind.GROUPS:
                     self._group = self._fresh("g")
@@ -187,7 +188,7 @@ class _ForwardPrinter(Printer):
                 self._locate(loop.place)
                 with self._lambda(f"{function}({count}, ", parameters):
                     self._block(loop.body, variables)
-            self._lines[-1] += ");"
+                self._lines[-1] += ");"
 
     def _call(self, loop: Loop, span: Range, call: GroupCall) -> None:
         following = dict(zip(loop.carried, loop.body.outputs, strict=True))

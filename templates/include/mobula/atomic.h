@@ -14,6 +14,26 @@ namespace mobula_ops {
 
 namespace mobula_detail {
 
+// Replaces *address with change(*address), and returns the old value. It compares bits, so a NaN
+// does not make it loop for ever.
+template <typename T, typename Change>
+MOBULA_INLINE T update_atomically(T* address, const Change& change) {
+#if MOBULA_ON_GPU
+  return mobula_detail::gpu::atomic_update(address, change);
+#else
+  T seen;
+  __atomic_load(address, &seen, __ATOMIC_RELAXED);
+  for (;;) {
+    T wanted = change(seen);
+    if (__builtin_memcmp(&wanted, &seen, sizeof(T)) == 0 ||
+        __atomic_compare_exchange(address, &seen, &wanted, true, __ATOMIC_RELAXED,
+                                  __ATOMIC_RELAXED)) {
+      return seen;
+    }
+  }
+#endif
+}
+
 template <typename T>
 MOBULA_INLINE T add_atomically(T value, T* address) {
 #if MOBULA_ON_GPU
@@ -22,14 +42,7 @@ MOBULA_INLINE T add_atomically(T value, T* address) {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
     return __atomic_fetch_add(address, value, __ATOMIC_RELAXED);
   } else {
-    // The exchange compares bits, so a NaN does not make it loop for ever.
-    T seen, sum;
-    __atomic_load(address, &seen, __ATOMIC_RELAXED);
-    do {
-      sum = static_cast<T>(seen + value);
-    } while (
-        !__atomic_compare_exchange(address, &seen, &sum, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
-    return seen;
+    return update_atomically(address, [&](T old) { return static_cast<T>(old + value); });
   }
 #endif
 }

@@ -20,6 +20,7 @@ class Room {
   template <typename T>
   __device__ T* take(int64_t count) {
     MOBULA_DYNAMIC_SHARED(words);
+    if (count > block().room_bytes) return nullptr;
     const int64_t wanted = (count * sizeof(T) + 7) / 8;
     if (8 * (used_ + wanted) > block().room_bytes) return nullptr;
     used_ += wanted;
@@ -59,9 +60,9 @@ class BlockSums {
   // This is quicker where the threads of a warp are known to add to different elements.
   __device__ __attribute__((always_inline)) void add_alone(int64_t index, T term) const {
     if (table_) {
-      atomicAdd(table_ + index, term);
+      gpu::atomic_add(term, table_ + index);
     } else {
-      atomicAdd(total_ + index, term);
+      gpu::atomic_add(term, total_ + index);
     }
   }
 
@@ -69,7 +70,7 @@ class BlockSums {
     if (!table_) return;
     MOBULA_BLOCK_BARRIER();
     for (int k = threadIdx.x; k < size_; k += members_) {
-      if (table_[k] != 0) atomicAdd(total_ + k, table_[k]);
+      if (table_[k] != 0) gpu::atomic_add(table_[k], total_ + k);
     }
   }
 

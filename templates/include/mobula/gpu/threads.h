@@ -90,18 +90,19 @@ __device__ inline __attribute__((always_inline)) void reduce(int64_t n, const T*
   barrier();
 }
 
-// Atomically adds to a value that is narrower than a word, by compare-and-swap on the whole word.
-template <typename Word, typename T>
-__device__ inline T add_in_word(T value, T* address) {
+// Replaces *address with change(*address), by compare-and-swap on the word that holds it.
+template <typename T, typename Change>
+__device__ inline T atomic_update(T* address, const Change& change) {
+  using Word = std::conditional_t<sizeof(T) <= 4, unsigned, unsigned long long>;
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) % sizeof(Word);
   Word* const word = reinterpret_cast<Word*>(reinterpret_cast<char*>(address) - offset);
   for (Word seen = *static_cast<volatile Word*>(word);;) {
     T before;
     memcpy(static_cast<void*>(&before), reinterpret_cast<char*>(&seen) + offset, sizeof(T));
-    const T sum = static_cast<T>(before + value);
+    const T after = change(before);
     Word wanted = seen;
-    memcpy(reinterpret_cast<char*>(&wanted) + offset, &sum, sizeof(T));
-    const Word found = atomicCAS(word, seen, wanted);
+    memcpy(reinterpret_cast<char*>(&wanted) + offset, &after, sizeof(T));
+    const Word found = wanted == seen ? seen : atomicCAS(word, seen, wanted);
     if (found == seen) return before;
     seen = found;
   }
@@ -110,7 +111,7 @@ __device__ inline T add_in_word(T value, T* address) {
 template <typename T>
 __device__ inline T atomic_add(T value, T* address) {
   if constexpr (sizeof(T) < 4 && (std::is_integral_v<T> || !MOBULA_NVIDIA_HALF)) {
-    return add_in_word<unsigned>(value, address);
+    return atomic_update(address, [&](T old) { return static_cast<T>(old + value); });
   } else if constexpr (std::is_integral_v<T>) {
     using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
     return T(atomicAdd(reinterpret_cast<Word*>(address), Word(value)));
