@@ -1,19 +1,22 @@
 """Proves, where it can, that different iterations of a loop touch different array elements.
 
-A proof only allows quicker code. Without one, threads get sums of their own for an input's
-gradient, and a result's gradient is copied so that it can be cleared.
+A proof only allows quicker code. Without one, threads wait for each other between two loops, they
+get sums of their own for an input's gradient, and a result's gradient is copied to be cleared.
+Different arrays are taken not to overlap.
 """
 
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..._dtypes import INT64
 from ..folding import holds_all_of
 from ..ir import (
+    If,
     Instruction,
     Loop,
     Memory,
@@ -24,26 +27,32 @@ from ..ir import (
     Value,
     blocks_of,
     constant,
+    instructions,
     parameters_of,
     results_of,
     targets,
 )
-from ..ops import WRITES
+from ..ops import OPS, READS, WRITES, Effect
 from .polynomials import Polynomial
 
 _ONE = Polynomial(1)
+_ARITHMETIC = ("+", "-", "*", "/", "%", "negative", "cast", "count", "index", "offset")
 # Bounds the work on an index that is the product of many sums.
 _MOST_TERMS = 64
 # For each symbol: (lowest, highest) for each range that it is known to lie in.
 _Bounds = dict[int, list[tuple[Polynomial, Polynomial]]]
 # The parts of a counter, each with the number that it stays below. The last has 0, for no limit.
 _Digits = dict[Value, Polynomial]
+# The loops whose iterations may differ between two accesses. None stands for all loops.
+_Varying = Collection[Loop] | None
 
 
-class _Access(NamedTuple):
+class Access(NamedTuple):
     instruction: Instruction
     # The loops around it, from the outermost.
     loops: tuple[Loop, ...]
+    # The conditions of the branches around it, and what each must be.
+    guards: tuple[tuple[Value, bool], ...]
 
     @property
     def position(self) -> Value:
@@ -63,6 +72,8 @@ class _Index(NamedTuple):
     start: Polynomial
     stop: Polynomial
     bounds: _Bounds
+    # The symbols that are at least 1 wherever the access is made.
+    positive: set[int]
 
 
 class Rows(NamedTuple):
@@ -76,23 +87,71 @@ class Rows(NamedTuple):
     sweep: Instruction | None
 
 
-def _positive_lengths(size: Polynomial) -> set[int]:
-    """An array that is touched is not empty, so none of its lengths is 0."""
-    return size.symbols if len(size.terms) == 1 else set()
-
-
 class Dependence:
     def __init__(self, program: Program) -> None:
         self._lengths = program.lengths
         self._definitions: dict[Value, Instruction] = {}
-        self._accesses: dict[Memory, list[_Access]] = collections.defaultdict(list)
+        self._accesses: dict[Memory, list[Access]] = collections.defaultdict(list)
         self._sizes: dict[Memory, Value] = {}
-        # The loops around the definition of each value.
+        self._access_of: dict[Instruction, Access] = {}
+        self._written = targets(program.body, Memory, *WRITES)
+        # The loops in which each value may change.
         self._loops: dict[Value, tuple[Loop, ...]] = {}
-        self._survey(program.body, ())
+        # The first value that is computed in each way, and that value for each of its repeats.
+        self._firsts: dict[object, Value] = {}
+        self._originals: dict[Value, Value] = {}
+        self._survey(program.body, (), ())
         # What each symbol stands for: some values, and the operation on them if there is one.
+        self._keys: list[tuple[Any, ...]] = []
         self._symbols: dict[tuple[Any, ...], int] = {}
-        self.is_serial = any(map(self._links_threads, self._accesses))
+
+    @functools.cached_property
+    def is_serial(self) -> bool:
+        """Whether a thread may read an element that another has written."""
+        return any(map(self._links_threads, [*self._accesses]))
+
+    def accesses_in(self, statement: Statement) -> list[Access]:
+        return [self._access_of[x] for x in instructions([statement], *READS, *WRITES)]
+
+    def original(self, value: Value) -> Value:
+        """The first value that is computed in the same way."""
+        return self._originals.get(value, value)
+
+    def varies_in(self, value: Value, loop: Loop) -> bool:
+        return loop in self._loops.get(value, ())
+
+    def are_apart(self, a: Access, b: Access, loop: Loop) -> bool:
+        """Whether the two never touch one element in different iterations of a loop around both."""
+        return (
+            self._exclude_each_other(a, b, [loop])
+            or self._separates([(loop, a), (loop, b)], [loop])
+            or self._never_meet(a, b, [loop])
+            or not self._only_iterations(a, loop).isdisjoint(self._only_iterations(b, loop))
+        )
+
+    def share_no_element_between_threads(self, a: Access, b: Access, around: Loop | None) -> bool:
+        """Whether one thread makes both accesses wherever they touch the same element.
+
+        They are in different iterations of the loop `around`, and else in the same of every loop.
+        """
+        varying = {*a.loops} ^ {*b.loops} | {*filter(None, [around])}
+        ours, theirs = a.parallel_loop, b.parallel_loop
+        is_divided_alike = ours and theirs and ours.kind is theirs.kind
+        if is_divided_alike and self._separates([(ours, a), (theirs, b)], varying):
+            return True
+        return self._exclude_each_other(a, b, varying) or self._never_meet(a, b, varying)
+
+    def polynomial(self, value: Value) -> Polynomial:
+        return self._polynomial(value, None, {})
+
+    def limit(self, stop: Value) -> Polynomial:
+        return self._limit(stop, {})
+
+    def is_never_negative_at(self, access: Access, x: Polynomial) -> bool:
+        return self._is_never_negative(x, self._bounds_of_counters(access), self._positive(access))
+
+    def is_fixed_in(self, x: Polynomial, loop: Loop) -> bool:
+        return self._is_fixed(x.symbols, [loop])
 
     def is_shared(self, memory: Memory, operation: str) -> bool:
         """Whether two threads may do this to the same element."""
@@ -110,11 +169,11 @@ class Dependence:
         if operations != {"store"} or others or not accesses[0].parallel_loop:
             return False
         return self._differ_in_each_iteration(accesses) and all(
-            self._separates([(loop, x) for x in accesses], loop) for loop in loops
+            self._separates([(loop, x) for x in accesses], [loop]) for loop in loops
         )
 
-    def _differ_in_each_iteration(self, accesses: Sequence[_Access]) -> bool:
-        positive = _positive_lengths(self._size(accesses[0].instruction.memory))
+    def _differ_in_each_iteration(self, accesses: Sequence[Access]) -> bool:
+        positive = self._positive(accesses[0])
         indices = [self._polynomial(x.position, None, {}) for x in accesses]
         # Indices that never meet keep the order which they have where every symbol is 1.
         indices.sort(key=lambda index: sum(index.terms.values()))
@@ -123,10 +182,12 @@ class Dependence:
 
     def has_separate_iterations(self, loop: Loop) -> bool:
         """Whether no iteration of the loop touches an element that another writes."""
-        return all(
-            self._separates([(loop, x) for x in self._accesses[memory] if loop in x.loops], loop)
-            for memory in targets([loop], Memory, *WRITES)
-        )
+        return all(self.separates(loop, memory) for memory in targets([loop], Memory, *WRITES))
+
+    def separates(self, loop: Loop, memory: Memory) -> bool:
+        """Whether no two iterations of the loop touch the same element of this array."""
+        pairs = [(loop, x) for x in self._accesses[memory] if loop in x.loops]
+        return not pairs or self._separates(pairs, [loop])
 
     def rows_of(self, memory: Memory) -> Rows | None:
         accesses = self._accesses[memory]
@@ -134,22 +195,22 @@ class Dependence:
         if others or loop is None or loop.range is None:
             return None
         size = self._size(memory)
-        indices = [self._index(access, loop.range) for access in accesses]
+        indices = [self._index(x, x.position, loop.range) for x in accesses]
         stride = indices[0].stride
         if len(stride.terms) != 1 or not self._is_never_negative(stride, {}, set()):
             return None
         for index in indices:
             is_whole_array = index.stride == stride and stride * index.stop == size
-            if not (is_whole_array and self._is_within_stride(index, Polynomial(), size)):
+            if not (is_whole_array and self._is_within_stride(index, Polynomial())):
                 return None
         ((symbols, number),) = stride.terms.items()
         lengths = [value for symbol in symbols for value in self._values_of(symbol)]
         sweep = accesses[0].instruction if self._sweeps_row(accesses, indices[0]) else None
         return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep)
 
-    def _sweeps_row(self, accesses: Sequence[_Access], index: _Index) -> bool:
+    def _sweeps_row(self, accesses: Sequence[Access], index: _Index) -> bool:
         """Whether the first access is alone in a loop over the row, and no branch can skip it."""
-        first, loops = accesses[0]
+        first, loops, _ = accesses[0]
         pairs = zip(loops, (*loops[1:], first), strict=True)
         if not all(inner in outer.body.statements for outer, inner in pairs):
             return False
@@ -161,25 +222,42 @@ class Dependence:
         column, start, stop = (self._polynomial(x, None, {}) for x in span[:3])
         return (index.rest, start, stop) == (column, Polynomial(), index.stride)
 
-    def _survey(self, statements: Sequence[Statement], loops: tuple[Loop, ...]) -> None:
+    def _survey(
+        self,
+        statements: Sequence[Statement],
+        loops: tuple[Loop, ...],
+        guards: tuple[tuple[Value, bool], ...],
+    ) -> None:
         for statement in statements:
             self._loops |= dict.fromkeys(results_of(statement), loops)
-            inner = loops
             if isinstance(statement, Loop):
-                inner = (*loops, statement)
-                self._loops |= dict.fromkeys(parameters_of(statement), inner)
+                self._loops |= dict.fromkeys(parameters_of(statement), (*loops, statement))
+                self._survey(statement.body.statements, (*loops, statement), guards)
+            elif isinstance(statement, If):
+                for side, holds in zip(blocks_of(statement), (True, False), strict=True):
+                    self._survey(side.statements, loops, (*guards, (statement.condition, holds)))
             elif isinstance(statement, Instruction):
-                self._note(statement, loops)
-            for block in blocks_of(statement):
-                self._survey(block.statements, inner)
+                self._note(Access(statement, loops, guards))
 
-    def _note(self, instruction: Instruction, loops: tuple[Loop, ...]) -> None:
-        if instruction.result:
-            self._definitions[instruction.result] = instruction
-        if instruction.operation == "declare":
+    def _note(self, access: Access) -> None:
+        instruction = access.instruction
+        operation, target, result = instruction.operation, instruction.target, instruction.result
+        if operation == "declare":
             self._sizes[instruction.memory] = instruction.operands[0]
-        elif instruction.operation in ("load", *WRITES):
-            self._accesses[instruction.memory].append(_Access(instruction, loops))
+        elif operation in READS or operation in WRITES:
+            self._accesses[instruction.memory].append(access)
+            self._access_of[instruction] = access
+        if result is None:
+            return
+        self._definitions[result] = instruction
+        is_of_input = operation == "load" and target not in self._written
+        if is_of_input or (OPS[operation].effects is Effect.NONE and operation != "unknown"):
+            operands = tuple(map(self.original, instruction.operands))
+            key = operation, operands, result.dtype, isinstance(target, Memory) and target
+            self._originals[result] = self._firsts.setdefault(key, result)
+            self._loops[result] = max(
+                (self._loops.get(x, ()) for x in operands), key=len, default=()
+            )
 
     def _links_threads(self, memory: Memory) -> bool:
         """Whether a thread may read an element of this array that another has written."""
@@ -190,41 +268,117 @@ class Dependence:
         pairs = [(access.parallel_loop, access) for access in accesses]
         return not self._separates(pairs, None)
 
-    def _separates(self, pairs: Sequence[tuple[Loop | None, _Access]], within: Loop | None) -> bool:
+    def _separates(self, pairs: Sequence[tuple[Loop | None, Access]], varying: _Varying) -> bool:
         """Whether each element goes to one value of the counter, by the same rule in all accesses.
 
-        That rule must not change while the loop `within` runs, or at all if that is None.
+        That rule must be the same in all iterations of the loops that are `varying`.
         """
         spans = [loop.range for loop, _ in pairs if loop and loop.range]
-        if len(spans) < len(pairs):
+        stops = [self.limit(span.stop) for span in spans]
+        if len(spans) < len(pairs) or any(stop != stops[0] for stop in stops):
+            return False
+        if not self._is_fixed(stops[0].symbols, varying):
             return False
         accesses = [access for _, access in pairs]
-        size = self._size(accesses[0].instruction.memory)
-        if self._tell_apart([*map(self._index, accesses, spans)], size, within):
+        axes = self._axes(accesses, varying)
+        if any(self._tell_apart([*map(self._index, accesses, x, spans)], varying) for x in axes):
             return True
         # A kernel may take its counter apart, as in `y(k / w, k % w)`.
-        if len({span.counter for span in spans}) > 1 or spans[0].start.constant != 0:
+        digits = [self._digits(span.counter) for span in spans]
+        bases = [*digits[0].values()]
+        if len(bases) < 2 or any([*x.values()] != bases for x in digits):
             return False
-        digits = self._digits(spans[0].counter)
-        return len(digits) > 1 and all(
-            self._tell_apart([self._index_by(x, digit, digits) for x in accesses], size, within)
-            for digit in digits
+        if any(span.start.constant != 0 for span in spans):
+            return False
+        return all(self._is_fixed(base.symbols, varying) for base in bases) and all(
+            any(
+                self._tell_apart([*map(self._index_by, accesses, x, digit, digits)], varying)
+                for x in axes
+            )
+            for digit in zip(*digits, strict=True)
         )
+
+    def _axes(self, accesses: Sequence[Access], varying: _Varying) -> list[Sequence[Value]]:
+        """Each item has a number for each access. Accesses of one element agree in every item."""
+        axes: list[Sequence[Value]] = [[x.position for x in accesses]]
+        parts = [self._subscripts(x.position) for x in accesses]
+        lengths, *others = ([self.polynomial(length) for _, length in x] for x in parts)
+        is_one_shape = all(x == lengths for x in others)
+        if is_one_shape and all(self._is_fixed(x.symbols, varying) for x in lengths):
+            axes += [[index for index, _ in axis] for axis in zip(*parts, strict=True)]
+        return axes
+
+    def _subscripts(self, position: Value) -> list[tuple[Value, ...]]:
+        """The index and the length of each axis, if this is the position of a View's element."""
+        if last := self.operands(position, "index"):
+            return [last]
+        row_start, column = self.operands(position, "+") or (position, position)
+        last, row = self.operands(column, "index"), self.operands(row_start, "*")
+        return [*self._subscripts(row[0]), last] if last and row and row[1] is last[1] else []
+
+    def operands(self, value: Value, operation: str) -> tuple[Value, ...]:
+        """Those of the value's definition, if that is this operation."""
+        definition = self._definitions.get(value)
+        return definition.operands if definition and definition.operation == operation else ()
+
+    def _exclude_each_other(self, a: Access, b: Access, varying: Collection[Loop]) -> bool:
+        """Whether a condition that does not change allows only one of the two."""
+        ours = {(self._symbol(condition), holds) for condition, holds in a.guards}
+        theirs = {(self._symbol(condition), not holds) for condition, holds in b.guards}
+        return any(self._is_fixed([symbol], varying) for symbol, _ in ours & theirs)
+
+    def _only_iterations(self, access: Access, loop: Loop) -> set[Value]:
+        """The fixed values that the counter equals wherever the access is made."""
+        counter = self.polynomial(parameters_of(loop)[0])
+        tests = [self.operands(x, "==" if holds else "!=") for x, holds in access.guards]
+        return {
+            self.original(other)
+            for sides in tests
+            for own, other in itertools.permutations(sides, 2)
+            if not (own.dtype.is_float or self.varies_in(other, loop))
+            and self.polynomial(own) == counter
+        }
+
+    def _never_meet(self, a: Access, b: Access, varying: Collection[Loop]) -> bool:
+        """Whether, on some axis, all of one access's indices are below all of the other's."""
+        ours, theirs = self._bounds_of_counters(a), self._bounds_of_counters(b)
+
+        def other(symbol: int) -> int:
+            return symbol if self._is_fixed([symbol], varying) else self._symbol("other", symbol)
+
+        for first, second in self._axes([a, b], varying):
+            gap = self._polynomial(first, None, ours)
+            gap -= self._polynomial(second, None, theirs).renamed(other)
+            bounds = {
+                other(symbol): [(low.renamed(other), high.renamed(other)) for low, high in ranges]
+                for symbol, ranges in theirs.items()
+            } | ours
+            positive = self._positive(a) | {*map(other, self._positive(b))}
+            if any(self._is_never_negative(x - _ONE, bounds, positive) for x in (gap, -gap)):
+                return True
+        return False
 
     def _digits(self, whole: Value) -> _Digits:
         """Takes apart a value that is never negative, as far as the kernel's `/` and `%` do."""
-        exact = {
-            (x.operation, x.operands): y for y, x in self._definitions.items() if self._is_exact(x)
-        }
-        for (operation, operands), quotient in exact.items():
-            if operation == "/" and (rest := exact.get(("%", operands))):
-                dividend, base = (self._polynomial(x, None, {}) for x in operands)
-                is_of_whole = dividend == self._polynomial(whole, None, {})
-                if is_of_whole and self._is_never_negative(base, {}, set()):
-                    return {rest: base, **self._digits(quotient)}
+        for rest, quotient, dividend, base in self._divisions:
+            if dividend == self.polynomial(whole):
+                return {rest: base, **self._digits(quotient)}
         return {whole: Polynomial()}
 
-    def _tell_apart(self, indices: list[_Index], size: Polynomial, within: Loop | None) -> bool:
+    @functools.cached_property
+    def _divisions(self) -> list[tuple[Value, Value, Polynomial, Polynomial]]:
+        """The remainder, the quotient and the operands, wherever the kernel has both results."""
+        found: dict[str, dict[tuple[Value, ...], Value]] = {"/": {}, "%": {}}
+        for result, x in self._definitions.items():
+            if x.operation in found and self._is_exact(x):
+                found[x.operation][tuple(map(self.original, x.operands))] = self.original(result)
+        return [
+            (found["%"][a, b], quotient, self.polynomial(a), self.polynomial(b))
+            for (a, b), quotient in found["/"].items()
+            if (a, b) in found["%"]
+        ]
+
+    def _tell_apart(self, indices: list[_Index], varying: _Varying) -> bool:
         """Whether the counter can be worked out from any of these indices.
 
         That is so if each is `base + counter * stride + rest`, with 0 <= rest < stride, apart from
@@ -239,54 +393,85 @@ class Dependence:
         first = indices[0]
         if any((x.stride, x.stop) != (first.stride, first.stop) for x in indices):
             return False
-        if not self._is_fixed(first.stride.symbols | first.stop.symbols, within):
+        if not self._is_fixed(first.stride.symbols | first.stop.symbols, varying):
             return False
-        fixed_part = first.rest.only(lambda monomial, _: self._is_fixed(monomial, within))
+        fixed_part = first.rest.only(lambda monomial, _: self._is_fixed(monomial, varying))
         return any(
-            all(self._is_within_stride(index, base, size) for index in indices)
+            all(self._is_within_stride(index, base) for index in indices)
             for base in (Polynomial(), fixed_part)
         )
 
-    def _index(self, access: _Access, span: Range) -> _Index:
+    def _index(self, access: Access, position: Value, span: Range) -> _Index:
         """`span` is the range of one of the loops around the access."""
         bounds, counter = self._bounds_of_counters(access), self._symbol(span.counter)
-        stride, rest = self._polynomial(access.position, counter, bounds).split(counter)
+        stride, rest = self._polynomial(position, counter, bounds).split(counter)
         lowest, highest = bounds[counter][0]
-        return _Index(stride, rest, lowest, highest + _ONE, bounds)
+        return _Index(stride, rest, lowest, highest + _ONE, bounds, self._positive(access))
 
-    def _index_by(self, access: _Access, digit: Value, digits: _Digits) -> _Index:
+    def _index_by(self, access: Access, position: Value, digit: Value, digits: _Digits) -> _Index:
         """The same, as if each digit of a counter were the counter of a loop."""
         bounds, counter = self._bounds_of_counters(access), self._symbol(digit)
-        for value, stop in digits.items():
+        positive = self._positive(access)
+        stops = {
+            x: base if self._is_never_negative(base, {}, positive) else Polynomial()
+            for x, base in digits.items()
+        }
+        for value, stop in stops.items():
             bounds[self._symbol(value)] += [(Polynomial(), stop - _ONE)] if stop.terms else []
-        stride, rest = self._polynomial(access.position, counter, bounds).split(counter)
-        return _Index(stride, rest, Polynomial(), digits[digit], bounds)
+        stride, rest = self._polynomial(position, counter, bounds).split(counter)
+        return _Index(stride, rest, Polynomial(), stops[digit], bounds, positive)
 
-    def _bounds_of_counters(self, access: _Access) -> _Bounds:
+    def _bounds_of_counters(self, access: Access) -> _Bounds:
         bounds: _Bounds = collections.defaultdict(list)
         for around in filter(None, (loop.range for loop in access.loops)):
-            start, stop = (self._polynomial(x, None, bounds) for x in (around.start, around.stop))
+            start, stop = (
+                self._polynomial(around.start, None, bounds),
+                self._limit(around.stop, bounds),
+            )
             bounds[self._symbol(around.counter)].append((start, stop - _ONE))
         return bounds
 
-    def _size(self, memory: Memory) -> Polynomial:
-        return self._polynomial(self._sizes[memory], None, {})
+    def _limit(self, stop: Value, bounds: _Bounds) -> Polynomial:
+        """What a counter stays below. Converting a loop's end can only make the loop shorter."""
+        return self._polynomial((self.operands(stop, "count") or [stop])[0], None, bounds)
 
-    def _is_within_stride(self, index: _Index, base: Polynomial, size: Polynomial) -> bool:
-        """Whether 0 <= rest - base < stride, in an array of this size."""
-        offset, positive = index.rest - base, _positive_lengths(size)
+    def _positive(self, access: Access) -> set[int]:
+        """An array that is touched is not empty, and nor is a loop that is running."""
+        size = self._size(access.instruction.memory)
+        found = size.symbols if len(size.terms) == 1 else set()
+        found = {x for x in found if self._is_length(x)}
+        for span in filter(None, (loop.range for loop in access.loops)):
+            stop, start = self.limit(span.stop), span.start.constant
+            if start is not None and start >= 0 and (symbol := stop.symbol) is not None:
+                found.add(symbol)
+        return found
+
+    def _size(self, memory: Memory) -> Polynomial:
+        return self.polynomial(self._sizes[memory])
+
+    def _is_within_stride(self, index: _Index, base: Polynomial) -> bool:
+        """Whether 0 <= rest - base < stride."""
+        offset = index.rest - base
         margins = offset, index.stride - _ONE - offset
-        return all(self._is_never_negative(x, index.bounds, positive) for x in margins)
+        return all(self._is_never_negative(x, index.bounds, index.positive) for x in margins)
 
     def _symbol(self, *key: Any) -> int:
-        return self._symbols.setdefault(key, len(self._symbols))
+        key = tuple(self._originals.get(x, x) for x in key)
+        if key not in self._symbols:
+            self._symbols[key] = len(self._keys)
+            self._keys.append(key)
+        return self._symbols[key]
 
     def _values_of(self, symbol: int) -> list[Value]:
-        return [x for x in [*self._symbols][symbol] if isinstance(x, Value)]
+        return [x for x in self._keys[symbol] if isinstance(x, Value)]
 
-    def _is_fixed(self, symbols: Any, within: Loop | None) -> bool:
-        around = (self._loops.get(x, ()) for symbol in symbols for x in self._values_of(symbol))
-        return not any(within in loops if within else loops for loops in around)
+    def _is_length(self, symbol: int) -> bool:
+        return self._keys[symbol][0] in self._lengths
+
+    def _is_fixed(self, symbols: Iterable[int], varying: _Varying) -> bool:
+        values = (x for symbol in symbols for x in self._values_of(symbol))
+        loops = (loop for x in values for loop in self._loops.get(x, ()))
+        return not any(varying is None or loop in varying for loop in loops)
 
     def _polynomial(self, value: Value, counter: int | None, bounds: _Bounds) -> Polynomial:
         """Adds to `bounds` what a View's lengths say of its indices.
@@ -295,7 +480,7 @@ class Dependence:
         """
         if value.constant is not None:
             return Polynomial(int(value.constant))
-        is_symbol = self._symbols.get((value,)) in bounds
+        is_symbol = self._symbols.get((self.original(value),)) in bounds
         definition = None if is_symbol else self._definitions.get(value)
         if definition and _changes_only_negatives(definition, value):
             count = self._polynomial(definition.operands[0], counter, bounds)
@@ -310,7 +495,7 @@ class Dependence:
     def _is_exact(self, definition: Instruction) -> bool:
         """Whether it is integer arithmetic that is exact modulo 2**64, in a valid kernel."""
         operation = definition.operation
-        if operation not in ("+", "-", "*", "/", "%", "negative", "cast", "count", "index"):
+        if operation not in _ARITHMETIC:
             return False
         source = definition.operands[0]
         dtype = (definition.result or source).dtype
@@ -330,7 +515,7 @@ class Dependence:
         a, b, *_ = *(self._polynomial(x, counter, bounds) for x in definition.operands), _ONE
         quotient = Polynomial({(self._symbol("/", *definition.operands),): 1})
         if definition.operation == "index" and definition.result:
-            is_symbol = [*a.terms.values()] == [1] and len(next(iter(a.terms))) == 1
+            is_symbol = a.symbol is not None
             if counter in a.symbols or not a.symbols:
                 return a
             symbol = min(a.symbols) if is_symbol else self._symbol(definition.result)
@@ -355,8 +540,7 @@ class Dependence:
                 for low, high in bounds[symbol]
                 for sign, end in ((a, low), (-a, high))
             )
-        keys = [*self._symbols]
-        if not all(keys[symbol][0] in self._lengths for symbol in x.symbols):
+        if not all(map(self._is_length, x.symbols - positive)):
             return False
         for symbol in positive:
             x = x.substituted(symbol, Polynomial({(symbol,): 1, (): 1}))

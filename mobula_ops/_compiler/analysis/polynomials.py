@@ -39,6 +39,15 @@ class Polynomial:
     def symbols(self) -> set[int]:
         return {symbol for monomial in self.terms for symbol in monomial}
 
+    @property
+    def symbol(self) -> int | None:
+        """The symbol that this is, if it is just one."""
+        return next((x for x in self.symbols if self.terms == {(x,): 1}), None)
+
+    def renamed(self, new: Callable[[int], int]) -> Polynomial:
+        """`new` must keep different symbols different."""
+        return Polynomial({tuple(sorted(map(new, m))): x for m, x in self.terms.items()})
+
     def only(self, keeps: Callable[[Monomial, int], bool]) -> Polynomial:
         return Polynomial({m: factor for m, factor in self.terms.items() if keeps(m, factor)})
 
