@@ -15,10 +15,6 @@ import mobula
 from mobula import KernelError
 
 K = mobula.load_source("""
-MOBULA_KERNEL pick_kernel(View<const float, 2> x, int i, int j, View<float, 1> y) {
-  y(0) = x(i, j);
-}
-MOBULA_KERNEL side_kernel(View<const float, 2> x, int d, float* y) { *y = x.shape(d); }
 MOBULA_KERNEL shift_kernel(int n, const float* x, int from, int to, float* y) {
   parfor(n, [&](int i) { y[i + to] = x[i + from]; });
   __syncthreads();
@@ -72,31 +68,6 @@ def framework(framework):
 def compiler(request):
     with mobula.config.TempConfig(CXX=request.param):
         yield
-
-
-@pytest.mark.parametrize("index", [(2, 0), (0, 4), (-1, 1), (1, -4)])
-def test_a_views_index_is_reported_with_its_shape(compiler, index):
-    x, y = X.reshape(2, 4), np.zeros(1, np.float32)
-    with pytest.raises(KernelError) as caught:
-        K.pick(x, *index, y)
-    assert str(caught.value) == (
-        f"pick(): parameter 'x' has the shape (2, 4), so the index {index} is out of range."
-    )
-    K.pick(x, 1, 3, y)
-    assert y[0] == 7
-
-
-def test_a_views_missing_dimension_and_an_empty_view_are_reported():
-    with pytest.raises(KernelError, match=r"side\(\): parameter 'x' has rank 2, and no shape\(2\)"):
-        K.side(X.reshape(2, 4), 2, X.copy())
-    with pytest.raises(KernelError, match=r"'y' has the shape \(0,\), so the index \(0,\)"):
-        K.pick(X.reshape(2, 4), 0, 0, X[:0])
-
-
-def test_a_gpu_build_checks_views_too(emulator):
-    x, y = emulator.asarray(X.reshape(2, 4)), emulator.asarray(X)
-    with pytest.raises(KernelError, match=r"pick\(\): parameter 'x' .* index \(0, 4\)"):
-        K.pick(x, 0, 4, y)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_groups_calls_are_vectorised_and_keep_their_lines():
     ("name", "expected"),
     [
         ("messages", {"divides_work"}),
-        ("phases", {"divides_work", "has_barrier", "adds_atomically"}),
+        ("phases", {"divides_work", "has_barrier", "adds_atomically", "asks_for_thread"}),
         ("groups", {"divides_work", "uses_groups", "adds_atomically"}),
     ],
 )

@@ -78,9 +78,9 @@ def test_inputs_count_as_separate_only_if_no_output_shares_any_of_their_memory(e
     assert log()[-1].startswith("launch")
 
 
-def test_a_count_of_zero_launches_nothing(emulator, log):
+def test_a_call_whose_output_is_empty_launches_nothing(emulator, log):
     x = ones(emulator)
-    PLAIN.mul(0, x, x, x)
+    PLAIN.mul(0, x, x, x[:0])
     assert log() == []
 
 

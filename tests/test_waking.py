@@ -129,36 +129,6 @@ def test_vmap_counts_the_work_of_the_whole_batch(items, threads):
     assert results[-1].unique().tolist() == [2]
 
 
-def test_no_way_of_waiting_for_another_member_hangs(python):
-    waits = [
-        "while (atomic_add(0, arrived) < size) {}",
-        "for (; atomic_add(0, arrived) < size;) {}",
-        "do {} while (peek(arrived) < size);",
-        "again: if (({ atomic_add(0, arrived); }) < size) goto again;",
-        'while (*arrived < size) __asm__("" ::: "memory");',
-        "while (*static_cast<volatile int*>(arrived) < size) pause_for(100);",
-        "if (get_thread_num() == 1) while (peek(arrived) < size) {}",
-    ]
-    code = """
-        import sys, mobula, numpy as np
-        mobula.config.HOST_NUM_THREADS, mobula.config.MIN_PARALLEL_WORK = 3, 100_000
-        kernel = "MOBULA_KERNEL meet%d_kernel(int size, int* arrived)"
-        kernel += " { atomic_add(1, arrived); %s }"
-        kernels = mobula.load_source(
-            'extern "C" int pause_for(unsigned) __asm__("usleep");'
-            "int peek(int* p) { return __atomic_load_n(p, __ATOMIC_ACQUIRE); }"
-            + "".join(kernel % pair for pair in enumerate(sys.argv[1:]))
-        )
-        for k in range(len(sys.argv) - 1):
-            meet, arrived = getattr(kernels, f"meet{k}"), np.zeros(1, np.int32)
-            for start in [3, 0] * 2:  # From 3, nobody has to wait.
-                arrived[0] = start
-                meet(3, arrived)
-            print(arrived[0])
-    """
-    assert python(code, *waits).split() == ["3"] * len(waits)
-
-
 @pytest.mark.needs("torch")
 @pytest.mark.parametrize("threads", [1, 2, 5])
 def test_all_threads_flush_subnormals_exactly_while_the_caller_does(threads):

@@ -28,7 +28,7 @@ from .._source.source import MAIN_NAME, Source
 from .._workers import map_on_threads
 from ..templates import INCLUDE_DIR
 from . import progress
-from .folder import INCLUDE_LINK, WRAPPER, filled, restore_originals, zero_variables
+from .folder import INCLUDE_LINK, WRAPPER, filled, restore_originals, rewrite_files
 from .gpu_toolchain import RELAXED_CONSTEXPR, advice_for, unchecked_calls
 from .precompiled import PRECOMPILED, precompiled_parts
 from .processes import run
@@ -95,7 +95,7 @@ def _compile(
     folder: Path,
     title: str,
 ) -> Compiled:
-    start, is_rewritten = time.monotonic(), zero_variables(folder, source)
+    start, is_rewritten = time.monotonic(), rewrite_files(folder, source)
     own_flags = [word for word in source.flags if word not in _HIDE_A_MISSING_RETURN]
 
     def attempt(flags: Sequence[str]) -> tuple[int, str]:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, OUR_HEADERS, TranslationUnit
+from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, OUR_HEADERS, OWN_OPTIONS, TranslationUnit
 from .._source.own_names import renames
 from .._source.scanning.headers import lean_flags
 from .._source.source import MAIN_NAME
@@ -37,7 +37,10 @@ _OWN_OPTIONS = re.compile(
 )
 _MARKS_UNINITIALIZED = '-DMOBULA_UNINITIALIZED=[[clang::annotate("uninitialized")]]'
 _SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
-_OPTIONS = ("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0")
+_OPTIONS = (
+    *("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0"),
+    "-DMOBULA_IS_BEING_READ",
+)
 # A build refuses a function that may end without its `return`. The reader would make that a zero.
 _ONLY_MISSING_RETURNS = ("-Wno-everything", "-Werror=return-type")
 
@@ -81,7 +84,7 @@ def _without_pragma(line: bytes, is_forward: bool) -> bytes:
     if (directive := _DIRECTIVE.match(line)) and (is_forward or not directive["simd"]):
         return OPENMP_DIRECTIVE.encode()
     if is_forward and _OWN_OPTIONS.search(line):
-        return b"#error this line sets options of the C++ compiler"
+        return OWN_OPTIONS
     return b"" if line.lstrip().startswith(b"#") else line
 
 

@@ -13,6 +13,7 @@ from .._errors import CompileError
 from .._source.source import COPY_SUFFIX, MAIN_NAME, Source
 from .._source.text import encode
 from ..templates import INCLUDE_DIR
+from .addresses import with_marked_addresses
 from .toolchain import Toolchain
 from .zeroing import zeroed
 
@@ -59,14 +60,18 @@ def filled(folder: Path, source: Source, wrapper: str, toolchain: Toolchain) -> 
     require_files()
 
 
-def zero_variables(folder: Path, source: Source) -> bool:
-    """Replaces the author's files with ones that set every variable. Says whether any differs."""
-    new_text, headers = zeroed(source.text), source.own_headers()
-    new_headers = {name: zeroed(text) for name, text in headers.items()}
+def rewrite_files(folder: Path, source: Source) -> bool:
+    """Replaces the author's files with rewritten ones. Says whether any differs."""
+    new_text, headers = _rewritten(source.text), source.own_headers()
+    new_headers = {name: _rewritten(text) for name, text in headers.items()}
     _write_source(folder, new_text)
     if new_headers != headers:
         _copy_headers(folder, source, new_headers)
     return new_text != source.text or new_headers != headers
+
+
+def _rewritten(text: str) -> str:
+    return with_marked_addresses(zeroed(text))
 
 
 def restore_originals(folder: Path, source: Source) -> None:

@@ -17,7 +17,7 @@ from . import formulas
 from .compiler import Compiled, compile_library
 from .expansion import expanded
 from .request import Request
-from .threads import first_argument, with_thread_rule
+from .threads import with_thread_rule
 from .wrapper import Body, make_entry, render
 
 _log = logging.getLogger("mobula_ops")
@@ -78,6 +78,7 @@ def _compiled(
     request: Request, readings: Sequence[Generated | Opaque | None], folder: Path
 ) -> tuple[Compiled, list[Facts]]:
     source, toolchain, bodies = request.source, request.toolchain, []
+    for_gpu = toolchain.backend != "cpu"
     for function, reading in zip(request.functions, readings, strict=True):
         text, facts = reading if isinstance(reading, Generated) else ("", request.stated_facts)
         facts = facts or facts_of(source, [function.signature.cpp_name], request.own_names)
@@ -86,13 +87,11 @@ def _compiled(
         if element := request.element:
             printed = formulas.start(request, text if element.is_derivative else printed)
             facts = element.in_loop(facts)
-        elif isinstance(reading, Generated):
-            facts = with_thread_rule(facts, function, facts.most_threads)
         elif not request.stated_facts:
-            facts = with_thread_rule(facts, function, first_argument(function) if reading else 1)
+            facts = with_thread_rule(facts, function, reading, for_gpu)
         if not printed:
             facts = facts._replace(widened=())
         bodies.append(Body(make_entry(*function, facts.widened), facts, printed))
-    wrapper = render(bodies, request.own_names, for_gpu=toolchain.backend != "cpu")
+    wrapper = render(bodies, request.own_names, for_gpu)
     all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
     return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

@@ -4,21 +4,35 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._compiler.request import Generated, Opaque
 from .._source.facts import Facts
 from .._source.signature import Form
 from .._source.work import Work
 from .request import Function
 
 
-def with_thread_rule(facts: Facts, function: Function, most_threads: Work | None) -> Facts:
-    """`most_threads` is for a kernel that leaves the division of its work to us."""
-    if facts.asks_for_thread:
-        counts_threads = first_argument(function) is not None
-        return facts._replace(counts_threads=counts_threads, most_threads=None)
-    return facts._replace(counts_threads=False, most_threads=most_threads)
+def with_thread_rule(
+    facts: Facts, function: Function, reading: Generated | Opaque | None, is_for_gpu: bool
+) -> Facts:
+    """With no `reading`, the author's text is to run as the reference."""
+    survey = reading.survey if isinstance(reading, Opaque) else None
+    first = _first_argument(function)
+    if facts.asks_for_thread or (survey and survey.asks_for_thread):
+        counts_threads = first is not None
+        return facts._replace(
+            asks_for_thread=True, counts_threads=counts_threads, most_threads=None
+        )
+    facts = facts._replace(counts_threads=False)
+    if isinstance(reading, Generated):
+        return facts
+    if survey and not survey.in_order:
+        return facts._replace(most_threads=first, separates_loops=survey.separates_loops)
+    # libclang knows none of CUDA's own functions, and a kernel with those is written for threads.
+    is_cuda = is_for_gpu and reading is not None and survey is None
+    return facts._replace(most_threads=first if is_cuda and facts.divides_work else 1)
 
 
-def first_argument(function: Function) -> Work | None:
+def _first_argument(function: Function) -> Work | None:
     """The value of a first argument that is an integer, or the size of one that is a View."""
     signature, values = function
     if not signature.parameters:

@@ -16,7 +16,7 @@ from .._build.gpu_toolchain import gpu_settings
 from .._build.loops import loops_of
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
-from .._compiler.request import Generated
+from .._compiler.request import Generated, Place
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.declared.generated import GENERAL, kernel_in
@@ -103,8 +103,14 @@ def _reading(job: Job, settings: Settings) -> Generated | str:
         (result,) = read_forward(job.request(settings), Path(folder))
     if isinstance(result, Generated):
         return result
-    file = _short(job.units.source.relabel(result.place.file))
-    return f"is opaque at {file}:{result.place.line}, because {result.reason}."
+
+    def explained(place: Place, reason: str) -> str:
+        return f"at {_short(job.units.source.relabel(place.file))}:{place.line}, because {reason}."
+
+    text, survey = f"is opaque {explained(result.place, result.reason)}", result.survey
+    if survey and survey.in_order and not survey.asks_for_thread:
+        text += f" It is kept to one thread {explained(*survey.in_order)}"
+    return text
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:

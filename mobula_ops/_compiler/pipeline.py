@@ -23,6 +23,7 @@ from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode, partial_derivatives
 from .reading.kernel import read_kernel
+from .reading.survey import parse_leniently, survey_kernel
 from .reading.tree import Tree, parse
 from .request import (
     CompilerFault,
@@ -33,6 +34,7 @@ from .request import (
     Place,
     Refusal,
     Subject,
+    Survey,
     TranslationUnit,
 )
 from .targets.clearing import clear_results
@@ -110,8 +112,19 @@ def generate_forward(
     try:
         tree = parse(unit)
     except Exception as error:
-        return [_opaque(subject, error) for subject in subjects]
+        found = [_opaque(subject, error) for subject in subjects]
+        if not (isinstance(error, Refusal) and (lenient := parse_leniently(unit, error))):
+            return [*found]
+        return [x._replace(survey=_survey(lenient, subjects[k], k)) for k, x in enumerate(found)]
     return [_forward(tree, subject, position) for position, subject in enumerate(subjects)]
+
+
+def _survey(tree: Tree, subject: ForwardSubject, position: int) -> Survey | None:
+    try:
+        return survey_kernel(tree, subject, position)
+    except Exception as error:
+        _opaque(subject, error)  # This reports a fault of ours.
+        return None
 
 
 def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
@@ -119,7 +132,7 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         program = _run(forward_passes(), _read(tree, subject, position))
         return Generated(print_forward(program, subject), facts_of_forward(program))
     except Exception as error:
-        return _opaque(subject, error)
+        return _opaque(subject, error)._replace(survey=_survey(tree, subject, position))
 
 
 def generate_element(

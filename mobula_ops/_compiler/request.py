@@ -19,6 +19,8 @@ ENTRY = "mobula_chosen_kernel_"
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"
+# This stands in place of each line that gives the author's code other options than ours would get.
+OWN_OPTIONS = b"#error this line sets options of the C++ compiler"
 
 # A number, a name, or an operation of a shape signature followed by its operands.
 Length = int | str | tuple[Any, ...]
@@ -134,8 +136,22 @@ class Generated(NamedTuple):
     facts: Facts | None = None
 
 
+class Survey(NamedTuple):
+    """What can still be seen of an opaque kernel."""
+
+    asks_for_thread: bool
+    # Where and why it needs to run on one thread, unless it asks for its thread.
+    in_order: tuple[Place, str] | None
+    # Whether its threads must meet before and after each parallel loop.
+    separates_loops: bool
+    # The parameters whose arrays it may write to.
+    written: tuple[str, ...]
+
+
 class Opaque(NamedTuple):
     """The answer for a forward kernel that cannot be printed, so that only its own text serves."""
 
     place: Place
     reason: str
+    # None if not even its syntax could be read.
+    survey: Survey | None = None

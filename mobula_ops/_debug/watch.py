@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import math
 import mmap
-import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -36,7 +35,6 @@ _BROKEN_GROUP_RULES = {
     "about it. Use the iteration's index instead.",
 }
 _VERBS = ("", "reads", "writes", "atomically updates")
-_VIEW_MESSAGE = re.compile(r"\S*view\.h:\d+: \x04(\d+)")
 
 
 def _structure(name: str, fields: str, **others: type) -> type[ctypes.Structure]:
@@ -122,19 +120,6 @@ class Watch:
         if self._watch.fault.kind:
             raise KernelError(f"{self._name}(): {self._fault()}") from None
 
-    def named(self, error: KernelError) -> KernelError | None:
-        """A View's own failure, with the parameter's name in place of its address."""
-        found = _VIEW_MESSAGE.search(str(error))
-        if found is None:
-            return None
-        address = int(found[1])
-        holders = [a for a in self._arrays if a.address <= address < max(a.end, a.address + 1)]
-        exact = [a for a in holders if f"shape {a.description.shape}," in str(error)]
-        exact = [a for a in exact or holders if a.address == address]
-        subject = "parameter {}" if exact else "a View of {}" if holders else "a View"
-        names = " or ".join(f"'{array.name}'" for array in exact or holders)
-        return KernelError(f"{self._name}(): {subject.format(names)}{str(error)[found.end() :]}")
-
     def _fault(self) -> str:
         fault = self._watch.fault
         if fault.kind in _BROKEN_GROUP_RULES:
@@ -180,10 +165,8 @@ def watching(signature: Signature, facts: Facts, arrays: Sequence[Borrowed]) -> 
     watch = Watch(signature, facts, arrays)
     try:
         yield watch
-    except KernelError as error:
+    except KernelError:
         watch.raise_fault()
-        if named := watch.named(error):
-            raise named from None
         raise
     watch.raise_fault()
 

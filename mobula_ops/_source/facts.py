@@ -35,6 +35,8 @@ class Facts(NamedTuple):
     is_elementwise: bool = False
     # Whether its threads wait for each other.
     has_barrier: bool = False
+    # Whether it is opaque, and gets a barrier before and after each parallel loop.
+    separates_loops: bool = False
     # How much a call does. With None, even the smallest call gets all its threads.
     work: Work | None = None
     # Whether it asks which thread it is on, or how many there are.

@@ -3,8 +3,8 @@
 
 namespace library {
 
-// For each element of the pooled array, calls body(element, offset in data, weight) for each pixel
-// that it reads, and then done(element).
+// For each element of the pooled array, calls body(element, offset in data, weight, sum) for each
+// pixel that it reads, and then done(element, sum). The sum starts at zero.
 template <typename T, typename R, typename Data, typename Pooled, typename Body, typename Done>
 MOBULA_INLINE void for_each_read(const Data& data, View<const R, 2> rois, const Pooled& pooled,
                                  const Sampling& sampling, Body body, Done done) {
@@ -15,9 +15,11 @@ MOBULA_INLINE void for_each_read(const Data& data, View<const R, 2> rois, const 
     const Box<Measure<T, R>> box(rois, k / count, data.shape(0), height, width, sampling);
     if (data.shape(1) == 0) return;
     const int64_t start = (box.image * count + k % count) * data.shape(2) * data.shape(3);
-    for_each_cell<acc_t<T>>(box, k / width % height, k % width, data.shape(2), data.shape(3),
-                            [&](int64_t cell, acc_t<T> weight) { body(k, start + cell, weight); });
-    done(k);
+    acc_t<T> sum = 0;
+    for_each_cell<acc_t<T>>(
+        box, k / width % height, k % width, data.shape(2), data.shape(3),
+        [&](int64_t cell, acc_t<T> weight) { body(k, start + cell, weight, sum); });
+    done(k, sum);
   });
 }
 
@@ -28,11 +30,10 @@ MOBULA_KERNEL forward_kernel(int64_t tasks, View<const T, 4> data, View<const R,
                              View<T, 4> out, double spatial_scale, int64_t sampling_ratio,
                              bool aligned) {
   using A = acc_t<T>;
-  A sum = 0;
   library::for_each_read<T>(
       data, rois, out, {spatial_scale, sampling_ratio, aligned},
-      [&](int64_t, int64_t at, A weight) { sum += weight * A(data.data()[at]); },
-      [&](int64_t k) { out.data()[k] = T(sum), sum = 0; });
+      [&](int64_t, int64_t at, A weight, A& sum) { sum += weight * A(data.data()[at]); },
+      [&](int64_t k, A sum) { out.data()[k] = T(sum); });
 }
 
 // Adds the gradient of the data to `gradient`.
@@ -43,8 +44,8 @@ MOBULA_KERNEL backward_kernel(int64_t tasks, View<const T, 4> out_gradient, View
   using A = acc_t<T>;
   library::for_each_read<T>(
       gradient, rois, out_gradient, {spatial_scale, sampling_ratio, aligned},
-      [&](int64_t k, int64_t at, A weight) {
+      [&](int64_t k, int64_t at, A weight, A) {
         atomic_add(weight * A(out_gradient.data()[k]), gradient.data() + at);
       },
-      [](int64_t) {});
+      [](int64_t, A) {});
 }

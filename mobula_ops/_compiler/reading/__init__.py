@@ -3,6 +3,9 @@
 Whatever the reader does not understand, it refuses by file and line. Each of its parts imports only
 those that are listed below it:
 
+    survey          follows a kernel that has been refused, to see how it may safely run
+    hazards         concludes that from what the survey sees
+    objects         the variables and arrays that the survey tells apart
     kernel          makes the objects for the kernel's arguments, and inlines its body
     parameters      makes those objects for a forward kernel, whose arrays have no known lengths
     statements      lowers a statement

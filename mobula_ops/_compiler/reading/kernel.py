@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeVar
 
 from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
 from ..._workers import map_on_threads
@@ -24,6 +26,7 @@ from .layouts import Layout, Layouts
 from .parameters import bind
 from .tree import Node, Tree, Type
 
+_T = TypeVar("_T")
 _ROLES = {
     "input": Role.INPUT,
     "optional": Role.INPUT,
@@ -40,23 +43,33 @@ _KEYWORDS = {
 
 def read_kernel(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> Program:
     """`position` is that of the kernel among the ones that the unit names."""
-    # On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of the
-    # kernel. No other thread gets signals, so the reader is told to stop instead.
+    return on_own_thread(lambda stop: _read(tree, subject, position, stop))
+
+
+def on_own_thread(read: Callable[[threading.Event], _T]) -> _T:
+    """On the main thread, Ctrl-C could be lost in a callback from libclang, along with a part of
+    the kernel. No other thread gets signals, so an event tells the reader to stop instead.
+    """
     stop = threading.Event()
-    return map_on_threads(lambda k: _read(tree, subject, k, stop), [position], 1, stop)[0]
+    return map_on_threads(read, [stop], 1, stop)[0]
+
+
+def find_kernel(tree: Tree, position: int) -> tuple[Node, Node]:
+    """The entry that names a kernel's specialisation, and that specialisation."""
+    # Only what templates have instantiated can come after the entries.
+    nodes = (node for declaration in reversed(tree.root.children) for node in declaration.walk())
+    entry = next(node for node in nodes if node.name == f"{ENTRY}{position}")
+    return entry, next(
+        node.referenced
+        for node in entry.walk()
+        if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
+    )
 
 
 def _read(
     tree: Tree, subject: Subject | ForwardSubject, position: int, stop: threading.Event
 ) -> Program:
-    # Only what templates have instantiated can come after the entries.
-    nodes = (node for declaration in reversed(tree.root.children) for node in declaration.walk())
-    entry = next(node for node in nodes if node.name == f"{ENTRY}{position}")
-    kernel = next(
-        node.referenced
-        for node in entry.walk()
-        if node.kind == "DECL_REF_EXPR" and node.referenced.kind == "FUNCTION_DECL"
-    )
+    entry, kernel = find_kernel(tree, position)
     is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
     reader = _Reader(tree, template_types(entry), is_forward, stop)
     reader.ir.visit(kernel.definition or kernel)

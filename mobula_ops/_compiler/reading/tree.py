@@ -210,6 +210,10 @@ class Node:
         is_global = _function("clang_Cursor_hasVarDeclGlobalStorage", cindex.Cursor, ctypes.c_int)
         return bool(is_global(self._cursor) != 1)
 
+    @property
+    def is_thread_local(self) -> bool:
+        return bool(_function("clang_getCursorTLSKind", cindex.Cursor, ctypes.c_int)(self._cursor))
+
     @functools.cached_property
     def initialiser(self) -> Any:
         """What a variable, a parameter or a field starts as, if its declaration says."""

@@ -146,11 +146,13 @@ class Call {
   }
 
   template <typename T, int N>
-  View<T, N> mobula_view() {
+  View<T, N> mobula_view(const char* name) {
     T* const data = mobula_pointer<T>();
     int64_t shape[N + 1];
     for (int d = 0; d < N; ++d) shape[d] = mobula_number<int64_t>();
-    return View<T, N>(data, shape);
+    View<T, N> view(data, shape);
+    view.mobula_name(name);
+    return view;
   }
 
 #ifdef MOBULA_WITH_RANDOM

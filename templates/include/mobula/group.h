@@ -152,7 +152,13 @@ MOBULA_INLINE void parfor_group(int64_t n, Body&& body, MOBULA_CALLER) {
       fail(file, line, "parfor_group's count does not fit the type of its index. Use int64_t.");
     }
   }
+#if MOBULA_ON_GPU
+  MOBULA_MEET_AT_LOOP();
   Members::for_each_group<Group, Index>(n, body, file, line);
+  MOBULA_MEET_AT_LOOP();
+#else
+  Members::for_each_group<Group, Index>(n, body, file, line);  // This is a parfor.
+#endif
 }
 
 #undef MOBULA_CALLER

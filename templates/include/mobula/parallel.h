@@ -46,6 +46,43 @@ class LoopScope {
   int64_t outer_;
 };
 
+#ifdef MOBULA_SEPARATES_LOOPS
+// While one of these lives, the threads meet before and after each parallel loop that is not inside
+// another. That serves an opaque kernel, into whose text no barriers can be put.
+class mobula_SeparateLoops {
+ public:
+  MOBULA_INLINE mobula_SeparateLoops() { turn(true); }
+  MOBULA_INLINE ~mobula_SeparateLoops() { turn(false); }
+
+#if MOBULA_ON_GPU
+  MOBULA_INLINE static void meet() {
+    if (gpu::flags() & kIsOn) MOBULA_BLOCK_BARRIER();
+  }
+
+ private:
+  // A loop sets a thread's flags aside until it ends.
+  static constexpr uint8_t kIsOn = 128;
+  MOBULA_INLINE static void turn(bool is_on) { gpu::flags() = is_on ? kIsOn : 0; }
+#else
+  MOBULA_INLINE static void meet() {
+    const Worker& self = worker();
+    if (!per_thread<State>().is_on || self.loop_count >= 0) return;
+    MOBULA_TELL_WATCH(pass_barrier());
+    if (self.size > 1) self.team->wait(self.size);
+  }
+
+ private:
+  struct State {
+    bool is_on;
+  };
+  MOBULA_INLINE static void turn(bool is_on) { per_thread<State>().is_on = is_on; }
+#endif
+};
+#define MOBULA_MEET_AT_LOOP() ::mobula_ops::mobula_detail::mobula_SeparateLoops::meet()
+#else
+#define MOBULA_MEET_AT_LOOP() void()
+#endif
+
 // This is separate from parfor because g++ ignores `flatten` on an always_inline function. g++
 // first inlines everything that the body calls, and then inlines run_loop, which is static and has
 // one caller.
@@ -71,25 +108,29 @@ MOBULA_INLINE void parfor(int64_t n, Body&& body, const char* file = __builtin_F
     mobula_detail::fail(file, line,
                         "parfor's count does not fit the type of its index. Use int64_t.");
   }
+  MOBULA_MEET_AT_LOOP();
 #if MOBULA_ON_GPU
   if (!mobula_detail::gpu::loop<Index>(n, body)) {
     mobula_detail::fail(file, line, MOBULA_MISPLACED_BARRIER);
   }
 #else
-  const mobula_detail::LoopScope scope(n);
-  Index start = 0, end = static_cast<Index>(n);
-  const mobula_detail::Worker& self = mobula_detail::worker();
-  if (!scope.nested()) get_parfor_range(n, self.size, self.id, &start, &end);
-  if constexpr (MOBULA_WATCHED) {
-    for (Index i = start; i < end; ++i) {
-      if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(i, n));
-      body(Index{i});
+  {
+    const mobula_detail::LoopScope scope(n);
+    Index start = 0, end = static_cast<Index>(n);
+    const mobula_detail::Worker& self = mobula_detail::worker();
+    if (!scope.nested()) get_parfor_range(n, self.size, self.id, &start, &end);
+    if constexpr (MOBULA_WATCHED) {
+      for (Index i = start; i < end; ++i) {
+        if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(i, n));
+        body(Index{i});
+      }
+      if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(-1, n));
+    } else {
+      mobula_detail::run_loop(start, end, body);
     }
-    if (!scope.nested()) MOBULA_TELL_WATCH(begin_iteration(-1, n));
-  } else {
-    mobula_detail::run_loop(start, end, body);
   }
 #endif
+  MOBULA_MEET_AT_LOOP();
 }
 
 // Waits until every thread of the team has come here or has returned from the kernel.

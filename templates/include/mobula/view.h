@@ -1,4 +1,7 @@
-// View: a dense, row-major array that knows its shape.
+// View: a dense, row-major array that knows its shape, and checks each index against it.
+//
+// A kernel that our compiler has read gets its checks from the compiler, and uses only data() and
+// shape(). The checks here serve the code that runs as it was written.
 #ifndef MOBULA_VIEW_H_
 #define MOBULA_VIEW_H_
 
@@ -6,11 +9,26 @@
 #include <type_traits>
 
 #include "base.h"
-#if MOBULA_DEBUG_BUILD
-#include "check.h"
-#endif
+#include "gradient/checks.h"
 
 namespace mobula_ops {
+
+namespace mobula_detail {
+
+// A View's first index or its axis, with the place where that is written.
+struct Located {
+  template <typename Index>
+  MOBULA_INLINE Located(Index given, const char* in = __builtin_FILE(), int at = __builtin_LINE())
+      : index(static_cast<int64_t>(given)), file(in), line(at) {
+    static_assert(std::is_integral_v<decltype(+given)>, "A View's indices must be integers.");
+  }
+
+  int64_t index;
+  const char* file;
+  int line;
+};
+
+}  // namespace mobula_detail
 
 template <typename T, int N>
 class View {
@@ -25,31 +43,10 @@ class View {
 
   template <typename U, typename = std::enable_if_t<std::is_same_v<const U, T>>>
   MOBULA_INLINE View(const View<U, N>& other) : data_(other.data()) {
-    for (int d = 0; d < N; ++d) shape_[d] = other.shape(d);
-  }
-
-  template <typename... Index>
-  MOBULA_INLINE T& operator()(Index... index) const {
-    static_assert(sizeof...(Index) == N, "A View takes one index for each of its dimensions.");
-    static_assert((std::is_integral_v<Index> && ...), "A View's indices must be integers.");
-#if MOBULA_DEBUG_BUILD
-    check({static_cast<int64_t>(index)...});
+    for (int d = 0; d < N; ++d) shape_[d] = other.shape_[d];
+#ifndef MOBULA_IS_BEING_READ
+    name_ = other.name_;
 #endif
-    int64_t offset = 0;
-    [[maybe_unused]] int d = 0;
-    ((offset = offset * shape_[d++] + static_cast<int64_t>(index)), ...);
-    return data_[offset];
-  }
-
-  // A negative d counts from the end.
-  MOBULA_INLINE int64_t shape(int d) const {
-#if MOBULA_DEBUG_BUILD
-    if (d < -N || d >= N) {
-      MOBULA_RAISE("") << "\4" << uintptr_t(data_) << " has rank " << N << ", and no shape(" << d
-                       << ").";
-    }
-#endif
-    return shape_[d < 0 ? d + N : d];
   }
 
   MOBULA_INLINE int64_t size() const {
@@ -60,30 +57,108 @@ class View {
 
   MOBULA_INLINE T* data() const { return data_; }
 
- private:
-#if MOBULA_DEBUG_BUILD
-  struct Place {
-    int64_t index[N > 0 ? N : 1];
-  };
+#ifdef MOBULA_IS_BEING_READ
+  // The reader gives these their meaning, and takes a View for a pointer and its lengths.
+  template <typename... Index>
+  T& operator()(Index...) const {
+    static_assert(sizeof...(Index) == N && (std::is_integral_v<Index> && ...));
+    return *data_;
+  }
+  int64_t shape(int d) const { return shape_[d]; }
+  void mobula_name(const char*) {}
+#else
+  template <typename... Index>
+  MOBULA_INLINE T& operator()(mobula_detail::Located first, Index... others) const {
+    return mobula_element<false>(first, others...);
+  }
+  MOBULA_INLINE T& operator()() const {
+    static_assert(N == 0, "A View takes one index for each of its dimensions.");
+    return *data_;
+  }
 
-  // A View does not know its parameter's name. So the message holds the byte 4 and the data's
-  // address, and Python replaces those with the name.
-  MOBULA_DEVICE void check(const Place& place) const {
-    bool is_inside = true;
-    for (int d = 0; d < N; ++d) is_inside &= uint64_t(place.index[d]) < uint64_t(shape_[d]);
-    if (is_inside) return;
-    mobula_detail::Message message(__FILE__, __LINE__, "");
-    message << "\4" << uintptr_t(data_) << " has the shape (";
-    for (int d = 0; d < N; ++d) message << (d > 0 ? ", " : "") << shape_[d];
-    message << (N == 1 ? ",)" : ")") << ", so the index (";
-    for (int d = 0; d < N; ++d) message << (d > 0 ? ", " : "") << place.index[d];
-    (message << (N == 1 ? ",)" : ")") << " is out of range.").raise();
+  // A negative axis counts from the end.
+  MOBULA_INLINE int64_t shape(mobula_detail::Located axis) const {
+    const int64_t d = axis.index;
+    if (d < -N || d >= N) {
+      gradient::fail_check(axis.file, axis.line, "'", name(), "' has rank ", N, ", and no shape(",
+                           d, ").");
+    }
+    return shape_[d < 0 ? d + N : d];
+  }
+
+  // With `ForAddress`, an index may also equal its axis's length.
+  template <bool ForAddress, typename... Index>
+  MOBULA_INLINE T& mobula_element(mobula_detail::Located first, Index... others) const {
+    static_assert(sizeof...(Index) + 1 == N, "A View takes one index for each of its dimensions.");
+    static_assert((std::is_integral_v<Index> && ...), "A View's indices must be integers.");
+    int64_t offset = 0;
+    int d = 0;
+    offset = step<ForAddress>(offset, d++, first.index, first);
+    ((offset = step<ForAddress>(offset, d++, static_cast<int64_t>(others), first)), ...);
+    return data_[offset];
+  }
+
+  // A GPU cannot read a name that is in the host's memory.
+  MOBULA_INLINE void mobula_name(const char* name) {
+    name_ = MOBULA_FOR_GPU && !MOBULA_ON_GPU ? nullptr : name;
   }
 #endif
 
+ private:
+  template <typename, int>
+  friend class View;
+
   T* data_ = nullptr;
   int64_t shape_[N > 0 ? N : 1] = {};
+
+#ifndef MOBULA_IS_BEING_READ
+  template <bool ForAddress>
+  MOBULA_INLINE int64_t step(int64_t offset, int d, int64_t index,
+                             mobula_detail::Located place) const {
+    if (__builtin_expect(uint64_t(index) >= uint64_t(shape_[d]) + ForAddress, 0)) {
+      gradient::fail_check(place.file, place.line, "index ", index, " is out of bounds for axis ",
+                           d, " of '", name(), "', whose length is ", shape_[d], ".");
+    }
+    return offset * shape_[d] + index;
+  }
+  MOBULA_INLINE const char* name() const { return name_ ? name_ : "View"; }
+
+  // That of the kernel's parameter.
+  const char* name_ = nullptr;
+#endif
 };
+
+#ifndef MOBULA_IS_BEING_READ
+namespace mobula_detail {
+
+template <typename Any>
+constexpr bool kIsView = false;
+template <typename T, int N>
+constexpr bool kIsView<View<T, N>> = true;
+
+template <typename Viewed>
+struct ViewForAddress {
+  template <typename... Index>
+  MOBULA_INLINE auto& operator()(Located first, Index... others) const {
+    return view.template mobula_element<true>(first, others...);
+  }
+  MOBULA_INLINE auto& operator()() const { return view(); }
+
+  const Viewed& view;
+};
+
+// _build/addresses.py turns `&x(i)` into `&mobula_for_address(x)(i)`, whatever x is.
+template <typename Callee>
+MOBULA_INLINE decltype(auto) mobula_for_address(Callee& callee) {
+  if constexpr (kIsView<std::remove_cv_t<Callee>>) {
+    return ViewForAddress<Callee>{callee};
+  } else {
+    return callee;
+  }
+}
+
+}  // namespace mobula_detail
+#endif
 
 }  // namespace mobula_ops
 

@@ -53,6 +53,8 @@ __global__ void __launch_bounds__(kOnlyBlock, 1) kernel_run(Setup setup, Body bo
 struct Needs {
   // Whether the kernel's limit counts groups and not threads, and whether it uses BlockSums.
   bool counts_groups = false, wants_room = false;
+  // Whether the kernel's loops have barriers that its shared memory does not show.
+  bool separates_loops = false;
 };
 
 struct Nothing {
@@ -97,7 +99,7 @@ class Queue {
     static const size_t declared = shared_bytes(entry);
     int processors = 1;
     require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
-    const bool has_barrier = declared >= kBarrierBytes;
+    const bool has_barrier = declared >= kBarrierBytes || needs.separates_loops;
     const Geometry shape = geometry(most, processors, has_barrier, needs.counts_groups);
     const bool has_room = needs.wants_room && declared + kRoomBytes <= kMostSharedBytes;
     Setup setup{link_, shape.threads, has_room ? kRoomBytes : 0};
