@@ -5,7 +5,7 @@ import textwrap
 import pytest
 from programs import Sketch, integer
 
-from mobula_ops._compiler.analysis.teams import dependence_on_team
+from mobula_ops._compiler.analysis.teams import partial_sums
 from mobula_ops._compiler.ir import (
     REGION,
     Label,
@@ -166,10 +166,10 @@ def summed(code, operation, kind=LoopKind.SERIAL, is_backwards=False):
     return code.read(total)
 
 
-@pytest.mark.parametrize(("operation", "depends"), [("+", False), ("max", True)])
-def test_only_a_partial_sum_may_outlive_a_parallel_loop(operation, depends, code):
+@pytest.mark.parametrize(("operation", "is_joined"), [("+", False), ("max", True)])
+def test_only_a_sum_may_stay_partial_after_a_parallel_loop(operation, is_joined, code):
     code.emit("atomic_add", integer(0), summed(code, operation, LoopKind.PARALLEL), target=code.y)
-    assert (dependence_on_team(after(code.program(), simplify).body) is not None) is depends
+    assert (partial_sums(after(code.program(), simplify).body, ()) is None) is is_joined
 
 
 def reverse(program):

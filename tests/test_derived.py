@@ -217,8 +217,8 @@ def generated(monkeypatch):
         ),
         *(
             (
-                f"T s = 0; parfor(n, [&](int i) {{ s += x(i, 0); }});\n"
-                f"atomic_add({term}, &y(0, 0));"
+                "T s = 0; parfor(n, [&](int i) { s += x(i, 0); });\n"
+                f"y(0, 2) = get_thread_num() / 1024; atomic_add({term}, &y(0, 0));"
                 "__syncthreads(); parfor(n, [&](int i) { y(i, 1) = y(0, 0); });",
                 "may depend on the number of threads",
             )

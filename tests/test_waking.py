@@ -21,9 +21,6 @@ FOLLOW_THE_WORK = {
 # With each of these, what `count` ends as.
 KEEP_THEIR_THREADS = {
     "asks": (f"{ROWS} if (get_thread_num() == 0) *count = get_num_threads();", THREADS),
-    "counts": (f"{ROWS} atomic_add(1, count);", THREADS),
-    "draws": (f"{ROWS} if (atomic_add(0, count + 1) == 0) atomic_add(2, count);", 2 * THREADS),
-    "carries": (f"{ROWS} int k = 0; parfor(n, [&](int) {{ if (!k++) atomic_add(1, count); }});", 4),
     "meets": (f"{ROWS} parfor(n, [&](int) {{ __syncthreads(); }});", 0),
     "follows_data": (ROWS.replace("k < c", "k < c * int(x[0])"), 0),
     "opaque": (f"std::vector<int> unused(1); {ROWS}", 0),

@@ -80,7 +80,7 @@ def _compiled(
     source, toolchain, bodies = request.source, request.toolchain, []
     for_gpu = toolchain.backend != "cpu"
     for function, reading in zip(request.functions, readings, strict=True):
-        text, facts = reading if isinstance(reading, Generated) else ("", request.stated_facts)
+        text, facts = reading[:2] if isinstance(reading, Generated) else ("", request.stated_facts)
         facts = facts or facts_of(source, [function.signature.cpp_name], request.own_names)
         # A debugger and debug mode's checks must see the author's own code.
         printed = "" if request.settings.debug else text

@@ -103,14 +103,14 @@ def _reading(job: Job, settings: Settings) -> Generated | str:
         (result,) = read_forward(job.request(settings), Path(folder))
     if isinstance(result, Generated):
         return result
-
-    def explained(place: Place, reason: str) -> str:
-        return f"at {_short(job.units.source.relabel(place.file))}:{place.line}, because {reason}."
-
-    text, survey = f"is opaque {explained(result.place, result.reason)}", result.survey
+    text, survey = f"is opaque {_explained(job, result.place, result.reason)}", result.survey
     if survey and survey.in_order and not survey.asks_for_thread:
-        text += f" It is kept to one thread {explained(*survey.in_order)}"
+        text += f" It is kept to one thread {_explained(job, *survey.in_order)}"
     return text
+
+
+def _explained(job: Job, place: Place, reason: str) -> str:
+    return f"at {_short(job.units.source.relabel(place.file))}:{place.line}, because {reason}."
 
 
 def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
@@ -132,6 +132,8 @@ def _fails(jobs: list[Job], settings: Settings) -> bool:
             lines = [*(_loops if settings.backend == "cpu" else _resources)(job, settings)]
             is_authors = job.signature.is_kernel and not job.units["cpu"].stated_facts
             reading = is_authors and _reading(job, settings)
+            if isinstance(reading, Generated):
+                lines += [f"  a loop runs in order {_explained(job, *x)}" for x in reading.in_order]
             return [*lines, f"  it {reading}"] if isinstance(reading, str) else lines
         except NoCompilerError:
             raise

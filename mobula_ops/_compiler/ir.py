@@ -1,6 +1,7 @@
 """The intermediate representation (IR), in which every pass sees a kernel.
 
-A program is what one thread runs. Every helper is inlined, and every struct is split into numbers.
+A program means what it does on a single thread, until targets/threads.py makes it one that every
+thread of a team runs. Every helper is inlined, and every struct is split into numbers.
 The IR is in SSA form, with nested blocks in place of jumps: a `Value` is computed once, by one
 statement, and can be used only later in the same block or in the blocks inside it. A value leaves
 an `If` or a `Loop` as one of that statement's results.
@@ -21,7 +22,7 @@ import numpy as np
 
 from .._dtypes import DType
 from .._source.signature import Parameter
-from .request import Place
+from .request import InOrder, Place
 
 # The first half of a pointer: the number of the region that it points into, or 0 for null.
 REGION = DType("region", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
@@ -263,8 +264,12 @@ class Program:
     body: list[Statement]
     # Whether one thread must do all the work.
     is_serial: bool = False
-    # Where the results may begin to depend on the number of threads. See analysis/teams.py.
+    # Where it asks about its threads, if its results may also depend on their number.
     depends_on_team: Place | None = None
+    # The author's parallel loops that have been made serial.
+    in_order: tuple[InOrder, ...] = ()
+    # Whether some loop is parallel only on its author's word.
+    has_unproved_accesses: bool = False
     # The names of the results of which it sets every element. Any other must be given as zeros.
     overwritten: tuple[str, ...] = ()
     # What each thread runs before the body. See passes/checks.py.
@@ -275,6 +280,10 @@ class Program:
     # expression whose order C++ leaves open.
     regions: Sequence[Region] = ()
     unordered: Sequence[Sequence[Sequence[Statement]]] = ()
+
+    @property
+    def is_forward(self) -> bool:
+        return bool(self.bindings)
 
     def rewritten(self, rewrite: Callable[[list[Statement]], list[Statement]]) -> Program:
         """The program after the same change to its body and to its checks."""

@@ -193,6 +193,11 @@ def _acting(
     return Op(name, types, spelling, effects=effects, target=target, cost=cost)
 
 
+def _join(name: str, expression: str, rule: Any = "") -> Op:
+    text = f"{{team}}.join({{0}}, [](auto a, auto b) {{{{ return {expression}; }}}})"
+    return Op(f"team_{name}", "T -> T", Template(text), rule, effects=Effect.ORDERED, cost=25)
+
+
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
 _ERF, _LN2, _LN10 = 2 / math.sqrt(math.pi), math.log(2), math.log(10)
 _READS, _WRITES, _ORDERED = Effect.READS, Effect.WRITES, Effect.ORDERED
@@ -395,6 +400,19 @@ _ROWS = (
     # A forward kernel may ask about its team.
     *(Op(name, "-> int32", Call(name), effects=_ORDERED)
       for name in ("get_thread_num", "get_num_threads")),
+    # Only targets/threads.py makes these. They do not count as the author's asking.
+    Op("thread", "-> int32", Template("{team}.id()"), is_safe=True),
+    Op("leads_group", "-> bool", Template("{team}.leads_group()"), is_safe=True),
+    # All threads call one of these together, and each gets the join of their operands.
+    _join("sum", "a + b", lambda d, x, y: [d.team_sum()]),
+    _join("product", "a * b"),
+    _join("and", "a & b"),
+    _join("or", "a | b"),
+    _join("xor", "a ^ b"),
+    _join("max", "b > a || b != b ? b : a"),
+    _join("min", "b < a || b != b ? b : a"),
+    _join("fmax", "b > a || a != a ? b : a"),
+    _join("fmin", "b < a || a != a ? b : a"),
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
     # The first ends the kernel with an error, as a CHECK does. The operands are the values shown.
@@ -420,6 +438,12 @@ class _Table(dict[str, Op]):
 
 OPS = _Table((op.name, op) for op in _ROWS)
 REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
+TEAM_JOINS = tuple(name for name in OPS if name.startswith("team_"))
+# For each question about the team, the reason why a derivative cannot use the answer.
+THREAD_QUERIES = {
+    name: f"it shares out work with {name}(), and not with parfor"
+    for name in ("get_thread_num", "get_num_threads")
+}
 COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
 # Their terms have the accumulator's dtype, so a term is not rounded before it joins a 16-bit sum.
 ADDITIONS = ("add", "atomic_add", "fetch_add", "shared_add", "member_add")

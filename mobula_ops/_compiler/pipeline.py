@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 from .._source.facts import Facts
 from .analysis.facts import facts_of, facts_of_forward
-from .analysis.teams import note_dependence_on_team
 from .ir import Program
 from .listing import listing
 from .passes.addresses import name_memory
@@ -44,6 +43,7 @@ from .targets.groups import map_groups
 from .targets.lengths import drop_lengths
 from .targets.masks import mask_choices
 from .targets.sums import reorder_sums
+from .targets.threads import share_among_threads
 from .verify import MalformedProgram, verify
 
 # A pass returns a new program, and never changes the one that it is given.
@@ -53,13 +53,19 @@ _log = logging.getLogger("mobula_ops.compiler")
 
 
 def forward_passes() -> Iterator[Pass]:
-    """The passes for the kernel itself. Its loops keep their kinds, which the printer spells."""
+    """The first passes for a kernel itself, or a formula. They keep the author's loops."""
     yield remove_jumps
     yield name_memory
-    yield drop_lengths
     yield simplify
     yield find_ranges
     yield refuse_unknowns
+
+
+def kernel_passes() -> Iterator[Pass]:
+    """The passes from there to the printer, which spells each loop's kind."""
+    yield share_among_threads
+    yield drop_lengths
+    yield simplify
 
 
 def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass]:
@@ -71,18 +77,18 @@ def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass
         yield functools.partial(partial_derivatives, positions=positions)
         yield simplify
     yield mask_choices
+    yield drop_lengths
     yield simplify
     yield refuse_unknowns
 
 
-def preparation(subject: Subject) -> Iterator[Pass]:
+def preparation() -> Iterator[Pass]:
     """The passes that all of a kernel's derivatives share. They end with clean SSA form."""
     yield remove_jumps
     yield name_memory
     yield separate_checks
     yield count_loops
-    if subject.is_kernel:
-        yield note_dependence_on_team
+    yield share_among_threads
 
 
 def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
@@ -129,8 +135,10 @@ def _survey(tree: Tree, subject: ForwardSubject, position: int) -> Survey | None
 
 def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
     try:
-        program = _run(forward_passes(), _read(tree, subject, position))
-        return Generated(print_forward(program, subject), facts_of_forward(program))
+        written = _run(forward_passes(), _read(tree, subject, position))
+        program = _run(kernel_passes(), written)
+        facts = facts_of_forward(program, written)
+        return Generated(print_forward(program, subject), facts, program.in_order)
     except Exception as error:
         return _opaque(subject, error)._replace(survey=_survey(tree, subject, position))
 
@@ -141,7 +149,7 @@ def generate_element(
     """The same for a formula, or for its derivatives."""
     try:
         program = _run(element_passes(order, wanted), _formula(unit, subject))
-        return Generated(print_forward(program, subject), facts_of_forward(program))
+        return Generated(print_forward(program, subject), facts_of_forward(program, program))
     except Exception as error:
         return _opaque(subject, error)
 
@@ -191,7 +199,7 @@ def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) ->
 
 @functools.lru_cache(maxsize=16)
 def _prepared(unit: TranslationUnit, subject: Subject) -> Program:
-    return _run(preparation(subject), _read(parse(unit), subject))
+    return _run(preparation(), _read(parse(unit), subject))
 
 
 def _read(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> Program:

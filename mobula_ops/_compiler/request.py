@@ -128,12 +128,20 @@ class Derivative(NamedTuple):
         return f"{name}_backward" if self.is_reverse else name
 
 
+class InOrder(NamedTuple):
+    """A parallel loop of the author's that has to run in order."""
+
+    place: Place
+    reason: str
+
+
 class Generated(NamedTuple):
     """The source of one kernel."""
 
     text: str
     # With None, they are found as for any other source.
     facts: Facts | None = None
+    in_order: tuple[InOrder, ...] = ()
 
 
 class Survey(NamedTuple):

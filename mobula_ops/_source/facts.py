@@ -33,8 +33,10 @@ class Facts(NamedTuple):
     uses_groups: bool = False
     # Whether it is a formula's loop, which loads several elements before it stores any.
     is_elementwise: bool = False
-    # Whether its threads wait for each other.
+    # Whether its own text makes its threads wait for each other.
     has_barrier: bool = False
+    # Whether it may have accesses that are independent only on its author's word.
+    has_unproved_accesses: bool = True
     # Whether it is opaque, and gets a barrier before and after each parallel loop.
     separates_loops: bool = False
     # How much a call does. With None, even the smallest call gets all its threads.

@@ -384,6 +384,8 @@ class Dependence:
         That is so if each is `base + counter * stride + rest`, with 0 <= rest < stride, apart from
         multiples of `stop * stride`. The base, the stride and the stop must be fixed.
         """
+        if all(factor < 0 for factor in indices[0].stride.terms.values()):
+            indices = [x._replace(stride=-x.stride, rest=-x.rest) for x in indices]
         indices = [
             x._replace(rest=x.rest.without_multiples_of(x.stride * x.stop))
             if x.start == Polynomial()

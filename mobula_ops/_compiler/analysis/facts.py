@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from ..._source.facts import Facts
 from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
-from .teams import notices_its_team
+from .teams import thread_query
 from .work import widest_loop, work_of
 
 
-def facts_of_forward(program: Program) -> Facts:
-    loops = [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]
-    divided = [x for x in loops if x.range and x.range.stop.constant not in (0, 1)]
-    facts = facts_of(program)
+def facts_of_forward(program: Program, written: Program) -> Facts:
+    """`written` is the program with the author's own loops and barriers."""
+    divided = [
+        x for x in _parallel_loops(written) if x.range and x.range.stop.constant not in (0, 1)
+    ]
+    facts, asks = facts_of(program), bool(thread_query(written.body))
     sums = instructions(program.body, "shared_add", "member_add")
     rounded = [*sums, *instructions(program.body, *(f"update_{x}" for x in "+-*/"))]
     return facts._replace(
-        work=None if notices_its_team(program.body) else facts.work,
-        asks_for_thread=bool(instructions(program.body, "get_thread_num", "get_num_threads")),
+        work=None if asks else facts.work,
+        asks_for_thread=asks,
+        has_barrier=bool(instructions(written.body, "barrier")),
+        has_unproved_accesses=program.has_unproved_accesses,
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
-        uses_groups=any(x.kind is LoopKind.GROUPS for x in loops),
+        uses_groups=any(x.kind is LoopKind.GROUPS for x in _parallel_loops(program)),
         adds_atomically=facts.adds_atomically or any(x.memory.dtype.is_float for x in rounded),
         shares_sums=any(x.operation == "shared_add" for x in sums),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
@@ -39,3 +43,7 @@ def facts_of(program: Program) -> Facts:
         shares_sums=any(x.has_private_sums for x in targets(program.body, Memory, "declare")),
         overwrites=program.overwritten,
     )
+
+
+def _parallel_loops(program: Program) -> list[Loop]:
+    return [x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel]

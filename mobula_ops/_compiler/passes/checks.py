@@ -10,7 +10,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ..analysis.liveness import Needs
-from ..analysis.teams import dependence_on_team
 from ..ir import Instruction, Memory, Message, Program, Role, Statement, instructions, replaced
 from ..ops import WRITES
 from .copying import Copier
@@ -31,11 +30,7 @@ def _only_checks(statements: list[Statement]) -> list[Statement]:
     statements = _without_messages(statements, _unknown_failures(statements))
     impossible = dict.fromkeys(_unknown_failures(statements), ())
     statements = simplified(simplified(replaced(statements, impossible)), Counter)
-    # A derivative may run on fewer threads, where a check of one thread's share could fail.
-    if dependence_on_team(statements):
-        statements = simplified(_without_messages(statements, instructions(statements, "fail")))
-    is_useful = instructions(statements, "fail") and not dependence_on_team(statements)
-    return statements if is_useful else []
+    return statements if instructions(statements, "fail") else []
 
 
 def _unknown_failures(statements: list[Statement]) -> list[Instruction]:

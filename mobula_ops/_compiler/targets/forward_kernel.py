@@ -30,7 +30,7 @@ from ..ir import (
     instructions,
     replaced,
 )
-from ..ops import OPS, Effect
+from ..ops import OPS, TEAM_JOINS, Effect
 from ..request import ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
 from .printing import declaration_of
@@ -78,6 +78,10 @@ class _ForwardPrinter(SharingPrinter):
 
     def kernel(self, subject: ForwardSubject) -> str:
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
+        if instructions(self._program.body, "thread", "leads_group", *TEAM_JOINS):
+            self._team = self._fresh("team")
+            self._headers.add("mobula/gradient/team.h")
+            self._line(f"const gradient::Team {self._team};")
         self._statements(self._program.body, [])
         lines = [f"#include <{header}>" for header in ("mobula/printed.h", *sorted(self._headers))]
         lines += ["", "namespace mobula_printed {"]

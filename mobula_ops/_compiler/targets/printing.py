@@ -47,6 +47,8 @@ class Printer:
         # The code for each value, memory and tape that is in scope.
         self._codes: dict[Any, Code] = {}
         self._names = set(_TAKEN_NAMES)
+        # The name of the kernel's gradient::Team.
+        self._team = ""
         statements = [*program.body, *program.checks]
         self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
 
@@ -120,7 +122,7 @@ class Printer:
             return self._code(operands[0])
         if isinstance(spelling, Template):
             fields = self._fields(instruction.target) if instruction.target else {}
-            return Code(spelling.text.format(*map(self._text, operands), **fields))
+            return Code(spelling.text.format(*map(self._text, operands), team=self._team, **fields))
         if spelling is None or instruction.result is None:
             raise ValueError(f"'{instruction.operation}' cannot be printed.")
         if isinstance(spelling, Call) and spelling.header:

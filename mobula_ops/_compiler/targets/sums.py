@@ -21,7 +21,7 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import READS, WRITES, is_pure
+from ..ops import READS, TEAM_JOINS, WRITES, is_pure
 
 
 def reorder_sums(program: Program) -> Program:
@@ -31,7 +31,7 @@ def reorder_sums(program: Program) -> Program:
     for loop in walk(program.body):
         if not (isinstance(loop, Loop) and loop.range and _has_only_sums(loop)):
             continue
-        if instructions([loop], "push", "pop", "undo", "barrier"):
+        if instructions([loop], "push", "pop", "undo", "barrier", *TEAM_JOINS):
             continue
         forwards = loop.range._replace(is_backwards=False)
         if loop.carried and _is_plain(loop, logged) and dependence.has_separate_iterations(loop):

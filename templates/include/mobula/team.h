@@ -56,6 +56,10 @@ class Team {
   // A thread that has left counts as present at every later barrier.
   void leave(int size) { arrive(size, kOneLeft); }
 
+  // One word for each thread. Joins use two rows in turn, so a quick thread can begin the next
+  // while another still reads the last.
+  uint64_t* slots(unsigned join) { return slots_[join % 2]; }
+
   void record_exception() {
     if (!__atomic_exchange_n(&failed_, true, __ATOMIC_RELAXED)) describe_exception(failure_);
   }
@@ -65,6 +69,8 @@ class Team {
   }
 
  private:
+  // config.HOST_NUM_THREADS has the same limit.
+  static constexpr int kMostThreads = 1024;
   // Three counters share one word: the threads that are waiting, the threads that have left, and
   // the barriers completed. One atomic addition can then both arrive and see who else has arrived.
   static constexpr uint64_t kOneWaiting = 1, kOneLeft = 1 << 16, kOneRound = uint64_t{1} << 32;
@@ -81,6 +87,7 @@ class Team {
   uint64_t state_ = 0;
   bool failed_ = false;
   Text failure_;
+  uint64_t slots_[2][kMostThreads];
 };
 
 // The current thread's position in its team. Outside a kernel, a thread is a team of one.
@@ -90,6 +97,8 @@ struct Worker {
   int size = 1;
   // The count of the parfor that this thread is inside, or -1.
   int64_t loop_count = -1;
+  // How many joins it has taken part in.
+  unsigned joins = 0;
 };
 inline __attribute__((always_inline)) Worker& worker() { return per_thread<Worker>(); }
 

@@ -1,4 +1,4 @@
-// How the threads of a derived gradient divide their work.
+// How the threads of a printed kernel divide their work.
 #ifndef MOBULA_GRADIENT_TEAM_H_
 #define MOBULA_GRADIENT_TEAM_H_
 
@@ -7,6 +7,7 @@
 
 #include "../atomic.h"
 #include "../base.h"
+#include "../join.h"
 #include "../math/bits.h"
 #include "../parallel.h"
 #if MOBULA_ON_GPU
@@ -51,6 +52,22 @@ class Team {
   MOBULA_INLINE int id() const { return id_; }
   MOBULA_INLINE int size() const { return size_; }
   MOBULA_INLINE bool is_idle() const { return id_ >= size_; }
+
+  // Whether this thread is the first member of its group in a parfor_group.
+  MOBULA_INLINE bool leads_group() const {
+#if MOBULA_ON_GPU
+    return size_ % mobula_detail::gpu::kGroup != 0 || id_ % mobula_detail::gpu::kGroup == 0;
+#else
+    return true;
+#endif
+  }
+
+  // Every thread gets the result of joining all the threads' values with op(a, b).
+  MOBULA_NO_EXEC_CHECK
+  template <typename T, typename Op>
+  MOBULA_INLINE T join(T own, Op op) const {
+    return mobula_detail::join(own, id_, size_, op);
+  }
 
   // This divides the iterations as parfor does.
   template <typename Index>

@@ -1,0 +1,206 @@
+"""Gives each thread its own start for a reduction, and joins their results after the loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..._dtypes import INT32, INT64
+from ..analysis.reductions import Selection, Total, join_of_array, reductions_of
+from ..analysis.teams import captured_arrays
+from ..ir import (
+    Block,
+    Carried,
+    If,
+    Instruction,
+    Loop,
+    LoopKind,
+    Memory,
+    Range,
+    Statement,
+    Value,
+    constant,
+    instructions,
+    parameters_of,
+    replaced,
+    results_of,
+    targets,
+    walk,
+)
+from ..ops import WRITES
+from ..passes.copying import Copier
+from ..passes.ordering import as_serial
+
+# The leader starts from the initial value, and the others from these. Any other join may take the
+# same term twice, so every thread starts from the initial value. -0.0 + x is always x.
+_IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
+
+
+class Joiner(Copier):
+    def __init__(self, partial_sums: Collection[Any], is_forward: bool) -> None:
+        super().__init__()
+        self._partial_sums, self.is_forward = partial_sums, is_forward
+        self._sizes: dict[Memory, Value] = {}
+
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "declare":
+            self._sizes[old.memory] = old.operands[0]
+        super().copy_instruction(old)
+
+    def is_leader(self) -> Value:
+        return self.compute("==", self.compute("thread"), constant(0, INT32))
+
+    def picked(self, value: Value, is_chosen: Value) -> Value:
+        """Every thread gets the value of the one thread that is chosen."""
+        nothing = constant(_IDENTITIES["sum"], value.dtype)
+        return self.compute("team_sum", self.compute("select", is_chosen, value, nothing))
+
+    def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
+        """Replaces each element of a local array."""
+        span = Range(Value(INT64, "k"), constant(0, INT64), self.new(self._sizes[memory]))
+        with self.block() as body:
+            element = self.compute("load", span.counter, target=self.new(memory))
+            self.emit("store", span.counter, change(element), target=self.new(memory))
+        self.statements.append(Loop(body, self.place, span))
+
+    def _start(self, join: str, initial: Value) -> Value:
+        if initial.constant == _IDENTITIES[join]:
+            return initial
+        identity = constant(_IDENTITIES[join], initial.dtype)
+        return self.compute("select", self.is_leader(), initial, identity)
+
+    def copy_reducing(self, loop: Loop) -> None:
+        self.place = loop.place
+        original, reductions, stamps = loop, reductions_of(loop), {}
+        arrays = {x: join_of_array(x, loop) for x in captured_arrays(loop)}
+        arrays = {x: join for x, join in arrays.items() if join and x not in self._partial_sums}
+        for memory, join in arrays.items():
+            if join in _IDENTITIES:
+                self.change_each(memory, functools.partial(self._start, join))
+        starts = {x.current: self.new(x.initial) for x in loop.carried}
+        for k, x in enumerate(reductions):
+            if isinstance(x, Selection):
+                if self._needs_stamp(x):
+                    thread = self.cast(self.compute("thread"), INT64)
+                    loop = _stamped(loop, x, self.compute("~", thread))
+                    stamps[k] = stamp = loop.carried[-1]
+                    starts[stamp.current] = stamp.initial
+            elif x.unstable:
+                loop = _keeping_nans(loop, x)
+            elif x.join in _IDENTITIES and x.carried.current not in self._partial_sums:
+                starts[x.carried.current] = self._start(x.join, starts[x.carried.current])
+        carried = [x._replace(initial=starts[x.current]) for x in loop.carried]
+        self.copy_loop(replace(loop, carried=carried))
+        self.place = loop.place
+        for start, _, result in carried if self.is_forward and loop.kind is LoopKind.GROUPS else ():
+            # All members of a group have its result, which must count once.
+            self.define(
+                result, self.compute("select", self.compute("leads_group"), self.new(result), start)
+            )
+        for k, x in enumerate(reductions):
+            self._join(x, stamps.get(k))
+            if isinstance(x, Total) and x.unstable:
+                self._repeat_if_nan(original, x.carried.result)
+        for memory, join in arrays.items():
+            self.change_each(memory, functools.partial(self.compute, f"team_{join}"))
+
+    def _repeat_if_nan(self, loop: Loop, result: Value) -> None:
+        """The order of the terms has mattered, so the leader takes them again in that order."""
+        own, copies = targets([loop], Memory, "declare"), dict(self.copies)
+        effects = [x for x in instructions([loop], "print", *WRITES) if x.target not in own]
+        total = self.variable(result.dtype, result.name, self.new(result))
+        with self.only_if(self.compute("isnan", self.new(result))):
+            with self.only_if(self.is_leader()):
+                self.copy(replaced([loop], as_serial([loop]) | dict.fromkeys(effects, ())))
+                self.write(total, self.new(result))
+            self.write(total, self.picked(self.read(total), self.is_leader()))
+        self.copies = copies
+        self.define(result, self.read(total))
+
+    def _needs_stamp(self, selection: Selection) -> bool:
+        """Whether it matters which iteration wins a tie. A gradient goes only to the winner."""
+        key, *others = selection.members
+        may_have_gradient = key.current.dtype.is_float and not self.is_forward
+        return bool(others or may_have_gradient or not selection.comparison)
+
+    def _join(self, reduction: Total | Selection, stamp: Carried | None) -> None:
+        if isinstance(reduction, Total):
+            result = reduction.carried.result
+            if result not in self._partial_sums:
+                self.define(result, self.compute(f"team_{reduction.join}", self.new(result)))
+            return
+        members, comparison, _ = reduction
+        key, extreme = members[0].result, "team_max" if ">" in comparison else "team_min"
+        if stamp is None:
+            self.define(key, self.compute(extreme, self.new(key)))
+            return
+        # Among the threads that have the best key, the earliest or the latest replacement wins.
+        rank, is_first = self.new(stamp.result), comparison in ("<", ">")
+        if comparison:
+            best = self.compute(extreme, self.new(key))
+            is_beaten = self.compute(comparison[0], best, self.new(key))
+            last_place = constant(INT64.highest if is_first else INT64.lowest, INT64)
+            rank = self.compute("select", is_beaten, last_place, rank)
+        wins = self.compute("==", rank, self.compute("team_min" if is_first else "team_max", rank))
+        for member in members:
+            self.define(member.result, self.picked(self.new(member.result), wins))
+
+
+def _keeping_nans(loop: Loop, total: Total) -> Loop:
+    """The loop with a maximum or a minimum that is NaN if any of its terms is."""
+    changes: dict[Statement, list[Statement]] = {}
+    for x in walk([loop]):
+        sites = [y for y in results_of(x) if y in total.unstable]
+        if sites:
+            changes[x] = [
+                Instruction(total.join, total.unstable[y], y, None, loop.place) for y in sites
+            ]
+        if sites and isinstance(x, If):
+            others = [Value(y.dtype) if y in sites else y for y in x.results]
+            changes[x].insert(0, replace(x, results=others))
+    return replace(loop, body=Block(replaced(loop.body.statements, changes), loop.body.outputs))
+
+
+def _stamped(loop: Loop, selection: Selection, start: Value) -> Loop:
+    """The loop also carries the number of the last iteration that replaced the selection."""
+    stamps = {x: Value(INT64, "when") for x in selection.versions}
+    now = Value(INT64)
+
+    def stamped(
+        statements: Sequence[Statement], outputs: Sequence[Value], chosen: Sequence[int]
+    ) -> Block:
+        more = [stamps.get(outputs[k], now) for k in chosen]
+        return Block([y for x in statements for y in with_stamps(x)], [*outputs, *more])
+
+    def with_stamps(x: Statement) -> list[Statement]:
+        if isinstance(x, Instruction) and x.result in stamps:
+            condition, *sides = x.operands
+            operands = condition, *(stamps.get(side, now) for side in sides)
+            return [x, replace(x, operands=operands, result=stamps[x.result])]
+        if isinstance(x, If):
+            chosen = [k for k, result in enumerate(x.results) if result in stamps]
+            then, otherwise = (
+                stamped(y.statements, y.outputs, chosen) for y in (x.then, x.otherwise)
+            )
+            return [
+                If(
+                    x.condition,
+                    then,
+                    otherwise,
+                    [*x.results, *(stamps[x.results[k]] for k in chosen)],
+                )
+            ]
+        if isinstance(x, Loop):
+            chosen = [k for k, carried in enumerate(x.carried) if carried.current in stamps]
+            more = [Carried(*(stamps[y] for y in x.carried[k])) for k in chosen]
+            body = stamped(x.body.statements, x.body.outputs, chosen)
+            return [replace(x, body=body, carried=[*x.carried, *more])]
+        return [x]
+
+    key = selection.members[0]
+    body = stamped(loop.body.statements, loop.body.outputs, [loop.carried.index(key)])
+    body.statements.insert(0, Instruction("cast", (parameters_of(loop)[0],), now, None, loop.place))
+    stamp = Carried(start, stamps[key.current], Value(INT64, "when"))
+    return replace(loop, body=body, carried=[*loop.carried, stamp])
