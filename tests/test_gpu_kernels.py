@@ -49,7 +49,6 @@ def test_the_standard_functions_of_old_kernels_match_numpy(framework, dtype):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int64", "float16", "float64"])
-@pytest.mark.filterwarnings("ignore:.*atomic_add rounds a 16-bit sum")
 def test_atomic_add_loses_nothing(framework, dtype):
     bins = zeros(framework, 4, dtype=dtype)
     PLAIN.histogram(301, bins)

@@ -83,37 +83,11 @@ def test_declarations_count_without_the_base_class():
         operator(lambda self, x: x, mutates=("x",))(torch.ones(2, requires_grad=True))
 
 
-SCATTER = """
-template <typename T>
-MOBULA_KERNEL count_kernel(int n, T* total) {
-  parfor(n, [&](int) { atomic_add(1, total); });
-}
-"""
-
-
-@pytest.mark.parametrize(
-    "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
-)
-@pytest.mark.parametrize("dtype", [np.float16, mobula.bfloat16])
-def test_atomic_add_into_16_bits_warns_also_from_the_cache(compiler, dtype):
-    with mobula.config.TempConfig(CXX=compiler):
-        for _ in range(2):
-            total = np.zeros(1, dtype)
-            with pytest.warns(mobula.MobulaWarning, match="<string>:4: atomic_add rounds a 16-bit"):
-                mobula.load_source(SCATTER).count(7, total)
-            assert mobula.testing.to_numpy(total) == 7
-
-
-@pytest.mark.needs("nvcc")
-def test_it_warns_for_a_gpu_too():
-    with pytest.warns(mobula.MobulaWarning, match="<string>:4: atomic_add rounds a 16-bit"):
-        mobula.load_source(SCATTER).count.build("cuda", ["half"], arch="sm_90")
-
-
 def test_check_warns_of_a_dtype_that_does_not_compile():
     relu = mobula.load_source("""
     template <typename T>
     MOBULA_KERNEL relu_kernel(int n, const T* x, T* y) {
+      static_assert(sizeof(T) > 2);
       parfor(n, [&](int i) { y[i] = x[i] > 0 ? x[i] : 0; });
     }""").relu
     op = operator(lambda self, x: relu(mobula.size(x), x, self.y))

@@ -3,9 +3,11 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from derivations import printed
 from numpy.testing import assert_allclose, assert_array_equal
 
 import mobula
+from mobula.testing import to_numpy
 
 ON_GPU_TOO = True
 TYPES = [np.float16, ml_dtypes.bfloat16]
@@ -58,6 +60,32 @@ MOBULA_KERNEL scan_kernel(int64_t n, int64_t steps, View<const T, 2> x, View<T, 
   });
 }"""
 
+SCATTER = """
+template <typename T>
+MOBULA_KERNEL scatter_kernel(int n, const T* x, T* y, T* z) {
+  parfor(n, [&](int i) { y[i %% 3] += x[i]; });
+  parfor(n, [&](int i) { z[i] = %s x[i]; });
+}"""
+
+SUMS = """
+template <typename T>
+MOBULA_KERNEL sums_kernel(int n, const T* x, T* total, View<T, 1> bins, T* rows, T* counts,
+                          T* unused = nullptr) {
+  %s
+  parfor(n, [&](int i) { atomic_add(x[i], total); });
+  parfor(bins.size(), [&](int i) {
+    for (int j = 0; j < n; ++j) rows[i] = rows[i] + x[j];
+    counts[i] = 2;
+  });
+  parfor(n, [&](int i) {
+    atomic_add(x[i], &bins(i %% 2));
+    atomic_add(1, counts + i %% 2);
+    if (unused) unused[0] += 1;
+  });
+}"""
+# The compiler does not read a kernel with this statement.
+OPAQUE = "volatile int opaque = 0;"
+
 
 @pytest.mark.parametrize("dtype", TYPES)
 def test_only_a_store_or_an_explicit_conversion_rounds(dtype):
@@ -105,3 +133,69 @@ def test_a_scan_and_its_gradient_do_not_drift(framework):
     sums = np.cumsum(0.9999 ** np.arange(3000))
     assert_allclose(y[1], sums, rtol=1e-3)
     assert_allclose(dx[1], 2 * sums[::-1], rtol=1e-3)
+
+
+@pytest.mark.parametrize("start", ["", OPAQUE], ids=["read", "opaque"])
+def test_an_array_is_summed_in_float32(framework, start):
+    n, kernel = 6000, mobula.load_source(SUMS % start).sums
+    arrays = [framework.array(np.full(size, 4, "f2")) for size in (1, 3, 3, 3)]
+    kernel(n, framework.array(np.ones(n, "f2")), *arrays)
+    expected = [[6004], [3004, 3004, 4], [6004] * 3, [3002, 3002, 2]]
+    assert [to_numpy(x).tolist() for x in arrays] == expected
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5, 32])
+def test_a_plain_scatter_into_bfloat16(threads):
+    op = mobula.from_kernel(SCATTER % "", "x[n] -> y[3], z[n]")
+    with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+        y, _ = op(np.ones(3 * 4096, ml_dtypes.bfloat16))
+    assert y.tolist() == [4096] * 3
+
+
+def test_a_gradient_sees_the_same_sums(framework):
+    op = mobula.from_kernel(SCATTER % "y[i % 3] *", "x[n] -> y[3], z[n]")
+    _, (dx,) = framework.differentiate(op, [np.ones(3 * 4096, "f2")])
+    assert_allclose(dx, 1 + 2 * 4096, rtol=1e-3)
+
+
+def test_a_summed_array_may_share_its_memory_with_another():
+    kernel = mobula.load_source("""
+    MOBULA_KERNEL both_kernel(int n, half* a, half* b, half* c) {
+      parfor(n, [&](int i) {
+        a[1] += 1;
+        b[0] += 2;
+      });
+      parfor(1, [&](int) { c[2] = 7; });
+    }""").both
+    y = np.zeros(3, "f2")
+    kernel(3000, y, y[1:], y)
+    assert y.tolist() == [0, 9000, 7]
+
+
+def test_one_addition_to_each_element_needs_no_copy():
+    kernel = mobula.load_source("""
+    template <typename T>
+    MOBULA_KERNEL add_kernel(int n, View<const T, 2> x, View<T, 2> y) {
+      parfor(n, [&](int i) {
+        for (int j = 0; j < x.shape(1); ++j) y(i, j) += x(i, j);
+      });
+    }""").add
+    assert "View<mobula_ops::half, 2> y" in printed(kernel, "float16").text
+
+
+@pytest.mark.parametrize("is_reference", [False, True])
+def test_the_authors_own_text_does_not_drift(is_reference):
+    start = "" if is_reference else OPAQUE
+    scan = mobula.load_source(SCAN.replace("T h = 0;", f"{start} T h = 0;")).scan
+    x = np.ones((2, 3000), "f2")
+    with mobula.config.TempConfig(REWRITE_KERNELS=not is_reference):
+        scan(2, 3000, x, x)
+    assert_allclose(x[1], np.cumsum(0.9999 ** np.arange(3000)), rtol=1e-3)
+
+
+def test_an_opaque_kernel_that_asks_about_its_type_keeps_it():
+    kernel = mobula.load_source(f"""
+    template <typename T>
+    MOBULA_KERNEL size_kernel(int n, T* y) {{ {OPAQUE} y[0] = sizeof(T); }}""").size
+    kernel(1, y := np.zeros(1, "f2"))
+    assert y == 2

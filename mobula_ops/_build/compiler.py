@@ -42,8 +42,6 @@ _Built = TypeVar("_Built")
 _OUTPUT = "mobula_library.so"
 _DEPENDENCIES = "mobula_library.d"
 _MAX_DIAGNOSTICS = 20_000
-# A warning from one of our headers, as g++, clang++ and nvcc print it: its file, line and text.
-_OUR_WARNING = re.compile(r"^([^\s:(][^:(\n]*)[:(](\d+)\b.* warning.*MobulaWarning: (.*\.)", re.M)
 STATISTICS_FLAG = "-Xptxas=-v"
 _STATISTIC = re.compile(r"^(?:ptxas info|\s+\d+ bytes stack frame).*\n?", re.M)
 _HIDE_A_MISSING_RETURN = ("-w", "-Wno-return-type")
@@ -148,8 +146,7 @@ def _compile(
     statistics = ""
     if STATISTICS_FLAG in toolchain.flags:
         statistics, output = "".join(_STATISTIC.findall(output)), _STATISTIC.sub("", output)
-    warnings = {"{}:{}: {}".format(*parts) for parts in _OUR_WARNING.findall(output)}
-    warnings |= {_NOT_ZEROED} if is_not_zeroed else set()
+    warnings = (_NOT_ZEROED,) if is_not_zeroed else ()
     output = source.relabel(output).replace(INCLUDE_LINK, str(INCLUDE_DIR)).strip()
     if len(output) > _MAX_DIAGNOSTICS:
         output = output[:_MAX_DIAGNOSTICS] + "\n[The compiler said more.]"
@@ -171,9 +168,7 @@ def _compile(
     versions = tuple(name for name in headers if name.endswith("/cuda_runtime_api.h"))
     toolkits = tuple(os.path.dirname(name) + os.sep for name in versions)
     own = tuple(name for name in headers if not name.startswith(toolkits))
-    return Compiled(
-        folder / _OUTPUT, own, versions, lacks_openmp, tuple(sorted(warnings)), statistics
-    )
+    return Compiled(folder / _OUTPUT, own, versions, lacks_openmp, warnings, statistics)
 
 
 def preprocess(source: Source, wrapper: str, toolchain: Toolchain, folder: Path) -> bytes:

@@ -18,6 +18,7 @@ from .compiler import Compiled, compile_library
 from .expansion import expanded
 from .request import Request
 from .threads import with_thread_rule
+from .widening import widened_parameters
 from .wrapper import Body, make_entry, render
 
 _log = logging.getLogger("mobula_ops")
@@ -90,8 +91,8 @@ def _compiled(
         elif not request.stated_facts:
             facts = with_thread_rule(facts, function, reading, for_gpu)
         if not printed:
-            facts = facts._replace(widened=())
-        bodies.append(Body(make_entry(*function, facts.widened), facts, printed))
+            facts = facts._replace(widened=widened_parameters(request, function, facts))
+        bodies.append(Body(make_entry(*function, facts.widened, bool(printed)), facts, printed))
     wrapper = render(bodies, request.own_names, for_gpu)
     all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
     return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

@@ -45,6 +45,8 @@ class Argument(NamedTuple):
     default: str | None
     # Whether the kernel may write to what it points to.
     is_written: bool
+    # For a 16-bit array of which the kernel gets a float32 copy, the type of its own elements.
+    narrow: str = ""
 
 
 class Entry(NamedTuple):
@@ -63,6 +65,10 @@ class Entry(NamedTuple):
     line: int
     summary: str
 
+    @property
+    def has_copies(self) -> bool:
+        return any(argument.narrow for argument in self.arguments)
+
 
 class Body(NamedTuple):
     """What an entry runs."""
@@ -75,9 +81,19 @@ class Body(NamedTuple):
 
 
 def make_entry(
-    signature: Signature, values: Sequence[TemplateValue], widened: Collection[str] = ()
+    signature: Signature,
+    values: Sequence[TemplateValue],
+    widened: Collection[str] = (),
+    is_printed: bool = False,
 ) -> Entry:
-    """`widened` is the fact of that name."""
+    """`widened` is the fact of that name. The author's own text then runs in float32."""
+    dtypes = {x.name: value for x, value in zip(signature.templates, values, strict=True)}
+    arguments = [
+        _widened(p, dtypes.get(p.type.template or "")) if p.name in widened else _argument(p)
+        for p in signature.parameters
+    ]
+    if widened and not is_printed:
+        values = [x.accumulator if isinstance(x, DType) else x for x in values]
     return Entry(
         signature.cpp_name,
         signature.namespaces,
@@ -85,7 +101,7 @@ def make_entry(
         _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),
-        tuple(_argument(p, p.name in widened) for p in signature.parameters),
+        tuple(arguments),
         signature.result.cpp,
         signature.file.name,
         signature.line,
@@ -120,15 +136,23 @@ def _template_argument(parameter: TemplateParameter, value: TemplateValue) -> Te
     return TemplateArgument(parameter.name, value_type.cpp if value_type else None, text)
 
 
-def _argument(parameter: Parameter, is_widened: bool) -> Argument:
+def _argument(parameter: Parameter) -> Argument:
     name, kind, default, _ = parameter
-    declared = kind.cpp
-    if is_widened:
-        default = default and unrounded(default, kind.element)
-        kind = kind._replace(element="float")
     element = kind.element if kind.form is Form.NUMBER else kind.qualified_element
     form, is_written = kind.form.name.lower(), kind.form in _ADDRESSES and not kind.const
-    return Argument(name, form, declared, kind.cpp, element, kind.rank, default, is_written)
+    return Argument(name, form, kind.cpp, kind.cpp, element, kind.rank, default, is_written)
+
+
+def _widened(parameter: Parameter, value: TemplateValue) -> Argument:
+    """`value` is that of the template parameter which gives its type, if one does."""
+    _, kind, default, _ = parameter
+    wide = parameter._replace(
+        type=kind._replace(element="float"), default=default and unrounded(default, kind.element)
+    )
+    narrow = kind._replace(element=value.cpp) if isinstance(value, DType) else kind
+    return _argument(wide)._replace(
+        declared=kind.cpp, narrow=narrow.qualified_element if kind.is_array else ""
+    )
 
 
 def unrounded(default: str, element: str) -> str:

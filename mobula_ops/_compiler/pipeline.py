@@ -21,6 +21,8 @@ from .passes.refusals import refuse_unknowns
 from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode, partial_derivatives
+from .passes.updates import find_sums, find_updates
+from .passes.widening import widen_scratch, widen_sums
 from .reading.kernel import read_kernel
 from .reading.survey import parse_leniently, survey_kernel
 from .reading.tree import Tree, parse
@@ -63,6 +65,8 @@ def forward_passes() -> Iterator[Pass]:
 
 def kernel_passes() -> Iterator[Pass]:
     """The passes from there to the printer, which spells each loop's kind."""
+    yield find_updates
+    yield widen_sums
     yield share_among_threads
     yield drop_lengths
     yield simplify
@@ -88,6 +92,7 @@ def preparation() -> Iterator[Pass]:
     yield name_memory
     yield separate_checks
     yield count_loops
+    yield find_sums
     yield share_among_threads
 
 
@@ -104,6 +109,7 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     # Up to here, nothing has depended on how a device runs a group or a vector.
     yield map_groups
     yield simplify
+    yield widen_scratch
     yield reorder_sums
     yield clear_results
     yield drop_lengths

@@ -208,6 +208,12 @@ inline cudaError_t cudaDeviceGetAttribute(int* processors, int, int) {
 inline cudaError_t cudaHostAlloc(void** memory, size_t size, int) {
   return *memory = std::malloc(size), cudaSuccess;
 }
+inline cudaError_t cudaMallocAsync(void** memory, size_t size, cudaStream_t) {
+  return *memory = std::malloc(size), cudaSuccess;
+}
+inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
+  return std::free(memory), cudaSuccess;
+}
 enum cudaMemcpyKind { cudaMemcpyDefault };
 inline cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind) {
   return __builtin_memmove(to, from, bytes), cudaSuccess;

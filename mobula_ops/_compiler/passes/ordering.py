@@ -124,9 +124,28 @@ class _Judge:
                 if any(x.instruction.operation == "load" for x in pair):
                     return f"an iteration reads an element of '{memory.name}' that another writes"
                 return f"two iterations write the same element of '{memory.name}'"
+            if any(self._reads_its_update(x, loop) for x in doubtful):
+                return f"an iteration uses an element of '{memory.name}' that others may update"
             has_doubts = has_doubts or bool(doubtful)
         self.has_doubts |= has_doubts
         return ""
+
+    def _reads_its_update(self, pair: Pair, loop: Loop) -> bool:
+        """True for `slot = count[k]++` and for an argmax, where the data chooses k.
+
+        Those are written for iterations that meet. A sum of floats that is read, as in a sparse
+        optimiser's step, seldom is.
+        """
+        load, update = sorted((x.instruction for x in pair), key=lambda x: x.operation != "load")
+        if load.operation != "load" or update.operation not in UPDATES or update.result:
+            return False
+        index, other = (self._dependence.original(x.position) for x in pair)
+        if index is not other or (
+            UPDATES[update.operation] == "sum" and load.memory.dtype.is_float
+        ):
+            return False
+        loaded = {x.result for x in instructions([loop], "load")}
+        return not loaded.isdisjoint(self._conflicts.needed_for([index]))
 
     def _may_conflict(self, pair: Pair, loop: Loop) -> bool:
         a, b = (x.instruction for x in pair)

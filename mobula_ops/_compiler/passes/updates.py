@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from ..analysis.dependence import Dependence
+from ..analysis.teams import thread_query
 from ..analysis.updates import Form, Updates
 from ..building import Builder
 from ..ir import (
@@ -35,8 +36,7 @@ def find_updates(program: Program) -> Program:
     """For a forward kernel. One that asks for its thread has arranged its own updates."""
     program = _without_unused_results(program)
     updates = Updates(program.body)
-    asks = instructions(program.body, "get_thread_num", "get_num_threads")
-    meeting, chosen = {} if asks else _meeting(program, updates), {}
+    meeting, chosen = {} if thread_query(program.body) else _meeting(program, updates), {}
     for write, _, form in updates.found:
         kind, dtype = meeting.get(write), write.memory.dtype
         if kind and form.operation == "add" and write.memory.role is not Role.LOCAL:
@@ -83,7 +83,7 @@ def _meeting(program: Program, updates: Updates) -> dict[Instruction, LoopKind]:
     by_loop: dict[tuple[Loop, Memory], list[Instruction]] = collections.defaultdict(list)
     for update in updates.found:
         for loop in update.loops:
-            if loop.kind is not LoopKind.SERIAL:
+            if loop.range and loop.kind is not LoopKind.SERIAL and loop.range.stop.constant != 1:
                 by_loop[loop, update.write.memory].append(update.write)
     if not by_loop:
         return {}

@@ -52,6 +52,7 @@ def _drifts(program: Program, accesses: Sequence[Instruction]) -> bool:
         return not operations.isdisjoint({*ADDITIONS} - {"add"})
     addition, *others = accesses
     loops = [x for x in walk(program.body) if isinstance(x, Loop) and addition in walk([x])]
+    loops = [x for x in loops if not x.range or x.range.stop.constant != 1]
     dependence = Dependence(program)
     return bool(others) or not all(dependence.separates(x, addition.memory) for x in loops)
 

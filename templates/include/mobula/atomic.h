@@ -50,17 +50,7 @@ MOBULA_INLINE T add_atomically(T value, T* address) {
 }  // namespace mobula_detail
 
 // Atomically adds `value` to `*address`, and returns the old value.
-template <typename T, std::enable_if_t<!mobula_detail::float16::kIsFloat16<T>, int> = 0>
-MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
-  return mobula_detail::add_atomically<T>(value, address);
-}
-
-// _build/compiler.py turns the compiler's warning into a MobulaWarning, because of its first word.
-template <typename T, std::enable_if_t<mobula_detail::float16::kIsFloat16<T>, int> = 0>
-[[deprecated(
-    "MobulaWarning: atomic_add rounds a 16-bit sum after every term, so a sum of ones stops at 256 "
-    "in bfloat16 and at 2048 in half. Add into an array of acc_t<T>, and convert that "
-    "afterwards.")]]
+template <typename T>
 MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
   return mobula_detail::add_atomically<T>(value, address);
 }

@@ -226,6 +226,8 @@ class Call {
 
  private:
   friend class HostLaunch;
+  template <int>
+  friend class mobula_Widened;
 
   template <typename Body>
   void run([[maybe_unused]] uint64_t most_threads, const Body& body) const {
