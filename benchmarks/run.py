@@ -16,7 +16,7 @@ os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
 SUITES = (
     *("gradients", "signatures", "starts", "calls", "transforms"),
-    *("library", "sampling", "suppression", "models", "bandwidth", "short_forms"),
+    *("library", "sampling", "suppression", "histograms", "models", "bandwidth", "short_forms"),
 )
 
 
