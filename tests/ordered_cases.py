@@ -197,6 +197,9 @@ STILL_PARALLEL = {
     "one iteration's write": Case(
         rows("if (i == n - 1) z[0] += z[1] * x(i, 0);"), "z[0, 0] += z[0, 1] * x[-1, 0]"
     ),
+    "a branch for a single iteration": Case(
+        rows("if (n == 1) z[0] = x(i, 0); else z[i] = x(i, 1);"), "z.flat[:n] = x[:, 1]"
+    ),
     "pairs": Case(
         rows("if ((i ^ 2) > i && (i ^ 2) < n) std::swap(y(i, 0), y(i ^ 2, 0));"),
         "for i in range(n):\n if i < i ^ 2 < n: y[[i, i ^ 2], 0] = y[[i ^ 2, i], 0]",
@@ -239,6 +242,11 @@ IN_ORDER = {
     "stores of different values": in_order(
         rows("z[i % c] = x(i, 0);"),
         "for i in range(n): z[0, i % c] = x[i, 0]",
+        "write the same element of 'z'",
+    ),
+    "a conflict for one length only": in_order(
+        rows("if (c == 3 && n > 100) z[c] = x(i, 0);"),
+        "if n > 100: z[1, 0] = x[-1, 0]",
         "write the same element of 'z'",
     ),
     "compaction": in_order(

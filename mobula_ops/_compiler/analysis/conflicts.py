@@ -5,7 +5,7 @@ index that comes from the data equals only itself. What this does not find is le
 word, and a conflict that real arguments never have costs only time.
 
 Made-up arguments may be ones that no caller would give, such as rows that overlap. So two writes
-count only if they meet for all of the arguments that are tried, and a read and a write count only
+count only if they meet whichever of two sizes is the larger, and a read and a write count only
 for arguments that keep the writes apart.
 """
 
@@ -19,6 +19,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ..._dtypes import BOOL
 from ..folding import quotient
 from ..ir import If, Instruction, Loop, Memory, Role, Statement, Value, parameters_of, targets
 from ..ops import OPS, WRITES, Effect
@@ -27,7 +28,7 @@ from .liveness import Needs, closure
 
 Pair = tuple[Access, Access]
 
-_TRIALS = 4
+_ROUNDS = ((0, 1), (2, 3))
 # A constant above this is a mask or a limit, and not a distance between elements.
 _LARGEST_DISTANCE = 1 << 20
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -52,6 +53,8 @@ class _Unknown(NamedTuple):
     fingerprint: int
 
 
+# What the kernel would never compute, because a loop is too short or an index is out of range.
+_UNREACHED = _Unknown(0)
 _Number = int | _Unknown
 _Numbers = dict[Value, _Number]
 
@@ -103,17 +106,24 @@ class Conflicts:
     def find(self, loop: Loop, pairs: Sequence[Pair]) -> Pair | None:
         """One of these pairs of accesses that conflicts. All are of one array."""
         accesses = [*dict.fromkeys(x for pair in pairs for x in pair)]
-        sampler, collisions = _Sampler(self, loop, accesses), []
+        sampler = _Sampler(self, loop, accesses)
         of_writes = [x for x in pairs if all(y.instruction.operation in WRITES for y in x)]
-        for trial in range(_TRIALS):
-            touches = sampler.touches(trial)
-            meeting = [x for x in pairs if sampler.meet(x, touches)]
-            collision = next((x for x in meeting if x in of_writes), None)
-            if meeting and not collision:
-                return meeting[0]
-            if any(touches[x] for pair in of_writes for x in pair):
-                collisions.append(collision)
-        return collisions[0] if collisions and all(collisions) else None
+        # The two trials of a round have their sizes in opposite orders.
+        for trials in _ROUNDS:
+            colliding: set[Pair] = set()
+            apart: set[Pair] = set()
+            for touches in map(sampler.touches, trials):
+                made = [x for x in pairs if touches[x[0]] and touches[x[1]]]
+                meeting = [x for x in made if sampler.meet(x, touches)]
+                if meeting and not any(x in of_writes for x in meeting):
+                    return meeting[0]
+                colliding.update(meeting)
+                apart.update(x for x in made if x not in meeting)
+                if apart.issuperset(pairs) and len(of_writes) == len(pairs):
+                    break
+            if found := [x for x in of_writes if x in colliding - apart]:
+                return found[0]
+        return None
 
     def needed_for(self, values: Iterable[Value]) -> list[Value]:
         """These values and all that they are computed from, in an order for computing them."""
@@ -141,17 +151,21 @@ class _Sampler:
         self._program, self._loop, self._accesses = program, loop, accesses
         self._counter = parameters_of(loop)[0]
         self._differs: dict[Value, bool] = {}
-        # A condition that is the same in all iterations may hold for other arguments.
-        self._guards = {x: [g for g in x.guards if self._varies(g[0])] for x in accesses}
         counters = {x: [y.range.counter for y in x.loops if y.range] for x in accesses}
-        self._needed = {
-            x: program.needed_for([x.position, *counters[x], *(g for g, _ in self._guards[x])])
-            for x in accesses
-        }
+        self._results = {x: [x.position, *counters[x], *(y for y, _ in x.guards)] for x in accesses}
+        self._needed = {x: program.needed_for(self._results[x]) for x in accesses}
         needed = program.needed_for(itertools.chain(*self._needed.values()))
         self._fixed = [x for x in needed if not self._varies(x) and not x.dtype.is_float]
         self._arguments = [x for x in self._fixed if self._is_argument(x)]
         self._sort_arguments(needed)
+        positions = [y for x in accesses for y in (x.position, *counters[x])]
+        self._only_in_conditions = {*self._arguments} - closure(program.operands, positions)
+        # A fixed condition may go either way, unless the indices depend on the same arguments.
+        self._open = {
+            x: _Unknown(id(x))
+            for x in self._fixed
+            if x.dtype is BOOL and self._only_in_conditions & closure(program.operands, [x])
+        }
 
     def _varies(self, value: Value) -> bool:
         return self._program.dependence.varies_in(value, self._loop)
@@ -181,40 +195,58 @@ class _Sampler:
         self._extents = closure(program.operands, extents)
         self._strides = closure(program.operands, strides)
         self._count = closure(program.operands, [self._counter])
+        varying = [y for x in needed if self._varies(x) for y in (x, *program.operands.get(x, ()))]
+        self._of_indices = closure(program.operands, varying)
 
     def _made_up(self, trial: int) -> _Numbers:
         """Sizes lie far apart, in another order in each trial, and the loop's count is largest.
 
-        Strides are huge. So are offsets in the first trial.
+        Strides are huge. So are offsets in a round's first trial. Only the last round aims at the
+        constants in conditions on the arguments, such as `n > 1000` or `c == 3`.
         """
         original = self._program.dependence.original
-        constants = (abs(x.constant) for x in self._fixed if x.constant is not None)
+        known = self._fixed if trial >= 2 else self._of_indices
+        constants = (int(abs(x.constant)) for x in known if x.constant and not x.dtype.is_float)
         size = 5 + 2 * max((x for x in constants if x <= _LARGEST_DISTANCE), default=0)
         order = [*dict.fromkeys(map(original, self._arguments))]
         random.Random(trial // 2).shuffle(order)
         order = order[::-1] if trial % 2 else order
-        order.sort(key=lambda x: x in self._count and x not in self._extents)
+        order.sort(key=lambda x: x in self._count)
         numbers = {}
         for k, value in enumerate(order):
             is_size = value in self._extents or value in self._count
-            if value.dtype.kind == "bool":
+            is_flag = trial >= 2 and value in self._only_in_conditions and not is_size
+            if is_flag or value.dtype is BOOL:
                 numbers[value] = trial % 2
-            elif not is_size and (value in self._strides or trial == 0):
-                numbers[value] = random.Random(k).getrandbits(60)
+            elif not is_size and (value in self._strides or trial % 2 == 0):
+                numbers[value] = random.Random(k).getrandbits(60 if value in self._strides else 40)
             else:
                 numbers[value], size = size, 2 * size + 3
+        if trial == _ROUNDS[-1][-1]:
+            numbers.update(self._wished())
         return {x: numbers[original(x)] for x in self._arguments}
 
+    def _wished(self) -> Iterator[tuple[Value, int]]:
+        """The values that conditions such as `c == 3` ask of arguments."""
+        program = self._program
+        for test in (x for x in self._fixed if program.operations.get(x) in ("==", "!=")):
+            for side, wish in itertools.permutations(program.operands[test]):
+                (argument,) = program.dependence.operands(side, "cast") or [side]
+                if argument in self._arguments and isinstance(wish.constant, int):
+                    yield program.dependence.original(argument), wish.constant
+
     def touches(self, trial: int) -> _Touches:
-        fixed = self._made_up(trial)
+        fixed = self._made_up(trial) | self._open
         self._compute(self._fixed, fixed, step=trial // 2)
         touches: _Touches = {x: collections.defaultdict(list) for x in self._accesses}
-        for i, access in itertools.product(self._iterations(fixed), self._accesses):
-            is_innermost = access.loops[-1] is self._loop
-            for step in (0,) if is_innermost else (0, 1, -1):
-                numbers = fixed | {self._counter: i}
-                is_made = self._compute(self._needed[access], numbers, step)
-                if is_made and all(numbers[x] != (not holds) for x, holds in self._guards[access]):
+        for i, step in itertools.product(self._iterations(fixed), (0, 1, -2, -1)):
+            numbers = fixed | {self._counter: i}
+            for access in self._accesses:
+                if step and access.loops[-1] is self._loop:
+                    continue
+                self._compute(self._needed[access], numbers, step)
+                is_made = all(numbers[x] != (not holds) for x, holds in access.guards)
+                if is_made and _UNREACHED not in map(numbers.get, self._results[access]):
                     touches[access][numbers[access.position]].append((i, numbers))
         return touches
 
@@ -224,7 +256,7 @@ class _Sampler:
         count = count if isinstance(count, int) else _LARGEST_DISTANCE
         distances = sorted({abs(x) for x in fixed.values() if isinstance(x, int)})
         chosen = {*range(12), count - 2, count - 1}
-        chosen.update(x + k for x in distances[:24] for k in (-1, 0, 1))
+        chosen.update(x + k for x in distances[:16] for k in (-1, 0, 1))
         return sorted(x for x in chosen if 0 <= x < count)
 
     def meet(self, pair: Pair, touches: _Touches) -> bool:
@@ -249,30 +281,27 @@ class _Sampler:
             self._compute(self._program.needed_for([value]), numbers, step=None)
         return numbers[value]
 
-    def _compute(self, values: Sequence[Value], numbers: _Numbers, step: int | None) -> bool:
-        """Adds to `numbers`, and returns False if the kernel would not get so far.
-
-        Other loops are in their iteration number `step`, where -1 is the last.
-        """
-        is_reached = True
+    def _compute(self, values: Sequence[Value], numbers: _Numbers, step: int | None) -> None:
+        """Adds to `numbers`. Other loops are in their iteration `step`, where -1 is the last."""
         for value in values:
             if value not in numbers:
                 try:
                     numbers[value] = self._number(value, numbers, step)
                 except (IndexError, ValueError, ZeroDivisionError):
-                    numbers[value], is_reached = _Unknown(id(value)), False
-        return is_reached
+                    numbers[value] = _UNREACHED
 
     def _number(self, value: Value, numbers: _Numbers, step: int | None) -> _Number:
         program, dtype = self._program, value.dtype
         if value.constant is not None and not dtype.is_float:
             return int(value.constant)
         operation = program.operations.get(value, "")
-        operands = [numbers.get(x, _Unknown(id(x))) for x in program.operands.get(value, ())]
+        operands = [numbers[x] for x in program.operands.get(value, ())]
         known = [x for x in operands if isinstance(x, int)]
         are_known = len(known) == len(operands)
         if operation == "select" and isinstance(operands[0], int):
             return operands[1 if operands[0] else 2]
+        if _UNREACHED in operands:
+            return _UNREACHED
         if operation in _FUNCTIONS and are_known and not dtype.is_float:
             return _fitted(_FUNCTIONS[operation](*known), value)
         if (loop := program.loops.get(value)) and loop is not self._loop and step is not None:
@@ -281,7 +310,7 @@ class _Sampler:
             if operation == "counter" and are_known and self._varies(value):
                 return range(*known)[step]
             if operation == "counter" and isinstance(operands[0], int):
-                return operands[0] + step % 3
+                return operands[0] + step % 4
             if step == 0:
                 return operands[0]
         if value in program.pure:
@@ -295,6 +324,6 @@ class _Sampler:
 def _fitted(number: int, value: Value) -> int:
     """Signed arithmetic does not overflow in a valid kernel, although made-up strides are huge."""
     dtype = value.dtype
-    if dtype.kind == "bool":
+    if dtype is BOOL:
         return int(number != 0)
     return number % int(dtype.highest + 1) if dtype.kind == "uint" else int(number)

@@ -25,7 +25,7 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import READS, WRITES
+from ..ops import OPS, READS, WRITES, Effect
 from .liveness import closure
 
 
@@ -35,6 +35,10 @@ def has_effect(statement: Statement) -> bool:
     return any(x.role is not Role.LOCAL for x in written) or bool(
         instructions([statement], "print")
     )
+
+
+def is_arithmetic(statement: Statement) -> bool:
+    return isinstance(statement, Instruction) and OPS[statement.operation].effects is Effect.NONE
 
 
 def is_parallel(statement: Statement) -> bool:
@@ -65,6 +69,13 @@ class Roles:
                 roots.append(x)
         # The statements that every thread runs, and the values and memories that it needs.
         self.of_team = closure(needs, roots) | self.frames
+        # Plain arithmetic is as cheap for all, and then does not break up the leader's code.
+        private: set[Value] = set()
+        for x in (x for x in parts if x not in self.of_team):
+            if is_arithmetic(x) and private.isdisjoint(operands_of(x)):
+                self.of_team.add(x)
+            else:
+                private.update(y for y in results_of(x) if y not in self.of_team)
 
     def _parts(self, statements: Sequence[Statement]) -> Iterator[Statement]:
         for x in statements:

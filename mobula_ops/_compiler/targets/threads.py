@@ -15,7 +15,7 @@ from ..._dtypes import INT32
 from ..analysis.barriers import barriers_needed
 from ..analysis.dependence import Dependence
 from ..analysis.reductions import join_of_array
-from ..analysis.roles import Roles, has_effect
+from ..analysis.roles import Roles, has_effect, is_arithmetic
 from ..analysis.teams import captured_arrays, partial_sums, thread_query
 from ..ir import (
     Loop,
@@ -28,6 +28,7 @@ from ..ir import (
     Value,
     constant,
     instructions,
+    operands_of,
     replaced,
     results_of,
     targets,
@@ -93,7 +94,9 @@ class _Sharer(Joiner):
     def _copy_for_team(self, statements: Sequence[Statement]) -> None:
         of_leader: list[Statement] = []
         for x in statements:
-            if x in self._waiting or x in self._roles.of_team:
+            made = (value for y in of_leader for value in results_of(y))
+            may_go_first = is_arithmetic(x) and {*operands_of(x)}.isdisjoint(made)
+            if x in self._waiting or (x in self._roles.of_team and not may_go_first):
                 self._copy_for_leader(of_leader)
                 of_leader = []
             if x in self._waiting:
