@@ -141,7 +141,7 @@ def test_a_groups_calls_are_vectorised_and_keep_their_lines():
 )
 def test_facts_come_with_the_text(name, expected):
     facts = printed(getattr(KERNELS, name)).facts
-    estimates = {"work", "most_threads", "has_unproved_accesses"}
+    estimates = {"written", "clashes", "work", "most_threads", "has_unproved_accesses"}
     assert {fact for fact, holds in facts._asdict().items() if holds} - estimates == expected
 
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 import mobula
 from mobula.testing import to_numpy
+from mobula_ops._kernels import overlap
 
 pytestmark = pytest.mark.usefixtures("both_paths")
 
@@ -38,6 +39,12 @@ MOBULA_KERNEL fill_both_kernel(int n, double* a, double* b) {
 MOBULA_KERNEL count_both_kernel(int n, double* a, double* b) {
   parfor(n, [&](int i) { atomic_add(1, a + i), atomic_add(1, b + i); });
 }
+MOBULA_KERNEL pass_on_kernel(int n, double* a, double* b) {
+  parfor(n, [&](int i) { b[i] = ++a[i]; });
+}
+MOBULA_KERNEL old_flip_kernel(int n, double* x, double* y) {
+  parfor(n, [&](int i) { y[i] = x[n - 1 - i]; });
+}
 
 MOBULA_KERNEL serial_kernel(int threads, int n, const double* x, double* y) {
   parfor(n, [&](int i) { y[i] = 2 * x[i]; });
@@ -59,6 +66,41 @@ MOBULA_FUNC void on_host(int threads, int n, const double* x, double* y) {
 }
 """)
 START = np.arange(1.0, 41.0)
+EACH = "parfor(n, [&](int i) { for (int j = 0; j < n; ++j) { %s; } });"
+# Each body, with what it computes, and whether it needs a copy when x and y are one array.
+IN_PLACE = {
+    "flat": ("parfor(n * n, [&](int k) { Y[k] = X[k] * X[k]; });", np.square, False),
+    "rows": (EACH % "y(i, j) = 2 * x(i, j)", lambda x: 2 * x, False),
+    "by_hand": (EACH % "Y[i * n + j] = -X[i * n + j]", np.negative, False),
+    "branches": (
+        EACH % "if (j < 9) y(i, j) = -x(i, j); else y(i, j) = x(i, j)",
+        np.negative,
+        False,
+    ),
+    "centred": (
+        "parfor_group(n, [&](int i, Group g) { const double most = g.max(n, [&](int j) {"
+        "return x(i, j); }); g.each(n, [&](int j) { y(i, j) = x(i, j) - most; }); });",
+        lambda x: x - x.max(1, keepdims=True),
+        False,
+    ),
+    "flipped": (EACH % "y(i, j) = x(i, n - 1 - j)", np.fliplr, True),
+    "transposed": (EACH % "y(i, j) = x(j, i)", np.transpose, True),
+    "read_again": (EACH % "y(i, j) = 1; y(i, j) += x(i, j)", lambda x: x + 1, True),
+    "repeated": (
+        EACH % "for (int k = 0; k < n; ++k) y(i, j) = x(i, j) + k",
+        lambda x: x + 5,
+        True,
+    ),
+    "two_loops": (EACH % "y(i, j) = 0" + EACH % "y(i, j) -= x(i, j)", np.negative, True),
+    "opaque": ('asm("");' + EACH % "y(i, j) = x(j, i)", np.transpose, True),
+}
+in_place = mobula.load_source(
+    "#define X x.data()\n#define Y y.data()\n"
+    + "\n".join(
+        f"MOBULA_KERNEL {name}_kernel(int n, View<const double, 2> x, View<double, 2> y) {{{body}}}"
+        for name, (body, _, _) in IN_PLACE.items()
+    )
+)
 
 
 @pytest.mark.parametrize("name", ["twice", "old_twice", "by_hand"])
@@ -89,12 +131,55 @@ def test_an_input_that_is_the_start_of_the_output_keeps_its_values():
     assert_array_equal(x, START - 1)
 
 
-def test_two_outputs_that_overlap_both_keep_what_was_written():
+def test_two_outputs_that_overlap_are_one_array():
     x = np.zeros(5)
     kernels.fill_both(2, x, x[2:])
     assert_array_equal(x, [-1, -1, -2, -2, 0])
     kernels.count_both(4, x, x[1:])
     assert_array_equal(x, [0, 1, 0, 0, 1])
+    x = np.zeros(100_001)
+    with mobula.config.TempConfig(HOST_NUM_THREADS=5):
+        kernels.pass_on(100_000, x[:-1], x[1:])
+    assert_array_equal(x[:-1], np.arange(1, 100_001))
+
+
+@pytest.fixture
+def copies(monkeypatch):
+    """The names of the arrays that have been copied."""
+    names, give = [], overlap.give_copies
+    monkeypatch.setattr(
+        overlap, "give_copies", lambda x: names.extend(y.name for y in x) or give(x)
+    )
+    return names
+
+
+@pytest.mark.parametrize("name", IN_PLACE)
+def test_the_same_array_is_copied_only_if_an_element_may_be_read_once_written(name, copies):
+    _, function, needs_copy = IN_PLACE[name]
+    kernel, start = getattr(in_place, name), START[:36].reshape(6, 6)
+    kernel(6, start, np.zeros((6, 6)))
+    kernel(6, x := start.copy(), x)
+    assert_array_equal(x, function(start))
+    assert bool(copies) == needs_copy
+
+
+def test_one_array_in_two_shapes_is_copied():
+    x = START[:12].copy()
+    in_place.rows(3, x.reshape(3, 4), np.zeros((4, 3)))
+    in_place.rows(3, x.reshape(4, 3), x.reshape(3, 4))
+    assert_array_equal(x.reshape(3, 4)[:, :3], 2 * START[:9].reshape(3, 3))
+
+
+def test_an_input_that_is_not_const_or_is_strided_is_copied_too():
+    for x in (START.copy(), START.repeat(2)[::2]):
+        kernels.old_flip(40, x, x)
+        assert_array_equal(x, START[::-1])
+
+
+def test_in_an_operator_a_first_argument_of_1_changes_nothing():
+    shift = mobula.from_kernel(kernels.serial, "x[n], y[n] -> y")
+    shift((x := np.ones(9))[:-1], x[1:], threads=1)
+    assert_array_equal(x, [1, *[2] * 8])
 
 
 @pytest.mark.parametrize(

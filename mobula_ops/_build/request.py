@@ -55,6 +55,8 @@ class Element(NamedTuple):
             divides_work=True,
             uses_groups=False,
             counts_threads=True,
+            written=None,
+            clashes=(),
             is_elementwise=True,
             work=work,
             shares_sums=self.has_sums,

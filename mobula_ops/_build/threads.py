@@ -1,10 +1,10 @@
-"""Decides what limits the threads of an author's kernel, given what is known about its body."""
+"""Completes the facts that say how a call of an author's kernel may run."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from .._compiler.request import Generated, Opaque
+from .._compiler.request import Generated, Opaque, Survey
 from .._source.facts import Facts
 from .._source.signature import Form
 from .._source.work import Work
@@ -16,6 +16,8 @@ def with_thread_rule(
 ) -> Facts:
     """With no `reading`, the author's text is to run as the reference."""
     survey = reading.survey if isinstance(reading, Opaque) else None
+    if function.signature.is_kernel and not isinstance(reading, Generated):
+        facts = _with_clashes(facts, function, survey)
     first = _first_argument(function)
     if facts.asks_for_thread or (survey and survey.asks_for_thread):
         counts_threads = first is not None
@@ -30,6 +32,15 @@ def with_thread_rule(
     # libclang knows none of CUDA's own functions, and a kernel with those is written for threads.
     is_cuda = is_for_gpu and reading is not None and survey is None
     return facts._replace(most_threads=first if is_cuda and facts.divides_work else 1)
+
+
+def _with_clashes(facts: Facts, function: Function, survey: Survey | None) -> Facts:
+    """For a kernel whose indices are not known, so that any two of its arrays may clash."""
+    arrays = [x for x in function.signature.parameters if x.type.is_array]
+    written = survey.written if survey else [x.name for x in arrays if not x.type.const]
+    others = [x.name for x in arrays if survey or x.type.const]
+    clashes = tuple((x, y) for x in others for y in written if x != y)
+    return facts._replace(written=survey.written if survey else None, clashes=clashes)
 
 
 def _first_argument(function: Function) -> Work | None:

@@ -91,7 +91,8 @@ class Arguments:
                 f"is on {description.device}, but '{self._arrays[0].name}' is on {self.device}. "
                 "Move one of them."
             )
-        array = Borrowed(parameter.name, value, adapter, description, not parameter.type.const)
+        writes = not parameter.type.const
+        array = Borrowed(parameter.name, value, adapter, description, writes, is_view=form is _VIEW)
         self._arrays.append(array)
         return array, (description.dtype, len(description.shape))
 

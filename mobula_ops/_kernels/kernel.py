@@ -71,7 +71,8 @@ class Kernel(_upward.Stored):
         arrays = arguments.borrow()
         arguments.refuse_lost_gradients(values)
         if len(arrays) > 1 and not arguments.runs_in_order(found.facts, self._is_bare):
-            overlap.separate(arrays, found.facts)
+            overlap.copy_inputs(arrays, found.facts)
+            arguments.takes_one_thread |= overlap.outputs_clash(arrays, found.facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
             if may_repeat and self._has_new_pattern(found, arguments.device, args, kwargs):

@@ -34,7 +34,7 @@ from .unit import Unit
 _MOST_SLOTS = 128
 _CONSTANT, _INTEGER, _REAL, _NUMPY, _TORCH = range(5)
 _RESULTS = {"int": 1, "uint": 2, "float": 3, "bool": 4}
-_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqqdd")
+_PATTERN, _RULE = struct.Struct("=QqqqqqqqqQ"), struct.Struct("=qQqQqqqqqqqdd")
 
 # A pattern is the number of the settings that it is valid for, its bytes, and the objects that
 # those bytes point to.
@@ -55,6 +55,7 @@ class _Rule(NamedTuple):
     writes: bool = False
     item_size: int = 0
     size_slot: int = 0
+    may_clash: bool = False
     lowest: int | float = 0
     highest: int | float = 0
     overflow: float = 0
@@ -129,6 +130,8 @@ class Launcher:
                     if is_number and dtype
                     else self._array_rule(value, start, parameter, resolved.ranks[k], size_slot)
                 )
+        for name in {name for pair in facts.clashes for name in pair if rules.get(name)}:
+            rules[name] = rules[name]._replace(may_clash=True)
         found = [rule for rule in rules.values() if rule]
         if (
             len(found) != len(args) + len(kwargs)

@@ -27,6 +27,8 @@ class Borrowed:
     writes: bool
     strides: Shape | None = None
     address: int = 0
+    # Whether the kernel sees its shape.
+    is_view: bool = False
     # What the kernel works on, if that is not the array itself.
     copy: Array | None = None
     # For the copy of a contiguous output: the array's own address, and its values before the call.

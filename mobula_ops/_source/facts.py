@@ -65,6 +65,11 @@ class Facts(NamedTuple):
 
     # Whether it calls stop_gradient, so that its gradient is not that of its values.
     stops_gradient: bool = False
+    # The arrays that it may write to. With None, those are all that are not const.
+    written: tuple[str, ...] | None = None
+    # Pairs of an array and a written one that may not be the very same array, as they are in
+    # `flip(n, x, x)`. Such a call gets a copy of the first, or one thread if that is written too.
+    clashes: tuple[tuple[str, str], ...] = ()
     # The arrays of which it sets every element. Any other result must start as zeros.
     overwrites: tuple[str, ...] = ()
     # The parameters that are declared with 16 bits, and that it takes as float32.

@@ -19,7 +19,18 @@ constexpr int kThreadsSlot = 0, kStreamSlot = 2, kMinParallelWorkSlot = 4;
 // The addresses [begin, end) of an array argument's memory.
 struct Span {
   uintptr_t begin, end;
-  int64_t item_size, writes;
+  int64_t item_size, writes, may_clash;
+  // A View's rank and shape. A pointer has the rank -1.
+  int64_t rank;
+  const int64_t* shape;
+
+  // Whether the kernel can take the two as one array.
+  bool is_one_with(const Span& other) const {
+    if (begin != other.begin || end != other.end || item_size != other.item_size) return false;
+    if (may_clash && other.may_clash) return false;
+    if (rank < 0 || other.rank < 0) return true;
+    return rank == other.rank && !__builtin_memcmp(shape, other.shape, rank * sizeof *shape);
+  }
 };
 
 // The arrays of one call.
@@ -29,9 +40,7 @@ class Spans {
   bool add(const Span& span) {
     for (const Span* other = spans_; other < spans_ + count_; ++other) {
       if (span.begin >= other->end || other->begin >= span.end) continue;
-      const bool is_same = span.begin == other->begin && span.end == other->end &&
-                           span.item_size == other->item_size;
-      if (!is_same && (span.writes || other->writes)) return false;
+      if ((span.writes || other->writes) && !span.is_one_with(*other)) return false;
       has_separate_inputs &= span.writes == other->writes;
     }
     spans_[count_++] = span;
@@ -57,6 +66,8 @@ struct Rule {
   int64_t rank, writes, item_size;
   // For a pointer, the slot for its array's size.
   int64_t size_slot;
+  // Whether it is among the kernel's `clashes`.
+  int64_t may_clash;
   int64_t lowest, highest;
   double overflow, underflow;
 
@@ -89,7 +100,8 @@ struct Rule {
     for (int d = 0; d < rank; ++d) slots[slot + 1 + d] = array.shape[d];
     if (rank < 0) slots[size_slot] = array.count;
     const uintptr_t begin = slots[slot];
-    return spans->add({begin, begin + array.count * item_size, item_size, writes});
+    return spans->add({begin, begin + array.count * item_size, item_size, writes, may_clash, rank,
+                       slots + slot + 1});
   }
 
   bool read_array(PyObject* argument, Dense* array) const {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..._source.facts import Facts
 from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
+from .aliasing import clashes_of, written_arrays
 from .teams import thread_query
 from .work import widest_loop, work_of
 
@@ -26,6 +27,8 @@ def facts_of_forward(program: Program, written: Program) -> Facts:
         adds_atomically=facts.adds_atomically or any(x.memory.dtype.is_float for x in rounded),
         shares_sums=any(x.operation == "shared_add" for x in sums),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),
+        written=written_arrays(written),
+        clashes=clashes_of(written),
         widened=tuple(x.parameter.name for x in program.bindings if x.is_widened),
     )
 
