@@ -76,6 +76,19 @@ MOBULA_KERNEL rows_kernel(int most, View<const T, 2> x, T* scratch, View<T, 2> o
 }
 template <typename T>
 MOBULA_KERNEL apart_kernel(int n, T* x) { parfor(n, [&](int i) { x[i] = 1; }); }
+template <typename T>
+MOBULA_KERNEL partial_kernel(int n, const T* x, T* sum, int* calls) {
+  T own = 0;
+  parfor(n, [&](int i) { own += x[i]; });
+  atomic_add(own, sum), ++*calls;
+}
+template <typename T>
+MOBULA_KERNEL argmax_kernel(int n, const T* x, int* place) {
+  T best = x[0];
+  int at = 0;
+  parfor(n, [&](int i) { if (x[i] > best) best = x[i], at = i; });
+  *place = at;
+}
 """)
 
 GROUPS = mobula.load_source("""

@@ -164,15 +164,16 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
             "fail:float",
             False,
         ),
-        (TOGETHER, "apart:float", False),
-        (TOGETHER, "rotate:float rows:half", True),
+        (TOGETHER, "apart:float partial:float", False),
+        (TOGETHER, "rotate:float rows:half argmax:half", True),
     ],
     ids=["plain", "beside a barrier", "with a barrier"],
 )
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())
     wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
-    entries = [x.shared_bytes for x in resources(kernels._mobula_unit.source, wanted)]
+    functions = resources(kernels._mobula_unit.source, wanted)
+    entries = [x.shared_bytes for x in functions if "WideCopy" not in x.symbol]
     # Newer GPUs reserve a kilobyte, which must not tip the balance.
     assert {size >= 4096 if has_barrier else size + 1024 < 4096 for size in entries} == {True}
 
@@ -226,7 +227,7 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
     write(
         "Two/Two.cpp",
         """
-        MOBULA_KERNEL waits_kernel(int n, float* y) { __syncthreads(); }
+        MOBULA_KERNEL waits_kernel(int n, float* y) { parfor(n, [&](int i) { y[i] = 1; }); ++*y; }
         template <typename T>
         MOBULA_KERNEL indexes_kernel(int n, const int* k, T* y) {
           T table[50];

@@ -29,8 +29,8 @@ from .survey import Job, Survey, survey
 _GUESS = 4
 _USUAL_GPU = "sm_90"
 _ONE_BLOCK = (
-    "it will run as one block, on one multiprocessor, because it can reach __syncthreads() or "
-    "Reduce, or declares 3 KiB of shared memory. Split it in two, or use parfor_group."
+    "it will run as one block, on one multiprocessor, because its threads wait for each other, or "
+    "it declares 3 KiB of shared memory. Split it in two, or use parfor_group."
 )
 
 

@@ -116,10 +116,15 @@ class _Judge:
             return ""
         has_doubts = False
         for memory in targets([loop], Memory, *WRITES):
-            if memory.role is Role.LOCAL or self._dependence.separates(loop, memory):
-                continue
             pairs = itertools.combinations_with_replacement(accesses[memory], 2)
-            doubtful = [x for x in pairs if self._may_conflict(x, loop)]
+            doubtful = [x for x in pairs if self._order_matters(x, loop)]
+            if (
+                memory.role is Role.LOCAL
+                or not doubtful
+                or self._dependence.separates(loop, memory)
+            ):
+                continue
+            doubtful = [x for x in doubtful if not self._dependence.are_apart(*x, loop)]
             if doubtful and (pair := self._conflicts.find(loop, doubtful)):
                 if any(x.instruction.operation == "load" for x in pair):
                     return f"an iteration reads an element of '{memory.name}' that another writes"
@@ -147,7 +152,8 @@ class _Judge:
         loaded = {x.result for x in instructions([loop], "load")}
         return not loaded.isdisjoint(self._conflicts.needed_for([index]))
 
-    def _may_conflict(self, pair: Pair, loop: Loop) -> bool:
+    def _order_matters(self, pair: Pair, loop: Loop) -> bool:
+        """Whether it would, if the two touched the same element."""
         a, b = (x.instruction for x in pair)
         if a.operation == b.operation == "load":
             return False
@@ -155,9 +161,8 @@ class _Judge:
             return False
         if a.operation == b.operation == "store":
             value, other = (self._dependence.original(x.operands[1]) for x in (a, b))
-            if value is other and not self._dependence.varies_in(value, loop):
-                return False
-        return not self._dependence.are_apart(*pair, loop)
+            return value is not other or self._dependence.varies_in(value, loop)
+        return True
 
 
 def _named(value: Value) -> str:

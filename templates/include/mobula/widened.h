@@ -66,7 +66,7 @@ class mobula_Widened {
     for (; k > 0 && uintptr_t(copies_[k - 1].narrow) > uintptr_t(array); --k) {
       copies_[k] = copies_[k - 1];
     }
-    const bool is_half = std::is_same_v<const T, const half>;
+    [[maybe_unused]] const bool is_half = std::is_same_v<const T, const half>;
     copies_[k] = {(uint16_t*)array, size, is_half, !std::is_const_v<T>, false, nullptr, nullptr};
   }
   template <typename T, int N>
