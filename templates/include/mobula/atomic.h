@@ -47,6 +47,18 @@ MOBULA_INLINE T add_atomically(T value, T* address) {
 #endif
 }
 
+// Calls f() in a function of its own. A loop that is atomic in some calls and plain in others then
+// has no inner loop, so a compiler can make a version of it for each, and vectorise the plain one.
+template <typename F>
+#if MOBULA_FOR_GPU || MOBULA_WATCHED
+MOBULA_INLINE
+#else
+__attribute__((noinline))
+#endif
+void out_of_line(F f) {
+  f();
+}
+
 }  // namespace mobula_detail
 
 // Atomically adds `value` to `*address`, and returns the old value.

@@ -49,7 +49,8 @@ class Sums {
 
   MOBULA_INLINE void add(int64_t index, T value) const {
     if (is_atomic_) {
-      mobula_detail::add_atomically(value, own_ + index);
+      T* const address = own_ + index;
+      mobula_detail::out_of_line([=] { mobula_detail::add_atomically(value, address); });
     } else {
       own_[index] += value;
     }
