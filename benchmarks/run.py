@@ -15,7 +15,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 
 SUITES = (
-    *("gradients", "signatures", "starts", "calls", "transforms"),
+    *("gradients", "bounds", "signatures", "starts", "calls", "transforms"),
     *("library", "sampling", "suppression", "histograms", "models", "bandwidth", "short_forms"),
 )
 

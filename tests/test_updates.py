@@ -144,7 +144,8 @@ def test_each_form_on_each_device(framework, bins):
 
 def test_every_form_stays_parallel():
     text = printed(KERNELS.floats, "float32").text
-    assert text.count("parfor(team.count(") == len(FLOATS)
+    # Each loop has a quick version and a careful one.
+    assert text.count("parfor(team.count(") == text.count("parfor(") == 2 * len(FLOATS)
 
 
 def test_updates_that_cannot_meet_stay_plain():

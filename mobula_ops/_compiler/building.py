@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._dtypes import BOOL, INT64, DType
-from .folding import holds_all_of
-from .ir import Block, If, Instruction, Statement, Target, Value, Variable, constant
+from .folding import cannot_fail, holds_all_of
+from .ir import Block, Check, If, Instruction, Statement, Target, Value, Variable, constant
 from .ops import OPS, is_pure
 from .request import Place
 
@@ -38,8 +38,14 @@ class Builder:
             return constant(False, BOOL)
         key = None
         if is_pure(operation, target) and dtype:
-            key = operation, operands, dtype, target
-            if known := self._computed.get(key) or OPS[operation].folded(operands, dtype):
+            if isinstance(target, Check) and cannot_fail(operation, operands, dtype):
+                target = None
+            # Of two checks that differ only in their message, the first is enough.
+            is_checked = isinstance(target, Check)
+            key = operation, operands, dtype, is_checked or target
+            if known := self._computed.get(key):
+                return known
+            if not is_checked and (known := OPS[operation].folded(operands, dtype)):
                 return known
         result = Value(dtype) if dtype else None
         self.statements.append(Instruction(operation, operands, result, target, self.place))

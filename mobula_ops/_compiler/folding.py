@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,13 @@ from .ir import Value, constant
 
 # It takes the operands and the result's dtype, and gives None if it does not apply.
 Fold = Callable[[Sequence[Value], DType], Value | None]
+_EXACTLY: dict[str, Callable[..., int]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "negative": operator.neg,
+    "cast": int,
+}
 
 
 def constants(function: Callable[..., Any]) -> Fold:
@@ -79,6 +87,28 @@ def known_choice(operands: Sequence[Value], dtype: DType) -> Value | None:
     if condition.constant is not None or a is b:
         return b if condition.constant == 0 else a
     return condition if dtype is BOOL and (a.constant, b.constant) == (1, 0) else None
+
+
+def within_length(operands: Sequence[Value], dtype: DType) -> Value | None:
+    index, length = (x.constant for x in operands)
+    return operands[0] if None not in (index, length) and 0 <= index < length else None
+
+
+def cannot_fail(operation: str, operands: Sequence[Value], dtype: DType) -> bool:
+    """Whether a check is plainly needless."""
+    numbers = [x.constant for x in operands]
+    if operation in ("index", "offset"):
+        return bool(within_length(operands, dtype))
+    if operation == "non_null":
+        return bool(numbers[0])
+    if operation in ("/", "%"):
+        return numbers[1] not in (None, 0, -1)
+    if None not in numbers:
+        return bool(dtype.lowest <= _EXACTLY[operation](*numbers) <= dtype.highest)
+    if operation == "cast":
+        return holds_all_of(dtype, operands[0].dtype)
+    neutral = {"+": [0], "*": [0, 1]}.get(operation, [])
+    return any(x in neutral for x in numbers) or (operation, numbers[-1]) == ("-", 0)
 
 
 def quotient(a: int, b: int) -> int:

@@ -129,8 +129,17 @@ class Message(NamedTuple):
     is_warning: bool = False
 
 
+class Check(NamedTuple):
+    """Makes an instruction fail if its result would be a stray index, or undefined in C++."""
+
+    # For an index, what the message calls its array.
+    subject: str = ""
+    # Whether it must be made even if nothing uses the result.
+    is_kept: bool = True
+
+
 # What an instruction acts on, besides its operands. A string is the reason why a value is unknown.
-Target = Memory | Tape | Variable | Region | Label | Message | str | None
+Target = Memory | Tape | Variable | Region | Label | Message | Check | str | None
 
 
 @dataclass(eq=False, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .ir import Block, If, Instruction, Loop, LoopKind, Message, Statement, Value
+from .ir import Block, Check, If, Instruction, Loop, LoopKind, Message, Statement, Value
 
 
 def listing(statements: Sequence[Statement]) -> str:
@@ -23,6 +23,8 @@ class _Lister:
                 target = f" {self._shown(statement.target)}" if statement.target else ""
                 if isinstance(statement.target, Message):
                     target = "".join(f' "{x}"' for x in statement.target.pieces)
+                elif isinstance(statement.target, Check):
+                    target = " checked"
                 operands = self._shown(*statement.operands)
                 yield f"{indent}{result}{statement.operation}{target}({operands})"
             elif isinstance(statement, If):

@@ -25,6 +25,7 @@ from .._dtypes import DTYPES, DType
 from . import folding
 from .folding import Fold, constants, integers, neutral, zero_if_any, zero_if_first
 from .ir import (
+    Check,
     Instruction,
     Label,
     Memory,
@@ -96,6 +97,8 @@ class Op:
     saturates: bool = False
     # Roughly how many additions take as long.
     cost: int = 1
+    # If its target may be a Check: the function in mobula/gradient/checks.h that then spells it.
+    check: str | None = None
 
     @functools.cached_property
     def operand_types(self) -> list[str]:
@@ -221,14 +224,16 @@ JOINS = {
 _ROWS = (
     # The operators of C++.
     _operator("+", _BINARY, lambda d, a, b, y: (d, d),
-              constants(operator.add), integers(neutral(0))),
+              constants(operator.add), integers(neutral(0)), check="sum"),
     _operator("-", _BINARY, lambda d, a, b, y: (d, -d),
-              constants(operator.sub), integers(folding.minus_zero)),
-    _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1)),
+              constants(operator.sub), integers(folding.minus_zero), check="difference"),
+    _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1),
+              check="product"),
     _operator("/", _BINARY, lambda d, a, b, y: (d.over(b), -d.over(b).times(y)),
-              integers(constants(folding.quotient)), is_safe=False, saturates=True, cost=8),
+              integers(constants(folding.quotient)), is_safe=False, saturates=True, cost=8,
+              check="quotient"),
     _operator("%", _BINARY, flat, constants(lambda a, b: a - b * folding.quotient(a, b)),
-              is_safe=False, cost=8),
+              is_safe=False, cost=8, check="remainder"),
     _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
     _operator("|", _BINARY, flat, constants(operator.or_), neutral(0)),
     _operator("^", _BINARY, flat, constants(operator.xor)),
@@ -243,22 +248,27 @@ _ROWS = (
     _operator("==", _COMPARISON, flat, constants(operator.eq), folding.equal_to_itself),
     _operator("!=", _COMPARISON, flat, constants(operator.ne)),
     Op("negative", _UNARY, Symbol("-"), lambda d, x, y: [-d],
-       folds=[constants(operator.neg)], is_safe=True),
+       folds=[constants(operator.neg)], is_safe=True, check="negative"),
     Op("select", "bool T T -> T", Symbol("?"),
        lambda d, c, a, b, y: (None, d.where(c), d.where(~c)),
        folds=[folding.known_choice], is_safe=True),
     # The same for floats, with no branch. It is put in after the last differentiation.
     Op("blend", "bool T T -> T", Call("math::mobula_detail::select")),
     Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
-       folds=[constants(lambda x: x), folding.same_type], is_safe=True),
+       folds=[constants(lambda x: x), folding.same_type], is_safe=True, check="cast<{type}>"),
     # The cast of a loop's end to its counter's type. One that is too low becomes the type's lowest.
     Op("count", "any -> any", Call("gradient::count<{type}>"), flat,
        folds=[folding.known_count], is_safe=True),
     # a + b, in a sum whose terms may be added in any order. The sign of a zero may be lost.
     Op("sum", _BINARY, Symbol("+"), lambda d, a, b, y: (d, d), folds=[neutral(0)]),
-    # index(i, length) is i. It says that i is an index of a View's axis with this length.
-    Op("index", "int64 int64 -> int64", IDENTITY, flat,
-       folds=[constants(lambda i, length: i)], is_safe=True),
+    # index(i, length) is i, which is an index of an axis with this length. An "offset" is the same
+    # for a whole array, as if it had one axis.
+    *(Op(name, "int64 int64 -> int64", IDENTITY, flat, folds=[folding.within_length], cost=0,
+         check="index") for name in ("index", "offset")),
+    Op("non_null", _UNARY, IDENTITY, flat, folds=[constants(lambda x: x)], cost=0,
+       check="pointer"),
+    # A whole number that a float holds, or NaN if it is so large that it may have been rounded.
+    _function("gradient::exact", "float64 -> float64", cost=2),
 
     # The functions of mobula/math.h. A derivative also uses these for their namesakes in <cmath>.
     _function("math::exp", _UNARY, lambda d, x, y: [d.times(y)], overflows=True),
@@ -475,4 +485,5 @@ def is_harmless(statement: Statement) -> bool:
     """
     if not (isinstance(statement, Instruction) and statement.result):
         return False
-    return OPS[statement.operation].is_safe and not statement.result.dtype.is_float
+    is_safe = OPS[statement.operation].is_safe and not isinstance(statement.target, Check)
+    return is_safe and not statement.result.dtype.is_float

@@ -12,6 +12,7 @@ from .analysis.facts import facts_of, facts_of_forward
 from .ir import Program
 from .listing import listing
 from .passes.addresses import name_memory
+from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges
 from .passes.infinities import guard_infinities
@@ -38,6 +39,7 @@ from .request import (
     Survey,
     TranslationUnit,
 )
+from .targets.bounds import settle_checks
 from .targets.clearing import clear_results
 from .targets.derivative_kernel import print_derivative
 from .targets.forward_kernel import print_forward
@@ -58,6 +60,7 @@ def forward_passes() -> Iterator[Pass]:
     """The first passes for a kernel itself, or a formula. They keep the author's loops."""
     yield remove_jumps
     yield name_memory
+    yield check_only_index_arithmetic
     yield simplify
     yield find_ranges
     yield refuse_unknowns
@@ -68,8 +71,7 @@ def kernel_passes() -> Iterator[Pass]:
     yield find_updates
     yield widen_sums
     yield share_among_threads
-    yield drop_lengths
-    yield simplify
+    yield from last_passes()
 
 
 def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass]:
@@ -81,8 +83,7 @@ def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass
         yield functools.partial(partial_derivatives, positions=positions)
         yield simplify
     yield mask_choices
-    yield drop_lengths
-    yield simplify
+    yield from last_passes()
     yield refuse_unknowns
 
 
@@ -90,6 +91,8 @@ def preparation() -> Iterator[Pass]:
     """The passes that all of a kernel's derivatives share. They end with clean SSA form."""
     yield remove_jumps
     yield name_memory
+    yield check_only_index_arithmetic
+    yield check_only_what_is_used
     yield separate_checks
     yield count_loops
     yield find_sums
@@ -112,9 +115,16 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield widen_scratch
     yield reorder_sums
     yield clear_results
+    yield from last_passes()
+    yield refuse_unknowns
+
+
+def last_passes() -> Iterator[Pass]:
+    """All that is printed ends with these, so that no access that a pass has added is unchecked."""
+    yield check_accesses
+    yield settle_checks
     yield drop_lengths
     yield simplify
-    yield refuse_unknowns
 
 
 def generate_forward(

@@ -8,6 +8,7 @@ from typing import NoReturn
 from .._dtypes import BOOL, DType
 from .ir import (
     Block,
+    Check,
     If,
     Instruction,
     Label,
@@ -92,7 +93,7 @@ class _Verifier:
         op, target = OPS.get(instruction.operation), instruction.target
         if op is None:
             self._reject("the operation has no row in ops.py")
-        if not isinstance(target, op.target):
+        if not (isinstance(target, op.target) or (op.check and isinstance(target, Check))):
             self._reject(f"its target must be a {op.target.__name__}")
         self._use(instruction.operands, [x.dtype for x in instruction.operands])
         if not _has_types_of(op, instruction):

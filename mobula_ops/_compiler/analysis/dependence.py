@@ -142,10 +142,10 @@ class Dependence:
         return self._exclude_each_other(a, b, varying) or self._never_meet(a, b, varying)
 
     def polynomial(self, value: Value) -> Polynomial:
-        return self._polynomial(value, None, {})
+        return self._polynomial(value, None, None)
 
     def limit(self, stop: Value) -> Polynomial:
-        return self._limit(stop, {})
+        return self._limit(stop, None)
 
     def is_never_negative_at(self, access: Access, x: Polynomial) -> bool:
         return self._is_never_negative(x, self._bounds_of_counters(access), self._positive(access))
@@ -174,7 +174,7 @@ class Dependence:
 
     def _differ_in_each_iteration(self, accesses: Sequence[Access]) -> bool:
         positive = self._positive(accesses[0])
-        indices = [self._polynomial(x.position, None, {}) for x in accesses]
+        indices = [self.polynomial(x.position) for x in accesses]
         # Indices that never meet keep the order which they have where every symbol is 1.
         indices.sort(key=lambda index: sum(index.terms.values()))
         gaps = (b - a for a, b in itertools.pairwise(indices))
@@ -219,7 +219,7 @@ class Dependence:
         span = loops[1].range
         if len(loops) > 2 or span is None or any(loops[1] in x.loops for x in accesses[1:]):
             return False
-        column, start, stop = (self._polynomial(x, None, {}) for x in span[:3])
+        column, start, stop = map(self.polynomial, span[:3])
         return (index.rest, start, stop) == (column, Polynomial(), index.stride)
 
     def _survey(
@@ -433,7 +433,7 @@ class Dependence:
             bounds[self._symbol(around.counter)].append((start, stop - _ONE))
         return bounds
 
-    def _limit(self, stop: Value, bounds: _Bounds) -> Polynomial:
+    def _limit(self, stop: Value, bounds: _Bounds | None) -> Polynomial:
         """What a counter stays below. Converting a loop's end can only make the loop shorter."""
         return self._polynomial((self.operands(stop, "count") or [stop])[0], None, bounds)
 
@@ -475,14 +475,14 @@ class Dependence:
         loops = (loop for x in values for loop in self._loops.get(x, ()))
         return not any(varying is None or loop in varying for loop in loops)
 
-    def _polynomial(self, value: Value, counter: int | None, bounds: _Bounds) -> Polynomial:
-        """Adds to `bounds` what a View's lengths say of its indices.
+    def _polynomial(self, value: Value, counter: int | None, bounds: _Bounds | None) -> Polynomial:
+        """Adds to `bounds`, if there are any, what the axes' lengths say of their indices.
 
         A value that is in `bounds` already is not expanded.
         """
         if value.constant is not None:
             return Polynomial(int(value.constant))
-        is_symbol = self._symbols.get((self.original(value),)) in bounds
+        is_symbol = self._symbols.get((self.original(value),)) in (bounds or ())
         definition = None if is_symbol else self._definitions.get(value)
         if definition and _changes_only_negatives(definition, value):
             count = self._polynomial(definition.operands[0], counter, bounds)
@@ -512,13 +512,13 @@ class Dependence:
         return not source.dtype.is_float and (is_widened or is_a_count)
 
     def _expanded(
-        self, definition: Instruction, counter: int | None, bounds: _Bounds
+        self, definition: Instruction, counter: int | None, bounds: _Bounds | None
     ) -> Polynomial | None:
         a, b, *_ = *(self._polynomial(x, counter, bounds) for x in definition.operands), _ONE
         quotient = Polynomial({(self._symbol("/", *definition.operands),): 1})
         if definition.operation == "index" and definition.result:
             is_symbol = a.symbol is not None
-            if counter in a.symbols or not a.symbols:
+            if bounds is None or counter in a.symbols or not a.symbols:
                 return a
             symbol = min(a.symbols) if is_symbol else self._symbol(definition.result)
             bounds.setdefault(symbol, []).append((Polynomial(), b - _ONE))

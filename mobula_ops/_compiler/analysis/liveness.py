@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..ir import If, Instruction, Loop, Memory, Role, Statement, Target, blocks_of
+from ..ir import Check, If, Instruction, Loop, Memory, Role, Statement, Target, blocks_of
 from ..ops import OPS, Effect
 
 
@@ -71,6 +71,8 @@ class Needs:
             self._declarations[instruction.memory] = instruction
         elif isinstance(target, Memory):
             needs[instruction].append(self._declarations[target])
+        if isinstance(target, Check) and target.is_kept:
+            self._roots.append(instruction)
         if effects is Effect.NONE:
             return
         if Effect.READS in effects:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Mapping
 
 # A product of symbols, which are numbered, in ascending order. The empty product is 1.
@@ -10,30 +11,49 @@ Monomial = tuple[int, ...]
 
 
 class Polynomial:
+    """It is never changed, so it can be a key. An int can stand for the second of two operands."""
+
     def __init__(self, terms: Mapping[Monomial, int] | int = 0) -> None:
         terms = {(): terms} if isinstance(terms, int) else terms
         self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
 
+    @staticmethod
+    def of(symbol: int) -> Polynomial:
+        return Polynomial({(symbol,): 1})
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Polynomial) and self.terms == other.terms
 
-    def __add__(self, other: Polynomial) -> Polynomial:
-        total = collections.Counter(self.terms)
-        total.update(other.terms)
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        return hash(frozenset(self.terms.items()))
+
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        total = dict(self.terms)
+        for monomial, factor in _terms(other).items():
+            total[monomial] = total.get(monomial, 0) + factor
         return Polynomial(total)
 
-    def __mul__(self, other: Polynomial) -> Polynomial:
+    def __mul__(self, other: Polynomial | int) -> Polynomial:
         product: dict[Monomial, int] = collections.defaultdict(int)
         for ours, a in self.terms.items():
-            for theirs, b in other.terms.items():
+            for theirs, b in _terms(other).items():
                 product[tuple(sorted(ours + theirs))] += a * b
         return Polynomial(product)
 
     def __neg__(self) -> Polynomial:
-        return self * Polynomial(-1)
+        return Polynomial({monomial: -factor for monomial, factor in self.terms.items()})
 
-    def __sub__(self, other: Polynomial) -> Polynomial:
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
         return self + -other
+
+    @property
+    def constant(self) -> int:
+        """The term that has no symbols."""
+        return self.terms.get((), 0)
 
     @property
     def symbols(self) -> set[int]:
@@ -55,18 +75,33 @@ class Polynomial:
         """(a, b), such that this is a * symbol + b and b lacks the symbol."""
         with_it = {m: factor for m, factor in self.terms.items() if symbol in m}
         a = {m[: m.index(symbol)] + m[m.index(symbol) + 1 :]: x for m, x in with_it.items()}
-        return Polynomial(a), self - Polynomial(with_it)
+        return Polynomial(a), Polynomial({m: x for m, x in self.terms.items() if m not in with_it})
 
     def substituted(self, symbol: int, value: Polynomial) -> Polynomial:
         a, b = self.split(symbol)
         return a.substituted(symbol, value) * value + b if a.terms else b
 
+    def divided_by(self, divisor: Polynomial) -> Polynomial | None:
+        """Gives None unless the divisor is a single term that divides each of these."""
+        quotients = [_divided(*term, divisor) for term in self.terms.items()]
+        is_whole = len(divisor.terms) == 1 and all(quotients)
+        return Polynomial(dict(filter(None, quotients))) if is_whole else None
+
     def without_multiples_of(self, divisor: Polynomial) -> Polynomial:
         """Leaves out each term that the divisor divides, if the divisor is a single term."""
-        if len(divisor.terms) != 1:
-            return self
-        ((symbols, number),) = divisor.terms.items()
-        needed = collections.Counter(symbols)
-        return self.only(
-            lambda m, factor: factor % number != 0 or not needed <= collections.Counter(m)
-        )
+        return self.only(lambda monomial, factor: not _divided(monomial, factor, divisor))
+
+
+def _terms(x: Polynomial | int) -> Mapping[Monomial, int]:
+    return {(): x} if isinstance(x, int) else x.terms
+
+
+def _divided(monomial: Monomial, factor: int, divisor: Polynomial) -> tuple[Monomial, int] | None:
+    if len(divisor.terms) != 1:
+        return None
+    ((symbols, number),), rest = divisor.terms.items(), [*monomial]
+    for symbol in symbols:
+        if symbol not in rest:
+            return None
+        rest.remove(symbol)
+    return None if factor % number else (tuple(rest), factor // number)

@@ -16,6 +16,7 @@ from typing import Any
 from ..._dtypes import INT64, DType
 from ..ir import (
     REGION,
+    Check,
     If,
     Instruction,
     Memory,
@@ -189,6 +190,8 @@ class _Namer(Copier):
                 else:
                     self.emit("declare", constant(region.size, INT64), target=part)
         elif old.operation in _ACCESSES:
+            if constant(0, REGION) in (self._analysis.options(old.operands[0]) or ()):
+                self.compute("non_null", self.new(old.operands[0]), target=Check("a pointer"))
             loaded = self.variable(old.result.dtype) if old.result else None
             self._access_one_of(self._analysis.regions_of(old), old, loaded)
             if old.result and loaded:
@@ -208,9 +211,19 @@ class _Namer(Copier):
                 self._access_one_of(regions[1:], access, loaded)
             self.statements.append(If(is_first, then, otherwise))
         elif regions:
-            result = self._access(self._part(regions[0], access), access)
+            part = self._part(regions[0], access)
+            if isinstance(part, Variable):
+                self._check_slot(regions[0], access)
+            result = self._access(part, access)
             if loaded:
                 self.write(loaded, result)
+
+    def _check_slot(self, region: Region, access: Instruction) -> None:
+        """An access to a memory gets its check later, but a variable will have no index by then."""
+        known = self._analysis.offset_of(access)
+        slot = self.new(access.operands[1]) if known is None else constant(known, INT64)
+        subject = f"'{region.name}'" if region.name else "a temporary object"
+        self.compute("offset", slot, constant(region.size, INT64), target=Check(subject))
 
     def _access(self, part: Memory | Variable, access: Instruction) -> Any:
         operation = access.operation.removesuffix("_at")

@@ -15,19 +15,25 @@ from ..building import Builder
 from ..ir import (
     Block,
     Carried,
+    Check,
     If,
     Instruction,
     Loop,
+    LoopKind,
+    Memory,
     Program,
     Range,
+    Role,
     Statement,
+    Target,
     Value,
     constant,
     instructions,
     parameters_of,
     results_of,
+    targets,
 )
-from ..ops import is_harmless, is_pure
+from ..ops import OPS, WRITES, is_harmless, is_pure
 from .copying import Copier
 from .simplifying import simplified
 
@@ -36,6 +42,11 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 def count_loops(program: Program) -> Program:
     return dataclasses.replace(program, body=simplified(program.body, Counter))
+
+
+def hoist_integers(program: Program) -> Program:
+    """Moves out of each loop the indices that it loads or works out again and again."""
+    return program.rewritten(lambda body: simplified(body, _IntegerHoister))
 
 
 def find_ranges(program: Program) -> Program:
@@ -53,7 +64,25 @@ class _RangeFinder(Copier):
 
 class Counter(_RangeFinder):
     def copy_loop(self, loop: Loop) -> None:
-        if loop.range and not loop.is_parallel and (hoisted := _hoisted(loop, loop.range)):
+        if loop.range and not loop.is_parallel and (hoisted := _hoisted(loop, _is_pure)):
+            self.copy(hoisted)
+        else:
+            super().copy_loop(loop)
+
+
+class _IntegerHoister(Copier):
+    def copy_loop(self, loop: Loop) -> None:
+        written = {x.dtype for x in targets([loop], Memory, *WRITES) if x.role is not Role.LOCAL}
+
+        def may_move(x: Statement) -> bool:
+            if not (isinstance(x, Instruction) and x.result) or x.result.dtype.is_float:
+                return False
+            # Only an array of the same dtype can overlap one that the loop writes.
+            is_constant = x.operation == "load" and x.memory.role is Role.CONST
+            return _is_pure(x) or (is_constant and x.memory.dtype not in written)
+
+        is_serial = loop.kind in (LoopKind.SERIAL, LoopKind.VECTOR)
+        if is_serial and (hoisted := _hoisted(loop, may_move)):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
@@ -64,6 +93,8 @@ class _Stride(NamedTuple):
 
     operation: str
     amount: Value
+    # The check for overflow, if it has one.
+    check: Target
 
 
 def _counted(loop: Loop) -> list[Statement] | None:
@@ -75,19 +106,31 @@ def _counted(loop: Loop) -> list[Statement] | None:
     changing = set(parameters_of(loop)).union(*map(results_of, inside))
     definitions = {x.result: x for x in inside if isinstance(x, Instruction)}
     outputs = dict(zip(loop.carried, loop_without_test.body.outputs, strict=True))
-    strides = {
-        carried: stride
-        for carried, output in outputs.items()
-        if (stride := _stride(carried, definitions.get(output))) and stride.amount not in changing
-    }
     code = Builder()
     code.statements, code.place = before, loop.place
+
+    def ahead(value: Value) -> Value | None:
+        """The value before the loop, where its checks stay, if each iteration has the same."""
+        if value not in changing:
+            return value
+        if not ((x := definitions.get(value)) and OPS[x.operation].is_safe and x.operands):
+            return None
+        operands = [*filter(None, map(ahead, x.operands))]
+        is_fixed = len(operands) == len(x.operands) and not value.dtype.is_float
+        return code.emit(x.operation, *operands, dtype=value.dtype) if is_fixed else None
+
+    strides = {
+        carried: stride._replace(amount=amount)
+        for carried, output in outputs.items()
+        if (stride := _stride(carried, definitions.get(output)))
+        and (amount := ahead(stride.amount))
+    }
     span = _range(code, definitions.get(loop.again), definitions, strides, changing)
     if span is None:
         return None
 
     def advance(carried: Carried, result: Value, count: Value) -> None:
-        operation, amount = strides[carried]
+        operation, amount, _ = strides[carried]
         value = count
         if (carried.initial, operation, amount.constant) != (span.start, "+", 1):
             iterations = code.cast(code.compute("-", count, span.start), result.dtype)
@@ -130,9 +173,9 @@ def _stride(carried: Carried, update: Instruction | None) -> _Stride | None:
     if update is None or dtype.is_float or dtype.numpy.itemsize < 4:
         return None
     if update.operation in ("+", "-") and update.operands[0] is carried.current:
-        return _Stride(update.operation, update.operands[1])
+        return _Stride(update.operation, update.operands[1], update.target)
     is_mirrored = update.operation == "+" and update.operands[1] is carried.current
-    return _Stride("+", update.operands[0]) if is_mirrored else None
+    return _Stride("+", update.operands[0], update.target) if is_mirrored else None
 
 
 def _range(
@@ -161,6 +204,9 @@ def _range(
     never_negative |= carried.initial.constant == 0
     if step == 1 and (is_signed or never_negative):
         stop = code.compute("+", bound, constant("=" in comparison, bound.dtype))
+        if check := strides[carried].check:  # The counter would overflow on its way to the end.
+            end = code.compute("max", stop, constant(0, stop.dtype))
+            code.emit("cast", end, dtype=value.dtype, target=check)
         stop = code.as_count(stop, value.dtype)
         return Range(Value(value.dtype, value.name), carried.initial, stop)
     if not is_signed:
@@ -175,9 +221,13 @@ def _range(
     return Range(Value(INT64, "iteration"), constant(0, INT64), count)
 
 
-def _hoisted(loop: Loop, span: Range) -> list[Statement] | None:
-    before, inside = _split(loop, _is_pure)
-    if not before or instructions([loop], "fail"):  # A check may be what makes a later index valid.
+def _hoisted(loop: Loop, may_move: Callable[[Statement], bool]) -> list[Statement] | None:
+    before, inside = _split(loop, may_move)
+    # Most checks will be proved, so they alone are not worth a branch round the loop.
+    if all(is_harmless(x) or _is_cheap_check(x) for x in before):
+        before, inside = _split(loop, lambda x: may_move(x) and is_harmless(x))
+    # A CHECK may be what makes a later index valid.
+    if not (before and (span := loop.range)) or instructions([loop], "fail"):
         return None
     loop = dataclasses.replace(loop, body=Block(inside, loop.body.outputs))
     if all(map(is_harmless, before)):
@@ -205,6 +255,11 @@ def _split(
             inside.append(statement)
             changing.update(results_of(statement))
     return before, inside
+
+
+def _is_cheap_check(statement: Statement) -> bool:
+    is_checked = isinstance(statement, Instruction) and isinstance(statement.target, Check)
+    return is_checked and getattr(statement, "operation", "") not in ("/", "%")
 
 
 def _is_pure(statement: Statement) -> bool:

@@ -30,6 +30,8 @@ class Reader(Protocol):
     # Whether the kernel itself will be printed. A derivative needs only its values, so there the
     # reader leaves out such things as LOG.
     is_forward: bool
+    # The operand of the latest `&`. It is not an access, and may lie past the end of its array.
+    pointed_to: Node | None
 
     def statement(self, node: Node, /) -> None: ...
 

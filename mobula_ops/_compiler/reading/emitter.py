@@ -12,6 +12,7 @@ from ..building import Builder
 from ..ir import (
     CALLABLE,
     REGION,
+    Check,
     If,
     Label,
     Loop,
@@ -25,6 +26,7 @@ from ..ir import (
     Variable,
     constant,
 )
+from ..ops import OPS
 from ..request import Refusal
 from .layouts import Layout
 from .tree import Node
@@ -69,6 +71,8 @@ class Emitter(Builder):
         self.prologue: list[Statement] = []
         # The kind of the innermost parfor, parfor_group or group's call that is being read.
         self.divided_by: LoopKind | None = None
+        # For the region of each argument: whether its pointer is not null.
+        self._presence: dict[Value, Value] = {}
         self._stop = stop
         # A call is inlined as it is read, so the slots that hold callables are followed here.
         self._callable_at: dict[Address, Value] = {}
@@ -90,6 +94,13 @@ class Emitter(Builder):
         self.refuse(_DESCRIPTIONS.get(node.kind, f"it has a construct that is not known ({kind})"))
 
     # Objects.
+
+    def argument(self, memory: Memory, size: Value, is_present: Value | None = None) -> Address:
+        """Declares an array that the kernel is given. An empty one comes as a null pointer."""
+        self.emit("declare", size, target=memory)
+        start = self.new_region(memory.name, 0, memory)
+        self._presence[start.region] = is_present or self.compute("is_present", target=memory)
+        return start
 
     def new_region(self, name: str, size: int, memory: Memory | None = None) -> Address:
         self.regions.append(Region(len(self.regions) + 1, name, size, memory))
@@ -113,6 +124,17 @@ class Emitter(Builder):
     def element(self, address: Address, index: Value, layout: Layout) -> Address:
         size = constant(layout.size, INT64)
         return self.moved(address, self.compute("*", self.cast(index, INT64), size))
+
+    def index(self, index: Value, length: Value, subject: str) -> Value:
+        """An index that is checked against the length of its axis."""
+        return self.compute("index", self.cast(index, INT64), length, target=Check(subject))
+
+    def arithmetic(self, operation: str, *operands: Value) -> Value:
+        """The author's own. It is checked wherever C++ leaves its result undefined."""
+        kind = operands[0].dtype.kind
+        is_division = kind == "uint" and operation in ("/", "%")
+        is_checked = is_division or (kind == "int" and OPS[operation].check)
+        return self.compute(operation, *operands, target=Check() if is_checked else None)
 
     def seen_from(self, region: Value, address: Address) -> Address:
         """The address as an offset into another region, since a kernel's arrays may overlap."""
@@ -178,7 +200,11 @@ class Emitter(Builder):
 
     def truth(self, value: Scalar) -> Value:
         if isinstance(value, Address):
-            return self.compute("!=", value.region, NULL.region)
+            result = self.compute("!=", value.region, NULL.region)
+            for region, is_present in self._presence.items():
+                is_this = self.compute("==", value.region, region)
+                result = self.compute("select", is_this, is_present, result)
+            return result
         return self.cast(value, BOOL)
 
     def either(self, condition: Value, first: _Branch, second: _Branch) -> Scalar:

@@ -146,6 +146,11 @@ def _lvalue(reader: Reader, node: Node, layout: Layout) -> Address:
     if node.kind == "ARRAY_SUBSCRIPT_EXPR":
         a, b = operands.values(reader, node.operands)
         pointer, index = (b, a) if isinstance(a, Value) else (a, b)
+        array = node.operands[pointer is b].bare
+        if array.type.kind.name == "CONSTANTARRAY" and node is not reader.pointed_to:
+            length = constant(array.type.element_count, INT64)
+            reader.ir.visit(node)
+            index = reader.ir.index(index, length, syntax.quoted_name(array))
         return reader.ir.element(pointer, index, layout)
     if node.operator == "*":
         return value(reader, node.operands[0])  # type: ignore[no-any-return]
@@ -186,7 +191,7 @@ def _update(reader: Reader, target: Address, layout: Layout, symbol: str, operan
     else:
         common = _promoted(dtype) if symbol in ("<<", ">>") else operand.dtype
         old = ir.cast(ir.load(target, layout), common)
-        ir.store(target, ir.cast(ir.compute(symbol, old, operand), dtype))
+        ir.store(target, ir.cast(ir.arithmetic(symbol, old, operand), dtype))
 
 
 def _increment(reader: Reader, node: Node) -> tuple[Address, Scalar]:
@@ -203,14 +208,16 @@ def _unary(reader: Reader, node: Node) -> Scalar:
     if symbol in ("x++", "x--"):
         return _increment(reader, node)[1]
     if symbol == "&" and operand.type.kind.name != "FUNCTIONPROTO":
-        return address(reader, operand)
+        outer, reader.pointed_to = reader.pointed_to, operand.bare
+        found, reader.pointed_to = address(reader, operand), outer
+        return found
     if symbol in ("&", "*", "+", "__extension__"):
         return value(reader, operand)
     if symbol == "!":
         return ir.compute("!", operands.condition(reader, operand))
     if symbol not in ("-", "~"):
         ir.unsupported(node)
-    return ir.compute("negative" if symbol == "-" else "~", value(reader, operand))
+    return ir.arithmetic("negative" if symbol == "-" else "~", value(reader, operand))
 
 
 def _binary(reader: Reader, node: Node) -> Scalar:
@@ -225,17 +232,19 @@ def _binary(reader: Reader, node: Node) -> Scalar:
     a, b = ir.in_any_order([lambda: value(reader, left), lambda: value(reader, right)])
     ir.visit(node)
     if isinstance(a, Value) and isinstance(b, Value):
-        return ir.compute(symbol, a, b)
+        return ir.arithmetic(symbol, a, b)
     if isinstance(a, Value) or isinstance(b, Value):
         pointer, count = (b, a) if isinstance(a, Value) else (a, b)
         element = reader.layout(reader.layout(node.type).element)
         return _offset_pointer(ir, pointer, symbol, count, element)
     if reader.is_forward and NULL not in (a, b):
         a = ir.seen_from(b.region, a)
-    offsets = ir.compute(symbol, a.offset, b.offset)
     if symbol in ("==", "!="):
-        regions = ir.compute(symbol, a.region, b.region)
-        return ir.compute("&" if symbol == "==" else "|", regions, offsets)
+        differ = ir.any_of(ir.compute("!=", *parts) for parts in zip(a, b, strict=True))
+        either_exists = ir.any_of(map(ir.truth, (a, b)))
+        differ = either_exists if NULL in (a, b) else ir.compute("&", differ, either_exists)
+        return differ if symbol == "!=" else ir.compute("!", differ)
+    offsets = ir.compute(symbol, a.offset, b.offset)
     if symbol in ops.COMPARISONS:
         return offsets
     element = reader.layout(reader.layout(left.type).element)

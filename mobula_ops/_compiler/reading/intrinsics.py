@@ -9,7 +9,7 @@ import numpy as np
 from ..._dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, DType
 from ..ir import Value, constant
 from ..ops import OPS, functions_in
-from . import loops, operands
+from . import loops, operands, syntax
 from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
 from .inlining import pass_arguments
@@ -83,7 +83,9 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
     """The functions that the headers in plain/ only declare, and a few more."""
     ir, name, arguments = reader.ir, call.function.name, call.arguments
     if name == "atomic_add":
-        value, address = operands.values(reader, arguments)
+        value, address = ir.in_any_order(
+            [lambda: reader.value(arguments[0]), lambda: operands.pointee(reader, arguments[1])]
+        )
         if reader.is_forward:
             return Returned(ir.compute("fetch_add_at", *address, value))
         ir.emit("atomic_add_at", *address, value)
@@ -129,34 +131,44 @@ def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> R
         return None
     pointer, rank = reader.layout.parts_of(layout)[0].layout, layout.rank
     values = [ir.cast(x, INT64) for x in operands.values(reader, call.arguments)]
+    quoted = syntax.quoted_name(call.node.operands[0])
+    ir.visit(call.node)
 
     def length(axis: Value | int) -> Value:
         return ir.load_slot(ir.moved(ir.moved(view, 2), axis), INT64)
 
     if name == "shape":
-        count = constant(max(rank, 1), INT64)
-        return Returned(length(ir.compute("%", ir.compute("+", values[0], count), count)))
+        (given,), count = values, constant(rank, INT64)
+        is_negative = ir.compute("<", given, constant(0, INT64))
+        from_start = ir.compute("select", is_negative, ir.compute("+", given, count), given)
+        return Returned(length(ir.index(from_start, count, f"the shape of {quoted}")))
     if name == "size":
         return Returned(ir.product(map(length, range(rank))))
     offset = constant(0, INT64)
     for axis, index in enumerate(values):
         size = length(axis)
-        row_start = ir.compute("*", offset, size)
-        offset = ir.compute("+", row_start, ir.compute("index", index, size))
+        is_access = call.node is not reader.pointed_to
+        checked = ir.index(index, size, f"axis {axis} of {quoted}") if is_access else index
+        offset = ir.compute("+", ir.compute("*", offset, size), checked)
     element = ir.element(ir.load(view, pointer), offset, reader.layout(pointer.element))
     return Returned(element, is_address=True)
 
 
 def _array_method(reader: Reader, call: Call, array: Address, layout: Layout) -> Returned | None:
-    """The methods of std::array that cannot be inlined."""
-    if call.function.name not in ("at", "fill"):
+    """The methods of std::array that cannot be inlined, or whose index is checked."""
+    if call.function.name not in ("at", "operator[]", "fill"):
         return None
     ir, items = reader.ir, reader.layout.parts_of(layout)[0].layout
     item = reader.layout(items.element)
-    if call.function.name == "at":
-        return Returned(ir.element(array, reader.value(call.arguments[0]), item), is_address=True)
+    length = constant(items.size // item.size, INT64)
+    if call.function.name != "fill":
+        index = reader.value(call.arguments[0])
+        ir.visit(call.node)
+        if call.node is not reader.pointed_to:
+            index = ir.index(index, length, syntax.quoted_name(call.node.operands[0]))
+        return Returned(ir.element(array, index, item), is_address=True)
     (value,) = pass_arguments(reader, call.function, call.arguments)
-    with ir.counted(constant(items.size // item.size, INT64)) as counter:
+    with ir.counted(length) as counter:
         ir.copy_object(ir.element(array, counter, item), value, item)
     return Returned()
 

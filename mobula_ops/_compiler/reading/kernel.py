@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from ..._dtypes import BOOL, DTYPES, INT32, INT64, UINT64
+from ..._dtypes import DTYPES, INT32, INT64, UINT64
 from ..._workers import map_on_threads
 from ..ir import Memory, Program, Role, Value, constant
 from ..request import (
@@ -20,7 +20,7 @@ from ..request import (
 )
 from . import expressions, initialisers, statements
 from .context import Callables, CallStack, Frame
-from .emitter import NULL, Address, Emitter
+from .emitter import Address, Emitter
 from .inlining import inline
 from .layouts import Layout, Layouts
 from .parameters import bind
@@ -109,6 +109,7 @@ class _Reader:
         self.callables = Callables(self.ir)
         self.globals: dict[Node, Address] = {}
         self.is_forward = is_forward
+        self.pointed_to: Node | None = None
 
 
 def _bind_signature(
@@ -138,15 +139,11 @@ def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, 
     lengths = [_length(ir, length, known) for length in argument.axes]
     size, is_optional = ir.product(lengths), argument.kind == "optional"
     memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
-    ir.emit("declare", size, target=memory)
-    start = ir.new_region(argument.name, 0, memory)
+    start = ir.argument(memory, size, None if is_optional else ir.truth(size))
     if layout.is_struct_named("mobula_ops", "Random"):
         ir.store(address, _seed_at(ir, start))
         return address
-    # An empty array arrives as a null pointer too.
-    exists = ir.emit("is_present", dtype=BOOL, target=memory) if is_optional else ir.truth(size)
-    region = ir.compute("select", exists, start.region, NULL.region)
-    ir.store(address, start._replace(region=region))
+    ir.store(address, start)
     for axis, length in enumerate(lengths if layout.is_view else ()):
         ir.store(ir.moved(address, 2 + axis), length)
     return address

@@ -89,6 +89,13 @@ def assigned(reader: Reader, node: Node) -> Address:
     return reader.address(node)
 
 
+def pointee(reader: Reader, pointer: Node) -> Address:
+    """For a pointer that is about to be followed, so that `&y(i, j)` is checked as `y(i, j)` is."""
+    inner = pointer.bare
+    is_address = inner.kind == "UNARY_OPERATOR" and inner.operator == "&"
+    return reader.address(inner.operands[0]) if is_address else reader.value(pointer)
+
+
 def bound(reader: Reader, node: Node, reference: Layout) -> Address:
     """The object to which a reference is bound."""
     layout = reader.layout(reference.element)

@@ -13,7 +13,7 @@ from ..._source.signature import Form, Parameter
 from ..ir import Binding, Memory, Program, Role, Value
 from ..request import ForwardSubject
 from .context import Reader
-from .emitter import NULL, Address
+from .emitter import Address
 from .layouts import Layout
 from .tree import Node
 
@@ -50,12 +50,7 @@ def _binding(
     dtype = reader.layout(pointer.element).stored
     memory = Memory(name, dtype, Role.CONST if kind.const else Role.RESULT, parameter.accepts_none)
     lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else not is_formula))
-    ir.emit("declare", ir.product(lengths), target=memory)
-    start = ir.new_region(name, 0, memory)
-    region = ir.compute(
-        "select", ir.compute("is_present", target=memory), start.region, NULL.region
-    )
-    ir.store(address, start._replace(region=region))
+    ir.store(address, ir.argument(memory, ir.product(lengths)))
     for axis, length in enumerate(lengths if layout.is_view else ()):
         ir.store(ir.moved(address, 2 + axis), length)
     return Binding(parameter, memory, lengths)

@@ -62,6 +62,15 @@ def is_comma(node: Node) -> bool:
     return node.kind == "BINARY_OPERATOR" and node.operator == ","
 
 
+def quoted_name(node: Node) -> str:
+    """What a message calls the array that an expression names, or whose method it names."""
+    node = node.bare
+    is_method = node.kind == "MEMBER_REF_EXPR" and node.referenced.kind in FUNCTIONS
+    if node.operands and (is_method or node.kind in ("ARRAY_SUBSCRIPT_EXPR", "CALL_EXPR")):
+        return quoted_name(node.operands[0])
+    return f"'{node.name}'" if node.name.isidentifier() else "an array"
+
+
 def bytes_of_string(node: Node) -> bytes | None:
     """The characters of a string literal. Gives None for anything else, such as a wide string."""
     is_plain = node.kind == "STRING_LITERAL" and node.name.startswith('"')

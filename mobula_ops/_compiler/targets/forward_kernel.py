@@ -29,6 +29,7 @@ from ..ir import (
     Value,
     instructions,
     replaced,
+    results_of,
 )
 from ..ops import OPS, TEAM_JOINS, Effect
 from ..request import ForwardSubject, Place, Refusal
@@ -120,7 +121,7 @@ class _ForwardPrinter(SharingPrinter):
         for parameter, _, numbers, *_ in self._program.bindings:
             if parameter.type.form is Form.POINTER and numbers:
                 self._codes[numbers[0]] = Code(self._fresh(f"{parameter.name}_size"))
-                yield f"int64_t {self._text(numbers[0])} = INT64_MAX"
+                yield f"int64_t {self._text(numbers[0])} = gradient::kLongestArray"
 
     def _declare_local(self, memory: Memory, size: int) -> None:
         if memory not in self._tables:
@@ -136,7 +137,8 @@ class _ForwardPrinter(SharingPrinter):
     # A load is written where it is used, unless something that may write comes between the two.
 
     def _may_wait(self, instruction: Instruction) -> bool:
-        return OPS[instruction.operation].effects in (Effect.NONE, Effect.READS)
+        is_used = any(self._uses[x] for x in results_of(instruction))
+        return is_used and OPS[instruction.operation].effects in (Effect.NONE, Effect.READS)
 
     def _prepare(self, statement: Statement) -> None:
         used = [statement.condition] if isinstance(statement, If) else []

@@ -15,7 +15,8 @@ def drop_lengths(program: Program) -> Program:
 def _without_lengths(statements: list[Statement]) -> list[Statement]:
     plain = {
         x: [replace(x, operation="cast", operands=x.operands[:1])]
-        for x in instructions(statements, "index")
+        for x in instructions(statements, "index", "offset")
+        if x.target is None
     }
     for declaration in instructions(statements, "declare"):
         # An argument's size is needed only to give threads sums of their own.

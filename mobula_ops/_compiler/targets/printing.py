@@ -16,6 +16,7 @@ from ..._source.text import string_literal
 from ..ir import (
     Block,
     Carried,
+    Check,
     If,
     Instruction,
     Loop,
@@ -84,7 +85,7 @@ class Printer:
             self._codes[result] = code
         elif self._uses[result]:
             self._keep(result, code)
-        else:  # A `take` that only clears, or an atomic_add.
+        else:  # A `take` that only clears, an atomic_add, or a check.
             self._line(f"{code.text};")
 
     def _may_wait(self, instruction: Instruction) -> bool:
@@ -118,6 +119,8 @@ class Printer:
     def _spelt(self, instruction: Instruction) -> Code:
         """The C++ that the instruction's row in ops.py gives for it."""
         spelling, operands = OPS[instruction.operation].spelling, instruction.operands
+        if isinstance(instruction.target, Check) and instruction.result:
+            return self._checked(instruction, instruction.target, instruction.result)
         if spelling is IDENTITY:
             return self._code(operands[0])
         if isinstance(spelling, Template):
@@ -128,6 +131,15 @@ class Printer:
         if isinstance(spelling, Call) and spelling.header:
             self._headers.add(spelling.header)
         return spell(spelling, operands, [*map(self._code, operands)], instruction.result.dtype)
+
+    def _checked(self, instruction: Instruction, check: Check, result: Value) -> Code:
+        function = f"gradient::checked_{OPS[instruction.operation].check}"
+        if check.subject:
+            arguments = [*map(self._text, instruction.operands), string_literal(check.subject)]
+        else:
+            arguments = [self._code(x).text for x in instruction.operands]
+        arguments += [self._file(instruction.place.file), str(instruction.place.line)]
+        return Code(f"{function.format(type=type_name(result.dtype))}({', '.join(arguments)})")
 
     def _fields(self, target: object) -> dict[str, object]:
         """What a Template can name, besides the operands."""

@@ -1,12 +1,19 @@
-// How a printed kernel fails. A derived kernel begins by making the checks of its forward kernel.
+// How a printed kernel checks its indices and its arithmetic, and how it fails.
 #ifndef MOBULA_GRADIENT_CHECKS_H_
 #define MOBULA_GRADIENT_CHECKS_H_
+
+#include <cstdint>
+#include <limits>
+#include <type_traits>
 
 #include "../base.h"
 #include "../check.h"
 #include "../failure.h"
 
 namespace mobula_ops::gradient {
+
+// No process can address more bytes than this. analysis/integers.py relies on the same number.
+constexpr int64_t kLongestArray = int64_t(1) << 47;
 
 // The file and the line are those of the author's check. The parts are strings and numbers. On a
 // CPU, building the message in the caller's loop would keep that from being vectorised.
@@ -24,6 +31,93 @@ template <typename... Parts>
 // This is for a check whose message a derived kernel cannot repeat.
 [[noreturn]] MOBULA_INLINE void fail_check(const char* file, int line) {
   mobula_detail::fail(file, line, "Check failed. Call the forward pass alone to see its message.");
+}
+
+// A GPU's kernel may have many checks, so they all share these functions.
+#if MOBULA_FOR_GPU
+#define MOBULA_FAILURE [[noreturn]] static __host__ __device__ __attribute__((noinline, unused))
+#else
+#define MOBULA_FAILURE [[noreturn]] MOBULA_COLD inline
+#endif
+
+MOBULA_FAILURE void fail_index(int64_t index, int64_t length, const char* subject, const char* file,
+                               int line) {
+  fail_check(file, line, "index ", index, " is out of bounds for ", subject, ", whose length is ",
+             length, ".");
+}
+
+MOBULA_FAILURE void fail_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
+                                  const char* file, int line) {
+  fail_check(file, line, "", a, symbol, b, " overflows ", bytes < 8 ? "int" : "int64_t",
+             bytes < 8 ? ". Use int64_t, or an unsigned type to wrap round." : ".");
+}
+
+MOBULA_FAILURE void fail_with(const char* subject, const char* text, const char* file, int line) {
+  fail_check(file, line, subject, text);
+}
+
+// Each function below takes the place of the author's line. `subject` names the array.
+MOBULA_INLINE int64_t checked_index(int64_t index, int64_t length, const char* subject,
+                                    const char* file, int line) {
+  if (uint64_t(index) >= uint64_t(length)) fail_index(index, length, subject, file, line);
+  return index;
+}
+
+MOBULA_INLINE void checked_pointer(bool exists, const char* subject, const char* file, int line) {
+  if (!exists) fail_with(subject, " is used, but it is null.", file, line);
+}
+
+// A GPU has no built-in test for overflow, so the arithmetic is done in a wider type.
+__extension__ template <typename T>
+using Wider = std::conditional_t<(sizeof(T) < 8), int64_t, __int128>;
+
+template <typename T>
+MOBULA_INLINE T narrowed(Wider<T> result, T a, const char* symbol, T b, const char* file,
+                         int line) {
+  if (result != T(result)) fail_overflow(a, symbol, b, sizeof(T), file, line);
+  return T(result);
+}
+
+template <typename T>
+MOBULA_INLINE T checked_sum(T a, T b, const char* file, int line) {
+  return narrowed(Wider<T>(a) + b, a, " + ", b, file, line);
+}
+template <typename T>
+MOBULA_INLINE T checked_difference(T a, T b, const char* file, int line) {
+  return narrowed(Wider<T>(a) - b, a, " - ", b, file, line);
+}
+template <typename T>
+MOBULA_INLINE T checked_product(T a, T b, const char* file, int line) {
+  return narrowed(Wider<T>(a) * b, a, " * ", b, file, line);
+}
+template <typename T>
+MOBULA_INLINE T checked_negative(T a, const char* file, int line) {
+  return checked_difference(T(0), a, file, line);
+}
+
+// Dividing the lowest integer by -1 overflows, and a processor may treat that as it does zero.
+template <typename T>
+MOBULA_INLINE T checked_quotient(T a, T b, const char* file, int line) {
+  if (b == 0) fail_with("an integer", " is divided by zero.", file, line);
+  return std::is_signed_v<T> && b == T(-1) ? checked_product(a, b, file, line) : a / b;
+}
+template <typename T>
+MOBULA_INLINE T checked_remainder(T a, T b, const char* file, int line) {
+  return a - checked_quotient(a, b, file, line) * b;
+}
+
+// This is for the end of a loop, which is not negative.
+template <typename Counter, typename T>
+MOBULA_INLINE Counter checked_cast(T end, const char* file, int line) {
+  if (uint64_t(end) > uint64_t(std::numeric_limits<Counter>::max())) {
+    fail_with("this loop's end", " does not fit the type of its counter. Use int64_t.", file, line);
+  }
+  return Counter(end);
+}
+
+// A whole number, or NaN if it is so large that a sum of such numbers might be rounded.
+MOBULA_INLINE double exact(double x) {
+  return -kLongestArray <= x && x <= kLongestArray ? x : __builtin_nan("");
 }
 
 }  // namespace mobula_ops::gradient
