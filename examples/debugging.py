@@ -1,4 +1,4 @@
-"""Four bugs that debug mode finds."""
+"""Three bugs that only debug mode finds."""
 
 import numpy as np
 
@@ -7,14 +7,16 @@ import mobula
 mobula.config.DEBUG = True  # Or run with MOBULA_DEBUG=1.
 
 kernels = mobula.load_source("""
-MOBULA_KERNEL trace_kernel(View<const float, 2> x, float* out) {
-  parfor(x.shape(1), [&](int64_t i) { atomic_add(x(i, i), out); });
-}
+#include <vector>
+
+// Its vector makes it opaque, so its pointers are not checked in a normal run.
 MOBULA_KERNEL twice_kernel(int64_t n, const float* x, float* y) {
-  parfor(n, [&](int64_t i) { y[i] = 2 * x[i]; });
+  const std::vector<float> factors{2};
+  parfor(n, [&](int64_t i) { y[i] = factors[0] * x[i]; });
 }
-MOBULA_KERNEL sum_kernel(int64_t n, const float* x, float* out) {
-  parfor(n, [&](int64_t i) { *out += x[i]; });
+// Whether its iterations are independent depends on the values in `parent`.
+MOBULA_KERNEL depth_kernel(int64_t n, const int64_t* parent, float* depth) {
+  parfor(n, [&](int64_t i) { depth[i] = depth[parent[i]] + 1; });
 }
 """)
 
@@ -30,12 +32,11 @@ class Twice:
         kernels.twice(len(x), x, self.y)
 
 
-x, out = np.ones((2, 3), np.float32), np.zeros(1, np.float32)
+x, out = np.ones((2, 3), np.float32), np.zeros(3, np.float32)
 for bug in (
-    lambda: kernels.trace(x, out),
     lambda: kernels.twice(x.size, x, out),
     lambda: Twice(x),
-    lambda: kernels.sum(x.size, x, out),
+    lambda: kernels.depth(3, np.array([0, 0, 1]), out),
 ):
     try:
         bug()

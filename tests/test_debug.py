@@ -1,4 +1,4 @@
-"""Debug mode finds what a normal run would corrupt or vary, and leaves right kernels alone."""
+"""Debug mode finds the faults of opaque kernels, and races that the compiler cannot rule out."""
 
 import subprocess
 import sys
@@ -8,14 +8,15 @@ import pytest
 from conftest import ROOT
 from gpu_sources import TOGETHER
 from numpy.testing import assert_allclose, assert_array_equal
-from operators import kernels as shared
 from operators import operator
 
 import mobula
 from mobula import KernelError
 
 K = mobula.load_source("""
+#define OPAQUE asm("")
 MOBULA_KERNEL shift_kernel(int n, const float* x, int from, int to, float* y) {
+  OPAQUE;
   parfor(n, [&](int i) { y[i + to] = x[i + from]; });
   __syncthreads();
 }
@@ -26,6 +27,7 @@ MOBULA_FUNC void bulk(int how, int n, const float* x, float* y) {
   if (how == 3) const_cast<float*>(x)[1] = 5;
 }
 MOBULA_KERNEL share_kernel(int most, int how, int n, const float* x, float* y) {
+  OPAQUE;
   if (how == 0) parfor(n, [&](int i) { y[i / 2] += x[i]; });
   if (how == 1) parfor(n, [&](int i) { y[3] = x[i]; });
   if (how == 2) parfor(n - 1, [&](int i) { y[i + 1] = y[i] + x[i]; });
@@ -44,6 +46,15 @@ MOBULA_KERNEL share_kernel(int most, int how, int n, const float* x, float* y) {
     parfor(n, [&](int i) { y[i] = x[i]; });
     parfor(n, [&](int i) { y[i] *= 2; });
   }
+}
+MOBULA_KERNEL follow_kernel(int n, const int* next, float* y) {
+  parfor(n, [&](int i) { y[i] = y[next[i]] + 1; });
+}
+MOBULA_KERNEL repaired_kernel(int n, const int* k, const int* places, float* sums, float* y) {
+  float total = 0;
+  parfor(n, [&](int i) { sums[k[i]] += 1, total += 1; });
+  parfor(n, [&](int i) { y[places[i]] = sums[k[i]] / total; });
+  parfor(n, [&](int i) { y[n + i] = y[places[i]]; });
 }
 MOBULA_KERNEL add_kernel(int n, const float* x, float* y) {
   parfor(n, [&](int i) { y[i] += x[i]; });
@@ -92,8 +103,8 @@ def test_a_stray_access_is_stopped_before_it_lands(compiler, n, source, target, 
 
 def test_a_wrong_count_is_found_on_every_framework(framework):
     x = framework.array(X)
-    with pytest.raises(KernelError, match=r"mul\(\): iteration 8 reads element 8 of parameter"):
-        shared.mul(9, x, framework.array(np.ones(9, np.float32)), framework.array(np.ones(9, "f")))
+    with pytest.raises(KernelError, match=r"shift\(\): iteration 8 reads element 8 of parameter"):
+        K.shift(9, x, 0, 0, framework.array(np.ones(9, np.float32)))
 
 
 def test_running_into_a_neighbouring_argument_or_an_empty_array_is_found():
@@ -151,6 +162,17 @@ def test_sharing_that_cannot_vary_is_not_reported(compiler, most, how, total, th
     with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
         K.share(most, how, 8, X, y)
     assert y.sum() == total
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_accesses_that_the_compiler_could_not_prove_apart_are_watched(threads):
+    own, y = np.arange(8, dtype=np.int32), np.zeros(16, np.float32)
+    with mobula.config.TempConfig(HOST_NUM_THREADS=threads):
+        K.follow(8, own, y)
+        with pytest.raises(KernelError, match=r"follow\(\): a race on parameter 'y'"):
+            K.follow(8, own[::-1], y)
+        K.repaired(8, own % 2, own, np.zeros(2, np.float32), y)
+    assert_array_equal(y, 0.5)
 
 
 def test_in_place_and_strided_calls_keep_their_meaning():
@@ -260,7 +282,7 @@ def test_the_environment_turns_it_on_and_a_normal_build_has_no_hooks(python, tmp
 @pytest.mark.parametrize("dtype", ["int32", "float32"])
 def test_a_plain_read_races_with_atomic_add(body, dtype):
     text = f"""template <typename T> MOBULA_KERNEL f_kernel(int n, T* c, T* y) {{
-        parfor(n, [&](int i) {{ {body} }}); }}"""
+        asm(""); parfor(n, [&](int i) {{ {body} }}); }}"""
     with pytest.raises(KernelError, match="a race on parameter 'c'"):
         mobula.load_source(text).f(9, np.zeros(1, dtype), np.zeros(9, dtype))
 
@@ -268,6 +290,7 @@ def test_a_plain_read_races_with_atomic_add(body, dtype):
 @pytest.mark.parametrize("n", [2**25, 2**30, 2**62])
 def test_a_count_that_is_far_too_large_is_met_at_the_arrays_end(n):
     far = mobula.load_source("""MOBULA_KERNEL far_kernel(int threads, int64_t n, double* y) {
+      asm("");
       parfor(n, [&](int64_t i) { y[i] = 1; });
     }""").far
     with (

@@ -43,9 +43,9 @@ def test_the_painting_comes_close_to_its_model(example, tmp_path):
     assert np.abs(end - model).mean() < np.abs(start - model).mean() / 8
 
 
-def test_debug_mode_finds_four_bugs(example):
+def test_debug_mode_finds_three_bugs(example):
     lines = example("debugging.py").splitlines()
-    for line, words in zip(lines, ("(2, 2)", "'y'", "unwritten", "race"), strict=True):
+    for line, words in zip(lines, ("'y'", "unwritten", "race"), strict=True):
         assert words in line
 
 

@@ -170,7 +170,8 @@ ALLOWED = """
   g.scan(8, [&](int j) { return y[j]; }, add_func<float>, 0, [&](int j, float s) { y[j] = s; });
 """
 RULES = mobula.load_source(
-    "MOBULA_KERNEL run_kernel(int n, int how, float* y) { parfor_group(n, [&](int i, Group g) {"
+    "MOBULA_KERNEL run_kernel(int n, int how, float* y) {"
+    + 'asm(""); /* This makes it opaque. */ parfor_group(n, [&](int i, Group g) {'
     + "".join(f"if (how == {k}) {{ {code} }}\n" for k, (code, _) in enumerate(BROKEN))
     + f"if (how < 0) {{ {ALLOWED} }} }}); }}"
 )

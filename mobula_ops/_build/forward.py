@@ -81,12 +81,12 @@ def _compiled(
     source, toolchain, bodies = request.source, request.toolchain, []
     for_gpu = toolchain.backend != "cpu"
     for function, reading in zip(request.functions, readings, strict=True):
-        text, facts = reading[:2] if isinstance(reading, Generated) else ("", request.stated_facts)
+        printed, facts = "", request.stated_facts
+        if isinstance(reading, Generated):
+            printed, facts = reading.text, reading.facts
         facts = facts or facts_of(source, [function.signature.cpp_name], request.own_names)
-        # A debugger and debug mode's checks must see the author's own code.
-        printed = "" if request.settings.debug else text
         if element := request.element:
-            printed = formulas.start(request, text if element.is_derivative else printed)
+            printed = formulas.start(request, printed)
             facts = element.in_loop(facts)
         elif not request.stated_facts:
             facts = with_thread_rule(facts, function, reading, for_gpu)

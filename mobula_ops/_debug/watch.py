@@ -96,7 +96,8 @@ class Watch:
         # These may point into the arrays themselves, which copies would then be out of step with.
         forms = {signature.result.form, *(p.type.form for p in signature.parameters)}
         is_on_gpu = any(array.description.device != CPU for array in arrays)
-        is_watched = not is_on_gpu and forms.isdisjoint((Form.ADDRESS, Form.STRUCT))
+        is_watched = facts.has_unproved_accesses and not is_on_gpu
+        is_watched &= forms.isdisjoint((Form.ADDRESS, Form.STRUCT))
         self._copies = [*map(_Copy, _overlapping(arrays))] if is_watched else []
         self._regions = (_Region * len(self._copies))(*(copy.region for copy in self._copies))
         self._watch = _Watch(
@@ -105,7 +106,8 @@ class Watch:
             facts.synchronises_itself,
             facts.has_own_atomics,
         )
-        self.address = ctypes.addressof(self._watch)
+        # The compiler has made any other kernel right, and its hooks then do nothing.
+        self.address = ctypes.addressof(self._watch) if facts.has_unproved_accesses else 0
 
     def needs_one_thread(self, numbers: Iterable[int]) -> bool:
         """Whether a count may be far too large. One thread meets the array's end first."""
@@ -155,8 +157,8 @@ class Watch:
         other = _actor(fault.other_iteration, "another thread")
         return (
             f"a race on {place}: {does} it and {other} {_VERBS[fault.other_action]} it, with no "
-            "barrier between, so the result depends on the threads. Use atomic_add, give the "
-            "element to one iteration, or put __syncthreads() between two loops."
+            "barrier between, so the result depends on the threads. Give the element to one "
+            "iteration, add to it with atomic_add, or use a plain `for`."
         )
 
 

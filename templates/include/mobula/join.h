@@ -49,6 +49,7 @@ MOBULA_INLINE T join(T own, int id, int size, Op op) {
   own = in_slot<T>(slots[0]);
   gpu::barrier();
 #else
+  MOBULA_TELL_WATCH(pass_barrier());
   if (size == 1) return own;
   Worker& self = worker();
   uint64_t* const slots = self.team->slots(self.joins++);

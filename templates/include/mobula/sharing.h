@@ -15,6 +15,9 @@
 
 namespace mobula_ops::gradient {
 
+// Debug mode can tell an update from a race only if the update is atomic.
+constexpr bool kIsAlwaysAtomic = MOBULA_WATCHED;
+
 // What some updates of one array add to each thread's work.
 class Overhead {
  public:
@@ -48,7 +51,7 @@ MOBULA_INLINE void update(T& element, Value value, Join join) {
 // An addition that only the other members of a group can meet. On a CPU, they take turns.
 template <typename T>
 MOBULA_INLINE void add_as_member(T& element, acc_t<T> term) {
-  if (MOBULA_ON_GPU) {
+  if (MOBULA_ON_GPU || kIsAlwaysAtomic) {
     mobula_detail::add_atomically(T(term), &element);
   } else {
     element += term;
@@ -60,12 +63,12 @@ MOBULA_INLINE void add_as_member(T& element, acc_t<T> term) {
 class LoopTeam : public Team {
  public:
   MOBULA_INLINE LoopTeam(double work, double overhead)
-      : Team(MOBULA_FOR_GPU || work / get_num_threads() + overhead < work ? kAnyNumber : 1) {
+      : Team(MOBULA_FOR_GPU || kIsAlwaysAtomic || work / get_num_threads() + overhead < work ? kAnyNumber : 1) {
 #if !MOBULA_FOR_GPU
     // An iteration may now fall to another thread than it did in the loop before.
     __syncthreads();
     // A parfor that seems to be inside another runs all its iterations.
-    if (size() == 1) mobula_detail::worker().loop_count = 0;
+    if (is_alone()) mobula_detail::worker().loop_count = 0;
 #endif
   }
 
@@ -73,13 +76,13 @@ class LoopTeam : public Team {
 
   template <typename T>
   MOBULA_INLINE Sums<T> sums(T* total, int64_t size, Overhead overhead) const {
-    return {*this, total, size, this->size() > 1 && overhead.prefers_atomics()};
+    return {*this, total, size, kIsAlwaysAtomic || (!is_alone() && overhead.prefers_atomics())};
   }
 
   // This is for an array that cannot have private sums, because the loop does more with it.
   template <typename T>
   MOBULA_INLINE void add(T& element, acc_t<T> term) const {
-    if (size() == 1) {
+    if (is_alone()) {
       element += term;
     } else {
       mobula_detail::add_atomically(T(term), &element);
@@ -88,7 +91,7 @@ class LoopTeam : public Team {
 
   template <typename Value, typename T, typename Join>
   MOBULA_INLINE void update(T& element, Value value, Join join) const {
-    if (size() == 1) {
+    if (is_alone()) {
       gradient::update(element, value, join);
     } else {
       mobula_detail::update_atomically(&element, [&](T old) { return T(join(Value(old), value)); });
@@ -107,6 +110,9 @@ class LoopTeam : public Team {
     __syncthreads();
 #endif
   }
+
+ private:
+  MOBULA_INLINE bool is_alone() const { return size() == 1 && !kIsAlwaysAtomic; }
 };
 
 }  // namespace mobula_ops::gradient

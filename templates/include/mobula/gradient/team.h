@@ -47,7 +47,7 @@ struct Share {
 class Team {
  public:
   MOBULA_INLINE explicit Team(int most = kAnyNumber)
-      : id_(get_thread_num()), size_(get_num_threads() < most ? get_num_threads() : most) {}
+      : id_(own_id()), size_(get_num_threads() < most ? get_num_threads() : most) {}
 
   MOBULA_INLINE int id() const { return id_; }
   MOBULA_INLINE int size() const { return size_; }
@@ -90,6 +90,15 @@ class Team {
 #endif
 
  private:
+  // Debug mode looks for fewer races in a thread that has called get_thread_num().
+  MOBULA_INLINE static int own_id() {
+#if MOBULA_WATCHED
+    return mobula_detail::worker().id;
+#else
+    return get_thread_num();
+#endif
+  }
+
   int id_, size_;
 };
 
