@@ -150,6 +150,9 @@ def test_a_bundle_of_format_2_runs_with_no_compiler_and_reads_no_body(python, ba
         sys.path.insert(0, sys.argv[1])
         import calls
         calls.first_order(), {has_higher} and calls.higher_order()
+        # Its kernels were built to count their threads by the first argument.
+        with calls.np.testing.assert_raises_regex(ValueError, "a count cannot be negative"):
+            calls.folder.func.powers(-1, calls.X, calls.SCALE, calls.X.copy())
         print([x for x in sys.modules if x.startswith(("clang", "mobula_ops._source.scanning"))])
     """
     environment = {**bare, "PYTHONDONTWRITEBYTECODE": 1}
