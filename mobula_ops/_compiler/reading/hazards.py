@@ -13,8 +13,8 @@ from .objects import Object
 
 
 class Hazards:
-    def __init__(self) -> None:
-        self.place = Place("", 0)
+    def __init__(self, place: Place) -> None:
+        self.place = place
         # The number of the parallel loop that is running, or 0, and how many there have been.
         self.loop = self.loop_count = 0
         # Whether a parallel loop may have run on the way here.

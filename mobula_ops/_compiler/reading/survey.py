@@ -82,7 +82,7 @@ def survey_kernel(tree: Tree, subject: ForwardSubject, position: int) -> Survey:
 
 
 def _survey(kernel: Node, subject: ForwardSubject) -> Survey:
-    surveyor, arguments = _Surveyor(), []
+    surveyor, arguments = _Surveyor(Hazards(subject.place)), []
     for name, kind, *_ in subject.parameters:
         arguments.append({argument := Object(name)})
         if kind.form not in (Form.NUMBER, Form.RANDOM):
@@ -98,8 +98,8 @@ def _survey(kernel: Node, subject: ForwardSubject) -> Survey:
 class _Surveyor:
     """Each expression gives the objects that it may stand for, and a plain number gives none."""
 
-    def __init__(self) -> None:
-        self.hazards = Hazards()
+    def __init__(self, hazards: Hazards) -> None:
+        self.hazards = hazards
         self._frame = _Frame(Scope({}, set()))
         self._globals: dict[Node, Objects] = {}
         self._active: list[Node] = []
