@@ -63,7 +63,9 @@ MOBULA_INLINE void add_as_member(T& element, acc_t<T> term) {
 class LoopTeam : public Team {
  public:
   MOBULA_INLINE LoopTeam(double work, double overhead)
-      : Team(MOBULA_FOR_GPU || kIsAlwaysAtomic || work / get_num_threads() + overhead < work ? kAnyNumber : 1) {
+      : Team(MOBULA_FOR_GPU || kIsAlwaysAtomic || work / get_num_threads() + overhead < work
+                 ? kAnyNumber
+                 : 1) {
 #if !MOBULA_FOR_GPU
     // An iteration may now fall to another thread than it did in the loop before.
     __syncthreads();
