@@ -39,6 +39,7 @@ _ONE = Polynomial(1)
 _ARITHMETIC = ("+", "-", "*", "/", "%", "negative", "cast", "count", "index", "offset")
 # Bounds the work on an index that is the product of many sums.
 _MOST_TERMS = 64
+_MOST_STEPS = 400
 # For each symbol: (lowest, highest) for each range that it is known to lie in.
 _Bounds = dict[int, list[tuple[Polynomial, Polynomial]]]
 # The parts of a counter, each with the number that it stays below. The last has 0, for no limit.
@@ -93,6 +94,8 @@ class Dependence:
         self._definitions: dict[Value, Instruction] = {}
         self._accesses: dict[Memory, list[Access]] = collections.defaultdict(list)
         self._sizes: dict[Memory, Value] = {}
+        # How many operations it takes to expand each value. One that would take too many has none.
+        self._steps: dict[Value, int] = {}
         self._access_of: dict[Instruction, Access] = {}
         self._written = targets(program.body, Memory, *WRITES)
         # The loops in which each value may change.
@@ -250,6 +253,9 @@ class Dependence:
         if result is None:
             return
         self._definitions[result] = instruction
+        if operation in _ARITHMETIC:
+            steps = 1 + sum(self._steps.get(x, 0) for x in instruction.operands)
+            self._steps |= {result: steps} if steps <= _MOST_STEPS else {}
         is_of_input = operation == "load" and target not in self._written
         if is_of_input or (OPS[operation].effects is Effect.NONE and operation != "unknown"):
             operands = tuple(map(self.original, instruction.operands))
@@ -488,7 +494,7 @@ class Dependence:
             count = self._polynomial(definition.operands[0], counter, bounds)
             if self._is_never_negative(count, {}, set()):
                 return count
-        if definition and self._is_exact(definition):
+        if definition and value in self._steps and self._is_exact(definition):
             found = self._expanded(definition, counter, bounds)
             if found is not None and len(found.terms) <= _MOST_TERMS:
                 return found
