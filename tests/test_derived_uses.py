@@ -159,9 +159,8 @@ class TestTorch:
             return op(x, w, index)
 
         assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
-        # A second derivative repeats the forward kernel's atomic_add, whose order varies.
         assert torch.autograd.gradgradcheck(
-            function, inputs, check_fwd_over_rev=True, fast_mode=True, nondet_tol=1e-12
+            function, inputs, check_fwd_over_rev=True, fast_mode=True
         )
 
     def test_the_hessian_is_forward_mode_over_reverse_mode(self, torch):

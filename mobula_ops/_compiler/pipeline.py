@@ -46,7 +46,7 @@ from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lengths import drop_lengths
 from .targets.masks import mask_choices
-from .targets.sums import reorder_sums
+from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
 from .verify import MalformedProgram, verify
 
@@ -113,6 +113,7 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield map_groups
     yield simplify
     yield widen_scratch
+    yield use_private_sums
     yield reorder_sums
     yield clear_results
     yield from last_passes()

@@ -1,4 +1,4 @@
-"""Finds the loops whose iterations may run in any order, because they only add to sums."""
+"""Decides how a derivative makes its sums: in private copies, in any order, or in vectors."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from ..ir import (
     LoopKind,
     Memory,
     Program,
+    Role,
     Statement,
     Value,
     instructions,
@@ -22,6 +23,21 @@ from ..ir import (
     walk,
 )
 from ..ops import READS, TEAM_JOINS, WRITES, is_pure
+
+
+def use_private_sums(program: Program) -> Program:
+    """Gives them to each result that is only added to, in place of atomics, as a gradient has."""
+    others = targets(program.body, Memory, *({*READS, *WRITES} - {"add", "atomic_add"}))
+    atomic = targets(program.body, Memory, "atomic_add")
+    shared = {
+        x: replace(x, is_shared=True) for x in atomic if x.role is Role.RESULT and x not in others
+    }
+    changes = {
+        x: [replace(x, operation=x.operation.removeprefix("atomic_"), target=shared[x.memory])]
+        for x in instructions(program.body)
+        if x.target in shared
+    }
+    return replace(program, body=replaced(program.body, changes))
 
 
 def reorder_sums(program: Program) -> Program:
