@@ -10,6 +10,7 @@ from derivations import derived_text, printed
 
 import mobula
 
+ON_GPU_TOO = True
 SOURCE = """#include <array>
 template <typename T>
 MOBULA_KERNEL mul_kernel(int64_t n, const T* a, const T* b, T* out) {
@@ -58,6 +59,19 @@ MOBULA_KERNEL swish_kernel(int64_t n, const T* table, const int* ids, T* y) {
   parfor(n, [&](int64_t i) { y[i] = table[ids[i]] * math::sigmoid(table[ids[i]]); });
 }
 """
+SPARSE = """
+MOBULA_KERNEL product_kernel(int n, bool in_groups, const int* starts, const int* columns,
+                             const float* x, float* y) {
+  if (in_groups) {
+    parfor_group(n, [&](int i, Group g) {
+      y[i] = g.sum(starts[i + 1] - starts[i], [&](int j) { return x[columns[starts[i] + j]]; });
+    });
+  } else {
+    parfor(n, [&](int i) {
+      for (int k = starts[i]; k < starts[i + 1]; ++k) y[i] += x[columns[k]];
+    });
+  }
+}"""
 EMBED = """
 template <typename T>
 MOBULA_KERNEL embed_kernel(int64_t n, int64_t c, const T* table, const int32_t* ids, T* y) {
@@ -196,6 +210,22 @@ def test_a_gather_in_vectors_finds_any_bad_index(kernels, place, bad):
         kernels.swish(100, table[:0], ids, y)
 
 
+@pytest.mark.parametrize("in_groups", [False, True])
+def test_a_sparse_product_checks_its_rows_and_its_columns(framework, in_groups):
+    def product(starts, columns):
+        arrays = np.int32(starts), np.int32(columns), np.float32([1, 10, 100]), np.zeros(3, "f4")
+        *inputs, y = map(framework.array, arrays)
+        mobula.load_source(SPARSE).product(3, in_groups, *inputs, y)
+        return mobula.testing.to_numpy(y).tolist()
+
+    columns = [0, 1, 2] * 25
+    assert product([0, 70, 70, 75], columns) == [24 + 230 + 2300, 0, 1 + 20 + 200]
+    with raises("index 75 is out of bounds for 'columns', whose length is 75"):
+        product([0, 70, 70, 76], columns)
+    with raises("index -4 is out of bounds for 'x', whose length is 3"):
+        product([0, 70, 70, 75], [*columns[:37], -4, *columns[38:]])
+
+
 @pytest.mark.needs("torch")
 def test_a_gradient_checks_the_indices_that_it_is_given():
     import torch
@@ -255,3 +285,9 @@ def test_random_kernels_agree_with_sanitised_builds_of_their_text():
     found, errors, successes = random_meanings.failures(range(12))
     assert not found
     assert min(errors, successes) > 10
+
+
+@pytest.mark.needs("nvcc")
+def test_nvcc_compiles_every_kind_of_check(kernels, caplog):
+    kernels.arithmetic.build("cuda", arch="sm_90")
+    assert not caplog.records

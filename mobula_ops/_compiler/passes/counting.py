@@ -19,7 +19,6 @@ from ..ir import (
     If,
     Instruction,
     Loop,
-    LoopKind,
     Memory,
     Program,
     Range,
@@ -70,7 +69,9 @@ class Counter(_RangeFinder):
             super().copy_loop(loop)
 
 
-class _IntegerHoister(Copier):
+class _IntegerHoister(_RangeFinder):
+    """A loop whose test loads its end, as in `k < starts[i + 1]`, can then get a range."""
+
     def copy_loop(self, loop: Loop) -> None:
         written = {x.dtype for x in targets([loop], Memory, *WRITES) if x.role is not Role.LOCAL}
 
@@ -81,8 +82,8 @@ class _IntegerHoister(Copier):
             is_constant = x.operation == "load" and x.memory.role is Role.CONST
             return _is_pure(x) or (is_constant and x.memory.dtype not in written)
 
-        is_serial = loop.kind in (LoopKind.SERIAL, LoopKind.VECTOR)
-        if is_serial and (hoisted := _hoisted(loop, may_move)):
+        is_once = loop.range and loop.range.stop.constant == 1
+        if not (loop.is_parallel or is_once) and (hoisted := _hoisted(loop, may_move)):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
@@ -223,14 +224,14 @@ def _range(
 
 def _hoisted(loop: Loop, may_move: Callable[[Statement], bool]) -> list[Statement] | None:
     before, inside = _split(loop, may_move)
+    span = loop.range
     # Most checks will be proved, so they alone are not worth a branch round the loop.
-    if all(is_harmless(x) or _is_cheap_check(x) for x in before):
+    if span and all(is_harmless(x) or _is_cheap_check(x) for x in before):
         before, inside = _split(loop, lambda x: may_move(x) and is_harmless(x))
-    # A CHECK may be what makes a later index valid.
-    if not (before and (span := loop.range)) or instructions([loop], "fail"):
+    if not before or instructions([loop], "fail"):  # A CHECK may be what makes a later index valid.
         return None
     loop = dataclasses.replace(loop, body=Block(inside, loop.body.outputs))
-    if all(map(is_harmless, before)):
+    if span is None or all(map(is_harmless, before)):  # Without a range, it runs at least once.
         return [*before, loop]
     # An index may be valid only if the loop has an iteration.
     code, results = Builder(), results_of(loop)
@@ -258,8 +259,9 @@ def _split(
 
 
 def _is_cheap_check(statement: Statement) -> bool:
-    is_checked = isinstance(statement, Instruction) and isinstance(statement.target, Check)
-    return is_checked and getattr(statement, "operation", "") not in ("/", "%")
+    if not isinstance(statement, Instruction):
+        return False
+    return isinstance(statement.target, Check) and statement.operation not in ("/", "%")
 
 
 def _is_pure(statement: Statement) -> bool:
