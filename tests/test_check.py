@@ -118,7 +118,7 @@ def test_a_forgotten_gradient_fails_unless_it_is_declared():
 @pytest.mark.parametrize(
     ("how", "name", "words"),
     [
-        (0, "debug mode", "element 6 of parameter"),
+        (0, "debug mode", "index 6 is out of bounds for 'x'"),
         (1, "debug mode", r"unwritten by copy\(\).* index \(1, 2\)"),
         (2, "debug mode", "a race on parameter 'y'"),
         (3, "thread count", r"on 3 threads, output 0 .* index \(1, 1\), but one thread"),
