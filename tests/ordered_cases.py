@@ -174,6 +174,13 @@ REDUCTIONS = {
         + "atomic_add(s * 2, z + c); for (int k = 0; k < 3; ++k) atomic_add(bins[k], z + k);",
         "z[1, 0] += 2 * x.sum(); z[0, :3] += np.bincount(index % 3, x.sum(1), 3)",
     ),
+    "Reduce": Case(
+        rows("z[i] = x(i, 0);")
+        + "Reduce(n, z, z, [](T& a, const T& b) { a += b; }, 5); y(0, 0) += z[0];"
+        + "parfor(n, [&](int64_t i) { z[i] = 0; });",
+        "y[0, 0] += 5 + x[:, 0].sum(); z.flat[:n] = 0",
+        barriers=8,
+    ),
     "a sum with a start that is added atomically": reduction(
         "T s = 1;", "s += x(i, 0);", "atomic_add(s * s, z);", "z[0, 0] += (1 + x[:, 0].sum()) ** 2"
     ),

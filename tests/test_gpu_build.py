@@ -172,8 +172,7 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())
     wanted = [(getattr(kernels, name)._signature, dtype) for name, dtype in pairs]
-    functions = resources(kernels._mobula_unit.source, wanted)
-    entries = [x.shared_bytes for x in functions if "WideCopy" not in x.symbol]
+    entries = [x.shared_bytes for x in resources(kernels._mobula_unit.source, wanted)]
     # Newer GPUs reserve a kilobyte, which must not tip the balance.
     assert {size >= 4096 if has_barrier else size + 1024 < 4096 for size in entries} == {True}
 

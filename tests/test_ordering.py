@@ -13,10 +13,13 @@ from mobula.testing import to_numpy
 
 ON_GPU_TOO = True
 NAMES = {name: f"case{k}" for k, name in enumerate(CASES)}
-SOURCE = "using T = double;\n" + "\n".join(
-    f"MOBULA_KERNEL {NAMES[name]}_kernel({PARAMETERS}) {{ {case.text} }}"
-    for name, case in CASES.items()
-)
+
+
+def load(cases):
+    kernels = [
+        f"MOBULA_KERNEL {NAMES[x]}_kernel({PARAMETERS}) {{ {CASES[x].text} }}" for x in cases
+    ]
+    return mobula.load_source("\n".join(["using T = double;", *kernels]))
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +46,7 @@ def check(kernels, name, n, array=np.array):
 def built():
     """The kernels, and the compiler's answer for each."""
     with readings() as read:
-        kernels = mobula.load_source(SOURCE)
+        kernels = load(CASES)
         kernels.case0(4, 3, *arrays(4))
     return kernels, dict(zip(CASES, read, strict=True))
 
@@ -64,9 +67,12 @@ def test_threads_wait_and_loops_run_in_order_only_where_they_must(name):
     assert [case.in_order in x.reason for x in reading.in_order] == [True] * bool(case.in_order)
 
 
-def test_a_gpus_code_gives_the_same(emulator):
-    kernels = mobula.load_source(SOURCE)
-    for name in CASES:
+@pytest.mark.parametrize("waits", [False, True], ids=["many blocks", "one block"])
+def test_a_gpus_code_gives_the_same(emulator, waits):
+    """The emulator gives one block to every kernel of a source in which any has a barrier."""
+    names = [name for name, x in CASES.items() if bool(x.barriers or x.has_joins) is waits]
+    kernels = load(names)
+    for name in names:
         for n in (4, 70):
             check(kernels, name, n, emulator.asarray)
 
@@ -75,7 +81,7 @@ def test_a_gpus_code_gives_the_same(emulator):
 @pytest.mark.parametrize(
     "name",
     [
-        *("effects beside a parfor", "what a loop with effects leaves", "time steps"),
+        *("effects beside a parfor", "what a loop with effects leaves", "Reduce"),
         *("sums and a product", "a sum that the next loop uses", "a local array"),
         *("the first argmax and the last argmin", "a recurrence between parallel loops"),
     ],

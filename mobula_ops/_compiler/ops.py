@@ -410,6 +410,7 @@ _ROWS = (
     # A forward kernel may ask about its team.
     *(Op(name, "-> int32", Call(name), effects=_ORDERED)
       for name in ("get_thread_num", "get_num_threads")),
+    Op("runs_on_gpu", "-> bool", Template("bool(MOBULA_ON_GPU)"), is_safe=True),
     # Only targets/threads.py makes these. They do not count as the author's asking.
     Op("thread", "-> int32", Template("{team}.id()"), is_safe=True),
     Op("leads_group", "-> bool", Template("{team}.leads_group()"), is_safe=True),

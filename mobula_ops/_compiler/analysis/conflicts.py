@@ -130,7 +130,7 @@ class Conflicts:
         needed = closure(self.operands, values)
         return sorted(needed, key=lambda x: self._order.get(x, -1))
 
-    def may_differ(self, value: Any, loop: Loop) -> bool:
+    def may_differ(self, value: Value, loop: Loop) -> bool:
         """Whether anything that the value needs differs between the loop's iterations."""
         shared = [x for x in self._written if x.role is not Role.LOCAL]
         return not self._needs.of(value).isdisjoint([*parameters_of(loop), *shared])

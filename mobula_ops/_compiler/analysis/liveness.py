@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..ir import Check, If, Instruction, Loop, Memory, Role, Statement, Target, blocks_of
+from ..ir import Check, If, Instruction, Loop, Memory, Role, Statement, Target, Value, blocks_of
 from ..ops import OPS, Effect
 
 
@@ -32,7 +32,7 @@ class Needs:
         self._declarations: dict[Memory, Instruction] = {}
         self._add(statements, None, {})
 
-    def of(self, item: Statement | Memory) -> set[object]:
+    def of(self, item: Statement | Memory | Value) -> set[object]:
         return closure(self._needs, [item])
 
     def live(self) -> set[object]:

@@ -6,9 +6,9 @@ import functools
 
 import numpy as np
 
-from ..._dtypes import BFLOAT16, FLOAT32, FLOAT64, INT64, DType
+from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
 from ..ir import Value, constant
-from ..ops import OPS, functions_in
+from ..ops import OPS, THREAD_QUERIES, functions_in
 from . import loops, operands, syntax
 from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
@@ -91,10 +91,10 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         ir.emit("atomic_add_at", *address, value)
         reason = "it uses the result of atomic_add, which depends on the threads' timing"
         return Returned(ir.emit("unknown", dtype=value.dtype, target=reason))
-    if name in ("get_thread_num", "get_num_threads"):
+    if name in THREAD_QUERIES:
         if reader.is_forward:
             return Returned(ir.compute(name))
-        reason = f"it shares out work with {name}(), and not with parfor"
+        reason = THREAD_QUERIES[name]
         return Returned(ir.emit("unknown", dtype=_result_dtype(reader, call), target=reason))
     if name == "add_in_any_order":
         values = operands.values(reader, arguments)
@@ -103,7 +103,9 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         if ir.divided_by:
             ir.refuse("it has a barrier inside a parfor")
         return Returned(ir.emit("barrier"))
-    if name in ("Reduce", "new_array"):
+    if name == "runs_on_gpu":  # A derivative takes the CPU's way on any device.
+        return Returned(ir.compute(name) if reader.is_forward else constant(False, BOOL))
+    if name == "new_array":
         ir.refuse(f"it calls {name}")
     return loops.lower(reader, call)
 

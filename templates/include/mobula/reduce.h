@@ -71,19 +71,13 @@ MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge
   for (; done < n; ++done) step(value, data[done], residual);
 }
 
+// Each block writes its result over its own first two elements, so scratch may alias data.
 MOBULA_NO_EXEC_CHECK
 template <typename T, typename Step, typename Merge>
-MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge merge,
-                          const T init, const char* file, int line) {
-  const char* const misplaced = "Reduce must be called by all threads together, not inside parfor.";
-#if MOBULA_ON_GPU
-  if (gpu::flags() & gpu::kInLoop) fail(file, line, misplaced);
-  gpu::reduce(n, data, scratch, step, merge, init);
-#else
-  if (worker().loop_count >= 0) fail(file, line, misplaced);
+MOBULA_INLINE void reduce_in_blocks(int64_t n, const T* data, T* scratch, Step step, Merge merge,
+                                    const T init) {
   // Other threads may still be writing the data, or reading the last result from scratch[0].
   __syncthreads();
-  // Each block writes its result over its own first two elements, so scratch may alias data.
   parfor((n + kReduceBlock - 1) / kReduceBlock, [&](int64_t block) {
     const int64_t first = block * kReduceBlock;
     const int64_t length = n - first < kReduceBlock ? n - first : kReduceBlock;
@@ -93,15 +87,72 @@ MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge
     if (length > 1) scratch[first + 1] = residual;
   });
   __syncthreads();
-  if (worker().id == 0 && scratch != nullptr) {
+  parfor(scratch != nullptr, [&](int64_t) {
     T value = init, residual{};
     for (int64_t first = 0; first < n; first += kReduceBlock) {
       merge(value, residual, scratch[first], first + 1 < n ? scratch[first + 1] : T{});
     }
     scratch[0] = value;
+  });
+  __syncthreads();
+}
+
+#ifdef MOBULA_IS_BEING_READ
+// One printed text serves every device, so it asks this when it is compiled.
+bool runs_on_gpu();
+
+// The printed form of gpu::reduce. Neighbouring threads read neighbouring elements, and the parts'
+// results are then joined in pairs. Part k keeps its own in the elements k and k + parts.
+template <typename T, typename Step, typename Merge>
+void reduce_in_strides(int64_t n, const T* data, T* scratch, Step step, Merge merge, const T init) {
+  constexpr int kLevels = 9;
+  const int64_t parts = n / 2 < 1 << kLevels ? n / 2 : 1 << kLevels;
+  __syncthreads();
+  parfor(parts, [&](int64_t k) {
+    T value = data[k], residual{};
+    const int64_t count = (n - 1 - k) / parts;
+    for (int64_t j = 1; j <= count; ++j) step(value, data[k + j * parts], residual);
+    scratch[k] = value, scratch[k + parts] = residual;
+  });
+  for (int level = 1; level <= kLevels; ++level) {
+    const int64_t half = (1 << kLevels) >> level;
+    __syncthreads();
+    parfor(half, [&](int64_t k) {
+      if (k + half >= parts) return;
+      T value = scratch[k], residual = scratch[k + parts];
+      merge(value, residual, scratch[k + half], scratch[k + half + parts]);
+      scratch[k] = value, scratch[k + parts] = residual;
+    });
   }
   __syncthreads();
+  parfor(scratch != nullptr, [&](int64_t) {
+    T value = init, residual{};
+    if (n > 0) merge(value, residual, n > 1 ? scratch[0] : data[0], n > 1 ? scratch[parts] : T{});
+    scratch[0] = value;
+  });
+  __syncthreads();
+}
 #endif
+
+MOBULA_NO_EXEC_CHECK
+template <typename T, typename Step, typename Merge>
+MOBULA_INLINE void reduce(int64_t n, const T* data, T* scratch, Step step, Merge merge,
+                          const T init, const char* file, int line) {
+#define MOBULA_MISPLACED "Reduce must be called by all threads together, not inside parfor."
+#ifdef MOBULA_IS_BEING_READ
+  if (runs_on_gpu()) {
+    reduce_in_strides(n, data, scratch, step, merge, init);
+  } else {
+    reduce_in_blocks(n, data, scratch, step, merge, init);
+  }
+#elif MOBULA_ON_GPU
+  if (gpu::flags() & gpu::kInLoop) fail(file, line, MOBULA_MISPLACED);
+  gpu::reduce(n, data, scratch, step, merge, init);
+#else
+  if (worker().loop_count >= 0) fail(file, line, MOBULA_MISPLACED);
+  reduce_in_blocks(n, data, scratch, step, merge, init);
+#endif
+#undef MOBULA_MISPLACED
 }
 
 }  // namespace mobula_detail
