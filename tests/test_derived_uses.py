@@ -159,8 +159,9 @@ class TestTorch:
             return op(x, w, index)
 
         assert torch.autograd.gradcheck(function, inputs, check_forward_ad=True, fast_mode=True)
+        # A sum that is read back keeps its atomic_add, whose order varies.
         assert torch.autograd.gradgradcheck(
-            function, inputs, check_fwd_over_rev=True, fast_mode=True
+            function, inputs, check_fwd_over_rev=True, fast_mode=True, nondet_tol=1e-12
         )
 
     def test_the_hessian_is_forward_mode_over_reverse_mode(self, torch):

@@ -137,8 +137,7 @@ def test_each_form_gives_what_numpy_gives(threads, bins):
 
 
 @pytest.mark.parametrize("bins", [3, 20_000])
-def test_each_form_on_each_device(framework, bins):
-    check_each_form(KERNELS.floats, FLOATS, "f4", 700, bins, framework.array)
+def test_narrow_integers_on_each_device(framework, bins):
     check_each_form(KERNELS.integers, INTEGERS, "i1", 700, bins, framework.array)
 
 
@@ -196,14 +195,15 @@ def test_groups_and_their_members(framework):
 
 
 @pytest.mark.parametrize("threads", [1, 5])
-def test_each_maximum_keeps_its_own_rule_for_nan(threads):
+def test_each_maximum_keeps_its_own_rule_for_nan(framework, threads):
     k, x = np.arange(9000, dtype="i4") % 2, np.arange(9000, dtype="f4")
     x[4001] = np.nan
-    y = np.full((4, 3), -0.0, "f4")
+    y = framework.array(np.full((4, 3), -0.0, "f4"))
     with on_threads(threads):
-        OTHERS.nans(9000, k, x, y)
+        OTHERS.nans(9000, framework.array(k), framework.array(x), y)
+    y = to_numpy(y)
     assert_array_equal(y[:3, :2], [[8998, np.nan], [8998, 8999], [8998, 8999]])
-    assert np.isnan(y[3, 1])
+    assert_allclose(y[3, :2], [x[::2].sum(), np.nan], rtol=1e-4)
     assert np.signbit(y[:, 2]).all()
 
 

@@ -55,7 +55,7 @@ MOBULA_INLINE
 #else
 __attribute__((noinline))
 #endif
-void out_of_line(F f) {
+    void out_of_line(F f) {
   f();
 }
 

@@ -87,7 +87,8 @@ class LoopTeam : public Team {
     if (is_alone()) {
       element += term;
     } else {
-      mobula_detail::add_atomically(T(term), &element);
+      T* const address = &element;
+      mobula_detail::out_of_line([=] { mobula_detail::add_atomically(T(term), address); });
     }
   }
 
@@ -96,7 +97,11 @@ class LoopTeam : public Team {
     if (is_alone()) {
       gradient::update(element, value, join);
     } else {
-      mobula_detail::update_atomically(&element, [&](T old) { return T(join(Value(old), value)); });
+      T* const address = &element;
+      mobula_detail::out_of_line([=] {
+        mobula_detail::update_atomically(address,
+                                         [&](T old) { return T(join(Value(old), value)); });
+      });
     }
   }
 
