@@ -174,7 +174,7 @@ FUNCTIONS = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "!": operator.not_, "cast": lambda x: x},
     **{"<<": operator.lshift, ">>": operator.rshift, "min": min, "max": max, "abs": abs},
-    **dict.fromkeys(("index", "offset", "count"), lambda x, *_: x),
+    **dict.fromkeys(("index", "offset", "count", "needs_no_checks"), lambda x, *_: x),
     "select": lambda condition, a, b: a if condition else b,
     "trunc": lambda x: math.modf(x)[1],
     "exact": lambda x: x if abs(x) <= 2**47 else math.nan,

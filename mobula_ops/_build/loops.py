@@ -17,7 +17,8 @@ from .forward import compile_request
 from .request import Request
 from .toolchain import is_gcc
 
-_GCC_FLAGS = ("-fsave-optimization-record",)
+# The library that these flags build is never run.
+_GCC_FLAGS = ("-fsave-optimization-record", "-DMOBULA_ONLY_QUICK_LOOPS")
 _CLANG_FLAGS = (
     *_GCC_FLAGS,
     "-foptimization-record-passes=loop-vectorize",

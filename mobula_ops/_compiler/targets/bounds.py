@@ -119,7 +119,8 @@ class _Settler:
         if saved.isdisjoint(conditions) or (around.is_quick and len(conditions) < len(checks)):
             return self._compound(loop, around)
         self._deferred[loop] = late
-        holds, results = writer.all_of(conditions.values()), results_of(loop)
+        holds = writer.compute("needs_no_checks", writer.all_of(conditions.values()))
+        results = results_of(loop)
         quick = self._compound(loop, around._replace(settled=settled, is_quick=True))
         careful = _without(loop, around.settled)
         # The two share their values, until `simplified` copies them.

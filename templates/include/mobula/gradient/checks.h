@@ -115,6 +115,15 @@ MOBULA_INLINE Counter checked_cast(T end, const char* file, int line) {
   return Counter(end);
 }
 
+// Chooses between the two versions of a loop. `mobula inspect` reports only on the quick one.
+MOBULA_INLINE bool needs_no_checks([[maybe_unused]] bool condition) {
+#ifdef MOBULA_ONLY_QUICK_LOOPS
+  return true;
+#else
+  return __builtin_expect(condition, 1);
+#endif
+}
+
 // A whole number, or NaN if it is so large that a sum of such numbers might be rounded.
 MOBULA_INLINE double exact(double x) {
   return -kLongestArray <= x && x <= kLongestArray ? x : __builtin_nan("");
