@@ -92,6 +92,11 @@ IN_PLACE = {
         True,
     ),
     "two_loops": (EACH % "y(i, j) = 0" + EACH % "y(i, j) -= x(i, j)", np.negative, True),
+    "read_outside": (
+        "const double first = X[0]; Y[0] = 0;" + EACH % "if (i + j) y(i, j) = first",
+        lambda x: (x != x[0, 0]) * x[0, 0],
+        True,
+    ),
     "opaque": ('asm("");' + EACH % "y(i, j) = x(j, i)", np.transpose, True),
 }
 in_place = mobula.load_source(
@@ -168,6 +173,17 @@ def test_one_array_in_two_shapes_is_copied():
     in_place.rows(3, x.reshape(3, 4), np.zeros((4, 3)))
     in_place.rows(3, x.reshape(4, 3), x.reshape(3, 4))
     assert_array_equal(x.reshape(3, 4)[:, :3], 2 * START[:9].reshape(3, 3))
+
+
+def test_the_shape_of_a_third_view_proves_nothing_about_two_others():
+    spread = mobula.load_source("""
+    MOBULA_KERNEL spread_kernel(View<const double, 2> x, View<const double, 2> z, double* y) {
+      parfor(z.shape(0), [&](int i) {
+        for (int j = 0; j < x.shape(1); ++j) y[i * z.shape(1) + j] = x(i, j);
+      });
+    }""").spread
+    spread((x := START.copy()).reshape(20, 2), np.zeros((10, 4)), x)
+    assert_array_equal(x.reshape(10, 4)[:, :2], START[:20].reshape(10, 2))
 
 
 def test_an_input_that_is_not_const_or_is_strided_is_copied_too():

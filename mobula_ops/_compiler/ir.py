@@ -335,6 +335,15 @@ def operands_of(statement: Statement) -> list[Value]:
     return used
 
 
+def choice_of(value: Value, definition: Statement | None) -> Sequence[Value]:
+    """The condition and the value on each side, if a select or an If gives this value."""
+    if isinstance(definition, If):
+        k = definition.results.index(value)
+        return definition.condition, definition.then.outputs[k], definition.otherwise.outputs[k]
+    is_select = isinstance(definition, Instruction) and definition.operation == "select"
+    return operands_of(definition) if definition and is_select else ()
+
+
 def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
     """Each statement, followed by those inside it."""
     pending = [*statements][::-1]

@@ -89,7 +89,8 @@ class Rows(NamedTuple):
 
 
 class Dependence:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, equal: Iterable[tuple[Value, Value]] = ()) -> None:
+        """The first parameter in each pair of `equal` is taken to have the value of the second."""
         self._lengths = program.lengths
         self._definitions: dict[Value, Instruction] = {}
         self._accesses: dict[Memory, list[Access]] = collections.defaultdict(list)
@@ -102,7 +103,7 @@ class Dependence:
         self._loops: dict[Value, tuple[Loop, ...]] = {}
         # The first value that is computed in each way, and that value for each of its repeats.
         self._firsts: dict[object, Value] = {}
-        self._originals: dict[Value, Value] = {}
+        self._originals = dict(equal)
         self._survey(program.body, (), ())
         # What each symbol stands for: some values, and the operation on them if there is one.
         self._keys: list[tuple[Any, ...]] = []
@@ -115,6 +116,9 @@ class Dependence:
 
     def accesses_in(self, statement: Statement) -> list[Access]:
         return [self._access_of[x] for x in instructions([statement], *READS, *WRITES)]
+
+    def accesses_to(self, memory: Memory) -> Sequence[Access]:
+        return self._accesses[memory]
 
     def original(self, value: Value) -> Value:
         """The first value that is computed in the same way."""

@@ -6,7 +6,18 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._dtypes import BOOL
-from ..ir import Block, If, Instruction, Loop, Program, Range, Statement, Value, blocks_of
+from ..ir import (
+    Block,
+    If,
+    Instruction,
+    Loop,
+    Program,
+    Range,
+    Statement,
+    Value,
+    blocks_of,
+    choice_of,
+)
 from ..ops import COMPARISONS
 from .integers import Integers, Quotient, limits_of
 from .polynomials import Polynomial
@@ -182,12 +193,7 @@ class Knowledge:
         return "", ()
 
     def _choice(self, value: Value) -> Sequence[Value]:
-        """For the result of a select or an If: the condition, and the value on each side."""
-        if isinstance(branch := self.integers.definitions.get(value), If):
-            k = branch.results.index(value)
-            return branch.condition, branch.then.outputs[k], branch.otherwise.outputs[k]
-        operation, operands = self._operation(value)
-        return operands if operation == "select" else ()
+        return choice_of(value, self.integers.definitions.get(value))
 
 
 def _bounds_of_quotient(own: Polynomial, a: Polynomial, b: Polynomial) -> Sequence[Bound]:

@@ -18,6 +18,7 @@ from ..ir import (
     Memory,
     Statement,
     Value,
+    choice_of,
     instructions,
     results_of,
     targets,
@@ -138,10 +139,8 @@ class _Flow:
             elif isinstance(x, If):
                 for side in (x.then, x.otherwise):
                     self._survey(side.statements, (*control, x.condition))
-                for result, *sides in zip(
-                    x.results, x.then.outputs, x.otherwise.outputs, strict=True
-                ):
-                    self.choices[result] = x.condition, *sides
+                for result in x.results:
+                    self.choices[result] = choice_of(result, x)
                     self._link(self.choices[result], result)
             elif isinstance(x, Loop):
                 bounds = [x.range.start, x.range.stop] if x.range else [*filter(None, [x.again])]

@@ -17,6 +17,7 @@ from ..ir import (
     Memory,
     Statement,
     Value,
+    choice_of,
     constant,
     instructions,
     operands_of,
@@ -160,12 +161,7 @@ class Updates:
         return found if all(self._is_total(x, store, sources) for x in found) else ()
 
     def _choice(self, value: Value) -> Sequence[Value]:
-        """The condition and the two values between which it chooses, if that is how it is made."""
-        made = self.definitions.get(value)
-        if isinstance(made, If):
-            k = made.results.index(value)
-            return made.condition, made.then.outputs[k], made.otherwise.outputs[k]
-        return made.operands if isinstance(made, Instruction) and made.operation == "select" else ()
+        return choice_of(value, self.definitions.get(value))
 
     def _tests(
         self, condition: Value, outcome: bool, is_only_here: bool

@@ -11,7 +11,19 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ..._source.signature import Form
 from ..._source.work import OPERATIONS, Work
-from ..ir import If, Instruction, Loop, Program, Range, Role, Statement, Value, blocks_of, walk
+from ..ir import (
+    If,
+    Instruction,
+    Loop,
+    Program,
+    Range,
+    Role,
+    Statement,
+    Value,
+    blocks_of,
+    choice_of,
+    walk,
+)
 from ..ops import OPS
 from .polynomials import Polynomial
 
@@ -127,10 +139,7 @@ class _Counts:
             if isinstance(x, Instruction) and x.result:
                 self._definitions[x.result] = x.operation, x.operands
             elif isinstance(x, If):
-                for result, *sides in zip(
-                    x.results, x.then.outputs, x.otherwise.outputs, strict=True
-                ):
-                    self._definitions[result] = "select", (x.condition, *sides)
+                self._definitions |= {y: ("select", choice_of(y, x)) for y in x.results}
             elif isinstance(x, Loop) and x.range:
                 self._definitions[x.range.counter] = "counter", (x.range.stop,)
         self._symbols: list[Value] = []
