@@ -182,6 +182,25 @@ def test_a_loop_that_uses_what_it_updates_runs_in_order(threads):
     assert len(printed(OTHERS.buckets).in_order) == 2
 
 
+@pytest.mark.parametrize("threads", [2, 32])
+def test_a_running_sum_for_each_key_and_its_gradient(threads):
+    running = mobula.from_kernel(
+        """MOBULA_KERNEL running_kernel(int n, const int* k, const double* x, double* y, double* s) {
+          parfor(n, [&](int i) {
+            for (int j = 0; j < 2; ++j) s[2 * k[i] + j] += x[2 * i + j];
+            for (int j = 0; j < 2; ++j) y[2 * i + j] = s[2 * k[i] + j];
+          });
+        }""",
+        "k[n], x[n, 2] -> y[n, 2], s[3, 2]",
+    )
+    k, x = np.arange(60_000, dtype="i4") % 3, np.ones((60_000, 2))
+    with on_threads(threads):
+        (y, sums), pullback = mobula.vjp(running, k, x)
+        *_, dx = pullback((x, np.zeros_like(sums)))
+    assert_array_equal(y, x.reshape(-1, 3, 2).cumsum(0).reshape(x.shape))
+    assert_array_equal(dx, y[::-1])
+
+
 def test_groups_and_their_members(framework):
     k = np.random.default_rng(0).integers(4, size=(40, 70), dtype="i4")
     rows, total, most = (framework.array(np.zeros(x, "i4")) for x in ((40, 4), 4, 4))

@@ -136,21 +136,15 @@ class _Judge:
         return ""
 
     def _reads_its_update(self, pair: Pair, loop: Loop) -> bool:
-        """True for `slot = count[k]++` and for an argmax, where the data chooses k.
+        """True for `slot = count[k]++`, a running sum and an argmax, where the data chooses k.
 
-        Those are written for iterations that meet. A sum of floats that is read, as in a sparse
-        optimiser's step, seldom is.
+        Such an update is written for iterations that meet, so what the load sees needs their order.
         """
         load, update = sorted((x.instruction for x in pair), key=lambda x: x.operation != "load")
         if load.operation != "load" or update.operation not in UPDATES or update.result:
             return False
-        index, other = (self._dependence.original(x.position) for x in pair)
-        if index is not other or (
-            UPDATES[update.operation] == "sum" and load.memory.dtype.is_float
-        ):
-            return False
         loaded = {x.result for x in instructions([loop], "load")}
-        return not loaded.isdisjoint(self._conflicts.needed_for([index]))
+        return not loaded.isdisjoint(self._conflicts.needed_for(update.operands[:1]))
 
     def _order_matters(self, pair: Pair, loop: Loop) -> bool:
         """Whether it would, if the two touched the same element."""
