@@ -186,6 +186,16 @@ def test_undefined_arithmetic_is_an_error(kernels, which, a, b, end, message):
         kernels.arithmetic(which, a, b, end, np.int32([5, 6]), np.int32([0]))
 
 
+def test_an_index_from_the_data_does_not_wrap_round_in_64_bits():
+    kernel = mobula.load_source("""
+    MOBULA_KERNEL f_kernel(int64_t c, const double* x, const int64_t* ids, double* y) {
+      y[int64_t(x[0]) * c + 1] = y[ids[0] * c];
+    }""").f
+    for x, row in ((2.0**62, 0), (0.0, -(2**63))):
+        with raises("* 4 overflows int64_t"):
+            kernel(4, np.array([x]), np.array([row]), np.zeros(8))
+
+
 def test_a_hash_may_wrap_round(kernels):
     kernels.arithmetic(3, 1001, 0, 0, np.int32([5, 6]), y := np.int32([0]))
     assert y[0] == 6

@@ -1,5 +1,7 @@
 """Updates of one element by several iterations lose nothing."""
 
+import functools
+
 import numpy as np
 import pytest
 from derivations import printed
@@ -185,7 +187,7 @@ def test_a_loop_that_uses_what_it_updates_runs_in_order(threads):
 @pytest.mark.parametrize("threads", [2, 32])
 def test_a_running_sum_for_each_key_and_its_gradient(threads):
     running = mobula.from_kernel(
-        """MOBULA_KERNEL running_kernel(int n, const int* k, const double* x, double* y, double* s) {
+        """MOBULA_KERNEL sums_kernel(int n, const int* k, const double* x, double* y, double* s) {
           parfor(n, [&](int i) {
             for (int j = 0; j < 2; ++j) s[2 * k[i] + j] += x[2 * i + j];
             for (int j = 0; j < 2; ++j) y[2 * i + j] = s[2 * k[i] + j];
@@ -199,6 +201,52 @@ def test_a_running_sum_for_each_key_and_its_gradient(threads):
         *_, dx = pullback((x, np.zeros_like(sums)))
     assert_array_equal(y, x.reshape(-1, 3, 2).cumsum(0).reshape(x.shape))
     assert_array_equal(dx, y[::-1])
+
+
+# What each iteration does to the element that its label chooses, in C++ and in Python.
+BY_LABEL = {
+    "Y *= 0.5; Y += v;": lambda y, v: y * 0.5 + v,
+    "Y = Y * 0.5 + v;": lambda y, v: y * 0.5 + v,
+    "Y += v - 4; Y = std::max(Y, 0.0);": lambda y, v: max(y + v - 4, 0),
+    "Y = fma(v, v, Y);": lambda y, v: y + v * v,
+    "if (v == 0) Y = 0; Y += v;": lambda y, v: y + v if v else 0,
+    "if (Y == 0) Y = v;": lambda y, v: y or v,
+}
+
+
+def test_iterations_that_read_and_write_by_label_run_in_order():
+    loops = [
+        f"parfor(n, [&](int i) {{ double v = x[i], &Y = y({row}, k[i]); {text} }});"
+        for row, text in enumerate(BY_LABEL)
+    ]
+    head = "MOBULA_KERNEL f_kernel(int n, const int* k, const double* x, View<double, 2> y)"
+    kernel = mobula.load_source(f"{head} {{\n{chr(10).join(loops)}\n}}").f
+    k, x = np.random.default_rng(0).integers(9, size=(2, 20_000), dtype="i4")
+    with on_threads(5):
+        kernel(k.size, k, x.astype("f8"), y := np.zeros((len(BY_LABEL), 9)))
+    for row, step in zip(y, BY_LABEL.values(), strict=True):
+        assert_allclose(row, [functools.reduce(step, x[k == label], 0.0) for label in range(9)])
+    assert len(printed(kernel).in_order) == len(BY_LABEL)
+
+
+def test_segments_and_rows_that_are_set_first_stay_parallel():
+    kernel = mobula.load_source("""
+    MOBULA_KERNEL f_kernel(int n, int c, const int* start, const int* length, float* y) {
+      parfor(n, [&](int i) {
+        for (int k = start[i]; k < start[i + 1]; ++k) y[k] = y[k] * y[k] + 1;
+      });
+      parfor(n, [&](int i) {
+        float* const own = y + start[i];
+        own[0] = 1;
+        for (int t = 1; t < length[i]; ++t) own[t] += own[t - 1];
+        own[length[i] - 1] /= 2;
+      });
+      parfor(n, [&](int i) {
+        for (int j = 0; j < c; ++j) y[start[i] * c + j] = 1;
+        for (int j = 0; j < c; ++j) y[start[i] * c + j] += y[start[i] * c + j] * j;
+      });
+    }""").f
+    assert not printed(kernel).in_order
 
 
 def test_groups_and_their_members(framework):

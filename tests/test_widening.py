@@ -158,6 +158,23 @@ def test_a_gradient_sees_the_same_sums(framework):
     assert_allclose(dx, 1 + 2 * 4096, rtol=1e-3)
 
 
+def test_a_sum_may_be_cleared_first_and_scaled_afterwards(framework):
+    op = mobula.from_kernel(
+        """template <typename T>
+        MOBULA_KERNEL rms_kernel(int n, int c, View<const T, 2> x, T* y) {
+          parfor(c, [&](int j) {
+            y[j] = 0;
+            for (int i = 0; i < n; ++i) y[j] += x(i, j) * x(i, j);
+            y[j] = math::sqrt(y[j] / n);
+          });
+        }""",
+        "x[n, c] -> y[c]",
+    )
+    (y,), (dx,) = framework.differentiate(op, [np.full((8192, 2), 4, "f2")])
+    assert_array_equal(y, 4)
+    assert_allclose(dx, 1 / 8192, rtol=1e-2)
+
+
 def test_a_summed_array_may_share_its_memory_with_another():
     kernel = mobula.load_source("""
     MOBULA_KERNEL both_kernel(int n, half* a, half* b, half* c) {

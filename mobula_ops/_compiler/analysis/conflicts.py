@@ -21,7 +21,18 @@ from typing import Any, NamedTuple
 
 from ..._dtypes import BOOL
 from ..folding import quotient
-from ..ir import If, Instruction, Loop, Memory, Role, Statement, Value, parameters_of, targets
+from ..ir import (
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Role,
+    Statement,
+    Value,
+    choice_of,
+    parameters_of,
+    targets,
+)
 from ..ops import OPS, WRITES, Effect
 from .dependence import Access, Dependence
 from .liveness import Needs, closure
@@ -83,10 +94,8 @@ class Conflicts:
                     self.pure[x.result] = None
             elif isinstance(x, If):
                 self._survey([*x.then.statements, *x.otherwise.statements])
-                for result, *sides in zip(
-                    x.results, x.then.outputs, x.otherwise.outputs, strict=True
-                ):
-                    self._define(result, "select", (x.condition, *sides))
+                for result in x.results:
+                    self._define(result, "select", choice_of(result, x))
                     self.pure[result] = None
             elif isinstance(x, Loop):
                 self.loops |= dict.fromkeys(parameters_of(x), x)

@@ -35,7 +35,8 @@ _OF_BITS = ("&", "|", "^")
 def check_only_index_arithmetic(program: Program) -> Program:
     """Leaves a check for overflow only where an index or a loop's count depends on the result.
 
-    A 64-bit result that only goes into an index needs none, since the index itself is checked.
+    A 64-bit index needs none beside its own, unless it is computed from the data. A NaN converts to
+    the lowest integer, for example, and any even multiple of that wraps round to 0.
     """
     everything, sources = instructions(program.body), _sources(program)
     positions = [x.operands[0] for x in everything if x.operation in ("index", *READS, *WRITES)]
@@ -45,11 +46,13 @@ def check_only_index_arithmetic(program: Program) -> Program:
         if x.operation in COMPARISONS and not indices.isdisjoint(closure(sources, x.operands)):
             limits += x.operands
     deciding = closure(sources, limits)
+    from_data = closure(_reversed(sources), [x.result for x in everything if _is_wide_data(x)])
 
     def wanted(x: Instruction, check: Check) -> Check | None:
         if x.operation not in _OVERFLOWING or x.result in deciding:
             return check
-        return check if x.result in indices and x.operands[0].dtype is not INT64 else None
+        may_overflow = x.operands[0].dtype is not INT64 or x.result in from_data
+        return check if x.result in indices and may_overflow else None
 
     return _with_checks(program, wanted)
 
@@ -95,6 +98,23 @@ def _sources(program: Program) -> dict[object, list[object]]:
         elif not isinstance(holder, Memory) and x.operation not in (*_OF_BITS, *COMPARISONS):
             sources[x.result] = [*integers[: 1 if x.operation == "index" else None]]
     return sources
+
+
+def _reversed(sources: dict[object, list[object]]) -> dict[object, list[object]]:
+    users: dict[object, list[object]] = {}
+    for user, used in sources.items():
+        for x in used:
+            users.setdefault(x, []).append(user)
+    return users
+
+
+def _is_wide_data(x: Instruction) -> bool:
+    """Whether it gives an int64 that is loaded from an argument, or converted from a float."""
+    if not (x.result and x.result.dtype is INT64):
+        return False
+    if x.operation == "load":
+        return x.memory.role is not Role.LOCAL
+    return x.operation == "cast" and x.operands[0].dtype.is_float
 
 
 def _with_checks(program: Program, new: Callable[[Instruction, Check], Check | None]) -> Program:

@@ -13,6 +13,7 @@ from dataclasses import replace
 
 from ..analysis.conflicts import Conflicts, Pair
 from ..analysis.dependence import Access, Dependence
+from ..analysis.labels import Labels
 from ..analysis.reductions import NoReduction, Total, join_of_array, reductions_of
 from ..analysis.scratch import is_scratch
 from ..analysis.teams import captured_arrays
@@ -129,22 +130,11 @@ class _Judge:
                 if any(x.instruction.operation == "load" for x in pair):
                     return f"an iteration reads an element of '{memory.name}' that another writes"
                 return f"two iterations write the same element of '{memory.name}'"
-            if any(self._reads_its_update(x, loop) for x in doubtful):
+            if doubtful and Labels(self._conflicts).may_link(loop, accesses[memory], doubtful):
                 return f"an iteration uses an element of '{memory.name}' that others may update"
             has_doubts = has_doubts or bool(doubtful)
         self.has_doubts |= has_doubts
         return ""
-
-    def _reads_its_update(self, pair: Pair, loop: Loop) -> bool:
-        """True for `slot = count[k]++`, a running sum and an argmax, where the data chooses k.
-
-        Such an update is written for iterations that meet, so what the load sees needs their order.
-        """
-        load, update = sorted((x.instruction for x in pair), key=lambda x: x.operation != "load")
-        if load.operation != "load" or update.operation not in UPDATES or update.result:
-            return False
-        loaded = {x.result for x in instructions([loop], "load")}
-        return not loaded.isdisjoint(self._conflicts.needed_for(update.operands[:1]))
 
     def _order_matters(self, pair: Pair, loop: Loop) -> bool:
         """Whether it would, if the two touched the same element."""

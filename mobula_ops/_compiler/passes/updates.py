@@ -38,18 +38,12 @@ def find_updates(program: Program) -> Program:
     updates = Updates(program.body)
     meeting, chosen = {} if thread_query(program.body) else _meeting(program, updates), {}
     for write, _, form in updates.found:
-        kind, dtype = meeting.get(write), write.memory.dtype
+        kind = meeting.get(write)
         if kind and form.operation == "add" and write.memory.role is not Role.LOCAL:
             name = "member_add" if kind is LoopKind.MEMBERS else "shared_add"
             chosen[write] = form._replace(operation=name)
-        elif kind:
+        elif kind or _is_narrow_sum(write, form):
             chosen[write] = form
-        elif (
-            write.operation == "store"
-            and form.operation == "add"
-            and dtype is not dtype.accumulator
-        ):
-            chosen[write] = form  # Its array may be summed in float32.
     return _rewritten(program, updates, chosen)
 
 
@@ -59,9 +53,11 @@ def find_sums(program: Program) -> Program:
     The derivative of any other update depends on their order, so one thread must then do it all.
     """
     updates = Updates(program.body)
-    meeting, chosen, is_serial = _meeting(program, updates), {}, program.is_serial
+    meeting, is_serial = _meeting(program, updates), program.is_serial
+    chosen: dict[Instruction, Form] = {}
     for write, _, form in updates.found:
         if meeting.get(write) in (None, LoopKind.MEMBERS):
+            chosen |= {write: form} if _is_narrow_sum(write, form) else {}
             continue
         is_local = write.memory.role is Role.LOCAL
         if form.operation == "add":
@@ -69,6 +65,12 @@ def find_sums(program: Program) -> Program:
         elif not is_local:
             is_serial = True
     return replace(_rewritten(program, updates, chosen), is_serial=is_serial)
+
+
+def _is_narrow_sum(write: Instruction, form: Form) -> bool:
+    """Whether it adds to a 16-bit array, which widening.py may then sum in float32."""
+    dtype = write.memory.dtype
+    return (write.operation, form.operation) == ("store", "add") and dtype is not dtype.accumulator
 
 
 def _without_unused_results(program: Program) -> Program:

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from ..analysis.dependence import Dependence
-from ..ir import Instruction, Loop, Memory, Program, Role, instructions, targets, walk
+from ..ir import Instruction, Memory, Program, Role, Value, instructions, targets
 from ..ops import ADDITIONS, READS, WRITES
 from .copying import Copier
 from .simplifying import simplified
@@ -46,32 +46,40 @@ def _widened(program: Program, memories: Collection[Memory]) -> Program:
 
 
 def _drifts(program: Program, accesses: Sequence[Instruction]) -> bool:
-    """Whether additions to the array may meet, or it is only added to, and perhaps repeatedly."""
-    operations = {x.operation for x in accesses}
-    if operations != {"add"}:
-        return not operations.isdisjoint({*ADDITIONS} - {"add"})
-    addition, *others = accesses
-    loops = [x for x in walk(program.body) if isinstance(x, Loop) and addition in walk([x])]
-    loops = [x for x in loops if not x.range or x.range.stop.constant != 1]
+    """Whether additions to the array may meet or be repeated, or it gets nothing but additions."""
+    additions = [x for x in accesses if x.operation in ADDITIONS]
+    if not additions:
+        return False
+    if any(x.operation != "add" for x in additions) or len(additions) == len(accesses) > 1:
+        return True
     dependence = Dependence(program)
-    return bool(others) or not all(dependence.separates(x, addition.memory) for x in loops)
+    return any(
+        not (loop.range and (loop.range.stop.constant == 1 or dependence.are_apart(x, x, loop)))
+        for x in dependence.accesses_to(additions[0].memory)
+        if x.instruction in additions
+        for loop in x.loops
+    )
 
 
 class _Widener(Copier):
-    """A load and a store still round, as they would with the argument itself."""
+    """A store still rounds, but a load sees the whole of a sum."""
 
     def __init__(self, memories: Collection[Memory]) -> None:
         super().__init__()
         self._memories = memories
         self.copies |= {x: replace(x, dtype=x.dtype.accumulator) for x in memories}
+        self._unrounded: dict[Value, Value] = {}
 
     def copy_instruction(self, old: Instruction) -> None:
+        if old.result and old.operation == "cast" and old.operands[0] in self._unrounded:
+            self.define(old.result, self.cast(self._unrounded[old.operands[0]], old.result.dtype))
+            return
         if old.operation not in ("load", "store") or old.target not in self._memories:
             super().copy_instruction(old)
             return
         wide, (index, *value) = self.new(old.target), map(self.new, old.operands)
         if old.result:
-            loaded = self.compute("load", index, target=wide)
+            self._unrounded[old.result] = loaded = self.compute("load", index, target=wide)
             self.define(old.result, self.cast(loaded, old.result.dtype))
         else:
             self.emit("store", index, self.cast(value[0], wide.dtype), target=wide)
