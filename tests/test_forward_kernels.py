@@ -63,7 +63,7 @@ def test_an_array_may_be_both_input_and_output(dtype):
     kernel(40, x, y, x, gain=2)
     assert_array_equal(y, 100 + x + x + x)
     kernel(40, same, same)
-    assert_array_equal(same, x + 150 + 150 + 1)
+    assert_array_equal(same, 150 + x + x)
 
 
 def messages_inputs(case):

@@ -350,7 +350,7 @@ def deterministic():
 def test_deterministic_mode_gives_atomic_sums_one_thread(both_paths):
     kernels = mobula.load_source("""
         MOBULA_DEVICE void count(float* y) { atomic_add(1.0f, y); }
-        MOBULA_KERNEL atomic_kernel(int n, float* y) { count(y); }
+        MOBULA_KERNEL atomic_kernel(int n, float* y) { if (get_thread_num() < n) count(y); }
         MOBULA_KERNEL plain_kernel(int n, float* y) { y[get_thread_num()] = 1; }""")
     op = mobula.from_kernel(kernels.atomic, "-> y[n]")[torch.Tensor]
 

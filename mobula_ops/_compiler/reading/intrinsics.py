@@ -74,9 +74,12 @@ def _math_function(reader: Reader, call: Call, name: str) -> Value:
 
 def _draw(reader: Reader, call: Call) -> Value:
     """A function of random/draws.h. It is pure, so the backward kernel can call it again."""
-    dtype, values = _result_dtype(reader, call), operands.values(reader, call.arguments)
-    reader.ir.visit(call.node)
-    return reader.ir.emit(f"draw_{call.function.name}", *values, dtype=dtype)  # type: ignore[no-any-return]
+    ir, name, layout = reader.ir, call.function.name, reader.layout(call.node.type)
+    values = operands.values(reader, call.arguments)
+    ir.visit(call.node)
+    # A uniform number with more bits than its type could be rounded up to 1 when it is stored.
+    dtype = layout.stored if name == "uniform" else layout.slots[0]
+    return ir.cast(ir.emit(f"draw_{name}", *values, dtype=dtype), layout.slots[0])
 
 
 def _of_toolkit(reader: Reader, call: Call) -> Returned | None:

@@ -14,6 +14,7 @@ _ABOUT_THE_TYPE = (
     *("half", "half2", "bfloat16", "__half*", "__nv_bfloat16*", "bits", "from_bits"),
     *("sizeof", "alignof", "numeric_limits", "is_same*", "is_floating_point*", "is_arithmetic*"),
     *("reinterpret_cast", "memcpy", "memmove", "memset", "__builtin_mem*", "union", "typeid"),
+    "uniform",  # It stays below 1 only in its own type.
 )
 
 
