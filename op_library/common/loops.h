@@ -38,10 +38,17 @@ MOBULA_INLINE void for_spans(int64_t rows, int64_t columns, Body body) {
 }
 
 // Like for_spans, but a CPU thread takes a whole row. It can therefore add without atomics to
-// memory that only this row touches.
+// memory that only this row touches. The toolkit could not prove that of a parfor, and would give
+// it private sums.
 template <typename Body>
 MOBULA_INLINE void for_rows(int64_t rows, int64_t columns, Body body) {
-  for_spans<int64_t{1} << 62>(rows, columns, body);
+  if constexpr (kOnGpu) {
+    for_spans(rows, columns, body);
+  } else if (columns > 0) {
+    int64_t first, last;
+    get_parfor_range(rows, get_num_threads(), get_thread_num(), &first, &last);
+    for (int64_t row = first; row < last; ++row) body(row, 0, columns);
+  }
 }
 
 // Adds to memory that only the current row of for_rows touches. On a GPU, several threads share a

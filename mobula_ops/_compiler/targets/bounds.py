@@ -7,7 +7,7 @@ The careful one keeps them, so it raises an error only if an access would really
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,8 +57,8 @@ class _Context(NamedTuple):
     # The checks that cannot fail here.
     settled: frozenset[Instruction]
     in_scope: set[Value]
-    # Inside a loop's quick version, only an innermost loop gets versions of its own.
-    is_quick: bool = False
+    # Inside one version of a loop, only an innermost loop gets versions of its own.
+    is_versioned: bool = False
 
 
 class _Settler:
@@ -67,8 +67,6 @@ class _Settler:
         self._integers = self._ranges.integers
         checks = _checks([*program.checks, *program.body])
         self.proved = frozenset(filter(self._ranges.passes, checks))
-        # For each innermost loop, the checks that its quick version makes afterwards.
-        self._deferred: dict[Loop, list[Instruction]] = {}
 
     def block(self, statements: Sequence[Statement], around: _Context) -> list[Statement]:
         """The statements without the settled checks."""
@@ -84,13 +82,16 @@ class _Settler:
             around.in_scope.update(results_of(statement))
         return result
 
-    def _compound(self, old: If | Loop, around: _Context) -> list[Statement]:
+    def _compound(
+        self, old: If | Loop, around: _Context, late: Sequence[Instruction] = ()
+    ) -> list[Statement]:
+        """`late` are the checks that an innermost loop is to make once it has ended."""
         inside = around._replace(in_scope=around.in_scope.union(parameters_of(old)))
         blocks = [Block(self.block(x.statements, inside), x.outputs) for x in blocks_of(old)]
         if isinstance(old, If):
             return [replace(old, then=blocks[0], otherwise=blocks[1])]
         loop = replace(old, body=blocks[0])
-        if late := self._deferred.get(old):
+        if late:
             return with_checks_after(loop, late, self._integers.definitions)
         return [_in_lanes_if_unchecked(loop)]
 
@@ -103,7 +104,7 @@ class _Settler:
         if self._is_short(loop) or elements > _MOST_LOCAL_ELEMENTS:
             return False
         is_small = len(instructions([loop])) <= _MOST_INSTRUCTIONS
-        return not inner_loops or (is_small and not around.is_quick)
+        return not inner_loops or (is_small and not around.is_versioned)
 
     def _versions(self, loop: Loop, around: _Context) -> list[Statement]:
         writer = ConditionWriter(self._integers, around.in_scope, loop.place)
@@ -116,16 +117,37 @@ class _Settler:
             conditions[check] = at_least_zero(self._integers.of(check.operands[1]) - 1)
         # A check costs little outside the innermost loops, or beside a division.
         saved = {*instructions(_innermost(loop))} - {*instructions([loop], "/", "%")}
-        if saved.isdisjoint(conditions) or (around.is_quick and len(conditions) < len(checks)):
+        if saved.isdisjoint(conditions) or (around.is_versioned and len(conditions) < len(checks)):
             return self._compound(loop, around)
-        self._deferred[loop] = late
         holds = writer.compute("needs_no_checks", writer.all_of(conditions.values()))
         results = results_of(loop)
-        quick = self._compound(loop, around._replace(settled=settled, is_quick=True))
-        careful = _without(loop, around.settled)
+        quick = self._compound(loop, around._replace(settled=settled, is_versioned=True), late)
+        if _loops(loop.body.statements) and not self._is_rectangular(loop, checks, writer):
+            careful = self._compound(loop, around._replace(is_versioned=True))
+        else:
+            careful = _without(loop, around.settled)
         # The two share their values, until `simplified` copies them.
         branch = If(holds, Block(quick, results), Block(careful, results), results)
         return [*writer.statements, branch]
+
+    def _is_rectangular(
+        self, nest: Loop, checks: Sequence[Instruction], writer: ConditionWriter
+    ) -> bool:
+        """Whether its condition is exact, so that only a call that fails runs the careful version.
+
+        That is so if all the counters have fixed ranges, and nothing else varies in any check.
+        """
+        integers, spans = self._integers, [x.range for x in _loops([nest])]
+
+        def unknown(values: Iterable[Value]) -> set[object]:
+            symbols = {x for value in values for x in integers.modulo_64_bits(value).symbols}
+            return {integers.symbols[x].meaning for x in symbols if not writer.knows(x)}
+
+        if any(isinstance(x, If) for x in walk([nest])):
+            return False
+        if not all(x and not unknown([x.start, x.stop]) for x in spans):
+            return False
+        return unknown(y for x in checks for y in x.operands) <= {x and x.counter for x in spans}
 
     def _is_short(self, loop: Loop) -> bool:
         integers, span = self._integers, loop.range
