@@ -6,7 +6,8 @@ symbol. premises.py says what is known about the symbols, and ranges.py draws co
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from ..._dtypes import BOOL, DType
@@ -29,6 +30,7 @@ from .polynomials import Polynomial
 LONGEST_ARRAY = 2**47
 # These bound the work on a product of many sums.
 MOST_TERMS, _HIGHEST_DEGREE = 32, 8
+Expansion = Callable[[Value], Polynomial]
 
 
 class Interval(NamedTuple):
@@ -84,11 +86,27 @@ class Integers:
         """
         return self._residues.get(value) or self.of(value)
 
-    def unwrapped(self, instruction: Instruction) -> Polynomial | None:
+    def unwrapped(
+        self, instruction: Instruction, expand: Expansion | None = None
+    ) -> Polynomial | None:
         """What a sum, a product or a cast would give if its type had no limits."""
         if any(x.dtype.is_float for x in instruction.operands):
             return None
-        return _arithmetic(instruction, [*map(self.of, instruction.operands)])
+        return _arithmetic(instruction, [*map(expand or self.of, instruction.operands)])
+
+    def stopping_at(self, computed: Collection[Value], expand: Expansion) -> Expansion:
+        """Like `expand`, but it does not take apart a product that is among the computed values."""
+
+        @functools.cache
+        def stopping(value: Value) -> Polynomial:
+            whole, definition = expand(value), self.definitions.get(value)
+            if not isinstance(definition, Instruction) or all(len(x) < 2 for x in whole.terms):
+                return whole
+            if value in computed:
+                return Polynomial.of(self._numbers[value])
+            return self.unwrapped(definition, stopping) or whole
+
+        return stopping
 
     def quotient(self, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
         """The divisor must not be zero."""

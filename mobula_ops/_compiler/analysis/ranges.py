@@ -9,7 +9,7 @@ A proof that is not found costs only the time of a check, so the search is short
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..ir import Instruction, Loop, Value
@@ -42,11 +42,18 @@ class Ranges:
         return all(self.holds(goal, premises) for goal in self._goals(check))
 
     def condition_for(
-        self, check: Instruction, loop: Loop, is_known: Callable[[int], bool]
+        self,
+        check: Instruction,
+        loop: Loop,
+        is_known: Callable[[int], bool],
+        computed: Collection[Value],
     ) -> Condition:
-        """A condition on the symbols known before a loop, under which a check in it never fails."""
+        """A condition on the symbols known before a loop, under which a check in it never fails.
+
+        It is quick to test if it uses the products that have been `computed` there.
+        """
         premises, found = self.knowledge.premises[check], ALWAYS
-        for goal in self._goals(check):
+        for goal in self._goals(check, computed):
             found = found and both(
                 self.integers, found, _Search(self, is_known).condition(goal, premises)
             )
@@ -59,14 +66,15 @@ class Ranges:
                 found += at_least_zero(-flag if truth else flag - 1)
         return found
 
-    def _goals(self, check: Instruction) -> Sequence[Polynomial]:
+    def _goals(self, check: Instruction, computed: Collection[Value] = ()) -> Sequence[Polynomial]:
         integers, operands = self.integers, check.operands
         if check.operation in ("index", "offset"):
-            index, length = map(integers.modulo_64_bits, operands)
-            return index, length - index - 1
+            index = integers.stopping_at(computed, integers.modulo_64_bits)(operands[0])
+            return index, integers.modulo_64_bits(operands[1]) - index - 1
         if check.operation in ("/", "%", "non_null"):
             return [integers.of(operands[-1]) - 1]
-        if (ideal := integers.unwrapped(check)) is None or check.result is None:
+        ideal = integers.unwrapped(check, integers.stopping_at(computed, integers.of))
+        if ideal is None or check.result is None:
             return [Polynomial(-1)]
         lowest, highest = limits_of(check.result.dtype)
         return ideal - lowest, -ideal + highest

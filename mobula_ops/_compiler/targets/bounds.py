@@ -109,8 +109,10 @@ class _Settler:
     def _versions(self, loop: Loop, around: _Context) -> list[Statement]:
         writer = ConditionWriter(self._integers, around.in_scope, loop.place)
         checks = [x for x in _checks([loop]) if x not in around.settled]
-        found = ((x, self._ranges.condition_for(x, loop, writer.knows)) for x in checks)
-        conditions = {check: condition for check, condition in found if condition != NEVER}
+        found = {
+            x: self._ranges.condition_for(x, loop, writer.knows, around.in_scope) for x in checks
+        }
+        conditions = {check: condition for check, condition in found.items() if condition != NEVER}
         settled = around.settled.union(conditions)
         late = _gathers(loop, settled, around.in_scope)
         for check in late:

@@ -26,9 +26,12 @@ from ..ir import (
 )
 from ..ops import OPS, WRITES, Effect
 
+# The cost of a function such as exp().
+_COSTLY = 10
+
 
 def can_wait(checks: Sequence[Instruction], loop: Loop) -> bool:
-    """Whether these are all that keeps a loop out of vectors, as far as we can see."""
+    """Whether these are all that keeps a loop out of vectors, and it would gain from them."""
     if loop.range is None or loop.kind is LoopKind.VECTOR:
         return False  # Its carried values may only be sums.
     if any(isinstance(x, Loop) for x in walk(loop.body.statements)):
@@ -36,6 +39,9 @@ def can_wait(checks: Sequence[Instruction], loop: Loop) -> bool:
     if any(x.operation not in ("index", "offset") for x in checks):
         return False
     everything = instructions([loop])
+    # Vectors gather no faster than single loads do, so only much arithmetic repays the clamps.
+    if all(OPS[x.operation].cost < _COSTLY for x in everything):
+        return False
     # The checked indices, and all that is computed from them.
     gathered = {x.result for x in checks}
     for x in everything:

@@ -67,29 +67,30 @@ MOBULA_INLINE void checked_pointer(bool exists, const char* subject, const char*
   if (!exists) fail_with(subject, " is used, but it is null.", file, line);
 }
 
-// A GPU has no built-in test for overflow, so the arithmetic is done in a wider type.
+// A GPU has no built-in test for overflow, so it does the arithmetic in a wider type.
+#if MOBULA_FOR_GPU
 __extension__ template <typename T>
 using Wider = std::conditional_t<(sizeof(T) < 8), int64_t, __int128>;
+#define MOBULA_OVERFLOWS(name, symbol) (Wider<T>(a) symbol b != T(Wider<T>(a) symbol b))
+#else
+#define MOBULA_OVERFLOWS(name, symbol) __builtin_##name##_overflow(a, b, &unused)
+#endif
 
-template <typename T>
-MOBULA_INLINE T narrowed(Wider<T> result, T a, const char* symbol, T b, const char* file,
-                         int line) {
-  if (result != T(result)) fail_overflow(a, symbol, b, sizeof(T), file, line);
-  return T(result);
-}
+// The result is plain arithmetic, which the C++ compiler can still reason about.
+#define MOBULA_CHECKED(function, name, symbol)                     \
+  template <typename T>                                            \
+  MOBULA_INLINE T function(T a, T b, const char* file, int line) { \
+    [[maybe_unused]] T unused;                                     \
+    if (MOBULA_OVERFLOWS(name, symbol))                            \
+      fail_overflow(a, " " #symbol " ", b, sizeof(T), file, line); \
+    return a symbol b;                                             \
+  }
+MOBULA_CHECKED(checked_sum, add, +)
+MOBULA_CHECKED(checked_difference, sub, -)
+MOBULA_CHECKED(checked_product, mul, *)
+#undef MOBULA_CHECKED
+#undef MOBULA_OVERFLOWS
 
-template <typename T>
-MOBULA_INLINE T checked_sum(T a, T b, const char* file, int line) {
-  return narrowed(Wider<T>(a) + b, a, " + ", b, file, line);
-}
-template <typename T>
-MOBULA_INLINE T checked_difference(T a, T b, const char* file, int line) {
-  return narrowed(Wider<T>(a) - b, a, " - ", b, file, line);
-}
-template <typename T>
-MOBULA_INLINE T checked_product(T a, T b, const char* file, int line) {
-  return narrowed(Wider<T>(a) * b, a, " * ", b, file, line);
-}
 template <typename T>
 MOBULA_INLINE T checked_negative(T a, const char* file, int line) {
   return checked_difference(T(0), a, file, line);
