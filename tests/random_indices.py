@@ -10,6 +10,7 @@ import math
 import operator
 import random
 import sys
+from unittest import mock
 
 from mobula_ops._compiler.building import Builder
 from mobula_ops._compiler.ir import (
@@ -174,7 +175,8 @@ FUNCTIONS = {
     **{"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge},
     **{"==": operator.eq, "!=": operator.ne, "!": operator.not_, "cast": lambda x: x},
     **{"<<": operator.lshift, ">>": operator.rshift, "min": min, "max": max, "abs": abs},
-    **dict.fromkeys(("index", "offset", "count", "needs_no_checks"), lambda x, *_: x),
+    **dict.fromkeys(("index", "offset", "count"), lambda x, *_: x),
+    **dict.fromkeys(("needs_no_checks", "inner_needs_no_checks"), bool),
     "select": lambda condition, a, b: a if condition else b,
     "trunc": lambda x: math.modf(x)[1],
     "exact": lambda x: x if abs(x) <= 2**47 else math.nan,
@@ -248,7 +250,9 @@ def compared(seed, calls=60):
     """Gives how many calls had no error, and how many checks were removed."""
     writer = Writer(seed)
     checked = check_accesses(find_ranges(simplify(writer.program())))
-    settled = settle_checks(checked)
+    # These programs have no costly arithmetic, for which alone a gather's checks would wait.
+    with mock.patch("mobula_ops._compiler.targets.gathers._COSTLY", 0):
+        settled = settle_checks(checked)
     verify(settled)
     dtype, successes = writer.dtype, 0
     usual = [*range(7)] * 4 + [-1, -2, -5, 11, 12] * (dtype.kind == "int")

@@ -196,6 +196,23 @@ def test_an_index_from_the_data_does_not_wrap_round_in_64_bits():
             kernel(4, np.array([x]), np.array([row]), np.zeros(8))
 
 
+def test_an_inner_loop_has_a_quick_version_even_if_the_outer_test_fails():
+    """The test before the parfor asks for whole blocks, but the last block may be short."""
+    kernel = mobula.load_source("""
+    MOBULA_KERNEL f_kernel(int64_t blocks, int64_t n, int64_t extra, float* y) {
+      parfor(blocks, [&](int64_t i) {
+        const int64_t first = i * n + (i < extra ? i : extra);
+        for (int64_t j = first; j < first + n + (i < extra); ++j) y[j] += 1;
+      });
+    }""").f
+    careful = printed(kernel).text.rpartition("parfor(")[2]
+    assert "inner_needs_no_checks" in careful
+    kernel(4, 5, 2, y := np.zeros(22, "f4"))
+    assert y.tolist() == [1] * 22
+    with raises("index 21 is out of bounds for 'y'"):
+        kernel(4, 5, 2, y[:21])
+
+
 def test_a_hash_may_wrap_round(kernels):
     kernels.arithmetic(3, 1001, 0, 0, np.int32([5, 6]), y := np.int32([0]))
     assert y[0] == 6

@@ -268,7 +268,8 @@ _ROWS = (
     Op("non_null", _UNARY, IDENTITY, flat, folds=[constants(lambda x: x)], cost=0,
        check="pointer"),
     # Its operand, which chooses the quick version of a loop.
-    _function("gradient::needs_no_checks", "bool -> bool", folds=[constants(bool)], cost=0),
+    *(_function(f"gradient::{name}", "bool -> bool", folds=[constants(bool)], cost=0)
+      for name in ("needs_no_checks", "inner_needs_no_checks")),
     # A whole number that a float holds, or NaN if it is so large that it may have been rounded.
     _function("gradient::exact", "float64 -> float64", cost=2),
 

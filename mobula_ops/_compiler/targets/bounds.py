@@ -59,6 +59,7 @@ class _Context(NamedTuple):
     in_scope: set[Value]
     # Inside one version of a loop, only an innermost loop gets versions of its own.
     is_versioned: bool = False
+    in_parallel_loop: bool = False
 
 
 class _Settler:
@@ -87,6 +88,8 @@ class _Settler:
     ) -> list[Statement]:
         """`late` are the checks that an innermost loop is to make once it has ended."""
         inside = around._replace(in_scope=around.in_scope.union(parameters_of(old)))
+        if isinstance(old, Loop) and old.is_parallel:
+            inside = inside._replace(in_parallel_loop=True)
         blocks = [Block(self.block(x.statements, inside), x.outputs) for x in blocks_of(old)]
         if isinstance(old, If):
             return [replace(old, then=blocks[0], otherwise=blocks[1])]
@@ -121,7 +124,8 @@ class _Settler:
         saved = {*instructions(_innermost(loop))} - {*instructions([loop], "/", "%")}
         if saved.isdisjoint(conditions) or (around.is_versioned and len(conditions) < len(checks)):
             return self._compound(loop, around)
-        holds = writer.compute("needs_no_checks", writer.all_of(conditions.values()))
+        choice = "inner_needs_no_checks" if around.in_parallel_loop else "needs_no_checks"
+        holds = writer.compute(choice, writer.all_of(conditions.values()))
         results = results_of(loop)
         quick = self._compound(loop, around._replace(settled=settled, is_versioned=True), late)
         if _loops(loop.body.statements) and not self._is_rectangular(loop, checks, writer):

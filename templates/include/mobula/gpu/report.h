@@ -74,8 +74,12 @@ static __device__ inline void release(int32_t* address, int32_t value) {
 #endif
 }
 
-[[noreturn]] static __device__ __attribute__((noinline, unused)) void end_report(Report* report) {
+static __device__ __attribute__((noinline, unused)) void end_report(Report* report) {
   if (report != nullptr) release(&report->is_ready, 1), release(&is_reporting, 0);
+}
+
+// This must be inlined. Round a call, even one that never returns, ptxas keeps registers occupied.
+[[noreturn]] __device__ inline __attribute__((always_inline)) void end_thread() {
   MOBULA_END_THREAD();
   __builtin_unreachable();
 }
@@ -107,7 +111,11 @@ class Message {
     add(" ("), add(a), add(" vs. "), add(b), add(")");
   }
 
-  [[noreturn]] __device__ void raise() const { end_report(report_); }
+  __device__ void deliver() const { end_report(report_); }
+  [[noreturn]] __device__ void raise() const {
+    deliver();
+    end_thread();
+  }
   __device__ void print(bool) const { printf("\n"); }
 
  private:

@@ -33,38 +33,58 @@ template <typename... Parts>
   mobula_detail::fail(file, line, "Check failed. Call the forward pass alone to see its message.");
 }
 
-// A GPU's kernel may have many checks, so they all share these functions.
-#if MOBULA_FOR_GPU
-#define MOBULA_FAILURE [[noreturn]] static __host__ __device__ __attribute__((noinline, unused))
+// This throws on a CPU. On a GPU it returns, and stop() must follow.
+template <typename... Parts>
+MOBULA_INLINE void report_parts(const char* file, int line, Parts... parts) {
+#if MOBULA_ON_GPU
+  mobula_detail::gpu::Message message(file, line, "", true);
+  (message.append(parts), ...);
+  message.deliver();
 #else
-#define MOBULA_FAILURE [[noreturn]] MOBULA_COLD inline
+  mobula_detail::Text text;
+  mobula_detail::fail_on_host(file, line, (text << ... << parts).c_str());
+#endif
+}
+
+// A kernel may have many checks, so they all share these functions.
+#if MOBULA_FOR_GPU
+#define MOBULA_SHARED_REPORT static __host__ __device__ __attribute__((noinline, unused)) void
+#else
+#define MOBULA_SHARED_REPORT MOBULA_COLD inline void
 #endif
 
-MOBULA_FAILURE void fail_index(int64_t index, int64_t length, const char* subject, const char* file,
-                               int line) {
-  fail_check(file, line, "index ", index, " is out of bounds for ", subject, ", whose length is ",
-             length, ".");
-}
-
-MOBULA_FAILURE void fail_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
+MOBULA_SHARED_REPORT report_index(int64_t index, int64_t length, const char* subject,
                                   const char* file, int line) {
-  fail_check(file, line, "", a, symbol, b, " overflows ", bytes < 8 ? "int" : "int64_t",
-             bytes < 8 ? ". Use int64_t, or an unsigned type to wrap round." : ".");
+  report_parts(file, line, "index ", index, " is out of bounds for ", subject, ", whose length is ",
+               length, ".");
 }
 
-MOBULA_FAILURE void fail_with(const char* subject, const char* text, const char* file, int line) {
-  fail_check(file, line, subject, text);
+MOBULA_SHARED_REPORT report_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
+                                     const char* file, int line) {
+  report_parts(file, line, a, symbol, b, " overflows ",
+               bytes < 8 ? "int. Use int64_t, or an unsigned type to wrap round." : "int64_t.");
+}
+
+MOBULA_SHARED_REPORT report(const char* subject, const char* text, const char* file, int line) {
+  report_parts(file, line, subject, text);
+}
+
+[[noreturn]] MOBULA_INLINE void stop() {
+#if MOBULA_ON_GPU
+  mobula_detail::gpu::end_thread();
+#endif
+  __builtin_unreachable();
 }
 
 // Each function below takes the place of the author's line. `subject` names the array.
 MOBULA_INLINE int64_t checked_index(int64_t index, int64_t length, const char* subject,
                                     const char* file, int line) {
-  if (uint64_t(index) >= uint64_t(length)) fail_index(index, length, subject, file, line);
+  if (uint64_t(index) >= uint64_t(length)) report_index(index, length, subject, file, line), stop();
   return index;
 }
 
 MOBULA_INLINE void checked_pointer(bool exists, const char* subject, const char* file, int line) {
-  if (!exists) fail_with(subject, " is used, but it is null.", file, line);
+  if (!exists) report(subject, " is used, but it is null.", file, line), stop();
 }
 
 // A GPU has no built-in test for overflow, so it does the arithmetic in a wider type.
@@ -77,13 +97,13 @@ using Wider = std::conditional_t<(sizeof(T) < 8), int64_t, __int128>;
 #endif
 
 // The result is plain arithmetic, which the C++ compiler can still reason about.
-#define MOBULA_CHECKED(function, name, symbol)                     \
-  template <typename T>                                            \
-  MOBULA_INLINE T function(T a, T b, const char* file, int line) { \
-    [[maybe_unused]] T unused;                                     \
-    if (MOBULA_OVERFLOWS(name, symbol))                            \
-      fail_overflow(a, " " #symbol " ", b, sizeof(T), file, line); \
-    return a symbol b;                                             \
+#define MOBULA_CHECKED(function, name, symbol)                               \
+  template <typename T>                                                      \
+  MOBULA_INLINE T function(T a, T b, const char* file, int line) {           \
+    [[maybe_unused]] T unused;                                               \
+    if (MOBULA_OVERFLOWS(name, symbol))                                      \
+      report_overflow(a, " " #symbol " ", b, sizeof(T), file, line), stop(); \
+    return a symbol b;                                                       \
   }
 MOBULA_CHECKED(checked_sum, add, +)
 MOBULA_CHECKED(checked_difference, sub, -)
@@ -99,7 +119,7 @@ MOBULA_INLINE T checked_negative(T a, const char* file, int line) {
 // Dividing the lowest integer by -1 overflows, and a processor may treat that as it does zero.
 template <typename T>
 MOBULA_INLINE T checked_quotient(T a, T b, const char* file, int line) {
-  if (b == 0) fail_with("an integer", " is divided by zero.", file, line);
+  if (b == 0) report("an integer", " is divided by zero.", file, line), stop();
   return std::is_signed_v<T> && b == T(-1) ? checked_product(a, b, file, line) : a / b;
 }
 template <typename T>
@@ -111,7 +131,8 @@ MOBULA_INLINE T checked_remainder(T a, T b, const char* file, int line) {
 template <typename Counter, typename T>
 MOBULA_INLINE Counter checked_cast(T end, const char* file, int line) {
   if (uint64_t(end) > uint64_t(std::numeric_limits<Counter>::max())) {
-    fail_with("this loop's end", " does not fit the type of its counter. Use int64_t.", file, line);
+    report("this loop's end", " does not fit the type of its counter. Use int64_t.", file, line),
+        stop();
   }
   return Counter(end);
 }
@@ -123,6 +144,12 @@ MOBULA_INLINE bool needs_no_checks([[maybe_unused]] bool condition) {
 #else
   return __builtin_expect(condition, 1);
 #endif
+}
+
+// This is for a loop inside a parallel one. A GPU's thread runs few of its iterations, and has no
+// registers to spare for the test.
+MOBULA_INLINE bool inner_needs_no_checks(bool condition) {
+  return !MOBULA_ON_GPU && needs_no_checks(condition);
 }
 
 // A whole number, or NaN if it is so large that a sum of such numbers might be rounded.
