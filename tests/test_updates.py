@@ -249,6 +249,20 @@ def test_segments_and_rows_that_are_set_first_stay_parallel():
     assert not printed(kernel).in_order
 
 
+def test_a_bounding_box_with_cs_fmax_is_a_parallel_reduction():
+    kernel = mobula.load_source("""
+    MOBULA_KERNEL box_kernel(int n, View<const float, 2> x, float* y) {
+      float high[3] = {-9, -9, -9};
+      parfor(n, [&](int i) { for (int a = 0; a < 3; ++a) high[a] = fmax(high[a], x(i, a)); });
+      for (int a = 0; a < 3; ++a) y[a] = high[a];
+    }""").box
+    x = np.random.default_rng(0).normal(size=(5000, 3)).astype("f4")
+    with on_threads(5):
+        kernel(len(x), x, y := np.zeros(3, "f4"))
+    assert_array_equal(y, x.max(0))
+    assert not printed(kernel).in_order
+
+
 def test_groups_and_their_members(framework):
     k = np.random.default_rng(0).integers(4, size=(40, 70), dtype="i4")
     rows, total, most = (framework.array(np.zeros(x, "i4")) for x in ((40, 4), 4, 4))

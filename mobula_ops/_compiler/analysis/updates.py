@@ -9,7 +9,7 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ..._dtypes import BOOL, DType
+from ..._dtypes import BOOL, FLOAT32, DType
 from ..ir import (
     If,
     Instruction,
@@ -117,6 +117,10 @@ class Updates:
         if not (isinstance(made, Instruction) and f"update_{made.operation}" in OPS):
             return None
         a, b = made.operands
+        narrow = [self._uncast(x, FLOAT32) for x in made.operands]
+        # C's fmax() takes doubles, but it only chooses one of two floats.
+        if made.operation in ("fmax", "fmin") and all(x.dtype is FLOAT32 for x in narrow):
+            a, b = narrow
         if self._is_old(a, store):
             return Form(f"update_{made.operation}", b, b.dtype)
         name = made.operation if made.operation in _COMMUTATIVE else f"{made.operation}_swapped"
