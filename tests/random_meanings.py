@@ -58,7 +58,8 @@ template <typename T>
 T* array(long size) {
   T* const made = new T[size + (size == 0)];
   for (long k = 0; k < size; ++k) made[k] = next();
-  return size ? made : made + 1;
+  if (size == 0) delete[] made;  // The sanitiser then reports any access.
+  return made;
 }
 int main() {
   while (true) {
