@@ -10,6 +10,7 @@
 
 #include "base.h"
 #include "float_mode.h"
+#include "gradient/reports.h"
 #include "per_thread.h"
 #include "team.h"
 

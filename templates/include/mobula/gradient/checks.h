@@ -9,6 +9,7 @@
 #include "../base.h"
 #include "../check.h"
 #include "../failure.h"
+#include "reports.h"
 
 namespace mobula_ops::gradient {
 
@@ -31,49 +32,6 @@ template <typename... Parts>
 // This is for a check whose message a derived kernel cannot repeat.
 [[noreturn]] MOBULA_INLINE void fail_check(const char* file, int line) {
   mobula_detail::fail(file, line, "Check failed. Call the forward pass alone to see its message.");
-}
-
-// This throws on a CPU. On a GPU it returns, and stop() must follow.
-template <typename... Parts>
-MOBULA_INLINE void report_parts(const char* file, int line, Parts... parts) {
-#if MOBULA_ON_GPU
-  mobula_detail::gpu::Message message(file, line, "", true);
-  (message.append(parts), ...);
-  message.deliver();
-#else
-  mobula_detail::Text text;
-  mobula_detail::fail_on_host(file, line, (text << ... << parts).c_str());
-#endif
-}
-
-// A kernel may have many checks, so they all share these functions.
-#if MOBULA_FOR_GPU
-#define MOBULA_SHARED_REPORT static __host__ __device__ __attribute__((noinline, unused)) void
-#else
-#define MOBULA_SHARED_REPORT MOBULA_COLD inline void
-#endif
-
-MOBULA_SHARED_REPORT report_index(int64_t index, int64_t length, const char* subject,
-                                  const char* file, int line) {
-  report_parts(file, line, "index ", index, " is out of bounds for ", subject, ", whose length is ",
-               length, ".");
-}
-
-MOBULA_SHARED_REPORT report_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
-                                     const char* file, int line) {
-  report_parts(file, line, a, symbol, b, " overflows ",
-               bytes < 8 ? "int. Use int64_t, or an unsigned type to wrap round." : "int64_t.");
-}
-
-MOBULA_SHARED_REPORT report(const char* subject, const char* text, const char* file, int line) {
-  report_parts(file, line, subject, text);
-}
-
-[[noreturn]] MOBULA_INLINE void stop() {
-#if MOBULA_ON_GPU
-  mobula_detail::gpu::end_thread();
-#endif
-  __builtin_unreachable();
 }
 
 // Each function below takes the place of the author's line. `subject` names the array.
