@@ -19,12 +19,6 @@
 
 namespace mobula_ops::gradient {
 
-MOBULA_SHARED_REPORT report_index(int64_t index, int64_t length, const char* subject,
-                                  const char* file, int line);
-MOBULA_SHARED_REPORT report_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
-                                     const char* file, int line);
-MOBULA_SHARED_REPORT report(const char* subject, const char* text, const char* file, int line);
-
 [[noreturn]] MOBULA_INLINE void stop() {
 #if MOBULA_ON_GPU
   mobula_detail::gpu::end_thread();
@@ -33,7 +27,13 @@ MOBULA_SHARED_REPORT report(const char* subject, const char* text, const char* f
 }
 
 // These are part of the runtime (mobula/runtime.h), which may have been compiled beforehand.
-#ifndef MOBULA_LINKS_RUNTIME
+#ifdef MOBULA_LINKS_RUNTIME
+MOBULA_SHARED_REPORT report_index(int64_t index, int64_t length, const char* subject,
+                                  const char* file, int line);
+MOBULA_SHARED_REPORT report_overflow(int64_t a, const char* symbol, int64_t b, int bytes,
+                                     const char* file, int line);
+MOBULA_SHARED_REPORT report(const char* subject, const char* text, const char* file, int line);
+#else
 template <typename... Parts>
 MOBULA_INLINE void report_parts(const char* file, int line, Parts... parts) {
 #if MOBULA_ON_GPU
