@@ -96,3 +96,11 @@ def test_a_kernel_that_asks_for_its_thread_counts_them_by_its_first_argument(bot
             assert size == expected
         with pytest.raises(mobula.ArgumentValueError, match="a count cannot be negative"):
             kernels.team(-1, size)
+
+
+def test_a_gradient_that_is_all_zeros_needs_no_parameter(framework):
+    op = mobula.from_kernel(
+        "MOBULA_KERNEL f_kernel(const float* x, float* y) { y[0] = 3; }", "x[n] -> y[1]"
+    )
+    (y,), (dx,) = framework.differentiate(op, [np.ones(4, "f4")])
+    assert (y.tolist(), dx.tolist()) == ([3], [0] * 4)
