@@ -26,7 +26,8 @@ def clashes_of(program: Program) -> tuple[tuple[str, str], ...]:
     """The program must still have the author's loops, and its Views' lengths."""
     written = targets(program.body, Memory, *WRITES)
     order = {x: k for k, x in enumerate(instructions(program.body))}
-    dependence_if = functools.cache(functools.partial(Dependence, program))
+    # A Dependence for each choice of lengths that are taken to be equal.
+    dependence_with = functools.cache(functools.partial(Dependence, program))
     # Threads that know their numbers may take different branches at the same time.
     asks_for_thread = bool(thread_query(program.body))
 
@@ -36,7 +37,7 @@ def clashes_of(program: Program) -> tuple[tuple[str, str], ...]:
             return False
         if asks_for_thread or array.dtype is not output.dtype:
             return True
-        dependence = dependence_if(_equal_lengths(first, second))
+        dependence = dependence_with(_equal_lengths(first, second))
         pairs = itertools.product(dependence.accesses_to(array), dependence.accesses_to(output))
         must_precede = None if array in written else order
         return not all(_may_share_array(a, b, dependence, must_precede) for a, b in pairs)

@@ -57,7 +57,8 @@ def find_sums(program: Program) -> Program:
     chosen: dict[Instruction, Form] = {}
     for write, _, form in updates.found:
         if meeting.get(write) in (None, LoopKind.MEMBERS):
-            chosen |= {write: form} if _is_narrow_sum(write, form) else {}
+            if _is_narrow_sum(write, form):
+                chosen[write] = form
             continue
         is_local = write.memory.role is Role.LOCAL
         if form.operation == "add":

@@ -46,7 +46,7 @@ def _widened(program: Program, memories: Collection[Memory]) -> Program:
 
 
 def _drifts(program: Program, accesses: Sequence[Instruction]) -> bool:
-    """Whether additions to the array may meet or be repeated, or it gets nothing but additions."""
+    """Whether its additions may meet or be repeated, or it gets several and no other access."""
     additions = [x for x in accesses if x.operation in ADDITIONS]
     if not additions:
         return False

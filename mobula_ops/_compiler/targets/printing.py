@@ -290,7 +290,8 @@ def wish_of(item: Any) -> str:
 
 def declaration_of(start: str, parameters: Sequence[str]) -> list[str]:
     """The lines up to the kernel's opening brace. `start` ends with its name."""
-    first, *others = [f"{x}," for x in parameters[:-1]] + ["".join([*parameters[-1:], ") {"])]
+    *earlier, last = parameters or [""]
+    first, *others = [f"{x}," for x in earlier] + [f"{last}) {{"]
     lines = [f"{start}({first}"]
     for parameter in others:
         if len(lines[-1]) + 1 + len(parameter) <= _LONGEST_LINE:
