@@ -63,7 +63,11 @@ def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
 
         own = Path(tempfile.mkdtemp(dir=folder))
         unit, _ = expanded(request._replace(functions=kernels), own, is_forward=True)
-        subjects = [ForwardSubject(x.cpp_name, _place(x), x.parameters) for x, _ in kernels]
+        lanes = request.settings.uses_lanes
+        subjects = [
+            ForwardSubject(x.cpp_name, _place(x), x.parameters, uses_lanes=lanes)
+            for x, _ in kernels
+        ]
         found = generate_forward(unit, subjects)
     reason = "it is a MOBULA_FUNC, and not a MOBULA_KERNEL"
     return [

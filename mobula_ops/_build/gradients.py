@@ -13,15 +13,19 @@ from .cache import Cache, CacheEntry, with_cache
 from .request import Request
 
 
-def derivative_source(request: Request, subject: Subject, derivative: Derivative) -> Generated:
+def derivative_source(
+    request: Request, subject: Subject, derivative: Derivative, uses_lanes: bool
+) -> Generated:
     """`request` is the one that builds the forward kernel."""
-    return with_cache(functools.partial(_source, request, subject, derivative))
+    return with_cache(functools.partial(_source, request, subject, derivative, uses_lanes))
 
 
-def _source(request: Request, subject: Subject, derivative: Derivative, cache: Cache) -> Generated:
+def _source(
+    request: Request, subject: Subject, derivative: Derivative, uses_lanes: bool, cache: Cache
+) -> Generated:
     source = request.source
     headers = source.headers()
-    recipe = request.key(headers), repr(subject), derivative
+    recipe = request.key(headers), repr(subject), derivative, uses_lanes
     key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
     found = cache.find(key, ".cpp")
     if found and source.digests(found.dependencies) == found.dependencies:
@@ -40,7 +44,7 @@ def _source(request: Request, subject: Subject, derivative: Derivative, cache: C
 
     with cache.lock(key), cache.build_folder(key) as folder:
         unit, read = expanded(request, folder)
-        text, facts = generate(unit, subject, derivative)
+        text, facts = generate(unit, subject, derivative, uses_lanes)
         if source.headers() != headers:
             raise CompileError(f"A header of {request.title} changed while it was being read.")
         (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")

@@ -100,6 +100,11 @@ class Settings(NamedTuple):
     # (config.NVCC, config.CUDA_DIR) or (config.HIPCC, "").
     gpu_compiler: tuple[str, str] = ("", "")
 
+    @property
+    def uses_lanes(self) -> bool:
+        """Whether our compiler may put loops in SIMD lanes. Debug mode watches single accesses."""
+        return self.backend == "cpu" and self.optimise and not self.debug
+
     def for_host(self) -> Settings:
         """The settings for this machine's CPU, if these are a GPU's."""
         if self.backend == "cpu":

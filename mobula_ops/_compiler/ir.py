@@ -22,7 +22,8 @@ import numpy as np
 
 from .._dtypes import DType
 from .._source.signature import Parameter
-from .request import InOrder, Place
+from .._source.work import Work
+from .request import InOrder, LaneNote, Place
 
 # The first half of a pointer: the number of the region that it points into, or 0 for null.
 REGION = DType("region", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
@@ -67,6 +68,8 @@ class Tape:
 
     dtype: DType
     name: str
+    # Whether each SIMD lane has a stack of its own.
+    is_per_lane: bool = False
 
 
 class Role(enum.Enum):
@@ -95,6 +98,8 @@ class Memory:
     is_shared: bool = False
     # A local array starts as zeros, unless its author has marked it MOBULA_UNINITIALIZED.
     is_zeroed: bool = True
+    # Whether it is a local array of which each SIMD lane has a copy.
+    is_per_lane: bool = False
 
     @property
     def has_private_sums(self) -> bool:
@@ -206,8 +211,15 @@ class LoopKind(enum.Enum):
     # operation "sum", "max" or "min" updates it, or if ops.py's "term" marks its operator. In a
     # forward kernel, only the marks count, and "group_sum" and its like are among them.
     MEMBERS = enum.auto()
-    # The lanes of a vector run several iterations at once. Each carried value is a sum.
-    VECTOR = enum.auto()
+    # Only targets/lanes makes this. It goes through the SIMD lanes whose bits are set in `stop`.
+    LANES = enum.auto()
+
+
+class Estimate(NamedTuple):
+    """The work of a parallel loop, and how often it makes updates that may meet in each array."""
+
+    work: Work
+    updates: dict[Memory, Work]
 
 
 class Range(NamedTuple):
@@ -218,6 +230,8 @@ class Range(NamedTuple):
     stop: Value
     kind: LoopKind = LoopKind.SERIAL
     is_backwards: bool = False
+    # targets/sharing.py notes this while the loop still has its author's shape.
+    estimate: Estimate | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -277,6 +291,8 @@ class Program:
     depends_on_team: Place | None = None
     # The author's parallel loops that have been made serial.
     in_order: tuple[InOrder, ...] = ()
+    # Which loops run in SIMD lanes, and why others do not.
+    lane_notes: tuple[LaneNote, ...] = ()
     # Whether some loop is parallel only on its author's word.
     has_unproved_accesses: bool = False
     # The names of the results of which it sets every element. Any other must be given as zeros.
@@ -352,6 +368,11 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
         if not isinstance(statement, Instruction):
             for block in reversed(blocks_of(statement)):
                 pending += reversed(block.statements)
+
+
+def definitions_in(statements: Iterable[Statement]) -> dict[Value, Statement]:
+    """The statement that gives each value, or to whose body it is given."""
+    return {y: x for x in walk(statements) for y in (*results_of(x), *parameters_of(x))}
 
 
 def instructions(statements: Iterable[Statement], *operations: str) -> list[Instruction]:

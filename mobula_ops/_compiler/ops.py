@@ -99,6 +99,9 @@ class Op:
     cost: int = 1
     # If its target may be a Check: the function in mobula/gradient/checks.h that then spells it.
     check: str | None = None
+    # Whether its result is a vector, with a number for each SIMD lane. With None, it is one if any
+    # operand is.
+    gives_vector: bool | None = None
 
     @functools.cached_property
     def operand_types(self) -> list[str]:
@@ -199,6 +202,16 @@ def _acting(
 def _join(name: str, expression: str, rule: Any = "") -> Op:
     text = f"{{team}}.join({{0}}, [](auto a, auto b) {{{{ return {expression}; }}}})"
     return Op(f"team_{name}", "T -> T", Template(text), rule, effects=Effect.ORDERED, cost=25)
+
+
+def _of_lanes(name: str, types: str, text: str, **options: Any) -> Op:
+    """In the text, {vector[1]} is an operand as a vector, and {mask} is the last operand."""
+    return Op(name, types, Template(text), **options)
+
+
+def _lanes_access(target: type, name: str, types: str, text: str) -> Op:
+    effects = _WRITES if types.endswith("->") else _READS
+    return _of_lanes(name, types, text, target=target, effects=effects, gives_vector=True)
 
 
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
@@ -433,6 +446,43 @@ _ROWS = (
     _acting(Message, "fail", "... ->", Effect.VISIBLE),
     _acting(Message, "print", "... ->", Effect.VISIBLE),
 
+    # These mark a loop for targets/lanes, whose marks.py describes them.
+    *(Op(name, "bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")
+      for name in ("in_lanes", "in_runs")),
+    # What a call allows. mobula/team.h describes each.
+    *(Op(name, "-> bool", Call(f"lanes::{name}"), is_safe=True, cost=0)
+      for name in ("arrays_are_apart", "may_reorder")),
+    Op("team_size", "-> int32", Template("{team}.size()"), is_safe=True),
+    # share_start(n, parts, k) is the first of n iterations that part k gets.
+    Op("share_start", "int64 int64 int64 -> int64", Call("lanes::share_start")),
+    _of_lanes("lane_count", "-> int64", "lanes::kCount", is_safe=True),
+    _of_lanes("lane", "-> int32", "lanes::numbers()", gives_vector=True),
+    _of_lanes("first_lanes", "int64 -> bool", "lanes::first({0})", gives_vector=True),
+    _of_lanes("any_lane", "bool -> bool", "lanes::any({vector[0]})", gives_vector=False),
+    _of_lanes("lane_bits", "bool -> int32", "lanes::bits({vector[0]})", gives_vector=False),
+    # The first gives one lane's number, and the second replaces it.
+    _of_lanes("in_lane", "T int32 -> T", "lanes::at({vector[0]}, {1})", gives_vector=False),
+    _of_lanes("with_lane", "T int32 T -> T", "lanes::with({vector[0]}, {1}, {2})",
+              gives_vector=True),
+    # Each joins the numbers in all the lanes, as those with "team_" join the threads'.
+    *(_of_lanes(f"lanes_{name}", _UNARY, f"lanes::{name}_of({{vector[0]}})", gives_vector=False)
+      for name in ("sum", "product", "and", "or", "xor", "max", "min", "fmax", "fmin")),
+    _of_lanes("by_constant", _BINARY, "lanes::quotient<{1}>({vector[0]})", gives_vector=True),
+    # These take the first lane's index, and the step from each lane to the next.
+    _lanes_access(Memory, "load_lanes", "int64 int64 bool -> T",
+                  "lanes::load<{1}>(&{target}[{0}]{mask})"),
+    _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
+                  "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
+    # These take each lane's index. The "near" ones are quick if the indices are consecutive.
+    *(_lanes_access(Memory, name, "int32 bool -> T",
+                    f"lanes::{name}({{target}}, {{vector[0]}}{{mask}})")
+      for name in ("gather", "gather_near")),
+    *(_lanes_access(Memory, name, "int32 T bool ->",
+                    f"lanes::{name}({{target}}, {{vector[0]}}, {{vector[1]}}{{mask}})")
+      for name in ("scatter", "scatter_near")),
+    _lanes_access(Tape, "push_lanes", "T bool ->", "{target}.push({vector[0]}, {vector[1]})"),
+    _lanes_access(Tape, "pop_lanes", "bool -> T", "{target}.pop({vector[0]})"),
+
     # Only the reader makes the rest, which passes/jumps.py and passes/addresses.py remove.
     _acting(Label, "jump", "->", Effect.VISIBLE),
     _acting(Region, "allocate", "->", _ORDERED),
@@ -452,7 +502,8 @@ class _Table(dict[str, Op]):
 
 OPS = _Table((op.name, op) for op in _ROWS)
 REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
-TEAM_JOINS = tuple(name for name in OPS if name.startswith("team_"))
+TEAM_JOINS = tuple(op.name for op in _ROWS if op.name.startswith("team_") and op.operand_types)
+LANE_MARKS = ("in_lanes", "in_runs")
 # For each question about the team, the reason why a derivative cannot use the answer.
 THREAD_QUERIES = {
     name: f"it shares out work with {name}(), and not with parfor"

@@ -14,7 +14,7 @@ from .listing import listing
 from .passes.addresses import name_memory
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
-from .passes.counting import count_loops, find_ranges
+from .passes.counting import count_loops, find_ranges, hoist_integers
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
 from .passes.reductions import inline_reductions
@@ -44,8 +44,12 @@ from .targets.clearing import clear_results
 from .targets.derivative_kernel import print_derivative
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
+from .targets.lanes.choosing import choose_lanes
+from .targets.lanes.mapping import map_lanes
+from .targets.lanes.preparing import prepare_lanes
 from .targets.lengths import drop_lengths
 from .targets.masks import mask_choices
+from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
 from .verify import MalformedProgram, verify
@@ -66,12 +70,13 @@ def forward_passes() -> Iterator[Pass]:
     yield refuse_unknowns
 
 
-def kernel_passes() -> Iterator[Pass]:
+def kernel_passes(uses_lanes: bool = False) -> Iterator[Pass]:
     """The passes from there to the printer, which spells each loop's kind."""
     yield find_updates
     yield widen_sums
     yield share_among_threads
-    yield from last_passes()
+    yield estimate_sharing
+    yield from last_passes(uses_lanes)
 
 
 def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass]:
@@ -99,7 +104,9 @@ def preparation() -> Iterator[Pass]:
     yield share_among_threads
 
 
-def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
+def derivation(
+    subject: Subject, derivative: Derivative, uses_lanes: bool = False
+) -> Iterator[Pass]:
     """The passes from there to the printer."""
     for order, varied in enumerate(derivative.tangents, 1):
         yield functools.partial(forward_mode, prefix=subject.prefix(order), varied=varied)
@@ -116,16 +123,26 @@ def derivation(subject: Subject, derivative: Derivative) -> Iterator[Pass]:
     yield use_private_sums
     yield reorder_sums
     yield clear_results
-    yield from last_passes()
+    # A MOBULA_FUNC runs its parfors in order, and may rely on that.
+    yield from last_passes(uses_lanes, trusts_parfor=subject.is_kernel)
     yield refuse_unknowns
 
 
-def last_passes() -> Iterator[Pass]:
+def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterator[Pass]:
     """All that is printed ends with these, so that no access that a pass has added is unchecked."""
+    if uses_lanes:
+        yield hoist_integers
+        yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
     yield check_accesses
     yield settle_checks
     yield drop_lengths
     yield simplify
+
+
+def lane_passes() -> Iterator[Pass]:
+    """These rewrite the loops that are marked for SIMD lanes. Facts are read before them."""
+    yield prepare_lanes
+    yield map_lanes
 
 
 def generate_forward(
@@ -153,9 +170,11 @@ def _survey(tree: Tree, subject: ForwardSubject, position: int) -> Survey | None
 def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
     try:
         written = _run(forward_passes(), _read(tree, subject, position))
-        program = _run(kernel_passes(), written)
+        program = _run(kernel_passes(subject.uses_lanes), written)
         facts = facts_of_forward(program, written)
-        return Generated(print_forward(program, subject), facts, program.in_order)
+        program = _run(lane_passes(), program)
+        text = print_forward(program, subject)
+        return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
         return _opaque(subject, error)._replace(survey=_survey(tree, subject, position))
 
@@ -191,13 +210,16 @@ def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:
     return Opaque(subject.place, reason)
 
 
-def generate(unit: TranslationUnit, subject: Subject, derivative: Derivative) -> tuple[str, Facts]:
+def generate(
+    unit: TranslationUnit, subject: Subject, derivative: Derivative, uses_lanes: bool = False
+) -> tuple[str, Facts]:
     """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood."""
     try:
-        program = _run(derivation(subject, derivative), _prepared(unit, subject))
+        program = _run(derivation(subject, derivative, uses_lanes), _prepared(unit, subject))
         facts = facts_of(program)
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
+        program = _run(lane_passes(), program)
         return print_derivative(program, derivative.kernel_name(subject.name)), facts
     except RecursionError:
         raise Refusal(

@@ -101,6 +101,8 @@ class ForwardSubject(NamedTuple):
     is_exact: bool = True
     # A formula's only pointer is to its one result. A kernel's pointers come with their sizes.
     is_formula: bool = False
+    # Whether its loops may be put in a CPU's SIMD lanes.
+    uses_lanes: bool = False
 
 
 def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:
@@ -135,6 +137,13 @@ class InOrder(NamedTuple):
     reason: str
 
 
+class LaneNote(NamedTuple):
+    """What `mobula inspect` says about SIMD lanes at a loop or an access."""
+
+    place: Place
+    text: str
+
+
 class Generated(NamedTuple):
     """The source of one kernel."""
 
@@ -142,6 +151,7 @@ class Generated(NamedTuple):
     # With None, they are found as for any other source.
     facts: Facts | None = None
     in_order: tuple[InOrder, ...] = ()
+    lane_notes: tuple[LaneNote, ...] = ()
 
 
 class Survey(NamedTuple):

@@ -39,7 +39,16 @@ def _for_kernel(value: Any, writes: bool) -> Any:
 class Arguments:
     """The checked arguments of one call. This object keeps alive all that the slots point to."""
 
-    __slots__ = ("_arrays", "_items", "_loans", "_signature", "device", "kinds", "takes_one_thread")
+    __slots__ = (
+        "_arrays",
+        "_items",
+        "_loans",
+        "_signature",
+        "device",
+        "has_overlap",
+        "kinds",
+        "takes_one_thread",
+    )
 
     def __init__(self, signature: Signature, values: Sequence[Any], adapter: Any = None) -> None:
         """With an adapter, each array is only a Description, and its address is left as 0."""
@@ -50,7 +59,7 @@ class Arguments:
         self._items: list[Any] = []
         self.kinds: list[Kind] = []
         self.device: Device = CPU
-        self.takes_one_thread = False
+        self.takes_one_thread = self.has_overlap = False
         for parameter, value in zip(signature.parameters, values, strict=True):
             try:
                 item, kind = self._read(parameter, value, adapter)
@@ -172,7 +181,7 @@ class Arguments:
             threads = 1 if self.takes_one_thread else thread_count(adapters)
             origin = config.MIN_PARALLEL_WORK
         slots: list[int | float] = [0] * layout.count
-        flags = header_flags(facts, is_bare, waits)
+        flags = header_flags(facts, is_bare, waits, self.has_overlap and self.device == CPU)
         slots[: len(HEADER)] = threads, self.device.number, stream, report, origin, flags
         for k, (parameter, item) in enumerate(zip(signature.parameters, self._items, strict=True)):
             form, dtype = parameter.type.form, resolved.dtypes[k]

@@ -73,6 +73,7 @@ class Kernel(_upward.Stored):
         if len(arrays) > 1 and not arguments.runs_in_order(found.facts, self._is_bare):
             overlap.copy_inputs(arrays, found.facts)
             arguments.takes_one_thread |= overlap.outputs_clash(arrays, found.facts)
+        arguments.has_overlap = overlap.any_clash(arrays, found.facts)
         if not settings.debug:
             may_repeat = not arguments.takes_one_thread
             if may_repeat and self._has_new_pattern(found, arguments.device, args, kwargs):

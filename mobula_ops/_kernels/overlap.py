@@ -2,7 +2,8 @@
 
 An array that the kernel never writes acts as if it were copied before the call, as in NumPy.
 Written arrays that overlap are one array. The threads of a kernel may take its arrays to be apart,
-so such a call gets one thread. templates/launcher/pattern.h leaves all these calls to Python.
+so such a call gets one thread, and no SIMD lanes. templates/launcher/pattern.h leaves all these
+calls to Python.
 """
 
 from __future__ import annotations
@@ -37,6 +38,11 @@ def outputs_clash(arrays: Sequence[Borrowed], facts: Facts) -> bool:
     """Whether the call needs one thread. A kernel that counts its own threads keeps them."""
     outputs = [] if facts.counts_threads or facts.written is None else _outputs(arrays, facts)
     return any(_clashes(x, y, facts) for x in outputs for y in outputs)
+
+
+def any_clash(arrays: Sequence[Borrowed], facts: Facts) -> bool:
+    """Whether the order of the call's accesses may matter, now that its copies have been made."""
+    return any(_clashes(x, y, facts) for y in _outputs(arrays, facts) for x in arrays)
 
 
 def _outputs(arrays: Sequence[Borrowed], facts: Facts) -> list[Borrowed]:

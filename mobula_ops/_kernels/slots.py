@@ -21,8 +21,9 @@ from .deduction import Resolved
 # A CPU has config.MIN_PARALLEL_WORK in place of the source's number.
 # A GPU chooses its own thread count. There, 0 says that no const array overlaps a written one.
 HEADER = "qqQQqQ"
-# The flags. An older bundle takes any flag for the first, but its kernels all count their threads.
-_WAITS, _ONE_MEANS_IN_ORDER = 1, 2
+# The flags. An older bundle takes any flag for the first, which matters only on a GPU. But its
+# kernels all count their threads, and only a CPU gets the third.
+_WAITS, _ONE_MEANS_IN_ORDER, _HAS_OVERLAP = 1, 2, 4
 # The address and the length that go before a seed that is a plain number.
 NO_SEED_ARRAY = (0, 2)
 _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
@@ -74,8 +75,11 @@ class Specialisation(NamedTuple):
     facts: Facts
 
 
-def header_flags(facts: Facts, is_bare: bool, waits: bool = False) -> int:
-    return _WAITS * waits | _ONE_MEANS_IN_ORDER * (is_bare and not facts.counts_threads)
+def header_flags(
+    facts: Facts, is_bare: bool, waits: bool = False, has_overlap: bool = False
+) -> int:
+    one_means_in_order = is_bare and not facts.counts_threads
+    return _WAITS * waits | _ONE_MEANS_IN_ORDER * one_means_in_order | _HAS_OVERLAP * has_overlap
 
 
 def wire_code(dtype: DType | None) -> str:

@@ -31,7 +31,7 @@ TOOLKIT_NAMES = {
     *_OVERLOADABLE,
     *("math", "half", "bfloat16", "acc_t", "View", "Stream", "get_num_threads", "get_thread_num"),
     *("parfor_group", "Group", "Random", "RandomStream", "random_checks", "random_draws"),
-    *("uint", "ulong", "longlong", "ubyte", "gradient"),
+    *("uint", "ulong", "longlong", "ubyte", "gradient", "lanes"),
     # C++17 added this one to `std`, which old sources open.
     "clamp",
 }

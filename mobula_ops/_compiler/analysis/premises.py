@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..._dtypes import BOOL
@@ -94,27 +94,11 @@ class Knowledge:
 
     def assuming(self, premises: Premises, condition: Value, truth: bool) -> Premises:
         """Adds what follows if a condition is true, or if it is false."""
-        pending = [(condition, truth)]
-        while pending:
-            if (guard := pending.pop()) not in premises.guards and guard[0].constant is None:
+        for guard in implied_by(condition, truth, self.integers.definitions):
+            if guard not in premises.guards:
                 bounds = (*premises.bounds, *self._compared(*guard))
                 premises = Premises(bounds, (*premises.guards, guard))
-                pending += self._parts(*guard)
         return premises
-
-    def _parts(self, condition: Value, truth: bool) -> list[tuple[Value, bool]]:
-        operation, operands = self._operation(condition)
-        if operation == "!":
-            return [(operands[0], not truth)]
-        if operation == ("&" if truth else "|"):
-            return [(x, truth) for x in operands]
-        # This is what `&&` and `||` become, and the flag of a `break` or a `continue`.
-        if choice := self._choice(condition):
-            test, a, b = choice
-            for side, other, is_first in ((a, b, True), (b, a, False)):
-                if other.constant == (not truth):
-                    return [(test, is_first), (side, truth)]
-        return []
 
     def _compared(self, condition: Value, truth: bool) -> Sequence[Bound]:
         operation, operands = self._operation(condition)
@@ -194,6 +178,33 @@ class Knowledge:
 
     def _choice(self, value: Value) -> Sequence[Value]:
         return choice_of(value, self.integers.definitions.get(value))
+
+
+def implied_by(
+    condition: Value, truth: bool, definitions: Mapping[Value, Statement]
+) -> list[tuple[Value, bool]]:
+    """The conditions whose truth follows from this one's, beginning with itself."""
+    found: dict[tuple[Value, bool], None] = {}
+    pending = [(condition, truth)]
+    while pending:
+        if (guard := pending.pop()) not in found and guard[0].constant is None:
+            found[guard] = None
+            pending += _parts(*guard, definitions.get(guard[0]))
+    return [*found]
+
+
+def _parts(condition: Value, truth: bool, definition: Statement | None) -> list[tuple[Value, bool]]:
+    if isinstance(definition, Instruction) and definition.operation == "!":
+        return [(definition.operands[0], not truth)]
+    if isinstance(definition, Instruction) and definition.operation == ("&" if truth else "|"):
+        return [(x, truth) for x in definition.operands]
+    # This is what `&&` and `||` become, and the flag of a `break` or a `continue`.
+    if choice := choice_of(condition, definition):
+        test, a, b = choice
+        for side, other, is_first in ((a, b, True), (b, a, False)):
+            if other.constant == (not truth):
+                return [(test, is_first), (side, truth)]
+    return []
 
 
 def _bounds_of_quotient(own: Polynomial, a: Polynomial, b: Polynomial) -> Sequence[Bound]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ..ir import Instruction, Loop, Value
+from ..ops import LANE_MARKS
 from .integers import MOST_TERMS, Integers, Quotient, limits_of
 from .polynomials import Polynomial
 from .premises import Bound, Knowledge, Premises
@@ -71,7 +72,7 @@ class Ranges:
         if check.operation in ("index", "offset"):
             index = integers.stopping_at(computed, integers.modulo_64_bits)(operands[0])
             return index, integers.modulo_64_bits(operands[1]) - index - 1
-        if check.operation in ("/", "%", "non_null"):
+        if check.operation in ("/", "%", "non_null", *LANE_MARKS):
             return [integers.of(operands[-1]) - 1]
         ideal = integers.unwrapped(check, integers.stopping_at(computed, integers.of))
         if ideal is None or check.result is None:

@@ -63,7 +63,7 @@ class _RangeFinder(Copier):
 
 class Counter(_RangeFinder):
     def copy_loop(self, loop: Loop) -> None:
-        if loop.range and not loop.is_parallel and (hoisted := _hoisted(loop, _is_pure)):
+        if loop.range and not loop.is_parallel and (hoisted := hoisted_from(loop, _is_pure)):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
@@ -83,7 +83,7 @@ class _IntegerHoister(_RangeFinder):
             return _is_pure(x) or (is_constant and x.memory.dtype not in written)
 
         is_once = loop.range and loop.range.stop.constant == 1
-        if not (loop.is_parallel or is_once) and (hoisted := _hoisted(loop, may_move)):
+        if not (loop.is_parallel or is_once) and (hoisted := hoisted_from(loop, may_move)):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
@@ -222,7 +222,8 @@ def _range(
     return Range(Value(INT64, "iteration"), constant(0, INT64), count)
 
 
-def _hoisted(loop: Loop, may_move: Callable[[Statement], bool]) -> list[Statement] | None:
+def hoisted_from(loop: Loop, may_move: Callable[[Statement], bool]) -> list[Statement] | None:
+    """The loop, after those of its instructions that never change. None if there are none."""
     before, inside = _split(loop, may_move)
     span = loop.range
     # Most checks will be proved, so they alone are not worth a branch round the loop.

@@ -3,23 +3,24 @@
 Many checks pass if something holds of values that are known before a loop, such as `n <= x_size`.
 That loop then gets two versions. The quick one lacks those checks, and runs if the condition holds.
 The careful one keeps them, so it raises an error only if an access would really stray.
+
+A loop's mark for SIMD lanes is such a check too. Only the quick version keeps it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from ..analysis.premises import Knowledge
-from ..analysis.ranges import NEVER, Ranges, at_least_zero
+from ..analysis.ranges import NEVER, Condition, Ranges
 from ..ir import (
     Block,
     Check,
     If,
     Instruction,
     Loop,
-    LoopKind,
     Program,
     Statement,
     Value,
@@ -30,11 +31,11 @@ from ..ir import (
     results_of,
     walk,
 )
-from ..ops import TEAM_JOINS
+from ..ops import LANE_MARKS, TEAM_JOINS
 from ..passes.counting import hoist_integers
 from ..passes.simplifying import simplified
 from .conditions import ConditionWriter
-from .gathers import can_wait, with_checks_after
+from .lanes.marks import marks_of
 
 # A loop with so few iterations makes its checks as quickly as it could test a condition.
 _FEW_ITERATIONS = 4
@@ -60,6 +61,8 @@ class _Context(NamedTuple):
     # Inside one version of a loop, only an innermost loop gets versions of its own.
     is_versioned: bool = False
     in_parallel_loop: bool = False
+    # The marks whose tests have failed here.
+    dropped: frozenset[Instruction] = frozenset()
 
 
 class _Settler:
@@ -67,15 +70,18 @@ class _Settler:
         self._ranges = Ranges(Knowledge(program))
         self._integers = self._ranges.integers
         checks = _checks([*program.checks, *program.body])
-        self.proved = frozenset(filter(self._ranges.passes, checks))
+        self.proved = frozenset(
+            x for x in checks if x.operation not in LANE_MARKS and self._ranges.passes(x)
+        )
 
     def block(self, statements: Sequence[Statement], around: _Context) -> list[Statement]:
         """The statements without the settled checks."""
         around, result = around._replace(in_scope=set(around.in_scope)), list[Statement]()
         for statement in statements:
             if isinstance(statement, Instruction):
-                is_settled = statement in around.settled
-                result.append(replace(statement, target=None) if is_settled else statement)
+                result += _without([statement], around)
+            elif isinstance(statement, Loop) and {*marks_of(statement)} - around.dropped:
+                result += self._marked(statement, around)
             elif isinstance(statement, Loop) and self._may_have_versions(statement, around):
                 result += self._versions(statement, around)
             elif isinstance(statement, If | Loop):
@@ -83,20 +89,14 @@ class _Settler:
             around.in_scope.update(results_of(statement))
         return result
 
-    def _compound(
-        self, old: If | Loop, around: _Context, late: Sequence[Instruction] = ()
-    ) -> list[Statement]:
-        """`late` are the checks that an innermost loop is to make once it has ended."""
+    def _compound(self, old: If | Loop, around: _Context) -> list[Statement]:
         inside = around._replace(in_scope=around.in_scope.union(parameters_of(old)))
         if isinstance(old, Loop) and old.is_parallel:
             inside = inside._replace(in_parallel_loop=True)
         blocks = [Block(self.block(x.statements, inside), x.outputs) for x in blocks_of(old)]
         if isinstance(old, If):
             return [replace(old, then=blocks[0], otherwise=blocks[1])]
-        loop = replace(old, body=blocks[0])
-        if late:
-            return with_checks_after(loop, late, self._integers.definitions)
-        return [_in_lanes_if_unchecked(loop)]
+        return [replace(old, body=blocks[0])]
 
     def _may_have_versions(self, loop: Loop, around: _Context) -> bool:
         inner_loops = _loops(loop.body.statements)
@@ -111,30 +111,53 @@ class _Settler:
 
     def _versions(self, loop: Loop, around: _Context) -> list[Statement]:
         writer = ConditionWriter(self._integers, around.in_scope, loop.place)
-        checks = [x for x in _checks([loop]) if x not in around.settled]
-        found = {
-            x: self._ranges.condition_for(x, loop, writer.knows, around.in_scope) for x in checks
-        }
-        conditions = {check: condition for check, condition in found.items() if condition != NEVER}
-        settled = around.settled.union(conditions)
-        late = _gathers(loop, settled, around.in_scope)
-        for check in late:
-            conditions[check] = at_least_zero(self._integers.of(check.operands[1]) - 1)
+        checks = [x for x in _checks([loop]) if x not in around.settled | around.dropped]
+        conditions = self._conditions(loop, checks, writer, around)
         # A check costs little outside the innermost loops, or beside a division.
         saved = {*instructions(_innermost(loop))} - {*instructions([loop], "/", "%")}
         if saved.isdisjoint(conditions) or (around.is_versioned and len(conditions) < len(checks)):
             return self._compound(loop, around)
-        choice = "inner_needs_no_checks" if around.in_parallel_loop else "needs_no_checks"
-        holds = writer.compute(choice, writer.all_of(conditions.values()))
-        results = results_of(loop)
-        quick = self._compound(loop, around._replace(settled=settled, is_versioned=True), late)
-        if _loops(loop.body.statements) and not self._is_rectangular(loop, checks, writer):
-            careful = self._compound(loop, around._replace(is_versioned=True))
+        marks = {x for x in checks if x.operation in LANE_MARKS}
+        is_exact = not _loops(loop.body.statements) or self._is_rectangular(loop, checks, writer)
+        # A condition that asks for more than is needed must not cost the loops inside their lanes.
+        if marks and not (is_exact and len(conditions) == len(checks)):
+            return self._compound(loop, around)
+        settled = around.settled.union(conditions)
+        quick = self._compound(loop, around._replace(settled=settled, is_versioned=True))
+        if is_exact:
+            careful = _without([loop], around._replace(dropped=around.dropped | marks))
         else:
-            careful = _without(loop, around.settled)
-        # The two share their values, until `simplified` copies them.
-        branch = If(holds, Block(quick, results), Block(careful, results), results)
-        return [*writer.statements, branch]
+            careful = self._compound(loop, around._replace(is_versioned=True))
+        return _either(loop, writer, conditions.values(), quick, careful, around)
+
+    def _marked(self, loop: Loop, around: _Context) -> list[Statement]:
+        """The version in lanes has no others inside it, since a check costs little there."""
+        mark, *_ = (x for x in marks_of(loop) if x not in around.dropped)
+        others = {*instructions([loop], *LANE_MARKS)} - {mark}
+        if mark in around.settled:
+            return _without([loop], around._replace(dropped=around.dropped | others))
+        writer = ConditionWriter(self._integers, around.in_scope, loop.place)
+        checks = [x for x in _checks([loop]) if x not in around.settled and x not in others]
+        conditions = self._conditions(loop, checks, writer, around)
+        failed = around._replace(dropped=around.dropped | {mark}, is_versioned=True)
+        if others - around.dropped or not self._is_rectangular(loop, checks, writer):
+            is_marked = {*marks_of(loop)} - failed.dropped
+            careful = self._marked(loop, failed) if is_marked else self._compound(loop, failed)
+        else:
+            careful = _without([loop], failed)
+        if mark not in conditions:
+            return careful
+        quick = self._marked(loop, around._replace(settled=around.settled.union(conditions)))
+        anywhere = around._replace(in_parallel_loop=False)
+        return _either(loop, writer, conditions.values(), quick, careful, anywhere)
+
+    def _conditions(
+        self, loop: Loop, checks: Sequence[Instruction], writer: ConditionWriter, around: _Context
+    ) -> dict[Instruction, Condition]:
+        found = {
+            x: self._ranges.condition_for(x, loop, writer.knows, around.in_scope) for x in checks
+        }
+        return {check: condition for check, condition in found.items() if condition != NEVER}
 
     def _is_rectangular(
         self, nest: Loop, checks: Sequence[Instruction], writer: ConditionWriter
@@ -161,14 +184,18 @@ class _Settler:
         return count is not None and integers.interval(count).highest <= _FEW_ITERATIONS
 
 
-def _gathers(
-    loop: Loop, settled: Collection[Instruction], in_scope: Collection[Value]
-) -> list[Instruction]:
-    """The checks that are left in a loop, if they can all wait until it has ended."""
-    left = [x for x in _checks([loop]) if x not in settled]
-    lengths = [x.operands[-1] for x in left]
-    are_known = all(x in in_scope or x.constant for x in lengths)
-    return left if are_known and can_wait(left, loop) else []
+def _either(
+    loop: Loop,
+    writer: ConditionWriter,
+    conditions: Iterable[Condition],
+    quick: list[Statement],
+    careful: list[Statement],
+    around: _Context,
+) -> list[Statement]:
+    choice = "inner_needs_no_checks" if around.in_parallel_loop else "needs_no_checks"
+    holds, results = writer.compute(choice, writer.all_of(conditions)), results_of(loop)
+    # The two share their values, until `simplified` copies them.
+    return [*writer.statements, If(holds, Block(quick, results), Block(careful, results), results)]
 
 
 def _innermost(loop: Loop) -> list[Loop]:
@@ -183,13 +210,8 @@ def _checks(statements: Sequence[Statement]) -> list[Instruction]:
     return [x for x in instructions(statements) if isinstance(x.target, Check)]
 
 
-def _without(loop: Loop, settled: Collection[Instruction]) -> list[Statement]:
-    (plain,) = replaced([loop], {x: [replace(x, target=None)] for x in settled})
-    return replaced([plain], {x: [_in_lanes_if_unchecked(x)] for x in _loops([plain])})
-
-
-def _in_lanes_if_unchecked(loop: Loop) -> Loop:
-    """An error cannot leave a loop whose iterations share a vector."""
-    if loop.range and loop.kind is LoopKind.VECTOR and _checks([loop]):
-        return replace(loop, range=loop.range._replace(kind=LoopKind.SERIAL))
-    return loop
+def _without(statements: Sequence[Statement], around: _Context) -> list[Statement]:
+    """The statements without the settled checks and the dropped marks."""
+    checks = _checks(statements)
+    changes = {x: [replace(x, target=None)] for x in checks if x in around.settled}
+    return replaced(statements, changes | {x: [] for x in checks if x in around.dropped})

@@ -19,7 +19,8 @@ from ..ir import (
 )
 from ..ops import WRITES
 from ..request import ARENA
-from .printing import Printer, declaration_of, wish_of
+from .lanes.printing import LanesPrinter
+from .printing import declaration_of, wish_of
 from .spelling import PRECEDENCE, Code, type_name
 from .stack import too_large_for_stack
 
@@ -34,7 +35,7 @@ def print_derivative(program: Program, name: str) -> str:
     return _DerivativePrinter(program).kernel(name)
 
 
-class _DerivativePrinter(Printer):
+class _DerivativePrinter(LanesPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         statements = [*program.body, *program.checks]
@@ -63,7 +64,7 @@ class _DerivativePrinter(Printer):
         start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
         self._statements(program.body[:start], [])
         self._declare_team_and_sums()
-        if self._large_arrays or instructions(program.body, "push", "undo"):
+        if self._large_arrays or instructions(program.body, "push", "push_lanes", "undo"):
             self._declare_arena()
             parameters += _ARENA_PARAMETERS
         if program.checks:
@@ -106,6 +107,9 @@ class _DerivativePrinter(Printer):
         self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
         for tape in targets(self._program.body, Tape, "push"):
             self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
+        for tape in targets(self._program.body, Tape, "push_lanes"):
+            self._headers.add("mobula/lanes/tape.h")
+            self._line(f"lanes::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
         for memory in targets(self._program.body, Memory, "undo"):
             self._writers[memory] = log = self._fresh(f"{memory.name}_log")
             self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
@@ -114,7 +118,8 @@ class _DerivativePrinter(Printer):
             self._line(f"gradient::Storage<{type_name(memory.dtype)}> {storage}({arena});")
 
     def _effect(self, instruction: Instruction) -> None:
-        if instruction.operation in WRITES and (writer := self._writers.get(instruction.memory)):
+        is_plain_write = instruction.operation in WRITES and instruction.operation != "store_lanes"
+        if is_plain_write and (writer := self._writers.get(instruction.memory)):
             index, value = map(self._text, instruction.operands)
             if instruction.memory.has_private_sums:
                 self._line(f"{writer}.add({index}, {value});")
@@ -122,9 +127,12 @@ class _DerivativePrinter(Printer):
             self._line(f"{writer}.save({self._text(instruction.memory)}, {index});")
         super()._effect(instruction)
 
-    def _fields(self, target: object) -> dict[str, object]:
+    def _fields(self, instruction: Instruction) -> dict[str, object]:
+        target, fields = instruction.target, super()._fields(instruction)
+        if instruction.operation.endswith("_lanes") and target in self._writers:
+            fields["target"] = f"{self._writers[target]}.own()"
         take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
-        return super()._fields(target) | {"log": self._writers.get(target), "take": take}
+        return fields | {"log": self._writers.get(target), "take": take}
 
     def _file(self, path: str) -> str:
         """A bundle holds this kernel, so it must not depend on where the source is."""

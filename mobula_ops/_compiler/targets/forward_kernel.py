@@ -79,7 +79,7 @@ class _ForwardPrinter(SharingPrinter):
 
     def kernel(self, subject: ForwardSubject) -> str:
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
-        if instructions(self._program.body, "thread", "leads_group", *TEAM_JOINS):
+        if instructions(self._program.body, "thread", "team_size", "leads_group", *TEAM_JOINS):
             self._team = self._fresh("team")
             self._headers.add("mobula/gradient/team.h")
             self._line(f"const gradient::Team {self._team};")

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..ir import Loop, LoopKind, Program, Statement, replaced, walk
-from ..passes.reductions import inline_reductions
-
-_KINDS = {LoopKind.GROUPS: LoopKind.PARALLEL, LoopKind.MEMBERS: LoopKind.SERIAL}
+from ..._dtypes import BOOL
+from ..ir import Loop, LoopKind, Program, Statement, constant, instructions, replaced, walk
+from ..passes.ordering import as_serial
 
 
 def map_groups(program: Program) -> Program:
-    return inline_reductions(program).rewritten(_mapped)
+    """Every value stays the same object."""
+    return program.rewritten(_mapped)
 
 
 def _mapped(statements: list[Statement]) -> list[Statement]:
-    loops = {
-        x: [replace(x, range=x.range._replace(kind=_KINDS[x.kind]))]
-        for x in walk(statements)
-        if isinstance(x, Loop) and x.range and x.kind in _KINDS
-    }
-    return replaced(statements, loops)
+    changes: dict[Statement, list[Statement]] = {}
+    for x in walk(statements):
+        if isinstance(x, Loop) and x.range and x.kind is LoopKind.GROUPS:
+            changes |= as_serial([x])
+            changes[x] = [replace(x, range=x.range._replace(kind=LoopKind.PARALLEL))]
+    for x in instructions(statements, "leads_group"):
+        changes[x] = [replace(x, operation="cast", operands=(constant(True, BOOL),))]
+    for x in instructions(statements, "member_add"):
+        changes[x] = [replace(x, operation="add")]
+    return replaced(statements, changes)

@@ -1,9 +1,13 @@
-"""Gives each thread its own start for a reduction, and joins their results after the loop."""
+"""Gives each thread its own start for a reduction, and joins their results after the loop.
+
+targets/lanes does the same for a vector's lanes.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +25,7 @@ from ..ir import (
     Range,
     Statement,
     Value,
+    Variable,
     constant,
     instructions,
     parameters_of,
@@ -35,7 +40,7 @@ from ..passes.ordering import as_serial
 
 # The leader starts from the initial value, and the others from these. Any other join may take the
 # same term twice, so every thread starts from the initial value. -0.0 + x is always x.
-_IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
+IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
 
 
 class Joiner(Copier):
@@ -49,13 +54,31 @@ class Joiner(Copier):
             self._sizes[old.memory] = old.operands[0]
         super().copy_instruction(old)
 
+    # These four say who shares the iterations.
+
+    def member(self) -> Value:
+        return self.compute("thread")
+
+    def joined(self, join: str, value: Value) -> Value:
+        return self.compute(f"team_{join}", value)
+
+    def copy_divided(self, loop: Loop) -> None:
+        self.copy_loop(loop)
+
+    @contextlib.contextmanager
+    def alone(self, result: Variable) -> Iterator[None]:
+        """Only the leader runs the new statements, and all get what it leaves in the variable."""
+        with self.only_if(self.is_leader()):
+            yield
+        self.write(result, self.picked(self.read(result), self.is_leader()))
+
     def is_leader(self) -> Value:
-        return self.compute("==", self.compute("thread"), constant(0, INT32))
+        return self.compute("==", self.member(), constant(0, INT32))
 
     def picked(self, value: Value, is_chosen: Value) -> Value:
         """Every thread gets the value of the one thread that is chosen."""
-        nothing = constant(_IDENTITIES["sum"], value.dtype)
-        return self.compute("team_sum", self.compute("select", is_chosen, value, nothing))
+        nothing = constant(IDENTITIES["sum"], value.dtype)
+        return self.joined("sum", self.compute("select", is_chosen, value, nothing))
 
     def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
         """Replaces each element of a local array."""
@@ -66,9 +89,9 @@ class Joiner(Copier):
         self.statements.append(Loop(body, self.place, span))
 
     def _start(self, join: str, initial: Value) -> Value:
-        if initial.constant == _IDENTITIES[join]:
+        if initial.constant == IDENTITIES[join]:
             return initial
-        identity = constant(_IDENTITIES[join], initial.dtype)
+        identity = constant(IDENTITIES[join], initial.dtype)
         return self.compute("select", self.is_leader(), initial, identity)
 
     def copy_reducing(self, loop: Loop) -> None:
@@ -77,22 +100,23 @@ class Joiner(Copier):
         arrays = {x: join_of_array(x, loop) for x in captured_arrays(loop)}
         arrays = {x: join for x, join in arrays.items() if join and x not in self._partial_sums}
         for memory, join in arrays.items():
-            if join in _IDENTITIES:
+            if join in IDENTITIES:
                 self.change_each(memory, functools.partial(self._start, join))
         starts = {x.current: self.new(x.initial) for x in loop.carried}
         for k, x in enumerate(reductions):
             if isinstance(x, Selection):
                 if self._needs_stamp(x):
-                    thread = self.cast(self.compute("thread"), INT64)
-                    loop = _stamped(loop, x, self.compute("~", thread))
+                    before_all = constant(INT64.lowest + 1, INT64)
+                    start = self.compute("+", self.cast(self.member(), INT64), before_all)
+                    loop = _stamped(loop, x, start)
                     stamps[k] = stamp = loop.carried[-1]
                     starts[stamp.current] = stamp.initial
             elif x.unstable:
                 loop = _keeping_nans(loop, x)
-            elif x.join in _IDENTITIES and x.carried.current not in self._partial_sums:
+            elif x.join in IDENTITIES and x.carried.current not in self._partial_sums:
                 starts[x.carried.current] = self._start(x.join, starts[x.carried.current])
         carried = [x._replace(initial=starts[x.current]) for x in loop.carried]
-        self.copy_loop(replace(loop, carried=carried))
+        self.copy_divided(replace(loop, carried=carried))
         self.place = loop.place
         for start, _, result in carried if self.is_forward and loop.kind is LoopKind.GROUPS else ():
             # All members of a group have its result, which must count once.
@@ -104,18 +128,16 @@ class Joiner(Copier):
             if isinstance(x, Total) and x.unstable:
                 self._repeat_if_nan(original, x.carried.result)
         for memory, join in arrays.items():
-            self.change_each(memory, functools.partial(self.compute, f"team_{join}"))
+            self.change_each(memory, functools.partial(self.joined, join))
 
     def _repeat_if_nan(self, loop: Loop, result: Value) -> None:
         """The order of the terms has mattered, so the leader takes them again in that order."""
         own, copies = targets([loop], Memory, "declare"), dict(self.copies)
         effects = [x for x in instructions([loop], "print", *WRITES) if x.target not in own]
         total = self.variable(result.dtype, result.name, self.new(result))
-        with self.only_if(self.compute("isnan", self.new(result))):
-            with self.only_if(self.is_leader()):
-                self.copy(replaced([loop], as_serial([loop]) | dict.fromkeys(effects, ())))
-                self.write(total, self.new(result))
-            self.write(total, self.picked(self.read(total), self.is_leader()))
+        with self.only_if(self.compute("isnan", self.new(result))), self.alone(total):
+            self.copy(replaced([loop], as_serial([loop]) | dict.fromkeys(effects, ())))
+            self.write(total, self.new(result))
         self.copies = copies
         self.define(result, self.read(total))
 
@@ -129,21 +151,21 @@ class Joiner(Copier):
         if isinstance(reduction, Total):
             result = reduction.carried.result
             if result not in self._partial_sums:
-                self.define(result, self.compute(f"team_{reduction.join}", self.new(result)))
+                self.define(result, self.joined(reduction.join, self.new(result)))
             return
         members, comparison, _ = reduction
-        key, extreme = members[0].result, "team_max" if ">" in comparison else "team_min"
+        key, extreme = members[0].result, "max" if ">" in comparison else "min"
         if stamp is None:
-            self.define(key, self.compute(extreme, self.new(key)))
+            self.define(key, self.joined(extreme, self.new(key)))
             return
         # Among the threads that have the best key, the earliest or the latest replacement wins.
         rank, is_first = self.new(stamp.result), comparison in ("<", ">")
         if comparison:
-            best = self.compute(extreme, self.new(key))
+            best = self.joined(extreme, self.new(key))
             is_beaten = self.compute(comparison[0], best, self.new(key))
             last_place = constant(INT64.highest if is_first else INT64.lowest, INT64)
             rank = self.compute("select", is_beaten, last_place, rank)
-        wins = self.compute("==", rank, self.compute("team_min" if is_first else "team_max", rank))
+        wins = self.compute("==", rank, self.joined("min" if is_first else "max", rank))
         for member in members:
             self.define(member.result, self.picked(self.new(member.result), wins))
 

@@ -26,6 +26,7 @@ from ..ir import (
     Range,
     Role,
     Statement,
+    Tape,
     Value,
     operands_of,
     walk,
@@ -35,7 +36,7 @@ from .spelling import PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
 _LONGEST_EXPRESSION = 60
-_TAKEN_NAMES = {"gradient", "math", "std", "half", "bfloat16", "this", "operator"}
+_TAKEN_NAMES = {"gradient", "lanes", "math", "std", "half", "bfloat16", "this", "operator"}
 _LONGEST_LINE = 100
 
 
@@ -93,7 +94,7 @@ class Printer:
         return is_pure(instruction.operation, instruction.target)
 
     def _keep(self, value: Value, code: Code) -> None:
-        self._line(f"const {type_name(value.dtype)} {self._name(value)} = {code.text};")
+        self._line(f"const {self._type(value)} {self._name(value)} = {code.text};")
 
     def _effect(self, instruction: Instruction) -> None:
         if instruction.operation == "fail":
@@ -124,7 +125,7 @@ class Printer:
         if spelling is IDENTITY:
             return self._code(operands[0])
         if isinstance(spelling, Template):
-            fields = self._fields(instruction.target) if instruction.target else {}
+            fields = self._fields(instruction)
             return Code(spelling.text.format(*map(self._text, operands), team=self._team, **fields))
         if spelling is None or instruction.result is None:
             raise ValueError(f"'{instruction.operation}' cannot be printed.")
@@ -141,19 +142,19 @@ class Printer:
         arguments += [self._file(instruction.place.file), str(instruction.place.line)]
         return Code(f"{function.format(type=type_name(result.dtype))}({', '.join(arguments)})")
 
-    def _fields(self, target: object) -> dict[str, object]:
+    def _fields(self, instruction: Instruction) -> dict[str, object]:
         """What a Template can name, besides the operands."""
-        return {"target": self._text(target)}
+        return {"target": self._text(instruction.target)} if instruction.target else {}
 
     def _declare_local(self, memory: Memory, size: int) -> None:
-        declaration = f"{type_name(memory.dtype)} {self._name(memory)}[{size}]"
+        declaration = f"{self._type(memory)} {self._name(memory)}[{size}]"
         self._line(f"{declaration} = {{}};" if memory.is_zeroed else f"{declaration};")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
         for result, other in zip(branch.results, branch.otherwise.outputs, strict=True):
             initial = "" if has_else else f" = {self._text(other)}"
-            self._line(f"{type_name(result.dtype)} {self._name(result)}{initial};")
+            self._line(f"{self._type(result)} {self._name(result)}{initial};")
         if has_else and not (branch.then.statements or branch.results):
             with self._braces(f"if ({self._negated(branch.condition)})"):
                 self._block(branch.otherwise, [])
@@ -180,8 +181,6 @@ class Printer:
                 self._line(f"{again} = {self._text(loop.again)};")
                 self._assign(variables, loop.body.outputs)
         elif span:
-            if span.kind is LoopKind.VECTOR:
-                self._line(f"MOBULA_SUM_IN_VECTORS({', '.join(map(self._text, variables))})")
             with self._braces("", note, span):
                 self._block(loop.body, variables)
 
@@ -202,7 +201,7 @@ class Printer:
 
     def _declare_carried(self, carried: Sequence[Carried]) -> list[Value]:
         for initial, current, result in carried:
-            self._line(f"{type_name(result.dtype)} {self._name(result)} = {self._text(initial)};")
+            self._line(f"{self._type(result)} {self._name(result)} = {self._text(initial)};")
             self._codes[current] = self._codes[result]
         return [x.current for x in carried]
 
@@ -227,13 +226,16 @@ class Printer:
         for k, value in enumerate(values):
             if {*re.findall(r"\w+", texts[k])} & {*names[:k]}:
                 kept = self._fresh(f"next_{names[k]}")
-                self._line(f"const {type_name(value.dtype)} {kept} = {texts[k]};")
+                self._line(f"const {self._type(value)} {kept} = {texts[k]};")
                 texts[k] = kept
         for name, text in zip(names, texts, strict=True):
             if name != text:
                 self._line(_assignment(name, text))
 
     # Names and lines.
+
+    def _type(self, item: Value | Memory | Tape) -> str:
+        return type_name(item.dtype)
 
     def _code(self, item: Any) -> Code:
         if isinstance(item, Value) and item.constant is not None:
@@ -267,7 +269,7 @@ class Printer:
             opening = f"{self._header(span) if span else header} {{".lstrip()
             self._line(f"{opening}  // {note}" if note else opening)
             self._depth += 1
-            if span and span.is_backwards and span.kind is not LoopKind.PARALLEL:
+            if span and span.is_backwards and span.kind is LoopKind.SERIAL:
                 self._line(f"--{self._text(span.counter)};")
             yield
             self._depth -= 1

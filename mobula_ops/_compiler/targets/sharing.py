@@ -8,12 +8,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from ..._source.work import Work
 from ..analysis.work import LoopWork
-from ..ir import Instruction, Loop, Memory, Program, Role, Value, instructions
+from ..ir import (
+    Estimate,
+    Instruction,
+    Loop,
+    Memory,
+    Program,
+    Role,
+    Value,
+    instructions,
+    replaced,
+    walk,
+)
 from ..ops import JOINS, OPS, READS, WRITES, Call, Symbol
-from .printing import Printer
+from .lanes.printing import LanesPrinter
 from .spelling import Code, spell, type_name
 
 _HEADER = "mobula/sharing.h"
@@ -21,7 +33,18 @@ _HEADER = "mobula/sharing.h"
 _SETTLING = ("max", "min", "fmax", "fmin", "std::max", "std::min", "&", "|")
 
 
-class SharingPrinter(Printer):
+def estimate_sharing(program: Program) -> Program:
+    changes = {}
+    for loop in (x for x in walk(program.body) if isinstance(x, Loop) and x.is_parallel):
+        if loop.range and (shared := [*filter(_is_shared, instructions([loop]))]):
+            work, arrays = LoopWork(program, loop), {x.memory for x in shared}
+            updates = {x: work.count([y for y in shared if y.memory is x]) for x in arrays}
+            span = loop.range._replace(estimate=Estimate(work.total(), updates))
+            changes[loop] = [replace(loop, range=span)]
+    return replace(program, body=replaced(program.body, changes))
+
+
+class SharingPrinter(LanesPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         # Inside such a loop: the names of its team, and of each array's Sums.
@@ -31,21 +54,24 @@ class SharingPrinter(Printer):
     @contextlib.contextmanager
     def _sharing(self, loop: Loop, count: str) -> Iterator[str]:
         """Stands round a parallel loop, and gives the count that this thread must pass to it."""
-        if not (shared := [*filter(_is_shared, instructions([loop]))]):
+        estimate = loop.range and loop.range.estimate
+        if not (estimate and (shared := [*filter(_is_shared, instructions([loop]))])):
             yield count
             return
         with self._braces("", "Iterations may update the same element."):
-            self._declare_loop_team(loop, shared)
+            self._declare_loop_team(loop, shared, estimate)
             yield f"{self._loop_team}.count({count})"
             self._line(f"{self._loop_team}.finish({', '.join(self._sums.values())});")
         self._loop_team, self._sums = "", {}
 
-    def _declare_loop_team(self, loop: Loop, shared: Sequence[Instruction]) -> None:
+    def _declare_loop_team(
+        self, loop: Loop, shared: Sequence[Instruction], estimate: Estimate
+    ) -> None:
         self._headers.add(_HEADER)
-        estimate, costs = LoopWork(self._program, loop), {}
+        costs = {}
         for memory in dict.fromkeys(x.memory for x in shared):
             updates = [x for x in shared if x.memory is memory]
-            arguments, size = self._amount(estimate.count(updates)), self._size(memory)
+            arguments, size = self._amount(estimate.updates[memory]), self._size(memory)
             if _is_only_summed(memory, loop):
                 arguments += f", {size} * {memory.dtype.numpy.itemsize}.0"
             elif all(x.operation in JOINS and JOINS[x.operation][0] in _SETTLING for x in updates):
@@ -54,7 +80,7 @@ class SharingPrinter(Printer):
             self._line(f"const gradient::Overhead {costs[memory]}{{{arguments}}};")
         team = self._loop_team = self._fresh("team")
         overhead = " + ".join(f"{x}.least()" for x in costs.values())
-        work = self._amount(estimate.total())
+        work = self._amount(estimate.work)
         self._line(f"const gradient::LoopTeam {team}{{{work}, {overhead}}};")
         for memory in (x for x in costs if _is_only_summed(x, loop)):
             self._sums[memory] = name = self._fresh(f"{memory.name}_sums")

@@ -13,7 +13,11 @@ _MOST_BYTES_ON_STACK = 32 << 10
 
 def too_large_for_stack(declarations: Sequence[Instruction]) -> list[Memory]:
     """The local arrays that do not fit on the stack. The smallest go there."""
-    sizes = {x.memory: x.operands[0].constant for x in declarations if x.memory.role is Role.LOCAL}
+    sizes = {
+        x.memory: x.operands[0].constant
+        for x in declarations
+        if x.memory.role is Role.LOCAL and not x.memory.is_per_lane
+    }
     large, used = [], 0
     for memory in sorted(sizes, key=sizes.__getitem__):
         used += sizes[memory] * memory.dtype.numpy.itemsize

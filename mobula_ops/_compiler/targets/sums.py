@@ -1,15 +1,14 @@
-"""Decides how a derivative makes its sums: in private copies, in any order, or in vectors."""
+"""Decides how a derivative makes its sums: in private copies, and in any order."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ..analysis.dependence import Dependence
 from ..ir import (
     If,
     Loop,
-    LoopKind,
     Memory,
     Program,
     Role,
@@ -41,7 +40,7 @@ def use_private_sums(program: Program) -> Program:
 
 
 def reorder_sums(program: Program) -> Program:
-    """Makes such loops run forwards, and puts those in vectors that can be."""
+    """Makes each loop run forwards whose order matters only to its sums."""
     dependence, logged = Dependence(program), targets(program.body, Memory, "undo")
     reordered = {}
     for loop in walk(program.body):
@@ -49,24 +48,11 @@ def reorder_sums(program: Program) -> Program:
             continue
         if instructions([loop], "push", "pop", "undo", "barrier", *TEAM_JOINS):
             continue
-        forwards = loop.range._replace(is_backwards=False)
-        if loop.carried and _is_plain(loop, logged) and dependence.has_separate_iterations(loop):
-            reordered[loop] = [replace(loop, range=forwards._replace(kind=LoopKind.VECTOR))]
-        elif all(is_pure(x.operation, x.target) for x in instructions([loop], *READS)):
-            reordered[loop] = [replace(loop, range=forwards)]
+        reads_inputs = all(is_pure(x.operation, x.target) for x in instructions([loop], *READS))
+        is_logged = not logged.keys().isdisjoint(targets([loop], Memory, *WRITES))
+        if reads_inputs or (not is_logged and dependence.has_separate_iterations(loop)):
+            reordered[loop] = [replace(loop, range=loop.range._replace(is_backwards=False))]
     return replace(program, body=replaced(program.body, reordered))
-
-
-def _is_plain(loop: Loop, logged: Collection[Memory]) -> bool:
-    """Whether a loop is one that a compiler can vectorise, if it is told that it may."""
-    inside = [*walk(loop.body.statements)]
-    return not (
-        loop.is_parallel
-        or any(isinstance(statement, Loop) for statement in inside)
-        or instructions([loop], "declare", "atomic_add")
-        or any(x.is_shared for x in targets([loop], Memory, "take"))
-        or any(memory in logged for memory in targets([loop], Memory, *WRITES))
-    )
 
 
 def _has_only_sums(loop: Loop) -> bool:

@@ -81,7 +81,7 @@ class Variant(NamedTuple):
         unit.refuse_changed_headers()
         signature = unit.contents.signatures[kernel.__name__]
         built = unit.request([signature], self.values, settings)
-        return derivative_source(built, self.subject(), derivative)
+        return derivative_source(built, self.subject(), derivative, self.settings.uses_lanes)
 
     def bundled_key(self, derivative: Derivative) -> str:
         """What a bundle knows a derivative by. This is part of a bundle's format."""

@@ -4,7 +4,8 @@
 //   threads (for a GPU, 0 if the inputs are separate from the outputs), device index, stream,
 //   and for a GPU: where its Report is, and the source's number
 //   (on a CPU, those are debug mode's Watch, and config.MIN_PARALLEL_WORK),
-//   flags: 1 to wait for a GPU's stream, and 2 if a first argument of 1 means "in order",
+//   flags: 1 to wait for a GPU's stream, 2 if a first argument of 1 means "in order", and 4 if
+//   arrays overlap such that the order of their accesses may matter,
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -119,7 +120,7 @@ class Call {
     const int64_t origin_or_work = next<int64_t>();
     origin_ = int(origin_or_work), min_parallel_work_ = double(origin_or_work);
     const int64_t flags = next<int64_t>();
-    waits_ = flags & 1, one_means_in_order_ = flags & 2;
+    waits_ = flags & 1, one_means_in_order_ = flags & 2, has_overlap_ = flags & 4;
   }
 
   template <typename T>
@@ -174,9 +175,10 @@ class Call {
 
   // The most threads for a kernel that can keep about so many busy. It always gets one.
   template <typename First = void*>
-  uint64_t mobula_thread_limit(double busy, [[maybe_unused]] const First& first = {}) const {
+  uint64_t mobula_thread_limit(double busy, [[maybe_unused]] const First& first = {}) {
     if constexpr (kIsCount<First>) {
-      if (one_means_in_order_ && first == 1) return 1;
+      is_in_order_ = one_means_in_order_ && first == 1;
+      if (is_in_order_) return 1;
     }
     return busy > 1 ? uint64_t(mobula_min(busy, 0x1p62)) : 1;
   }
@@ -234,6 +236,7 @@ class Call {
 #if MOBULA_WATCHED
     debug::run_watched(static_cast<debug::Watch*>(report_), worker().id, most_threads, body);
 #else
+    worker().has_overlap = has_overlap_, worker().is_in_order = is_in_order_;
     body();
 #endif
   }
@@ -255,7 +258,7 @@ class Call {
   void* result_;
   int threads_, device_, origin_;
   void* report_;
-  bool waits_, one_means_in_order_;
+  bool waits_, one_means_in_order_, has_overlap_, is_in_order_ = false;
   double min_parallel_work_;
 };
 

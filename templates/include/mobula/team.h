@@ -99,6 +99,10 @@ struct Worker {
   int64_t loop_count = -1;
   // How many joins it has taken part in.
   unsigned joins = 0;
+  // Whether arrays of this call overlap such that the order of their accesses may matter.
+  bool has_overlap = false;
+  // Whether the caller has asked for the iterations of each parfor in order.
+  bool is_in_order = false;
 };
 inline __attribute__((always_inline)) Worker& worker() { return per_thread<Worker>(); }
 

@@ -56,6 +56,9 @@ class Sums {
     }
   }
 
+  // What this thread adds to, unless its additions are atomic.
+  MOBULA_INLINE T* own() const { return own_; }
+
   // In each round, each thread adds another stretch of its copy.
   MOBULA_INLINE void finish() const {
     for (int round = 0; team_.size() > 1 && size_ > 0 && round < team_.size(); ++round) {

@@ -24,9 +24,14 @@ constexpr int kCount = MOBULA_VECTOR_BYTES / 4;
 template <typename T, int Count>
 struct VectorOf {
   typedef T type __attribute__((vector_size(Count * sizeof(T))));
+  typedef T unaligned __attribute__((vector_size(Count * sizeof(T)), aligned(1), may_alias));
 };
 template <typename T, int Count = MOBULA_VECTOR_BYTES / sizeof(T)>
 using Vector = typename VectorOf<T, Count>::type;
+
+// The same, as part of an array of numbers.
+template <typename T>
+using Unaligned = typename VectorOf<T, MOBULA_VECTOR_BYTES / sizeof(T)>::unaligned;
 
 template <typename V>
 using ElementOf = std::decay_t<decltype(std::declval<V>()[0])>;

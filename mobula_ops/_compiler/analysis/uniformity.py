@@ -1,0 +1,216 @@
+"""Finds how each value differs between neighbouring iterations of a loop, which SIMD lanes run.
+
+A *uniform* value is the same in all the lanes that compute it, so it stays one number. A branch or
+a loop is *divergent* if lanes may go different ways through it.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..._dtypes import BOOL
+from ..folding import holds_all_of
+from ..ir import (
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Range,
+    Statement,
+    Tape,
+    Value,
+    choice_of,
+    definitions_in,
+    parameters_of,
+)
+from ..ops import OPS, Effect
+from .premises import implied_by
+
+# Each of these gives the right low bits from the low bits of its operands.
+RING = ("+", "-", "*", "negative", "<<")
+CONVERSIONS = ("cast", "index", "offset")
+_CHOICES = ("select", "min", "max", "std::min", "std::max", "abs", "count")
+# The lanes of one vector seldom have the same quotient if a divisor is smaller than this.
+_LARGE_DIVISOR = 16
+
+
+class Trust(enum.IntEnum):
+    NONE = 0
+    # It holds in most vectors, as for an index that is clamped at an image's edge.
+    LIKELY = 1
+    # The value may have wrapped round, so it holds only for the low 32 bits.
+    LOW_BITS = 2
+    EXACT = 3
+
+
+class Stride(NamedTuple):
+    """What an integer gains from one lane to the next."""
+
+    step: int
+    trust: Trust
+
+    @property
+    def is_known(self) -> bool:
+        """Whether a valid index follows from the first lane's, in an array below 2**31 elements."""
+        return self.trust >= Trust.LOW_BITS
+
+
+UNIFORM, IRREGULAR = Stride(0, Trust.EXACT), Stride(0, Trust.NONE)
+
+
+class Uniformity:
+    def __init__(self, loop: Loop) -> None:
+        counter, *carried = parameters_of(loop)
+        self._strides = {counter: Stride(1, Trust.EXACT), **dict.fromkeys(carried, IRREGULAR)}
+        self.definitions = definitions_in([loop])
+        self.divergent: set[Statement] = set()
+        # The local arrays and tapes of which each lane needs its own.
+        self.per_lane: set[Memory | Tape] = set()
+        # For some carried integers of a `while` loop: the next value in the lanes that go on.
+        self.continuing: dict[Value, Value] = {}
+        # How many divergent statements stand round each declaration.
+        self._depths: dict[object, int] = {}
+        before = None
+        while before != (state := (dict(self._strides), len(self.per_lane))):
+            before = state
+            self._survey(loop.body.statements, 0)
+
+    def of(self, value: Value) -> Stride:
+        return self._strides.get(value, UNIFORM)
+
+    def is_uniform(self, *values: Value) -> bool:
+        return all(self.of(x) == UNIFORM for x in values)
+
+    def is_declared_inside(self, memory: Memory) -> bool:
+        return memory in self._depths
+
+    def _survey(self, statements: Sequence[Statement], depth: int) -> None:
+        for x in statements:
+            if isinstance(x, Instruction):
+                self._instruction(x, depth)
+            elif isinstance(x, If):
+                self._if(x, depth)
+            elif isinstance(x, Loop):
+                self._loop(x, depth)
+
+    def _instruction(self, x: Instruction, depth: int) -> None:
+        target, effects = x.target, OPS[x.operation].effects
+        if x.operation == "declare":
+            self._depths[target] = depth
+        elif isinstance(target, Tape) or (isinstance(target, Memory) and target in self._depths):
+            is_alike = depth == self._depths.get(target, 0) and self.is_uniform(*x.operands)
+            if not is_alike and (Effect.WRITES in effects or isinstance(target, Tape)):
+                self.per_lane.add(target)
+        if x.result:
+            differs = target in self.per_lane or Effect.WRITES in effects
+            self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
+
+    def _of_result(self, x: Instruction, result: Value) -> Stride:
+        if self.is_uniform(*x.operands[: 1 if x.operation in CONVERSIONS else None]):
+            return UNIFORM
+        dtype, strides = result.dtype, [*map(self.of, x.operands)]
+        if dtype.is_float or dtype is BOOL or dtype.numpy.itemsize < 4:
+            return IRREGULAR
+        if x.operation in _CHOICES:
+            return _likely(functools.reduce(_either, strides[x.operation == "select" :]))
+        if x.operation in ("/", "%"):
+            is_large = strides[1] == UNIFORM and (x.operands[1].constant or 2**31) >= _LARGE_DIVISOR
+            if not (is_large and strides[0].trust and strides[0].step in (0, 1)):
+                return IRREGULAR
+            return Stride(strides[0].step * (x.operation == "%"), Trust.LIKELY)
+        stride = _of_ring(x, strides)
+        if x.operation in CONVERSIONS:
+            may_wrap = not holds_all_of(dtype, x.operands[0].dtype)
+        else:  # An index is checked for overflow, so signed arithmetic has none.
+            may_wrap = dtype.kind == "uint"
+        if may_wrap and dtype.numpy.itemsize == 4:
+            return stride._replace(trust=min(stride.trust, Trust.LOW_BITS))
+        return stride
+
+    def _if(self, branch: If, depth: int) -> None:
+        if not self.is_uniform(branch.condition):
+            self.divergent.add(branch)
+        for side in (branch.then, branch.otherwise):
+            self._survey(side.statements, depth + (branch in self.divergent))
+        for result in branch.results:
+            stride = _either(*map(self.of, choice_of(result, branch)[1:]))
+            self._strides[result] = _likely(stride) if branch in self.divergent else stride
+
+    def _loop(self, loop: Loop, depth: int) -> None:
+        span = loop.range
+        if not (self._has_uniform_count(span) if span else self.is_uniform(*_again(loop))):
+            self.divergent.add(loop)
+        is_divergent = loop in self.divergent
+        if span:
+            self._strides[span.counter] = self.of(span.start)
+        for initial, current, _ in loop.carried:
+            # In a loop that runs backwards, lanes begin at different times.
+            if is_divergent and span and span.is_backwards:
+                self._strides[current] = IRREGULAR
+            self._meet(current, initial)
+        self._survey(loop.body.statements, depth + is_divergent)
+        for (_, current, result), output in zip(loop.carried, loop.body.outputs, strict=True):
+            if is_divergent and loop.again and not current.dtype.is_float:
+                output = self.continuing[current] = self._if_continuing(output, loop.again)
+            self._meet(current, output)
+            self._strides[result] = IRREGULAR if is_divergent else self.of(current)
+
+    def _meet(self, carried: Value, value: Value) -> None:
+        self._strides[carried] = _either(self._strides.get(carried, self.of(value)), self.of(value))
+
+    def _has_uniform_count(self, span: Range) -> bool:
+        start, stop = self.of(span.start), self.of(span.stop)
+        return start == stop and start.trust is Trust.EXACT
+
+    def _if_continuing(self, output: Value, again: Value) -> Value:
+        """A counter that a `break` skips is still the same in all the lanes that go on."""
+        known = dict(implied_by(again, True, self.definitions))
+        while (choice := choice_of(output, self.definitions.get(output))) and choice[0] in known:
+            output = choice[1 if known[choice[0]] else 2]
+        return output
+
+
+def _again(loop: Loop) -> list[Value]:
+    return [loop.again] if loop.again else []
+
+
+def _of_ring(x: Instruction, strides: Sequence[Stride]) -> Stride:
+    factors = [y.constant for y in x.operands]
+    trust = min(y.trust for y in strides[: 1 if x.operation in CONVERSIONS else None])
+    match x.operation, [y.step for y in strides]:
+        case _ if trust is Trust.NONE:
+            return IRREGULAR
+        case "+", (a, b):
+            return Stride(a + b, trust)
+        case "-", (a, b):
+            return Stride(a - b, trust)
+        case "negative", (a,):
+            return Stride(-a, trust)
+        case "*", (a, b) if (a == 0 or factors[1] is not None) and (
+            b == 0 or factors[0] is not None
+        ):
+            return Stride(a * (factors[1] or 0) + b * (factors[0] or 0), trust)
+        case "<<", (a, _) if factors[1] in range(31):
+            return Stride(a << factors[1], trust)
+        case operation, (a, *_) if operation in CONVERSIONS:
+            return Stride(a, trust)
+    return IRREGULAR
+
+
+def _either(a: Stride, b: Stride) -> Stride:
+    """The stride of a value that has one of the two in all its lanes."""
+    if a.step == b.step:
+        return Stride(a.step, min(a.trust, b.trust)) if a.trust and b.trust else IRREGULAR
+    if a.trust and b.trust and 0 in (a.step, b.step):
+        return Stride(a.step or b.step, Trust.LIKELY)
+    return IRREGULAR
+
+
+def _likely(stride: Stride) -> Stride:
+    """The same, where each lane chooses for itself."""
+    return (
+        IRREGULAR if stride == UNIFORM else stride._replace(trust=min(stride.trust, Trust.LIKELY))
+    )

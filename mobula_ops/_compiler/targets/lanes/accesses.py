@@ -1,0 +1,149 @@
+"""Copies the accesses in a loop's body for a vector of iterations. Idle lanes touch nothing."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import replace
+
+from ...._dtypes import INT32, INT64
+from ...analysis.uniformity import UNIFORM, Trust, Uniformity
+from ...ir import Instruction, Loop, Memory, Tape, Value, constant
+from ...ops import ADDITIONS, READS, WRITES
+from .arithmetic import ALL_LANES, Arithmetic
+
+# Elements this far apart are still reached with whole vectors and shuffles.
+_STEPS = (-1, 1, 2, 3, 4)
+
+
+class Pattern(enum.Enum):
+    """How the lanes make one access."""
+
+    # One number is loaded or stored for all of them.
+    SCALAR = enum.auto()
+    # They all add to one element, so their terms are summed first.
+    SUMMED = enum.auto()
+    # Each has a local array of its own, and all use the same element of it.
+    OWN = enum.auto()
+    # Their elements are evenly spaced, and close together.
+    STRIDED = enum.auto()
+    # Their elements are mostly consecutive, which is tested each time.
+    NEAR = enum.auto()
+    GATHERED = enum.auto()
+    # One lane goes after another, so that none loses its update to another.
+    IN_TURN = enum.auto()
+
+
+def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
+    operation, (index, *values) = access.operation, access.operands
+    stride = uniformity.of(index)
+    if access.memory in uniformity.per_lane:
+        return Pattern.OWN if stride == UNIFORM else Pattern.GATHERED
+    is_private = uniformity.is_declared_inside(access.memory)
+    if stride == UNIFORM:
+        if is_private or (operation in ("load", "store") and uniformity.is_uniform(*values)):
+            return Pattern.SCALAR
+        return Pattern.SUMMED if operation in ADDITIONS and not access.result else Pattern.IN_TURN
+    is_strided = stride.is_known and stride.step in _STEPS
+    if operation not in ("load", "store"):
+        is_plain = operation == "add" or (operation == "take" and not access.memory.is_shared)
+        return Pattern.STRIDED if is_plain and is_strided else Pattern.IN_TURN
+    if is_strided:
+        return Pattern.STRIDED
+    return Pattern.NEAR if stride == (1, Trust.LIKELY) else Pattern.GATHERED
+
+
+def needs_short_array(access: Instruction, uniformity: Uniformity) -> bool:
+    """Whether its index is worked out in 32 bits."""
+    pattern, stride = pattern_of(access, uniformity), uniformity.of(access.operands[0])
+    return stride != UNIFORM and not (pattern is Pattern.STRIDED and stride.trust is Trust.EXACT)
+
+
+class Accesses(Arithmetic):
+    def __init__(self, loop: Loop) -> None:
+        super().__init__(loop)
+        # The lanes that have each local array.
+        self._owners: dict[Memory, Value] = {}
+
+    def copy_instruction(self, old: Instruction) -> None:
+        target = old.target
+        if old.operation == "declare" and target in self.uniformity.per_lane:
+            self.copies[target] = replace(old.memory, is_per_lane=True)
+            self._owners[old.memory] = self.mask
+            self.emit("declare", *old.operands, target=self.new(target))
+        elif isinstance(target, Tape) and target in self.uniformity.per_lane:
+            tape = self.copies.setdefault(target, replace(target, is_per_lane=True))
+            operands = (*map(self.new, old.operands), self.mask)
+            if old.result:
+                self.define(old.result, self.compute("pop_lanes", *operands, target=tape))
+            else:
+                self.emit("push_lanes", *operands, target=tape)
+        elif old.operation in (*READS, *WRITES):
+            self._copy_access(old, pattern_of(old, self.uniformity))
+        else:
+            super().copy_instruction(old)
+
+    def _copy_access(self, old: Instruction, pattern: Pattern) -> None:
+        index, *values = map(self.new, old.operands)
+        if pattern is Pattern.SCALAR:
+            super().copy_instruction(old)
+        elif pattern is Pattern.SUMMED:
+            terms = self.compute("select", self.mask, values[0], constant(-0.0, values[0].dtype))
+            total = self.compute("lanes_sum", terms)
+            self.emit(old.operation, index, total, target=self.new(old.target))
+        elif pattern is Pattern.IN_TURN:
+            self._copy_in_turn(old)
+        elif old.operation == "store":
+            self._store(old, pattern, values[0])
+        else:
+            element = self._load(old, pattern)
+            if old.operation == "take":
+                self._store(old, pattern, constant(0, element.dtype))
+            elif values:
+                total = self.compute("+", self.cast(element, values[0].dtype), values[0])
+                self._store(old, pattern, self.cast(total, element.dtype))
+            if old.result:
+                self.define(old.result, self.cast(element, old.result.dtype))
+
+    def _load(self, old: Instruction, pattern: Pattern) -> Value:
+        memory = self.new(old.target)
+        if pattern is Pattern.OWN:
+            return self.compute("load", self.new(old.operands[0]), target=memory)
+        operation = {Pattern.STRIDED: "load_lanes", Pattern.NEAR: "gather_near"}.get(pattern)
+        place = self._place_of(old.operands[0], pattern)
+        return self.compute(operation or "gather", *place, self.mask, target=memory)
+
+    def _store(self, old: Instruction, pattern: Pattern, value: Value) -> None:
+        memory = self.new(old.target)
+        if pattern is Pattern.OWN:
+            if self.mask not in (ALL_LANES, self._owners[old.memory]):
+                value = self.compute("select", self.mask, value, self._load(old, pattern))
+            self.emit("store", self.new(old.operands[0]), value, target=memory)
+            return
+        operation = {Pattern.STRIDED: "store_lanes", Pattern.NEAR: "scatter_near"}.get(pattern)
+        place = self._place_of(old.operands[0], pattern)
+        self.emit(operation or "scatter", *place, value, self.mask, target=memory)
+
+    def _place_of(self, index: Value, pattern: Pattern) -> tuple[Value, ...]:
+        """A valid index of a short array follows from its low 32 bits."""
+        if pattern is not Pattern.STRIDED:
+            return (self.low(index),)
+        stride, first = self.uniformity.of(index), self.first(index)
+        if stride.trust is not Trust.EXACT:
+            first = self.cast(self.cast(first, INT32), INT64)
+        return first, constant(stride.step, INT64)
+
+    def _copy_in_turn(self, old: Instruction) -> None:
+        index, *values = old.operands
+        indices = None if self.uniformity.is_uniform(index) else self.low(index)
+        dtype = old.result.dtype if old.result else None
+        results = self.variable(dtype) if dtype else None
+        with self.each_lane(self.mask) as in_lane:
+            own = self.compute("in_lane", indices, self.lane) if indices else self.new(index)
+            operands = self.cast(own, INT64), *map(in_lane, values)
+            result = self.emit(old.operation, *operands, dtype=dtype, target=self.new(old.target))
+            if results:
+                self.write(
+                    results, self.compute("with_lane", self.read(results), self.lane, result)
+                )
+        if old.result and results:
+            self.define(old.result, self.read(results))

@@ -1,0 +1,158 @@
+"""Chooses the loops whose iterations go in lanes, and marks them.
+
+In a nest of loops, that is the one that makes the whole nest cheapest. A count that only the call
+knows is guessed, and where another count would change the choice, the mark tests it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...._dtypes import BOOL, INT32, INT64
+from ...analysis.teams import thread_query
+from ...building import Builder
+from ...ir import (
+    Block,
+    Check,
+    Instruction,
+    Loop,
+    LoopKind,
+    Memory,
+    Program,
+    Role,
+    Statement,
+    Value,
+    constant,
+    replaced,
+    targets,
+    walk,
+)
+from ...ops import READS, WRITES
+from ...request import LaneNote
+from ..groups import map_groups
+from .candidates import Candidate, Candidates, Counts
+from .estimates import Cost, scalar_cost
+from .runs import Ahead
+
+_SHORT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+# One version of a loop is worth a test, or worth compiling, if it is this many times as fast.
+_CLEARLY = 1.4
+
+
+class _Test(NamedTuple):
+    """It compares `stop - start` with a number."""
+
+    start: Value
+    stop: Value
+    comparison: str
+    number: int
+
+
+def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
+    """`trusts_parfor` says whether a parallel loop is the author's word that order is free."""
+    loops = [x for x in walk(program.body) if isinstance(x, Loop)]
+    calls = {x.range.counter for x in loops if x.range and x.kind is LoopKind.MEMBERS}
+    program = map_groups(program)
+    is_for_team = program.depends_on_team or thread_query(program.body)
+    trusts_parfor = trusts_parfor and not (program.is_serial or is_for_team)
+    notes: list[LaneNote] = []
+
+    def marked(statements: list[Statement]) -> list[Statement]:
+        part = replace(program, body=statements, checks=[])
+        chooser = _Chooser(part, Candidates(part, calls, trusts_parfor))
+        for _, loop, body in scalar_cost(statements).loops:
+            if not chooser.choose(loop, body):
+                notes.extend(chooser.reasons(loop))
+        return chooser.marked()
+
+    return replace(program.rewritten(marked), lane_notes=(*notes,))
+
+
+class _Chooser:
+    def __init__(self, program: Program, candidates: Candidates) -> None:
+        self._program, self._candidates = program, candidates
+        self._marks: dict[Loop, list[Statement]] = {}
+        # This asks what the call allows, once for the whole kernel.
+        self._start = Builder()
+
+    def marked(self) -> list[Statement]:
+        changes = {
+            loop: [replace(loop, body=Block([*marks, *loop.body.statements], loop.body.outputs))]
+            for loop, marks in self._marks.items()
+        }
+        return [*self._start.statements, *replaced(self._program.body, changes)]
+
+    def reasons(self, nest: Loop) -> Iterable[LaneNote]:
+        for loop in walk([nest]):
+            if isinstance(loop, Loop) and (loop is nest or loop.is_parallel):
+                reason = self._candidates.obstacle(loop) or "lanes would be slower"
+                yield LaneNote(loop.place, f"this loop has no lanes, because {reason}")
+
+    def choose(self, loop: Loop, body: Cost) -> list[Loop]:
+        """Marks this loop, or some inside it, and gives them. `body` is its scalar cost."""
+        options = self._candidates
+        if (best := options.best(loop, {})) and options.cost(best, {}) < options.without(
+            loop, body, {}
+        ):
+            self._mark(best, self._least_counts(best, body, {}))
+            return [loop]
+        inner = [x for _, *child in body.loops for x in self.choose(*child)]
+        # Inner loops may turn out too short for their lanes, as one over x, y and z is.
+        ahead = Ahead(loop)
+        spans = [x.range for x in inner if x.range and x.range.stop.constant is None]
+        spans = [x for x in spans if ahead.can_compute(x.start) and ahead.can_compute(x.stop)]
+        for number in reversed(_SHORT_COUNTS) if spans else ():
+            counts = {options.key(x.start, x.stop): number for x in spans}
+            best = options.best(loop, counts)
+            if best and options.cost(best, counts) * _CLEARLY < options.without(loop, body, counts):
+                tests = [_Test(x.start, x.stop, "<=", number) for x in spans]
+                self._mark(best, [*tests, *self._least_counts(best, body, counts)])
+                break
+        return inner
+
+    def _least_counts(self, chosen: Candidate, body: Cost, counts: Counts) -> list[_Test]:
+        """Below these, so many lanes would be idle that scalar code is quicker."""
+        options, zero, tests = self._candidates, constant(0, INT64), []
+
+        def least(start: Value, stop: Value) -> int:
+            for number in _SHORT_COUNTS:
+                short = {**counts, options.key(start, stop): number}
+                if options.cost(chosen, short) < _CLEARLY * options.scalar(
+                    chosen.loop, body, short
+                ):
+                    return number
+            return _SHORT_COUNTS[-1]
+
+        span = chosen.span
+        if (number := least(span.start, span.stop)) > 1:
+            tests.append(_Test(span.start, span.stop, ">=", number))
+        if chosen.runs:
+            tests += [_Test(zero, x, ">=", least(zero, x)) for x in chosen.runs.divisors]
+            tests += [_Test(zero, span.stop, "<=", int(INT32.highest))] * chosen.runs.narrows
+        return tests
+
+    def _mark(self, chosen: Candidate, tests: Sequence[_Test]) -> None:
+        loop, program = chosen.loop, self._program
+        code, zero = Ahead(loop), constant(0, INT64)
+        arrays = [x for x in targets([loop], Memory, *READS, *WRITES) if x.role is not Role.LOCAL]
+        if chosen.needs_short_arrays:
+            sizes = self._candidates.sizes
+            tests = [*tests, *(_Test(zero, sizes[x], "<=", int(INT32.highest)) for x in arrays)]
+        conditions = [constant(True, BOOL)]
+        for start, stop, comparison, number in tests:
+            count = code.compute("-", *(code.cast(code.value(x), INT64) for x in (stop, start)))
+            conditions.append(code.compute(comparison, count, constant(number, INT64)))
+        if program.is_forward and any(x in arrays for x in targets([loop], Memory, *WRITES)):
+            is_on_trust = self._candidates.is_trusted(loop) and program.has_unproved_accesses
+            conditions.append(
+                self._start.compute("may_reorder" if is_on_trust else "arrays_are_apart")
+            )
+        holds = functools.reduce(functools.partial(code.compute, "&"), conditions)
+        operands = constant(chosen.needs_short_arrays, BOOL), holds
+        mark = Instruction(
+            "in_runs" if chosen.runs else "in_lanes", operands, None, Check(), loop.place
+        )
+        self._marks.setdefault(loop, []).extend([*code.statements, mark])

@@ -1,0 +1,204 @@
+"""Cuts a loop into runs, if its body takes the counter apart, as in `y(i / w, i % w)`.
+
+Within a run, each such quotient is fixed and each remainder counts up. So the loop over a run has
+no division, and its accesses are consecutive.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...._dtypes import INT64
+from ...building import Builder
+from ...ir import (
+    Block,
+    Carried,
+    Instruction,
+    Loop,
+    Range,
+    Statement,
+    Value,
+    constant,
+    definitions_in,
+    instructions,
+    replaced,
+)
+from ...ops import OPS
+
+# A run that is cut at each multiple of a smaller constant would leave most lanes idle.
+_SMALLEST_DIVISOR = 8
+_ZERO, _ONE = constant(0, INT64), constant(1, INT64)
+
+
+class Ahead(Builder):
+    """Computes again, before a loop's body, the values that the body would compute alike."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self.place, self._inside = loop.place, definitions_in([loop])
+
+    def can_compute(self, value: Value) -> bool:
+        definition = self._inside.get(value)
+        if not isinstance(definition, Instruction):
+            return definition is None
+        return OPS[definition.operation].is_safe and all(map(self.can_compute, definition.operands))
+
+    def value(self, value: Value) -> Value:
+        definition = self._inside.get(value)
+        if not isinstance(definition, Instruction):
+            return value
+        operands = map(self.value, definition.operands)
+        target = None if OPS[definition.operation].check else definition.target
+        return self.emit(definition.operation, *operands, dtype=value.dtype, target=target)  # type: ignore[no-any-return]
+
+
+class _Cut(NamedTuple):
+    """The counter, or the remainder of an earlier cut, divided by a number."""
+
+    earlier: _Cut | None
+    divisor: Value
+
+
+class Runs:
+    """The counter must not be negative, and each of `divisors` must be positive."""
+
+    def __init__(self, loop: Loop, definitions: Mapping[Value, Statement]) -> None:
+        assert loop.range
+        self._loop, self._span, self._definitions = loop, loop.range, definitions
+        # Whether the counter is converted to 32 bits before it is divided, and so must fit them.
+        self.narrows = False
+        self._cuts: dict[Instruction, _Cut] = {}
+        self._find_cuts()
+        self.divisors = [*dict.fromkeys(x.divisor for x in self._cuts.values())]
+
+    def _find_cuts(self) -> None:
+        ahead = Ahead(self._loop)
+        # The counter and the remainders, each with the cut that leaves it.
+        counting: dict[Value, _Cut | None] = {self._span.counter: None}
+        quotients: dict[Value, _Cut] = {}
+        narrowed: set[Value] = set()
+        for x in instructions([self._loop], "cast", "/", "%", "-"):
+            if not x.result or x.result.dtype.is_float or x.result.dtype.numpy.itemsize < 4:
+                continue
+            a, b = x.operands[0], x.operands[-1]
+            if x.operation == "cast" and a in quotients:
+                quotients[x.result] = quotients[a]
+            if a not in counting:
+                continue
+            if a in narrowed or x.result.dtype.highest < a.dtype.highest:
+                narrowed.add(x.result)
+            if x.operation == "cast":
+                counting[x.result] = counting[a]
+            elif x.operation == "-":
+                if cut := self._cut_that_leaves(counting[a], b, quotients):
+                    counting[x.result] = cut
+            elif ahead.can_compute(b) and self._is_an_axis(b, counting[a]):
+                self._cuts[x] = cut = _Cut(counting[a], b)
+                (quotients if x.operation == "/" else counting)[x.result] = cut
+                self.narrows |= a in narrowed
+
+    def _cut_that_leaves(
+        self, earlier: _Cut | None, whole: Value, quotients: Mapping[Value, _Cut]
+    ) -> _Cut | None:
+        """For a remainder that is written as `a - a / d * d`, in which `whole` is the product."""
+        factors = self._factors(whole)
+        for quotient in factors & collections.Counter([*quotients]):
+            cut = quotients[quotient]
+            if cut.earlier == earlier and factors == self._factors(cut.divisor, quotient):
+                return cut
+        return None
+
+    def _is_an_axis(self, divisor: Value, earlier: _Cut | None) -> bool:
+        """A remainder may also be divided by a stride or a scale, which is small."""
+        if divisor.constant is not None:
+            return bool(divisor.constant >= _SMALLEST_DIVISOR)
+        return earlier is None or self._factors(divisor) <= self._factors(earlier.divisor)
+
+    def _factors(self, *values: Value) -> collections.Counter[Value]:
+        factors: collections.Counter[Value] = collections.Counter()
+        for value in values:
+            x = self._definitions.get(value)
+            is_exact = (
+                isinstance(x, Instruction) and x.operands and x.operands[0].dtype.kind == "int"
+            )
+            is_widening = (
+                is_exact
+                and x.operation == "cast"
+                and x.operands[0].dtype.highest <= value.dtype.highest
+            )
+            is_product = is_widening or (is_exact and x.operation == "*")
+            factors += self._factors(*x.operands) if is_product else collections.Counter([value])
+        return factors
+
+    def one_run(self) -> Loop:
+        """The loop over one run, for an estimate."""
+        bases = {x: Value(INT64) for x in self._cuts}
+        return self._run(Value(INT64), Value(INT64), bases, [x.initial for x in self._loop.carried])
+
+    def nested(self, start: Value, stop: Value) -> list[Statement]:
+        """A serial loop over the runs between these int64 ends, with a loop over each run."""
+        loop, is_backwards, code = self._loop, self._span.is_backwards, Ahead(self._loop)
+        divisors = {x: code.cast(code.value(x), INT64) for x in self.divisors}
+        edge = code.variable(INT64, "edge", stop if is_backwards else start)
+        holders = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
+
+        def divided(operation: str, index: Value, cut: _Cut) -> Value:
+            dividend = divided("%", index, cut.earlier) if cut.earlier else index
+            return code.compute(operation, dividend, divisors[cut.divisor])
+
+        with code.block() as body:
+            near = code.read(edge)
+            length = code.compute("-", *((near, start) if is_backwards else (stop, near)))
+            has_more = code.compute(">", length, _ZERO)
+            with code.only_if(has_more):
+                for cut in dict.fromkeys(self._cuts.values()):
+                    if is_backwards:
+                        room = code.compute(
+                            "+", divided("%", code.compute("-", near, _ONE), cut), _ONE
+                        )
+                    else:
+                        room = code.compute("-", divisors[cut.divisor], divided("%", near, cut))
+                    length = code.compute("min", length, room)
+                far = code.compute("-" if is_backwards else "+", near, length)
+                first = far if is_backwards else near
+                bases = {x: divided(x.operation, first, cut) for x, cut in self._cuts.items()}
+                initials = [*map(code.read, holders)]
+                inner = self._run(first, length, bases, initials)
+                code.statements.append(inner)
+                for holder, carried in zip(holders, inner.carried, strict=True):
+                    code.write(holder, carried.result)
+                code.write(edge, far)
+        code.statements.append(Loop(body, loop.place, None, has_more))
+        for holder, carried in zip(holders, loop.carried, strict=True):
+            code.statements.append(Instruction("read", (), carried.result, holder, loop.place))
+        return code.statements
+
+    def _run(
+        self,
+        first: Value,
+        length: Value,
+        bases: Mapping[Instruction, Value],
+        initials: Sequence[Value],
+    ) -> Loop:
+        loop, step = self._loop, Value(INT64, "step")
+
+        def defined(result: Value | None, base: Value, counts_up: bool) -> list[Statement]:
+            code = Builder()
+            code.place = loop.place
+            value = code.compute("+", base, step) if counts_up else base
+            return [*code.statements, Instruction("cast", (value,), result, None, loop.place)]
+
+        changes = {x: defined(x.result, base, x.operation == "%") for x, base in bases.items()}
+        statements = [
+            *defined(self._span.counter, first, True),
+            *replaced(loop.body.statements, changes),
+        ]
+        carried = [
+            Carried(initial, x.current, Value(x.result.dtype, x.result.name))
+            for initial, x in zip(initials, loop.carried, strict=True)
+        ]
+        span = Range(step, _ZERO, length, is_backwards=self._span.is_backwards)
+        return replace(loop, body=Block(statements, loop.body.outputs), range=span, carried=carried)

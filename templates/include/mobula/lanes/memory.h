@@ -1,0 +1,207 @@
+// Loads and stores for lanes. No lane whose mask is clear writes, or reads outside its array.
+#ifndef MOBULA_LANES_MEMORY_H_
+#define MOBULA_LANES_MEMORY_H_
+
+#include "across.h"
+#include "values.h"
+
+namespace mobula_ops::lanes {
+
+// An element as it is in memory. Only one of 4 or 8 bytes is the same in a lane.
+template <typename T>
+using Element = std::conditional_t<std::is_same_v<T, bool>, uint8_t,
+                                   std::conditional_t<std::is_arithmetic_v<T>, T, uint16_t>>;
+
+template <typename T, int... Lane>
+MOBULA_INLINE Lanes<T> spread(Vector<Element<T>, kCount> narrow, Sequence<Lane...>) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return spread<uint8_t>(narrow, Below<kCount>()) != 0;
+  } else {
+    MOBULA_BY_PARTS(T, typename Lanes<T>::Register{narrow[Lane]...});
+  }
+}
+
+// from[0], from[1] and so on.
+template <typename T>
+MOBULA_INLINE Lanes<T> load_all(const T* from) {
+  if constexpr (sizeof(T) < 4) {
+    Vector<Element<T>, kCount> narrow;
+    __builtin_memcpy(&narrow, from, sizeof narrow);
+    return spread<T>(narrow, Below<kCount>());
+  } else {
+    MOBULA_BY_PARTS(T, *reinterpret_cast<const Unaligned<T>*>(from + part * kCount / 2));
+  }
+}
+
+template <typename T>
+MOBULA_INLINE void store_all(T* to, Lanes<T> x) {
+  if constexpr (std::is_same_v<T, bool>) {
+    store_all(reinterpret_cast<uint8_t*>(to), cast<uint8_t>(x));
+  } else if constexpr (sizeof(T) < 4) {
+    const auto narrow = __builtin_convertvector(x.parts[0], Vector<Element<T>, kCount>);
+    __builtin_memcpy(static_cast<void*>(to), &narrow, sizeof narrow);
+  } else {
+    *reinterpret_cast<Unaligned<T>*>(to) = x.parts[0];
+    if constexpr (sizeof(T) == 8) *reinterpret_cast<Unaligned<T>*>(to + kCount / 2) = x.parts[1];
+  }
+}
+
+// array[indices], in each lane.
+template <typename T>
+MOBULA_INLINE Lanes<T> gather(const T* array, Lanes<int32_t> indices, Mask mask = true) {
+  if constexpr (sizeof(T) >= 4) {
+    using Register = typename Lanes<T>::Register;
+    MOBULA_BY_PARTS(T, native::gather<Register, part>(array, indices.parts[0], mask.flags));
+  } else {
+    T elements[kCount] = {};
+    for (const int lane : Upwards(bits(mask))) elements[lane] = array[indices[lane]];
+    return load_all(elements);
+  }
+}
+
+// Of two lanes with the same index, the later wins.
+template <typename T>
+MOBULA_INLINE void scatter(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask = true) {
+  for (const int lane : Upwards(bits(mask))) array[indices[lane]] = x[lane];
+}
+
+// Picks the elements that the load number `Load` has for the result's register.
+template <int Step, int Load, typename V, int... K>
+MOBULA_INLINE V picked_from(V earlier, V loaded, Sequence<K...>) {
+  constexpr int count = sizeof...(K);
+  // The last load ends at the last element that is wanted.
+  constexpr int start = Load == Step - 1 ? Step * (count - 1) + 1 - count : Load * count;
+  return shuffle<(K * Step >= start && K * Step < start + count ? count + K * Step - start : K)...>(
+      earlier, loaded);
+}
+
+template <int Step, int Load = Step - 1, typename T>
+MOBULA_INLINE Vector<T> every(const T* from) {
+  constexpr int count = sizeof(Vector<T>) / sizeof(T);
+  constexpr int start = Load == Step - 1 ? Step * (count - 1) + 1 - count : Load * count;
+  const Vector<T> loaded = *reinterpret_cast<const Unaligned<T>*>(from + start);
+  if constexpr (Load == 0) {
+    return picked_from<Step, 0>(loaded, loaded, Below<count>());
+  } else {
+    return picked_from<Step, Load>(every<Step, Load - 1>(from), loaded, Below<count>());
+  }
+}
+
+template <typename T, int... K>
+MOBULA_INLINE Lanes<T> reversed(Lanes<T> x, Sequence<K...>) {
+  constexpr int last = Lanes<T>::kParts - 1;
+  MOBULA_BY_PARTS(
+      T, shuffle<int(sizeof...(K)) - 1 - K...>(x.parts[last - part], x.parts[last - part]));
+}
+
+// from[0], from[Step], from[2 * Step] and so on.
+template <int Step, typename T>
+MOBULA_INLINE Lanes<T> load(const T* from) {
+  if constexpr (Step == 1) {
+    return load_all(from);
+  } else if constexpr (sizeof(T) < 4) {
+    T elements[kCount];
+    for (int lane = 0; lane < kCount; ++lane) elements[lane] = from[lane * Step];
+    return load_all(elements);
+  } else if constexpr (Step == -1) {
+    return reversed(load_all(from + 1 - kCount), Below<kCount / Lanes<T>::kParts>());
+  } else {
+    MOBULA_BY_PARTS(T, every<Step>(from + part * Step * kCount / 2));
+  }
+}
+
+template <int Step, typename T>
+MOBULA_INLINE void store(T* to, Lanes<T> x) {
+  if constexpr (Step == 1) {
+    store_all(to, x);
+  } else if constexpr (Step == -1 && sizeof(T) >= 4) {
+    store_all(to + 1 - kCount, reversed(x, Below<kCount / Lanes<T>::kParts>()));
+  } else {
+    for (int lane = 0; lane < kCount; ++lane) to[lane * Step] = x[lane];
+  }
+}
+
+// The same, for only some lanes. The first lane's element may then be outside the array.
+template <typename T>
+__attribute__((noinline)) Lanes<T> load_some(const T* from, int step, Mask mask) {
+  const int first = any(mask) ? lowest(bits(mask)) : 0;
+  return gather(from + first * step, (numbers() - first) * step, mask);
+}
+
+template <typename T>
+__attribute__((noinline)) void store_some(T* to, int step, Lanes<T> x, Mask mask) {
+  scatter(to, numbers() * step, x, mask);
+}
+
+template <int Step, typename T>
+MOBULA_INLINE Lanes<T> load(const T* from, Mask mask) {
+  if constexpr (Step == 1 && sizeof(T) >= 4) {
+    using Register = typename Lanes<T>::Register;
+    MOBULA_BY_PARTS(T, native::load<Register>(from + part * kCount / 2,
+                                              native::part_of<Register, part>(mask.flags)));
+  } else {
+    return __builtin_expect(all(mask), 1) ? load<Step>(from) : load_some(from, Step, mask);
+  }
+}
+
+template <int Step, typename T>
+MOBULA_INLINE void store(T* to, Lanes<T> x, Mask mask) {
+  if constexpr (Step == 1 && sizeof(T) >= 4) {
+    using Register = typename Lanes<T>::Register;
+    native::store(to, x.parts[0], native::part_of<Register, 0>(mask.flags));
+    if constexpr (sizeof(T) == 8) {
+      native::store(to + kCount / 2, x.parts[1], native::part_of<Register, 1>(mask.flags));
+    }
+  } else if (__builtin_expect(all(mask), 1)) {
+    store<Step>(to, x);
+  } else {
+    store_some(to, Step, x, mask);
+  }
+}
+
+MOBULA_INLINE bool are_consecutive(Lanes<int32_t> indices, Mask mask) {
+  return __builtin_expect(!any(mask & (indices != numbers() + indices[0])), 1);
+}
+
+// These are for indices that are mostly consecutive.
+template <typename T>
+MOBULA_INLINE Lanes<T> gather_near(const T* array, Lanes<int32_t> indices, Mask mask = true) {
+  if (are_consecutive(indices, mask)) return load<1>(array + indices[0], mask);
+  return gather(array, indices, mask);
+}
+
+template <typename T>
+MOBULA_INLINE void scatter_near(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask = true) {
+  if (are_consecutive(indices, mask)) return store<1>(array + indices[0], x, mask);
+  scatter(array, indices, x, mask);
+}
+
+// A local array of which each lane has its own. Going through all of a short one is quicker than
+// going through the lanes, and lets it stay in registers.
+template <typename T, int Length>
+constexpr bool kIsSearched = Length <= 16 || sizeof(T) < 4;
+
+template <typename T, int Length>
+MOBULA_INLINE Lanes<T> gather(Lanes<T> (&array)[Length], Lanes<int32_t> indices, Mask mask = true) {
+  if constexpr (kIsSearched<T, Length>) {
+    Lanes<T> x = array[0];
+    for (int k = 1; k < Length; ++k) x = select(indices == k, array[k], x);
+    return x;
+  } else {
+    return gather(reinterpret_cast<const T*>(array), indices * kCount + numbers(), mask);
+  }
+}
+
+template <typename T, int Length>
+MOBULA_INLINE void scatter(Lanes<T> (&array)[Length], Lanes<int32_t> indices, Lanes<T> x,
+                           Mask mask = true) {
+  if constexpr (kIsSearched<T, Length>) {
+    for (int k = 0; k < Length; ++k) array[k] = select(mask & (indices == k), x, array[k]);
+  } else {
+    scatter(reinterpret_cast<T*>(array), indices * kCount + numbers(), x, mask);
+  }
+}
+
+}  // namespace mobula_ops::lanes
+
+#endif  // MOBULA_LANES_MEMORY_H_
