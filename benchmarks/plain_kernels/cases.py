@@ -149,7 +149,7 @@ def k_nearest(rng: Generator) -> Arguments:
 
 @case("knots[pieces], coefficients[pieces, 4], x[n] -> y[n]")
 def spline(rng: Generator) -> Arguments:
-    n, pieces = 150_001, 501
+    n, pieces = 200_003, 501
     knots = np.cumsum(uniform(rng, 0.5, 1.5, pieces))
     inputs = [knots, uniform(rng, -1, 1, pieces, 4), uniform(rng, knots[0], knots[-1], n)]
     return Arguments([n, pieces], inputs, [floats(n)])

@@ -15,7 +15,9 @@ from plain_kernels import FOLDER
 from plain_kernels.cases import Arguments
 
 # Each target, with the flag that it needs in /proc/cpuinfo.
+# Those that are wider than a register run several vectors at once, which hides latency.
 TARGETS = {
+    "avx512skx-i8x64": "avx512vl",
     "avx512skx-i16x32": "avx512vl",
     "avx512skx-i32x16": "avx512vl",
     "avx512skx-i32x8": "avx512vl",
