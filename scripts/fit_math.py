@@ -206,7 +206,8 @@ def polynomial_source(fit: Fit, ctype: str) -> str:
     low, high = fit.interval
     return (
         f"// {fit.meaning}, on [{low}, {high}]. Error 2^{float(mp.log(error, 2)):.1f}.\n"
-        f"MOBULA_INLINE {ctype} {fit.name}({ctype} v) {{\n  return horner(v,\n      {rows});\n}}\n"
+        f"template <typename T, If{ctype.title()}<T> = 0>\n"
+        f"MOBULA_INLINE T {fit.name}(T v) {{\n  return horner(v,\n      {rows});\n}}\n"
     )
 
 

@@ -12,33 +12,42 @@
 // The types have their own namespace, so that argument-dependent lookup finds only their operators.
 namespace mobula_ops::mobula_detail::float16 {
 
+using math::mobula_detail::Bits;
+using math::mobula_detail::cast;
+using math::mobula_detail::Like;
+using math::mobula_detail::magnitude;
 using math::mobula_detail::reinterpret;
+using math::mobula_detail::Scalar;
 using math::mobula_detail::select;
 using math::mobula_detail::to_bits;
+
+// In the conversions, U is uint32_t and F is float, or each holds one of those for every SIMD lane.
 
 // IEEE 754 binary16.
 struct Half {
   static constexpr int kFractionBits = 10;
   static constexpr std::uint32_t kRebias = (127 - 15) << 23;
 
-  MOBULA_INLINE static constexpr float decode(std::uint32_t bits) {
-    const std::uint32_t size = (bits & 0x7fff) << 13;
-    const float normal = reinterpret<float>(size + kRebias);
+  template <typename U, typename F = Like<U, float>>
+  MOBULA_INLINE static constexpr F decode(U bits) {
+    const U size = (bits & 0x7fff) << 13;
+    const F normal = reinterpret<float>(size + kRebias);
     // This uses only normal floats, so it works even when the processor flushes subnormals.
-    const float subnormal = reinterpret<float>(size + to_bits(0x1p-14f)) - 0x1p-14f;
-    const std::uint32_t finite = to_bits(select(normal < 0x1p-14f, subnormal, normal));
-    const std::uint32_t top = select(normal >= 0x1p16f, 0x7f800000u, 0u);
+    const F subnormal = reinterpret<float>(size + to_bits(0x1p-14f)) - 0x1p-14f;
+    const U finite = to_bits(select(normal < 0x1p-14f, subnormal, normal));
+    const U top = select(normal >= 0x1p16f, U(0x7f800000), U(0));
     return reinterpret<float>(finite | top | (bits & 0x8000) << 16);
   }
 
-  MOBULA_INLINE static constexpr std::uint32_t encode(float value) {
-    const std::uint32_t size = to_bits(value) & 0x7fffffff;
-    const float positive = reinterpret<float>(size);
-    const std::uint32_t normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
+  template <typename F, typename U = Bits<F>>
+  MOBULA_INLINE static constexpr U encode(F value) {
+    const U size = to_bits(value) & 0x7fffffff;
+    const F positive = reinterpret<float>(size);
+    const U normal = (size - kRebias + 0xfff + (size >> 13 & 1)) >> 13;
     // One ULP of 0.5f equals the smallest subnormal half, so the addition does the rounding.
-    const std::uint32_t subnormal = to_bits(positive + 0.5f) - to_bits(0.5f);
-    const std::uint32_t finite = select(positive < 0x1p-14f, subnormal, normal);
-    const std::uint32_t beyond = select(value != value, 0x7e00u, 0x7c00u);
+    const U subnormal = to_bits(positive + 0.5f) - to_bits(0.5f);
+    const U finite = select(positive < 0x1p-14f, subnormal, normal);
+    const U beyond = select(value != value, U(0x7e00), U(0x7c00));
     return select(positive < 0x1p16f, finite, beyond) | (to_bits(value) >> 16 & 0x8000);
   }
 };
@@ -47,12 +56,14 @@ struct Half {
 struct Brain {
   static constexpr int kFractionBits = 7;
 
-  MOBULA_INLINE static constexpr float decode(std::uint32_t bits) {
+  template <typename U, typename F = Like<U, float>>
+  MOBULA_INLINE static constexpr F decode(U bits) {
     return reinterpret<float>(bits << 16);
   }
 
-  MOBULA_INLINE static constexpr std::uint32_t encode(float value) {
-    const std::uint32_t bits = to_bits(value);
+  template <typename F, typename U = Bits<F>>
+  MOBULA_INLINE static constexpr U encode(F value) {
+    const U bits = to_bits(value);
     // A NaN is not rounded, because the carry could turn it into an infinity or a zero.
     return select(value != value, bits | 0x400000, bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
@@ -61,22 +72,22 @@ struct Brain {
 // Converts to float by rounding to odd: it truncates, and sets the last bit if anything was lost.
 // Rounding that float to 16 bits gives the same result as rounding `value` directly.
 template <typename T>
-MOBULA_INLINE constexpr float round_to_odd(T value) {
-  constexpr int digits = std::numeric_limits<T>::digits;
+MOBULA_INLINE constexpr Like<T, float> round_to_odd(T value) {
+  constexpr int digits = std::numeric_limits<Scalar<T>>::digits;
   if constexpr (digits <= 24) {
-    return float(value);
-  } else if constexpr (std::is_floating_point_v<T>) {
-    const float nearest = float(value);
-    const T back = nearest;
-    const bool grew = ((value > 0) & (back > value)) | ((value < 0) & (back < value));
-    return reinterpret<float>((to_bits(nearest) - grew) | (back != value));
+    return cast<float>(value);
+  } else if constexpr (std::is_floating_point_v<Scalar<T>>) {
+    const auto nearest = cast<float>(value);
+    const T back = cast<Scalar<T>>(nearest);
+    const Like<T, bool> grew = ((value > 0) & (back > value)) | ((value < 0) & (back < value));
+    const auto truncated = to_bits(nearest) - cast<std::uint32_t>(grew);
+    return reinterpret<float>(truncated | cast<std::uint32_t>(back != value));
   } else if constexpr (digits <= 53) {
-    return round_to_odd(double(value));
+    return round_to_odd(cast<double>(value));
   } else {
     const T odd = (value | ((value & 0x7ff) + 0x7ff)) & ~T(0x7ff);
-    const double nearest = double(value);
-    return round_to_odd(
-        select(math::mobula_detail::magnitude(nearest) < 0x1p53, nearest, double(odd)));
+    const auto nearest = cast<double>(value);
+    return round_to_odd(select(magnitude(nearest) < 0x1p53, nearest, cast<double>(odd)));
   }
 }
 
@@ -107,7 +118,7 @@ struct Float16 {
     return result;
   }
 
-  MOBULA_INLINE constexpr operator float() const { return Format::decode(bits); }
+  MOBULA_INLINE constexpr operator float() const { return Format::decode(std::uint32_t(bits)); }
 
   MOBULA_INLINE constexpr Float16 operator+() const { return *this; }
   MOBULA_INLINE constexpr Float16 operator-() const { return from_bits(bits ^ 0x8000); }

@@ -22,29 +22,32 @@
 
 namespace mobula_ops::gradient {
 
+// T may also be a Lanes, which brings its own `select`.
+using math::mobula_detail::select;
+
 // d * x, except that a zero d gives zero even if x is infinite or NaN.
 template <typename T>
 MOBULA_INLINE T times(T d, T x) {
-  return math::mobula_detail::select(d == 0, T(0), d * x);
+  return select(d == 0, T(0), d * x);
 }
 
 // The same, if either is zero.
 template <typename T>
 MOBULA_INLINE T guarded(T d, T x) {
   // With one choice for both conditions, g++ may not vectorise a loop that has branches.
-  return math::mobula_detail::select(x == 0, T(0), times(d, x));
+  return select(x == 0, T(0), times(d, x));
 }
 
 // d / x, except that a zero d gives zero.
 template <typename T>
 MOBULA_INLINE T over(T d, T x) {
-  return math::mobula_detail::select(d == 0, T(0), d / x);
+  return select(d == 0, T(0), d / x);
 }
 
 // The same, and an infinite x also gives zero.
 template <typename T>
 MOBULA_INLINE T shrunk(T d, T x) {
-  return math::mobula_detail::select((d == 0) | (1 / x == 0), T(0), d / x);
+  return select((d == 0) | (1 / x == 0), T(0), d / x);
 }
 
 // Converts the end of a loop to the type of its counter. A plain cast could wrap a very low end

@@ -3,18 +3,57 @@
 #define MOBULA_LANES_HALF_H_
 
 #include "../half.h"
-#include "values.h"
+#include "math/basics.h"
 
 namespace mobula_ops::lanes {
 
+template <typename Format>
+MOBULA_INLINE Lanes<float> decoded(Format, Lanes<uint32_t> bits) {
+  return Format::decode(bits);
+}
+template <typename Format>
+MOBULA_INLINE Lanes<uint32_t> encoded(Format, Lanes<float> x) {
+  return Format::encode(x);
+}
+
+// x86 has instructions for `half`. They keep its subnormals even when the processor flushes others.
+#if MOBULA_VECTOR_BYTES == 64 || (MOBULA_VECTOR_BYTES == 32 && defined(__F16C__))
+MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t> bits) {
+  const auto packed = __builtin_convertvector(bits.parts[0], Vector<short, kCount>);
+#if MOBULA_VECTOR_BYTES == 64
+  MOBULA_BY_PARTS(float, __builtin_ia32_vcvtph2ps512_mask(packed, Vector<float>{}, -1,
+                                                          native::kCurrentRounding));
+#else
+  MOBULA_BY_PARTS(float, __builtin_ia32_vcvtph2ps256(packed));
+#endif
+}
+
+MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::float16::Half, Lanes<float> x) {
+  constexpr int to_nearest = 0;
+#if MOBULA_VECTOR_BYTES == 64
+  const auto packed =
+      __builtin_ia32_vcvtps2ph512_mask(x.parts[0], to_nearest, Vector<short, kCount>{}, -1);
+#else
+  const auto packed = __builtin_ia32_vcvtps2ph256(x.parts[0], to_nearest);
+#endif
+  MOBULA_BY_PARTS(uint32_t,
+                  __builtin_convertvector(Vector<uint16_t, kCount>(packed), Vector<uint32_t>));
+}
+#endif
+
+template <typename Format>
+constexpr Format format_of(mobula_detail::float16::Float16<Format>) {
+  return {};
+}
+
 template <typename Half>
 MOBULA_INLINE Lanes<float> widened(Lanes<Half> x) {
-  return lane_by_lane([](Half y) { return float(y); }, x);
+  return decoded(format_of(Half()), reinterpret<uint32_t>(x));
 }
 
 template <typename Half, typename From>
 MOBULA_INLINE Lanes<Half> rounded(Lanes<From> x) {
-  return reinterpret<Half>(lane_by_lane([](From y) { return uint32_t(Half(y).bits); }, x));
+  return reinterpret<Half>(encoded(format_of(Half()), mobula_detail::float16::round_to_odd(x)));
 }
 
 }  // namespace mobula_ops::lanes

@@ -9,14 +9,16 @@ namespace mobula_ops::math::mobula_detail {
 // clang-format off
 
 // (exp(v) - 1 - v) / v^2, on [-0.3467, 0.3467]. Error 2^-26.1.
-MOBULA_INLINE float exp_poly(float v) {
+template <typename T, IfFloat<T> = 0>
+MOBULA_INLINE T exp_poly(T v) {
   return horner(v,
       0x1.fffffep-2f, 0x1.5554bp-3f, 0x1.555716p-5f,
       0x1.12279ep-7f, 0x1.6b7372p-10f);
 }
 
 // (exp(v) - 1 - v) / v^2, on [-0.3467, 0.3467]. Error 2^-61.5.
-MOBULA_INLINE double exp_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T exp_poly(T v) {
   return horner(v,
       0x1p-1, 0x1.5555555555559p-3, 0x1.555555555554dp-5,
       0x1.111111110f654p-7, 0x1.6c16c16c1ab04p-10, 0x1.a01a01b003fe9p-13,
@@ -25,7 +27,8 @@ MOBULA_INLINE double exp_poly(double v) {
 }
 
 // (log(1 + v) - v) / v^2, on [-0.293, 0.4143]. Error 2^-27.8.
-MOBULA_INLINE float log1p_poly(float v) {
+template <typename T, IfFloat<T> = 0>
+MOBULA_INLINE T log1p_poly(T v) {
   return horner(v,
       -0x1.fffff8p-2f, 0x1.55555p-2f, -0x1.000432p-2f,
       0x1.99a418p-3f, -0x1.5425b4p-3f, 0x1.226e12p-3f,
@@ -33,7 +36,8 @@ MOBULA_INLINE float log1p_poly(float v) {
 }
 
 // (2 atanh(s) - 2 s) / s^3, v = s^2, on [0, 0.02944]. Error 2^-59.5.
-MOBULA_INLINE double atanh_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T atanh_poly(T v) {
   return horner(v,
       0x1.5555555555592p-1, 0x1.999999997ff1ap-2, 0x1.24924941e18fbp-2,
       0x1.c71c5213d83f1p-3, 0x1.74663d158f22bp-3, 0x1.39a1e33ed7c06p-3,
@@ -41,7 +45,8 @@ MOBULA_INLINE double atanh_poly(double v) {
 }
 
 // (2 atanh(s) - 2 s - 2 s^3 / 3) / s^5, v = s^2, on [0, 0.02944]. Error 2^-73.5.
-MOBULA_INLINE double atanh_tail_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T atanh_tail_poly(T v) {
   return horner(v,
       0x1.9999999999996p-2, 0x1.2492492492f48p-2, 0x1.c71c71c59817p-3,
       0x1.745d1828836a1p-3, 0x1.3b13650395fdcp-3, 0x1.1120666e0eb1cp-3,
@@ -49,14 +54,16 @@ MOBULA_INLINE double atanh_tail_poly(double v) {
 }
 
 // 2 atanh(s) / (s log(2)), v = s^2, on [0, 0.02944]. Error 2^-37.8.
-MOBULA_INLINE double short_log2_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T short_log2_poly(T v) {
   return horner(v,
       0x1.71547652bedf2p+1, 0x1.ec709d12d05dcp-1, 0x1.27777fe7e6bacp-1,
       0x1.a58d890f5eef1p-2, 0x1.5ce84f97eec6p-2);
 }
 
 // 2^v, on [-0.5, 0.5]. Error 2^-29.0.
-MOBULA_INLINE double short_exp2_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T short_exp2_poly(T v) {
   return horner(v,
       0x1.0000000261671p+0, 0x1.62e430c7e887ep-1, 0x1.ebfbdadc7b3e2p-3,
       0x1.c6aed4b9ed9dfp-5, 0x1.3b2dbbe52df0bp-7, 0x1.5f456a4be0e64p-10,
@@ -64,7 +71,8 @@ MOBULA_INLINE double short_exp2_poly(double v) {
 }
 
 // erf(x) / x - 1, v = x^2, on [0, 1]. Error 2^-29.3.
-MOBULA_INLINE float erf_poly(float v) {
+template <typename T, IfFloat<T> = 0>
+MOBULA_INLINE T erf_poly(T v) {
   return horner(v,
       0x1.06eba8p-3f, -0x1.81273ep-2f, 0x1.ce2cf2p-4f,
       -0x1.b7f88cp-6f, 0x1.54017p-8f, -0x1.a3d7ecp-11f,
@@ -72,7 +80,8 @@ MOBULA_INLINE float erf_poly(float v) {
 }
 
 // erf(x) / x - 1, v = x^2, on [0, 1]. Error 2^-56.3.
-MOBULA_INLINE double erf_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T erf_poly(T v) {
   return horner(v,
       0x1.06eba8214db69p-3, -0x1.812746b0379fdp-2, 0x1.ce2f21a043613p-4,
       -0x1.b82ce312ab285p-6, 0x1.565bcd1273102p-8, -0x1.c02db4934b243p-11,
@@ -82,7 +91,8 @@ MOBULA_INLINE double erf_poly(double v) {
 }
 
 // log(erfc(1 + v)), on [0, 3]. Error 2^-26.9.
-MOBULA_INLINE float log_erfc_poly(float v) {
+template <typename T, IfFloat<T> = 0>
+MOBULA_INLINE T log_erfc_poly(T v) {
   return horner(v,
       -0x1.d97fcp+0f, -0x1.51c99ap+1f, -0x1.afafc8p-1f,
       -0x1.535a7p-5f, 0x1.3fe2e2p-7f, -0x1.c55594p-10f,
@@ -90,7 +100,8 @@ MOBULA_INLINE float log_erfc_poly(float v) {
 }
 
 // log(erfc(1 + v)), on [0, 5]. Error 2^-58.5.
-MOBULA_INLINE double log_erfc_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T log_erfc_poly(T v) {
   return horner(v,
       -0x1.d97fbf27aa2a1p+0, -0x1.51c9b0006c239p+1, -0x1.afabc11a295a7p-1,
       -0x1.5477f09bf4487p-5, 0x1.48c9d3e60dc1ep-7, -0x1.033f64f8e4b81p-9,
@@ -102,21 +113,24 @@ MOBULA_INLINE double log_erfc_poly(double v) {
 }
 
 // sin(pi x) / x, v = x^2, on [0, 0.2551]. Error 2^-27.3.
-MOBULA_INLINE double short_sinpi_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T short_sinpi_poly(T v) {
   return horner(v,
       0x1.921fb51c72b1fp+1, -0x1.4abbc0475fe71p+2, 0x1.46687cf700e37p+1,
       -0x1.32473747d089bp-1, 0x1.3d4e28b1c42b9p-4);
 }
 
 // (sin(x) - x) / x^3, v = x^2, on [0, 0.617]. Error 2^-57.9.
-MOBULA_INLINE double sin_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T sin_poly(T v) {
   return horner(v,
       -0x1.5555555555548p-3, 0x1.111111110f75cp-7, -0x1.a01a019bf1f9dp-13,
       0x1.71de355ee03e4p-19, -0x1.ae5e54559453ap-26, 0x1.5d8e2d3ee487fp-33);
 }
 
 // (cos(x) - 1 + x^2 / 2) / x^4, v = x^2, on [0, 0.617]. Error 2^-63.9.
-MOBULA_INLINE double cos_poly(double v) {
+template <typename T, IfDouble<T> = 0>
+MOBULA_INLINE T cos_poly(T v) {
   return horner(v,
       0x1.555555555554bp-5, -0x1.6c16c16c15019p-10, 0x1.a01a019c8fb04p-16,
       -0x1.27e4f7f1fe24dp-22, 0x1.1ee9dc183c55dp-29, -0x1.8fa6a863a732ep-37);

@@ -8,23 +8,23 @@ namespace mobula_ops::math::mobula_detail {
 
 // Beyond these, exp is infinite or zero.
 template <typename T>
-constexpr T kExpOverflow = by_type<T>(89, 710);
+constexpr Scalar<T> kExpOverflow = by_type<T>(89, 710);
 template <typename T>
-constexpr T kExpUnderflow = by_type<T>(-105, -746);
+constexpr Scalar<T> kExpUnderflow = by_type<T>(-105, -746);
 
 // x = n log(2) + head + tail, with |head + tail| <= log(2) / 2 and no rounding error in head.
 template <typename T>
 struct ExpArgument {
   Bits<T> exponent;  // n + offset, in the low bits.
-  T head, tail;
+  T n, head, tail;
 };
 
 template <int offset, typename T>
 MOBULA_INLINE ExpArgument<T> reduce_for_exp(T x) {
-  constexpr T rounder = kRounder<T> + offset;
+  constexpr Scalar<T> rounder = kRounder<T> + offset;
   const T shifted = mul_add(x, T(0x1.71547652b82fep0), rounder);
   const T n = shifted - rounder;
-  return {to_bits(shifted), mul_add(n, -kLn2High<T>, x), n * -kLn2Low<T>};
+  return {to_bits(shifted), n, mul_add(n, -kLn2High<T>, x), n * -kLn2Low<T>};
 }
 
 template <typename T>
@@ -39,18 +39,18 @@ MOBULA_INLINE T reduced_exp(ExpArgument<T> x) {
   return mul_add(r * r, exp_poly(r), r) + 1;
 }
 
-// Returns x 2^n, where `exponent` is n + 2 bias. 2^n is applied as two factors, because a single
-// factor could not reach subnormal and infinite results.
+// Returns x 2^n, for an argument whose offset is 2 bias. 2^n is applied as two factors, because a
+// single factor could not reach subnormal and infinite results.
 template <typename T>
-MOBULA_INLINE T scale(T x, Bits<T> exponent) {
-  const Bits<T> first = exponent >> 1;
-  return x * power_of_two<T>(first) * power_of_two<T>(exponent - first);
+MOBULA_INLINE T scale(T x, ExpArgument<T> by) {
+  const Bits<T> first = by.exponent >> 1;
+  return x * power_of_two<T>(first) * power_of_two<T>(by.exponent - first);
 }
 
 template <typename T>
 MOBULA_INLINE T exp(T x) {
   const auto reduced = reduce_for_exp<2 * kBias<T>>(clamp(x, kExpUnderflow<T>, kExpOverflow<T>));
-  return scale(reduced_exp(reduced), reduced.exponent);
+  return scale(reduced_exp(reduced), reduced);
 }
 
 template <typename T>
@@ -75,7 +75,7 @@ MOBULA_INLINE T tanh(T x) {
 template <typename T>
 MOBULA_INLINE T sigmoid(T x) {
   const auto reduced = reduce_for_exp<2 * kBias<T>>(at_least(-magnitude(x), kExpUnderflow<T>));
-  const T e = scale(reduced_exp(reduced), reduced.exponent);
+  const T e = scale(reduced_exp(reduced), reduced);
   return select(x < 0, e, T(1)) / (1 + e);
 }
 

@@ -9,7 +9,7 @@ namespace mobula_ops::math::mobula_detail {
 // x = 2^n m, with m in [sqrt(1/2), sqrt(2)) so that nothing cancels near x = 1.
 template <typename T>
 struct LogArgument {
-  Bits<T> exponent;  // n + bias.
+  Bits<T> exponent;  // n + bias, if x is normal.
   T n, m;
 };
 
@@ -19,24 +19,23 @@ MOBULA_INLINE LogArgument<T> reduce_normal_for_log(T x) {
   const Bits<T> lowest = to_bits(T(0x1.6a09e667f3bcdp-1));
   const Bits<T> shifted = to_bits(x) + (to_bits(T(1)) - lowest);
   const Bits<T> exponent = shifted >> kFractionBits<T>;
-  const Bits<T> fraction = shifted & ((Bits<T>(1) << kFractionBits<T>)-1);
-  const T n = reinterpret<T>(to_bits(kRounder<T>) | exponent) - (kRounder<T> + kBias<T>);
-  return {exponent, n, reinterpret<T>(fraction + lowest)};
+  const Bits<T> fraction = shifted & ((Word<T>(1) << kFractionBits<T>)-1);
+  const T n = from_bits<T>(to_bits(kRounder<T>) | exponent) - (kRounder<T> + kBias<T>);
+  return {exponent, n, from_bits<T>(fraction + lowest)};
 }
 
 // For a positive finite x.
 template <typename T>
 MOBULA_INLINE LogArgument<T> reduce_for_log(T x) {
-  const bool subnormal = x < std::numeric_limits<T>::min();
+  const Flag<T> subnormal = x < Limits<T>::min();
   const auto reduced = reduce_normal_for_log(select(subnormal, x * T(0x1p64), x));
-  return {reduced.exponent - select<Bits<T>>(subnormal, 64, 0),
-          reduced.n - select(subnormal, T(64), T(0)), reduced.m};
+  return {reduced.exponent, reduced.n - select(subnormal, T(64), T(0)), reduced.m};
 }
 
 // n log(2) + log(1 + f).
 template <typename T>
 MOBULA_INLINE T reduced_log(T n, T f) {
-  if constexpr (sizeof(T) == 4) {
+  if constexpr (kIsSingle<T>) {
     return mul_add(n, kLn2High<T>, f + mul_add(f * f, log1p_poly(f), n * kLn2Low<T>));
   } else {
     // A polynomial in f would need some 20 terms. log(1 + f) = 2 atanh(s), and 2 s = f - s f.
@@ -48,7 +47,7 @@ MOBULA_INLINE T reduced_log(T n, T f) {
 // Adds the special cases of log(x) to `result`, which is valid only for a positive finite x.
 template <typename T>
 MOBULA_INLINE T with_log_limits(T x, T result) {
-  const T outside = select(x == 0, -kInfinity<T>, kNaN<T>);
+  const T outside = select(x == 0, T(-kInfinity<T>), T(kNaN<T>));
   return select(x > 0, select(x == kInfinity<T>, x, result), outside);
 }
 

@@ -1,0 +1,52 @@
+// Lets the templates of mobula/math/ take Lanes. They find these overloads through their arguments,
+// as they do `select`, `cast` and `reinterpret`.
+#ifndef MOBULA_LANES_MATH_BASICS_H_
+#define MOBULA_LANES_MATH_BASICS_H_
+
+#include "../../math/bits.h"
+#include "instructions.h"
+
+template <typename T>
+struct mobula_ops::math::mobula_detail::Shape<mobula_ops::lanes::Lanes<T>> {
+  using Scalar = T;
+  template <typename Other>
+  using Like = lanes::Lanes<Other>;
+};
+
+namespace mobula_ops::lanes {
+
+namespace numerics = math::mobula_detail;
+
+template <typename T>
+MOBULA_INLINE Lanes<T> fused(Lanes<T> a, Lanes<T> b, Lanes<T> c) {
+  MOBULA_BY_PARTS(T, native::fused(a.parts[part], b.parts[part], c.parts[part]));
+}
+
+template <typename T>
+MOBULA_INLINE Lanes<T> sqrt(Lanes<T> x) {
+  MOBULA_BY_PARTS(T, native::square_root(x.parts[part]));
+}
+
+MOBULA_INLINE Lanes<float> at_most(Lanes<float> x, Lanes<float> high) {
+  MOBULA_BY_PARTS(float, native::lesser(high.parts[part], x.parts[part]));
+}
+MOBULA_INLINE Lanes<double> at_most(Lanes<double> x, Lanes<double> high) {
+  MOBULA_BY_PARTS(double, native::lesser(high.parts[part], x.parts[part]));
+}
+
+MOBULA_INLINE Lanes<float> at_least(Lanes<float> x, Lanes<float> low) {
+  MOBULA_BY_PARTS(float, native::greater(low.parts[part], x.parts[part]));
+}
+MOBULA_INLINE Lanes<double> at_least(Lanes<double> x, Lanes<double> low) {
+  MOBULA_BY_PARTS(double, native::greater(low.parts[part], x.parts[part]));
+}
+
+template <const auto& kTable>
+MOBULA_INLINE Lanes<double> look_up(Lanes<uint64_t> row, int column) {
+  const auto indices = (cast<int32_t>(row) * int(sizeof kTable[0] / 8) + column).parts[0];
+  MOBULA_BY_PARTS(double, native::gather<Vector<double>, part>(kTable, indices, Mask(true).flags));
+}
+
+}  // namespace mobula_ops::lanes
+
+#endif  // MOBULA_LANES_MATH_BASICS_H_
