@@ -1,7 +1,7 @@
-"""Fit the polynomials of mobula::math and write them, with the bits of 1/pi, as a C++ header.
+"""Fit the polynomials of mobula::math and write them, with the bits of 1/pi, as C++ headers.
 
-    python scripts/fit_math.py           # rewrite the header
-    python scripts/fit_math.py --check   # fail if the header differs
+    python scripts/fit_math.py           # rewrite the headers
+    python scripts/fit_math.py --check   # fail if a header differs
 
 All arithmetic is mpmath's, so the output is the same on every machine.
 """
@@ -17,7 +17,7 @@ from mpmath import mp  # type: ignore[import-untyped]
 
 Real: TypeAlias = Any  # mpmath ships no type information.
 
-HEADER = Path(__file__).resolve().parents[1] / "templates/include/mobula/math/coefficients.h"
+FOLDER = Path(__file__).resolve().parents[1] / "templates/include/mobula"
 SIGNIFICAND_BITS = {"float": 24, "double": 53}
 # The normal equations square the condition number, so they need far more bits than the result.
 FIT_BITS = 400
@@ -54,6 +54,49 @@ def erfc_fit(ctype: str, end: float, terms: int) -> Fit:
         (0, end - 1),
         {ctype: terms},
     )
+
+
+def erfc_ratio_fit(ctype: str, centre: int, end: float, terms: int) -> Fit:
+    """Return the fit of the slowly changing factor of erfc, up to where erfc rounds to 0."""
+
+    def target(v: Real) -> Real:
+        x = centre * (1 + v) / (1 - v)
+        return mp.erfc(x) * mp.exp(x * x) * (1 + 2 * x) - 1
+
+    meaning = f"erfc(x) exp(x^2) (1 + 2 x) - 1, v = (x - {centre}) / (x + {centre})"
+    return Fit("erfc_poly", meaning, target, lambda v: 1, (-1, end), {ctype: terms})
+
+
+def odd_fit(name: str, end: float, terms: dict[str, int]) -> Fit:
+    """Return the fit of an odd function that starts as x."""
+
+    def ratio(v: Real) -> Real:
+        return getattr(mp, name)(mp.sqrt(v)) / mp.sqrt(v)
+
+    meaning = f"({name}(x) - x) / x^3, v = x^2"
+    return Fit(
+        f"{name}_poly",
+        meaning,
+        lambda v: (ratio(v) - 1) / v,
+        lambda v: v / ratio(v),
+        (0, end),
+        terms,
+    )
+
+
+def lgamma_fit(name: str, root: int, terms: dict[str, int]) -> Fit:
+    """Return the fit of lgamma around one of its two positive roots."""
+
+    def target(v: Real) -> Real:
+        return mp.loggamma(root + v) / v
+
+    meaning = f"lgamma({root} + v) / v"
+    return Fit(name, meaning, target, lambda v: 1 / abs(target(v)), (-0.5, 0.5), terms)
+
+
+def stirling_rest(v: Real) -> Real:
+    x = 1 / mp.sqrt(v)
+    return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
 
 
 # Each interval is slightly wider than its argument reduction needs, to allow for rounding there.
@@ -124,14 +167,7 @@ FITS = (
         (0, 0.2551),
         {"double": 5},
     ),
-    Fit(
-        "sin_poly",
-        "(sin(x) - x) / x^3, v = x^2",
-        lambda v: (mp.sinc(mp.sqrt(v)) - 1) / v,
-        lambda v: v / mp.sinc(mp.sqrt(v)),
-        (0, 0.617),
-        {"double": 6},
-    ),
+    odd_fit("sin", 0.617, {"double": 6}),
     Fit(
         "cos_poly",
         "(cos(x) - 1 + x^2 / 2) / x^4, v = x^2",
@@ -139,6 +175,24 @@ FITS = (
         lambda v: v**2 / mp.cos(mp.sqrt(v)),
         (0, 0.617),
         {"double": 6},
+    ),
+)
+# These are for the functions that only Lanes have.
+LANES_FITS = (
+    odd_fit("sinh", 1, {"float": 3, "double": 7}),
+    odd_fit("asin", 0.25, {"float": 5, "double": 12}),
+    odd_fit("atan", 1, {"float": 9, "double": 20}),
+    erfc_ratio_fit("float", 2, 0.673, 10),
+    erfc_ratio_fit("double", 4, 0.745, 22),
+    lgamma_fit("lgamma_near_one_poly", 1, {"float": 13, "double": 28}),
+    lgamma_fit("lgamma_near_two_poly", 2, {"float": 8, "double": 18}),
+    Fit(
+        "stirling_poly",
+        "x (lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2), v = 1 / x^2",
+        stirling_rest,
+        lambda v: mp.sqrt(v) / 8,
+        (0, 0.015625),
+        {"float": 2, "double": 5},
     ),
 )
 
@@ -235,18 +289,25 @@ def tables_source() -> str:
     )
 
 
-def header_source() -> str:
-    """Return the whole header."""
+def half_pi_source() -> str:
+    with mp.workprec(TABLE_BITS):
+        row = table_row(mp.pi / 2, 1, (33, 33, 53)).strip(" ,\n")
+    return f"// pi / 2, cut into 33, 33 and 53 bits.\nconstexpr double kHalfPiParts[3] = {row};\n"
+
+
+def header_source(path: str, include: str, fits: Sequence[Fit], tables: str) -> str:
+    """Return a whole header."""
+    guard = f"MOBULA_{path.upper().replace('/', '_').replace('.', '_')}_"
     parts = [
         "// Written by scripts/fit_math.py: change that script, not this file.\n"
         "// Each error is the fit's share of the relative error of the function that uses it.\n"
-        "#ifndef MOBULA_MATH_COEFFICIENTS_H_\n#define MOBULA_MATH_COEFFICIENTS_H_\n",
-        '#include "arithmetic.h"\n',
+        f"#ifndef {guard}\n#define {guard}\n",
+        f'#include "{include}"\n',
         "namespace mobula_ops::math::mobula_detail {\n// clang-format off\n",
-        *(polynomial_source(fit, ctype) for fit in FITS for ctype in fit.terms),
-        tables_source(),
+        *(polynomial_source(fit, ctype) for fit in fits for ctype in fit.terms),
+        tables,
         "// clang-format on\n}  // namespace mobula_ops::math::mobula_detail\n",
-        "#endif  // MOBULA_MATH_COEFFICIENTS_H_\n",
+        f"#endif  // {guard}\n",
     ]
     return "\n".join(parts)
 
@@ -255,11 +316,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Fit the polynomials of mobula::math.")
     parser.add_argument("--check", action="store_true", help="compare instead of writing")
     check = parser.parse_args().check
-    source = header_source()
-    if not check:
-        HEADER.write_text(source)
-    elif HEADER.read_text() != source:
-        sys.exit(f"{HEADER} is out of date. Run scripts/fit_math.py.")
+    for path, include, fits, tables in (
+        ("math/coefficients.h", "arithmetic.h", FITS, tables_source()),
+        ("lanes/math/coefficients.h", "../../math/arithmetic.h", LANES_FITS, half_pi_source()),
+    ):
+        header, source = FOLDER / path, header_source(path, include, fits, tables)
+        if not check:
+            header.write_text(source)
+        elif header.read_text() != source:
+            sys.exit(f"{header} is out of date. Run scripts/fit_math.py.")
 
 
 if __name__ == "__main__":

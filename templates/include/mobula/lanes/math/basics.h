@@ -3,7 +3,7 @@
 #ifndef MOBULA_LANES_MATH_BASICS_H_
 #define MOBULA_LANES_MATH_BASICS_H_
 
-#include "../../math/bits.h"
+#include "../../math/arithmetic.h"
 #include "instructions.h"
 
 template <typename T>
@@ -16,6 +16,7 @@ struct mobula_ops::math::mobula_detail::Shape<mobula_ops::lanes::Lanes<T>> {
 namespace mobula_ops::lanes {
 
 namespace numerics = math::mobula_detail;
+using numerics::mul_add;
 
 template <typename T>
 MOBULA_INLINE Lanes<T> fused(Lanes<T> a, Lanes<T> b, Lanes<T> c) {
@@ -45,6 +46,13 @@ template <const auto& kTable>
 MOBULA_INLINE Lanes<double> look_up(Lanes<uint64_t> row, int column) {
   const auto indices = (cast<int32_t>(row) * int(sizeof kTable[0] / 8) + column).parts[0];
   MOBULA_BY_PARTS(double, native::gather<Vector<double>, part>(kTable, indices, Mask(true).flags));
+}
+
+// `result`, but function(x...) in the lanes that are rare. It is called only if there are some.
+template <typename T, typename Function, typename... Operands>
+MOBULA_INLINE Lanes<T> except(Mask is_rare, Lanes<T> result, Function function, Operands... x) {
+  if (__builtin_expect(any(is_rare), 0)) return select(is_rare, function(x...), result);
+  return result;
 }
 
 }  // namespace mobula_ops::lanes

@@ -1,8 +1,9 @@
-// The functions that need no approximation: signs, tests, extrema and rounding.
+// The functions that need no approximation: signs, tests, extrema, rounding and fmod.
 #ifndef MOBULA_LANES_MATH_EXACT_H_
 #define MOBULA_LANES_MATH_EXACT_H_
 
 #include "basics.h"
+#include "library.h"
 
 namespace mobula_ops::lanes {
 
@@ -123,6 +124,17 @@ template <typename T>
 MOBULA_INLINE Lanes<T> round(Lanes<T> x) {
   constexpr T almost_half = T(0.5) - numerics::Limits<T>::epsilon() / 4;
   return trunc(x + copysign(Lanes<T>(almost_half), x));
+}
+
+template <typename T>
+MOBULA_INLINE Lanes<T> fmod(Lanes<T> x, Lanes<T> y) {
+  // A small quotient is right, or was rounded up by one. Either way, the rest is exact.
+  const Lanes<T> a = abs(x), b = abs(y), count = trunc(a / b);
+  const auto product = numerics::exact_product(count, b);
+  const Lanes<T> rest = a - product.high - product.low;
+  const Mask is_exact = (count < numerics::kRounder<T>)&isfinite(rest);
+  return except((!is_exact) & isfinite(x) & (b > 0), copysign(select(rest < 0, rest + b, rest), x),
+                library_fmod<T, Lanes<T>>, x, y);
 }
 
 }  // namespace mobula_ops::lanes

@@ -117,6 +117,13 @@ MOBULA_INLINE V whole(V x) {
 #endif
 
 #if MOBULA_VECTOR_BYTES == 64
+// 1 / sqrt(x), to at least 11 bits. AVX2's is infinite for a subnormal.
+MOBULA_INLINE Floats rough_rsqrt(Floats x) { return __builtin_ia32_rsqrt14ps512_mask(x, x, -1); }
+#elif MOBULA_VECTOR_BYTES == 32
+MOBULA_INLINE Vector<float> rough_rsqrt(Vector<float> x) { return __builtin_ia32_rsqrtps256(x); }
+#endif
+
+#if MOBULA_VECTOR_BYTES == 64
 // x 2^floor(n).
 template <typename V>
 MOBULA_INLINE V scaled(V x, V n) {
