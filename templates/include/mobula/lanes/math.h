@@ -1,0 +1,28 @@
+// The functions of mobula::math, of <cmath> and of derived gradients, for Lanes.
+//
+// Each means what its scalar namesake does. A lane's result depends on that lane alone, and no
+// operand makes a function fail or take long. docs/math.md has their accuracy.
+#ifndef MOBULA_LANES_MATH_H_
+#define MOBULA_LANES_MATH_H_
+
+#include "../gradient/arithmetic.h"
+#include "math/angles.h"
+#include "math/exact.h"
+#include "math/exponential.h"
+#include "math/gamma.h"
+#include "math/hyperbolic.h"
+#include "math/library.h"
+#include "math/logarithm.h"
+#include "math/power.h"
+#include "math/trigonometric.h"
+
+namespace mobula_ops::lanes {
+
+using gradient::guarded;
+using gradient::over;
+using gradient::shrunk;
+using gradient::times;
+
+}  // namespace mobula_ops::lanes
+
+#endif  // MOBULA_LANES_MATH_H_
