@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..._dtypes import BOOL
@@ -19,6 +19,7 @@ from ..ir import (
     choice_of,
 )
 from ..ops import COMPARISONS
+from .implications import implied_by
 from .integers import Integers, Quotient, limits_of
 from .polynomials import Polynomial
 
@@ -178,33 +179,6 @@ class Knowledge:
 
     def _choice(self, value: Value) -> Sequence[Value]:
         return choice_of(value, self.integers.definitions.get(value))
-
-
-def implied_by(
-    condition: Value, truth: bool, definitions: Mapping[Value, Statement]
-) -> list[tuple[Value, bool]]:
-    """The conditions whose truth follows from this one's, beginning with itself."""
-    found: dict[tuple[Value, bool], None] = {}
-    pending = [(condition, truth)]
-    while pending:
-        if (guard := pending.pop()) not in found and guard[0].constant is None:
-            found[guard] = None
-            pending += _parts(*guard, definitions.get(guard[0]))
-    return [*found]
-
-
-def _parts(condition: Value, truth: bool, definition: Statement | None) -> list[tuple[Value, bool]]:
-    if isinstance(definition, Instruction) and definition.operation == "!":
-        return [(definition.operands[0], not truth)]
-    if isinstance(definition, Instruction) and definition.operation == ("&" if truth else "|"):
-        return [(x, truth) for x in definition.operands]
-    # This is what `&&` and `||` become, and the flag of a `break` or a `continue`.
-    if choice := choice_of(condition, definition):
-        test, a, b = choice
-        for side, other, is_first in ((a, b, True), (b, a, False)):
-            if other.constant == (not truth):
-                return [(test, is_first), (side, truth)]
-    return []
 
 
 def _bounds_of_quotient(own: Polynomial, a: Polynomial, b: Polynomial) -> Sequence[Bound]:

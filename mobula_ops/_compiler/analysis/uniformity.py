@@ -23,11 +23,10 @@ from ..ir import (
     Tape,
     Value,
     choice_of,
-    definitions_in,
     parameters_of,
 )
 from ..ops import OPS, Effect
-from .premises import implied_by
+from .implications import Continuing
 
 # Each of these gives the right low bits from the low bits of its operands.
 RING = ("+", "-", "*", "negative", "<<")
@@ -65,7 +64,7 @@ class Uniformity:
     def __init__(self, loop: Loop) -> None:
         counter, *carried = parameters_of(loop)
         self._strides = {counter: Stride(1, Trust.EXACT), **dict.fromkeys(carried, IRREGULAR)}
-        self.definitions = definitions_in([loop])
+        self._after = functools.cache(Continuing)
         self.divergent: set[Statement] = set()
         # The local arrays and tapes of which each lane needs its own.
         self.per_lane: set[Memory | Tape] = set()
@@ -153,8 +152,9 @@ class Uniformity:
             self._meet(current, initial)
         self._survey(loop.body.statements, depth + is_divergent)
         for (_, current, result), output in zip(loop.carried, loop.body.outputs, strict=True):
+            # A counter that a `break` skips is still the same in all the lanes that go on.
             if is_divergent and loop.again and not current.dtype.is_float:
-                output = self.continuing[current] = self._if_continuing(output, loop.again)
+                output = self.continuing[current] = self._after(loop).value_of(output)
             self._meet(current, output)
             self._strides[result] = IRREGULAR if is_divergent else self.of(current)
 
@@ -164,13 +164,6 @@ class Uniformity:
     def _has_uniform_count(self, span: Range) -> bool:
         start, stop = self.of(span.start), self.of(span.stop)
         return start == stop and start.trust is Trust.EXACT
-
-    def _if_continuing(self, output: Value, again: Value) -> Value:
-        """A counter that a `break` skips is still the same in all the lanes that go on."""
-        known = dict(implied_by(again, True, self.definitions))
-        while (choice := choice_of(output, self.definitions.get(output))) and choice[0] in known:
-            output = choice[1 if known[choice[0]] else 2]
-        return output
 
 
 def _again(loop: Loop) -> list[Value]:

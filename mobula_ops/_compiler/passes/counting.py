@@ -10,7 +10,8 @@ import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ..._dtypes import INT64
+from ..._dtypes import BOOL, INT64
+from ..analysis.implications import Continuing
 from ..building import Builder
 from ..ir import (
     Block,
@@ -58,7 +59,7 @@ class _RangeFinder(Copier):
         if loop.range is None and (counted := _counted(loop)):
             self.copy(counted)
         else:
-            super().copy_loop(loop)
+            super().copy_loop(loop if loop.range else _without_flags(loop))
 
 
 class Counter(_RangeFinder):
@@ -87,6 +88,19 @@ class _IntegerHoister(_RangeFinder):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
+
+
+def _without_flags(loop: Loop) -> Loop:
+    """The flag of a `break` is false whenever an iteration begins, so it need not be carried."""
+    flags = [x for x in loop.carried if x.initial.dtype is BOOL and x.initial.constant is not None]
+    if not flags:
+        return loop
+    continuing, outputs = Continuing(loop), dict(zip(loop.carried, loop.body.outputs, strict=True))
+    flags = [x for x in flags if continuing.truth_of(outputs[x]) == x.initial.constant]
+    starts = [Instruction("cast", (x.initial,), x.current, None, loop.place) for x in flags]
+    carried = [x._replace(current=Value(BOOL)) if x in flags else x for x in loop.carried]
+    body = Block([*starts, *loop.body.statements], loop.body.outputs)
+    return dataclasses.replace(loop, body=body, carried=carried)
 
 
 class _Stride(NamedTuple):
