@@ -4,85 +4,119 @@
 
 #include "reals.h"
 
-namespace mobula_ops::random_draws {
+namespace mobula_ops::random_draws::generic {
 
 // Marsaglia and Tsang's method (2000), for a shape of at least 1.
-MOBULA_INLINE double large_gamma(uint64_t key, uint64_t index, uint64_t position, double shape) {
-  const double d = shape - 1.0 / 3, c = 1 / math::sqrt(9 * d);
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt, position += kNextBlock) {
-    const Block block = philox(key, index, position);
-    const double x = box_muller<double>(block), t = c * x, u = (block.d + 0.5) * 0x1p-32;
-    if (t <= -1) continue;
-    // The exact test is written in powers of t, so that little cancels when the shape is large.
-    if (u < 1 - 0.0331 * (x * x) * (x * x) ||
-        math::log(u) < x * x / 2 + d * (3 * (math::log1p(t) - t) - t * t * (3 + t))) {
-      return d * (1 + t) * (1 + t) * (1 + t);
+template <typename U, typename Real>
+MOBULA_INLINE Real large_gamma(U key, U index, U position, Real shape) {
+  using Flag = Like<bool, U>;
+  const Real d = shape - 1.0 / 3, c = 1 / sqrt(9 * d);
+  Real root = 1;
+  Flag pending = true;
+  for (int attempt = 0; attempt < kMostAttempts && any(pending); ++attempt) {
+    const auto block = philox(key, index, position + attempt * kNextBlock);
+    const Real x = box_muller<double>(block), t = c * x;
+    const Real u = (cast<double>(block.d) + 0.5) * 0x1p-32;
+    const Flag possible = pending & (t > -1);
+    Flag accepted = possible & (u < 1 - 0.0331 * (x * x) * (x * x));
+    if (any(possible & !accepted)) {
+      // The exact test is written in powers of t, so that little cancels when the shape is large.
+      const Real limit = x * x / 2 + d * (3 * (log1p(t) - t) - t * t * (3 + t));
+      accepted = accepted | (possible & (log(u) < limit));
     }
+    root = select(accepted, 1 + t, root);
+    pending = pending & !accepted;
   }
-  return d;
+  return d * root * root * root;
 }
 
 // A gamma number is `scale * exp(boost / shape)`. Kept in two parts, it cannot underflow.
+template <typename Real>
 struct Gamma {
-  double shape, scale, boost;
+  Real shape, scale, boost;
 
-  MOBULA_INLINE Gamma(uint64_t key, uint64_t index, uint64_t position, double shape)
-      : shape(shape),
-        scale(large_gamma(key, index, position + kNextBlock, shape + (shape < 1))),
-        boost(shape < 1 ? log_of_uniform<double>(philox(key, index, position)) : 0) {}
-
-  MOBULA_INLINE double value() const {
-    return boost == 0 ? scale : scale * math::exp(boost / shape);
-  }
+  MOBULA_INLINE Real value() const { return any(boost != 0) ? scale * exp(boost / shape) : scale; }
 };
 
-MOBULA_INLINE double digamma(double x) {
-  double below = 0;
-  for (; x < 10; x += 1) below += 1 / x;
-  const double s = 1 / (x * x);
-  const double series = 1.0 / 12 - s * (1.0 / 120 - s * (1.0 / 252 - s * (1.0 / 240 - s / 132)));
-  return math::log(x) - 0.5 / x - s * series - below;
+template <typename U, typename Real>
+MOBULA_INLINE Gamma<Real> gamma_parts(U key, U index, U position, Real shape) {
+  const auto is_small = shape < 1;
+  Real boost = 0;
+  if (any(is_small)) {
+    boost = select(is_small, log_of_uniform<double>(philox(key, index, position)), boost);
+  }
+  const Real large_shape = select(is_small, shape + 1, shape);
+  return {shape, large_gamma(key, index, position + kNextBlock, large_shape), boost};
+}
+
+template <typename Real>
+MOBULA_INLINE Real digamma(Real x) {
+  Real below = 0;
+  for (auto is_small = x < 10; any(is_small); is_small = x < 10) {
+    below = select(is_small, below + 1 / x, below);
+    x = select(is_small, x + 1, x);
+  }
+  const Real s = 1 / (x * x);
+  const Real series = 1.0 / 12 - s * (1.0 / 120 - s * (1.0 / 252 - s * (1.0 / 240 - s / 132)));
+  return log(x) - 0.5 / x - s * series - below;
+}
+
+// `log_slope` for a positive shape a. Only the lanes that are `wanted` get a result.
+template <typename Real>
+MOBULA_INLINE Real slope_by_series(Real a, Real x, Real log_x, Like<bool, Real> wanted) {
+  // The distribution function is x^a exp(-x) / a! times the sum of x^k / ((a + 1) ... (a + k)).
+  Real term = 1, sum = 1, harmonic = 0, sum_slope = 0;
+  for (Real next = a + 1; any(wanted); next += 1) {
+    term = select(wanted, term * (x / next), Real(0)), harmonic += 1 / next;
+    sum += term, sum_slope -= term * harmonic;
+    wanted = term > sum * 1e-17;
+  }
+  return -(sum * (log_x - digamma(a + 1)) + sum_slope) / a;
 }
 
 // The implicit derivative of log(x) by the shape: how x must move to keep its quantile. See
 // "Implicit reparameterization gradients" by Figurnov, Mohamed and Mnih (2018).
-MOBULA_INLINE double log_slope(const Gamma& draw) {
-  const double a = draw.shape, x = draw.value();
-  if (!(a > 0)) return __builtin_nan("");
-  if (a > 1e4) {  // The series below would be long, and this expansion is good to 1e-6.
-    const double t = (x - a) / a;
-    return (t == 0 ? 1 : math::log1p(t) / t) * (1 + 1 / (6 * a)) / a;
+template <typename Real>
+MOBULA_INLINE Real log_slope(const Gamma<Real>& draw) {
+  const Real a = draw.shape, x = draw.value();
+  const Like<bool, Real> is_huge = a > 1e4, is_moderate = (a > 0) & !is_huge;
+  Real slope = __builtin_nan("");
+  if (any(is_huge)) {  // The series would be long, and this expansion is good to 1e-6.
+    const Real t = (x - a) / a;
+    slope = select(is_huge, select(t == 0, Real(1), log1p(t) / t) * (1 + 1 / (6 * a)) / a, slope);
   }
-  // The distribution function is x^a exp(-x) / a! times the sum of x^k / ((a + 1) ... (a + k)).
-  double term = 1, sum = 1, harmonic = 0, sum_slope = 0;
-  for (double next = a + 1; term > sum * 1e-17; next += 1) {
-    term *= x / next, harmonic += 1 / next;
-    sum += term, sum_slope -= term * harmonic;
+  if (any(is_moderate)) {
+    // A very negative shape in another lane would keep `digamma` going for ever.
+    const Real moderate = select(is_moderate, a, Real(1)), log_x = log(draw.scale) + draw.boost / a;
+    slope = select(is_moderate, slope_by_series(moderate, x, log_x, is_moderate), slope);
   }
-  const double log_x = math::log(draw.scale) + draw.boost / a;
-  return -(sum * (log_x - digamma(a + 1)) + sum_slope) / a;
+  return slope;
 }
 
-MOBULA_INLINE double gamma(uint64_t key, uint64_t index, uint64_t position, double shape) {
-  return Gamma(key, index, position, shape).value();
+template <typename U>
+MOBULA_INLINE Like<double, U> gamma(U key, U index, U position, Like<double, U> shape) {
+  return gamma_parts(key, index, position, shape).value();
 }
 
 // x / (x + y) for two gamma numbers, which take this position and the next.
-MOBULA_INLINE double beta(uint64_t key, uint64_t index, uint64_t position, double a, double b) {
-  const Gamma x(key, index, position, a), y(key, index, position + 1, b);
-  double ratio = y.scale / x.scale;
-  if (const double least = math::min(a, b); least < 1) {
-    ratio *= math::exp((y.boost * (least / b) - x.boost * (least / a)) / least);
+template <typename U>
+MOBULA_INLINE Like<double, U> beta(U key, U index, U position, Like<double, U> a,
+                                   Like<double, U> b) {
+  const auto x = gamma_parts(key, index, position, a), y = gamma_parts(key, index, position + 1, b);
+  auto ratio = y.scale / x.scale;
+  // A lane with no small shape has no boost, so its factor is exactly 1.
+  if (const auto least = min(a, b); any(least < 1)) {
+    ratio *= exp((y.boost * (least / b) - x.boost * (least / a)) / least);
   }
   return 1 / (1 + ratio);
 }
 
 // A derived gradient makes the slopes of both `gamma` and `beta` from this.
-MOBULA_INLINE double gamma_log_slope(uint64_t key, uint64_t index, uint64_t position,
-                                     double shape) {
-  return log_slope(Gamma(key, index, position, shape));
+template <typename U>
+MOBULA_INLINE Like<double, U> gamma_log_slope(U key, U index, U position, Like<double, U> shape) {
+  return log_slope(gamma_parts(key, index, position, shape));
 }
 
-}  // namespace mobula_ops::random_draws
+}  // namespace mobula_ops::random_draws::generic
 
 #endif  // MOBULA_RANDOM_GAMMA_H_

@@ -4,52 +4,78 @@
 
 #include "reals.h"
 
-namespace mobula_ops::random_draws {
+namespace mobula_ops::random_draws::generic {
 
-// The logarithm of the chance of a count. Stirling's series keeps large terms from cancelling.
-MOBULA_INLINE double log_poisson_chance(double count, double rate) {
-  if (count < 16) {
-    double factorial = 1;
-    for (int k = 2; k <= count; ++k) factorial *= k;
-    return count * math::log(rate) - rate - math::log(factorial);
+// Whether `height` is at most the chance of a count, in the lanes that are `wanted`.
+//
+// That chance is exp(rest + count log1p(growth)) / divisor. A small count has its factorial as the
+// divisor. For a large one, Stirling's series keeps large terms from cancelling. With one form for
+// both, mixed lanes need only two logarithms.
+template <typename Real>
+MOBULA_INLINE auto is_under_chance(Real height, Real count, Real rate, Like<bool, Real> wanted) {
+  const Real excess = count - rate, inverse = 1 / count, square = inverse * inverse;
+  const Real series = inverse * (1.0 / 12 - square * (1.0 / 360 - square * (1.0 / 1260)));
+  Real rest = excess - series, power = -count, growth = excess / rate;
+  Real divisor = sqrt(6.283185307179586 * count);
+  if (const Like<bool, Real> is_small = wanted & (count < 16); any(is_small)) {
+    Real factorial = 1;
+    for (int k = 2; k < 16; ++k) factorial = select(count >= k, factorial * k, factorial);
+    rest = select(is_small, -rate, rest), power = select(is_small, count, power);
+    growth = select(is_small, rate - 1, growth), divisor = select(is_small, factorial, divisor);
   }
-  const double excess = count - rate, inverse = 1 / count, square = inverse * inverse;
-  const double series = inverse * (1.0 / 12 - square * (1.0 / 360 - square * (1.0 / 1260)));
-  return excess - count * math::log1p(excess / rate) - series -
-         0.5 * math::log(6.283185307179586 * count);
+  return wanted & (log(height * divisor) <= rest + power * log1p(growth));
 }
 
-// Hoermann's transformed rejection, PTRS (1993), for a rate from 10 to 1e18.
-MOBULA_INLINE int64_t large_poisson(uint64_t key, uint64_t index, uint64_t position, double rate) {
-  const double b = 0.931 + 2.53 * math::sqrt(rate), a = -0.059 + 0.02483 * b;
-  const double surely_below = 0.9277 - 3.6224 / (b - 2);
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt, position += kNextBlock) {
-    const Block block = philox(key, index, position);
-    const double u = fraction<double>(block) - 0.5, v = fraction<double>({block.c, block.d, 0, 0});
-    const double edge = 0.5 - math::abs(u), point = (2 * a / edge + b) * u + rate + 0.43;
-    if (!(point >= 0 && point < 0x1p62)) continue;
-    const int64_t count = int64_t(point);
-    if (edge >= 0.07 && v <= surely_below) return count;
-    if (edge < 0.013 && v > edge) continue;
-    const double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b);
-    if (math::log(height) <= log_poisson_chance(double(count), rate)) return count;
+// Hoermann's transformed rejection, PTRS (1993), for a rate from 10 to 1e18. A lane that is not
+// `pending` gets 0.
+template <typename U, typename Real>
+MOBULA_INLINE Real large_poisson(U key, U index, U position, Real rate, Like<bool, U> pending) {
+  using Flag = Like<bool, U>;
+  const Real b = 0.931 + 2.53 * sqrt(rate), a = -0.059 + 0.02483 * b;
+  const Real surely_below = 0.9277 - 3.6224 / (b - 2);
+  Real result = 0;
+  for (int attempt = 0; attempt < kMostAttempts && any(pending); ++attempt) {
+    const auto block = philox(key, index, position + attempt * kNextBlock);
+    const Real u = fraction<double>(block.a, block.b) - 0.5, v = fraction<double>(block.c, block.d);
+    const Real edge = 0.5 - abs(u), count = floor((2 * a / edge + b) * u + rate + 0.43);
+    const Flag possible = pending & (count >= 0) & (count < 0x1p62);
+    Flag accepted = possible & (edge >= 0.07) & (v <= surely_below);
+    if (const Flag unsure = possible & !accepted & ((edge >= 0.013) | (v <= edge)); any(unsure)) {
+      const Real height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (edge * edge) + b);
+      accepted = accepted | is_under_chance(height, count, rate, unsure);
+    }
+    result = select(accepted, count, result);
+    pending = pending & !accepted;
   }
-  return 0;
+  return result;
 }
 
-MOBULA_INLINE int64_t poisson(uint64_t key, uint64_t index, uint64_t position, double rate) {
-  if (rate >= 10) return large_poisson(key, index, position, rate);
-  // Adds up the chances of 0, 1, 2, ... until they pass a uniform number, or stop growing.
-  const double u = fraction<double>(philox(key, index, position));
-  double chance = math::exp(-rate), total = chance;
-  int count = 0;
-  while (total <= u && total + chance > total) {
-    chance *= rate / ++count;
+// Adds up the chances of 0, 1, 2, ... until they pass a uniform number, or stop growing.
+template <typename U, typename Real>
+MOBULA_INLINE Real small_poisson(U key, U index, U position, Real rate) {
+  const Real u = uniform<double>(key, index, position);
+  Real chance = exp(-rate), total = chance, count = 0;
+  Like<bool, U> pending = true;
+  for (double next = 1;; ++next) {
+    pending = pending & (total <= u) & (total + chance > total);
+    if (!any(pending)) return count;
+    count = select(pending, Real(next), count);
+    chance *= rate * (1 / next);
     total += chance;
   }
-  return count;
 }
 
-}  // namespace mobula_ops::random_draws
+template <typename U>
+MOBULA_INLINE Like<int64_t, U> poisson(U key, U index, U position, Like<double, U> rate) {
+  using Real = Like<double, U>;
+  const auto is_large = rate >= 10;
+  // Each method gives 0 in the other's lanes.
+  Real count = 0;
+  if (any(!is_large)) count = small_poisson(key, index, position, select(is_large, Real(0), rate));
+  if (any(is_large)) count += large_poisson(key, index, position, rate, is_large);
+  return cast<int64_t>(count);
+}
+
+}  // namespace mobula_ops::random_draws::generic
 
 #endif  // MOBULA_RANDOM_POISSON_H_
