@@ -9,16 +9,15 @@ namespace mobula_ops::random_draws::generic {
 // Marsaglia and Tsang's method (2000), for a shape of at least 1.
 template <typename U, typename Real>
 MOBULA_INLINE Real large_gamma(U key, U index, U position, Real shape) {
-  using Flag = Like<bool, U>;
   const Real d = shape - 1.0 / 3, c = 1 / sqrt(9 * d);
-  Real root = 1;
-  Flag pending = true;
+  Real root = 1;  // The cube root of the result over d.
+  Flag<U> pending = true;
   for (int attempt = 0; attempt < kMostAttempts && any(pending); ++attempt) {
     const auto block = philox(key, index, position + attempt * kNextBlock);
     const Real x = box_muller<double>(block), t = c * x;
     const Real u = (cast<double>(block.d) + 0.5) * 0x1p-32;
-    const Flag possible = pending & (t > -1);
-    Flag accepted = possible & (u < 1 - 0.0331 * (x * x) * (x * x));
+    const Flag<U> possible = pending & (t > -1);
+    Flag<U> accepted = possible & (u < 1 - 0.0331 * (x * x) * (x * x));
     if (any(possible & !accepted)) {
       // The exact test is written in powers of t, so that little cancels when the shape is large.
       const Real limit = x * x / 2 + d * (3 * (log1p(t) - t) - t * t * (3 + t));
@@ -61,15 +60,16 @@ MOBULA_INLINE Real digamma(Real x) {
   return log(x) - 0.5 / x - s * series - below;
 }
 
-// `log_slope` for a positive shape a. Only the lanes that are `wanted` get a result.
+// `log_slope`, for a positive shape a.
 template <typename Real>
-MOBULA_INLINE Real slope_by_series(Real a, Real x, Real log_x, Like<bool, Real> wanted) {
+MOBULA_INLINE Real slope_by_series(Real a, Real x, Real log_x) {
   // The distribution function is x^a exp(-x) / a! times the sum of x^k / ((a + 1) ... (a + k)).
   Real term = 1, sum = 1, harmonic = 0, sum_slope = 0;
-  for (Real next = a + 1; any(wanted); next += 1) {
-    term = select(wanted, term * (x / next), Real(0)), harmonic += 1 / next;
+  Flag<Real> pending = true;
+  for (Real next = a + 1; any(pending); next += 1) {
+    term = select(pending, term * (x / next), Real(0)), harmonic += 1 / next;
     sum += term, sum_slope -= term * harmonic;
-    wanted = term > sum * 1e-17;
+    pending = term > sum * 1e-17;
   }
   return -(sum * (log_x - digamma(a + 1)) + sum_slope) / a;
 }
@@ -79,29 +79,30 @@ MOBULA_INLINE Real slope_by_series(Real a, Real x, Real log_x, Like<bool, Real> 
 template <typename Real>
 MOBULA_INLINE Real log_slope(const Gamma<Real>& draw) {
   const Real a = draw.shape, x = draw.value();
-  const Like<bool, Real> is_huge = a > 1e4, is_moderate = (a > 0) & !is_huge;
+  const Flag<Real> is_huge = a > 1e4, is_moderate = (a > 0) & !is_huge;
   Real slope = __builtin_nan("");
   if (any(is_huge)) {  // The series would be long, and this expansion is good to 1e-6.
     const Real t = (x - a) / a;
     slope = select(is_huge, select(t == 0, Real(1), log1p(t) / t) * (1 + 1 / (6 * a)) / a, slope);
   }
   if (any(is_moderate)) {
-    // A very negative shape in another lane would keep `digamma` going for ever.
-    const Real moderate = select(is_moderate, a, Real(1)), log_x = log(draw.scale) + draw.boost / a;
-    slope = select(is_moderate, slope_by_series(moderate, x, log_x, is_moderate), slope);
+    // The other lanes get numbers for which the loops end at once.
+    const Real own_a = select(is_moderate, a, Real(10)), own_x = select(is_moderate, x, Real(0));
+    const Real log_x = log(draw.scale) + draw.boost / a;
+    slope = select(is_moderate, slope_by_series(own_a, own_x, log_x), slope);
   }
   return slope;
 }
 
 template <typename U>
-MOBULA_INLINE Like<double, U> gamma(U key, U index, U position, Like<double, U> shape) {
+MOBULA_INLINE Like<U, double> gamma(U key, U index, U position, Like<U, double> shape) {
   return gamma_parts(key, index, position, shape).value();
 }
 
 // x / (x + y) for two gamma numbers, which take this position and the next.
 template <typename U>
-MOBULA_INLINE Like<double, U> beta(U key, U index, U position, Like<double, U> a,
-                                   Like<double, U> b) {
+MOBULA_INLINE Like<U, double> beta(U key, U index, U position, Like<U, double> a,
+                                   Like<U, double> b) {
   const auto x = gamma_parts(key, index, position, a), y = gamma_parts(key, index, position + 1, b);
   auto ratio = y.scale / x.scale;
   // A lane with no small shape has no boost, so its factor is exactly 1.
@@ -113,7 +114,7 @@ MOBULA_INLINE Like<double, U> beta(U key, U index, U position, Like<double, U> a
 
 // A derived gradient makes the slopes of both `gamma` and `beta` from this.
 template <typename U>
-MOBULA_INLINE Like<double, U> gamma_log_slope(U key, U index, U position, Like<double, U> shape) {
+MOBULA_INLINE Like<U, double> gamma_log_slope(U key, U index, U position, Like<U, double> shape) {
   return log_slope(gamma_parts(key, index, position, shape));
 }
 

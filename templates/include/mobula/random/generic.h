@@ -19,32 +19,17 @@ using std::int32_t, std::int64_t, std::uint32_t, std::uint64_t;
 
 namespace generic {
 
-template <typename T, typename Example>
-struct Rebound {
-  using type = T;
-};
-template <typename T, template <typename> class Many, typename Other>
-struct Rebound<T, Many<Other>> {
-  using type = Many<T>;
-};
-// T if the example is a single number, and Lanes<T> if it is Lanes.
-template <typename T, typename Example>
-using Like = typename Rebound<T, Example>::type;
+// Like<U, T> is T or Lanes<T>, and Flag<U> is bool or a Mask.
+using math::mobula_detail::Flag, math::mobula_detail::Like;
 
-MOBULA_INLINE bool any(bool condition) { return condition; }
-
-template <typename T>
-MOBULA_INLINE T select(bool condition, T a, T b) {
-  return condition ? a : b;
-}
-
-template <typename To, typename From>
-MOBULA_INLINE To cast(From x) {
-  return To(x);
-}
+using math::abs, math::exp, math::log, math::log1p, math::min, math::sqrt;
+using math::mobula_detail::cast;
 
 MOBULA_INLINE double floor(double x) { return __builtin_floor(x); }
-using math::abs, math::exp, math::log, math::log1p, math::min, math::sqrt;
+MOBULA_INLINE bool any(bool condition) { return condition; }
+
+// Unlike the one in math/bits.h, this lets the compiler branch, and skip the unused side.
+MOBULA_INLINE double select(bool condition, double a, double b) { return condition ? a : b; }
 
 }  // namespace generic
 }  // namespace mobula_ops::random_draws

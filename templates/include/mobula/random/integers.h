@@ -7,7 +7,7 @@
 namespace mobula_ops::random_draws::generic {
 
 template <typename U>
-MOBULA_INLINE Like<uint32_t, U> first_word(U key, U index, U position) {
+MOBULA_INLINE Like<U, uint32_t> first_word(U key, U index, U position) {
   return philox(key, index, position).a;
 }
 
@@ -18,7 +18,7 @@ MOBULA_INLINE U wide_bits(U key, U index, U position) {
 
 // The chance is rounded down to a multiple of 2^-31.
 template <typename U>
-MOBULA_INLINE Like<bool, U> bernoulli(U key, U index, U position, Like<double, U> p) {
+MOBULA_INLINE Flag<U> bernoulli(U key, U index, U position, Like<U, double> p) {
   return first_word(key, index, position) >> 1 < cast<uint32_t>(p * 0x1p31);
 }
 

@@ -36,7 +36,7 @@ MOBULA_INLINE void scramble(Block<Word>& x, const Word& key_a, const Word& key_b
 
 // The counter has `position` as its low half, and `index` as its high half.
 template <typename U>
-MOBULA_INLINE Block<Like<uint32_t, U>> philox(U key, U index, U position) {
+MOBULA_INLINE Block<Like<U, uint32_t>> philox(U key, U index, U position) {
   Block<decltype(low_word(key))> x = {low_word(position), low_word(position >> 32), low_word(index),
                                       low_word(index >> 32)};
   scramble<10>(x, low_word(key), low_word(key >> 32));

@@ -16,13 +16,13 @@ constexpr int kMostAttempts = 256;
 
 // Only 32-bit signed integers convert in vectors on every CPU.
 template <typename T, typename Word>
-MOBULA_INLINE Like<T, Word> signed_value(Word word) {
+MOBULA_INLINE Like<Word, T> signed_value(Word word) {
   return cast<T>(cast<int32_t>(word));
 }
 
 // A multiple of 2^-digits in [0, 1), whose binary digits are those of one word and then the other.
 template <typename T, int digits = std::numeric_limits<T>::digits, typename Word>
-MOBULA_INLINE Like<acc_t<T>, Word> fraction(Word first, [[maybe_unused]] Word second) {
+MOBULA_INLINE Like<Word, acc_t<T>> fraction(Word first, [[maybe_unused]] Word second) {
   using Real = acc_t<T>;
   constexpr Real unit = 1 / Real(uint64_t(1) << digits);
   if constexpr (digits < 32) {
@@ -35,7 +35,7 @@ MOBULA_INLINE Like<acc_t<T>, Word> fraction(Word first, [[maybe_unused]] Word se
 
 // The logarithm of a uniform number that is never 0. It uses the block's low half.
 template <typename T, typename Word>
-MOBULA_INLINE Like<T, Word> log_of_uniform(const Block<Word>& block) {
+MOBULA_INLINE Like<Word, T> log_of_uniform(const Block<Word>& block) {
   if constexpr (sizeof(T) == 4) {
     return log(fraction<T, 31>(block.a, block.b) + 0x1p-32f);
   } else {
@@ -56,7 +56,7 @@ MOBULA_INLINE Real sine_series(const Real& square, double factorial = 1) {
 
 // Box and Muller's method, which has no branch. It leaves the block's last word unused.
 template <typename T, typename Word>
-MOBULA_INLINE Like<T, Word> box_muller(const Block<Word>& block) {
+MOBULA_INLINE Like<Word, T> box_muller(const Block<Word>& block) {
   // The sine of an angle in half a turn is distributed as that of one in a whole turn.
   const auto angle = (signed_value<T>(block.c) + T(0.5)) * T(3.141592653589793 * 0x1p-32);
   const auto sine = angle * sine_series<T, sizeof(T) == 4 ? 6 : 11>(angle * angle);
@@ -64,18 +64,18 @@ MOBULA_INLINE Like<T, Word> box_muller(const Block<Word>& block) {
 }
 
 template <typename T, typename U>
-MOBULA_INLINE Like<T, U> uniform(U key, U index, U position) {
+MOBULA_INLINE Like<U, T> uniform(U key, U index, U position) {
   const auto block = philox(key, index, position);
   return cast<T>(fraction<T>(block.a, block.b));
 }
 
 template <typename T, typename U>
-MOBULA_INLINE Like<T, U> normal(U key, U index, U position) {
+MOBULA_INLINE Like<U, T> normal(U key, U index, U position) {
   return cast<T>(box_muller<acc_t<T>>(philox(key, index, position)));
 }
 
 template <typename T, typename U>
-MOBULA_INLINE Like<T, U> exponential(U key, U index, U position) {
+MOBULA_INLINE Like<U, T> exponential(U key, U index, U position) {
   return cast<T>(0 - log_of_uniform<acc_t<T>>(philox(key, index, position)));
 }
 
