@@ -18,7 +18,6 @@ from ..ir import (
     Instruction,
     Loop,
     Memory,
-    Range,
     Statement,
     Tape,
     Value,
@@ -73,7 +72,7 @@ class Uniformity:
         # How many divergent statements stand round each declaration.
         self._depths: dict[object, int] = {}
         before = None
-        while before != (state := (dict(self._strides), len(self.per_lane))):
+        while before != (state := (dict(self._strides), len(self.per_lane), len(self.divergent))):
             before = state
             self._survey(loop.body.statements, 0)
 
@@ -139,35 +138,26 @@ class Uniformity:
             self._strides[result] = _likely(stride) if branch in self.divergent else stride
 
     def _loop(self, loop: Loop, depth: int) -> None:
-        span = loop.range
-        if not (self._has_uniform_count(span) if span else self.is_uniform(*_again(loop))):
-            self.divergent.add(loop)
-        is_divergent = loop in self.divergent
-        if span:
-            self._strides[span.counter] = self.of(span.start)
+        if span := loop.range:
+            self._strides[span.counter] = start = self.of(span.start)
+            if start != self.of(span.stop) or start.trust is not Trust.EXACT:
+                self.divergent.add(loop)
+        # In a loop that runs backwards, lanes may begin at different times.
+        is_staggered = span and span.is_backwards and loop in self.divergent
         for initial, current, _ in loop.carried:
-            # In a loop that runs backwards, lanes begin at different times.
-            if is_divergent and span and span.is_backwards:
-                self._strides[current] = IRREGULAR
-            self._meet(current, initial)
-        self._survey(loop.body.statements, depth + is_divergent)
+            self._meet(current, IRREGULAR if is_staggered else self.of(initial))
+        self._survey(loop.body.statements, depth + (loop in self.divergent))
+        if loop.again and not self.is_uniform(loop.again):
+            self.divergent.add(loop)
         for (_, current, result), output in zip(loop.carried, loop.body.outputs, strict=True):
             # A counter that a `break` skips is still the same in all the lanes that go on.
-            if is_divergent and loop.again and not current.dtype.is_float:
+            if loop in self.divergent and loop.again and not current.dtype.is_float:
                 output = self.continuing[current] = self._after(loop).value_of(output)
-            self._meet(current, output)
-            self._strides[result] = IRREGULAR if is_divergent else self.of(current)
+            self._meet(current, self.of(output))
+            self._strides[result] = IRREGULAR if loop in self.divergent else self.of(current)
 
-    def _meet(self, carried: Value, value: Value) -> None:
-        self._strides[carried] = _either(self._strides.get(carried, self.of(value)), self.of(value))
-
-    def _has_uniform_count(self, span: Range) -> bool:
-        start, stop = self.of(span.start), self.of(span.stop)
-        return start == stop and start.trust is Trust.EXACT
-
-
-def _again(loop: Loop) -> list[Value]:
-    return [loop.again] if loop.again else []
+    def _meet(self, carried: Value, stride: Stride) -> None:
+        self._strides[carried] = _either(self._strides.get(carried, stride), stride)
 
 
 def _of_ring(x: Instruction, strides: Sequence[Stride]) -> Stride:
