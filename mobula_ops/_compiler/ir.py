@@ -245,6 +245,13 @@ class Loop:
     carried: list[Carried] = field(default_factory=list)
 
     @property
+    def span(self) -> Range:
+        """The range, of a loop that is known to have one."""
+        if self.range is None:
+            raise TypeError("This loop has no range.")
+        return self.range
+
+    @property
     def kind(self) -> LoopKind:
         return self.range.kind if self.range else LoopKind.SERIAL
 

@@ -473,10 +473,10 @@ _ROWS = (
                   "lanes::load<{1}>(&{target}[{0}]{mask})"),
     _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
-    # These take each lane's index. The "near" ones are quick if the indices are consecutive.
+    # These take each lane's index. mobula/lanes/memory.h says when each is quick.
     *(_lanes_access(Memory, name, "int32 bool -> T",
                     f"lanes::{name}({{target}}, {{vector[0]}}{{mask}})")
-      for name in ("gather", "gather_near")),
+      for name in ("gather", "gather_near", "gather_rising")),
     *(_lanes_access(Memory, name, "int32 T bool ->",
                     f"lanes::{name}({{target}}, {{vector[0]}}, {{vector[1]}}{{mask}})")
       for name in ("scatter", "scatter_near")),

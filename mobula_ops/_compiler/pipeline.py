@@ -45,9 +45,11 @@ from .targets.derivative_kernel import print_derivative
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lanes.choosing import choose_lanes
+from .targets.lanes.hoisting import hoist_loads
 from .targets.lanes.mapping import map_lanes
 from .targets.lanes.preparing import prepare_lanes
-from .targets.lengths import drop_lengths
+from .targets.lanes.unrolling import unroll_short_loops
+from .targets.lengths import drop_lengths, drop_sizes
 from .targets.masks import mask_choices
 from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
@@ -139,10 +141,13 @@ def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterato
     yield simplify
 
 
-def lane_passes() -> Iterator[Pass]:
-    """These rewrite the loops that are marked for SIMD lanes. Facts are read before them."""
+def final_passes() -> Iterator[Pass]:
+    """Facts are read before these, which rewrite the loops that are marked for SIMD lanes."""
     yield prepare_lanes
+    yield unroll_short_loops
+    yield hoist_loads
     yield map_lanes
+    yield drop_sizes
 
 
 def generate_forward(
@@ -172,7 +177,7 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         written = _run(forward_passes(), _read(tree, subject, position))
         program = _run(kernel_passes(subject.uses_lanes), written)
         facts = facts_of_forward(program, written)
-        program = _run(lane_passes(), program)
+        program = _run(final_passes(), program)
         text = print_forward(program, subject)
         return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
@@ -185,7 +190,8 @@ def generate_element(
     """The same for a formula, or for its derivatives."""
     try:
         program = _run(element_passes(order, wanted), _formula(unit, subject))
-        return Generated(print_forward(program, subject), facts_of_forward(program, program))
+        facts = facts_of_forward(program, program)
+        return Generated(print_forward(_run(final_passes(), program), subject), facts)
     except Exception as error:
         return _opaque(subject, error)
 
@@ -219,7 +225,7 @@ def generate(
         facts = facts_of(program)
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
-        program = _run(lane_passes(), program)
+        program = _run(final_passes(), program)
         return print_derivative(program, derivative.kernel_name(subject.name)), facts
     except RecursionError:
         raise Refusal(

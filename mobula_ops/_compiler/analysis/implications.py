@@ -9,7 +9,9 @@ from ..ir import Instruction, Loop, Statement, Value, choice_of, definitions_in
 _Definitions = Mapping[Value, Statement]
 
 
-def implied_by(condition: Value, truth: bool, definitions: _Definitions) -> list[tuple[Value, bool]]:
+def implied_by(
+    condition: Value, truth: bool, definitions: _Definitions
+) -> list[tuple[Value, bool]]:
     """The conditions whose truth follows from this one's, beginning with itself."""
     found: dict[tuple[Value, bool], None] = {}
     pending = [(condition, truth)]
@@ -45,7 +47,9 @@ class Continuing:
             for guard in pending.items():
                 self._truths.update(implied_by(*guard, self._definitions))
             sides = {self._side(x): truth for x, truth in self._truths.items()}
-            pending = {x: y for x, y in sides.items() if x.constant is None and x not in self._truths}
+            pending = {
+                x: y for x, y in sides.items() if x.constant is None and x not in self._truths
+            }
 
     def truth_of(self, condition: Value) -> bool | None:
         definition = self._definitions.get(condition)

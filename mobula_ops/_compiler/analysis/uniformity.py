@@ -31,6 +31,7 @@ from .implications import Continuing
 RING = ("+", "-", "*", "negative", "<<")
 CONVERSIONS = ("cast", "index", "offset")
 _CHOICES = ("select", "min", "max", "std::min", "std::max", "abs", "count")
+_SMOOTH = (*RING, *CONVERSIONS, *_CHOICES, "/", "%", ">>", "floor", "ceil", "round", "trunc")
 # The lanes of one vector seldom have the same quotient if a divisor is smaller than this.
 _LARGE_DIVISOR = 16
 
@@ -67,6 +68,8 @@ class Uniformity:
         self.divergent: set[Statement] = set()
         # The local arrays and tapes of which each lane needs its own.
         self.per_lane: set[Memory | Tape] = set()
+        # The values that only plain arithmetic on the counter makes differ between the lanes.
+        self.from_counter = {counter}
         # For some carried integers of a `while` loop: the next value in the lanes that go on.
         self.continuing: dict[Value, Value] = {}
         # How many divergent statements stand round each declaration.
@@ -105,6 +108,13 @@ class Uniformity:
         if x.result:
             differs = target in self.per_lane or Effect.WRITES in effects
             self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
+            if x.operation in _SMOOTH:
+                self._inherit(x.result, x.operands[x.operation == "select" :])
+
+    def _inherit(self, value: Value, sources: Sequence[Value]) -> None:
+        varying = {x for x in sources if not self.is_uniform(x)}
+        is_from_counter = varying and varying <= self.from_counter
+        (self.from_counter.add if is_from_counter else self.from_counter.discard)(value)
 
     def _of_result(self, x: Instruction, result: Value) -> Stride:
         if self.is_uniform(*x.operands[: 1 if x.operation in CONVERSIONS else None]):
@@ -136,10 +146,12 @@ class Uniformity:
         for result in branch.results:
             stride = _either(*map(self.of, choice_of(result, branch)[1:]))
             self._strides[result] = _likely(stride) if branch in self.divergent else stride
+            self._inherit(result, choice_of(result, branch)[1:])
 
     def _loop(self, loop: Loop, depth: int) -> None:
         if span := loop.range:
             self._strides[span.counter] = start = self.of(span.start)
+            self._inherit(span.counter, [span.start])
             if start != self.of(span.stop) or start.trust is not Trust.EXACT:
                 self.divergent.add(loop)
         # In a loop that runs backwards, lanes may begin at different times.

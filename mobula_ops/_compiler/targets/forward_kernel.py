@@ -180,7 +180,7 @@ class _ForwardPrinter(SharingPrinter):
     # Parallel loops.
 
     def _loop(self, loop: Loop) -> None:
-        if loop.range is None or loop.kind is LoopKind.SERIAL:
+        if loop.range is None or loop.kind in (LoopKind.SERIAL, LoopKind.LANES):
             super()._loop(loop)
         elif loop.kind is LoopKind.MEMBERS:
             self._call(loop, loop.range, group_call(loop))

@@ -6,20 +6,29 @@ from dataclasses import replace
 
 from ..._dtypes import INT64
 from ..ir import Program, Role, Statement, constant, instructions, replaced
+from ..passes.pruning import pruned
 
 
 def drop_lengths(program: Program) -> Program:
-    return program.rewritten(_without_lengths)
+    """Those of the indices that are not checked."""
+
+    def dropped(statements: list[Statement]) -> list[Statement]:
+        unchecked = [x for x in instructions(statements, "index", "offset") if x.target is None]
+        plain = {x: [replace(x, operation="cast", operands=x.operands[:1])] for x in unchecked}
+        return replaced(statements, plain)
+
+    return program.rewritten(dropped)
 
 
-def _without_lengths(statements: list[Statement]) -> list[Statement]:
-    plain = {
-        x: [replace(x, operation="cast", operands=x.operands[:1])]
-        for x in instructions(statements, "index", "offset")
-        if x.target is None
-    }
-    for declaration in instructions(statements, "declare"):
-        # An argument's size is needed only to give threads sums of their own.
-        if not (declaration.memory.role is Role.LOCAL or declaration.memory.has_private_sums):
-            plain[declaration] = [replace(declaration, operands=(constant(0, INT64),))]
-    return replaced(statements, plain)
+def drop_sizes(program: Program) -> Program:
+    """Those of the arguments. One is needed only to give threads sums of their own."""
+
+    def dropped(statements: list[Statement]) -> list[Statement]:
+        plain = {
+            x: [replace(x, operands=(constant(0, INT64),))]
+            for x in instructions(statements, "declare")
+            if not (x.memory.role is Role.LOCAL or x.memory.has_private_sums)
+        }
+        return pruned(replaced(statements, plain))
+
+    return program.rewritten(dropped)

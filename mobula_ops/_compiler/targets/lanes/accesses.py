@@ -28,9 +28,19 @@ class Pattern(enum.Enum):
     STRIDED = enum.auto()
     # Their elements are mostly consecutive, which is tested each time.
     NEAR = enum.auto()
+    # Their indices follow from the counter, and so may well be close together.
+    RISING = enum.auto()
     GATHERED = enum.auto()
     # One lane goes after another, so that none loses its update to another.
     IN_TURN = enum.auto()
+
+
+_LOADS = {
+    Pattern.STRIDED: "load_lanes",
+    Pattern.NEAR: "gather_near",
+    Pattern.RISING: "gather_rising",
+}
+_STORES = {Pattern.STRIDED: "store_lanes", Pattern.NEAR: "scatter_near"}
 
 
 def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
@@ -49,7 +59,10 @@ def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
         return Pattern.STRIDED if is_plain and is_strided else Pattern.IN_TURN
     if is_strided:
         return Pattern.STRIDED
-    return Pattern.NEAR if stride == (1, Trust.LIKELY) else Pattern.GATHERED
+    if stride == (1, Trust.LIKELY):
+        return Pattern.NEAR
+    is_rising = operation == "load" and index in uniformity.from_counter and not stride.is_known
+    return Pattern.RISING if is_rising else Pattern.GATHERED
 
 
 def needs_short_array(access: Instruction, uniformity: Uniformity) -> bool:
@@ -108,9 +121,8 @@ class Accesses(Arithmetic):
         memory = self.new(old.target)
         if pattern is Pattern.OWN:
             return self.compute("load", self.new(old.operands[0]), target=memory)
-        operation = {Pattern.STRIDED: "load_lanes", Pattern.NEAR: "gather_near"}.get(pattern)
         place = self._place_of(old.operands[0], pattern)
-        return self.compute(operation or "gather", *place, self.mask, target=memory)
+        return self.compute(_LOADS.get(pattern, "gather"), *place, self.mask, target=memory)
 
     def _store(self, old: Instruction, pattern: Pattern, value: Value) -> None:
         memory = self.new(old.target)
@@ -119,9 +131,8 @@ class Accesses(Arithmetic):
                 value = self.compute("select", self.mask, value, self._load(old, pattern))
             self.emit("store", self.new(old.operands[0]), value, target=memory)
             return
-        operation = {Pattern.STRIDED: "store_lanes", Pattern.NEAR: "scatter_near"}.get(pattern)
         place = self._place_of(old.operands[0], pattern)
-        self.emit(operation or "scatter", *place, value, self.mask, target=memory)
+        self.emit(_STORES.get(pattern, "scatter"), *place, value, self.mask, target=memory)
 
     def _place_of(self, index: Value, pattern: Pattern) -> tuple[Value, ...]:
         """A valid index of a short array follows from its low 32 bits."""

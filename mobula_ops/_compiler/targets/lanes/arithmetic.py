@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from ...._dtypes import BOOL, DTYPES, FLOAT32, INT32, INT64, UINT64
 from ...analysis.uniformity import CONVERSIONS, RING, UNIFORM, Uniformity
-from ...ir import Check, Instruction, Loop, LoopKind, Range, Value, constant
-from ...ops import COMPARISONS, IDENTITY, OPS
+from ...ir import Check, Instruction, Loop, LoopKind, Range, Value, constant, definitions_in
+from ...ops import COMPARISONS, IDENTITY, OPS, functions_in
 from ...passes.copying import Copier
 
 ALL_LANES = constant(True, BOOL)
@@ -26,7 +27,7 @@ class Arithmetic(Copier):
 
     def __init__(self, loop: Loop) -> None:
         super().__init__()
-        self.uniformity = Uniformity(loop)
+        self.uniformity, self._definitions = Uniformity(loop), definitions_in([loop])
         self._is_backwards = bool(loop.range and loop.range.is_backwards)
         # The lanes for which the statements are being copied.
         self.mask = ALL_LANES
@@ -63,7 +64,7 @@ class Arithmetic(Copier):
             with self.each_lane(self.mask) as in_lane:
                 self.emit("fail", *map(in_lane, old.operands), target=old.target)
         elif old.result is None or self.uniformity.is_uniform(*old.operands):
-            super().copy_instruction(old)
+            super().copy_instruction(_without_library_call(old))
         else:
             self._copy_varying(old, old.result)
 
@@ -92,6 +93,8 @@ class Arithmetic(Copier):
         source = operands[0].dtype
         if OPS[operation].spelling is IDENTITY or operation == "cast":
             return self.cast(operands[0], dtype)
+        if operation == "select" and (plainer := self._plainer_choice(old)):
+            return plainer
         if operation == "count":
             lowest = constant(max(dtype.lowest, source.lowest), source)
             return self.cast(self.compute("max", operands[0], lowest), dtype)
@@ -110,6 +113,19 @@ class Arithmetic(Copier):
                 operands = [self.cast(x, wide) for x in operands]
                 return self.cast(self.compute(operation, *operands), dtype)
         return self.emit(operation, *operands, dtype=dtype)  # type: ignore[no-any-return]
+
+    def _plainer_choice(self, select: Instruction) -> Value | None:
+        """The larger or the smaller of two numbers takes one instruction, and needs no mask."""
+        condition, *sides = select.operands
+        test = self._definitions.get(condition)
+        if not (isinstance(test, Instruction) and test.operation in ("<", ">")):
+            return None
+        if {*test.operands} != {*sides} or sides[0].dtype.numpy.itemsize < 4:
+            return None
+        takes_smaller = (test.operation == "<") == (test.operands[0] is sides[0])
+        return self.compute(
+            "std::min" if takes_smaller else "std::max", *map(self.new, sides[::-1])
+        )
 
     def _valid_in_idle_lanes(self, parameter: Value) -> Value:
         return self.compute("select", self.mask, parameter, constant(1, parameter.dtype))
@@ -149,6 +165,13 @@ class Arithmetic(Copier):
             case "/" | "%":
                 return compared(b, "<=", 0)
         return compared(self.cast(a, UINT64), ">", dtype.highest)
+
+
+def _without_library_call(x: Instruction) -> Instruction:
+    """A call would cost every vector its register."""
+    name = x.operation.removeprefix("std::")
+    is_ours = name in functions_in("math") and name not in ("min", "max")
+    return replace(x, operation=name) if is_ours else x
 
 
 def _keeps_low_bits(x: Instruction, result: Value) -> bool:

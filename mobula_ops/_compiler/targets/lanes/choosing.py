@@ -33,9 +33,9 @@ from ...ir import (
 from ...ops import READS, WRITES
 from ...request import LaneNote
 from ..groups import map_groups
+from .ahead import Ahead
 from .candidates import Candidate, Candidates, Counts
 from .estimates import Cost, scalar_cost
-from .runs import Ahead
 
 _SHORT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 # One version of a loop is worth a test, or worth compiling, if it is this many times as fast.

@@ -24,6 +24,7 @@ from ...ir import (
 )
 from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
+from .unrolling import is_short
 
 # The same text serves processors with 4 to 16 lanes.
 WIDTH = 8
@@ -36,6 +37,7 @@ _ACCESSES = {
     **dict.fromkeys((Pattern.SCALAR, Pattern.OWN, Pattern.STRIDED), 1),
     Pattern.SUMMED: _JOIN + 2,
     Pattern.NEAR: 6,
+    Pattern.RISING: 2 * WIDTH,
     Pattern.GATHERED: 2 * WIDTH,
     Pattern.IN_TURN: 4 * WIDTH,
 }
@@ -94,11 +96,16 @@ class LaneCosts:
                 cost += Cost(self._of_instruction(x))
             elif isinstance(x, If):
                 sides = [self._of(y.statements, changing) for y in (x.then, x.otherwise)]
-                both = sides[0][0] + sides[1][0] + Cost(sides[0][1] + sides[1][1])
+                both, hoisted = sides[0][0] + sides[1][0], hoisted + sides[0][1] + sides[1][1]
                 is_divergent = x in self._uniformity.divergent
                 cost += (
                     both + Cost(2 + len(x.results)) if is_divergent else both.times(0.6) + Cost(1)
                 )
+            elif isinstance(x, Loop) and is_short(x):
+                changing.update(y.current for y in x.carried)
+                body, before = self._of(x.body.statements, changing)
+                count = x.span.stop.constant - x.span.start.constant
+                cost, hoisted = cost + body.times(count), hoisted + before * count
             elif isinstance(x, Loop):
                 body, before = self._of(x.body.statements, {*parameters_of(x)})
                 if x in self._uniformity.divergent:

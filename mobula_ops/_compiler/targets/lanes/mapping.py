@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from ...._dtypes import BOOL, INT64
-from ...analysis.reductions import Reduction, Total, reductions_of
+from ...._dtypes import INT64
 from ...analysis.teams import captured_arrays
+from ...analysis.uniformity import Uniformity
+from ...building import Builder
 from ...ir import (
     Instruction,
     Loop,
@@ -21,26 +22,22 @@ from ...ir import (
     constant,
     instructions,
     replaced,
-    walk,
 )
-from ...ops import OPS, READS, WRITES
+from ...ops import READS, WRITES
 from ...passes.simplifying import simplified
 from ...request import LaneNote
-from ..joins import IDENTITIES, Joiner
+from ..joins import Joiner
 from .accesses import Pattern, needs_short_array, pattern_of
-from .arithmetic import ALL_LANES
-from .marks import marks_of
+from .interleaving import interleaved
+from .layout import Layout, layout_of
+from .marks import marked_loops, marks_of
 from .masking import Masker
 
-# A cheaper body is compiled once more, for whole vectors, which need no masks.
-_MOST_COST_TO_REPEAT = 100
-# An addition takes several cycles, so a cheap loop works on so many separate sums at once.
-_SUMS_AT_ONCE, _MOST_COST_TO_UNROLL = 4, 16
-_JOINING = {"sum": "+", "product": "*", "and": "&", "or": "|", "xor": "^"}
 _NOTES = {
-    Pattern.GATHERED: "a {} of '{}' is {}",
-    Pattern.NEAR: "a {} of '{}' is {}, where its indices are not consecutive",
-    Pattern.IN_TURN: "the lanes take turns to update '{1}'",
+    Pattern.NEAR: "'{}' is {} wherever its indices are not consecutive",
+    Pattern.RISING: "'{}' is {} unless its indices are close together",
+    Pattern.GATHERED: "'{}' is {}",
+    Pattern.IN_TURN: "the lanes take turns to update '{}'",
 }
 
 
@@ -49,28 +46,72 @@ def map_lanes(program: Program) -> Program:
 
     def mapped(statements: list[Statement]) -> list[Statement]:
         changes = {}
-        for loop in walk(statements):
-            if isinstance(loop, Loop) and (marks := marks_of(loop)):
-                joiner = _LaneJoiner(loop, has_short_arrays=bool(marks[0].operands[0].constant))
-                (plain,) = replaced([loop], dict.fromkeys(marks, ()))
-                joiner.copy_reducing(plain)
-                results = [x.result for x in loop.carried]
-                ends = [Instruction("cast", (joiner.new(x),), x, None, loop.place) for x in results]
-                changes[loop] = [*joiner.statements, *ends]
-                notes.extend(joiner.notes)
+        for loop in marked_loops(statements):
+            uniformity = Uniformity(loop)
+            notes.extend(_notes(loop, uniformity))
+            changes[loop] = _in_parts(loop, layout_of(loop, uniformity))
         return simplified(replaced(statements, changes)) if changes else statements
 
     program = program.rewritten(mapped)
     return replace(program, lane_notes=(*program.lane_notes, *dict.fromkeys(notes)))
 
 
+def _notes(loop: Loop, uniformity: Uniformity) -> Iterator[LaneNote]:
+    yield LaneNote(loop.place, "this loop has the lanes")
+    has_short_arrays = marks_of(loop)[0].operands[0].constant
+    for access in instructions([loop], *READS, *WRITES):
+        if needs_short_array(access, uniformity) and not has_short_arrays:
+            raise ValueError(f"The length of '{access.memory.name}' has not been tested.")
+        if note := _NOTES.get(pattern_of(access, uniformity)):
+            how = "gathered" if access.operation == "load" else "scattered"
+            yield LaneNote(access.place, note.format(access.memory.name, how))
+
+
+def _in_parts(marked: Loop, layout: Layout) -> list[Statement]:
+    """One loop over masked vectors, or else one over whole vectors and one over the rest."""
+    (loop,) = replaced([marked], dict.fromkeys(marks_of(marked), ()))
+    assert isinstance(loop, Loop)
+    code, span = Builder(), loop.span
+    code.place = loop.place
+    start, stop = (code.cast(x, INT64) for x in (span.start, span.stop))
+    stop = code.compute("max", start, stop)
+    parts = [_Part(start, stop, layout.vectors, is_masked=True)]
+    if layout.has_whole_part:
+        group = code.compute("*", code.compute("lane_count"), constant(layout.vectors, INT64))
+        middle = code.compute("-", stop, code.compute("%", code.compute("-", stop, start), group))
+        parts = [_Part(start, middle, layout.vectors, False), _Part(middle, stop, 1, True)]
+    totals = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
+    for part in parts[:: -1 if span.is_backwards else 1]:
+        with code.only_if(code.compute("<", part.start, part.stop)):
+            carried = [
+                x._replace(initial=code.read(y)) for x, y in zip(loop.carried, totals, strict=True)
+            ]
+            joiner = _LaneJoiner(loop, part)
+            low, high = (code.cast(x, span.counter.dtype) for x in part[:2])
+            own = span._replace(start=low, stop=high)
+            joiner.copy_reducing(replace(loop, range=own, carried=carried))
+            code.statements += interleaved(joiner.statements, part.vectors)
+            for total, (_, _, result) in zip(totals, carried, strict=True):
+                code.write(total, joiner.new(result))
+    for total, (_, _, result) in zip(totals, loop.carried, strict=True):
+        code.statements.append(Instruction("read", (), result, total, loop.place))
+    return code.statements
+
+
+class _Part(NamedTuple):
+    start: Value
+    stop: Value
+    # How many vectors it works on at once.
+    vectors: int
+    is_masked: bool
+
+
 class _LaneJoiner(Joiner):
     """Lanes share a reduction just as threads do. A captured array stays the thread's."""
 
-    def __init__(self, loop: Loop, has_short_arrays: bool) -> None:
+    def __init__(self, loop: Loop, part: _Part) -> None:
         super().__init__(captured_arrays(loop), is_forward=True)
-        self._has_short_arrays = has_short_arrays
-        self.notes = [LaneNote(loop.place, "this loop runs in lanes")]
+        self._part = part
 
     def member(self) -> Value:
         return self.compute("lane")
@@ -83,117 +124,42 @@ class _LaneJoiner(Joiner):
         yield
 
     def copy_divided(self, loop: Loop) -> None:
-        vectors = _Vectors(loop)
-        for access in instructions([loop], *READS, *WRITES):
-            if needs_short_array(access, vectors.uniformity) and not self._has_short_arrays:
-                raise ValueError(f"The length of '{access.memory.name}' has not been tested.")
-            if note := _NOTES.get(pattern_of(access, vectors.uniformity)):
-                is_load = access.operation == "load"
-                kind, how = ("load", "gathered") if is_load else ("store", "scattered")
-                self.notes.append(
-                    LaneNote(access.place, note.format(kind, access.memory.name, how))
-                )
-        results = vectors.run()
-        self.statements += vectors.statements
-        for carried, result in zip(loop.carried, results, strict=True):
-            self.define(carried.result, result)
+        masker = _VectorLoop(loop)
+        totals = masker.write_loop(loop, self._part)
+        self.statements += masker.statements
+        for total, carried in zip(totals, loop.carried, strict=True):
+            self.define(carried.result, self.read(total))
 
 
-class _Vectors(Masker):
-    """Writes the loop over vectors. Each lane has its own part of each reduction."""
-
-    def __init__(self, loop: Loop) -> None:
-        super().__init__(loop)
-        self._loop, self.place = loop, loop.place
-        assert loop.range
-        self._span = loop.range
-        self._width = self.compute("lane_count")
-        self._totals = [
-            self.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried
-        ]
-
-    def run(self) -> list[Value]:
-        start, stop = (self.cast(x, INT64) for x in (self._span.start, self._span.stop))
-        stop = self.compute("max", start, stop)
-        inside = [*walk(self._loop.body.statements)]
-        cost = sum(OPS[x.operation].cost for x in inside if isinstance(x, Instruction))
-        if cost > _MOST_COST_TO_REPEAT or any(isinstance(x, Loop) for x in inside):
-            self._masked_vectors(start, stop)
-        else:
-            joins = _plain_joins(self._loop) if cost <= _MOST_COST_TO_UNROLL else []
-            group = self.compute("*", self._width, constant(_SUMS_AT_ONCE if joins else 1, INT64))
-            groups = self.compute("/", self.compute("-", stop, start), group)
-            middle = self.compute("+", start, self.compute("*", groups, group))
-            parts = [
-                functools.partial(self._whole_vectors, start, groups, group, joins),
-                functools.partial(self._masked_vectors, middle, stop),
-            ]
-            for part in parts[:: -1 if self._span.is_backwards else 1]:
-                part()
-        return [*map(self.read, self._totals)]
-
-    def _whole_vectors(
-        self, start: Value, groups: Value, group: Value, joins: Sequence[str]
-    ) -> None:
-        further = [
-            [self._further_total(x, join) for x, join in zip(self._totals, joins, strict=True)]
-            for _ in range(_SUMS_AT_ONCE - 1 if joins else 0)
-        ]
-        with self._counting(start, groups, group) as first:
-            for totals in (self._totals, *further):
-                self._vector(first, ALL_LANES, totals)
-                first = self.compute("+", first, self._width)
-        for totals in further:
-            for total, other, join in zip(self._totals, totals, joins, strict=True):
-                operation = _JOINING.get(join, join)
-                self.write(total, self.compute(operation, self.read(total), self.read(other)))
-
-    def _further_total(self, total: Variable, join: str) -> Variable:
-        start = constant(IDENTITIES[join], total.dtype) if join in IDENTITIES else self.read(total)
-        return self.variable(total.dtype, total.name, start)
-
-    def _masked_vectors(self, start: Value, stop: Value) -> None:
-        rounding = self.compute("-", self._width, constant(1, INT64))
-        count = self.compute("+", self.compute("-", stop, start), rounding)
-        with self._counting(start, self.compute("/", count, self._width), self._width) as first:
-            mask = self.compute("first_lanes", self.compute("-", stop, first))
-            mask.name = "active"
-            self._vector(first, mask, self._totals)
-
-    @contextlib.contextmanager
-    def _counting(self, start: Value, count: Value, step: Value) -> Iterator[Value]:
-        span = Range(
-            Value(INT64, "vector"), constant(0, INT64), count, is_backwards=self._span.is_backwards
-        )
+class _VectorLoop(Masker):
+    def write_loop(self, loop: Loop, part: _Part) -> list[Variable]:
+        """Gives the variables in which each lane has its own part of each reduction."""
+        self.place, width = loop.place, self.compute("lane_count")
+        totals = [self.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
+        count = self.compute("-", part.stop, part.start)
+        count = self.compute("+", count, self.compute("-", width, constant(1, INT64)))
+        span = Range(Value(INT64, "vector"), constant(0, INT64), self.compute("/", count, width))
         with self.block() as body:
-            first = self.compute("+", start, self.compute("*", span.counter, step))
+            first = self.compute("+", part.start, self.compute("*", span.counter, width))
             first.name = "first"
-            yield first
-        self.statements.append(Loop(body, self._loop.place, span))
+            if part.is_masked:
+                self.mask = self.compute("first_lanes", self.compute("-", part.stop, first))
+                self.mask.name = "active"
+            self._count_from(first, loop.span.counter)
+            for total, carried in zip(totals, loop.carried, strict=True):
+                self.define(carried.current, self.read(total))
+            self.copy(loop.body.statements)
+            for total, carried, output in zip(totals, loop.carried, loop.body.outputs, strict=True):
+                self.write(total, self.merged(self.new(output), self.new(carried.current)))
+        self.statements.append(
+            Loop(body, loop.place, span._replace(is_backwards=loop.span.is_backwards))
+        )
+        return totals
 
-    def _vector(self, first: Value, mask: Value, totals: Sequence[Variable]) -> None:
-        """Copies the body, for the iterations from `first` on."""
-        loop, counter, lane = self._loop, self._span.counter, self.compute("lane")
+    def _count_from(self, first: Value, counter: Value) -> None:
+        lane = self.compute("lane")
         self.firsts[counter] = first
         self.low_bits[counter] = self.compute("+", self.cast(first, lane.dtype), lane)
         self.define(
             counter, self.compute("+", *(self.cast(x, counter.dtype) for x in (first, lane)))
         )
-        for total, carried in zip(totals, loop.carried, strict=True):
-            self.define(carried.current, self.read(total))
-        with self.masked(mask):
-            self.copy(loop.body.statements)
-            for total, carried, output in zip(totals, loop.carried, loop.body.outputs, strict=True):
-                self.write(total, self.merged(self.new(output), self.new(carried.current)))
-
-
-def _plain_joins(loop: Loop) -> list[str]:
-    """The join of each carried value, if each is a reduction by itself, and may be unrolled."""
-
-    def join_of(x: Reduction) -> str:
-        if isinstance(x, Total):
-            return "" if x.carried.current.dtype is BOOL else x.join
-        return {">": "max", "<": "min"}.get(x.comparison[:1], "") if len(x.members) == 1 else ""
-
-    joins = [*map(join_of, reductions_of(loop))]
-    return joins if all(joins) and not (loop.range and loop.range.is_backwards) else []

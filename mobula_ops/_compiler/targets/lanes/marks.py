@@ -8,7 +8,9 @@ operand says whether that test includes that the loop's arrays have fewer than 2
 
 from __future__ import annotations
 
-from ...ir import Instruction, Loop
+from collections.abc import Sequence
+
+from ...ir import Instruction, Loop, Statement, walk
 from ...ops import LANE_MARKS
 
 
@@ -16,3 +18,7 @@ def marks_of(loop: Loop) -> list[Instruction]:
     """The first one whose test passes is used."""
     own = (x for x in loop.body.statements if isinstance(x, Instruction))
     return [x for x in own if x.operation in LANE_MARKS]
+
+
+def marked_loops(statements: Sequence[Statement]) -> list[Loop]:
+    return [x for x in walk(statements) if isinstance(x, Loop) and marks_of(x)]

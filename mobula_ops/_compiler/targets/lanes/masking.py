@@ -23,6 +23,7 @@ from ...ir import (
     Statement,
     Value,
     Variable,
+    choice_of,
     constant,
     results_of,
     walk,
@@ -53,10 +54,15 @@ class Masker(Accesses):
 
     def merged(self, value: Value, before: Value) -> Value:
         """`value` in the current lanes, and `before` in the others."""
-        earlier: Value | None = value
-        while earlier and earlier is not before:
-            earlier = self._elsewhere.get(earlier)
-        return value if earlier else self.compute("select", self.mask, value, before)
+        is_merged = before in self._bases(value)
+        return value if is_merged else self.compute("select", self.mask, value, before)
+
+    def _bases(self, value: Value) -> list[Value]:
+        """The values that it is known to equal outside the current lanes, the latest first."""
+        bases = [value]
+        while earlier := self._elsewhere.get(bases[-1]):
+            bases.append(earlier)
+        return bases
 
     def define(self, old: Value, new: Value) -> None:
         super().define(old, new)
@@ -89,6 +95,10 @@ class Masker(Accesses):
     def copy_if(self, branch: If) -> None:
         if branch not in self.uniformity.divergent:
             super().copy_if(branch)
+            for result in branch.results:
+                sides = [self._bases(self.new(x)) for x in choice_of(result, branch)[1:]]
+                if common := next((x for x in sides[0] if x in sides[1]), None):
+                    self._elsewhere[self.new(result)] = common
             return
         # A result that one side leaves as it was starts with that value.
         inside = {

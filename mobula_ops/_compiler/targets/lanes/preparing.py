@@ -1,7 +1,7 @@
 """Gives each marked loop the shape that mapping.py expects. The result is still scalar code.
 
 The loop becomes a serial one over a thread's share, or over one run of that. It declares its own
-scratch arrays, and loads nothing twice.
+scratch arrays.
 """
 
 from __future__ import annotations
@@ -27,21 +27,15 @@ from ...ir import (
     definitions_in,
     instructions,
     replaced,
-    targets,
-    walk,
 )
-from ...ops import WRITES, is_pure
-from ...passes.copying import Copier
-from ...passes.counting import hoisted_from
 from ...passes.simplifying import simplified
-from .marks import marks_of
+from .marks import marked_loops, marks_of
 from .runs import Runs
 
 
 def prepare_lanes(program: Program) -> Program:
     def prepared(statements: list[Statement]) -> list[Statement]:
-        marked = [x for x in walk(statements) if isinstance(x, Loop) and marks_of(x)]
-        if not marked:
+        if not (marked := marked_loops(statements)):
             return statements
         definitions = definitions_in(statements)
         sizes = {x.memory: x.operands[0] for x in instructions(statements, "declare")}
@@ -49,7 +43,7 @@ def prepare_lanes(program: Program) -> Program:
         for loop in marked:
             own = declaring(loop, scratch_of(loop, program), sizes)
             changes[loop] = _serial(own, definitions)
-        return simplified(replaced(statements, changes), _LoadSaver)
+        return simplified(replaced(statements, changes))
 
     return program.rewritten(prepared)
 
@@ -77,8 +71,7 @@ def declaring(loop: Loop, arrays: Collection[Memory], sizes: Mapping[Memory, Val
 
 
 def _serial(loop: Loop, definitions: Mapping[Value, Statement]) -> list[Statement]:
-    assert loop.range
-    span, code = loop.range, Builder()
+    span, code = loop.span, Builder()
     code.place = loop.place
     if not loop.is_parallel:
         ends = code.cast(span.start, INT64), code.cast(span.stop, INT64)
@@ -107,51 +100,10 @@ def _serial(loop: Loop, definitions: Mapping[Value, Statement]) -> list[Statemen
 def _between(
     loop: Loop, start: Value, stop: Value, definitions: Mapping[Value, Statement]
 ) -> list[Statement]:
-    assert loop.range
     if marks_of(loop)[0].operation == "in_runs":
         return Runs(loop, definitions).nested(start, stop)
-    code, dtype = Builder(), loop.range.counter.dtype
+    code, dtype = Builder(), loop.span.counter.dtype
     code.place = loop.place
     start, stop = code.cast(start, dtype), code.cast(stop, dtype)
-    span = loop.range._replace(start=start, stop=stop, kind=LoopKind.SERIAL, estimate=None)
+    span = loop.span._replace(start=start, stop=stop, kind=LoopKind.SERIAL, estimate=None)
     return [*code.statements, replace(loop, range=span)]
-
-
-class _LoadSaver(Copier):
-    """In a marked loop, an array that the loop does not write has the same elements throughout.
-
-    The C++ compiler cannot know that, and would not move a masked load anyway.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        # The marked loop that is being copied, and the arrays that it writes.
-        self._marked: Loop | None = None
-        self._written: Collection[Memory] = ()
-
-    def _is_fixed(self, x: Statement) -> bool:
-        if not (isinstance(x, Instruction) and self._marked):
-            return False
-        is_unchanging = x.operation == "load" and x.memory not in self._written
-        return is_unchanging or is_pure(x.operation, x.target)
-
-    def copy_loop(self, loop: Loop) -> None:
-        outer = self._marked
-        if marks_of(loop):
-            self._marked, self._written = loop, targets([loop], Memory, "declare", *WRITES)
-        if self._marked and (hoisted := hoisted_from(loop, self._is_fixed)):
-            self.copy(hoisted)
-        else:
-            super().copy_loop(loop)
-        self._marked = outer
-
-    def copy_instruction(self, old: Instruction) -> None:
-        if not (old.result and old.operation == "load" and self._is_fixed(old)):
-            super().copy_instruction(old)
-            return
-        key = old.target, self.new(old.operands[0]), self._marked
-        if key in self._computed:
-            self.define(old.result, self._computed[key])
-        else:
-            super().copy_instruction(old)
-            self._computed[key] = self.new(old.result)

@@ -2,55 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ...._dtypes import BOOL
-from ...analysis.liveness import closure
 from ...ir import (
-    If,
     Instruction,
     Loop,
     LoopKind,
     Memory,
     Program,
     Range,
-    Statement,
     Tape,
     Value,
-    choice_of,
     instructions,
-    walk,
 )
 from ...ops import IDENTITY, OPS, Call, Symbol, Template
 from ..printing import Printer
 from ..spelling import PRECEDENCE, Code, spell, type_name
+from .vectors import vectors_in
 
 _DRAWS = "mobula_ops::random_draws::"
-
-
-def vectors_in(statements: Sequence[Statement]) -> set[Value]:
-    sources: list[Value] = []
-    users: dict[Value, list[Value]] = {}
-
-    def link(operands: Sequence[Value], result: Value) -> None:
-        for operand in operands:
-            users.setdefault(operand, []).append(result)
-
-    for x in walk(statements):
-        if isinstance(x, Instruction) and x.result:
-            gives_vector = OPS[x.operation].gives_vector
-            if gives_vector or (isinstance(x.target, Memory) and x.target.is_per_lane):
-                sources.append(x.result)
-            elif gives_vector is None:
-                link(x.operands, x.result)
-        elif isinstance(x, If):
-            for result in x.results:
-                link(choice_of(result, x), result)
-        elif isinstance(x, Loop):
-            for (initial, current, result), output in zip(x.carried, x.body.outputs, strict=True):
-                link([initial, output], current)
-                link([current], result)
-    return closure(users, sources)
 
 
 class LanesPrinter(Printer):
@@ -62,8 +31,8 @@ class LanesPrinter(Printer):
             self._headers.add("mobula/lanes.h")
 
     def _type(self, item: Value | Memory | Tape) -> str:
-        is_vector = item in self._vectors if isinstance(item, Value) else item.is_per_lane
-        return f"lanes::Of<{type_name(item.dtype)}>" if is_vector else type_name(item.dtype)
+        name = type_name(item.dtype)
+        return f"lanes::Of<{name}>" if item in self._vectors else name
 
     def _vector(self, value: Value) -> str:
         """Its code, with one number spread over all lanes."""
@@ -89,6 +58,10 @@ class LanesPrinter(Printer):
         kind, vectors = type_name(result.dtype), [*map(self._vector, operands)]
         if operation == "cast":
             return Code(f"lanes::cast<{kind}>({vectors[0]})")
+        if operation == "select" and result.dtype is BOOL and operands[2].constant == 0:
+            return spell(Symbol("&"), operands[:2], [*map(self._code, operands[:2])], None)
+        if operation == "select" and result.dtype is BOOL and operands[1].constant == 1:
+            return spell(Symbol("|"), operands[::2], [*map(self._code, operands[::2])], None)
         if operation == "select" and operands[0] not in self._vectors:
             return Code(
                 f"({self._text(operands[0])}) ? {vectors[1]} : {vectors[2]}", PRECEDENCE["?"]
@@ -114,7 +87,7 @@ class LanesPrinter(Printer):
         if span.kind is not LoopKind.LANES:
             return super()._header(span)
         order = "Downwards" if span.is_backwards else "Upwards"
-        return f"for (const int {self._name(span.counter)} : lanes::{order}{{{self._text(span.stop)}}})"
+        return f"for (const int {self._name(span.counter)} : lanes::{order}({self._text(span.stop)}))"
 
     def _introduce(self, loop: Loop) -> str:
         return "" if loop.kind is LoopKind.LANES else super()._introduce(loop)

@@ -22,37 +22,14 @@ from ...ir import (
     Statement,
     Value,
     constant,
-    definitions_in,
     instructions,
     replaced,
 )
-from ...ops import OPS
+from .ahead import Ahead
 
 # A run that is cut at each multiple of a smaller constant would leave most lanes idle.
 _SMALLEST_DIVISOR = 8
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
-
-
-class Ahead(Builder):
-    """Computes again, before a loop's body, the values that the body would compute alike."""
-
-    def __init__(self, loop: Loop) -> None:
-        super().__init__()
-        self.place, self._inside = loop.place, definitions_in([loop])
-
-    def can_compute(self, value: Value) -> bool:
-        definition = self._inside.get(value)
-        if not isinstance(definition, Instruction):
-            return definition is None
-        return OPS[definition.operation].is_safe and all(map(self.can_compute, definition.operands))
-
-    def value(self, value: Value) -> Value:
-        definition = self._inside.get(value)
-        if not isinstance(definition, Instruction):
-            return value
-        operands = map(self.value, definition.operands)
-        target = None if OPS[definition.operation].check else definition.target
-        return self.emit(definition.operation, *operands, dtype=value.dtype, target=target)  # type: ignore[no-any-return]
 
 
 class _Cut(NamedTuple):
@@ -66,8 +43,7 @@ class Runs:
     """The counter must not be negative, and each of `divisors` must be positive."""
 
     def __init__(self, loop: Loop, definitions: Mapping[Value, Statement]) -> None:
-        assert loop.range
-        self._loop, self._span, self._definitions = loop, loop.range, definitions
+        self._loop, self._span, self._definitions = loop, loop.span, definitions
         # Whether the counter is converted to 32 bits before it is divided, and so must fit them.
         self.narrows = False
         self._cuts: dict[Instruction, _Cut] = {}

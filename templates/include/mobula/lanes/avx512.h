@@ -95,6 +95,15 @@ MOBULA_INLINE void store(void* to, V values, PartFlags flags) {
   }
 }
 
+template <typename V>
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
+#ifdef __clang__
+  return V(__builtin_ia32_vpermi2vard512(Ints(low), Ints(places), Ints(high)));
+#else
+  return __builtin_shuffle(low, high, places);
+#endif
+}
+
 template <typename V, int Part>
 MOBULA_INLINE V gather(const void* array, Ints indices, Flags flags) {
   if constexpr (sizeof(ElementOf<V>) == 4) {

@@ -159,6 +159,28 @@ MOBULA_INLINE void store(T* to, Lanes<T> x, Mask mask) {
   }
 }
 
+// This is quick if the indices lie between the first lane's and the last's, and those are close.
+template <typename T>
+MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mask mask = true) {
+  if constexpr (sizeof(T) == 4 && kCount > 4) {
+    constexpr uint32_t ends = 1 | 1 << (kCount - 1);
+    const int32_t start = indices[0];
+    const Lanes<uint32_t> places = cast<uint32_t>(indices - start);
+    const uint32_t last = places[kCount - 1];
+    if (last < 4 * kCount && (bits(mask) & ends) == ends && !any(mask & (places > last))) {
+      const auto from_two = [&](int offset) __attribute__((always_inline)) {
+        const T* const from = array + start + offset;
+        const Lanes<T> low = load<1>(from, first(int(last) + 1 - offset));
+        const Lanes<T> high = load<1>(from + kCount, first(int(last) + 1 - offset - kCount));
+        MOBULA_BY_PARTS(T, native::permuted(low.parts[0], high.parts[0], places.parts[0]));
+      };
+      const Lanes<T> near = from_two(0);
+      return last < 2 * kCount ? near : select(places < 2 * kCount, near, from_two(2 * kCount));
+    }
+  }
+  return gather(array, indices, mask);
+}
+
 MOBULA_INLINE bool are_consecutive(Lanes<int32_t> indices, Mask mask) {
   return __builtin_expect(!any(mask & (indices != numbers() + indices[0])), 1);
 }

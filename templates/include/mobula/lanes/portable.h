@@ -123,6 +123,18 @@ MOBULA_INLINE void store(void* to, V values, PartFlags flags) {
 #endif
 }
 
+// Each lane takes an element of `low` followed by `high`. Only the places' low bits count.
+template <typename V>
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places);
+#ifdef __AVX2__
+template <typename V>
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
+  const Flags of_low = __builtin_ia32_permvarsi256(Flags(low), Flags(places));
+  const Flags of_high = __builtin_ia32_permvarsi256(Flags(high), Flags(places));
+  return V(blend(Flags(places << 28), of_high, of_low));
+}
+#endif
+
 template <typename V, int First, int... K>
 MOBULA_INLINE V picked(const void* array, Vector<int32_t> indices, Sequence<K...>) {
   return V{element<V>(array, indices[First + K])...};
