@@ -67,7 +67,7 @@ def erfc_ratio_fit(ctype: str, centre: int, end: float, terms: int) -> Fit:
     return Fit("erfc_poly", meaning, target, lambda v: 1, (-1, end), {ctype: terms})
 
 
-def odd_fit(name: str, end: float, terms: dict[str, int]) -> Fit:
+def odd_fit(name: str, end: float, terms: dict[str, int], prefix: str = "") -> Fit:
     """Return the fit of an odd function that starts as x."""
 
     def ratio(v: Real) -> Real:
@@ -75,7 +75,7 @@ def odd_fit(name: str, end: float, terms: dict[str, int]) -> Fit:
 
     meaning = f"({name}(x) - x) / x^3, v = x^2"
     return Fit(
-        f"{name}_poly",
+        f"{prefix}{name}_poly",
         meaning,
         lambda v: (ratio(v) - 1) / v,
         lambda v: v / ratio(v),
@@ -179,6 +179,23 @@ FITS = (
 )
 # These are for the functions that only Lanes have.
 LANES_FITS = (
+    odd_fit("sin", 0.041, {"float": 2}, "near_"),
+    Fit(
+        "near_cos_poly",
+        "(cos(x) - 1) / x^2, v = x^2",
+        lambda v: (mp.cos(mp.sqrt(v)) - 1) / v,
+        lambda v: v,
+        (0, 0.041),
+        {"float": 2},
+    ),
+    Fit(
+        "near_log1p_poly",
+        "(log(1 + v) - v) / v^2",
+        lambda v: (mp.log1p(v) - v) / v**2,
+        lambda v: v**2,
+        (-0.028, 0.03125),
+        {"float": 4},
+    ),
     odd_fit("sinh", 1, {"float": 3, "double": 7}),
     odd_fit("asin", 0.25, {"float": 5, "double": 12}),
     odd_fit("atan", 1, {"float": 9, "double": 20}),
@@ -289,10 +306,73 @@ def tables_source() -> str:
     )
 
 
-def half_pi_source() -> str:
-    with mp.workprec(TABLE_BITS):
-        row = table_row(mp.pi / 2, 1, (33, 33, 53)).strip(" ,\n")
-    return f"// pi / 2, cut into 33, 33 and 53 bits.\nconstexpr double kHalfPiParts[3] = {row};\n"
+def float_tables(comment: str, name: str, rows: Sequence[Sequence[Real]]) -> str:
+    """Return an array with a table for each column of `rows`, rounded to float."""
+    tables = []
+    for column in zip(*rows, strict=True):
+        with mp.workprec(SIGNIFICAND_BITS["float"]):
+            # sin(-0) keeps its sign only if the tables' zeros are negative.
+            literals = [literal(+x, "float") if x else "-0.f" for x in column]
+        lines = (", ".join(literals[k : k + 5]) for k in range(0, len(literals), 5))
+        tables.append("  {" + ",\n   ".join(lines) + "},\n")
+    shape = f"[{len(tables)}][{len(rows)}]"
+    return f"// {comment}\nalignas(64) constexpr float {name}{shape} = {{\n{''.join(tables)}}};\n"
+
+
+def rounding_error(x: Real) -> Real:
+    with mp.workprec(SIGNIFICAND_BITS["float"]):
+        rounded = +x
+    return x - rounded
+
+
+def sine_row(k: int) -> list[Real]:
+    """Search near k pi / 8 for an angle whose sine is a float, and whose cosine almost is."""
+    sine, cosine = mp.sinpi(k / 8), mp.cospi(k / 8)
+    if k % 4 == 0:
+        return [sine, cosine, 0]
+    sines = [sine - rounding_error(sine) + mp.ldexp(step, -24) for step in range(-200, 200)]
+    points = [(s, mp.sign(cosine) * mp.sqrt(1 - s * s)) for s in sines]
+    s, c = min(points, key=lambda point: abs(rounding_error(point[1])))
+    return [s, c, mp.asin(sine * c - cosine * s)]
+
+
+def log_row(k: int) -> list[Real]:
+    """The first and the last row are for powers of two, so that nothing cancels around log(1)."""
+    inverse = mp.nint(64 / (1 + mp.mpf(k + 0.5) / 32)) / 64 if k else 1
+    high = mp.ldexp(mp.nint(mp.ldexp(-mp.log(inverse), 15)), -15)
+    return [inverse, high, -mp.log(inverse) - high]
+
+
+def exp2_row(k: int) -> list[Real]:
+    power = mp.mpf(2) ** (k / 32)
+    return [power, rounding_error(power)]
+
+
+def erf_row(k: int) -> list[Real]:
+    def target(t: Real) -> Real:
+        x = k / 8 + t
+        # The last piece aims a little high, so that it ends at exactly 1.
+        erf = mp.erf(x) + (1e-8 if k == 31 else 0)
+        return (erf / min(x, 15 / 16) if abs(x) > 1e-30 else 2 / mp.sqrt(mp.pi)) - 1
+
+    return [mp.chop(c, 1e-30) for c in mp.chebyfit(target, [-1 / 16, 1 / 16], 5)[::-1]]
+
+
+def lanes_tables_source() -> str:
+    """Return the tables of lanes/math/tabulated.h, and the parts of pi / 2."""
+    tables = (
+        ("sin(a), cos(a) and k pi / 8 - a, for an a near k pi / 8.", "kSines", sine_row, 16),
+        ("c, near 1 / (1 + (k + 1/2) / 32), and -log(c) in two parts.", "kLogs", log_row, 32),
+        ("2^(k / 32) in two parts.", "kPowersOfTwo", exp2_row, 32),
+        ("erf(x) / min(x, 15/16) - 1, as a polynomial in x - k / 8.", "kErfPieces", erf_row, 32),
+    )
+    with mp.workprec(FIT_BITS):
+        parts = [float_tables(text, name, [*map(row, range(n))]) for text, name, row, n in tables]
+        half_pi = table_row(mp.pi / 2, 1, (33, 33, 53)).strip(" ,\n")
+    last = (
+        f"// pi / 2, cut into 33, 33 and 53 bits.\nconstexpr double kHalfPiParts[3] = {half_pi};\n"
+    )
+    return "\n".join([*parts, last])
 
 
 def header_source(path: str, include: str, fits: Sequence[Fit], tables: str) -> str:
@@ -318,7 +398,7 @@ def main() -> None:
     check = parser.parse_args().check
     for path, include, fits, tables in (
         ("math/coefficients.h", "arithmetic.h", FITS, tables_source()),
-        ("lanes/math/coefficients.h", "../../math/arithmetic.h", LANES_FITS, half_pi_source()),
+        ("lanes/math/coefficients.h", "../../math/arithmetic.h", LANES_FITS, lanes_tables_source()),
     ):
         header, source = FOLDER / path, header_source(path, include, fits, tables)
         if not check:

@@ -118,8 +118,13 @@ def listed(expressions):
 
 
 SOURCE = f"""
+#include "mobula/float_mode.h"
 #include "mobula/lanes/half.h"
 #include "mobula/lanes/math.h"
+
+MOBULA_FUNC void toggle_flushing() {{
+  mobula_ops::mobula_detail::set_float_mode(mobula_ops::mobula_detail::float_mode() ^ 0x8040);
+}}
 
 namespace mobula_ops::lanes {{
 #define CASE(number, ...) \\
@@ -282,6 +287,20 @@ def test_a_float_is_rounded_once_to_the_nearest_even_16_bit_number(build, dtype,
     expected = np.concatenate([every, low, even, high])
     np.testing.assert_array_equal(apply(build, name, x), expected)
     np.testing.assert_array_equal(apply(build, name, -x), -expected)
+
+
+@X86
+@every_build
+def test_subnormal_halves_survive_when_the_processor_flushes_subnormals(build):
+    x = np.arange(1025, dtype=np.float32) * np.float32(2**-24)
+    with mobula.config.TempConfig(CXX=build[0]):
+        flush = library(build).toggle_flushing
+        flush()
+        try:
+            rounded = apply(build, "half", x)
+        finally:
+            flush()
+    np.testing.assert_array_equal(rounded, x)
 
 
 @every_build

@@ -105,7 +105,7 @@ MOBULA_INLINE mobula_detail::Common<A, B> min(A x, B y) {
   if constexpr (std::is_integral_v<Wide>) {
     return a < b ? a : b;
   } else {
-    return mobula_detail::minimum(a, b);
+    return mobula_detail::select((a < b) | (a != a), a, b);
   }
 }
 
@@ -116,7 +116,7 @@ MOBULA_INLINE mobula_detail::Common<A, B> max(A x, B y) {
   if constexpr (std::is_integral_v<Wide>) {
     return a > b ? a : b;
   } else {
-    return mobula_detail::maximum(a, b);
+    return mobula_detail::select((a > b) | (a != a), a, b);
   }
 }
 

@@ -107,17 +107,6 @@ MOBULA_INLINE T clamp(T x, Same<T> low, Same<T> high) {
   return at_least(at_most(x, high), low);
 }
 
-// These two return NaN if either argument is NaN.
-template <typename T>
-MOBULA_INLINE T minimum(T a, T b) {
-  return select((a < b) | (a != a), a, b);
-}
-
-template <typename T>
-MOBULA_INLINE T maximum(T a, T b) {
-  return select((a > b) | (a != a), a, b);
-}
-
 template <typename T>
 MOBULA_INLINE constexpr T magnitude(T x) {
   return from_bits<T>(to_bits(x) & ~kSignBit<T>);

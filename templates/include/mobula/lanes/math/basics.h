@@ -42,6 +42,24 @@ MOBULA_INLINE Lanes<double> at_least(Lanes<double> x, Lanes<double> low) {
   MOBULA_BY_PARTS(double, native::greater(low.parts[part], x.parts[part]));
 }
 
+#if MOBULA_VECTOR_BYTES == 64
+// x 2^floor(n).
+template <typename T>
+MOBULA_INLINE Lanes<T> scaled(Lanes<T> x, Lanes<T> n) {
+  MOBULA_BY_PARTS(T, native::scaled(x.parts[part], n.parts[part]));
+}
+
+template <typename T>
+MOBULA_INLINE Lanes<T> exponent_of(Lanes<T> x) {
+  MOBULA_BY_PARTS(T, native::exponent(x.parts[part]));
+}
+
+template <typename T>
+MOBULA_INLINE Lanes<T> significand_of(Lanes<T> x) {
+  MOBULA_BY_PARTS(T, native::significand(x.parts[part]));
+}
+#endif
+
 template <const auto& kTable>
 MOBULA_INLINE Lanes<double> look_up(Lanes<uint64_t> row, int column) {
   const auto indices = (cast<int32_t>(row) * int(sizeof kTable[0] / 8) + column).parts[0];

@@ -3,15 +3,14 @@
 #define MOBULA_LANES_MATH_EXPONENTIAL_H_
 
 #include "../../math/exponential.h"
-#include "coefficients.h"
-#include "exact.h"
+#include "tabulated.h"
 
 namespace mobula_ops::lanes {
 
 #if MOBULA_VECTOR_BYTES == 64
 template <typename T>
 MOBULA_INLINE Lanes<T> scale(Lanes<T> x, numerics::ExpArgument<Lanes<T>> by) {
-  MOBULA_BY_PARTS(T, native::scaled(x.parts[part], by.n.parts[part]));
+  return scaled(x, by.n);
 }
 #endif
 
@@ -24,8 +23,16 @@ MOBULA_SHARED(exp)
 MOBULA_SHARED(expm1)
 MOBULA_SHARED(sigmoid)
 MOBULA_SHARED(tanh)
-MOBULA_SHARED(erf)
 #undef MOBULA_SHARED
+
+template <typename T>
+MOBULA_INLINE Lanes<T> erf(Lanes<T> x) {
+  if constexpr (sizeof(T) == 4 && MOBULA_LANES_TABLE_SIZE >= 32) {
+    return tabulated_erf(x);
+  } else {
+    return numerics::erf(x);
+  }
+}
 
 template <typename T>
 MOBULA_INLINE Lanes<T> exp2(Lanes<T> x) {

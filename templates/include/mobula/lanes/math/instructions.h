@@ -117,10 +117,28 @@ MOBULA_INLINE V whole(V x) {
 #endif
 
 #if MOBULA_VECTOR_BYTES == 64
-// 1 / sqrt(x), to at least 11 bits. AVX2's is infinite for a subnormal.
+// 1 / sqrt(x), to 14 bits. AVX2's has 11, and is infinite for a subnormal.
 MOBULA_INLINE Floats rough_rsqrt(Floats x) { return __builtin_ia32_rsqrt14ps512_mask(x, x, -1); }
 #elif MOBULA_VECTOR_BYTES == 32
 MOBULA_INLINE Vector<float> rough_rsqrt(Vector<float> x) { return __builtin_ia32_rsqrtps256(x); }
+#endif
+
+#if MOBULA_VECTOR_BYTES >= 32
+// table[index % kSize] in each lane, for a table that fills one register, or two of AVX-512.
+template <int kSize>
+MOBULA_INLINE Vector<float> permuted(const float* table, Vector<int> index) {
+  Vector<float> low, high;
+  __builtin_memcpy(&low, table, sizeof low);
+  __builtin_memcpy(&high, table + kSize - kCount, sizeof high);
+#ifndef __clang__
+  return kSize == kCount ? __builtin_shuffle(low, index) : __builtin_shuffle(low, high, index);
+#elif MOBULA_VECTOR_BYTES == 64
+  return kSize == kCount ? __builtin_ia32_permvarsf512(low, index)
+                         : __builtin_ia32_vpermi2varps512(low, index, high);
+#else
+  return __builtin_ia32_permvarsf256(low, index);
+#endif
+}
 #endif
 
 #if MOBULA_VECTOR_BYTES == 64

@@ -3,7 +3,7 @@
 #define MOBULA_LANES_MATH_LOGARITHM_H_
 
 #include "../../math/logarithm.h"
-#include "exact.h"
+#include "tabulated.h"
 
 namespace mobula_ops::lanes {
 
@@ -11,16 +11,13 @@ namespace mobula_ops::lanes {
 // This takes any x. For zero and infinity n is infinite, and below zero m is NaN.
 template <typename T>
 MOBULA_INLINE numerics::LogArgument<Lanes<T>> reduce_for_log(Lanes<T> x) {
-  Lanes<T> n, m;
-  for (int part = 0; part < x.kParts; ++part) {
-    n.parts[part] = native::exponent(x.parts[part]);
-    m.parts[part] = native::significand(x.parts[part]);
-  }
+  const Lanes<T> n = exponent_of(x), m = significand_of(x);
   const Mask is_high = m > T(0x1.6a09e667f3bcdp0);
   return {0, select(is_high, n + 1, n), select(is_high, m * T(0.5), m)};
 }
 #endif
 
+// The long way to `logarithm`, which also takes subnormals and special values.
 template <typename T, typename Finish>
 __attribute__((noinline)) Lanes<T> any_logarithm(Lanes<T> x, Finish finish) {
   const auto reduced = numerics::reduce_for_log(x);
@@ -43,6 +40,12 @@ MOBULA_INLINE Lanes<T> logarithm(Lanes<T> x, Finish finish) {
 
 template <typename T>
 MOBULA_INLINE Lanes<T> log(Lanes<T> x) {
+#if MOBULA_LANES_TABLE_SIZE >= 32
+  if constexpr (sizeof(T) == 4) {
+    const LogTerms terms = log_terms(x);
+    return terms.large + (terms.f + terms.small);
+  }
+#endif
   return logarithm(x, [](Lanes<T> n, Lanes<T> f)
                           __attribute__((always_inline)) { return numerics::reduced_log(n, f); });
 }

@@ -10,16 +10,19 @@ namespace mobula_ops::lanes {
 
 template <typename T>
 MOBULA_INLINE Lanes<T> rsqrt(Lanes<T> x) {
-#if MOBULA_VECTOR_BYTES >= 32
-  if constexpr (sizeof(T) == 4 && numerics::kHasFma) {
-    // The result is guess / sqrt(1 - miss), of whose series three terms are enough.
+#if MOBULA_VECTOR_BYTES >= 32 && defined(__FMA__)
+  if constexpr (sizeof(T) == 4) {
+    // The result is guess / sqrt(1 - miss), whose series soon ends. `miss` is not finite if the
+    // guess is zero or infinite.
     Lanes<T> guess;
     guess.parts[0] = native::rough_rsqrt(x.parts[0]);
     const Lanes<T> miss = mul_add(-(x * guess), guess, 1);
+    if constexpr (kCount == 16) {
+      return select(isnan(miss), guess, mul_add(guess * 0.5f, miss, guess));
+    }
+    // AVX2's guess needs one more term, and is of no use for a subnormal.
     const Lanes<T> result = mul_add(guess * miss, mul_add(miss, 0.375f, 0.5f), guess);
-    // An infinite or zero guess gives NaN.
-    const auto divided = [](Lanes<T> y) { return numerics::rsqrt(y); };
-    return except(!(abs(miss) < 1), result, divided, x);
+    return except(!(abs(miss) < 1), result, [](Lanes<T> y) { return numerics::rsqrt(y); }, x);
   }
 #endif
   return numerics::rsqrt(x);
@@ -47,16 +50,36 @@ MOBULA_INLINE Lanes<T> hypot(Lanes<T> x, Lanes<T> y) {
                 sqrt(mul_add(a, a, b * b)) * inverse);
 }
 
+// pow(|x|, y), where x is finite and not zero.
+template <typename T>
+MOBULA_INLINE Lanes<T> unsigned_pow(Lanes<T> x, Lanes<T> y) {
+  return numerics::positive_pow(abs(x), numerics::finite_exponent(y));
+}
+
 template <typename T>
 __attribute__((noinline)) Lanes<T> pow_at_limits(Lanes<T> x, Lanes<T> y, Lanes<T> result) {
   return numerics::with_pow_limits(x, y, result);
 }
 
+// A zero or negative base is common enough that it should not need the long method.
+template <typename T>
+__attribute__((noinline)) Lanes<T> repaired_pow(Lanes<T> x, Lanes<T> y, Lanes<T> result,
+                                                Mask has_failed) {
+  const Mask is_hard = has_failed & isfinite(x) & (x != 0);
+  if (any(is_hard)) result = select(is_hard, unsigned_pow(x, y), result);
+  return numerics::with_pow_limits(x, y, result);
+}
+
 template <typename T>
 MOBULA_INLINE Lanes<T> any_pow(Lanes<T> x, Lanes<T> y) {
-  const Lanes<T> result = numerics::positive_pow(abs(x), numerics::finite_exponent(y));
-  const Mask is_ordinary = (x > 0) & (x + abs(y) < numerics::kInfinity<T>);
-  return except(!is_ordinary, result, pow_at_limits<T>, x, y, result);
+  if constexpr (sizeof(T) == 4 && MOBULA_LANES_TABLE_SIZE >= 32) {
+    const auto [result, has_failed] = tabulated_pow(abs(x), y);
+    return except(has_failed | (x < 0), result, repaired_pow<T>, x, y, result, has_failed);
+  } else {
+    const Lanes<T> result = unsigned_pow(x, y);
+    const Mask is_ordinary = (x > 0) & (x + abs(y) < numerics::kInfinity<T>);
+    return except(!is_ordinary, result, pow_at_limits<T>, x, y, result);
+  }
 }
 
 // x^n for a constant n from -15 to 15. In double, the rounding errors are too small to matter.
@@ -91,6 +114,7 @@ MOBULA_INLINE Lanes<T> pow(Lanes<T> x, Lanes<T> y) {
     if constexpr (sizeof(T) == 4) {
       if (n > -16 && n < 16 && n == int(n)) return whole_pow(x, int(n));
     } else if (numerics::kHasFma && n == 3) {
+      // Two plain products could be off by more than 1 ULP.
       const auto square = numerics::exact_product(x, x);
       const Lanes<T> rough = square.high * x;
       return select(isinf(rough), rough, fma(square.high, x, square.low * x));
