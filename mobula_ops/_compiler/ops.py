@@ -460,8 +460,10 @@ _ROWS = (
     _of_lanes("first_lanes", "int64 -> bool", "lanes::first({0})", gives_vector=True),
     _of_lanes("any_lane", "bool -> bool", "lanes::any({vector[0]})", gives_vector=False),
     _of_lanes("lane_bits", "bool -> int32", "lanes::bits({vector[0]})", gives_vector=False),
-    # The first gives one lane's number, and the second replaces it.
-    _of_lanes("in_lane", "T int32 -> T", "lanes::at({vector[0]}, {1})", gives_vector=False),
+    # Each gives one lane's number. The second costs more, but nothing where it is not run.
+    _of_lanes("in_lane", "T int32 -> T", "{vector[0]}[{1}]", gives_vector=False),
+    _of_lanes("in_rare_lane", "T int32 -> T", "lanes::at({vector[0]}, {1})", gives_vector=False),
+    # This replaces one lane's number.
     _of_lanes("with_lane", "T int32 T -> T", "lanes::with({vector[0]}, {1}, {2})",
               gives_vector=True),
     # Each joins the numbers in all the lanes, as those with "team_" join the threads'.

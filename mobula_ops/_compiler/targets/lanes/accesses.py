@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
 from ...analysis.uniformity import UNIFORM, Trust, Uniformity
-from ...ir import Instruction, Loop, Memory, Tape, Value, constant
+from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, Arithmetic
 
@@ -76,6 +77,23 @@ class Accesses(Arithmetic):
         super().__init__(loop)
         # The lanes that have each local array.
         self._owners: dict[Memory, Value] = {}
+        # The accesses that the lanes make in turn wait, so that several can share one loop.
+        self._waiting: list[Instruction] = []
+
+    def copy(self, statements: Iterable[Statement]) -> None:
+        for x in statements:
+            if not isinstance(x, Instruction) or self._must_follow_waiting(x):
+                self._take_turns()
+            super().copy([x])
+        self._take_turns()
+
+    def _must_follow_waiting(self, x: Instruction) -> bool:
+        if (
+            x.operation not in (*READS, *WRITES)
+            or pattern_of(x, self.uniformity) is Pattern.IN_TURN
+        ):
+            return False
+        return x.operation in WRITES or any(y.target is x.target for y in self._waiting)
 
     def copy_instruction(self, old: Instruction) -> None:
         target = old.target
@@ -104,7 +122,9 @@ class Accesses(Arithmetic):
             total = self.compute("lanes_sum", terms)
             self.emit(old.operation, index, total, target=self.new(old.target))
         elif pattern is Pattern.IN_TURN:
-            self._copy_in_turn(old)
+            self._waiting.append(old)
+            if old.result:
+                self._take_turns()
         elif old.operation == "store":
             self._store(old, pattern, values[0])
         else:
@@ -143,18 +163,24 @@ class Accesses(Arithmetic):
             first = self.cast(self.cast(first, INT32), INT64)
         return first, constant(stride.step, INT64)
 
-    def _copy_in_turn(self, old: Instruction) -> None:
-        index, *values = old.operands
-        indices = None if self.uniformity.is_uniform(index) else self.low(index)
-        dtype = old.result.dtype if old.result else None
-        results = self.variable(dtype) if dtype else None
-        with self.each_lane(self.mask) as in_lane:
-            own = self.compute("in_lane", indices, self.lane) if indices else self.new(index)
-            operands = self.cast(own, INT64), *map(in_lane, values)
-            result = self.emit(old.operation, *operands, dtype=dtype, target=self.new(old.target))
-            if results:
-                self.write(
-                    results, self.compute("with_lane", self.read(results), self.lane, result)
-                )
-        if old.result and results:
-            self.define(old.result, self.read(results))
+    def _take_turns(self) -> None:
+        """Makes the accesses that are waiting, all of one lane's before the next lane's."""
+        waiting, self._waiting = self._waiting, []
+        if not waiting:
+            return
+        indices = {x: self.low(x.operands[0]) for x in waiting}
+        results = {x: self.variable(x.result.dtype) for x in waiting if x.result}
+        with self.each_lane(self.mask) as lane:
+            for x in waiting:
+                self.place, (index, *values) = x.place, x.operands
+                if self.uniformity.is_uniform(index):
+                    own = self.new(index)
+                else:
+                    own = self.cast(self.compute("in_lane", indices[x], lane), INT64)
+                operands = own, *(self.in_lane(value, lane) for value in values)
+                dtype = x.result.dtype if x.result else None
+                result = self.emit(x.operation, *operands, dtype=dtype, target=self.new(x.target))
+                if holder := results.get(x):
+                    self.write(holder, self.compute("with_lane", self.read(holder), lane, result))
+        for x, holder in results.items():
+            self.define(results_of(x)[0], self.read(holder))

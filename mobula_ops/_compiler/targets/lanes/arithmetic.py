@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...._dtypes import BOOL, DTYPES, FLOAT32, INT32, INT64, UINT64
 from ...analysis.uniformity import CONVERSIONS, RING, UNIFORM, Uniformity
-from ...ir import Check, Instruction, Loop, LoopKind, Range, Value, constant, definitions_in
+from ...ir import Check, Instruction, Loop, LoopKind, Range, Target, Value, constant, definitions_in
 from ...ops import COMPARISONS, IDENTITY, OPS, functions_in
 from ...passes.copying import Copier
 
@@ -45,24 +45,28 @@ class Arithmetic(Copier):
         return self.low_bits.get(old) or self.cast(self.new(old), INT32)
 
     @contextlib.contextmanager
-    def each_lane(self, mask: Value) -> Iterator[Callable[[Value], Value]]:
-        """New statements go in a loop over the mask's lanes. This gives an old value's number."""
+    def each_lane(self, mask: Value) -> Iterator[Value]:
+        """New statements go in a loop over the mask's lanes, whose counter this gives."""
         bits, zero = self.compute("lane_bits", mask), constant(0, INT32)
         span = Range(Value(INT32, "lane"), zero, bits, LoopKind.LANES, self._is_backwards)
-
-        def in_lane(old: Value) -> Value:
-            is_uniform = self.uniformity.is_uniform(old)
-            return self.new(old) if is_uniform else self.compute("in_lane", self.new(old), lane)
-
         with self.block() as body:
-            self.lane = lane = span.counter
-            yield in_lane
+            yield span.counter
         self.statements.append(Loop(body, self.place, span))
+
+    def in_lane(self, old: Value, lane: Value, operation: str = "in_lane") -> Value:
+        is_uniform = self.uniformity.is_uniform(old)
+        return self.new(old) if is_uniform else self.compute(operation, self.new(old), lane)
+
+    def _fail_in(self, mask: Value, old: Instruction, target: Target) -> None:
+        """Repeats a scalar instruction, which may fail, for each of these lanes."""
+        with self.each_lane(mask) as lane:
+            operands = [self.in_lane(x, lane, "in_rare_lane") for x in old.operands]
+            dtype = old.result.dtype if old.result else None
+            self.emit(old.operation, *operands, dtype=dtype, target=target)
 
     def copy_instruction(self, old: Instruction) -> None:
         if old.operation == "fail":
-            with self.each_lane(self.mask) as in_lane:
-                self.emit("fail", *map(in_lane, old.operands), target=old.target)
+            self._fail_in(self.mask, old, old.target)
         elif old.result is None or self.uniformity.is_uniform(*old.operands):
             super().copy_instruction(_without_library_call(old))
         else:
@@ -133,9 +137,7 @@ class Arithmetic(Copier):
     def _check(self, old: Instruction, check: Check, result: Value) -> None:
         """The lanes that may fail make the scalar check, which has the message."""
         suspects = self._suspects(old.operation, result, *map(self.new, old.operands))
-        with self.each_lane(self.compute("&", self.mask, suspects)) as in_lane:
-            kept = check._replace(is_kept=True)
-            self.emit(old.operation, *map(in_lane, old.operands), dtype=result.dtype, target=kept)
+        self._fail_in(self.compute("&", self.mask, suspects), old, check._replace(is_kept=True))
 
     def _suspects(self, operation: str, result: Value, *operands: Value) -> Value:
         """A quick test, which holds at least in the lanes where the check fails."""

@@ -32,7 +32,7 @@ from .runs import Runs
 # The guesses for the count of a parfor, of another loop that follows from the arguments, and of one
 # that follows from the data.
 _OF_PARFOR, _OF_ARGUMENTS, _OF_DATA = 1024, 64, 16
-_COST_OF_A_RUN = 20
+_COST_OF_A_RUN, _SHORT_SUM = 20, 8
 # Counts, each as a polynomial of the program's values, and the numbers to take them for.
 Counts = Mapping[Polynomial, int]
 
@@ -73,7 +73,7 @@ class Candidates:
         return (
             is_call
             and bool(loop.carried)
-            and self._count(loop, {}) > WIDTH
+            and self._count(loop, {}) > _SHORT_SUM
             and not self.obstacle(loop)
         )
 

@@ -26,8 +26,8 @@ from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
 from .unrolling import is_short
 
-# The same text serves processors with 4 to 16 lanes.
-WIDTH = 8
+# The same text also serves processors with fewer lanes.
+WIDTH = 16
 # What it costs to begin a loop in lanes, and to join the lanes of one reduction after it.
 _START, _JOIN = 6, 8
 _MISPREDICTION = 4

@@ -87,7 +87,9 @@ class LanesPrinter(Printer):
         if span.kind is not LoopKind.LANES:
             return super()._header(span)
         order = "Downwards" if span.is_backwards else "Upwards"
-        return f"for (const int {self._name(span.counter)} : lanes::{order}({self._text(span.stop)}))"
+        return (
+            f"for (const int {self._name(span.counter)} : lanes::{order}({self._text(span.stop)}))"
+        )
 
     def _introduce(self, loop: Loop) -> str:
         return "" if loop.kind is LoopKind.LANES else super()._introduce(loop)

@@ -12,7 +12,7 @@ from ...passes.copying import Copier
 from ...passes.simplifying import simplified
 from .marks import marked_loops, marks_of
 
-_MOST_ITERATIONS, _MOST_INSTRUCTIONS = 9, 120
+_MOST_ITERATIONS, _MOST_INSTRUCTIONS = 9, 400
 
 
 def is_short(loop: Loop) -> bool:

@@ -19,10 +19,10 @@ constexpr int kCurrentRounding = 4;
 
 MOBULA_INLINE Flags flags_below(int count) { return Flags((1u << count) - 1); }
 MOBULA_INLINE uint32_t bits_of(Flags flags) { return flags; }
-MOBULA_INLINE Flags both(Flags a, Flags b) { return __builtin_ia32_kandhi(a, b); }
-MOBULA_INLINE Flags either(Flags a, Flags b) { return __builtin_ia32_korhi(a, b); }
-MOBULA_INLINE Flags just_one(Flags a, Flags b) { return __builtin_ia32_kxorhi(a, b); }
-MOBULA_INLINE Flags inverted(Flags a) { return __builtin_ia32_knothi(a); }
+MOBULA_INLINE Flags both(Flags a, Flags b) { return a & b; }
+MOBULA_INLINE Flags either(Flags a, Flags b) { return a | b; }
+MOBULA_INLINE Flags just_one(Flags a, Flags b) { return a ^ b; }
+MOBULA_INLINE Flags inverted(Flags a) { return ~a; }
 
 MOBULA_INLINE Flags joined(uint8_t low, uint8_t high) { return __builtin_ia32_kunpckhi(high, low); }
 
