@@ -482,6 +482,10 @@ _ROWS = (
     *(_lanes_access(Memory, name, "int32 T bool ->",
                     f"lanes::{name}({{target}}, {{vector[0]}}, {{vector[1]}}{{mask}})")
       for name in ("scatter", "scatter_near")),
+    # The first loads each lane's element along with the next one, and the second picks one of them.
+    _lanes_access(Memory, "gather_pairs", "int32 bool -> uint64",
+                  "lanes::gather_pairs({target}, {vector[0]}{mask})"),
+    _of_lanes("of_pairs", "uint64 int32 -> any", "lanes::of_pairs<{type}, {1}>({0})"),
     _lanes_access(Tape, "push_lanes", "T bool ->", "{target}.push({vector[0]}, {vector[1]})"),
     _lanes_access(Tape, "pop_lanes", "bool -> T", "{target}.pop({vector[0]})"),
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
 from ...analysis.uniformity import UNIFORM, Trust, Uniformity
-from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of
+from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, Arithmetic
+from .neighbours import paired
 
 # Elements this far apart are still reached with whole vectors and shuffles.
 _STEPS = (-1, 1, 2, 3, 4)
@@ -75,17 +76,37 @@ def needs_short_array(access: Instruction, uniformity: Uniformity) -> bool:
 class Accesses(Arithmetic):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
+        self._changing = targets([loop], Memory, "declare", *WRITES)
         # The lanes that have each local array.
         self._owners: dict[Memory, Value] = {}
         # The accesses that the lanes make in turn wait, so that several can share one loop.
         self._waiting: list[Instruction] = []
 
     def copy(self, statements: Iterable[Statement]) -> None:
+        statements, pairs = paired([*statements], self._may_be_paired, self._definitions)
         for x in statements:
             if not isinstance(x, Instruction) or self._must_follow_waiting(x):
                 self._take_turns()
-            super().copy([x])
+            if isinstance(x, Instruction) and x in pairs:
+                self._copy_pair(x, pairs[x])
+            elif x not in pairs.values():
+                super().copy([x])
         self._take_turns()
+
+    def _may_be_paired(self, x: Instruction) -> bool:
+        if (
+            x.operation != "load"
+            or x.target in self._changing
+            or x.memory.dtype.numpy.itemsize != 4
+        ):
+            return False
+        return pattern_of(x, self.uniformity) is Pattern.GATHERED
+
+    def _copy_pair(self, lower: Instruction, upper: Instruction) -> None:
+        self.place, memory = lower.place, self.new(lower.target)
+        both = self.compute("gather_pairs", self.low(lower.operands[0]), self.mask, target=memory)
+        for k, (result,) in enumerate(map(results_of, (lower, upper))):
+            self.define(result, self.emit("of_pairs", both, constant(k, INT32), dtype=result.dtype))
 
     def _must_follow_waiting(self, x: Instruction) -> bool:
         if (

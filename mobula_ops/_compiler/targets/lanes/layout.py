@@ -1,27 +1,49 @@
-"""Decides on how many vectors a marked loop works at once, and whether they all have masks."""
+"""Decides on how many vectors a marked loop works at once.
+
+An instruction's result takes several cycles, and one vector's work is mostly a chain of such waits.
+More vectors fill them, as long as the registers suffice. But each is one more copy to compile.
+"""
 
 from __future__ import annotations
 
-import os
-from typing import NamedTuple
-
 from ...analysis.uniformity import Uniformity
-from ...ir import Loop
-from .estimates import LaneCosts
+from ...ir import Instruction, Loop, definitions_in, instructions, operands_of, walk
+from ...ops import OPS, READS
+from .accesses import Pattern, pattern_of
 
-# A cheaper body is compiled once more, for whole vectors, which need no masks.
-_CHEAP = 16
-
-
-class Layout(NamedTuple):
-    vectors: int
-    # With this, the iterations that do not fill so many vectors get a loop of their own.
-    has_whole_part: bool
+# For each number of vectors: the largest body, and the most values that its inner loops may hold.
+_LIMITS = {4: (160, 6), 2: (300, 24), 1: (400, 1000)}
+# A body without loops or sums gains from more vectors only if it has about two functions.
+_LONG_CHAIN = 50
 
 
-def layout_of(loop: Loop, uniformity: Uniformity) -> Layout:
-    cost = LaneCosts(loop, uniformity).of_vector
-    if not cost.loops:
-        is_cheap = cost.plain <= _CHEAP
-        return Layout(4 if is_cheap and loop.carried else int(os.environ.get("U0", 1)), is_cheap)
-    return Layout(int(os.environ.get("U", 1)), False)
+def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
+    """That is for the iterations that fill so many. With 0, they get no loop of their own."""
+    inside = [*walk(loop.body.statements)]
+    size = sum(_size(x, uniformity) for x in inside if isinstance(x, Instruction))
+    loops = [x for x in inside if isinstance(x, Loop)]
+    held = len(loop.carried) + max((_held_in(x, uniformity) for x in loops), default=0)
+    held += sum(
+        x.operands[0].constant
+        for x in instructions([loop], "declare")
+        if x.target in uniformity.per_lane
+    )
+    most = next((k for k, limits in _LIMITS.items() if size <= limits[0] and held <= limits[1]), 0)
+    if loops:
+        return most
+    # Gathers keep the processor busy by themselves, and are mostly in short loops.
+    if any(pattern_of(x, uniformity) is Pattern.GATHERED for x in instructions([loop], *READS)):
+        return 0
+    return most if loop.carried or size >= _LONG_CHAIN else min(most, 1)
+
+
+def _size(x: Instruction, uniformity: Uniformity) -> int:
+    """A function counts as the instructions that it has. A large one is not inlined."""
+    return 0 if uniformity.is_uniform(*x.operands) else min(max(OPS[x.operation].cost, 1), 25)
+
+
+def _held_in(loop: Loop, uniformity: Uniformity) -> int:
+    """How many vectors last from one iteration of an inner loop to the next."""
+    used = {value for x in walk([loop]) for value in operands_of(x)}
+    lasting = (used - definitions_in([loop]).keys()) | {x.current for x in loop.carried}
+    return sum(not uniformity.of(x).is_known for x in lasting)

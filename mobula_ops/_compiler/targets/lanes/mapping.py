@@ -29,7 +29,7 @@ from ...request import LaneNote
 from ..joins import Joiner
 from .accesses import Pattern, needs_short_array, pattern_of
 from .interleaving import interleaved
-from .layout import Layout, layout_of
+from .layout import vectors_at_once
 from .marks import marked_loops, marks_of
 from .masking import Masker
 
@@ -49,7 +49,7 @@ def map_lanes(program: Program) -> Program:
         for loop in marked_loops(statements):
             uniformity = Uniformity(loop)
             notes.extend(_notes(loop, uniformity))
-            changes[loop] = _in_parts(loop, layout_of(loop, uniformity))
+            changes[loop] = _in_parts(loop, vectors_at_once(loop, uniformity))
         return simplified(replaced(statements, changes)) if changes else statements
 
     program = program.rewritten(mapped)
@@ -67,19 +67,19 @@ def _notes(loop: Loop, uniformity: Uniformity) -> Iterator[LaneNote]:
             yield LaneNote(access.place, note.format(access.memory.name, how))
 
 
-def _in_parts(marked: Loop, layout: Layout) -> list[Statement]:
-    """One loop over masked vectors, or else one over whole vectors and one over the rest."""
+def _in_parts(marked: Loop, vectors: int) -> list[Statement]:
+    """A loop over so many whole vectors at once, and a loop over the rest, with masks."""
     (loop,) = replaced([marked], dict.fromkeys(marks_of(marked), ()))
     assert isinstance(loop, Loop)
     code, span = Builder(), loop.span
     code.place = loop.place
     start, stop = (code.cast(x, INT64) for x in (span.start, span.stop))
     stop = code.compute("max", start, stop)
-    parts = [_Part(start, stop, layout.vectors, is_masked=True)]
-    if layout.has_whole_part:
-        group = code.compute("*", code.compute("lane_count"), constant(layout.vectors, INT64))
+    parts = [_Part(start, stop, 1, is_masked=True)]
+    if vectors:
+        group = code.compute("*", code.compute("lane_count"), constant(vectors, INT64))
         middle = code.compute("-", stop, code.compute("%", code.compute("-", stop, start), group))
-        parts = [_Part(start, middle, layout.vectors, False), _Part(middle, stop, 1, True)]
+        parts = [_Part(start, middle, vectors, False), _Part(middle, stop, 1, True)]
     totals = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
     for part in parts[:: -1 if span.is_backwards else 1]:
         with code.only_if(code.compute("<", part.start, part.stop)):

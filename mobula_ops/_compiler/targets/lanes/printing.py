@@ -43,7 +43,8 @@ class LanesPrinter(Printer):
         vectors = [*map(self._vector, instruction.operands)]
         is_masked = vectors and instruction.operands[-1].constant != 1
         mask = f", {vectors[-1]}" if is_masked else ""
-        return super()._fields(instruction) | {"vector": vectors, "mask": mask}
+        kind = instruction.result and type_name(instruction.result.dtype)
+        return super()._fields(instruction) | {"vector": vectors, "mask": mask, "type": kind}
 
     def _spelt(self, instruction: Instruction) -> Code:
         operation, operands, result = (

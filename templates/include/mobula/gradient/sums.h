@@ -48,7 +48,7 @@ class Sums {
   }
 
   MOBULA_INLINE void add(int64_t index, T value) const {
-    if (is_atomic_) {
+    if (__builtin_expect(is_atomic_, 0)) {
       T* const address = own_ + index;
       mobula_detail::out_of_line([=] { mobula_detail::add_atomically(value, address); });
     } else {

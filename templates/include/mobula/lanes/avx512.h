@@ -104,15 +104,15 @@ MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
 #endif
 }
 
-template <typename V, int Part>
+template <typename V, int Part, int Scale>
 MOBULA_INLINE V gather(const void* array, Ints indices, Flags flags) {
   if constexpr (sizeof(ElementOf<V>) == 4) {
-    return V(__builtin_ia32_gathersiv16sf(Floats{}, array, indices, flags, 4));
+    return V(__builtin_ia32_gathersiv16sf(Floats{}, array, indices, flags, Scale));
   } else {
     Vector<int, 8> halves[2];
     __builtin_memcpy(halves, &indices, sizeof indices);
     const uint8_t own = part_of<V, Part>(flags);
-    return V(__builtin_ia32_gathersiv8df(Doubles{}, array, halves[Part], own, 8));
+    return V(__builtin_ia32_gathersiv8df(Doubles{}, array, halves[Part], own, Scale));
   }
 }
 

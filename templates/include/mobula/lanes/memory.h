@@ -51,7 +51,8 @@ template <typename T>
 MOBULA_INLINE Lanes<T> gather(const T* array, Lanes<int32_t> indices, Mask mask = true) {
   if constexpr (sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
-    MOBULA_BY_PARTS(T, native::gather<Register, part>(array, indices.parts[0], mask.flags));
+    MOBULA_BY_PARTS(T,
+                    native::gather<Register, part, sizeof(T)>(array, indices.parts[0], mask.flags));
   } else {
     T elements[kCount] = {};
     for (const int lane : Upwards(bits(mask))) elements[lane] = array[indices[lane]];
@@ -59,32 +60,67 @@ MOBULA_INLINE Lanes<T> gather(const T* array, Lanes<int32_t> indices, Mask mask 
   }
 }
 
+// array[indices] along with array[indices + 1], for elements of 32 bits.
+template <typename T>
+MOBULA_INLINE Lanes<uint64_t> gather_pairs(const T* array, Lanes<int32_t> indices,
+                                           Mask mask = true) {
+  MOBULA_BY_PARTS(uint64_t, native::gather<Vector<uint64_t>, part, sizeof(T)>(
+                                array, indices.parts[0], mask.flags));
+}
+
+template <typename T, int Which, int... Lane>
+MOBULA_INLINE Lanes<T> of_pairs(Lanes<uint64_t> pairs, Sequence<Lane...>) {
+  MOBULA_BY_PARTS(
+      T, shuffle<2 * Lane + Which...>(Vector<T>(pairs.parts[0]), Vector<T>(pairs.parts[1])));
+}
+// The first or the second of each pair.
+template <typename T, int Which>
+MOBULA_INLINE Lanes<T> of_pairs(Lanes<uint64_t> pairs) {
+  return of_pairs<T, Which>(pairs, Below<kCount>());
+}
+
 // Of two lanes with the same index, the later wins.
 template <typename T>
-MOBULA_INLINE void scatter(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask = true) {
+MOBULA_INLINE void scatter(T* array, Lanes<int32_t> indices, Lanes<T> x) {
+#pragma GCC unroll 4
+  for (int lane = 0; lane < kCount; ++lane) array[indices[lane]] = x[lane];
+}
+template <typename T>
+MOBULA_INLINE void scatter(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask) {
   for (const int lane : Upwards(bits(mask))) array[indices[lane]] = x[lane];
 }
+
+// Where one of the loads for `every` begins. The last ends at the last element that is wanted.
+template <int Step, int Count, int Load>
+constexpr int kStartOf = Load == Step - 1 ? Step * (Count - 1) + 1 - Count : Load * Count;
 
 // Picks the elements that the load number `Load` has for the result's register.
 template <int Step, int Load, typename V, int... K>
 MOBULA_INLINE V picked_from(V earlier, V loaded, Sequence<K...>) {
-  constexpr int count = sizeof...(K);
-  // The last load ends at the last element that is wanted.
-  constexpr int start = Load == Step - 1 ? Step * (count - 1) + 1 - count : Load * count;
+  constexpr int count = sizeof...(K), start = kStartOf<Step, count, Load>;
   return shuffle<(K * Step >= start && K * Step < start + count ? count + K * Step - start : K)...>(
       earlier, loaded);
 }
 
-template <int Step, int Load = Step - 1, typename T>
-MOBULA_INLINE Vector<T> every(const T* from) {
-  constexpr int count = sizeof(Vector<T>) / sizeof(T);
-  constexpr int start = Load == Step - 1 ? Step * (count - 1) + 1 - count : Load * count;
-  const Vector<T> loaded = *reinterpret_cast<const Unaligned<T>*>(from + start);
+// So many elements, which are `Step` apart, from whole loads.
+template <int Step, int Count, int Load = Step - 1, typename T>
+MOBULA_INLINE Vector<T, Count> every(const T* from) {
+  Vector<T, Count> loaded;
+  __builtin_memcpy(&loaded, from + kStartOf<Step, Count, Load>, sizeof loaded);
   if constexpr (Load == 0) {
-    return picked_from<Step, 0>(loaded, loaded, Below<count>());
+    return picked_from<Step, 0>(loaded, loaded, Below<Count>());
   } else {
-    return picked_from<Step, Load>(every<Step, Load - 1>(from), loaded, Below<count>());
+    return picked_from<Step, Load>(every<Step, Count, Load - 1>(from), loaded, Below<Count>());
   }
+}
+
+// The opposite. Each register's worth of memory gets one masked store.
+template <int Step, int Store = 0, typename T, int... K>
+MOBULA_INLINE void store_every(T* to, Vector<T> values, Sequence<K...> lanes) {
+  constexpr int start = Store * sizeof...(K);
+  constexpr unsigned flags = ((unsigned((start + K) % Step == 0) << K) | ...);
+  native::store(to + start, shuffle<(start + K) / Step...>(values, values), flags);
+  if constexpr (Store + 1 < Step) store_every<Step, Store + 1>(to, values, lanes);
 }
 
 template <typename T, int... K>
@@ -94,19 +130,27 @@ MOBULA_INLINE Lanes<T> reversed(Lanes<T> x, Sequence<K...>) {
       T, shuffle<int(sizeof...(K)) - 1 - K...>(x.parts[last - part], x.parts[last - part]));
 }
 
+template <typename T>
+MOBULA_INLINE Lanes<T> reversed(Lanes<T> x) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return reversed(cast<int32_t>(x)) != 0;
+  } else {
+    return reversed(x, Below<kCount / Lanes<T>::kParts>());
+  }
+}
+
 // from[0], from[Step], from[2 * Step] and so on.
 template <int Step, typename T>
 MOBULA_INLINE Lanes<T> load(const T* from) {
   if constexpr (Step == 1) {
     return load_all(from);
-  } else if constexpr (sizeof(T) < 4) {
-    T elements[kCount];
-    for (int lane = 0; lane < kCount; ++lane) elements[lane] = from[lane * Step];
-    return load_all(elements);
   } else if constexpr (Step == -1) {
-    return reversed(load_all(from + 1 - kCount), Below<kCount / Lanes<T>::kParts>());
+    return reversed(load_all(from + 1 - kCount));
+  } else if constexpr (sizeof(T) < 4) {
+    return spread<T>(every<Step, kCount>(reinterpret_cast<const Element<T>*>(from)),
+                     Below<kCount>());
   } else {
-    MOBULA_BY_PARTS(T, every<Step>(from + part * Step * kCount / 2));
+    MOBULA_BY_PARTS(T, every<Step, kCount / Lanes<T>::kParts>(from + part * Step * kCount / 2));
   }
 }
 
@@ -114,8 +158,12 @@ template <int Step, typename T>
 MOBULA_INLINE void store(T* to, Lanes<T> x) {
   if constexpr (Step == 1) {
     store_all(to, x);
-  } else if constexpr (Step == -1 && sizeof(T) >= 4) {
-    store_all(to + 1 - kCount, reversed(x, Below<kCount / Lanes<T>::kParts>()));
+  } else if constexpr (Step == -1) {
+    store_all(to + 1 - kCount, reversed(x));
+  } else if constexpr (MOBULA_VECTOR_BYTES == 64 && sizeof(T) >= 4) {
+    constexpr int count = kCount / Lanes<T>::kParts;
+    store_every<Step>(to, x.parts[0], Below<count>());
+    if constexpr (sizeof(T) == 8) store_every<Step>(to + Step * count, x.parts[1], Below<count>());
   } else {
     for (int lane = 0; lane < kCount; ++lane) to[lane * Step] = x[lane];
   }
@@ -133,10 +181,16 @@ __attribute__((noinline)) void store_some(T* to, int step, Lanes<T> x, Mask mask
   scatter(to, numbers() * step, x, mask);
 }
 
+// Some processors do not foresee what masked accesses will need, and then take three times as long.
+MOBULA_INLINE void fetch_ahead(const void* address) {
+  __builtin_prefetch(static_cast<const char*>(address) + 256);
+}
+
 template <int Step, typename T>
 MOBULA_INLINE Lanes<T> load(const T* from, Mask mask) {
   if constexpr (Step == 1 && sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
+    fetch_ahead(from);
     MOBULA_BY_PARTS(T, native::load<Register>(from + part * kCount / 2,
                                               native::part_of<Register, part>(mask.flags)));
   } else {
@@ -148,6 +202,7 @@ template <int Step, typename T>
 MOBULA_INLINE void store(T* to, Lanes<T> x, Mask mask) {
   if constexpr (Step == 1 && sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
+    fetch_ahead(to);
     native::store(to, x.parts[0], native::part_of<Register, 0>(mask.flags));
     if constexpr (sizeof(T) == 8) {
       native::store(to + kCount / 2, x.parts[1], native::part_of<Register, 1>(mask.flags));

@@ -135,18 +135,19 @@ MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
 }
 #endif
 
-template <typename V, int First, int... K>
+template <typename V, int First, int Scale, int... K>
 MOBULA_INLINE V picked(const void* array, Vector<int32_t> indices, Sequence<K...>) {
-  return V{element<V>(array, indices[First + K])...};
+  return V{element<V>(static_cast<const char*>(array) + int64_t(Scale) * indices[First + K], 0)...};
 }
 
-// One part of array[indices]. A lane whose flag is clear may read array[0], if another's is set.
+// One part of array[indices], where `Scale` is the bytes of an element. A lane whose flag is clear
+// may read the array's start, if another's is set.
 // AVX2's own gather is no quicker than single loads, and on some processors it is much slower.
-template <typename V, int Part>
+template <typename V, int Part, int Scale>
 MOBULA_INLINE V gather(const void* array, Vector<int32_t> indices, Flags flags) {
   constexpr int count = sizeof(V) / sizeof(ElementOf<V>);
   if (bits_of(flags) == 0) return V{};
-  return picked<V, Part * count>(array, indices & flags, Below<count>());
+  return picked<V, Part * count, Scale>(array, indices & flags, Below<count>());
 }
 
 }  // namespace mobula_ops::lanes::native
