@@ -1,4 +1,4 @@
-"""Has our own compiler print the function that a formula's kernel runs for each element."""
+"""Has our own compiler print the function that a formula's kernel runs for its elements."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ def read_element(
     unit = unit._replace(text=encode(_start(loop="", printed="")) + unit.text)
     place = Place(signature.file.name, signature.line)
     name, parameters = signature.cpp_name, signature.parameters
-    subject = ForwardSubject(name, place, parameters, is_exact, is_formula=True)
-    return generate_element(unit, subject, element.order, element.wanted)
+    subject = ForwardSubject(name, place, parameters, is_exact, True, request.settings.uses_lanes)
+    return generate_element(unit, subject, element.order, element.wanted, element.arrays(storage))
 
 
 def derivative(request: Request, element: Element, folder: Path) -> Generated:

@@ -6,6 +6,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .._compiler.request import ElementArrays
+from .._dtypes import DTYPES, DType
 from .._source.facts import Facts
 from .._source.signature import Signature
 from .._source.source import Source
@@ -35,14 +37,25 @@ class Element(NamedTuple):
     order: tuple[int, ...]
     # Those of the parameters whose gradients are wanted. With none, the kernel gives the value.
     wanted: tuple[int, ...]
-    # Whether a wanted parameter is broadcast.
-    has_sums: bool
+    # How each parameter is passed. See `Formula.kernel`.
+    forms: tuple[str, ...]
     # How many axes the kernel's loop has.
     rank: int
 
     @property
     def is_derivative(self) -> bool:
         return bool(self.order or self.wanted)
+
+    def arrays(self, result: DType) -> ElementArrays:
+        inputs, sums = [], {}
+        for k, (parameter, form) in enumerate(
+            zip(self.formula.parameters, self.forms, strict=True)
+        ):
+            form, _, name = form.partition(" ")
+            dtype = DTYPES[name] if name else parameter.type.dtype or result
+            inputs.append(dtype if form in ("whole", "repeated") else None)
+            sums[k] = result.accumulator if form == "repeated" else dtype
+        return ElementArrays((*inputs,), tuple(sums[k] for k in self.wanted), result)
 
     def in_loop(self, facts: Facts) -> Facts:
         """The kernel's facts, given those of the formula."""
@@ -59,7 +72,7 @@ class Element(NamedTuple):
             clashes=(),
             is_elementwise=True,
             work=work,
-            shares_sums=self.has_sums,
+            shares_sums=any(self.forms[k].startswith("repeated") for k in self.wanted),
         )
 
 

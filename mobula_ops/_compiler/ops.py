@@ -265,8 +265,6 @@ _ROWS = (
     Op("select", "bool T T -> T", Symbol("?"),
        lambda d, c, a, b, y: (None, d.where(c), d.where(~c)),
        folds=[folding.known_choice], is_safe=True),
-    # The same for floats, with no branch. It is put in after the last differentiation.
-    Op("blend", "bool T T -> T", Call("math::mobula_detail::select")),
     Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
        folds=[constants(lambda x: x), folding.same_type], is_safe=True, check="cast<{type}>"),
     # The cast of a loop's end to its counter's type. One that is too low becomes the type's lowest.

@@ -30,6 +30,7 @@ from .reading.tree import Tree, parse
 from .request import (
     CompilerFault,
     Derivative,
+    ElementArrays,
     ForwardSubject,
     Generated,
     Opaque,
@@ -42,6 +43,7 @@ from .request import (
 from .targets.bounds import settle_checks
 from .targets.clearing import clear_results
 from .targets.derivative_kernel import print_derivative
+from .targets.elements import loop_over_elements, mark_elements
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lanes.choosing import choose_lanes
@@ -50,7 +52,6 @@ from .targets.lanes.mapping import map_lanes
 from .targets.lanes.preparing import prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
 from .targets.lengths import drop_lengths, drop_sizes
-from .targets.masks import mask_choices
 from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
@@ -89,9 +90,16 @@ def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass
     for positions in filter(None, [*([k] for k in order), wanted]):
         yield functools.partial(partial_derivatives, positions=positions)
         yield simplify
-    yield mask_choices
-    yield from last_passes()
     yield refuse_unknowns
+
+
+def block_passes(subject: ForwardSubject, arrays: ElementArrays) -> Iterator[Pass]:
+    """The passes from one element of a formula, or of its derivatives, to the printer."""
+    yield functools.partial(loop_over_elements, arrays=arrays, place=subject.place)
+    if subject.uses_lanes:
+        yield mark_elements
+    yield from last_passes()
+    yield from final_passes()
 
 
 def preparation() -> Iterator[Pass]:
@@ -185,13 +193,18 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
 
 
 def generate_element(
-    unit: TranslationUnit, subject: ForwardSubject, order: Sequence[int], wanted: Sequence[int]
+    unit: TranslationUnit,
+    subject: ForwardSubject,
+    order: Sequence[int],
+    wanted: Sequence[int],
+    arrays: ElementArrays,
 ) -> Generated | Opaque:
     """The same for a formula, or for its derivatives."""
     try:
         program = _run(element_passes(order, wanted), _formula(unit, subject))
         facts = facts_of_forward(program, program)
-        return Generated(print_forward(_run(final_passes(), program), subject), facts)
+        program = _run(block_passes(subject, arrays), program)
+        return Generated(print_forward(program, subject), facts, (), program.lane_notes)
     except Exception as error:
         return _opaque(subject, error)
 

@@ -105,6 +105,15 @@ class ForwardSubject(NamedTuple):
     uses_lanes: bool = False
 
 
+class ElementArrays(NamedTuple):
+    """The dtypes of the arrays over which a formula runs."""
+
+    # One for each of its parameters. A number has None.
+    inputs: tuple[DType | None, ...]
+    gradients: tuple[DType, ...]
+    result: DType
+
+
 def prefix_for(order: int, arrays: Collection[str], names: Collection[str]) -> str:
     """What goes before an array's name: for its gradient with order 0, and else for a tangent.
 

@@ -99,8 +99,7 @@ class Formula:
             arguments.append(argument)
         source, signature = self.source, self.signature
         value = template("elementwise_value.cpp.j2").render(formula=signature)
-        has_sums = any(arguments[k].repeats for k in wanted)
-        element = Element(f"{source.text}\n{value}", signature, order, wanted, has_sums, rank)
+        element = Element(f"{source.text}\n{value}", signature, order, wanted, forms, rank)
         loop = template("elementwise.cpp.j2").render(
             formula=signature, arguments=arguments, rank=rank, is_derivative=element.is_derivative
         )

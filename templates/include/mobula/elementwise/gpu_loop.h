@@ -174,8 +174,7 @@ template <int Width, typename P, typename Element, typename... Accessors>
 MOBULA_ON_THREAD void run_pack(const P& place, const Element& element,
                                const Accessors&... accessors) {
   const auto run = [&](auto... packs) {
-#pragma unroll
-    for (int k = 0; k < Width; ++k) element(packs.items[k]...);
+    element(Width, packs.items...);
     (accessors.close(place, packs), ...);
   };
   run(accessors.template open<Width>(place)...);

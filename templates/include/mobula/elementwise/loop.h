@@ -7,7 +7,6 @@
 #define MOBULA_ELEMENTWISE_LOOP_H_
 
 #include <cstdint>
-#include <exception>
 
 #include "../half.h"
 #include "../parallel.h"
@@ -34,12 +33,12 @@ struct Repeated {
   Repeated(const S* data, uint64_t mask) : data(data), mask(mask) {}
 
   template <typename L>
-  const acc_t<S>* open(const L& layout, int64_t first, int count) {
+  const S* open(const L& layout, int64_t first, int count) {
     layout.for_each_run(first, count, mask, [&](int done, int64_t at, int run, bool moves) {
       if (moves) {
-        for (int k = 0; k < run; ++k) buffer[done + k] = acc_t<S>(data[at + k]);
+        for (int k = 0; k < run; ++k) buffer[done + k] = data[at + k];
       } else {
-        const acc_t<S> value = data[at];
+        const S value = data[at];
         for (int k = 0; k < run; ++k) buffer[done + k] = value;
       }
     });
@@ -50,7 +49,7 @@ struct Repeated {
 
   const S* data;
   uint64_t mask;
-  acc_t<S> buffer[kBlock];
+  S buffer[kBlock];
 };
 
 // The gradient of a broadcast input. If the input is broadcast along the axis that is split, each
@@ -99,34 +98,6 @@ struct Summed {
   V buffer[kBlock];
 };
 
-// Runs the formula on one block. The simd pragma lets g++ vectorise even a formula with many
-// branches. No exception may leave a simd loop, so the first is caught and rethrown afterwards.
-//
-// `marks` exists only to steer g++. A formula is one long chain of dependent steps, which leaves
-// the processor waiting. Storing to a type a quarter as wide as V makes g++ work on four vectors
-// per iteration, which saves a quarter of the time.
-template <typename V, typename Element, typename... S>
-__attribute__((noinline, flatten)) void run_block(int count, const Element element,
-                                                  S* __restrict__... arrays) {
-#if defined(__clang__) || !USING_OPENMP
-  for (int i = 0; i < count; ++i) element(arrays[i]...);
-#else
-  std::exception_ptr failure;
-  std::conditional_t<sizeof(V) == 4, int8_t, int16_t> marks[kBlock];
-#pragma omp simd
-  for (int i = 0; i < count; ++i) {
-    marks[i] = i;
-    try {
-      element(arrays[i]...);
-    } catch (...) {
-      if (!failure) failure = std::current_exception();
-    }
-  }
-  __asm__ volatile("" : : "m"(marks));
-  if (failure) std::rethrow_exception(failure);
-#endif
-}
-
 // S is the type of the result's elements.
 template <typename S, int Rank, typename Element, typename... Accessors>
 void for_each_element(const Layout<Rank>& layout, const Element& element, Accessors... accessors) {
@@ -140,7 +111,7 @@ void for_each_element(const Layout<Rank>& layout, const Element& element, Access
       const int64_t end = (row * length + to) * inner;
       for (int64_t first = (row * length + from) * inner; first < end; first += kBlock) {
         const int count = end - first < kBlock ? int(end - first) : kBlock;
-        run_block<acc_t<S>>(count, element, accessors.open(layout, first, count)...);
+        element(count, accessors.open(layout, first, count)...);
         (accessors.close(layout, task, first, count), ...);
       }
     }
