@@ -1,4 +1,4 @@
-"""Asks the compiler which loops it has vectorised, through its optimisation record."""
+"""Asks the C++ compiler which of an opaque kernel's loops it has vectorised."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .request import Request
 from .toolchain import is_gcc
 
 # The library that these flags build is never run.
-_GCC_FLAGS = ("-fsave-optimization-record", "-DMOBULA_ONLY_QUICK_LOOPS")
+_GCC_FLAGS = ("-fsave-optimization-record",)
 _CLANG_FLAGS = (
     *_GCC_FLAGS,
     "-foptimization-record-passes=loop-vectorize",
@@ -27,8 +27,6 @@ _CLANG_FLAGS = (
 _PARFOR_FILE = "mobula/parallel.h"
 _GROUP_FILE = "mobula/group/lanes.h"
 _UNPLACED_PARFOR = "a parfor"
-# The function in mobula/elementwise/loop.h that holds a formula's loop.
-_FORMULA_FUNCTION = "run_block"
 _WRAPPER_FILES = tuple(f"mobula/{name}.h" for name in ("call", "runtime", "system", "team", "text"))
 _CLANG_RECORD = re.compile(
     r"--- !(\w+)\n.*?File: +'?(.*?)'?,\s+Line: (\d+).*?Function: +(\S+)\n(.*?)\n\.\.\.", re.S
@@ -49,7 +47,7 @@ class Loop(NamedTuple):
     """One loop, and the compiler's verdict on it."""
 
     file: str
-    # 0 for a formula's loop, and for a parfor under clang++, which does not report the call site.
+    # 0 for a parfor under clang++, which does not report the call site.
     line: int
     kind: str
     is_vectorised: bool
@@ -89,9 +87,7 @@ def _from_gcc(folder: Path) -> Iterator[tuple[str, Loop]]:
         places = [p for site in sites if (p := site.get("location") or site.get("site"))]
         own = next((place for place in places if _is_user_file(place["file"])), None)
         reason = "" if is_vectorised else _plain_reason(reasons)
-        if _FORMULA_FUNCTION in record["function"] and not own:
-            yield record["function"], Loop("", 0, "the loop over elements", is_vectorised, reason)
-        elif own and not places[0]["file"].endswith(_WRAPPER_FILES):
+        if own and not places[0]["file"].endswith(_WRAPPER_FILES):
             kind = _kind([os.path.normpath(place["file"]) for place in places[: places.index(own)]])
             yield record["function"], Loop(own["file"], own["line"], kind, is_vectorised, reason)
         reasons = ""
@@ -126,8 +122,6 @@ def _from_clang(folder: Path) -> Iterator[tuple[str, Loop]]:
         verdict = is_vectorised, "" if is_vectorised else _plain_reason(reasons)
         if is_parfor:
             yield match[4], Loop("", 0, _UNPLACED_PARFOR, *verdict)
-        elif _FORMULA_FUNCTION in match[4] and not _is_user_file(match[2]):
-            yield match[4], Loop("", 0, "the loop over elements", *verdict)
         elif _is_user_file(match[2]):
             yield match[4], Loop(match[2], int(match[3]), "loop", *verdict)
         reasons = ""

@@ -34,7 +34,13 @@ def precompiled_parts(
         return []
     arguments = [_LINKS_RUNTIME, str(runtime)]
     # g++ itself ignores a precompiled header if a macro that it depends on has another value.
-    headers = ["mobula_op.h", "mobula/call.h"]
+    headers = [
+        "mobula_op.h",
+        "mobula/call.h",
+        "mobula/printed.h",
+        "mobula/lanes.h",
+        "mobula/lanes/math.h",
+    ]
     if uses_gcc and (header := part(".gch", headers, _LINKS_RUNTIME, "-x", "c++-header")):
         (folder / PRECOMPILED).mkdir()
         (folder / PRECOMPILED / "mobula_op.h.gch").symlink_to(header)

@@ -16,7 +16,7 @@ from .._build.gpu_toolchain import gpu_settings
 from .._build.loops import loops_of
 from .._build.resources import resources_of
 from .._build.toolchain import Settings, current_settings
-from .._compiler.request import Generated, Place
+from .._compiler.request import Generated, LaneNote, Place
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
 from .._front_ends.declared.generated import GENERAL, kernel_in
@@ -36,11 +36,17 @@ _ONE_BLOCK = (
 
 def run(arguments: argparse.Namespace) -> int:
     found, dtypes = survey(arguments.folder), arguments.dtypes
-    if arguments.forward:
-        return _print_kernels(found, dtypes)
-    if arguments.backward:
-        return _print_gradients(found, dtypes)
     settings = current_settings()
+    if arguments.forward or arguments.backward:
+        # Only an optimised build has lanes.
+        settings = (
+            settings._replace(optimise=True, debug=False)
+            if arguments.lanes
+            else settings._replace(optimise=False)
+        )
+        return (_print_kernels if arguments.forward else _print_gradients)(found, dtypes, settings)
+    if arguments.lanes:
+        raise ArgumentValueError("--lanes goes with --forward or --backward.")
     if arguments.cuda is not None:
         usual = driver.architecture(0) if driver.device_count() else _USUAL_GPU
         settings = gpu_settings(settings, arguments.cuda or usual)
@@ -81,8 +87,7 @@ def _distinct_jobs(found: Survey, dtypes: Sequence[DType], settings: Settings) -
     return [job for job in jobs if None not in job.values or job[:2] not in spelt_out]
 
 
-def _print_kernels(found: Survey, dtypes: Sequence[DType]) -> int:
-    settings = current_settings()
+def _print_kernels(found: Survey, dtypes: Sequence[DType], settings: Settings) -> int:
     jobs = _distinct_jobs(found, dtypes, settings)
     if not jobs:
         raise ArgumentValueError("This folder has no kernel that takes these dtypes.")
@@ -113,8 +118,7 @@ def _explained(job: Job, place: Place, reason: str) -> str:
     return f"at {_short(job.units.source.relabel(place.file))}:{place.line}, because {reason}."
 
 
-def _print_gradients(found: Survey, dtypes: Sequence[DType]) -> int:
-    settings = current_settings()
+def _print_gradients(found: Survey, dtypes: Sequence[DType], settings: Settings) -> int:
     gradients = [*found.gradients(_distinct_jobs(found, dtypes, settings), settings)]
     if not gradients:
         raise ArgumentValueError("No operator in this folder has a derived gradient.")
@@ -129,9 +133,14 @@ def _fails(jobs: list[Job], settings: Settings) -> bool:
 
     def examine(job: Job) -> list[str] | CompileError:
         try:
-            lines = [*(_loops if settings.backend == "cpu" else _resources)(job, settings)]
             is_authors = job.signature.is_kernel and not job.units["cpu"].stated_facts
             reading = is_authors and _reading(job, settings)
+            if settings.backend != "cpu":
+                lines = [*_resources(job, settings)]
+            elif isinstance(reading, Generated) and settings.rewrites:
+                lines = [*_lanes(job, settings, reading.lane_notes)]
+            else:
+                lines = [*_loops(job, settings)]
             if isinstance(reading, Generated):
                 lines += [f"  a loop runs in order {_explained(job, *x)}" for x in reading.in_order]
             return [*lines, f"  it {reading}"] if isinstance(reading, str) else lines
@@ -147,7 +156,15 @@ def _fails(jobs: list[Job], settings: Settings) -> bool:
     return bool(jobs) and all(isinstance(result, CompileError) for result in results)
 
 
+def _lanes(job: Job, settings: Settings, notes: Sequence[LaneNote]) -> Iterator[str]:
+    job.units[settings.backend].compiled(job.signature, job.values, settings)  # This may raise.
+    yield job.title
+    for (file, line), text in sorted(notes, key=lambda x: x.place):
+        yield f"  {_short(job.units.source.relabel(file))}:{line}: {text}"
+
+
 def _loops(job: Job, settings: Settings) -> Iterator[str]:
+    """What the C++ compiler says of an opaque kernel's loops."""
     others = [s.cpp_name for s in job.units["cpu"].buildable() if s.name != job.signature.name]
     loops = loops_of(job.request(settings), others)
     yield job.title if loops else f"{job.title}: no loop is left after optimisation"

@@ -47,7 +47,7 @@ def _parser() -> argparse.ArgumentParser:
     new.add_argument("name", help="such as MyOp, or path/to/MyOp")
     task("flags", "print the flags that an editor needs, as a compile_flags.txt")
     task("doctor", "check the compilers, OpenMP, CUDA, the frameworks and the cache")
-    inspect = task("inspect", "list a folder's kernels and operators, and which loops vectorise")
+    inspect = task("inspect", "list a folder's kernels and operators, and which loops have lanes")
     build = task("build", "compile a folder's kernels into FOLDER/prebuilt, to ship with it")
     for command, default in ((inspect, "float32"), (build, "float32,float64")):
         command.add_argument("folder", type=_folder, help="an operator folder")
@@ -66,6 +66,11 @@ def _parser() -> argparse.ArgumentParser:
         type=_gpu,
         metavar="ARCH",
         help="show registers, spills and shared memory instead; default: this GPU, or else sm_90",
+    )
+    inspect.add_argument(
+        "--lanes",
+        action="store_true",
+        help="with --forward or --backward: show loops in SIMD lanes",
     )
     everything = ",".join(cpu_targets())
     build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")

@@ -12,14 +12,8 @@
 // The types have their own namespace, so that argument-dependent lookup finds only their operators.
 namespace mobula_ops::mobula_detail::float16 {
 
-using math::mobula_detail::Bits;
-using math::mobula_detail::cast;
-using math::mobula_detail::Like;
-using math::mobula_detail::magnitude;
-using math::mobula_detail::reinterpret;
-using math::mobula_detail::Scalar;
-using math::mobula_detail::select;
-using math::mobula_detail::to_bits;
+// Argument-dependent lookup ignores this, whereas it would see a using-declaration.
+using namespace math::mobula_detail;
 
 // In the conversions, U is uint32_t and F is float, or each holds one of those for every SIMD lane.
 

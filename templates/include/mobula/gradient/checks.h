@@ -95,14 +95,8 @@ MOBULA_INLINE Counter checked_cast(T end, const char* file, int line) {
   return Counter(end);
 }
 
-// Chooses between the two versions of a loop. `mobula inspect` reports only on the quick one.
-MOBULA_INLINE bool needs_no_checks([[maybe_unused]] bool condition) {
-#ifdef MOBULA_ONLY_QUICK_LOOPS
-  return true;
-#else
-  return __builtin_expect(condition, 1);
-#endif
-}
+// Chooses between the two versions of a loop.
+MOBULA_INLINE bool needs_no_checks(bool condition) { return __builtin_expect(condition, 1); }
 
 // This is for a loop inside a parallel one. A GPU's thread runs few of its iterations, and has no
 // registers to spare for the test.
