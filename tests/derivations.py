@@ -13,20 +13,27 @@ from mobula_ops._dtypes import DTYPES
 from mobula_ops._front_ends.declared.generated import Variant
 
 
-def derived(op, tangents=(), is_reverse=True, wanted=None, dtype="float32", **integers):
+def settings_for(lanes):
+    """Only an optimised build has lanes."""
+    return current_settings()._replace(optimise=lanes)
+
+
+def derived(
+    op, tangents=(), is_reverse=True, wanted=None, dtype="float32", lanes=False, **integers
+):
     """Each type parameter is `dtype`. By default, this is the gradient of every input."""
     kernel = op._mobula_declared.forward
     given = kernel.interface.ranks | integers
     templates = kernel.interface.kernel.templates
     values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)
-    variant = Variant(kernel, values, op._record.hidden_outputs, current_settings())
+    variant = Variant(kernel, values, op._record.hidden_outputs, settings_for(lanes))
     return variant.generated(Derivative(tangents, is_reverse, wanted))
 
 
-def printed(kernel, *values):
+def printed(kernel, *values, lanes=False):
     """The forward kernel with these template arguments, or why it is opaque."""
     signature, values = kernel._signature, [DTYPES.get(x, x) for x in values]
-    request = kernel._units["cpu"].request([signature], values)
+    request = kernel._units["cpu"].request([signature], values, settings_for(lanes))
     with tempfile.TemporaryDirectory() as folder:
         return forward.read_forward(request, Path(folder))[0]
 

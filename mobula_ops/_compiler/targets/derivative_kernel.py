@@ -129,7 +129,7 @@ class _DerivativePrinter(LanesPrinter):
 
     def _fields(self, instruction: Instruction) -> dict[str, object]:
         target, fields = instruction.target, super()._fields(instruction)
-        if instruction.operation.endswith("_lanes") and target in self._writers:
+        if isinstance(target, Memory) and target.has_private_sums and target in self._writers:
             fields["target"] = f"{self._writers[target]}.own()"
         take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
         return fields | {"log": self._writers.get(target), "take": take}

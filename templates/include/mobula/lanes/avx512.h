@@ -104,7 +104,7 @@ MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
 #endif
 }
 
-template <typename V, int Part, int Scale>
+template <typename V, int Part, int Scale = sizeof(ElementOf<V>)>
 MOBULA_INLINE V gather(const void* array, Ints indices, Flags flags) {
   if constexpr (sizeof(ElementOf<V>) == 4) {
     return V(__builtin_ia32_gathersiv16sf(Floats{}, array, indices, flags, Scale));

@@ -52,7 +52,7 @@ MOBULA_INLINE Lanes<T> gather(const T* array, Lanes<int32_t> indices, Mask mask 
   if constexpr (sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
     MOBULA_BY_PARTS(T,
-                    native::gather<Register, part, sizeof(T)>(array, indices.parts[0], mask.flags));
+                    native::gather<Register, part>(array, indices.parts[0], mask.flags));
   } else {
     T elements[kCount] = {};
     for (const int lane : Upwards(bits(mask))) elements[lane] = array[indices[lane]];

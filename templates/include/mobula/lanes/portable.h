@@ -143,7 +143,7 @@ MOBULA_INLINE V picked(const void* array, Vector<int32_t> indices, Sequence<K...
 // One part of array[indices], where `Scale` is the bytes of an element. A lane whose flag is clear
 // may read the array's start, if another's is set.
 // AVX2's own gather is no quicker than single loads, and on some processors it is much slower.
-template <typename V, int Part, int Scale>
+template <typename V, int Part, int Scale = sizeof(ElementOf<V>)>
 MOBULA_INLINE V gather(const void* array, Vector<int32_t> indices, Flags flags) {
   constexpr int count = sizeof(V) / sizeof(ElementOf<V>);
   if (bits_of(flags) == 0) return V{};
