@@ -6,7 +6,7 @@ import uuid
 from pathlib import Path
 from unittest import mock
 
-from mobula_ops._build import forward
+from mobula_ops._build import formulas, forward
 from mobula_ops._build.toolchain import current_settings
 from mobula_ops._compiler.request import Derivative
 from mobula_ops._dtypes import DTYPES
@@ -52,6 +52,19 @@ def readings():
         mock.patch.object(forward, "read_forward", listed),
     ):
         yield found
+
+
+@contextlib.contextmanager
+def printed_formulas():
+    """Builds each formula anew, and lists the text that the compiler prints for each build."""
+    texts, read = [], formulas.read_element
+
+    def listed(*arguments, **options):
+        texts.append((answer := read(*arguments, **options)).text)
+        return answer
+
+    with readings(), mock.patch.object(formulas, "read_element", listed):
+        yield texts
 
 
 def derived_text(op, **options):

@@ -10,7 +10,6 @@ import math
 import operator
 import random
 import sys
-from unittest import mock
 
 from mobula_ops._compiler.building import Builder
 from mobula_ops._compiler.ir import (
@@ -250,9 +249,7 @@ def compared(seed, calls=60):
     """Gives how many calls had no error, and how many checks were removed."""
     writer = Writer(seed)
     checked = check_accesses(find_ranges(simplify(writer.program())))
-    # These programs have no costly arithmetic, for which alone a gather's checks would wait.
-    with mock.patch("mobula_ops._compiler.targets.gathers._COSTLY", 0):
-        settled = settle_checks(checked)
+    settled = settle_checks(checked)
     verify(settled)
     dtype, successes = writer.dtype, 0
     usual = [*range(7)] * 4 + [-1, -2, -5, 11, 12] * (dtype.kind == "int")

@@ -129,7 +129,7 @@ class Writer:
                 f"z(i, {self.column()}) {self.pick(['=', '+='])} {value};",
                 f"y[{self.output}] = {self.element}(math::abs({value}));",
                 f"bins[{self.pick([self.integer() + ' % 5', '1'])}] += {value};",
-                f"{self.pick(['total += {};', 'most = std::max(most, double({}));']).format(value)}",
+                self.pick([f"total += {value};", f"most = std::max(most, double({value}));"]),
                 f"if ({self.condition()}) {self.pick(jumps)};",
                 f"CHECK({self.value(0)} < 7 || i < 40) << i;" if self.chance(0.2) else ";",
             ]

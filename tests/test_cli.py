@@ -7,11 +7,13 @@ import sys
 import pytest
 
 LOOPS = """MOBULA_KERNEL first_kernel(int n, const float* x, float* y) {
-  parfor(n, [&](int i) { y[i] = math::exp(x[i]); });
-  parfor(n, [&](int i) { y[i] = std::erf(x[i]); });
+  parfor(n, [&](int i) { y[i] = std::erf(x[int(x[i])]); });
+  parfor(n, [&](int i) { LOG(INFO) << y[i]; });
 }
 template <typename T, int K> MOBULA_FUNC void second(int n, T* y) {
   for (int i = 1; i < n; ++i) y[i] = y[i - 1] * y[i] + K;
+  parfor(n, [&](int i) { y[i] = math::exp(y[i]); });
+  parfor(n, [&](int i) { y[i] = std::erf(y[i]); });
 }"""
 
 ROWS = """template <typename T, int N>
@@ -57,17 +59,22 @@ def test_the_doctor_runs_a_kernel_and_says_how_to_mend_a_missing_compiler(comman
     assert "apt install g++" in text
 
 
-def test_inspect_says_which_loops_vectorise(command, write):
+def test_inspect_says_which_loops_have_lanes(command, write):
     write("Loops/Loops.cpp", LOOPS)
     assert command("inspect", "Loops").splitlines() == [
         "kernel first(int n, const float* x, float* y) at Loops/Loops.cpp:1",
         "  first",
-        "    Loops/Loops.cpp:2: parfor vectorised",
-        "    Loops/Loops.cpp:3: parfor not vectorised (it calls a function)",
+        "    Loops/Loops.cpp:2: this loop has the lanes",
+        "    Loops/Loops.cpp:2: 'x' is gathered",
+        "    Loops/Loops.cpp:3: this loop has no lanes, because it prints",
         "function second(int n, T* y) at Loops/Loops.cpp:5",
         "  second<float32, 4>",
         "    Loops/Loops.cpp:6: loop not vectorised (an iteration may depend on another)",
+        "    Loops/Loops.cpp:7: parfor vectorised",
+        "    Loops/Loops.cpp:8: parfor not vectorised (it calls a function)",
     ]
+    assert "lanes::" not in command("inspect", "Loops", "--forward")
+    assert "lanes::gather(x, " in command("inspect", "Loops", "--forward", "--lanes")
     command("inspect", "Loops/Loops.cpp", status=2)
     write("Bad/Bad.cpp", "MOBULA_FUNC int f() { return absent; }")
     assert "absent" in command("inspect", "Bad", status=1)
@@ -76,7 +83,7 @@ def test_inspect_says_which_loops_vectorise(command, write):
 def test_inspect_shows_a_formulas_loop(command, write):
     formula = "template <typename T> T f(T x, int k) { return k * math::exp(x); }"
     write("Formula/Formula.py", f"import mobula\nmobula.elementwise({formula!r})")
-    verdict = ["  f<float32>", "    the loop over elements vectorised"]
+    verdict = ["  f<float32>", "    <string>:1: this loop has the lanes"]
     assert command("inspect", "Formula").splitlines() == [
         "operator f(x, k)",
         *["forward of the formula f(T x, int k)", *verdict],
@@ -93,8 +100,7 @@ def test_inspect_shows_an_operator_from_a_kernel_and_its_group_calls(command, wr
         "operator rows(x)",
         "kernel rows(int n, int c, View<const T, N> x, T* y) at Rows/Rows.cpp:2",
         "  rows<float32, 2>",
-        "    Rows/Rows.cpp:3: parfor_group not vectorised (it holds other loops)",
-        "    Rows/Rows.cpp:4: group call vectorised",
+        "    Rows/Rows.cpp:4: this loop has the lanes",
     ]
 
 

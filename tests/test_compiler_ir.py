@@ -197,7 +197,7 @@ def test_groups_and_their_calls_stay_loops_of_their_own_kinds_through_reverse_mo
     kinds = [x.kind.name for x in loops_in(before_mapping(stages))]
     # The first call is replayed, and the second reversed. A group inside another is one thread.
     assert kinds == ["GROUPS", "MEMBERS", "MEMBERS", "SERIAL", "SERIAL"]
-    assert {x.kind.name for x in loops_in(stages[-1][1].body)} == {"PARALLEL", "SERIAL", "VECTOR"}
+    assert {x.kind.name for x in loops_in(stages[-1][1].body)} == {"PARALLEL", "SERIAL"}
 
 
 def test_a_scans_operator_stays_marked_and_its_tangent_joins_the_reduction(stages):

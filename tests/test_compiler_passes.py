@@ -230,13 +230,11 @@ def test_a_local_array_that_is_used_after_its_block_is_refused(code):
         refuse_unknowns(code.program())
 
 
-@pytest.mark.parametrize(
-    ("operation", "expected"), [("sum", (LoopKind.VECTOR, False)), ("+", (LoopKind.SERIAL, True))]
-)
-def test_only_a_sum_in_any_order_goes_forwards_in_vectors(operation, expected, code):
+@pytest.mark.parametrize(("operation", "is_backwards"), [("sum", False), ("+", True)])
+def test_only_a_sum_in_any_order_goes_forwards(operation, is_backwards, code):
     code.emit("store", integer(0), summed(code, operation, is_backwards=True), target=code.y)
     (loop,) = loops(after(code.program(), simplify, reorder_sums))
-    assert (loop.kind, loop.range.is_backwards) == expected
+    assert loop.range.is_backwards == is_backwards
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,8 @@ def construct(name, **options):
     return lambda: derived_text(operator_for(CASES[name]), **options)
 
 
-def forward(source, name, *values):
-    return lambda: printed(getattr(mobula.load_source(source), name), *values).text
+def forward(source, name, *values, **options):
+    return lambda: printed(getattr(mobula.load_source(source), name), *values, **options).text
 
 
 SCAN = "GATED_SCAN", "a[n, steps], b[n, steps] -> y[n, steps]"
@@ -59,6 +59,10 @@ TEXTS = {
     "atomics": construct("gathers and atomics", wanted=("x", "w")),
     "groups": construct("groups", wanted=("x",)),
     **{f"forward_{name}": forward(SOURCE, name) for name in ("messages", "phases", "groups")},
+    "scan_in_lanes": benchmark(*SCAN, wanted=("a", "b"), lanes=True),
+    "softmax_in_lanes": forward(
+        BENCHMARKS["SOFTMAX_IN_FOUR_CALLS"], "softmax", "float32", lanes=True
+    ),
     "forward_in_place": forward(SOURCE, "in_place", "float16", 50),
 }
 

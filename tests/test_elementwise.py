@@ -10,6 +10,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from conftest import ROOT
+from derivations import printed_formulas
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
@@ -551,24 +552,17 @@ def test_it_runs_in_a_hybridized_block():
 @pytest.mark.parametrize(
     "compiler", ["g++", pytest.param("clang++", marks=pytest.mark.needs("clang++"))]
 )
-def test_a_formula_with_branches_vectorises_in_both_directions(compiler, caplog, tmp_path):
+def test_a_formula_with_branches_runs_in_lanes_in_both_directions(compiler):
     text = """template <typename T>
         T hard(T x, T k) {
           if (x < -3) return 0;
           if (x > 3) return x;
           return (x > k ? 0.5 * x : math::tanh(k)) + (x < 1 ? math::pow(x, 2) : 1 - math::exp(x));
         }"""
-    flag = "-fopt-info-vec-optimized" if compiler == "g++" else "-Rpass=loop-vectorize"
-    lines = (ROOT / "templates/include/mobula/elementwise/loop.h").read_text().splitlines()
-    start = next(k for k, line in enumerate(lines, 1) if "omp simd" in line)
-    with (
-        mobula.config.TempConfig(CXX=compiler, CACHE_DIR=tmp_path),
-        caplog.at_level(logging.WARNING),
-    ):
-        _, pullback = mobula.vjp(mobula.elementwise(text, flags=[flag]), X * 2, X)
+    with mobula.config.TempConfig(CXX=compiler), printed_formulas() as texts:
+        _, pullback = mobula.vjp(mobula.elementwise(text), X * 2, X)
         assert_allclose(pullback(1), [X * (0.5 - np.exp(2)), 0 * X], rtol=1e-6)
-    places = [f"loop.h:{line}:" for line in range(start - 4, start + 4)]
-    assert [any(place in r.message for place in places) for r in caplog.records] == [True, True]
+    assert ["lanes::exp" in x for x in texts] == [True, True]
 
 
 @pytest.mark.needs("nvcc")

@@ -12,7 +12,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import mobula
 from mobula import KernelError
 from mobula.testing import to_numpy
-from mobula_ops._build.loops import loops_of
 from mobula_ops._compiler import pipeline
 from mobula_ops._compiler.request import Opaque, Place
 from mobula_ops._source.source import MAIN_NAME
@@ -116,19 +115,6 @@ def test_groups_stay_groups(framework):
     assert_array_equal(to_numpy(arrays[1]), x.argmax(1) + np.array([101, 102, 103]))
     rest = np.ptp(x, axis=1) + x.sum(1) * [1, 2, 3]
     assert_array_equal(to_numpy(arrays[2]), x.cumsum(1) + x + rest[:, None])
-
-
-def test_a_groups_calls_are_vectorised_and_keep_their_lines():
-    kernel = mobula.load_source("""
-        MOBULA_KERNEL centre_kernel(int64_t n, int64_t c, const float* x, float* y) {
-          parfor_group(n, [&](int64_t i, Group g) {
-            const float total = g.sum(c, [&](int64_t j) { return x[i * c + j]; });
-            g.each(c, [&](int64_t j) { y[i * c + j] = x[i * c + j] - total / c; });
-          });
-        }""").centre
-    with mobula.config.TempConfig(USING_OPTIMIZATION=True, CXX="g++"):
-        loops = loops_of(kernel._units["cpu"].request([kernel._signature], ()), [])
-    assert {x.line for x in loops if x.is_vectorised} == {4, 5}
 
 
 @pytest.mark.parametrize(

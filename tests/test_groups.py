@@ -111,8 +111,9 @@ def test_a_gpu_runs_a_warp_for_each_group_and_only_in_a_kernel_with_groups(
 def test_a_sum_has_the_same_bits_on_any_number_of_threads(debug):
     x = np.random.default_rng(0).normal(size=(11, 1234)).astype(np.float32)
     expected = np.zeros((11, 4), np.float32)
-    GROUPS.statistics(11, x, expected)
-    for threads in (1, 3, 7):
+    with mobula.config.TempConfig(HOST_NUM_THREADS=1, DEBUG=debug):
+        GROUPS.statistics(11, x, expected)
+    for threads in (2, 3, 7):
         out = np.zeros_like(expected)
         with mobula.config.TempConfig(HOST_NUM_THREADS=threads, DEBUG=debug):
             GROUPS.statistics(11, x, out)

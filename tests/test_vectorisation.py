@@ -1,4 +1,4 @@
-"""Real parfor loops vectorise, going by the compilers' own reports."""
+"""The loops of an opaque kernel vectorise, going by the compilers' own reports."""
 
 import platform
 import re
@@ -20,7 +20,7 @@ def vectorised_functions(source, compiler, target, folder):
     else:
         flags = ["-fsave-optimization-record", f"-foptimization-record-file={path}"]
         flags += ["-foptimization-record-passes=loop-vectorize"]
-    with mobula.config.TempConfig(CXX=compiler):
+    with mobula.config.TempConfig(CXX=compiler, REWRITE_KERNELS=False):
         mobula.load_source(source, flags=(f"-march={target}", *flags)).run.build("cpu", ["float"])
     report = path.read_text()
     if compiler == "clang++":

@@ -16,6 +16,7 @@ def facts_of_forward(program: Program, written: Program) -> Facts:
     ]
     facts, asks = facts_of(program), bool(thread_query(written.body))
     sums = instructions(program.body, "shared_add", "member_add")
+    in_order = {x.place for x in program.in_order}
     rounded = [*sums, *instructions(program.body, *(f"update_{x}" for x in "+-*/"))]
     return facts._replace(
         work=None if asks else facts.work,
@@ -23,7 +24,9 @@ def facts_of_forward(program: Program, written: Program) -> Facts:
         has_barrier=bool(instructions(written.body, "barrier")),
         has_unproved_accesses=program.has_unproved_accesses,
         divides_work=bool(divided or instructions(program.body, "get_num_threads")),
-        uses_groups=any(x.kind is LoopKind.GROUPS for x in _parallel_loops(program)),
+        uses_groups=any(
+            x.kind is LoopKind.GROUPS and x.place not in in_order for x in _parallel_loops(written)
+        ),
         adds_atomically=facts.adds_atomically or any(x.memory.dtype.is_float for x in rounded),
         shares_sums=any(x.operation == "shared_add" for x in sums),
         stops_gradient=bool(instructions(program.body, "stop_gradient")),

@@ -67,7 +67,11 @@ def _float_text(number: float, dtype: DType) -> str:
 
 
 def spell(
-    spelling: Symbol | Call, operands: Sequence[Value], codes: Sequence[Code], dtype: DType
+    spelling: Symbol | Call,
+    operands: Sequence[Value],
+    codes: Sequence[Code],
+    dtype: DType,
+    is_vector: bool = False,
 ) -> Code:
     """`codes` are those of the operands, and `dtype` is that of the result."""
     if isinstance(spelling, Call):
@@ -78,7 +82,7 @@ def spell(
         return Code(symbol + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])
     if symbol == "?":
         return _select(operands, codes)
-    logical = {"&": "&&", "|": "||"} if dtype is BOOL else {}
+    logical = {"&": "&&", "|": "||"} if dtype is BOOL and not is_vector else {}
     return _binary(logical.get(symbol, symbol), operands, codes)
 
 

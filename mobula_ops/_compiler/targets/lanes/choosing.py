@@ -99,7 +99,7 @@ class _Chooser:
         ):
             self._mark(best, self._least_counts(best, body, {}))
             return [loop]
-        inner = [x for _, *child in body.loops for x in self.choose(*child)]
+        inner = [x for _, child, own in body.loops for x in self.choose(child, own)]
         # Inner loops may turn out too short for their lanes, as one over x, y and z is.
         ahead = Ahead(loop)
         spans = [x.range for x in inner if x.range and x.range.stop.constant is None]

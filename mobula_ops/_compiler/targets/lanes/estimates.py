@@ -54,7 +54,10 @@ class Cost(NamedTuple):
         return Cost(self.plain + other.plain, self.loops + other.loops)
 
     def times(self, factor: float) -> Cost:
-        return Cost(self.plain * factor, tuple((x * factor, *rest) for x, *rest in self.loops))
+        return Cost(
+            self.plain * factor,
+            tuple((often * factor, loop, body) for often, loop, body in self.loops),
+        )
 
     def total(self, of_loop: Callable[[Loop, Cost], float]) -> float:
         return self.plain + sum(often * of_loop(loop, body) for often, loop, body in self.loops)

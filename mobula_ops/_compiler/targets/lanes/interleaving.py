@@ -102,7 +102,7 @@ class _Interleaver(Builder):
         (vector,), join = x.operands, x.operation.removeprefix("lanes_")
         operator = "|" if join == "any_lane" else _OPERATORS.get(join, join)
         operator = _FOR_BOOLS.get(operator, operator) if vector.dtype is BOOL else operator
-        versions = (self._own(vector, k) for k in range(len(self._versions)))
+        versions: list[Value] = [self._own(vector, k) for k in range(len(self._versions))]
         return functools.reduce(functools.partial(self.compute, operator), versions)
 
     def _moved_on(self, x: Instruction, k: int) -> Instruction:

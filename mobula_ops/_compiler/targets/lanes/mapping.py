@@ -12,6 +12,7 @@ from ...analysis.teams import captured_arrays
 from ...analysis.uniformity import Uniformity
 from ...building import Builder
 from ...ir import (
+    Block,
     Instruction,
     Loop,
     Program,
@@ -69,8 +70,8 @@ def _notes(loop: Loop, uniformity: Uniformity) -> Iterator[LaneNote]:
 
 def _in_parts(marked: Loop, vectors: int) -> list[Statement]:
     """A loop over so many whole vectors at once, and a loop over the rest, with masks."""
-    (loop,) = replaced([marked], dict.fromkeys(marks_of(marked), ()))
-    assert isinstance(loop, Loop)
+    statements = replaced(marked.body.statements, dict.fromkeys(marks_of(marked), ()))
+    loop = replace(marked, body=Block(statements, marked.body.outputs))
     code, span = Builder(), loop.span
     code.place = loop.place
     start, stop = (code.cast(x, INT64) for x in (span.start, span.stop))

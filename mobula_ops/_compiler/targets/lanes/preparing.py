@@ -49,7 +49,7 @@ def prepare_lanes(program: Program) -> Program:
 
 
 def scratch_of(loop: Loop, program: Program) -> list[Memory]:
-    """passes/ordering.py lets a parallel loop write a captured array only as scratch or as totals."""
+    """After passes/ordering.py, a captured array that a parfor writes is scratch or totals."""
     if not (program.is_forward and loop.is_parallel) or thread_query(program.body):
         return []
     return [x for x in captured_arrays(loop) if not join_of_array(x, loop)]

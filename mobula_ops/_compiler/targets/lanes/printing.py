@@ -14,7 +14,7 @@ from ...ir import (
     Value,
     instructions,
 )
-from ...ops import IDENTITY, OPS, Call, Symbol, Template
+from ...ops import OPS, Call, Symbol
 from ..printing import Printer
 from ..spelling import PRECEDENCE, Code, spell, type_name
 from .vectors import vectors_in
@@ -53,28 +53,29 @@ class LanesPrinter(Printer):
             instruction.result,
         )
         spelling = OPS[operation].spelling
-        if result not in self._vectors or spelling is IDENTITY or isinstance(spelling, Template):
+        if not (result and result in self._vectors and isinstance(spelling, Symbol | Call)):
             return super()._spelt(instruction)
-        assert result
-        kind, vectors = type_name(result.dtype), [*map(self._vector, operands)]
-        if operation == "cast":
-            return Code(f"lanes::cast<{kind}>({vectors[0]})")
-        if operation == "select" and result.dtype is BOOL and operands[2].constant == 0:
-            return spell(Symbol("&"), operands[:2], [*map(self._code, operands[:2])], None)
-        if operation == "select" and result.dtype is BOOL and operands[1].constant == 1:
-            return spell(Symbol("|"), operands[::2], [*map(self._code, operands[::2])], None)
-        if operation == "select" and operands[0] not in self._vectors:
-            return Code(
-                f"({self._text(operands[0])}) ? {vectors[1]} : {vectors[2]}", PRECEDENCE["?"]
-            )
         if operation == "select":
-            return Code(f"lanes::where({', '.join(vectors)})")
-        if isinstance(spelling, Call):
-            return Code(f"{self._function(spelling).format(type=kind)}({', '.join(vectors)})")
-        assert isinstance(spelling, Symbol)
-        # Masks have no `&&` and `||`, which are how `&` and `|` are spelt for a bool.
-        dtype = operands[0].dtype if result.dtype is not BOOL else None
-        return spell(spelling, operands, [*map(self._code, operands)], dtype)
+            return self._choice(*operands)
+        if isinstance(spelling, Symbol):
+            return self._operator(spelling, *operands)
+        function = "lanes::cast<{type}>" if operation == "cast" else self._function(spelling)
+        arguments = ", ".join(map(self._vector, operands))
+        return Code(f"{function.format(type=type_name(result.dtype))}({arguments})")
+
+    def _operator(self, symbol: Symbol, *operands: Value) -> Code:
+        codes = [*map(self._code, operands)]
+        return spell(symbol, operands, codes, operands[0].dtype, is_vector=True)
+
+    def _choice(self, condition: Value, a: Value, b: Value) -> Code:
+        if a.dtype is BOOL and b.constant == 0:
+            return self._operator(Symbol("&"), condition, a)
+        if a.dtype is BOOL and a.constant == 1:
+            return self._operator(Symbol("|"), condition, b)
+        if condition in self._vectors:
+            return Code(f"lanes::where({', '.join(map(self._vector, (condition, a, b)))})")
+        test = self._code(condition).within(PRECEDENCE["||"])
+        return Code(f"{test} ? {self._vector(a)} : {self._vector(b)}", PRECEDENCE["?"])
 
     def _function(self, scalar: Call) -> str:
         """Each function has a namesake for vectors."""

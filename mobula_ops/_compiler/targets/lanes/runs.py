@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from ...._dtypes import INT64
 from ...building import Builder
+from ...folding import holds_all_of
 from ...ir import (
     Block,
     Carried,
@@ -97,16 +98,10 @@ class Runs:
         factors: collections.Counter[Value] = collections.Counter()
         for value in values:
             x = self._definitions.get(value)
-            is_exact = (
-                isinstance(x, Instruction) and x.operands and x.operands[0].dtype.kind == "int"
-            )
-            is_widening = (
-                is_exact
-                and x.operation == "cast"
-                and x.operands[0].dtype.highest <= value.dtype.highest
-            )
-            is_product = is_widening or (is_exact and x.operation == "*")
-            factors += self._factors(*x.operands) if is_product else collections.Counter([value])
+            if isinstance(x, Instruction) and _is_exact_product(x, value):
+                factors += self._factors(*x.operands)
+            else:
+                factors[value] += 1
         return factors
 
     def one_run(self) -> Loop:
@@ -178,3 +173,10 @@ class Runs:
         ]
         span = Range(step, _ZERO, length, is_backwards=self._span.is_backwards)
         return replace(loop, body=Block(statements, loop.body.outputs), range=span, carried=carried)
+
+
+def _is_exact_product(x: Instruction, result: Value) -> bool:
+    """A conversion that loses nothing counts as a product with one factor."""
+    if x.operation == "cast":
+        return holds_all_of(result.dtype, x.operands[0].dtype)
+    return x.operation == "*" and result.dtype.kind == "int"
