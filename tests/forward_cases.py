@@ -171,7 +171,7 @@ GROUP_CORNERS = (
     float c = 0; const float s = g.sum(70, [&](int j) { c += 1; return x[j % 9]; });
     g.once([&] { y[i] = s + c; });""",
     """
-    const Acc r = g.reduce(9, [&](int j) { return Acc{float(k[j] + 1), 1, 2}; }, [](Acc& a, const Acc& b)
+    const Acc r = g.reduce(9, [&](int j) { return Acc{k[j] + 1.f, 1, 2}; }, [](Acc& a, const Acc& b)
     { a.s += b.s; a.n += b.n; }, Acc{0, 0, 7}); g.once([&] { y[i] = r.s * r.n + r.scale; });""",
     """
     const int m = g.max(9, [&](int j) { return k[j] > 0; }) + g.sum(9, [&](int j)

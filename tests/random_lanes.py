@@ -202,7 +202,7 @@ def fenced(array, at_end):
     return copy
 
 
-def outcome(kernel, writer, n, c, w):
+def outcome(kernel, writer, n, c, w, has_fences=True):
     """The kernel's results, or None if it raises."""
     rng, element, number = np.random.default_rng(n), DTYPES[writer.element], DTYPES[writer.number]
     arrays = [
@@ -211,7 +211,10 @@ def outcome(kernel, writer, n, c, w):
         rng.integers(0, n, n).astype(np.int32),
         *(np.ones(3 * n, element), np.ones((n, c), number), np.ones(5, number), np.ones(4)),
     ]
-    arrays = [fenced(x, at_end=n % 3) for x in arrays]
+    if has_fences:
+        arrays = [fenced(x, at_end=n % 3) for x in arrays]
+    else:  # The author's text also makes the stray loads whose values are never used.
+        arrays[0] = np.pad(arrays[0], 1 << 14)[1 << 14 :]
     try:
         kernel(n, c, w, *arrays)
     except mobula.KernelError:
@@ -245,7 +248,7 @@ def failures(seeds, width):
             with mobula.config.TempConfig(USING_OPTIMIZATION=False):
                 expected = outcome(kernel, writer, *lengths)
                 with mobula.config.TempConfig(REWRITE_KERNELS=False):
-                    text = expected and outcome(kernel, writer, *lengths)
+                    text = expected and outcome(kernel, writer, *lengths, has_fences=False)
             with mobula.config.TempConfig(HOST_NUM_THREADS=1 + n % 2, MIN_PARALLEL_WORK=0):
                 if outcome(kernel, writer, *lengths) != text:
                     found[seed] = f"n, c, w = {lengths}, for {width}"

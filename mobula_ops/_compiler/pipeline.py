@@ -47,6 +47,7 @@ from .targets.elements import loop_over_elements, mark_elements
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lanes.choosing import choose_lanes
+from .targets.lanes.folds import fold_in_parts
 from .targets.lanes.hoisting import hoist_loads
 from .targets.lanes.mapping import map_lanes
 from .targets.lanes.preparing import prepare_lanes
@@ -141,6 +142,7 @@ def derivation(
 def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterator[Pass]:
     """All that is printed ends with these, so that no access that a pass has added is unchecked."""
     if uses_lanes:
+        yield fold_in_parts
         yield hoist_integers
         yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
     yield check_accesses

@@ -90,6 +90,15 @@ def reductions_of(loop: Loop) -> list[Reduction]:
     return found
 
 
+def are_reductions(loop: Loop) -> bool:
+    """Whether all that the loop carries are."""
+    try:
+        reductions_of(loop)
+    except NoReduction:
+        return False
+    return True
+
+
 def _can_be_repeated(loop: Loop) -> bool:
     """Whether the loop would compute the same values again, if its writes were left out."""
     written = targets([loop], Memory, *WRITES).keys() - targets([loop], Memory, "declare")

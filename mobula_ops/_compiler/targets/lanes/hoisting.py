@@ -90,13 +90,15 @@ class _Speculator(Ahead):
         if instruction.operation != "load":
             return super().computed(instruction, result, *operands)
         memory, self.place = instruction.memory, instruction.place
+        if known := self._computed.get(key := (memory, *operands)):
+            return known
         index, size = (self.cast(x, UINT64) for x in (*operands, self._sizes[memory]))
         exists, element = self.compute("<", index, size), self.variable(result.dtype, result.name)
         if memory.is_optional:
             exists = self.compute("&", exists, self.compute("is_present", target=memory))
         with self.only_if(exists):
             self.write(element, self.compute("load", *operands, target=memory))
-        return self.read(element)
+        return self._computed.setdefault(key, self.read(element))
 
 
 class _LoadSharer(Copier):

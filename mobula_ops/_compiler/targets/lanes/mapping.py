@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...._dtypes import INT64
+from ...analysis.reductions import are_reductions
 from ...analysis.teams import captured_arrays
 from ...analysis.uniformity import Uniformity
 from ...building import Builder
@@ -46,11 +47,14 @@ def map_lanes(program: Program) -> Program:
     notes: list[LaneNote] = []
 
     def mapped(statements: list[Statement]) -> list[Statement]:
-        changes = {}
+        changes: dict[Loop, list[Statement]] = {}
         for loop in marked_loops(statements):
+            if not are_reductions(loop):  # The passes since it was chosen may have disguised one.
+                changes[loop] = [_unmarked(loop)]
+                continue
             uniformity = Uniformity(loop)
             notes.extend(_notes(loop, uniformity))
-            changes[loop] = _in_parts(loop, vectors_at_once(loop, uniformity))
+            changes[loop] = _in_parts(_unmarked(loop), vectors_at_once(loop, uniformity))
         return simplified(replaced(statements, changes)) if changes else statements
 
     program = program.rewritten(mapped)
@@ -68,10 +72,13 @@ def _notes(loop: Loop, uniformity: Uniformity) -> Iterator[LaneNote]:
             yield LaneNote(access.place, note.format(access.memory.name, how))
 
 
-def _in_parts(marked: Loop, vectors: int) -> list[Statement]:
+def _unmarked(loop: Loop) -> Loop:
+    statements = replaced(loop.body.statements, dict.fromkeys(marks_of(loop), ()))
+    return replace(loop, body=Block(statements, loop.body.outputs))
+
+
+def _in_parts(loop: Loop, vectors: int) -> list[Statement]:
     """A loop over so many whole vectors at once, and a loop over the rest, with masks."""
-    statements = replaced(marked.body.statements, dict.fromkeys(marks_of(marked), ()))
-    loop = replace(marked, body=Block(statements, marked.body.outputs))
     code, span = Builder(), loop.span
     code.place = loop.place
     start, stop = (code.cast(x, INT64) for x in (span.start, span.stop))
