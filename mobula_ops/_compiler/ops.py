@@ -445,7 +445,7 @@ _ROWS = (
     _acting(Message, "print", "... ->", Effect.VISIBLE),
 
     # These mark a loop for targets/lanes, whose marks.py describes them.
-    *(Op(name, "bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")
+    *(Op(name, "bool bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")
       for name in ("in_lanes", "in_runs")),
     # What a call allows. mobula/team.h describes each.
     *(Op(name, "-> bool", Call(f"lanes::{name}"), is_safe=True, cost=0)

@@ -45,6 +45,16 @@ class Trust(enum.IntEnum):
     EXACT = 3
 
 
+class Spread(enum.IntEnum):
+    """How far apart the lanes are in a value that follows from the counter by plain arithmetic."""
+
+    CLOSE = 0
+    # The counter times an argument, as in `points(i, 0)`. That argument is probably small.
+    SCALED = 1
+    # As in `x(i, j)`.
+    FAR = 2
+
+
 class Stride(NamedTuple):
     """What an integer gains from one lane to the next."""
 
@@ -68,8 +78,7 @@ class Uniformity:
         self.divergent: set[Statement] = set()
         # The local arrays and tapes of which each lane needs its own.
         self.per_lane: set[Memory | Tape] = set()
-        # The values that only plain arithmetic on the counter makes differ between the lanes.
-        self.from_counter = {counter}
+        self.spreads = {counter: Spread.CLOSE}
         # For some carried integers of a `while` loop: the next value in the lanes that go on.
         self.continuing: dict[Value, Value] = {}
         # How many divergent statements stand round each declaration.
@@ -109,12 +118,19 @@ class Uniformity:
             differs = target in self.per_lane or Effect.WRITES in effects
             self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
             if x.operation in _SMOOTH:
-                self._inherit(x.result, x.operands[x.operation == "select" :])
+                self._inherit(x.result, x.operands[x.operation == "select" :], x.operation)
 
-    def _inherit(self, value: Value, sources: Sequence[Value]) -> None:
-        varying = {x for x in sources if not self.is_uniform(x)}
-        is_from_counter = varying and varying <= self.from_counter
-        (self.from_counter.add if is_from_counter else self.from_counter.discard)(value)
+    def _inherit(self, value: Value, sources: Sequence[Value], operation: str = "") -> None:
+        varying = [x for x in sources if not self.is_uniform(x)]
+        self.spreads.pop(value, None)
+        if not varying or any(x not in self.spreads for x in varying):
+            return
+        spread = max(self.spreads[x] for x in varying)
+        has_argument = any(x.constant is None for x in sources if x not in varying)
+        is_widened = operation == "*" or (operation == "+" and spread is Spread.SCALED)
+        if is_widened and has_argument and not value.dtype.is_float:
+            spread = Spread(min(spread + 1, Spread.FAR))
+        self.spreads[value] = spread
 
     def _of_result(self, x: Instruction, result: Value) -> Stride:
         if self.is_uniform(*x.operands[: 1 if x.operation in CONVERSIONS else None]):

@@ -35,7 +35,7 @@ from ..ops import LANE_MARKS, TEAM_JOINS
 from ..passes.counting import hoist_integers
 from ..passes.simplifying import simplified
 from .conditions import ConditionWriter
-from .lanes.marks import marks_of
+from .lanes.marks import marks_of, tests_a_count
 
 # A loop with so few iterations makes its checks as quickly as it could test a condition.
 _FEW_ITERATIONS = 4
@@ -124,10 +124,12 @@ class _Settler:
             return self._compound(loop, around)
         settled = around.settled.union(conditions)
         quick = self._compound(loop, around._replace(settled=settled, is_versioned=True))
-        if is_exact:
+        if is_exact and not any(map(tests_a_count, marks)):
             careful = _without([loop], around._replace(dropped=around.dropped | marks))
         else:
-            careful = self._compound(loop, around._replace(is_versioned=True))
+            careful = self._compound(
+                loop, around._replace(dropped=around.dropped | marks, is_versioned=True)
+            )
         return _either(loop, writer, conditions.values(), quick, careful, around)
 
     def _marked(self, loop: Loop, around: _Context) -> list[Statement]:
@@ -140,9 +142,12 @@ class _Settler:
         checks = [x for x in _checks([loop]) if x not in around.settled and x not in others]
         conditions = self._conditions(loop, checks, writer, around)
         failed = around._replace(dropped=around.dropped | {mark}, is_versioned=True)
-        if others - around.dropped or not self._is_rectangular(loop, checks, writer):
-            is_marked = {*marks_of(loop)} - failed.dropped
-            careful = self._marked(loop, failed) if is_marked else self._compound(loop, failed)
+        if {*marks_of(loop)} - failed.dropped:
+            careful = self._marked(loop, failed)
+        elif tests_a_count(mark) and not _loops(loop.body.statements):
+            careful = self._versions(loop, failed._replace(is_versioned=around.is_versioned))
+        elif others - around.dropped or not self._is_rectangular(loop, checks, writer):
+            careful = self._compound(loop, failed)
         else:
             careful = _without([loop], failed)
         if mark not in conditions:

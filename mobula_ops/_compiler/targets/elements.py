@@ -10,7 +10,6 @@ from ..analysis.dependence import Dependence
 from ..building import Builder
 from ..ir import (
     Binding,
-    Check,
     Instruction,
     Loop,
     Memory,
@@ -25,6 +24,7 @@ from ..ir import (
 from ..passes.simplifying import simplified
 from ..request import ElementArrays, Place
 from .lanes.legality import Legality
+from .lanes.marks import new_mark
 
 
 def loop_over_elements(program: Program, arrays: ElementArrays, place: Place) -> Program:
@@ -88,6 +88,6 @@ def mark_elements(program: Program) -> Program:
     loop = next(x for x in program.body if isinstance(x, Loop))
     if Legality(program.body, Dependence(program)).obstacle(loop, is_trusted=True, scratch=()):
         return program
-    mark = Instruction("in_lanes", (constant(True, BOOL),) * 2, None, Check(), loop.place)
+    mark = new_mark(constant(True, BOOL), loop.place, has_short_arrays=True)
     first = loop.body.statements[0]
     return replace(program, body=replaced(program.body, {first: [mark, first]}))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
-from ...analysis.uniformity import UNIFORM, Trust, Uniformity
+from ...analysis.uniformity import UNIFORM, Spread, Trust, Uniformity
 from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, Arithmetic
@@ -63,7 +63,8 @@ def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
         return Pattern.STRIDED
     if stride == (1, Trust.LIKELY):
         return Pattern.NEAR
-    is_rising = operation == "load" and index in uniformity.from_counter and not stride.is_known
+    is_close = uniformity.spreads.get(index, Spread.FAR) < Spread.FAR
+    is_rising = operation == "load" and is_close and not stride.is_known
     return Pattern.RISING if is_rising else Pattern.GATHERED
 
 

@@ -24,7 +24,7 @@ from ...ir import (
 )
 from ...ops import READS, WRITES
 from .accesses import needs_short_array
-from .estimates import WIDTH, Cost, LaneCosts, overhead
+from .estimates import WIDTH, Cost, cost_of_vector, overhead
 from .legality import Legality
 from .preparing import declaring, scratch_of
 from .runs import Runs
@@ -32,7 +32,7 @@ from .runs import Runs
 # The guesses for the count of a parfor, of another loop that follows from the arguments, and of one
 # that follows from the data.
 _OF_PARFOR, _OF_ARGUMENTS, _OF_DATA = 1024, 64, 16
-_COST_OF_A_RUN, _SHORT_SUM = 20, 8
+_COST_OF_A_RUN, _SHORT_SUM = 50, 9
 # Counts, each as a polynomial of the program's values, and the numbers to take them for.
 Counts = Mapping[Polynomial, int]
 
@@ -146,6 +146,4 @@ def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Ca
     """`in_lanes` is the loop as mapping.py would get it."""
     uniformity, accesses = Uniformity(in_lanes), instructions([in_lanes], *READS, *WRITES)
     needs_short_arrays = any(needs_short_array(x, uniformity) for x in accesses)
-    return Candidate(
-        loop, span, runs, LaneCosts(in_lanes, uniformity).of_vector, needs_short_arrays
-    )
+    return Candidate(loop, span, runs, cost_of_vector(in_lanes, uniformity), needs_short_arrays)

@@ -16,8 +16,6 @@ from ...analysis.teams import thread_query
 from ...building import Builder
 from ...ir import (
     Block,
-    Check,
-    Instruction,
     Loop,
     LoopKind,
     Memory,
@@ -36,10 +34,15 @@ from ..groups import map_groups
 from .ahead import Ahead
 from .candidates import Candidate, Candidates, Counts
 from .estimates import Cost, scalar_cost
+from .marks import new_mark
 
 _SHORT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-# One version of a loop is worth a test, or worth compiling, if it is this many times as fast.
-_CLEARLY = 1.4
+# How many times as fast a version of a loop must be to be worth a test, and to be worth compiling.
+_CLEARLY, _BY_FAR = 1.4, 2
+
+
+# Lanes lose little time on a loop with fewer iterations than this, which is not worth a test.
+_HARMLESS_COUNT = 2
 
 
 class _Test(NamedTuple):
@@ -104,10 +107,10 @@ class _Chooser:
         ahead = Ahead(loop)
         spans = [x.range for x in inner if x.range and x.range.stop.constant is None]
         spans = [x for x in spans if ahead.can_compute(x.start) and ahead.can_compute(x.stop)]
-        for number in reversed(_SHORT_COUNTS) if spans else ():
+        for number in reversed(_SHORT_COUNTS[2:]) if spans else ():
             counts = {options.key(x.start, x.stop): number for x in spans}
             best = options.best(loop, counts)
-            if best and options.cost(best, counts) * _CLEARLY < options.without(loop, body, counts):
+            if best and options.cost(best, counts) * _BY_FAR < options.without(loop, body, counts):
                 tests = [_Test(x.start, x.stop, "<=", number) for x in spans]
                 self._mark(best, [*tests, *self._least_counts(best, body, counts)])
                 break
@@ -127,7 +130,7 @@ class _Chooser:
             return _SHORT_COUNTS[-1]
 
         span = chosen.span
-        if (number := least(span.start, span.stop)) > 1:
+        if (number := least(span.start, span.stop)) > _HARMLESS_COUNT:
             tests.append(_Test(span.start, span.stop, ">=", number))
         if chosen.runs:
             tests += [_Test(zero, x, ">=", least(zero, x)) for x in chosen.runs.divisors]
@@ -151,8 +154,11 @@ class _Chooser:
                 self._start.compute("may_reorder" if is_on_trust else "arrays_are_apart")
             )
         holds = functools.reduce(functools.partial(code.compute, "&"), conditions)
-        operands = constant(chosen.needs_short_arrays, BOOL), holds
-        mark = Instruction(
-            "in_runs" if chosen.runs else "in_lanes", operands, None, Check(), loop.place
+        mark = new_mark(
+            holds,
+            loop.place,
+            is_in_runs=bool(chosen.runs),
+            has_short_arrays=chosen.needs_short_arrays,
+            tests_a_count=any(x.comparison == ">=" for x in tests) and not loop.is_parallel,
         )
         self._marks.setdefault(loop, []).extend([*code.statements, mark])

@@ -1,6 +1,7 @@
 """Estimates the time of a loop's iteration, as scalar code and in lanes.
 
-The unit is one simple instruction. A wrong estimate costs only time.
+The unit is one simple instruction, of which a processor runs about three in a cycle. A wrong
+estimate costs only time.
 """
 
 from __future__ import annotations
@@ -8,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ...._dtypes import BOOL
-from ...analysis.uniformity import Uniformity
+from ...._dtypes import FLOAT64, DType
+from ...analysis.uniformity import Spread, Uniformity
 from ...ir import (
     If,
     Instruction,
@@ -18,6 +19,7 @@ from ...ir import (
     Statement,
     Tape,
     Value,
+    blocks_of,
     parameters_of,
     results_of,
     targets,
@@ -29,18 +31,21 @@ from .unrolling import is_short
 # The same text also serves processors with fewer lanes.
 WIDTH = 16
 # What it costs to begin a loop in lanes, and to join the lanes of one reduction after it.
-_START, _JOIN = 6, 8
-_MISPREDICTION = 4
+_START, _JOIN = 16, 20
+_MISPREDICTION = 3
 # Lanes wait for the slowest, so a divergent loop seems to have this many times its iterations.
 _WAITING = 1.5
 _ACCESSES = {
-    **dict.fromkeys((Pattern.SCALAR, Pattern.OWN, Pattern.STRIDED), 1),
-    Pattern.SUMMED: _JOIN + 2,
-    Pattern.NEAR: 6,
-    Pattern.RISING: 2 * WIDTH,
-    Pattern.GATHERED: 2 * WIDTH,
-    Pattern.IN_TURN: 4 * WIDTH,
+    **dict.fromkeys((Pattern.SCALAR, Pattern.OWN), 1),
+    Pattern.STRIDED: 2,
+    Pattern.SUMMED: _JOIN,
+    Pattern.NEAR: 12,
+    Pattern.RISING: 24,
+    Pattern.GATHERED: 3 * WIDTH,
+    Pattern.IN_TURN: 6 * WIDTH,
 }
+# Lanes that each walk along a row of their own also push each other's rows out of the cache.
+_IN_ROWS_OF_THEIR_OWN = 4 * WIDTH
 
 
 class Cost(NamedTuple):
@@ -63,58 +68,44 @@ class Cost(NamedTuple):
         return self.plain + sum(often * of_loop(loop, body) for often, loop, body in self.loops)
 
 
-def scalar_cost(statements: Sequence[Statement]) -> Cost:
-    cost = Cost(0)
-    for x in statements:
-        if isinstance(x, Instruction):
-            cost += Cost(OPS[x.operation].cost * (x.operation != "cast"))
-        elif isinstance(x, If):
-            sides = scalar_cost(x.then.statements) + scalar_cost(x.otherwise.statements)
-            cost += sides.times(0.6) + Cost(_MISPREDICTION)
-        elif isinstance(x, Loop):
-            cost += Cost(2, ((1, x, scalar_cost(x.body.statements) + Cost(1)),))
-    return cost
-
-
 def overhead(loop: Loop) -> float:
     """What a loop in lanes costs apart from its vectors."""
     return _START + _JOIN * len(loop.carried)
 
 
-class LaneCosts:
-    """The costs of one vector of a loop's iterations."""
+def scalar_cost(statements: Sequence[Statement]) -> Cost:
+    return _Costs(statements).of(statements, set())[0]
 
-    def __init__(self, loop: Loop, uniformity: Uniformity) -> None:
-        self._uniformity, self._written = uniformity, targets([loop], Memory, "declare", *WRITES)
-        self.of_vector = self._of(loop.body.statements, {*parameters_of(loop)})[0] + Cost(2)
 
-    def _of(self, statements: Sequence[Statement], changing: set[Value]) -> tuple[Cost, float]:
-        """Also gives the cost of what will be moved out of the loop, where `changing` changes."""
+def cost_of_vector(loop: Loop, uniformity: Uniformity) -> Cost:
+    costs = _LaneCosts(loop, uniformity)
+    return costs.of(loop.body.statements, {*parameters_of(loop)})[0] + Cost(2)
+
+
+class _Costs:
+    def __init__(self, statements: Sequence[Statement]) -> None:
+        self._written = targets(statements, Memory, *WRITES)
+
+    def of(self, statements: Sequence[Statement], changing: set[Value]) -> tuple[Cost, float]:
+        """Also gives the cost of what will be moved out of the loop in which `changing` changes."""
         cost, hoisted = Cost(0), 0.0
         for x in statements:
             if isinstance(x, Instruction):
                 if self._is_fixed(x) and changing.isdisjoint(x.operands):
-                    hoisted += self._of_instruction(x)
+                    hoisted += self.of_instruction(x)
                     continue
-                cost += Cost(self._of_instruction(x))
+                cost += Cost(self.of_instruction(x))
             elif isinstance(x, If):
-                sides = [self._of(y.statements, changing) for y in (x.then, x.otherwise)]
-                both, hoisted = sides[0][0] + sides[1][0], hoisted + sides[0][1] + sides[1][1]
-                is_divergent = x in self._uniformity.divergent
-                cost += (
-                    both + Cost(2 + len(x.results)) if is_divergent else both.times(0.6) + Cost(1)
-                )
+                (then, a), (otherwise, b) = (self.of(y.statements, changing) for y in blocks_of(x))
+                cost, hoisted = cost + self.of_branch(x, then + otherwise), hoisted + a + b
             elif isinstance(x, Loop) and is_short(x):
                 changing.update(y.current for y in x.carried)
-                body, before = self._of(x.body.statements, changing)
-                count = x.span.stop.constant - x.span.start.constant
+                body, before = self.of(x.body.statements, changing)
+                count = max(x.span.stop.constant - x.span.start.constant, 0)
                 cost, hoisted = cost + body.times(count), hoisted + before * count
             elif isinstance(x, Loop):
-                body, before = self._of(x.body.statements, {*parameters_of(x)})
-                if x in self._uniformity.divergent:
-                    cost += Cost(before + _JOIN, ((_WAITING, x, body + Cost(3 + len(x.carried))),))
-                else:
-                    cost += Cost(before + 2, ((1, x, body + Cost(1)),))
+                body, before = self.of(x.body.statements, {*parameters_of(x)})
+                cost += self.of_loop(x, body) + Cost(before)
             changing.update(results_of(x))
         return cost, hoisted
 
@@ -122,17 +113,51 @@ class LaneCosts:
         is_unchanging = x.operation == "load" and x.memory not in self._written
         return is_unchanging or OPS[x.operation].effects is Effect.NONE
 
-    def _of_instruction(self, x: Instruction) -> float:
-        cost, uniformity = OPS[x.operation].cost, self._uniformity
+    def of_instruction(self, x: Instruction) -> float:
+        """Most arithmetic on integers is for indices, and becomes part of an address."""
+        is_of_index = x.result and not x.result.dtype.is_float and x.operation in ("+", "*")
+        return 0 if x.operation == "cast" else 0.5 if is_of_index else OPS[x.operation].cost
+
+    def of_branch(self, branch: If, sides: Cost) -> Cost:
+        return sides.times(0.7) + Cost(_MISPREDICTION)
+
+    def of_loop(self, loop: Loop, body: Cost) -> Cost:
+        return Cost(2, ((1, loop, body + Cost(1)),))
+
+
+class _LaneCosts(_Costs):
+    def __init__(self, loop: Loop, uniformity: Uniformity) -> None:
+        super().__init__([loop])
+        self._uniformity = uniformity
+
+    def of_instruction(self, x: Instruction) -> float:
+        cost, uniformity = super().of_instruction(x), self._uniformity
         if isinstance(x.target, Memory) and x.operation in (*READS, *WRITES):
-            pattern, step = pattern_of(x, uniformity), uniformity.of(x.operands[0]).step
-            if pattern is Pattern.STRIDED and step != 1:
-                return 2 * abs(step) * (1 + (x.operation != "load"))
-            return _ACCESSES[pattern] + (cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)
+            return self._of_access(x, x.operands[0]) * _registers(x.memory.dtype)
         if isinstance(x.target, Tape):
-            return 4
+            return 10
         if x.result is None or uniformity.of(x.result).is_known:
-            return cost * (x.operation != "cast")
-        dtype = x.operands[0].dtype if x.result.dtype is BOOL else x.result.dtype
-        # An index is worked out in 32 bits, but a double needs two registers.
-        return cost * (2 if dtype.is_float and dtype.numpy.itemsize == 8 else 1)
+            return cost
+        return cost * _registers(x.operands[0].dtype if x.operands else x.result.dtype)
+
+    def _of_access(self, x: Instruction, index: Value) -> float:
+        pattern, step = pattern_of(x, self._uniformity), self._uniformity.of(index).step
+        cost = _ACCESSES[pattern] * (abs(step) if pattern is Pattern.STRIDED else 1)
+        cost += (OPS[x.operation].cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)
+        is_apart = self._uniformity.spreads.get(index) is Spread.FAR
+        return cost + _IN_ROWS_OF_THEIR_OWN * (is_apart and pattern is not Pattern.NEAR)
+
+    def of_branch(self, branch: If, sides: Cost) -> Cost:
+        if branch in self._uniformity.divergent:
+            return sides + Cost(2 + len(branch.results))
+        return super().of_branch(branch, sides)
+
+    def of_loop(self, loop: Loop, body: Cost) -> Cost:
+        if loop in self._uniformity.divergent:
+            return Cost(_JOIN, ((_WAITING, loop, body + Cost(3 + len(loop.carried))),))
+        return super().of_loop(loop, body)
+
+
+def _registers(dtype: DType) -> int:
+    """An index is worked out in 32 bits, but a double needs two registers."""
+    return 2 if dtype is FLOAT64 else 1

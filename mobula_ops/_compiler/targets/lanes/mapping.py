@@ -32,7 +32,7 @@ from ..joins import Joiner
 from .accesses import Pattern, needs_short_array, pattern_of
 from .interleaving import interleaved
 from .layout import vectors_at_once
-from .marks import marked_loops, marks_of
+from .marks import has_short_arrays, marked_loops, marks_of
 from .masking import Masker
 
 _NOTES = {
@@ -63,9 +63,8 @@ def map_lanes(program: Program) -> Program:
 
 def _notes(loop: Loop, uniformity: Uniformity) -> Iterator[LaneNote]:
     yield LaneNote(loop.place, "this loop has the lanes")
-    has_short_arrays = marks_of(loop)[0].operands[0].constant
     for access in instructions([loop], *READS, *WRITES):
-        if needs_short_array(access, uniformity) and not has_short_arrays:
+        if needs_short_array(access, uniformity) and not has_short_arrays(marks_of(loop)[0]):
             raise ValueError(f"The length of '{access.memory.name}' has not been tested.")
         if note := _NOTES.get(pattern_of(access, uniformity)):
             how = "gathered" if access.operation == "load" else "scattered"
