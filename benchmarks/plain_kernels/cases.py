@@ -178,3 +178,34 @@ def haversine(rng: Generator) -> Arguments:
     # No two places are opposite each other, where the formula is badly conditioned.
     inputs = [uniform(rng, -1.2, 1.2, n, 2), uniform(rng, -1.2, 1.2, m, 2)]
     return Arguments([n, m], inputs, [floats(n, m)])
+
+
+@case(
+    """x[batch, channels, h, w], filters[channels, size, size], bias[channels]
+    -> y[batch, channels, h, w]"""
+)
+def depthwise(rng: Generator) -> Arguments:
+    batch, channels, h, w, size = 3, 19, 101, 117, 5
+    x = uniform(rng, -1, 1, batch, channels, h, w)
+    inputs = [x, uniform(rng, -1, 1, channels, size, size), uniform(rng, -1, 1, channels)]
+    return Arguments([*x.shape, size], inputs, [floats(*x.shape)])
+
+
+@case("a[n, features], b[m, features], length_scale[1] -> covariance[n, m]")
+def rbf_matrix(rng: Generator) -> Arguments:
+    n, m, features = 701, 1009, 27
+    inputs = [uniform(rng, -1, 1, n, features), uniform(rng, -1, 1, m, features), np.float32([2.5])]
+    return Arguments([n, m, features], inputs, [floats(n, m)])
+
+
+@case("speed[n], angle[n], drag[n] -> distance[n]")
+def projectile(rng: Generator) -> Arguments:
+    n = 15_013
+    inputs = [uniform(rng, 10, 60, n), uniform(rng, 0.1, 1.4, n), uniform(rng, 0.002, 0.03, n)]
+    return Arguments([n], inputs, [floats(n)])
+
+
+@case("rgb[h, w, 3] -> lab[h, w, 3]")
+def srgb_to_lab(rng: Generator) -> Arguments:
+    h, w = 443, 599
+    return Arguments([h, w], [uniform(rng, 0, 1, h, w, 3)], [floats(h, w, 3)])

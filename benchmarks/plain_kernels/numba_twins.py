@@ -21,6 +21,7 @@ ZERO, ONE = f32(0), f32(1)
 K = 8
 
 Vec3 = tuple[float, float, float]
+State = tuple[float, float, float, float]
 
 
 @inline
@@ -304,3 +305,95 @@ def haversine(n: int, m: int, starts: Array, ends: Array, distances: Array) -> N
             east = math.sin((ends[j, 1] - starts[i, 1]) / f32(2))
             a = north * north + cosine * math.cos(ends[j, 0]) * east * east
             distances[i, j] = f32(2 * 6371) * math.atan2(math.sqrt(a), math.sqrt(ONE - a))
+
+
+@parallel
+def depthwise(
+    batch: int,
+    channels: int,
+    h: int,
+    w: int,
+    size: int,
+    x: Array,
+    filters: Array,
+    bias: Array,
+    y: Array,
+) -> None:
+    pad = size // 2
+    for c in prange(channels):
+        for n in range(batch):
+            for row in range(h):
+                for column in range(w):
+                    total = bias[c]
+                    for a in range(size):
+                        for b in range(size):
+                            in_row, in_column = row + a - pad, column + b - pad
+                            if 0 <= in_row < h and 0 <= in_column < w:
+                                total += filters[c, a, b] * x[n, c, in_row, in_column]
+                    y[n, c, row, column] = total
+
+
+@parallel
+def rbf_matrix(
+    n: int, m: int, features: int, a: Array, b: Array, length_scale: Array, covariance: Array
+) -> None:
+    width = f32(2) * length_scale[0] * length_scale[0]
+    for i in prange(n):
+        for j in range(m):
+            squared = ZERO
+            for k in range(features):
+                delta = a[i, k] - b[j, k]
+                squared += delta * delta
+            covariance[i, j] = math.exp(-squared / width)
+
+
+@inline
+def derivative(s: State, drag: float) -> State:
+    speed = math.sqrt(s[2] * s[2] + s[3] * s[3])
+    return s[2], s[3], -drag * speed * s[2], -drag * speed * s[3] - f32(9.81)
+
+
+@inline
+def advanced(s: State, rate: State, dt: float) -> State:
+    return s[0] + dt * rate[0], s[1] + dt * rate[1], s[2] + dt * rate[2], s[3] + dt * rate[3]
+
+
+@parallel
+def projectile(n: int, speed: Array, angle: Array, drag: Array, distance: Array) -> None:
+    dt = f32(0.05)
+    for i in prange(n):
+        now = ZERO, ONE, speed[i] * math.cos(angle[i]), speed[i] * math.sin(angle[i])
+        before = now
+        while now[1] > ZERO:
+            before = now
+            middle = advanced(now, derivative(now, drag[i]), dt / f32(2))
+            now = advanced(now, derivative(middle, drag[i]), dt)
+        fraction = before[1] / (before[1] - now[1])
+        distance[i] = before[0] + fraction * (now[0] - before[0])
+
+
+@inline
+def linear_light(value: float) -> float:
+    if value <= f32(0.04045):
+        return value / f32(12.92)
+    return ((value + f32(0.055)) / f32(1.055)) ** f32(2.4)
+
+
+@inline
+def lab_curve(t: float) -> float:
+    return t ** f32(1 / 3) if t > f32(0.008856) else f32(7.787) * t + f32(16 / 116)
+
+
+@parallel
+def srgb_to_lab(h: int, w: int, rgb: Array, lab: Array) -> None:
+    for row in prange(h):
+        for column in range(w):
+            r = linear_light(rgb[row, column, 0])
+            g = linear_light(rgb[row, column, 1])
+            b = linear_light(rgb[row, column, 2])
+            x = lab_curve((f32(0.4124) * r + f32(0.3576) * g + f32(0.1805) * b) / f32(0.9505))
+            y = lab_curve(f32(0.2126) * r + f32(0.7152) * g + f32(0.0722) * b)
+            z = lab_curve((f32(0.0193) * r + f32(0.1192) * g + f32(0.9505) * b) / f32(1.089))
+            lab[row, column, 0] = f32(116) * y - f32(16)
+            lab[row, column, 1] = f32(500) * (x - y)
+            lab[row, column, 2] = f32(200) * (y - z)
