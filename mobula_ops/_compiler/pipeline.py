@@ -48,7 +48,7 @@ from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lanes.choosing import choose_lanes
 from .targets.lanes.folds import fold_in_parts
-from .targets.lanes.hoisting import hoist_loads
+from .targets.lanes.hoisting import hoist_accesses
 from .targets.lanes.mapping import map_lanes
 from .targets.lanes.preparing import prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
@@ -155,7 +155,7 @@ def final_passes() -> Iterator[Pass]:
     """Facts are read before these, which rewrite the loops that are marked for SIMD lanes."""
     yield prepare_lanes
     yield unroll_short_loops
-    yield hoist_loads
+    yield hoist_accesses
     yield map_lanes
     yield drop_sizes
 

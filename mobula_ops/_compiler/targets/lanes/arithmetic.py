@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from ...._dtypes import BOOL, DTYPES, FLOAT32, INT32, INT64, UINT64
-from ...analysis.uniformity import CONVERSIONS, RING, UNIFORM, Uniformity
+from ...analysis.uniformity import CONVERSIONS, RING, UNIFORM, Trust, Uniformity
 from ...ir import Check, Instruction, Loop, LoopKind, Range, Target, Value, constant, definitions_in
 from ...ops import COMPARISONS, IDENTITY, OPS, functions_in
 from ...passes.copying import Copier
@@ -17,6 +17,7 @@ UINT32 = DTYPES["uint32"]
 _OF_MASKS = ("&", "|", "^", "!", "==", "!=")
 # An operation with this cost has a loop, which might take long over the rubbish in an idle lane.
 _LOOPING = 500
+_BEYOND_ALL_LANES = 1 << 16
 
 
 class Arithmetic(Copier):
@@ -99,6 +100,8 @@ class Arithmetic(Copier):
             return self.cast(operands[0], dtype)
         if operation == "select" and (plainer := self._plainer_choice(old)):
             return plainer
+        if operation in COMPARISONS and (mask := self._compared_in_32_bits(old)):
+            return mask
         if operation == "count":
             lowest = constant(max(dtype.lowest, source.lowest), source)
             return self.cast(self.compute("max", operands[0], lowest), dtype)
@@ -117,6 +120,25 @@ class Arithmetic(Copier):
                 operands = [self.cast(x, wide) for x in operands]
                 return self.cast(self.compute(operation, *operands), dtype)
         return self.emit(operation, *operands, dtype=dtype)  # type: ignore[no-any-return]
+
+    def _compared_in_32_bits(self, comparison: Instruction) -> Value | None:
+        """Between two int64 with exact strides, only a small difference needs to be exact."""
+        a, b = comparison.operands
+        ours, theirs = self.uniformity.of(a), self.uniformity.of(b)
+        step = ours.step - theirs.step
+        if (
+            a.dtype is not INT64
+            or {ours.trust, theirs.trust} != {Trust.EXACT}
+            or not 0 < abs(step) <= 4
+        ):
+            return None
+        start, far = self.first(a), constant(_BEYOND_ALL_LANES, INT64)
+        near = self.compute("max", self.first(b), self.compute("-", start, far))
+        near = self.compute("min", near, self.compute("+", start, far))
+        gains = self.compute("*", self.compute("lane"), constant(step, INT32))
+        return self.compute(
+            comparison.operation, gains, self.cast(self.compute("-", near, start), INT32)
+        )
 
     def _plainer_choice(self, select: Instruction) -> Value | None:
         """The larger or the smaller of two numbers takes one instruction, and needs no mask."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from ...._dtypes import INT64
@@ -24,14 +24,18 @@ from ...ir import (
 )
 from ...ops import READS, WRITES
 from .accesses import needs_short_array
+from .ahead import unchanging
 from .estimates import WIDTH, Cost, cost_of_vector, overhead
 from .legality import Legality
 from .preparing import declaring, scratch_of
+from .rows import LONGEST_COPY, Row, rows_reused_in
 from .runs import Runs
+from .unrolling import is_short
 
 # The guesses for the count of a parfor, of another loop that follows from the arguments, and of one
 # that follows from the data.
-_OF_PARFOR, _OF_ARGUMENTS, _OF_DATA = 1024, 64, 16
+_OF_PARFOR, _OF_ARGUMENTS, _OF_DATA = 1024, 24, 16
+_OF_AXIS = 64
 _COST_OF_A_RUN, _SHORT_SUM = 50, 9
 # Counts, each as a polynomial of the program's values, and the numbers to take them for.
 Counts = Mapping[Polynomial, int]
@@ -44,6 +48,7 @@ class Candidate(NamedTuple):
     runs: Runs | None
     of_vector: Cost
     needs_short_arrays: bool
+    rows: Sequence[Row]
 
 
 class Candidates:
@@ -93,14 +98,14 @@ class Candidates:
         return min(self._of(loop), key=lambda x: self.cost(x, counts), default=None)
 
     def cost(self, candidate: Candidate, counts: Counts) -> float:
+        if any(self._count(x.along, counts) > LONGEST_COPY for x in candidate.rows):
+            return math.inf
         count = run = self._count(candidate.loop, counts)
         fixed = overhead(candidate.loop)
         if candidate.runs:
             zero = constant(0, INT64)
             keys = [self.key(zero, x) for x in candidate.runs.divisors]
-            run = min(
-                count, *(counts.get(x, _OF_ARGUMENTS) if x.symbols else x.constant for x in keys)
-            )
+            run = min(count, *(counts.get(x, _OF_AXIS) if x.symbols else x.constant for x in keys))
             fixed += _COST_OF_A_RUN
         vector = candidate.of_vector.total(lambda loop, body: self.scalar(loop, body, counts))
         return count / run * (fixed + math.ceil(run / WIDTH) * vector)
@@ -146,4 +151,7 @@ def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Ca
     """`in_lanes` is the loop as mapping.py would get it."""
     uniformity, accesses = Uniformity(in_lanes), instructions([in_lanes], *READS, *WRITES)
     needs_short_arrays = any(needs_short_array(x, uniformity) for x in accesses)
-    return Candidate(loop, span, runs, cost_of_vector(in_lanes, uniformity), needs_short_arrays)
+    inner = (x for x in walk(in_lanes.body.statements) if isinstance(x, Loop) and not is_short(x))
+    rows = [row for x in inner for row in rows_reused_in(x, uniformity, unchanging(in_lanes))]
+    of_vector = cost_of_vector(in_lanes, uniformity, rows)
+    return Candidate(loop, span, runs, of_vector, needs_short_arrays, rows)

@@ -37,6 +37,7 @@ from .estimates import Cost, scalar_cost
 from .marks import new_mark
 
 _SHORT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
+_INNER_COUNTS = (*_SHORT_COUNTS[2:], 32, 64, 128, 512)
 # How many times as fast a version of a loop must be to be worth a test, and to be worth compiling.
 _CLEARLY, _BY_FAR = 1.4, 2
 
@@ -54,6 +55,9 @@ class _Test(NamedTuple):
     number: int
 
 
+_Choices = dict[Loop, tuple[Candidate, list[_Test]]]
+
+
 def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
     """`trusts_parfor` says whether a parallel loop is the author's word that order is free."""
     loops = [x for x in walk(program.body) if isinstance(x, Loop)]
@@ -66,10 +70,11 @@ def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
     def marked(statements: list[Statement]) -> list[Statement]:
         part = replace(program, body=statements, checks=[])
         chooser = _Chooser(part, Candidates(part, calls, trusts_parfor))
+        choices: _Choices = {}
         for _, loop, body in scalar_cost(statements).loops:
-            if not chooser.choose(loop, body):
-                notes.extend(chooser.reasons(loop))
-        return chooser.marked()
+            choices |= (own := chooser.choose(loop, body))
+            notes.extend(() if own else chooser.reasons(loop))
+        return chooser.marked(choices)
 
     return replace(program.rewritten(marked), lane_notes=(*notes,))
 
@@ -77,15 +82,14 @@ def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
 class _Chooser:
     def __init__(self, program: Program, candidates: Candidates) -> None:
         self._program, self._candidates = program, candidates
-        self._marks: dict[Loop, list[Statement]] = {}
         # This asks what the call allows, once for the whole kernel.
         self._start = Builder()
 
-    def marked(self) -> list[Statement]:
-        changes = {
-            loop: [replace(loop, body=Block([*marks, *loop.body.statements], loop.body.outputs))]
-            for loop, marks in self._marks.items()
-        }
+    def marked(self, choices: _Choices) -> list[Statement]:
+        changes = {}
+        for loop, choice in choices.items():
+            body = Block([*self._mark(*choice), *loop.body.statements], loop.body.outputs)
+            changes[loop] = [replace(loop, body=body)]
         return [*self._start.statements, *replaced(self._program.body, changes)]
 
     def reasons(self, nest: Loop) -> Iterable[LaneNote]:
@@ -94,27 +98,34 @@ class _Chooser:
                 reason = self._candidates.obstacle(loop) or "lanes would be slower"
                 yield LaneNote(loop.place, f"this loop has no lanes, because {reason}")
 
-    def choose(self, loop: Loop, body: Cost) -> list[Loop]:
-        """Marks this loop, or some inside it, and gives them. `body` is its scalar cost."""
-        options = self._candidates
-        if (best := options.best(loop, {})) and options.cost(best, {}) < options.without(
-            loop, body, {}
-        ):
-            self._mark(best, self._least_counts(best, body, {}))
-            return [loop]
-        inner = [x for _, child, own in body.loops for x in self.choose(child, own)]
-        # Inner loops may turn out too short for their lanes, as one over x, y and z is.
-        ahead = Ahead(loop)
-        spans = [x.range for x in inner if x.range and x.range.stop.constant is None]
+    def choose(self, loop: Loop, body: Cost) -> _Choices:
+        """For this loop, or some inside it, or both. `body` is its scalar cost."""
+        options, ahead = self._candidates, Ahead(loop)
+        inner = {k: x for _, child, own in body.loops for k, x in self.choose(child, own).items()}
+        spans = [x.span for x in inner if x.span.stop.constant is None]
         spans = [x for x in spans if ahead.can_compute(x.start) and ahead.can_compute(x.stop)]
-        for number in reversed(_SHORT_COUNTS[2:]) if spans else ():
-            counts = {options.key(x.start, x.stop): number for x in spans}
-            best = options.best(loop, counts)
-            if best and options.cost(best, counts) * _BY_FAR < options.without(loop, body, counts):
-                tests = [_Test(x.start, x.stop, "<=", number) for x in spans]
-                self._mark(best, [*tests, *self._least_counts(best, body, counts)])
-                break
-        return inner
+
+        def counts_of(number: int | None) -> Counts:
+            return {options.key(x.start, x.stop): number for x in spans} if number else {}
+
+        def gain(number: int | None) -> float:
+            """How many times as fast this loop's lanes are, if the inner ones have this count."""
+            best = options.best(loop, counts := counts_of(number))
+            return options.without(loop, body, counts) / options.cost(best, counts) if best else 0
+
+        # Inner loops may turn out too short for their lanes, or too long for this loop's.
+        is_better = gain(None) > 1
+        needs_test = not is_better or (spans and gain(_INNER_COUNTS[-1]) < 1 / _BY_FAR)
+        gains = {x: gain(x) for x in _INNER_COUNTS} if needs_test and spans else {}
+        limit = max((x for x in gains if gains[x] > 1), default=None)
+        if not is_better and max(gains.values(), default=0) < _BY_FAR:
+            return inner
+        if not (best := options.best(loop, counts := counts_of(limit))):
+            return inner
+        tests = [_Test(x.start, x.stop, "<=", limit) for x in spans] if limit else []
+        return (inner if limit else {}) | {
+            loop: (best, tests + self._least_counts(best, body, counts))
+        }
 
     def _least_counts(self, chosen: Candidate, body: Cost, counts: Counts) -> list[_Test]:
         """Below these, so many lanes would be idle that scalar code is quicker."""
@@ -137,7 +148,7 @@ class _Chooser:
             tests += [_Test(zero, span.stop, "<=", int(INT32.highest))] * chosen.runs.narrows
         return tests
 
-    def _mark(self, chosen: Candidate, tests: Sequence[_Test]) -> None:
+    def _mark(self, chosen: Candidate, tests: Sequence[_Test]) -> list[Statement]:
         loop, program = chosen.loop, self._program
         code, zero = Ahead(loop), constant(0, INT64)
         arrays = [x for x in targets([loop], Memory, *READS, *WRITES) if x.role is not Role.LOCAL]
@@ -161,4 +172,4 @@ class _Chooser:
             has_short_arrays=chosen.needs_short_arrays,
             tests_a_count=any(x.comparison == ">=" for x in tests) and not loop.is_parallel,
         )
-        self._marks.setdefault(loop, []).extend([*code.statements, mark])
+        return [*code.statements, mark]

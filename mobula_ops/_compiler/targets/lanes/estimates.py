@@ -26,6 +26,7 @@ from ...ir import (
 )
 from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
+from .rows import Row
 from .unrolling import is_short
 
 # The same text also serves processors with fewer lanes.
@@ -77,8 +78,9 @@ def scalar_cost(statements: Sequence[Statement]) -> Cost:
     return _Costs(statements).of(statements, set())[0]
 
 
-def cost_of_vector(loop: Loop, uniformity: Uniformity) -> Cost:
-    costs = _LaneCosts(loop, uniformity)
+def cost_of_vector(loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> Cost:
+    """`rows` are those that will be copied."""
+    costs = _LaneCosts(loop, uniformity, rows)
     return costs.of(loop.body.statements, {*parameters_of(loop)})[0] + Cost(2)
 
 
@@ -126,9 +128,9 @@ class _Costs:
 
 
 class _LaneCosts(_Costs):
-    def __init__(self, loop: Loop, uniformity: Uniformity) -> None:
+    def __init__(self, loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> None:
         super().__init__([loop])
-        self._uniformity = uniformity
+        self._uniformity, self._copied = uniformity, {x.load for x in rows}
 
     def of_instruction(self, x: Instruction) -> float:
         cost, uniformity = super().of_instruction(x), self._uniformity
@@ -137,10 +139,12 @@ class _LaneCosts(_Costs):
         if isinstance(x.target, Tape):
             return 10
         if x.result is None or uniformity.of(x.result).is_known:
-            return cost
+            return cost / 2  # Scalar work runs beside that on vectors.
         return cost * _registers(x.operands[0].dtype if x.operands else x.result.dtype)
 
     def _of_access(self, x: Instruction, index: Value) -> float:
+        if x in self._copied:
+            return 3
         pattern, step = pattern_of(x, self._uniformity), self._uniformity.of(index).step
         cost = _ACCESSES[pattern] * (abs(step) if pattern is Pattern.STRIDED else 1)
         cost += (OPS[x.operation].cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)

@@ -1,6 +1,6 @@
-"""Moves a load out of each loop, inside a marked one, in which its element stays the same.
+"""Moves accesses out of the loops inside a marked one, and out of that one itself.
 
-The C++ compiler does not know that the arrays are apart, and would not move a masked load anyway.
+The C++ compiler does not know that the arrays are apart, and would not move a masked access anyway.
 """
 
 from __future__ import annotations
@@ -8,10 +8,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from ...._dtypes import UINT64
+from ...._dtypes import BOOL
+from ...analysis.uniformity import Uniformity
+from ...building import Builder
 from ...ir import (
     Block,
-    Check,
     If,
     Instruction,
     Loop,
@@ -21,84 +22,96 @@ from ...ir import (
     Statement,
     Value,
     blocks_of,
+    constant,
     instructions,
     replaced,
     targets,
 )
-from ...ops import WRITES
+from ...ops import ADDITIONS, WRITES
 from ...passes.copying import Copier
 from ...passes.simplifying import simplified
-from .ahead import Ahead
+from .ahead import Speculator, unchanging
 from .marks import marked_loops, marks_of
+from .rows import copied, rows_reused_in
 
 
-def hoist_loads(program: Program) -> Program:
+def hoist_accesses(program: Program) -> Program:
     def hoisted(statements: list[Statement]) -> list[Statement]:
         sizes = {x.memory: x.operands[0] for x in instructions(statements, "declare")}
-        changes = {
-            loop: _hoisted(
-                [loop], {x: sizes[x] for x in _unchanging(loop) if x.role is not Role.LOCAL}
-            )
-            for loop in marked_loops(statements)
-        }
+        changes = {x: _Hoister(x, sizes).hoisted([x]) for x in marked_loops(statements)}
         return simplified(replaced(statements, changes), _LoadSharer) if changes else statements
 
     return program.rewritten(hoisted)
 
 
-def _unchanging(loop: Loop) -> Collection[Memory]:
-    return targets([loop], Memory, "load").keys() - targets([loop], Memory, "declare", *WRITES)
+class _Hoister:
+    def __init__(self, marked: Loop, sizes: Mapping[Memory, Value]) -> None:
+        self._arrays, self._sizes, self._uniformity = unchanging(marked), sizes, Uniformity(marked)
+
+    def hoisted(self, statements: Sequence[Statement]) -> list[Statement]:
+        result: list[Statement] = []
+        for x in statements:
+            if isinstance(x, If):
+                then, otherwise = (
+                    Block(self.hoisted(y.statements), y.outputs) for y in blocks_of(x)
+                )
+                result.append(replace(x, then=then, otherwise=otherwise))
+            else:
+                result += self._around(x) if isinstance(x, Loop) else [x]
+        return result
+
+    def _around(self, loop: Loop) -> list[Statement]:
+        before, after = Speculator(loop, self._arrays, self._sizes), Builder()
+        after.place, changes = loop.place, dict[Statement, list[Statement]]()
+        for load in instructions([loop], "load"):
+            if load.result and before.can_compute(load.result):
+                changes[load] = [
+                    replace(
+                        load, operation="cast", operands=(before.value(load.result),), target=None
+                    )
+                ]
+        if not marks_of(loop):
+            for row in rows_reused_in(loop, self._uniformity, self._arrays):
+                changes[row.load] = copied(row, before, Speculator(loop, self._arrays, self._sizes))
+            for memory in targets([loop], Memory, *WRITES):
+                changes |= _kept_in_variable(memory, loop, before, after)
+        body = Block(self.hoisted(replaced(loop.body.statements, changes)), loop.body.outputs)
+        return [*before.statements, replace(loop, body=body), *after.statements]
 
 
-def _hoisted(statements: Sequence[Statement], sizes: Mapping[Memory, Value]) -> list[Statement]:
-    """`sizes` has the arrays whose loads may move."""
-    result: list[Statement] = []
-    for statement in statements:
-        new = statement
-        if isinstance(new, Loop):
-            code = _Speculator(new, sizes)
-            loads = [
-                x for x in instructions([new], "load") if x.result and code.can_compute(x.result)
-            ]
-            changes = {
-                x: [Instruction("cast", (code.value(x.result),), x.result, None, x.place)]
-                for x in loads
-                if x.result
-            }
-            result += code.statements
-            (new,) = replaced([new], changes)
-        blocks = [Block(_hoisted(x.statements, sizes), x.outputs) for x in blocks_of(new)]
-        if isinstance(new, If):
-            new = replace(new, then=blocks[0], otherwise=blocks[1])
-        result.append(replace(new, body=blocks[0]) if isinstance(new, Loop) else new)
-    return result
-
-
-class _Speculator(Ahead):
-    """The loop may never reach a load, so an index outside its array gives zero here."""
-
-    def __init__(self, loop: Loop, sizes: Mapping[Memory, Value]) -> None:
-        super().__init__(loop)
-        self._sizes = sizes
-
-    def is_harmless(self, instruction: Instruction) -> bool:
-        if instruction.operation == "load":
-            return instruction.memory in self._sizes
-        return super().is_harmless(instruction) and not isinstance(instruction.target, Check)
-
-    def computed(self, instruction: Instruction, result: Value, *operands: Value) -> Value:
-        if instruction.operation != "load":
-            return super().computed(instruction, result, *operands)
-        memory, self.place = instruction.memory, instruction.place
-        if known := self._computed.get(key := (memory, *operands)):
-            return known
-        index, size = (self.cast(x, UINT64) for x in (*operands, self._sizes[memory]))
-        exists, element = self.compute("<", index, size), self.variable(result.dtype, result.name)
-        if memory.is_optional:
-            exists = self.compute("&", exists, self.compute("is_present", target=memory))
-        with self.only_if(exists):
-            self.write(element, self.compute("load", *operands, target=memory))
-        return self._computed.setdefault(key, self.read(element))
+def _kept_in_variable(
+    memory: Memory, loop: Loop, before: Speculator, after: Builder
+) -> dict[Statement, list[Statement]]:
+    """If the loop works on only one element of the array, as in `y[i] += ...`."""
+    accesses = [
+        x for x in instructions([loop]) if x.target is memory and x.operation != "is_present"
+    ]
+    operations = {x.operation for x in accesses}
+    is_summed = len(operations) == 1 and operations <= {*ADDITIONS} - {"fetch_add"}
+    if memory.role is Role.LOCAL or not (is_summed or operations <= {"load", "store"}):
+        return {}
+    if not all(before.can_compute(x.operands[0]) for x in accesses):
+        return {}
+    index, *others = {before.value(x.operands[0]) for x in accesses}
+    if others:
+        return {}
+    start = constant(-0.0, memory.dtype.accumulator) if is_summed else before.loaded(memory, index)
+    element, is_written = before.variable(start.dtype, memory.name, start), before.variable(BOOL)
+    changes: dict[Statement, list[Statement]] = {}
+    for x in accesses:
+        code = Builder()
+        code.place, changes[x] = x.place, code.statements
+        if x.result:
+            code.statements.append(replace(x, operation="read", operands=(), target=element))
+            continue
+        value = x.operands[1]
+        code.write(element, code.compute("+", code.read(element), value) if is_summed else value)
+        code.write(is_written, constant(True, BOOL))
+    with after.only_if(after.read(is_written)):
+        after.emit(
+            operations.pop() if is_summed else "store", index, after.read(element), target=memory
+        )
+    return changes
 
 
 class _LoadSharer(Copier):
@@ -110,7 +123,7 @@ class _LoadSharer(Copier):
 
     def copy_loop(self, loop: Loop) -> None:
         outer = self._unchanging
-        self._unchanging = _unchanging(loop) if marks_of(loop) else outer
+        self._unchanging = unchanging(loop) if marks_of(loop) else outer
         super().copy_loop(loop)
         self._unchanging = outer
 

@@ -10,11 +10,13 @@ from ...analysis.uniformity import Uniformity
 from ...ir import Instruction, Loop, definitions_in, instructions, operands_of, walk
 from ...ops import OPS, READS
 from .accesses import Pattern, pattern_of
+from .rows import LONGEST_COPY
 
 # For each number of vectors: the largest body, and the most values that its inner loops may hold.
 _LIMITS = {4: (160, 6), 2: (300, 24), 1: (400, 1000)}
 # A body without loops or sums gains from more vectors only if it has about two functions.
-_LONG_CHAIN = 50
+_LONG_CHAIN = 25
+_IN_REGISTERS = 16
 
 
 def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
@@ -23,11 +25,14 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     size = sum(_size(x, uniformity) for x in inside if isinstance(x, Instruction))
     loops = [x for x in inside if isinstance(x, Loop)]
     held = len(loop.carried) + max((_held_in(x, uniformity) for x in loops), default=0)
-    held += sum(
+    arrays = [
         x.operands[0].constant
         for x in instructions([loop], "declare")
         if x.target in uniformity.per_lane
-    )
+    ]
+    # A longer array is in memory anyway, and so are its copies for the other vectors.
+    held += sum(x if x <= _IN_REGISTERS else x // LONGEST_COPY for x in arrays)
+    size = size if loops else size // 2
     most = next((k for k, limits in _LIMITS.items() if size <= limits[0] and held <= limits[1]), 0)
     if loops:
         return most

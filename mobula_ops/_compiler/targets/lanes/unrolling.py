@@ -7,7 +7,19 @@ from __future__ import annotations
 
 import math
 
-from ...ir import Loop, Program, Statement, blocks_of, constant, walk
+from ...building import Builder
+from ...ir import (
+    Instruction,
+    Loop,
+    Program,
+    Statement,
+    blocks_of,
+    constant,
+    instructions,
+    replaced,
+    walk,
+)
+from ...ops import READS, WRITES
 from ...passes.copying import Copier
 from ...passes.simplifying import simplified
 from .marks import marked_loops, marks_of
@@ -35,9 +47,32 @@ def unroll_short_loops(program: Program) -> Program:
     def unrolled(statements: list[Statement]) -> list[Statement]:
         inside = (x for loop in marked_loops(statements) for x in walk(loop.body.statements))
         has_any = any(isinstance(x, Loop) and is_short(x) for x in inside)
-        return simplified(statements, _Unroller) if has_any else statements
+        return _without_arrays(simplified(statements, _Unroller)) if has_any else statements
 
     return program.rewritten(unrolled)
+
+
+def _without_arrays(statements: list[Statement]) -> list[Statement]:
+    """An array of a marked loop whose indices are all constants becomes variables."""
+    changes: dict[Statement, list[Statement]] = {}
+    for loop in marked_loops(statements):
+        for declaration in instructions([loop], "declare"):
+            memory, size = declaration.memory, declaration.operands[0].constant
+            accesses = [x for x in instructions([loop], *READS, *WRITES) if x.target is memory]
+            if all(
+                x.operation in ("load", "store") and x.operands[0].constant in range(size)
+                for x in accesses
+            ):
+                code = Builder()
+                indices = dict.fromkeys(x.operands[0] for x in accesses)
+                elements = {k: code.variable(memory.dtype, memory.name) for k in indices}
+                changes[declaration] = code.statements
+                for x in accesses:
+                    operation, (index, *values) = "read" if x.result else "write", x.operands
+                    changes[x] = [
+                        Instruction(operation, (*values,), x.result, elements[index], x.place)
+                    ]
+    return simplified(replaced(statements, changes)) if changes else statements
 
 
 class _Unroller(Copier):
