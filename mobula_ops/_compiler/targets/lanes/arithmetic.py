@@ -55,8 +55,10 @@ class Arithmetic(Copier):
         self.statements.append(Loop(body, self.place, span))
 
     def in_lane(self, old: Value, lane: Value, operation: str = "in_lane") -> Value:
-        is_uniform = self.uniformity.is_uniform(old)
-        return self.new(old) if is_uniform else self.compute(operation, self.new(old), lane)
+        new = self.new(old)
+        if self.uniformity.is_uniform(old):
+            return new  # type: ignore[no-any-return]
+        return self.cast(self.compute(operation, self._widened_from.get(new, new), lane), old.dtype)
 
     def _fail_in(self, mask: Value, old: Instruction, target: Target) -> None:
         """Repeats a scalar instruction, which may fail, for each of these lanes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ...._dtypes import INT64
@@ -12,6 +13,8 @@ from ...analysis.liveness import Needs
 from ...analysis.polynomials import Polynomial
 from ...analysis.uniformity import Uniformity
 from ...ir import (
+    Block,
+    Check,
     Instruction,
     Loop,
     Program,
@@ -20,6 +23,7 @@ from ...ir import (
     constant,
     definitions_in,
     instructions,
+    replaced,
     walk,
 )
 from ...ops import READS, WRITES
@@ -148,7 +152,18 @@ class Candidates:
 
 
 def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Candidate:
-    """`in_lanes` is the loop as mapping.py would get it."""
+    """`in_lanes` is the loop as mapping.py would get it, by when most of its checks are gone."""
+    unchecked = {
+        x: [
+            replace(x, operation="cast", operands=x.operands[:1], target=None)
+            if x.operation == "index"
+            else replace(x, target=None)
+        ]
+        for x in instructions([in_lanes])
+        if isinstance(x.target, Check)
+    }
+    body = Block(replaced(in_lanes.body.statements, unchecked), in_lanes.body.outputs)
+    in_lanes = replace(in_lanes, body=body)
     uniformity, accesses = Uniformity(in_lanes), instructions([in_lanes], *READS, *WRITES)
     needs_short_arrays = any(needs_short_array(x, uniformity) for x in accesses)
     inner = (x for x in walk(in_lanes.body.statements) if isinstance(x, Loop) and not is_short(x))

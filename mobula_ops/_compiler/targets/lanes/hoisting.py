@@ -5,7 +5,7 @@ The C++ compiler does not know that the arrays are apart, and would not move a m
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...._dtypes import BOOL
@@ -14,7 +14,6 @@ from ...building import Builder
 from ...ir import (
     Block,
     If,
-    Instruction,
     Loop,
     Memory,
     Program,
@@ -28,7 +27,6 @@ from ...ir import (
     targets,
 )
 from ...ops import ADDITIONS, WRITES
-from ...passes.copying import Copier
 from ...passes.simplifying import simplified
 from .ahead import Speculator, unchanging
 from .marks import marked_loops, marks_of
@@ -39,7 +37,7 @@ def hoist_accesses(program: Program) -> Program:
     def hoisted(statements: list[Statement]) -> list[Statement]:
         sizes = {x.memory: x.operands[0] for x in instructions(statements, "declare")}
         changes = {x: _Hoister(x, sizes).hoisted([x]) for x in marked_loops(statements)}
-        return simplified(replaced(statements, changes), _LoadSharer) if changes else statements
+        return simplified(replaced(statements, changes)) if changes else statements
 
     return program.rewritten(hoisted)
 
@@ -112,26 +110,3 @@ def _kept_in_variable(
             operations.pop() if is_summed else "store", index, after.read(element), target=memory
         )
     return changes
-
-
-class _LoadSharer(Copier):
-    """Lets one load serve for a later one of the same element."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._unchanging: Collection[Memory] = ()
-
-    def copy_loop(self, loop: Loop) -> None:
-        outer = self._unchanging
-        self._unchanging = unchanging(loop) if marks_of(loop) else outer
-        super().copy_loop(loop)
-        self._unchanging = outer
-
-    def copy_instruction(self, old: Instruction) -> None:
-        if not (old.result and old.operation == "load" and old.memory in self._unchanging):
-            super().copy_instruction(old)
-        elif (key := (old.memory, self.new(old.operands[0]))) in self._computed:
-            self.define(old.result, self._computed[key])
-        else:
-            super().copy_instruction(old)
-            self._computed[key] = self.new(old.result)

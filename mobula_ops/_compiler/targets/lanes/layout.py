@@ -7,13 +7,13 @@ More vectors fill them, as long as the registers suffice. But each is one more c
 from __future__ import annotations
 
 from ...analysis.uniformity import Uniformity
-from ...ir import Instruction, Loop, definitions_in, instructions, operands_of, walk
+from ...ir import Instruction, Loop, instructions, walk
 from ...ops import OPS, READS
 from .accesses import Pattern, pattern_of
 from .rows import LONGEST_COPY
 
-# For each number of vectors: the largest body, and the most values that its inner loops may hold.
-_LIMITS = {4: (160, 6), 2: (300, 24), 1: (400, 1000)}
+# For each number of vectors: the largest body, and the most vectors that its loops may carry.
+_LIMITS = {4: (160, 8), 2: (300, 24), 1: (400, 1000)}
 # A body without loops or sums gains from more vectors only if it has about two functions.
 _LONG_CHAIN = 25
 _IN_REGISTERS = 16
@@ -24,7 +24,8 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     inside = [*walk(loop.body.statements)]
     size = sum(_size(x, uniformity) for x in inside if isinstance(x, Instruction))
     loops = [x for x in inside if isinstance(x, Loop)]
-    held = len(loop.carried) + max((_held_in(x, uniformity) for x in loops), default=0)
+    carried = (sum(not uniformity.of(y.current).is_known for y in x.carried) for x in loops)
+    held = len(loop.carried) + max(carried, default=0)
     arrays = [
         x.operands[0].constant
         for x in instructions([loop], "declare")
@@ -45,10 +46,3 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
 def _size(x: Instruction, uniformity: Uniformity) -> int:
     """A function counts as the instructions that it has. A large one is not inlined."""
     return 0 if uniformity.is_uniform(*x.operands) else min(max(OPS[x.operation].cost, 1), 25)
-
-
-def _held_in(loop: Loop, uniformity: Uniformity) -> int:
-    """How many vectors last from one iteration of an inner loop to the next."""
-    used = {value for x in walk([loop]) for value in operands_of(x)}
-    lasting = (used - definitions_in([loop]).keys()) | {x.current for x in loop.carried}
-    return sum(not uniformity.of(x).is_known for x in lasting)

@@ -24,6 +24,7 @@ from ...ir import (
     constant,
     instructions,
     replaced,
+    walk,
 )
 from ...ops import READS, WRITES
 from ...passes.simplifying import simplified
@@ -85,8 +86,14 @@ def _in_parts(loop: Loop, vectors: int) -> list[Statement]:
     parts = [_Part(start, stop, 1, is_masked=True)]
     if vectors:
         group = code.compute("*", code.compute("lane_count"), constant(vectors, INT64))
+        # A loop's own overhead is worth sharing, even if some lanes are then idle.
+        rest = (
+            2
+            if vectors == 4 and any(isinstance(x, Loop) for x in walk(loop.body.statements))
+            else 1
+        )
         middle = code.compute("-", stop, code.compute("%", code.compute("-", stop, start), group))
-        parts = [_Part(start, middle, vectors, False), _Part(middle, stop, 1, True)]
+        parts = [_Part(start, middle, vectors, False), _Part(middle, stop, rest, True)]
     totals = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
     for part in parts[:: -1 if span.is_backwards else 1]:
         with code.only_if(code.compute("<", part.start, part.stop)):

@@ -1,7 +1,7 @@
 """Gives each marked loop the shape that mapping.py expects. The result is still scalar code.
 
 The loop becomes a serial one over a thread's share, or over one run of that. It declares its own
-scratch arrays.
+scratch arrays, and loads nothing twice.
 """
 
 from __future__ import annotations
@@ -28,7 +28,9 @@ from ...ir import (
     instructions,
     replaced,
 )
+from ...passes.copying import Copier
 from ...passes.simplifying import simplified
+from .ahead import unchanging
 from .marks import marked_loops, marks_of
 from .runs import Runs
 
@@ -43,7 +45,7 @@ def prepare_lanes(program: Program) -> Program:
         for loop in marked:
             own = declaring(loop, scratch_of(loop, program), sizes)
             changes[loop] = _serial(own, definitions)
-        return simplified(replaced(statements, changes))
+        return simplified(replaced(statements, changes), LoadSharer)
 
     return program.rewritten(prepared)
 
@@ -107,3 +109,26 @@ def _between(
     start, stop = code.cast(start, dtype), code.cast(stop, dtype)
     span = loop.span._replace(start=start, stop=stop, kind=LoopKind.SERIAL, estimate=None)
     return [*code.statements, replace(loop, range=span)]
+
+
+class LoadSharer(Copier):
+    """In a marked loop, it lets one load serve for a later one of the same element."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._unchanging: Collection[Memory] = ()
+
+    def copy_loop(self, loop: Loop) -> None:
+        outer = self._unchanging
+        self._unchanging = unchanging(loop) if marks_of(loop) else outer
+        super().copy_loop(loop)
+        self._unchanging = outer
+
+    def copy_instruction(self, old: Instruction) -> None:
+        if not (old.result and old.operation == "load" and old.memory in self._unchanging):
+            super().copy_instruction(old)
+        elif (key := (old.memory, self.new(old.operands[0]))) in self._computed:
+            self.define(old.result, self._computed[key])
+        else:
+            super().copy_instruction(old)
+            self._computed[key] = self.new(old.result)

@@ -20,9 +20,9 @@ from ...ir import (
     walk,
 )
 from ...ops import READS, WRITES
-from ...passes.copying import Copier
 from ...passes.simplifying import simplified
 from .marks import marked_loops, marks_of
+from .preparing import LoadSharer
 
 _MOST_ITERATIONS, _MOST_INSTRUCTIONS = 9, 400
 
@@ -75,7 +75,7 @@ def _without_arrays(statements: list[Statement]) -> list[Statement]:
     return simplified(replaced(statements, changes)) if changes else statements
 
 
-class _Unroller(Copier):
+class _Unroller(LoadSharer):
     def __init__(self) -> None:
         super().__init__()
         self._is_in_marked_loop = False
