@@ -283,6 +283,8 @@ _ROWS = (
       for name in ("needs_no_checks", "inner_needs_no_checks")),
     # A whole number that a float holds, or NaN if it is so large that it may have been rounded.
     _function("gradient::exact", "float64 -> float64", cost=2),
+    # The same for any number, which is first rounded towards zero.
+    _function("gradient::whole", "float64 -> float64", cost=4),
 
     # The functions of mobula/math.h. A derivative also uses these for their namesakes in <cmath>.
     _function("math::exp", _UNARY, lambda d, x, y: [d.times(y)], overflows=True),
@@ -473,6 +475,9 @@ _ROWS = (
                   "lanes::load<{1}>(&{target}[{0}]{mask})"),
     _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
+    # The same, with a step that only the call knows.
+    _lanes_access(Memory, "load_spaced", "int64 int64 bool -> T",
+                  "lanes::load_spaced(&{target}[{0}], {1}{mask})"),
     # These take each lane's index. mobula/lanes/memory.h says when each is quick.
     *(_lanes_access(Memory, name, "int32 bool -> T",
                     f"lanes::{name}({{target}}, {{vector[0]}}{{mask}})")

@@ -96,7 +96,7 @@ class ConditionWriter(Builder):
         if isinstance(meaning, Value):
             return self.cast(self._value(meaning), dtype)
         ratio = self.compute("/", *(self._sum(x, dtype) for x in meaning))
-        return self.compute("exact", self.compute("trunc", ratio))
+        return self.compute("whole", ratio)
 
     def _value(self, value: Value) -> Value:
         """One that the loop computes is computed again here."""

@@ -163,6 +163,8 @@ class Accesses(Arithmetic):
         memory = self.new(old.target)
         if pattern is Pattern.OWN:
             return self.compute("load", self.new(old.operands[0]), target=memory)
+        if pattern is Pattern.RISING and (spaced := self._spacing(old.operands[0])):
+            return self.compute("load_spaced", *spaced, self.mask, target=memory)
         place = self._place_of(old.operands[0], pattern)
         return self.compute(_LOADS.get(pattern, "gather"), *place, self.mask, target=memory)
 
@@ -184,6 +186,19 @@ class Accesses(Arithmetic):
         if stride.trust is not Trust.EXACT:
             first = self.cast(self.cast(first, INT32), INT64)
         return first, constant(stride.step, INT64)
+
+    def _spacing(self, index: Value) -> tuple[Value, Value] | None:
+        """The first lane's index and the step, if that is a number which only the call knows."""
+        stride, x = self.uniformity.of(index), self._definitions.get(index)
+        if stride.trust is Trust.EXACT:
+            return self.first(index), constant(stride.step, INT64)
+        if not (isinstance(x, Instruction) and x.operation in ("+", "*") and index.dtype is INT64):
+            return None
+        a, b = sorted(x.operands, key=self.uniformity.is_uniform)
+        if not (self.uniformity.is_uniform(b) and (inner := self._spacing(a))):
+            return None
+        first, step = (self.compute(x.operation, y, self.new(b)) for y in inner)
+        return first, step if x.operation == "*" else inner[1]
 
     def _take_turns(self) -> None:
         """Makes the accesses that are waiting, all of one lane's before the next lane's."""

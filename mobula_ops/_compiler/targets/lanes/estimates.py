@@ -43,7 +43,7 @@ _ACCESSES = {
     Pattern.NEAR: 12,
     Pattern.RISING: 24,
     Pattern.GATHERED: 3 * WIDTH,
-    Pattern.IN_TURN: 6 * WIDTH,
+    Pattern.IN_TURN: 4 * WIDTH,
 }
 # Lanes that each walk along a row of their own also push each other's rows out of the cache.
 _IN_ROWS_OF_THEIR_OWN = 4 * WIDTH

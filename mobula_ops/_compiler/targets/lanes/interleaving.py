@@ -114,7 +114,7 @@ class _Interleaver(Builder):
             )
         if x.operation == "first_lanes":
             return replace(x, operands=(self.compute("-", *x.operands, self._lanes_before(k)),))
-        if x.operation in ("load_lanes", "store_lanes"):
+        if x.operation in ("load_lanes", "load_spaced", "store_lanes"):
             first, step, *others = x.operands
             first = self.compute("+", first, self.compute("*", self._lanes_before(k), step))
             return replace(x, operands=(first, step, *others))

@@ -15,7 +15,7 @@ from .rows import LONGEST_COPY
 # For each number of vectors: the largest body, and the most vectors that its loops may carry.
 _LIMITS = {4: (160, 8), 2: (300, 24), 1: (400, 1000)}
 # A body without loops or sums gains from more vectors only if it has about two functions.
-_LONG_CHAIN = 25
+_LONG_CHAIN = 36
 _IN_REGISTERS = 16
 
 
@@ -33,7 +33,7 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     ]
     # A longer array is in memory anyway, and so are its copies for the other vectors.
     held += sum(x if x <= _IN_REGISTERS else x // LONGEST_COPY for x in arrays)
-    size = size if loops else size // 2
+    size = size if loops else size * 3 // 4
     most = next((k for k, limits in _LIMITS.items() if size <= limits[0] and held <= limits[1]), 0)
     if loops:
         return most
@@ -45,4 +45,6 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
 
 def _size(x: Instruction, uniformity: Uniformity) -> int:
     """A function counts as the instructions that it has. A large one is not inlined."""
-    return 0 if uniformity.is_uniform(*x.operands) else min(max(OPS[x.operation].cost, 1), 25)
+    if uniformity.is_uniform(*x.operands):
+        return 0
+    return 1 if x.operation in ("/", "sqrt") else min(max(OPS[x.operation].cost, 1), 25)

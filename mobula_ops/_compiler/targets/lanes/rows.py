@@ -1,7 +1,7 @@
 """Gives each lane a copy of a row of its own that it goes along again and again.
 
-In `for j: for k: ... a(i, k) - b(j, k)`, every lane would gather `a(i, k)` once for each j. Its copy
-is a local array, in which the lanes' elements lie side by side.
+In `for j: for k: ... a(i, k) - b(j, k)`, every lane would gather `a(i, k)` once for each j. Its
+copy is a local array, in which the lanes' elements lie side by side.
 """
 
 from __future__ import annotations

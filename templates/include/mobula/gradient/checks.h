@@ -109,6 +109,9 @@ MOBULA_INLINE double exact(double x) {
   return -kLongestArray <= x && x <= kLongestArray ? x : __builtin_nan("");
 }
 
+// The same for any number, which is first rounded towards zero.
+MOBULA_INLINE double whole(double x) { return exact(x) == x ? double(int64_t(x)) : exact(x); }
+
 }  // namespace mobula_ops::gradient
 
 #endif  // MOBULA_GRADIENT_CHECKS_H_

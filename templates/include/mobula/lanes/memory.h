@@ -51,8 +51,7 @@ template <typename T>
 MOBULA_INLINE Lanes<T> gather(const T* array, Lanes<int32_t> indices, Mask mask = true) {
   if constexpr (sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
-    MOBULA_BY_PARTS(T,
-                    native::gather<Register, part>(array, indices.parts[0], mask.flags));
+    MOBULA_BY_PARTS(T, native::gather<Register, part>(array, indices.parts[0], mask.flags));
   } else {
     T elements[kCount] = {};
     for (const int lane : Upwards(bits(mask))) elements[lane] = array[indices[lane]];
@@ -171,9 +170,9 @@ MOBULA_INLINE void store(T* to, Lanes<T> x) {
 
 // The same, for only some lanes. The first lane's element may then be outside the array.
 template <typename T>
-__attribute__((noinline)) Lanes<T> load_some(const T* from, int step, Mask mask) {
+__attribute__((noinline)) Lanes<T> load_some(const T* from, int64_t step, Mask mask) {
   const int first = any(mask) ? lowest(bits(mask)) : 0;
-  return gather(from + first * step, (numbers() - first) * step, mask);
+  return gather(from + first * step, (numbers() - first) * int32_t(step), mask);
 }
 
 template <typename T>
@@ -214,23 +213,50 @@ MOBULA_INLINE void store(T* to, Lanes<T> x, Mask mask) {
   }
 }
 
+// Whether a few registers can hold all that a gather needs, so that it becomes a permutation.
+template <typename T>
+constexpr bool kCanPermute = sizeof(T) == 4 && kCount > 4;
+constexpr int kWindow = 4 * kCount;
+
+// from[places], where no place is above `last`, and that is below kWindow.
+template <typename T>
+MOBULA_INLINE Lanes<T> from_window(const T* from, Lanes<uint32_t> places, int last) {
+  const auto from_two = [&](int offset) __attribute__((always_inline)) {
+    const auto loaded = [&](int start) __attribute__((always_inline)) {
+      return native::load<Vector<T>>(from + start, first(last + 1 - start).flags);
+    };
+    MOBULA_BY_PARTS(T, native::permuted(loaded(offset), loaded(offset + kCount), places.parts[0]));
+  };
+  fetch_ahead(from), fetch_ahead(from + kCount);
+  const Lanes<T> near = from_two(0);
+  return last < 2 * kCount ? near : select(places < 2 * kCount, near, from_two(2 * kCount));
+}
+
+// from[0], from[step], from[2 * step] and so on. This is quick for a small step.
+template <typename T>
+MOBULA_INLINE Lanes<T> load_spaced(const T* from, int64_t step) {
+  const Lanes<int32_t> places = numbers() * int32_t(step);
+  if constexpr (kCanPermute<T>) {
+    if (uint64_t(step) <= kWindow / kCount) {
+      return from_window(from, cast<uint32_t>(places), int(step) * (kCount - 1));
+    }
+  }
+  return gather(from, places);
+}
+template <typename T>
+MOBULA_INLINE Lanes<T> load_spaced(const T* from, int64_t step, Mask mask) {
+  return __builtin_expect(all(mask), 1) ? load_spaced(from, step) : load_some(from, step, mask);
+}
+
 // This is quick if the indices lie between the first lane's and the last's, and those are close.
 template <typename T>
 MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mask mask = true) {
-  if constexpr (sizeof(T) == 4 && kCount > 4) {
+  if constexpr (kCanPermute<T>) {
     constexpr uint32_t ends = 1 | 1 << (kCount - 1);
-    const int32_t start = indices[0];
-    const Lanes<uint32_t> places = cast<uint32_t>(indices - start);
+    const Lanes<uint32_t> places = cast<uint32_t>(indices - indices[0]);
     const uint32_t last = places[kCount - 1];
-    if (last < 4 * kCount && (bits(mask) & ends) == ends && !any(mask & (places > last))) {
-      const auto from_two = [&](int offset) __attribute__((always_inline)) {
-        const T* const from = array + start + offset;
-        const Lanes<T> low = load<1>(from, first(int(last) + 1 - offset));
-        const Lanes<T> high = load<1>(from + kCount, first(int(last) + 1 - offset - kCount));
-        MOBULA_BY_PARTS(T, native::permuted(low.parts[0], high.parts[0], places.parts[0]));
-      };
-      const Lanes<T> near = from_two(0);
-      return last < 2 * kCount ? near : select(places < 2 * kCount, near, from_two(2 * kCount));
+    if (last < kWindow && (bits(mask) & ends) == ends && !any(mask & (places > last))) {
+      return from_window(array + indices[0], places, int(last));
     }
   }
   return gather(array, indices, mask);
