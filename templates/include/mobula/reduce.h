@@ -7,6 +7,7 @@
 
 #include "base.h"
 #include "failure.h"
+#include "fold.h"
 #include "parallel.h"
 
 namespace mobula_ops {
@@ -47,28 +48,23 @@ namespace mobula_detail {
 // The data is cut into blocks of a fixed length, and their results are joined in order, so the
 // result does not depend on the number of threads.
 constexpr int64_t kReduceBlock = 4096;
-// The number of independent accumulators within a block. The compiler keeps them in one vector.
-constexpr int kReduceLanes = 16;
 
 // Reduces data[0..n), n > 0, to `value` and `residual`.
 MOBULA_NO_EXEC_CHECK
 template <typename T, typename Step, typename Merge>
 MOBULA_INLINE void reduce_block(int64_t n, const T* data, Step step, Merge merge, T& value,
                                 T& residual) {
-  int64_t done = 1;
-  value = data[0];
-  if (n > kReduceLanes) {
-    T values[kReduceLanes], residuals[kReduceLanes] = {};
-    for (int k = 0; k < kReduceLanes; ++k) values[k] = data[1 + k];
-    for (done += kReduceLanes; done + kReduceLanes <= n; done += kReduceLanes) {
-#if !MOBULA_FOR_GPU
-#pragma GCC unroll 1
-#endif
-      for (int k = 0; k < kReduceLanes; ++k) step(values[k], data[done + k], residuals[k]);
-    }
-    for (int k = 0; k < kReduceLanes; ++k) merge(value, residual, values[k], residuals[k]);
+  if (n < kPartialTotals) {
+    value = data[0];
+    for (int64_t j = 1; j < n; ++j) step(value, data[j], residual);
+    return;
   }
-  for (; done < n; ++done) step(value, data[done], residual);
+  T values[kPartialTotals], residuals[kPartialTotals] = {};
+  fold_in_parts(
+      n, [&](int64_t k) { values[k] = data[k]; },
+      [&](int64_t k, int64_t j) { step(values[k], data[j], residuals[k]); },
+      [&](int k, int other) { merge(values[k], residuals[k], values[other], residuals[other]); });
+  value = values[0], residual = residuals[0];
 }
 
 // Each block writes its result over its own first two elements, so scratch may alias data.

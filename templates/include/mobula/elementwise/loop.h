@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "../fold.h"
 #include "../half.h"
 #include "../parallel.h"
 #include "layout.h"
@@ -71,25 +72,10 @@ struct Summed {
       if (moves) {
         for (int k = 0; k < run; ++k) own[at + k] += buffer[done + k];
       } else {
-        own[at] += total(buffer + done, run);
+        const auto term = [&](int k) { return buffer[done + k]; };
+        own[at] += mobula_detail::fold(run, term, [](double& sum, double x) { sum += x; }, 0.0);
       }
     });
-  }
-
-  static double total(const V* terms, int count) {
-    constexpr int kLanes = 16;
-    double sum = 0;
-    int k = 0;
-    if (count >= kLanes) {
-      double lanes[kLanes] = {};
-      for (; k + kLanes <= count; k += kLanes) {
-#pragma GCC unroll 1
-        for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += terms[k + lane];
-      }
-      for (const double lane : lanes) sum += lane;
-    }
-    for (; k < count; ++k) sum += terms[k];
-    return sum;
   }
 
   double* sums;
