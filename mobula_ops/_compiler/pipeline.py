@@ -43,6 +43,7 @@ from .request import (
 from .targets.bounds import settle_checks
 from .targets.clearing import clear_results
 from .targets.derivative_kernel import print_derivative
+from .targets.devices import drop_gpu_code
 from .targets.elements import loop_over_elements, mark_elements
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
@@ -76,6 +77,8 @@ def forward_passes() -> Iterator[Pass]:
 
 def kernel_passes(uses_lanes: bool = False) -> Iterator[Pass]:
     """The passes from there to the printer, which spells each loop's kind."""
+    if uses_lanes:
+        yield drop_gpu_code
     yield find_updates
     yield widen_sums
     yield share_among_threads
