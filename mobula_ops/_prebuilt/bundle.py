@@ -221,8 +221,8 @@ class Bundle:
         else:
             reason = f"hold {entry} for {', '.join(holders)}, not for this device, build or header"
         return (
-            f"The prebuilt kernels in {self.folder} {reason}. `mobula build` makes them, "
-            "and its --run adds what a script calls, such as each form of a formula."
+            f"The prebuilt kernels in {self.folder} {reason}. Build them again with "
+            "`mobula build`, whose --run adds what a script calls, such as each form of a formula."
         )
 
     @property
