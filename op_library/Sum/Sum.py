@@ -12,7 +12,7 @@ kernels = beside(__file__)
 
 # A round cuts the array into parts and sums each. These are (the fewest elements in a part, the
 # most parts in a round).
-CPU_PARTS, GPU_PARTS = (1 << 18, 1 << 12), (64, 1 << 17)
+CPU_PARTS, GPU_PARTS = (1 << 18, 1 << 12), (1 << 11, 1 << 13)
 
 
 @mobula.op.register

@@ -50,7 +50,8 @@ MOBULA_KERNEL load_kernel(int64_t threads, View<acc_t<T>, 3> piece, int64_t star
       for (int64_t k = 0; k < count; ++k) row[column + k] = A(dy.data()[at + k]);
     });
     if (sums.size() == 0) return;
-    add_to(&sums(first % sums.shape(0), channel),
-           sum<A>(first, last, [&](int64_t k) { return row[k]; }));
+    double total = 0;
+    for (int64_t k = first; k < last; ++k) total += row[k];
+    add_to(&sums(first % sums.shape(0), channel), total);
   });
 }

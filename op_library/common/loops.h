@@ -93,41 +93,6 @@ MOBULA_INLINE void for_each(int64_t first, int64_t last, Body body) {
 #endif
 }
 
-// Reduces term(first) ... term(last - 1) with join(a, b). On a CPU it keeps several partial
-// results, so that the loop vectorises.
-template <typename A, typename Term, typename Join>
-MOBULA_INLINE A fold(int64_t first, int64_t last, A init, Term term, Join join) {
-  A result = init;
-#if !(USING_CUDA || USING_HIP)
-  constexpr int kLanes = 128 / sizeof(A);
-  if (last - first >= kLanes) {
-    A lanes[kLanes];
-    for (A& lane : lanes) lane = init;
-    for (; first + kLanes <= last; first += kLanes) {
-      LIBRARY_LANES
-      for (int k = 0; k < kLanes; ++k) lanes[k] = join(lanes[k], term(first + k));
-    }
-    for (int width = kLanes / 2; width > 0; width /= 2) {
-      for (int k = 0; k < width; ++k) lanes[k] = join(lanes[k], lanes[k + width]);
-    }
-    result = lanes[0];
-  }
-#endif
-  for (; first < last; ++first) result = join(result, term(first));
-  return result;
-}
-
-// Sums term(first) ... term(last - 1). It adds in the type A within blocks and in double across
-// them, so that the rounding error does not grow with the length.
-template <typename A, typename Term>
-MOBULA_INLINE double sum(int64_t first, int64_t last, Term term) {
-  double total = 0;
-  for (; first < last; first += 2048) {
-    total += fold(first, math::min(first + 2048, last), A(0), term, [](A a, A b) { return a + b; });
-  }
-  return total;
-}
-
 template <typename G>
 MOBULA_INLINE bool is_finite(G x) {
   return math::abs(x) <= std::numeric_limits<G>::max();
