@@ -273,3 +273,29 @@ def test_random_kernels(k):
     found, with_lanes = random_lanes.failures(range(5 * k, 5 * k + 5), WIDTHS[k])
     assert found == {}
     assert with_lanes >= 3
+
+
+@pytest.mark.parametrize("is_parfor", [False, True])
+@pytest.mark.parametrize(
+    ("update", "winner"),
+    [
+        ("if (x[j] > m) m = x[j]", 0),
+        ("if (x[j] >= m) m = x[j]", -1),
+        ("m = std::max(m, x[j])", 0),
+        ("m = m > x[j] ? m : x[j]", -1),
+    ],
+)
+def test_a_maximum_keeps_the_sign_of_the_zero_that_wins(update, winner, is_parfor):
+    loop = "parfor(n, [&](int64_t j) { %s; });" if is_parfor else "for (int j = 0; j < n; ++j) %s;"
+    most = mobula.load_source(f"""
+        MOBULA_KERNEL most_kernel(int64_t n, const float* x, float* y) {{
+          float m = -5;
+          {loop % update}
+          *y = m;
+        }}""").most
+    random, y = np.random.default_rng(0), np.empty((), np.float32)
+    with mobula.config.TempConfig(HOST_NUM_THREADS=3, MIN_PARALLEL_WORK=0):
+        for n in range(30, 300, 7):
+            x = random.choice(np.float32([-1, -2, -0.0, 0.0]), n)
+            most(n, x, y)
+            assert y.tobytes() == x[x == 0][winner].tobytes()

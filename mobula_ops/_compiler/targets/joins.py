@@ -11,8 +11,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._dtypes import INT32, INT64
-from ..analysis.reductions import Selection, Total, join_of_array, reductions_of
+from ..._dtypes import BOOL, INT32, INT64
+from ..analysis.reductions import Selection, Total, are_reductions, join_of_array, reductions_of
 from ..analysis.teams import captured_arrays
 from ..ir import (
     Block,
@@ -96,6 +96,7 @@ class Joiner(Copier):
 
     def copy_reducing(self, loop: Loop) -> None:
         self.place = loop.place
+        loop = _with_selections(loop) if self.is_forward else loop
         original, reductions, stamps = loop, reductions_of(loop), {}
         arrays = {x: join_of_array(x, loop) for x in captured_arrays(loop)}
         arrays = {x: join for x, join in arrays.items() if join and x not in self._partial_sums}
@@ -126,26 +127,27 @@ class Joiner(Copier):
         for k, x in enumerate(reductions):
             self._join(x, stamps.get(k))
             if isinstance(x, Total) and x.unstable:
-                self._repeat_if_nan(original, x.carried.result)
+                self._repeat_in_order(original, x.carried.result)
         for memory, join in arrays.items():
             self.change_each(memory, functools.partial(self.joined, join))
 
-    def _repeat_if_nan(self, loop: Loop, result: Value) -> None:
-        """The order of the terms has mattered, so the leader takes them again in that order."""
+    def _repeat_in_order(self, loop: Loop, result: Value) -> None:
+        """For a NaN, or a zero's sign, the order of the terms matters. The leader then repeats."""
         own, copies = targets([loop], Memory, "declare"), dict(self.copies)
         effects = [x for x in instructions([loop], "print", *WRITES) if x.target not in own]
         total = self.variable(result.dtype, result.name, self.new(result))
-        with self.only_if(self.compute("isnan", self.new(result))), self.alone(total):
+        is_zero = self.compute("==", self.new(result), constant(0, result.dtype))
+        is_nan = self.compute("isnan", self.new(result))
+        with self.only_if(self.compute("|", is_zero, is_nan)), self.alone(total):
             self.copy(replaced([loop], as_serial([loop]) | dict.fromkeys(effects, ())))
             self.write(total, self.new(result))
         self.copies = copies
         self.define(result, self.read(total))
 
     def _needs_stamp(self, selection: Selection) -> bool:
-        """Whether it matters which iteration wins a tie. A gradient goes only to the winner."""
+        """Whether it matters who wins a tie. Zeros differ in sign, and one gets the gradient."""
         key, *others = selection.members
-        may_have_gradient = key.current.dtype.is_float and not self.is_forward
-        return bool(others or may_have_gradient or not selection.comparison)
+        return bool(others or key.current.dtype.is_float or not selection.comparison)
 
     def _join(self, reduction: Total | Selection, stamp: Carried | None) -> None:
         if isinstance(reduction, Total):
@@ -168,6 +170,22 @@ class Joiner(Copier):
         wins = self.compute("==", rank, self.joined("min" if is_first else "max", rank))
         for member in members:
             self.define(member.result, self.picked(self.new(member.result), wins))
+
+
+def _with_selections(loop: Loop) -> Loop:
+    """Writes `m = std::max(m, x)` as the choice that it is, so that the first zero wins a tie."""
+    totals = (x for x in reductions_of(loop) if isinstance(x, Total) and not x.unstable)
+    if not any(x.join in ("max", "min") and x.carried.current.dtype.is_float for x in totals):
+        return loop
+    changes: dict[Statement, list[Statement]] = {}
+    for x in instructions([loop], "std::max", "std::min"):
+        (old, new), wins = x.operands, Value(BOOL)
+        changes[x] = [
+            replace(x, operation="<" if x.operation == "std::max" else ">", result=wins),
+            replace(x, operation="select", operands=(wins, new, old)),
+        ]
+    chosen = replace(loop, body=Block(replaced(loop.body.statements, changes), loop.body.outputs))
+    return chosen if are_reductions(chosen) else loop
 
 
 def _keeping_nans(loop: Loop, total: Total) -> Loop:

@@ -74,6 +74,9 @@ class Candidates:
             return "its count is not known when it begins"
         if any(isinstance(x, Loop) and self._is_long_sum(x) for x in walk(loop.body.statements)):
             return "a group's call has them"
+        return self.illegality(loop)
+
+    def illegality(self, loop: Loop) -> str:
         return self._legality.obstacle(loop, self.is_trusted(loop), scratch_of(loop, self._program))
 
     def _is_long_sum(self, loop: Loop) -> bool:

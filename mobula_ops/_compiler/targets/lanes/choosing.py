@@ -40,10 +40,9 @@ _SHORT_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 _INNER_COUNTS = (*_SHORT_COUNTS[2:], 32, 64, 128, 512)
 # How many times as fast a version of a loop must be to be worth a test, and to be worth compiling.
 _CLEARLY, _BY_FAR = 1.4, 2
-
-
 # Lanes lose little time on a loop with fewer iterations than this, which is not worth a test.
 _HARMLESS_COUNT = 2
+_SHARED = "the call chooses: an inner loop of over {} iterations takes the lanes from this one"
 
 
 class _Test(NamedTuple):
@@ -73,7 +72,7 @@ def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
         choices: _Choices = {}
         for _, loop, body in scalar_cost(statements).loops:
             choices |= (own := chooser.choose(loop, body))
-            notes.extend(() if own else chooser.reasons(loop))
+            notes.extend(chooser.notes(loop, own))
         return chooser.marked(choices)
 
     return replace(program.rewritten(marked), lane_notes=(*notes,))
@@ -92,11 +91,16 @@ class _Chooser:
             changes[loop] = [replace(loop, body=body)]
         return [*self._start.statements, *replaced(self._program.body, changes)]
 
-    def reasons(self, nest: Loop) -> Iterable[LaneNote]:
-        for loop in walk([nest]):
-            if isinstance(loop, Loop) and (loop is nest or loop.is_parallel):
+    def notes(self, nest: Loop, choices: _Choices) -> Iterable[LaneNote]:
+        for loop in (x for x in walk([nest]) if isinstance(x, Loop)):
+            if loop in choices and any(x in choices for x in walk(loop.body.statements)):
+                limit = next(x.number for x in choices[loop][1] if x.comparison == "<=")
+                yield LaneNote(loop.place, _SHARED.format(limit))
+            elif not choices and (loop is nest or loop.is_parallel):
                 reason = self._candidates.obstacle(loop) or "lanes would be slower"
                 yield LaneNote(loop.place, f"this loop has no lanes, because {reason}")
+            elif loop.is_parallel and (reason := self._candidates.illegality(loop)):
+                yield LaneNote(loop.place, f"only inner loops have lanes, because {reason}")
 
     def choose(self, loop: Loop, body: Cost) -> _Choices:
         """For this loop, or some inside it, or both. `body` is its scalar cost."""
