@@ -226,7 +226,7 @@ def outcome(kernel, writer, n, c, w, has_fences=True):
 def random_choices(seed):
     """Each way to put a loop in lanes seems either free or very dear."""
     rng = random.Random(seed)
-    draw = functools.cache(lambda loop, is_in_runs: rng.choice([0, 0, 1e30]))
+    draw = functools.cache(lambda loop, is_in_runs: rng.choice([1e-9, 1e-9, 1e30]))
     with mock.patch.object(Candidates, "cost", lambda _, x, counts: draw(x.loop, bool(x.runs))):
         yield
 

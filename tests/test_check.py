@@ -132,7 +132,9 @@ def test_a_broken_kernel_is_caught(how, name, words):
 
 def test_a_wrong_translation_of_a_kernel_is_caught(monkeypatch):
     print_forward = pipeline.print_forward
-    monkeypatch.setattr(pipeline, "print_forward", lambda *x: print_forward(*x).replace("7", "8"))
+    monkeypatch.setattr(
+        pipeline, "print_forward", lambda *x: print_forward(*x).replace("7.0", "8.0")
+    )
     kernel = mobula.load_source(
         "MOBULA_KERNEL fill_kernel(int n, double* y) { parfor(n, [&](int i) { y[i] = 7; }); }"
     ).fill

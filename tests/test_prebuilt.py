@@ -396,3 +396,18 @@ def test_a_flag_for_some_processors_and_a_strangers_manifest_are_refused(folder,
     (folder / "prebuilt/manifest.json").write_text("mine")
     command("build", folder, status=1)
     assert (folder / "prebuilt/manifest.json").read_text() == "mine"
+
+
+@pytest.mark.needs("nvcc")
+def test_a_bundle_for_both_devices_keeps_the_cpus_own_gradient(command, python, write, bare):
+    kernel = """MOBULA_KERNEL scale_kernel(int n, const float* x, const float* w, float* y) {
+      parfor(n, [&](int i) { y[i] = x[i] * x[i] * w[0]; });
+    }"""
+    write("Scale/Scale.py", f"import mobula\nmobula.from_kernel({kernel!r}, 'x[n], w[1] -> y[n]')")
+    command("build", "Scale", "--cpu", "x86-64", "--cuda", "sm_90")
+    script = """
+        import numpy as np, mobula
+        scale = mobula.op.load("Scale").op.scale
+        print(*mobula.vjp(scale, np.float32([1, 2]), np.float32([3]))[1](1))
+    """
+    assert python(script, env=bare) == "[ 6. 12.] [5.]"

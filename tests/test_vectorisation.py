@@ -39,8 +39,7 @@ template <typename T>
 MOBULA_DEVICE T gelu(T x) { return x / 2 * (1 + math::erf(x * T(0.70710678))) + math::sin(x); }
 
 template <typename T>
-MOBULA_KERNEL run_kernel(int64_t n, const T* a, const T* b, T* out, T scale,
-                         View<const T, 2> x, View<T, 2> y) {
+MOBULA_KERNEL run_kernel(int64_t n, const T* a, const T* b, T* out, T scale) {
   %s
 }
 """
@@ -48,10 +47,6 @@ LOOPS = {
     "int": "parfor(n, [&](int i) { out[i] = scale * a[i] + b[i]; });",
     "int64-helper": "parfor(n, [&](int64_t i) { out[i] = scale * blend(a[i], b[i]); });",
     "bytes": "parfor(n, [&](int64_t i) { reinterpret_cast<uint8_t*>(out)[i] = 9 * gelu(a[i]); });",
-    "view": "parfor(x.shape(1), [&](int64_t j) { y(1, j) = x(0, j) * x(1, j); });",
-    "view-rows": """parfor(x.shape(0), [&](int64_t i) {
-        for (int64_t j = 0; j < x.shape(1); ++j) y(i, j) = math::exp(x(i, j)) * b[j];
-      });""",
 }
 
 

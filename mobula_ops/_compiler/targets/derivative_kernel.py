@@ -129,7 +129,10 @@ class _DerivativePrinter(LanesPrinter):
 
     def _fields(self, instruction: Instruction) -> dict[str, object]:
         target, fields = instruction.target, super()._fields(instruction)
-        if isinstance(target, Memory) and target.has_private_sums and target in self._writers:
+        has_copy = (
+            isinstance(target, Memory) and target.has_private_sums and target in self._writers
+        )
+        if has_copy and instruction.operation != "is_present":
             fields["target"] = f"{self._writers[target]}.own()"
         take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
         return fields | {"log": self._writers.get(target), "take": take}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from typing import Any, NamedTuple
 
@@ -83,13 +84,14 @@ class Variant(NamedTuple):
         built = unit.request([signature], self.values, settings)
         return derivative_source(built, self.subject(), derivative, self.settings.uses_lanes)
 
-    def bundled_key(self, derivative: Derivative) -> str:
+    def bundled_key(self, derivative: Derivative, backend: str = "") -> str:
         """What a bundle knows a derivative by. This is part of a bundle's format."""
         from ..._prebuilt.bundle import entry_name, fingerprint
 
         kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
         entry = entry_name(kernel.__name__, self.values)
-        variety: list[object] = [entry, signature, self.hidden_outputs, self._backend]
+        backend = backend or self.settings.backend
+        variety: list[object] = [entry, signature, self.hidden_outputs, backend]
         if derivative.tangents:
             variety += [derivative.tangents, derivative.is_reverse, derivative.wanted]
         return fingerprint(kernel._units.source, json.dumps(variety))
@@ -115,10 +117,11 @@ class Variant(NamedTuple):
     def _bundled(self, derivative: Derivative, is_outdated: bool) -> Kernel | None:
         kernel = self.forward.kernel
         source, name = kernel._units.source, derivative.kernel_name(kernel.__name__)
-        for bundle in (x for x in known.bundles() if x.is_outdated == is_outdated):
-            if found := bundle.derivative(
-                source, self.bundled_key(derivative), name, self.settings
-            ):
+        bundles = [x for x in known.bundles() if x.is_outdated == is_outdated]
+        # A stored bundle may hold one text for all back ends, under the key of the one that read it.
+        for bundle, backend in itertools.product(bundles, (self.settings.backend, self._backend)):
+            key = self.bundled_key(derivative, backend)
+            if found := bundle.derivative(source, key, name, self.settings):
                 units = _BundledUnits(*found)
                 return Kernel(units, units.signatures[name])
         return None

@@ -1,6 +1,7 @@
 // What the vector extension cannot say, for AVX-512. portable.h describes each function.
 //
-// These call the compilers' built-ins, because <immintrin.h> takes half a second to compile.
+// These call the compilers' built-ins, because <immintrin.h> takes half a second to compile. g++
+// supposes that those may throw, and fuses no product and sum across one, so they are noexcept.
 #ifndef MOBULA_LANES_AVX512_H_
 #define MOBULA_LANES_AVX512_H_
 
@@ -24,10 +25,12 @@ MOBULA_INLINE Flags either(Flags a, Flags b) { return a | b; }
 MOBULA_INLINE Flags just_one(Flags a, Flags b) { return a ^ b; }
 MOBULA_INLINE Flags inverted(Flags a) { return ~a; }
 
-MOBULA_INLINE Flags joined(uint8_t low, uint8_t high) { return __builtin_ia32_kunpckhi(high, low); }
+MOBULA_INLINE Flags joined(uint8_t low, uint8_t high) noexcept {
+  return __builtin_ia32_kunpckhi(high, low);
+}
 
 template <typename V, int Part>
-MOBULA_INLINE auto part_of(Flags flags) {
+MOBULA_INLINE auto part_of(Flags flags) noexcept {
   if constexpr (sizeof(ElementOf<V>) == 4) {
     return flags;
   } else if constexpr (Part == 0) {
@@ -38,7 +41,7 @@ MOBULA_INLINE auto part_of(Flags flags) {
 }
 
 template <Comparison kHow, typename V>
-MOBULA_INLINE auto compare(V a, V b) {
+MOBULA_INLINE auto compare(V a, V b) noexcept {
   using T = ElementOf<V>;
   constexpr int how = int(kHow);
   if constexpr (std::is_same_v<T, float>) {
@@ -64,7 +67,7 @@ MOBULA_INLINE auto compare(V a, V b) {
   V(__builtin_ia32_blendm##gcc##_512_mask(Type(b), Type(a), flags))
 #endif
 template <typename PartFlags, typename V>
-MOBULA_INLINE V blend(PartFlags flags, V a, V b) {
+MOBULA_INLINE V blend(PartFlags flags, V a, V b) noexcept {
   if constexpr (std::is_same_v<V, Floats>) {
     return MOBULA_BLEND(ps, ps, Floats);
   } else if constexpr (std::is_same_v<V, Doubles>) {
@@ -78,7 +81,7 @@ MOBULA_INLINE V blend(PartFlags flags, V a, V b) {
 #undef MOBULA_BLEND
 
 template <typename V, typename PartFlags>
-MOBULA_INLINE V load(const void* from, PartFlags flags) {
+MOBULA_INLINE V load(const void* from, PartFlags flags) noexcept {
   if constexpr (sizeof(ElementOf<V>) == 4) {
     return V(__builtin_ia32_loadups512_mask(static_cast<const float*>(from), Floats{}, flags));
   } else {
@@ -87,7 +90,7 @@ MOBULA_INLINE V load(const void* from, PartFlags flags) {
 }
 
 template <typename V, typename PartFlags>
-MOBULA_INLINE void store(void* to, V values, PartFlags flags) {
+MOBULA_INLINE void store(void* to, V values, PartFlags flags) noexcept {
   if constexpr (sizeof(ElementOf<V>) == 4) {
     __builtin_ia32_storeups512_mask(static_cast<float*>(to), Floats(values), flags);
   } else {
@@ -96,7 +99,7 @@ MOBULA_INLINE void store(void* to, V values, PartFlags flags) {
 }
 
 template <typename V>
-MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) noexcept {
 #ifdef __clang__
   return V(__builtin_ia32_vpermi2vard512(Ints(low), Ints(places), Ints(high)));
 #else
@@ -105,7 +108,7 @@ MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
 }
 
 template <typename V, int Part, int Scale = sizeof(ElementOf<V>)>
-MOBULA_INLINE V gather(const void* array, Ints indices, Flags flags) {
+MOBULA_INLINE V gather(const void* array, Ints indices, Flags flags) noexcept {
   if constexpr (sizeof(ElementOf<V>) == 4) {
     return V(__builtin_ia32_gathersiv16sf(Floats{}, array, indices, flags, Scale));
   } else {

@@ -18,7 +18,7 @@ MOBULA_INLINE Lanes<uint32_t> encoded(Format, Lanes<float> x) {
 
 // x86 has instructions for `half`. They keep its subnormals even when the processor flushes others.
 #if MOBULA_VECTOR_BYTES == 64 || (MOBULA_VECTOR_BYTES == 32 && defined(__F16C__))
-MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t> bits) {
+MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t> bits) noexcept {
   const auto packed = __builtin_convertvector(bits.parts[0], Vector<short, kCount>);
 #if MOBULA_VECTOR_BYTES == 64
   MOBULA_BY_PARTS(float, __builtin_ia32_vcvtph2ps512_mask(packed, Vector<float>{}, -1,
@@ -28,7 +28,7 @@ MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t>
 #endif
 }
 
-MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::float16::Half, Lanes<float> x) {
+MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::float16::Half, Lanes<float> x) noexcept {
   constexpr int to_nearest = 0;
 #if MOBULA_VECTOR_BYTES == 64
   const auto packed =

@@ -181,7 +181,7 @@ __attribute__((noinline)) void store_some(T* to, int step, Lanes<T> x, Mask mask
 }
 
 // Some processors do not foresee what masked accesses will need, and then take three times as long.
-MOBULA_INLINE void fetch_ahead(const void* address) {
+MOBULA_INLINE void fetch_ahead(const void* address) noexcept {
   __builtin_prefetch(static_cast<const char*>(address) + 256);
 }
 

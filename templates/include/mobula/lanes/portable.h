@@ -20,7 +20,7 @@ MOBULA_INLINE Flags flags_below(int count, Sequence<Lane...>) {
 MOBULA_INLINE Flags flags_below(int count) { return flags_below(count, Below<kCount>()); }
 
 // Bit k is lane k's flag.
-MOBULA_INLINE uint32_t bits_of(Flags flags) {
+MOBULA_INLINE uint32_t bits_of(Flags flags) noexcept {
 #if defined(__AVX2__)
   return __builtin_ia32_movmskps256(Vector<float>(flags));
 #elif defined(__SSE2__)
@@ -71,7 +71,7 @@ MOBULA_INLINE auto compare(V a, V b) {
 
 // `a` where the flag is set, and `b` elsewhere.
 template <typename PartFlags, typename V>
-MOBULA_INLINE V blend(PartFlags flags, V a, V b) {
+MOBULA_INLINE V blend(PartFlags flags, V a, V b) noexcept {
 #ifdef __AVX2__
   using Floats = Vector<float>;
   return V(__builtin_ia32_blendvps256(Floats(b), Floats(a), Floats(flags)));
@@ -89,7 +89,7 @@ MOBULA_INLINE ElementOf<V> element(const void* array, int64_t index) {
 
 // The accesses touch no element whose flag is clear. A load gives zero there.
 template <typename V, typename PartFlags>
-MOBULA_INLINE V load(const void* from, PartFlags flags) {
+MOBULA_INLINE V load(const void* from, PartFlags flags) noexcept {
 #ifdef __AVX2__
   return V(__builtin_ia32_maskloadps256(static_cast<const Vector<float>*>(from), Flags(flags)));
 #else
@@ -106,7 +106,7 @@ MOBULA_INLINE V load(const void* from, PartFlags flags) {
 }
 
 template <typename V, typename PartFlags>
-MOBULA_INLINE void store(void* to, V values, PartFlags flags) {
+MOBULA_INLINE void store(void* to, V values, PartFlags flags) noexcept {
   // Some processors with AVX2 take very long over a masked store.
   if (__builtin_expect(bits_of(Flags(flags)) == (1u << kCount) - 1, 1)) {
     __builtin_memcpy(to, &values, sizeof values);
@@ -128,7 +128,7 @@ template <typename V>
 MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places);
 #ifdef __AVX2__
 template <typename V>
-MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) {
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) noexcept {
   const Flags of_low = __builtin_ia32_permvarsi256(Flags(low), Flags(places));
   const Flags of_high = __builtin_ia32_permvarsi256(Flags(high), Flags(places));
   return V(blend(Flags(places << 28), of_high, of_low));

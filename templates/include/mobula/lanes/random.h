@@ -18,7 +18,7 @@ namespace mobula_ops::lanes {
 // rubbish above it, and the rounds need no shuffle.
 MOBULA_INLINE Lanes<uint64_t> low_word(Lanes<uint64_t> x) { return x; }
 
-MOBULA_INLINE auto product_of_low_halves(Vector<int> x, Vector<int> y) {
+MOBULA_INLINE auto product_of_low_halves(Vector<int> x, Vector<int> y) noexcept {
 #if MOBULA_VECTOR_BYTES == 16
   return __builtin_ia32_pmuludq128(x, y);
 #elif MOBULA_VECTOR_BYTES == 32

@@ -43,7 +43,7 @@ namespace mobula_ops::lanes::native {
 
 // a b + c, rounded once. Without an instruction for it, this is slow.
 template <typename V>
-MOBULA_INLINE V fused(V a, V b, V c) {
+MOBULA_INLINE V fused(V a, V b, V c) noexcept {
 #if MOBULA_VECTOR_BYTES == 64
   MOBULA_X86(vfmadd, 512_mask, a, b, c, -1, kCurrentRounding);
 #elif defined(__FMA__)
@@ -59,7 +59,7 @@ MOBULA_INLINE V fused(V a, V b, V c) {
 }
 
 template <typename V>
-MOBULA_INLINE V square_root(V x) {
+MOBULA_INLINE V square_root(V x) noexcept {
 #if defined(__SSE2__)
   MOBULA_ANY_X86(sqrt, x);
 #elif defined(__aarch64__)
@@ -72,7 +72,7 @@ MOBULA_INLINE V square_root(V x) {
 
 // These two give `b` if the numbers are equal, or if either is NaN.
 template <typename V>
-MOBULA_INLINE V lesser(V a, V b) {
+MOBULA_INLINE V lesser(V a, V b) noexcept {
 #ifdef __SSE2__
   MOBULA_ANY_X86(min, a, b);
 #else
@@ -81,7 +81,7 @@ MOBULA_INLINE V lesser(V a, V b) {
 }
 
 template <typename V>
-MOBULA_INLINE V greater(V a, V b) {
+MOBULA_INLINE V greater(V a, V b) noexcept {
 #ifdef __SSE2__
   MOBULA_ANY_X86(max, a, b);
 #else
@@ -95,7 +95,7 @@ enum class Towards { kNearest = 8, kBelow = 9, kAbove = 10, kZero = 11 };
 #if defined(__SSE4_1__) || defined(__aarch64__)
 #define MOBULA_LANES_CAN_ROUND 1
 template <Towards kWhere, typename V>
-MOBULA_INLINE V whole(V x) {
+MOBULA_INLINE V whole(V x) noexcept {
 #if MOBULA_VECTOR_BYTES == 64
   MOBULA_X86(rndscale, _mask, x, int(kWhere), x, -1, kCurrentRounding);
 #elif defined(__SSE4_1__)
@@ -118,15 +118,19 @@ MOBULA_INLINE V whole(V x) {
 
 #if MOBULA_VECTOR_BYTES == 64
 // 1 / sqrt(x), to 14 bits. AVX2's has 11, and is infinite for a subnormal.
-MOBULA_INLINE Floats rough_rsqrt(Floats x) { return __builtin_ia32_rsqrt14ps512_mask(x, x, -1); }
+MOBULA_INLINE Floats rough_rsqrt(Floats x) noexcept {
+  return __builtin_ia32_rsqrt14ps512_mask(x, x, -1);
+}
 #elif MOBULA_VECTOR_BYTES == 32
-MOBULA_INLINE Vector<float> rough_rsqrt(Vector<float> x) { return __builtin_ia32_rsqrtps256(x); }
+MOBULA_INLINE Vector<float> rough_rsqrt(Vector<float> x) noexcept {
+  return __builtin_ia32_rsqrtps256(x);
+}
 #endif
 
 #if MOBULA_VECTOR_BYTES >= 32
 // table[index % kSize] in each lane, for a table that fills one register, or two of AVX-512.
 template <int kSize>
-MOBULA_INLINE Vector<float> permuted(const float* table, Vector<int> index) {
+MOBULA_INLINE Vector<float> permuted(const float* table, Vector<int> index) noexcept {
   Vector<float> low, high;
   __builtin_memcpy(&low, table, sizeof low);
   __builtin_memcpy(&high, table + kSize - kCount, sizeof high);
@@ -144,19 +148,19 @@ MOBULA_INLINE Vector<float> permuted(const float* table, Vector<int> index) {
 #if MOBULA_VECTOR_BYTES == 64
 // x 2^floor(n).
 template <typename V>
-MOBULA_INLINE V scaled(V x, V n) {
+MOBULA_INLINE V scaled(V x, V n) noexcept {
   MOBULA_X86(scalef, 512_mask, x, n, x, -1, kCurrentRounding);
 }
 
 // floor(log2(|x|)), even for a subnormal, zero or infinity.
 template <typename V>
-MOBULA_INLINE V exponent(V x) {
+MOBULA_INLINE V exponent(V x) noexcept {
   MOBULA_X86(getexp, 512_mask, x, x, -1, kCurrentRounding);
 }
 
 // x / 2^exponent(x). It is 1 for zero and for infinity, and NaN below zero.
 template <typename V>
-MOBULA_INLINE V significand(V x) {
+MOBULA_INLINE V significand(V x) noexcept {
   MOBULA_X86(getmant, 512_mask, x, 0b1100, x, -1, kCurrentRounding);
 }
 #endif
