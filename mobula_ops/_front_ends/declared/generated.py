@@ -118,7 +118,7 @@ class Variant(NamedTuple):
         kernel = self.forward.kernel
         source, name = kernel._units.source, derivative.kernel_name(kernel.__name__)
         bundles = [x for x in known.bundles() if x.is_outdated == is_outdated]
-        # A stored bundle may hold one text for all back ends, under the key of the one that read it.
+        # A stored bundle may hold one text for all back ends, under the key of its reader.
         for bundle, backend in itertools.product(bundles, (self.settings.backend, self._backend)):
             key = self.bundled_key(derivative, backend)
             if found := bundle.derivative(source, key, name, self.settings):

@@ -125,7 +125,7 @@ MOBULA_INLINE void store(void* to, V values, PartFlags flags) noexcept {
 
 // Each lane takes an element of `low` followed by `high`. Only the places' low bits count.
 template <typename V>
-MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places);
+MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) noexcept;
 #ifdef __AVX2__
 template <typename V>
 MOBULA_INLINE V permuted(V low, V high, Vector<uint32_t> places) noexcept {
