@@ -41,11 +41,15 @@ MOBULA_KERNEL forward_kernel(int64_t lines, int64_t length, int64_t inner, const
   for_each_line<IsLast>(lines, length, inner, [&](auto g, auto at) {
     const A most = g.max(length, [&](int64_t j) { return A(x[at(j)]); });
     const auto power = [&](int64_t j) { return math::exp(A(x[at(j)]) - most); };
-    // A 16-bit array would round the exponentials, so those are computed twice.
-    const auto kept = [&](int64_t j) { return std::is_same_v<T, A> ? A(y[at(j)]) : power(j); };
-    if (std::is_same_v<T, A>) g.each(length, [&](int64_t j) { y[at(j)] = power(j); });
-    const A scale = 1 / g.sum(length, [&](int64_t j) { return double(kept(j)); });
-    g.each(length, [&](int64_t j) { y[at(j)] = kept(j) * scale; });
+    // A 16-bit array would round the exponentials, so those are then computed twice.
+    constexpr bool keeps = std::is_same_v<T, A>;
+    const double total = g.sum(length, [&](int64_t j) {
+      const A term = power(j);
+      if (keeps) y[at(j)] = term;
+      return double(term);
+    });
+    const A scale = 1 / total;
+    g.each(length, [&](int64_t j) { y[at(j)] = (keeps ? A(y[at(j)]) : power(j)) * scale; });
   });
 }
 
