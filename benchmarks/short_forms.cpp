@@ -5,24 +5,6 @@
 using namespace library;
 
 template <typename T>
-MOBULA_KERNEL softmax_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2> y) {
-  parfor_group(n, [&](int64_t i, Group g) {
-    const T most = math::stop_gradient(g.max(c, [&](int64_t j) { return x(i, j); }));
-    const T scale = 1 / g.sum(c, [&](int64_t j) { return math::exp(x(i, j) - most); });
-    g.each(c, [&](int64_t j) { y(i, j) = math::exp(x(i, j) - most) * scale; });
-  });
-}
-
-template <typename T>
-MOBULA_KERNEL sum_kernel(int64_t blocks, int64_t n, const T* x, T* y) {
-  parfor_group(blocks, [&](int64_t i, Group g) {
-    const int64_t length = math::min<int64_t>(n - 65536 * i, 65536);
-    const double part = g.sum(length, [&](int64_t j) { return double(x[65536 * i + j]); });
-    g.once([&] { atomic_add(T(part), y); });
-  });
-}
-
-template <typename T>
 MOBULA_KERNEL transpose_kernel(int64_t n, int64_t m, View<const T, 2> x, View<T, 2> y) {
   parfor(n, [&](int64_t j) {
     for (int64_t i = 0; i < m; ++i) y(j, i) = x(i, j);

@@ -30,8 +30,6 @@ def short(kernel: str, signature: str, overwrites: bool = True, **parameters: An
 
 # The keys are cases of library.py. NMS is missing, since a signature cannot give its length.
 FORMS = {
-    "Softmax": short("softmax", "x[n, c] -> y[n, c]"),
-    "Sum": short("sum", "x[n] -> y[1] where blocks = (n + 65535) // 65536", False),
     "Transpose2D": short("transpose", "x[m, n] -> y[n, m]"),
     "FocalLoss with backward": short("focal", "logits[n], targets[n] -> y[n]"),
     "IoULoss with backward": short("iou", "preds[n, 4], targets[n, 4] -> y[n, 1]"),

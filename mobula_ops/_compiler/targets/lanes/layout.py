@@ -13,7 +13,7 @@ from .accesses import Pattern, pattern_of
 from .rows import LONGEST_COPY
 
 # For each number of vectors: the largest body, and the most vectors that its loops may carry.
-_LIMITS = {4: (160, 8), 2: (300, 24), 1: (400, 1000)}
+_LIMITS = {4: (160, 14), 2: (300, 24), 1: (400, 1000)}
 # A body without loops or sums gains from more vectors only if it has about two functions.
 _LONG_CHAIN = 36
 _IN_REGISTERS = 16
