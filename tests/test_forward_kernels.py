@@ -260,3 +260,14 @@ def test_inspect_prints_each_kernel_or_says_why_not(command, write):
     y = np.int16([1, -2, 3])
     mobula.load_source(text).twice(3, y)
     assert y.tolist() == [2, -4, 6]
+
+
+def test_two_conversions_of_an_element_are_not_printed_as_a_type():
+    kernel = mobula.load_source("""
+        MOBULA_KERNEL twice_kernel(int k, const double* x, int* y) {
+          const float rounded = x[k];
+          y[0] = (static_cast<int>(rounded) - k) * k;
+        }""").twice
+    y = np.zeros(1, np.int32)
+    kernel(2, np.array([0, 0, 7.5]), y)
+    assert y[0] == 10

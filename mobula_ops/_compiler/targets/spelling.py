@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -76,6 +77,9 @@ def spell(
     """`codes` are those of the operands, and `dtype` is that of the result."""
     if isinstance(spelling, Call):
         function = spelling.function.format(type=type_name(dtype))
+        # g++ takes `int(float(x[k]))` for the type of a function whose parameter is an array.
+        if spelling.function == "{type}" and re.fullmatch(r"\w+\(\w+\[.*\]\)", codes[0].text):
+            function = f"static_cast<{function}>"
         return Code(f"{function}({', '.join(code.text for code in codes)})")
     symbol = spelling.text
     if len(operands) == 1:
