@@ -177,7 +177,6 @@ FUNCTIONS = {
     **dict.fromkeys(("index", "offset", "count"), lambda x, *_: x),
     **dict.fromkeys(("needs_no_checks", "inner_needs_no_checks"), bool),
     "select": lambda condition, a, b: a if condition else b,
-    "trunc": lambda x: math.modf(x)[1],
     "whole": lambda x: math.modf(x)[1] if abs(x) <= 2**47 else math.nan,
     "exact": lambda x: x if abs(x) <= 2**47 else math.nan,
 }

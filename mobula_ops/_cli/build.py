@@ -133,7 +133,8 @@ def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Set
     sources = {}
     for variant, derivative in dict.fromkeys(wanted):
         try:
-            sources[variant.bundled_key(derivative)] = variant.generated(derivative)
+            key = variant.bundled_key(derivative, variant.settings.backend)
+            sources[key] = variant.generated(derivative)
         except CompileError as error:
             name = entry_name(variant.forward.kernel.__name__, variant.values)
             missing.append(f"the gradient of {name}: {error}")

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._dtypes import DType
+from .._dtypes import BOOL, DType
 from .._source.signature import Parameter
 from .._source.work import Work
 from .request import InOrder, LaneNote, Place
@@ -391,6 +391,15 @@ def instructions(statements: Iterable[Statement], *operations: str) -> list[Inst
 def targets(statements: Iterable[Statement], kind: type[_T], *operations: str) -> dict[_T, None]:
     """The targets of those instructions, which must be of this kind, as an ordered set."""
     return dict.fromkeys(x.target_as(kind) for x in instructions(statements, *operations))
+
+
+def answered(statements: Iterable[Statement], question: str, answer: bool) -> list[Statement]:
+    """New statements, in which this operation's result is a constant."""
+    statements, operands = [*statements], (constant(answer, BOOL),)
+    asking = instructions(statements, question)
+    return replaced(
+        statements, {x: [replace(x, operation="cast", operands=operands)] for x in asking}
+    )
 
 
 def replaced(

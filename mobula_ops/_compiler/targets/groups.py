@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..._dtypes import BOOL
-from ..ir import Loop, LoopKind, Program, Statement, constant, instructions, replaced, walk
+from ..ir import Loop, LoopKind, Program, Statement, answered, instructions, replaced, walk
 from ..passes.ordering import as_serial
 
 
@@ -20,8 +19,6 @@ def _mapped(statements: list[Statement]) -> list[Statement]:
         if isinstance(x, Loop) and x.range and x.kind is LoopKind.GROUPS:
             changes |= as_serial([x])
             changes[x] = [replace(x, range=x.range._replace(kind=LoopKind.PARALLEL))]
-    for x in instructions(statements, "leads_group"):
-        changes[x] = [replace(x, operation="cast", operands=(constant(True, BOOL),))]
     for x in instructions(statements, "member_add"):
         changes[x] = [replace(x, operation="add")]
-    return replaced(statements, changes)
+    return answered(replaced(statements, changes), "leads_group", True)

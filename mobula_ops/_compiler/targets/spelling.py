@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,6 +29,7 @@ _LOOSEST_OPERAND = {
 class Code(NamedTuple):
     text: str
     precedence: int = _TIGHTEST
+    is_conversion: bool = False
 
     def within(self, precedence: int) -> str:
         return self.text if self.precedence >= precedence else f"({self.text})"
@@ -77,10 +77,11 @@ def spell(
     """`codes` are those of the operands, and `dtype` is that of the result."""
     if isinstance(spelling, Call):
         function = spelling.function.format(type=type_name(dtype))
-        # g++ takes `int(float(x[k]))` for the type of a function whose parameter is an array.
-        if spelling.function == "{type}" and re.fullmatch(r"\w+\(\w+\[.*\]\)", codes[0].text):
+        is_conversion = spelling.function == "{type}"
+        # C++ may take `int(float(x[k]))` for the type of a function whose parameter is an array.
+        if is_conversion and codes[0].is_conversion:
             function = f"static_cast<{function}>"
-        return Code(f"{function}({', '.join(code.text for code in codes)})")
+        return Code(f"{function}({', '.join(x.text for x in codes)})", _TIGHTEST, is_conversion)
     symbol = spelling.text
     if len(operands) == 1:
         return Code(symbol + codes[0].within(_TIGHTEST), PRECEDENCE["unary"])

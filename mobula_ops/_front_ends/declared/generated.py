@@ -84,13 +84,12 @@ class Variant(NamedTuple):
         built = unit.request([signature], self.values, settings)
         return derivative_source(built, self.subject(), derivative, self.settings.uses_lanes)
 
-    def bundled_key(self, derivative: Derivative, backend: str = "") -> str:
+    def bundled_key(self, derivative: Derivative, backend: str) -> str:
         """What a bundle knows a derivative by. This is part of a bundle's format."""
         from ..._prebuilt.bundle import entry_name, fingerprint
 
         kernel, signature = self.forward.kernel, self.forward.interface.shapes.text
         entry = entry_name(kernel.__name__, self.values)
-        backend = backend or self.settings.backend
         variety: list[object] = [entry, signature, self.hidden_outputs, backend]
         if derivative.tangents:
             variety += [derivative.tangents, derivative.is_reverse, derivative.wanted]
@@ -119,7 +118,8 @@ class Variant(NamedTuple):
         source, name = kernel._units.source, derivative.kernel_name(kernel.__name__)
         bundles = [x for x in known.bundles() if x.is_outdated == is_outdated]
         # A stored bundle may hold one text for all back ends, under the key of its reader.
-        for bundle, backend in itertools.product(bundles, (self.settings.backend, self._backend)):
+        backends = dict.fromkeys((self.settings.backend, self._backend))
+        for bundle, backend in itertools.product(bundles, backends):
             key = self.bundled_key(derivative, backend)
             if found := bundle.derivative(source, key, name, self.settings):
                 units = _BundledUnits(*found)

@@ -7,19 +7,6 @@
 #include "../base.h"
 #include "../math/bits.h"
 
-// This stands before a loop that only adds to the named variables, and in which no iteration
-// touches what another writes. A compiler may not reorder a sum of floats unless it is told so.
-#if MOBULA_FOR_GPU || MOBULA_DEBUG_BUILD
-#define MOBULA_SUM_IN_VECTORS(...)
-#else
-#define MOBULA_PRAGMA(...) _Pragma(#__VA_ARGS__)
-#define MOBULA_SUM_IN_VECTORS(...) MOBULA_PRAGMA(omp simd reduction(+ : __VA_ARGS__))
-#endif
-#ifdef __clang__
-// The loop is right even if clang++ finds that it cannot vectorise it.
-#pragma clang diagnostic ignored "-Wpass-failed"
-#endif
-
 namespace mobula_ops::gradient {
 
 // T may also be a Lanes, which brings its own `select`.
