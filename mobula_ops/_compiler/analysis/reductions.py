@@ -51,6 +51,8 @@ class Total(NamedTuple):
     # In `m = m > x ? m : x`, a NaN replaces the total, and the next term replaces the NaN. So
     # order matters if there is one. This has each such result, with its m and its x.
     unstable: dict[Value, tuple[Value, Value]]
+    # Its updates, if all are `m = std::max(m, x)` or `std::min` on floats. The first zero wins.
+    choices: Sequence[Instruction]
 
 
 class Selection(NamedTuple):
@@ -229,6 +231,7 @@ class _Trace:
         self._versions: dict[Value, Sequence[Value]] = {carried.current: ()}
         self._joins: set[str] = set()
         self._unstable: dict[Value, tuple[Value, Value]] = {}
+        self._updates: list[Instruction] = []
         self._casts: list[Instruction] = []
         self._replacements: list[_Replacement] = []
 
@@ -245,7 +248,7 @@ class _Trace:
             self._require(len(self._joins) == 1 and not (followers or self._replacements))
             (join,) = self._joins
             self._require(all(self._is_harmless(x, join) for x in self._casts))
-            return Total(self.carried, join, self._unstable)
+            return self._total(join)
         comparison, *others = {*map(self._comparison, self._replacements)} or {""}
         self._require(not (others or self._casts) and (comparison or not followers))
         for x in followers:
@@ -255,6 +258,16 @@ class _Trace:
             x._require(all(y.output not in x.affected for y in (self, *followers) if y is not x))
         members = [x.carried for x in (self, *followers)]
         return Selection(members, comparison, {*self._versions})
+
+    def _total(self, join: str) -> Total:
+        are_choices = all(x.operation in ("std::max", "std::min") for x in self._updates)
+        if self._unstable or not (are_choices and self.carried.current.dtype.is_float):
+            return Total(self.carried, join, self._unstable, ())
+        if not self._casts:
+            return Total(self.carried, join, {}, self._updates)
+        # Rounding can make a zero of a term that has won, so only their order decides its sign.
+        sites = {y: (x.operands[0], x.operands[1]) for x in self._updates for y in results_of(x)}
+        return Total(self.carried, join, sites, ())
 
     def _follow(self) -> None:
         pending = [self.output] if self.output in self.affected else []
@@ -285,6 +298,7 @@ class _Trace:
                 self._unstable[value] = operands[1], operands[0]
             self._require(join and not others)
             self._joins.add(join)
+            self._updates.append(instruction)
         return [operands[position]]
 
     def _of_choice(

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..._dtypes import BOOL, INT32, INT64
-from ..analysis.reductions import Selection, Total, are_reductions, join_of_array, reductions_of
+from ..analysis.reductions import Selection, Total, join_of_array, reductions_of
 from ..analysis.teams import captured_arrays
 from ..ir import (
     Block,
@@ -40,7 +40,7 @@ from ..passes.ordering import as_serial
 
 # The leader starts from the initial value, and the others from these. Any other join may take the
 # same term twice, so every thread starts from the initial value. -0.0 + x is always x.
-IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
+_IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
 
 
 class Joiner(Copier):
@@ -77,7 +77,7 @@ class Joiner(Copier):
 
     def picked(self, value: Value, is_chosen: Value) -> Value:
         """Every thread gets the value of the one thread that is chosen."""
-        nothing = constant(IDENTITIES["sum"], value.dtype)
+        nothing = constant(_IDENTITIES["sum"], value.dtype)
         return self.joined("sum", self.compute("select", is_chosen, value, nothing))
 
     def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
@@ -89,9 +89,9 @@ class Joiner(Copier):
         self.statements.append(Loop(body, self.place, span))
 
     def _start(self, join: str, initial: Value) -> Value:
-        if initial.constant == IDENTITIES[join]:
+        if initial.constant == _IDENTITIES[join]:
             return initial
-        identity = constant(IDENTITIES[join], initial.dtype)
+        identity = constant(_IDENTITIES[join], initial.dtype)
         return self.compute("select", self.is_leader(), initial, identity)
 
     def copy_reducing(self, loop: Loop) -> None:
@@ -101,7 +101,7 @@ class Joiner(Copier):
         arrays = {x: join_of_array(x, loop) for x in captured_arrays(loop)}
         arrays = {x: join for x, join in arrays.items() if join and x not in self._partial_sums}
         for memory, join in arrays.items():
-            if join in IDENTITIES:
+            if join in _IDENTITIES:
                 self.change_each(memory, functools.partial(self._start, join))
         starts = {x.current: self.new(x.initial) for x in loop.carried}
         for k, x in enumerate(reductions):
@@ -114,7 +114,7 @@ class Joiner(Copier):
                     starts[stamp.current] = stamp.initial
             elif x.unstable:
                 loop = _keeping_nans(loop, x)
-            elif x.join in IDENTITIES and x.carried.current not in self._partial_sums:
+            elif x.join in _IDENTITIES and x.carried.current not in self._partial_sums:
                 starts[x.carried.current] = self._start(x.join, starts[x.carried.current])
         carried = [x._replace(initial=starts[x.current]) for x in loop.carried]
         self.copy_divided(replace(loop, carried=carried))
@@ -155,37 +155,43 @@ class Joiner(Copier):
             if result not in self._partial_sums:
                 self.define(result, self.joined(reduction.join, self.new(result)))
             return
-        members, comparison, _ = reduction
-        key, extreme = members[0].result, "max" if ">" in comparison else "min"
+        (key, *others), comparison, _ = reduction
+        own = self.new(key.result)
+        best = self.joined("max" if ">" in comparison else "min", own) if comparison else own
         if stamp is None:
-            self.define(key, self.joined(extreme, self.new(key)))
-            return
-        # Among the threads that have the best key, the earliest or the latest replacement wins.
+            self.define(key.result, best)
+        elif others or not (comparison and self.is_forward):
+            wins = self._wins(comparison, own, best, stamp)
+            for member in reduction.members:
+                self.define(member.result, self.picked(self.new(member.result), wins))
+        else:  # All that a tie can change is the sign of a zero.
+            signed = self.variable(own.dtype, own.name, best)
+            with self.only_if(self.compute("==", best, constant(0, own.dtype))):
+                self.write(signed, self.picked(own, self._wins(comparison, own, best, stamp)))
+            self.define(key.result, self.read(signed))
+
+    def _wins(self, comparison: str, own: Value, best: Value, stamp: Carried) -> Value:
+        """Among the threads that have the best key, the earliest or the latest replacement wins."""
         rank, is_first = self.new(stamp.result), comparison in ("<", ">")
         if comparison:
-            best = self.joined(extreme, self.new(key))
-            is_beaten = self.compute(comparison[0], best, self.new(key))
+            is_beaten = self.compute(comparison[0], best, own)
             last_place = constant(INT64.highest if is_first else INT64.lowest, INT64)
             rank = self.compute("select", is_beaten, last_place, rank)
-        wins = self.compute("==", rank, self.joined("min" if is_first else "max", rank))
-        for member in members:
-            self.define(member.result, self.picked(self.new(member.result), wins))
+        return self.compute("==", rank, self.joined("min" if is_first else "max", rank))
 
 
 def _with_selections(loop: Loop) -> Loop:
     """Writes `m = std::max(m, x)` as the choice that it is, so that the first zero wins a tie."""
-    totals = (x for x in reductions_of(loop) if isinstance(x, Total) and not x.unstable)
-    if not any(x.join in ("max", "min") and x.carried.current.dtype.is_float for x in totals):
-        return loop
     changes: dict[Statement, list[Statement]] = {}
-    for x in instructions([loop], "std::max", "std::min"):
+    for x in (
+        y for total in reductions_of(loop) if isinstance(total, Total) for y in total.choices
+    ):
         (old, new), wins = x.operands, Value(BOOL)
         changes[x] = [
             replace(x, operation="<" if x.operation == "std::max" else ">", result=wins),
             replace(x, operation="select", operands=(wins, new, old)),
         ]
-    chosen = replace(loop, body=Block(replaced(loop.body.statements, changes), loop.body.outputs))
-    return chosen if are_reductions(chosen) else loop
+    return replace(loop, body=Block(replaced(loop.body.statements, changes), loop.body.outputs))
 
 
 def _keeping_nans(loop: Loop, total: Total) -> Loop:

@@ -6,6 +6,12 @@
 
 namespace mobula_ops::lanes {
 
+// Indexing puts a vector in memory. This takes a copy, so that the original stays in its register.
+template <typename T>
+MOBULA_INLINE T at(Lanes<T> x, int lane) {
+  return x[lane];
+}
+
 // Each lane gets the number of the lane that is `Distance` away, in the same register.
 template <int Distance, typename T, int... K>
 MOBULA_INLINE Lanes<T> swapped(Lanes<T> x, Sequence<K...>) {
@@ -29,6 +35,16 @@ MOBULA_INLINE T joined(Lanes<T> x, Join join) {
   }
 }
 
+// Compilers turn each of these into one instruction.
+template <typename T>
+MOBULA_INLINE Lanes<T> greater(Lanes<T> a, Lanes<T> b) {
+  MOBULA_BY_PARTS(T, a.parts[part] > b.parts[part] ? a.parts[part] : b.parts[part]);
+}
+template <typename T>
+MOBULA_INLINE Lanes<T> lesser(Lanes<T> a, Lanes<T> b) {
+  MOBULA_BY_PARTS(T, a.parts[part] < b.parts[part] ? a.parts[part] : b.parts[part]);
+}
+
 #define MOBULA_JOIN(name, expression)                                                           \
   template <typename T>                                                                         \
   MOBULA_INLINE T name(Lanes<T> x) {                                                            \
@@ -39,17 +55,21 @@ MOBULA_JOIN(product_of, a* b)
 MOBULA_JOIN(and_of, a& b)
 MOBULA_JOIN(or_of, a | b)
 MOBULA_JOIN(xor_of, a ^ b)
-// A NaN wins in the first two, and loses in the others.
-MOBULA_JOIN(max_of, select((b > a) | (b != b), b, a))
-MOBULA_JOIN(min_of, select((b < a) | (b != b), b, a))
+MOBULA_JOIN(largest_of, greater(a, b))
+MOBULA_JOIN(smallest_of, lesser(a, b))
+// A NaN loses in these.
 MOBULA_JOIN(fmax_of, select((b > a) | (a != a), b, a))
 MOBULA_JOIN(fmin_of, select((b < a) | (a != a), b, a))
 #undef MOBULA_JOIN
 
-// Indexing puts a vector in memory. This takes a copy, so that the original stays in its register.
+// A NaN wins in these. The joins need not wait for the test.
 template <typename T>
-MOBULA_INLINE T at(Lanes<T> x, int lane) {
-  return x[lane];
+MOBULA_INLINE T max_of(Lanes<T> x) {
+  return __builtin_expect(any(x != x), 0) ? at(x, lowest(bits(x != x))) : largest_of(x);
+}
+template <typename T>
+MOBULA_INLINE T min_of(Lanes<T> x) {
+  return __builtin_expect(any(x != x), 0) ? at(x, lowest(bits(x != x))) : smallest_of(x);
 }
 
 // The lanes whose bits are set, for a range-based `for`.
