@@ -235,7 +235,7 @@ def colours(scale: int) -> Case:
 # Each takes how many times the stated size to make.
 CASES: dict[str, Callable[[int], Case]] = {
     "Softmax": lambda k: plain("Softmax", (4096 * k, 1000), lambda x: torch.softmax(x, -1), 1),
-    "Sum": lambda k: plain("Sum", (k << 24,), lambda x: x.sum(0, keepdim=True), 1),
+    "Sum": lambda k: plain("Sum", (12_000_000 * k,), lambda x: x.sum(0, keepdim=True), 1),
     "Transpose2D": lambda k: plain(
         "Transpose2D", (2048 * k, 2048), lambda x: x.t().contiguous(), 2
     ),

@@ -175,7 +175,7 @@ class Writer:
 
     def kernel(self, seed):
         self.variables, self.integers = ["a", "b"], ["i"]
-        self.output = self.pick(["i", "i", "3 * i + 1", "2 * i", "n - 1 - i"])
+        self.output = self.pick(["i", "i", "3 * i + 1", "2 * i", "n - 1 - i", "i * (c % 3 + 1)"])
         body = "\n".join(self.statement(2, ["return"]) for _ in range(self.random.randint(1, 3)))
         end = self.pick(["z(i, 0) += a - b + v[1];", "if (a > best) best = a, winner = i;"])
         text = f"""double total = 0, most = -9; T best = -9; int winner = -1;
@@ -243,7 +243,11 @@ def failures(seeds, width):
     for seed, writer in writers.items():
         kernel, rng = getattr(kernels, f"seed{seed}"), random.Random(seed)
         for n in [*range(2, 18), *rng.sample(range(18, 150), 8)]:
-            lengths = n, rng.choice([1, 3, 16 + n % 16, 64 + n]), rng.choice([1, 5, 16, 19, 70])
+            lengths = (
+                n,
+                rng.choice([1, 2 + n % 3, 16 + n % 16, 64 + n]),
+                rng.choice([1, 5, 16, 19, 70]),
+            )
             # A scalar build checks raw pointers, which the author's text does not.
             with mobula.config.TempConfig(USING_OPTIMIZATION=False):
                 expected = outcome(kernel, writer, *lengths)

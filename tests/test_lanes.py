@@ -59,6 +59,12 @@ MOBULA_KERNEL scratch_kernel(int n, const float* x, float* y) {
     y[i] = powers[i % 4];
   });
 }
+MOBULA_KERNEL unit_kernel(int n, int step, View<const float, 2> x, float* y) {
+  parfor(n, [&](int i) {
+    const float length = std::sqrt(x(i, 0) * x(i, 0) + x(i, 1) * x(i, 1));
+    for (int k = 0; k < 2; ++k) y[(step < 0) * (1 - n) * step + i * step + k] = x(i, k) / length;
+  });
+}
 MOBULA_KERNEL log_sum_kernel(int n, int c, View<const float, 2> x, float* y) {
   parfor_group(n, [&](int i, Group g) {
     const auto join = [](float& a, const float& b) { a = std::log(std::exp(a) + std::exp(b)); };
@@ -179,6 +185,17 @@ def test_each_lane_has_its_own_scratch(kernels):
     assert_array_equal(y, x ** (np.arange(50) % 4))
 
 
+@pytest.mark.parametrize("step", [-2, 2, 3, 4, 5])
+def test_records_may_have_a_size_that_only_the_call_knows(kernels, step):
+    for n in LENGTHS:
+        x = at_a_fence(np.random.default_rng(n).normal(size=(n, abs(step))), "f4")
+        y = at_a_fence([7] * ((n - 1) * abs(step) + 2), "f4")
+        kernels.unit(n, step, x, y)
+        expected = np.full(x.shape, 7.0)
+        expected[:, :2] = x[:, :2] / np.hypot(x[:, :1], x[:, 1:2])
+        assert_allclose(y, expected[:: np.sign(step)].ravel()[: len(y)], rtol=1e-6)
+
+
 def test_a_group_reduces_with_an_operator_of_the_authors(kernels):
     for c in [0, *LENGTHS]:
         x, y = np.random.default_rng(c).normal(size=(2, c)).astype("f4"), np.ones(2, "f4")
@@ -236,6 +253,25 @@ def test_the_lanes_go_where_the_elements_are_consecutive(name, start, text):
     assert any(x.startswith(start) and y.endswith(text) for x, y in notes(CHOICES, name))
 
 
+def test_each_pass_over_a_row_tests_its_own_count_and_the_longest_fetches_ahead():
+    kernel = mobula.load_source("""
+        MOBULA_KERNEL scale_kernel(int n, int few, int c, View<const float, 2> w,
+                                   View<const float, 2> x, View<float, 2> y) {
+          parfor(n, [&](int i) {
+            float total = 0;
+            for (int k = 0; k < few; ++k) total += w(i, k);
+            for (int j = 0; j < c; ++j) y(i, j) = std::exp(x(i, j)) * total;
+          });
+        }""").scale
+    text = printed(kernel, lanes=True).text
+    assert text.count("parfor(") == 1
+    assert [f"prefetch(&{name}." in text for name in "wxy"] == [False, True, True]
+    for few in (1, 40):
+        w, x = (at_a_fence(np.arange(3 * k).reshape(3, k) % 5, "f4") for k in (few, 70))
+        kernel(3, few, 70, w, x, y := at_a_fence(x, "f4"))
+        assert_allclose(y, np.exp(x) * w.sum(1, keepdims=True), rtol=1e-6)
+
+
 def test_a_derived_gradient_keeps_a_tape_for_each_lane():
     op = mobula.from_kernel(
         """template <typename T>
@@ -282,6 +318,7 @@ def test_random_kernels(k):
         ("if (x[j] > m) m = x[j]", 0),
         ("if (x[j] >= m) m = x[j]", -1),
         ("m = std::max(m, x[j])", 0),
+        ("m = std::max<double>(m, x[j])", 0),
         ("m = m > x[j] ? m : x[j]", -1),
     ],
 )

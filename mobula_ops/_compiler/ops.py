@@ -476,8 +476,10 @@ _ROWS = (
     _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
     # The same, with a step that only the call knows.
-    _lanes_access(Memory, "load_spaced", "int64 int64 bool -> T",
-                  "lanes::load_spaced(&{target}[{0}], {1}{mask})"),
+    _lanes_access(Memory, "load_spaced", "uint32 uint32 bool -> T",
+                  "lanes::load_spaced({target}, {0}, {1}{mask})"),
+    _lanes_access(Memory, "store_spaced", "uint32 uint32 T bool ->",
+                  "lanes::store_spaced({target}, {0}, {1}, {vector[2]}{mask})"),
     # These take each lane's index. mobula/lanes/memory.h says when each is quick.
     *(_lanes_access(Memory, name, "int32 bool -> T",
                     f"lanes::{name}({{target}}, {{vector[0]}}{{mask}})")
@@ -489,6 +491,9 @@ _ROWS = (
     _lanes_access(Memory, "gather_pairs", "int32 bool -> uint64",
                   "lanes::gather_pairs({target}, {vector[0]}{mask})"),
     _of_lanes("of_pairs", "uint64 int32 -> any", "lanes::of_pairs<{type}, {1}>({0})"),
+    # This asks for the memory that lies well beyond an element, which need not exist.
+    Op("prefetch", "int64 ->", Template("lanes::prefetch(&{target}[{0}])"), target=Memory,
+       effects=Effect.VISIBLE, gives_vector=True),
     _lanes_access(Tape, "push_lanes", "T bool ->", "{target}.push({vector[0]}, {vector[1]})"),
     _lanes_access(Tape, "pop_lanes", "bool -> T", "{target}.pop({vector[0]})"),
 

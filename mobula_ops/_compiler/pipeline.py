@@ -51,6 +51,7 @@ from .targets.lanes.choosing import choose_lanes
 from .targets.lanes.folds import fold_in_parts
 from .targets.lanes.hoisting import hoist_accesses
 from .targets.lanes.mapping import map_lanes
+from .targets.lanes.prefetching import prefetch_rows
 from .targets.lanes.preparing import prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
 from .targets.lengths import drop_lengths, drop_sizes
@@ -159,6 +160,7 @@ def final_passes() -> Iterator[Pass]:
     yield prepare_lanes
     yield unroll_short_loops
     yield hoist_accesses
+    yield prefetch_rows
     yield map_lanes
     yield drop_sizes
 

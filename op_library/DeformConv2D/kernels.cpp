@@ -58,21 +58,10 @@ MOBULA_KERNEL geometry_kernel(int64_t threads, View<const A, 3> columns, View<co
     sampler.with_corners(d, images.data(), [&](auto read) {
       sampler.for_channels(d, first, last, [&](int64_t c, int64_t at, int64_t count) {
         const A* const given = columns.data() + at;
-        constexpr int kLanes = 8;
-        A a[kLanes] = {}, b[kLanes] = {}, e[kLanes] = {}, f[kLanes] = {};
-        const auto add = [&](int64_t k, int lane) {
+        for (int64_t k = 0; k < count; ++k) {
           const Corners<A> v = read(c + k);
-          a[lane] += given[k] * v.a, b[lane] += given[k] * (v.b - v.a);
-          e[lane] += given[k] * (v.c - v.a), f[lane] += given[k] * (v.d - v.a);
-        };
-        int64_t k = 0;
-        for (; k + kLanes <= count; k += kLanes) {
-          LIBRARY_LANES
-          for (int lane = 0; lane < kLanes; ++lane) add(k + lane, lane);
-        }
-        for (; k < count; ++k) add(k, 0);
-        for (int lane = 0; lane < kLanes; ++lane) {
-          sum.a += a[lane], sum.b += b[lane], sum.c += e[lane], sum.d += f[lane];
+          sum.a += given[k] * v.a, sum.b += given[k] * (v.b - v.a);
+          sum.c += given[k] * (v.c - v.a), sum.d += given[k] * (v.d - v.a);
         }
       });
     });

@@ -9,14 +9,11 @@
 
 #include "mobula_op.h"
 
-// Hints for g++. LIBRARY_INDEPENDENT goes before a loop whose iterations touch different memory.
-// LIBRARY_LANES goes before a loop over the lanes of a vector, and keeps it from being unrolled.
+// A hint for g++, which goes before a loop whose iterations touch different memory.
 #if USING_CUDA || USING_HIP || defined(__clang__)
 #define LIBRARY_INDEPENDENT
-#define LIBRARY_LANES
 #else
 #define LIBRARY_INDEPENDENT _Pragma("GCC ivdep")
-#define LIBRARY_LANES _Pragma("GCC unroll 1")
 #endif
 
 namespace library {

@@ -34,6 +34,7 @@ _CHOICES = ("select", "min", "max", "std::min", "std::max", "abs", "count")
 _SMOOTH = (*RING, *CONVERSIONS, *_CHOICES, "/", "%", ">>", "floor", "ceil", "round", "trunc")
 # The lanes of one vector seldom have the same quotient if a divisor is smaller than this.
 _LARGE_DIVISOR = 16
+_FEW_COMPONENTS = 4
 
 
 class Trust(enum.IntEnum):
@@ -81,6 +82,8 @@ class Uniformity:
         self.spreads = {counter: Spread.CLOSE}
         # For some carried integers of a `while` loop: the next value in the lanes that go on.
         self.continuing: dict[Value, Value] = {}
+        # The counters of loops such as that over x, y and z, which are as good as constants.
+        self._of_few_components: set[Value] = set()
         # How many divergent statements stand round each declaration.
         self._depths: dict[object, int] = {}
         before = None
@@ -117,6 +120,8 @@ class Uniformity:
         if x.result:
             differs = target in self.per_lane or Effect.WRITES in effects
             self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
+            if x.operation in CONVERSIONS and x.operands[0] in self._of_few_components:
+                self._of_few_components.add(x.result)
             if x.operation in _SMOOTH:
                 self._inherit(x.result, x.operands[x.operation == "select" :], x.operation)
 
@@ -126,7 +131,8 @@ class Uniformity:
         if not varying or any(x not in self.spreads for x in varying):
             return
         spread = max(self.spreads[x] for x in varying)
-        has_argument = any(x.constant is None for x in sources if x not in varying)
+        others = {*sources} - {*varying} - self._of_few_components
+        has_argument = any(x.constant is None for x in others)
         is_widened = operation == "*" or (operation == "+" and spread is Spread.SCALED)
         if is_widened and has_argument and not value.dtype.is_float:
             spread = Spread(min(spread + 1, Spread.FAR))
@@ -168,6 +174,8 @@ class Uniformity:
         if span := loop.range:
             self._strides[span.counter] = start = self.of(span.start)
             self._inherit(span.counter, [span.start])
+            if span.stop.constant in range(_FEW_COMPONENTS + 1):
+                self._of_few_components.add(span.counter)
             if start != self.of(span.stop) or start.trust is not Trust.EXACT:
                 self.divergent.add(loop)
         # In a loop that runs backwards, lanes may begin at different times.

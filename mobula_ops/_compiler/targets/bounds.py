@@ -106,6 +106,9 @@ class _Settler:
         elements = sum(x.operands[0].constant for x in instructions([loop], "declare"))
         if self._is_short(loop) or elements > _MOST_LOCAL_ELEMENTS:
             return False
+        # Few calls run the careful version of a loop in lanes, and branches compile slowly.
+        if around.dropped and any(isinstance(x, If) for x in walk([loop])):
+            return False
         is_small = len(instructions([loop])) <= _MOST_INSTRUCTIONS
         return not inner_loops or (is_small and not around.is_versioned)
 
@@ -121,6 +124,9 @@ class _Settler:
         is_exact = not _loops(loop.body.statements) or self._is_rectangular(loop, checks, writer)
         # A condition that asks for more than is needed must not cost the loops inside their lanes.
         if marks and not (is_exact and len(conditions) == len(checks)):
+            return self._compound(loop, around)
+        # Nor must one of them that is too short cost the others theirs.
+        if len(marks) > 1 and any(map(tests_a_count, marks)):
             return self._compound(loop, around)
         settled = around.settled.union(conditions)
         quick = self._compound(loop, around._replace(settled=settled, is_versioned=True))

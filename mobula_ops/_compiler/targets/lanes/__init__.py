@@ -3,7 +3,7 @@
 1. choosing.py marks the loops (marks.py). It picks among candidates.py's, which legality.py allows
    and estimates.py prices. runs.py, ahead.py and folds.py reshape a loop so that it can be one.
 2. targets/bounds.py gives each marked loop a scalar version, for the calls that lanes cannot serve.
-3. preparing.py shapes what is marked, with unrolling.py, hoisting.py and rows.py.
+3. preparing.py shapes what is marked, with unrolling.py, hoisting.py, rows.py and prefetching.py.
 4. mapping.py rewrites it for vectors: masking.py its branches and loops, arithmetic.py its numbers,
    and accesses.py and neighbours.py its memory. interleaving.py then makes it work on as many
    vectors at once as layout.py asks for.

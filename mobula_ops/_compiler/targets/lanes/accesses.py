@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
-from ...analysis.uniformity import UNIFORM, Spread, Trust, Uniformity
+from ...analysis.uniformity import CONVERSIONS, UNIFORM, Spread, Trust, Uniformity
 from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
-from .arithmetic import ALL_LANES, Arithmetic
+from .arithmetic import ALL_LANES, UINT32, Arithmetic
 from .neighbours import paired
 
 # Elements this far apart are still reached with whole vectors and shuffles.
@@ -63,9 +63,9 @@ def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
         return Pattern.STRIDED
     if stride == (1, Trust.LIKELY):
         return Pattern.NEAR
-    is_close = uniformity.spreads.get(index, Spread.FAR) < Spread.FAR
-    is_rising = operation == "load" and is_close and not stride.is_known
-    return Pattern.RISING if is_rising else Pattern.GATHERED
+    spread = uniformity.spreads.get(index, Spread.FAR)
+    is_rising = spread is Spread.SCALED or (spread is Spread.CLOSE and operation == "load")
+    return Pattern.RISING if is_rising and not stride.is_known else Pattern.GATHERED
 
 
 def needs_short_array(access: Instruction, uniformity: Uniformity) -> bool:
@@ -130,6 +130,8 @@ class Accesses(Arithmetic):
                 self.define(old.result, self.compute("pop_lanes", *operands, target=tape))
             else:
                 self.emit("push_lanes", *operands, target=tape)
+        elif old.operation == "prefetch":
+            self.emit("prefetch", self.first(old.operands[0]), target=target)
         elif old.operation in (*READS, *WRITES):
             self._copy_access(old, pattern_of(old, self.uniformity))
         else:
@@ -175,6 +177,9 @@ class Accesses(Arithmetic):
                 value = self.compute("select", self.mask, value, self._load(old, pattern))
             self.emit("store", self.new(old.operands[0]), value, target=memory)
             return
+        if pattern is Pattern.RISING and (spaced := self._spacing(old.operands[0])):
+            self.emit("store_spaced", *spaced, value, self.mask, target=memory)
+            return
         place = self._place_of(old.operands[0], pattern)
         self.emit(_STORES.get(pattern, "scatter"), *place, value, self.mask, target=memory)
 
@@ -188,16 +193,23 @@ class Accesses(Arithmetic):
         return first, constant(stride.step, INT64)
 
     def _spacing(self, index: Value) -> tuple[Value, Value] | None:
-        """The first lane's index and the step, if that is a number which only the call knows."""
+        """The first lane's index and the step, if that is a number which only the call knows.
+
+        Only their low 32 bits count, since the array is short.
+        """
         stride, x = self.uniformity.of(index), self._definitions.get(index)
-        if stride.trust is Trust.EXACT:
-            return self.first(index), constant(stride.step, INT64)
-        if not (isinstance(x, Instruction) and x.operation in ("+", "*") and index.dtype is INT64):
+        if stride.is_known:
+            return self.cast(self.first(index), UINT32), constant(stride.step % 2**32, UINT32)
+        if not isinstance(x, Instruction) or index.dtype.is_float or index.dtype.numpy.itemsize < 4:
+            return None
+        if x.operation in CONVERSIONS:
+            return self._spacing(x.operands[0])
+        if x.operation not in ("+", "*"):
             return None
         a, b = sorted(x.operands, key=self.uniformity.is_uniform)
         if not (self.uniformity.is_uniform(b) and (inner := self._spacing(a))):
             return None
-        first, step = (self.compute(x.operation, y, self.new(b)) for y in inner)
+        first, step = (self.compute(x.operation, y, self.cast(self.new(b), UINT32)) for y in inner)
         return first, step if x.operation == "*" else inner[1]
 
     def _take_turns(self) -> None:

@@ -149,9 +149,11 @@ class Candidates:
     def _guess(self, loop: Loop, span: Range) -> float:
         if loop.is_parallel:
             return _OF_PARFOR
+        return _OF_DATA if self.follows_from_data(span) else _OF_ARGUMENTS
+
+    def follows_from_data(self, span: Range) -> bool:
         needed = self._needs.of(span.start) | self._needs.of(span.stop)
-        is_of_data = any(isinstance(x, Instruction) and x.operation in READS for x in needed)
-        return _OF_DATA if is_of_data else _OF_ARGUMENTS
+        return any(isinstance(x, Instruction) and x.operation in READS for x in needed)
 
 
 def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Candidate:

@@ -42,6 +42,8 @@ _INNER_COUNTS = (*_SHORT_COUNTS[2:], 32, 64, 128, 512)
 _CLEARLY, _BY_FAR = 1.4, 2
 # Lanes lose little time on a loop with fewer iterations than this, which is not worth a test.
 _HARMLESS_COUNT = 2
+# The cost of testing a count that follows from the data, which the processor cannot predict.
+_UNFORESEEN_TEST = 40
 _SHARED = "the call chooses: an inner loop of over {} iterations takes the lanes from this one"
 
 
@@ -134,13 +136,13 @@ class _Chooser:
     def _least_counts(self, chosen: Candidate, body: Cost, counts: Counts) -> list[_Test]:
         """Below these, so many lanes would be idle that scalar code is quicker."""
         options, zero, tests = self._candidates, constant(0, INT64), []
+        of_test = _UNFORESEEN_TEST * options.follows_from_data(chosen.span)
 
         def least(start: Value, stop: Value) -> int:
             for number in _SHORT_COUNTS:
                 short = {**counts, options.key(start, stop): number}
-                if options.cost(chosen, short) < _CLEARLY * options.scalar(
-                    chosen.loop, body, short
-                ):
+                scalar = options.scalar(chosen.loop, body, short) + of_test
+                if options.cost(chosen, short) < _CLEARLY * scalar:
                     return number
             return _SHORT_COUNTS[-1]
 

@@ -20,6 +20,7 @@ from ...ir import (
     Tape,
     Value,
     blocks_of,
+    instructions,
     parameters_of,
     results_of,
     targets,
@@ -41,9 +42,9 @@ _ACCESSES = {
     Pattern.STRIDED: 2,
     Pattern.SUMMED: _JOIN,
     Pattern.NEAR: 12,
-    Pattern.RISING: 24,
+    Pattern.RISING: 16,
     Pattern.GATHERED: 3 * WIDTH,
-    Pattern.IN_TURN: 4 * WIDTH,
+    Pattern.IN_TURN: 3 * WIDTH,
 }
 # Lanes that each walk along a row of their own also push each other's rows out of the cache.
 _IN_ROWS_OF_THEIR_OWN = 4 * WIDTH
@@ -81,7 +82,9 @@ def scalar_cost(statements: Sequence[Statement]) -> Cost:
 def cost_of_vector(loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> Cost:
     """`rows` are those that will be copied."""
     costs = _LaneCosts(loop, uniformity, rows)
-    return costs.of(loop.body.statements, {*parameters_of(loop)})[0] + Cost(2)
+    patterns = {pattern_of(x, uniformity) for x in instructions([loop], *WRITES)}
+    of_loops = 2 + WIDTH * (Pattern.IN_TURN in patterns)
+    return costs.of(loop.body.statements, {*parameters_of(loop)})[0] + Cost(of_loops)
 
 
 class _Costs:
@@ -117,8 +120,10 @@ class _Costs:
 
     def of_instruction(self, x: Instruction) -> float:
         """Most arithmetic on integers is for indices, and becomes part of an address."""
-        is_of_index = x.result and not x.result.dtype.is_float and x.operation in ("+", "*")
-        return 0 if x.operation == "cast" else 0.5 if is_of_index else OPS[x.operation].cost
+        is_whole = bool(x.result and not x.result.dtype.is_float)
+        if x.operation == "cast":
+            return 2 if is_whole == x.operands[0].dtype.is_float else 0
+        return 0.5 if is_whole and x.operation in ("+", "*") else OPS[x.operation].cost
 
     def of_branch(self, branch: If, sides: Cost) -> Cost:
         return sides.times(0.7) + Cost(_MISPREDICTION)

@@ -114,8 +114,11 @@ class _Interleaver(Builder):
             )
         if x.operation == "first_lanes":
             return replace(x, operands=(self.compute("-", *x.operands, self._lanes_before(k)),))
-        if x.operation in ("load_lanes", "load_spaced", "store_lanes"):
+        if x.operation == "prefetch":
+            return replace(x, operands=(self.compute("+", *x.operands, self._lanes_before(k)),))
+        if x.operation in ("load_lanes", "load_spaced", "store_lanes", "store_spaced"):
             first, step, *others = x.operands
-            first = self.compute("+", first, self.compute("*", self._lanes_before(k), step))
+            before = self.cast(self._lanes_before(k), step.dtype)
+            first = self.compute("+", first, self.compute("*", before, step))
             return replace(x, operands=(first, step, *others))
         return x

@@ -27,7 +27,9 @@ from ...ir import (
     definitions_in,
     instructions,
     replaced,
+    results_of,
 )
+from ...ops import OPS, Effect
 from ...passes.copying import Copier
 from ...passes.simplifying import simplified
 from .ahead import unchanging
@@ -112,23 +114,42 @@ def _between(
 
 
 class LoadSharer(Copier):
-    """In a marked loop, it lets one load serve for a later one of the same element."""
+    """In a marked loop, it lets a load or a store serve for a later load of the same element."""
 
     def __init__(self) -> None:
         super().__init__()
+        self._is_in_marked_loop = False
         self._unchanging: Collection[Memory] = ()
+        # The element that the latest write has stored, and the block that it is in.
+        self._stored: dict[tuple[Memory, Value], Value] = {}
+        self._block_of_store: list[Statement] = []
 
     def copy_loop(self, loop: Loop) -> None:
-        outer = self._unchanging
-        self._unchanging = unchanging(loop) if marks_of(loop) else outer
+        outer = self._is_in_marked_loop, self._unchanging
+        if marks_of(loop):
+            self._is_in_marked_loop, self._unchanging = True, unchanging(loop)
         super().copy_loop(loop)
-        self._unchanging = outer
+        self._is_in_marked_loop, self._unchanging = outer
 
     def copy_instruction(self, old: Instruction) -> None:
-        if not (old.result and old.operation == "load" and old.memory in self._unchanging):
-            super().copy_instruction(old)
-        elif (key := (old.memory, self.new(old.operands[0]))) in self._computed:
-            self.define(old.result, self._computed[key])
+        if old.operation == "load" and self._is_in_marked_loop:
+            self._copy_load(old, *results_of(old))
+            return
+        super().copy_instruction(old)
+        if isinstance(old.target, Memory) and Effect.READS is not OPS[old.operation].effects:
+            self._stored = {}
+        if old.operation == "store":
+            index, value = map(self.new, old.operands)
+            self._stored[old.memory, index] = value
+            self._block_of_store = self.statements
+
+    def _copy_load(self, old: Instruction, result: Value) -> None:
+        key = old.memory, self.new(old.operands[0])
+        if key in self._stored and self._block_of_store is self.statements:
+            self.define(result, self._stored[key])
+        elif key in self._computed:
+            self.define(result, self._computed[key])
         else:
             super().copy_instruction(old)
-            self._computed[key] = self.new(old.result)
+            if old.memory in self._unchanging:
+                self._computed[key] = self.new(result)

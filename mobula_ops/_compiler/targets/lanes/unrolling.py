@@ -21,7 +21,7 @@ from ...ir import (
 )
 from ...ops import READS, WRITES
 from ...passes.simplifying import simplified
-from .marks import marked_loops, marks_of
+from .marks import marked_loops
 from .preparing import LoadSharer
 
 _MOST_ITERATIONS, _MOST_INSTRUCTIONS = 9, 400
@@ -76,16 +76,9 @@ def _without_arrays(statements: list[Statement]) -> list[Statement]:
 
 
 class _Unroller(LoadSharer):
-    def __init__(self) -> None:
-        super().__init__()
-        self._is_in_marked_loop = False
-
     def copy_loop(self, loop: Loop) -> None:
         if not (self._is_in_marked_loop and is_short(loop)):
-            outer = self._is_in_marked_loop
-            self._is_in_marked_loop |= bool(marks_of(loop))
             super().copy_loop(loop)
-            self._is_in_marked_loop = outer
             return
         span, values = loop.span, [self.new(x.initial) for x in loop.carried]
         for number in range(span.start.constant, span.stop.constant)[

@@ -170,14 +170,22 @@ MOBULA_INLINE void store(T* to, Lanes<T> x) {
 
 // The same, for only some lanes. The first lane's element may then be outside the array.
 template <typename T>
-__attribute__((noinline)) Lanes<T> load_some(const T* from, int64_t step, Mask mask) {
+__attribute__((noinline)) Lanes<T> load_some(const T* from, int step, Mask mask) {
   const int first = any(mask) ? lowest(bits(mask)) : 0;
-  return gather(from + first * step, (numbers() - first) * int32_t(step), mask);
+  return gather(from + first * step, (numbers() - first) * step, mask);
 }
 
 template <typename T>
 __attribute__((noinline)) void store_some(T* to, int step, Lanes<T> x, Mask mask) {
   scatter(to, numbers() * step, x, mask);
+}
+
+// Asks for the vector that lies a page of memory further on.
+template <typename T>
+MOBULA_INLINE void prefetch(const T* address) noexcept {
+  for (unsigned byte = 0; byte < kCount * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const char*>(address) + 4096 + byte);
+  }
 }
 
 // Some processors do not foresee what masked accesses will need, and then take three times as long.
@@ -232,20 +240,34 @@ MOBULA_INLINE Lanes<T> from_window(const T* from, Lanes<uint32_t> places, int la
   return last < 2 * kCount ? near : select(places < 2 * kCount, near, from_two(2 * kCount));
 }
 
-// from[0], from[step], from[2 * step] and so on. This is quick for a small step.
+// The indices first, first + step, first + 2 * step and so on. They may wrap round.
+MOBULA_INLINE Lanes<int32_t> spaced(uint32_t first, uint32_t step) {
+  return numbers() * int32_t(step) + int32_t(first);
+}
+
+// These two take such indices, and are quick for a small step.
 template <typename T>
-MOBULA_INLINE Lanes<T> load_spaced(const T* from, int64_t step) {
-  const Lanes<int32_t> places = numbers() * int32_t(step);
+MOBULA_INLINE Lanes<T> load_spaced(const T* array, uint32_t first, uint32_t step,
+                                   Mask mask = true) {
   if constexpr (kCanPermute<T>) {
-    if (uint64_t(step) <= kWindow / kCount) {
-      return from_window(from, cast<uint32_t>(places), int(step) * (kCount - 1));
+    if (step <= kWindow / kCount && all(mask)) {
+      return from_window(array + first, cast<uint32_t>(spaced(0, step)), step * (kCount - 1));
     }
   }
-  return gather(from, places);
+  return gather(array, spaced(first, step), mask);
 }
+
+// Inlining each of its cases would take long to compile.
 template <typename T>
-MOBULA_INLINE Lanes<T> load_spaced(const T* from, int64_t step, Mask mask) {
-  return __builtin_expect(all(mask), 1) ? load_spaced(from, step) : load_some(from, step, mask);
+__attribute__((noinline)) void store_spaced(T* array, uint32_t first, uint32_t step, Lanes<T> x,
+                                            Mask mask = true) {
+  if (all(mask)) {
+    if (step == 3) return store<3>(array + first, x);
+    if (step == 2) return store<2>(array + first, x);
+    if (step == 4) return store<4>(array + first, x);
+    if (step == 1) return store<1>(array + first, x);
+  }
+  scatter(array, spaced(first, step), x, mask);
 }
 
 // This is quick if the indices lie between the first lane's and the last's, and those are close.

@@ -80,9 +80,8 @@ struct Lanes {
   }
 
   MOBULA_INLINE T operator[](int lane) const {
-    Stored<T> number;
-    __builtin_memcpy(&number, reinterpret_cast<const char*>(parts) + lane * sizeof number,
-                     sizeof number);
+    const Stored<T> number =
+        kParts == 1 ? parts[0][lane] : parts[lane / (kCount / 2)][lane % (kCount / 2)];
     if constexpr (std::is_arithmetic_v<T>) {
       return T(number);
     } else {
