@@ -89,6 +89,8 @@ class Writer:
             return self.pick([*loads * 2, self.place(), self.place(), f"T({self.integer()} % 9)"])
         a, b = self.value(depth - 1), self.value(depth - 1)
         pairs = f"T(x[2 * index[i]]) - T(x[2 * index[i] + 1]) + {a}"
+        step, (j, k) = self.pick("234"), self.random.sample(range(5), 2)
+        pairs = self.pick([pairs, f"T(x[{step} * i + {j}]) - T(x[{step} * i + {k}]) + {a}"])
         return self.pick(
             [
                 *(f"({a} + {b})", f"({a} - {b})", f"({a} * {b})", f"math::abs({a})", f"({pairs})"),

@@ -296,6 +296,17 @@ def test_indices_from_counters_are_tested_before_their_loop(name):
     assert "checked_index" in careful
 
 
+def test_a_view_whose_axes_are_looked_up_keeps_its_known_lengths():
+    kernel = mobula.load_source("""
+        MOBULA_KERNEL edge_kernel(int axis, View<const float, 2> x, float* y) {
+          for (int64_t j = 0; j < x.shape(1); ++j) *y += x(x.shape(0) - 1, j) * x.shape(axis);
+        }""").edge
+    assert "j < x.shape(1)" in printed(kernel).text
+    for axis, length in enumerate((2, 3)):
+        kernel(axis, ones(2, 3), y := np.zeros(1, np.float32))
+        assert y[0] == 3 * length
+
+
 def test_a_gradient_needs_no_check_that_follows_from_its_signature():
     source = EMBED.replace("ids[i] * c", "i * c")
     op = mobula.from_kernel(source, "table[n, c], ids[n] -> y[n, c]", publish=False)

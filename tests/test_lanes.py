@@ -65,6 +65,11 @@ MOBULA_KERNEL unit_kernel(int n, int step, View<const float, 2> x, float* y) {
     for (int k = 0; k < 2; ++k) y[(step < 0) * (1 - n) * step + i * step + k] = x(i, k) / length;
   });
 }
+MOBULA_KERNEL fields_kernel(int n, const double* x, const uint8_t* rgb, float* y) {
+  parfor(n, [&](int i) {
+    y[i] = x[4 * i + 2] * (rgb[3 * i] + 2 * rgb[3 * i + 1] + 4 * rgb[3 * i + 2]);
+  });
+}
 MOBULA_KERNEL log_sum_kernel(int n, int c, View<const float, 2> x, float* y) {
   parfor_group(n, [&](int i, Group g) {
     const auto join = [](float& a, const float& b) { a = std::log(std::exp(a) + std::exp(b)); };
@@ -194,6 +199,13 @@ def test_records_may_have_a_size_that_only_the_call_knows(kernels, step):
         expected = np.full(x.shape, 7.0)
         expected[:, :2] = x[:, :2] / np.hypot(x[:, :1], x[:, 1:2])
         assert_allclose(y, expected[:: np.sign(step)].ravel()[: len(y)], rtol=1e-6)
+
+
+def test_the_fields_of_a_record_share_loads_that_end_with_the_last_one(kernels):
+    for n in LENGTHS:
+        x, rgb = at_a_fence(np.arange(4 * n - 1) ** 2, "f8"), at_a_fence(np.arange(3 * n) % 7, "u1")
+        kernels.fields(n, x, rgb, y := np.zeros(n, "f4"))
+        assert_array_equal(y, x[2::4] * (rgb.reshape(n, 3) @ [1, 2, 4]))
 
 
 def test_a_group_reduces_with_an_operator_of_the_authors(kernels):

@@ -475,7 +475,10 @@ _ROWS = (
                   "lanes::load<{1}>(&{target}[{0}]{mask})"),
     _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
-    # The same, with a step that only the call knows.
+    # This may also read so many elements before and after each lane's own.
+    _lanes_access(Memory, "load_field", "int64 int64 int32 int32 bool -> T",
+                  "lanes::load<{1}, {2}, {3}>(&{target}[{0}]{mask})"),
+    # These take a step that only the call knows.
     _lanes_access(Memory, "load_spaced", "uint32 uint32 bool -> T",
                   "lanes::load_spaced({target}, {0}, {1}{mask})"),
     _lanes_access(Memory, "store_spaced", "uint32 uint32 T bool ->",

@@ -120,7 +120,7 @@ class Uniformity:
         if x.result:
             differs = target in self.per_lane or Effect.WRITES in effects
             self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
-            if x.operation in CONVERSIONS and x.operands[0] in self._of_few_components:
+            if x.operation in CONVERSIONS and not self._is_argument(x.operands[0]):
                 self._of_few_components.add(x.result)
             if x.operation in _SMOOTH:
                 self._inherit(x.result, x.operands[x.operation == "select" :], x.operation)
@@ -131,12 +131,14 @@ class Uniformity:
         if not varying or any(x not in self.spreads for x in varying):
             return
         spread = max(self.spreads[x] for x in varying)
-        others = {*sources} - {*varying} - self._of_few_components
-        has_argument = any(x.constant is None for x in others)
+        has_argument = any(self._is_argument(x) for x in sources if x not in varying)
         is_widened = operation == "*" or (operation == "+" and spread is Spread.SCALED)
         if is_widened and has_argument and not value.dtype.is_float:
             spread = Spread(min(spread + 1, Spread.FAR))
         self.spreads[value] = spread
+
+    def _is_argument(self, value: Value) -> bool:
+        return value.constant is None and value not in self._of_few_components
 
     def _of_result(self, x: Instruction, result: Value) -> Stride:
         if self.is_uniform(*x.operands[: 1 if x.operation in CONVERSIONS else None]):

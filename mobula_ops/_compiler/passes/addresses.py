@@ -1,8 +1,10 @@
 """Works out what each pointer can point to, and turns its accesses into those of named things.
 
 A local object whose slots are always reached at constant offsets becomes one variable for each
-slot. Any other becomes one memory for each dtype in it. An access through a pointer that is chosen
-at run time becomes a chain of Ifs.
+slot. Any other becomes one memory for each dtype in it. If that is only looked up, as a View is by
+`x.shape(axis)`, it gets the variables too, so that later passes still know its integers.
+
+An access through a pointer that is chosen at run time becomes a chain of Ifs.
 """
 
 from __future__ import annotations
@@ -164,6 +166,12 @@ class _Namer(Copier):
             x for x, access in reached if x.size > 1 and analysis.offset_of(access) is None
         }
         self._indexed |= {x for x, access in reached if access.operation == "fetch_add_at"}
+        self._looked_up = self._indexed - {
+            x
+            for x, access in reached
+            if access.operation != "load_at"
+            and (access.operation != "store_at" or analysis.offset_of(access) is None)
+        }
         # What stands for the slots of each local region.
         self._parts: dict[Region, dict[object, Any]] = collections.defaultdict(dict)
         for region, access in reached:
@@ -173,7 +181,9 @@ class _Namer(Copier):
         if region.memory:
             return region.memory
         dtype, parts = dtype_of(access), self._parts[region]
-        if region in self._indexed:
+        is_known = self._analysis.offset_of(access) is not None and not dtype.is_float
+        has_variable = is_known and access.result and region in self._looked_up
+        if region in self._indexed and not has_variable:
             memory = Memory(region.name or "values", dtype, Role.LOCAL, is_zeroed=region.is_zeroed)
             return parts.setdefault(dtype, memory)  # type: ignore[no-any-return]
         offset = (self._analysis.offset_of(access) or 0) if region.size > 1 else 0
@@ -217,6 +227,10 @@ class _Namer(Copier):
             result = self._access(part, access)
             if loaded:
                 self.write(loaded, result)
+            elif regions[0] in self._looked_up:
+                slot = dtype_of(access), self._analysis.offset_of(access)
+                if variable := self._parts[regions[0]].get(slot):
+                    self._access(variable, access)
 
     def _check_slot(self, region: Region, access: Instruction) -> None:
         """An access to a memory gets its check later, but a variable will have no index by then."""

@@ -11,7 +11,7 @@ from ...analysis.uniformity import CONVERSIONS, UNIFORM, Spread, Trust, Uniformi
 from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, UINT32, Arithmetic
-from .neighbours import paired
+from .neighbours import fields, paired
 
 # Elements this far apart are still reached with whole vectors and shuffles.
 _STEPS = (-1, 1, 2, 3, 4)
@@ -82,9 +82,11 @@ class Accesses(Arithmetic):
         self._owners: dict[Memory, Value] = {}
         # The accesses that the lanes make in turn wait, so that several can share one loop.
         self._waiting: list[Instruction] = []
+        self._fields: dict[Instruction, tuple[int, int]] = {}
 
     def copy(self, statements: Iterable[Statement]) -> None:
         statements, pairs = paired([*statements], self._may_be_paired, self._definitions)
+        self._fields |= fields(statements, self._step_of_load, self._definitions)
         for x in statements:
             if not isinstance(x, Instruction) or self._must_follow_waiting(x):
                 self._take_turns()
@@ -93,6 +95,10 @@ class Accesses(Arithmetic):
             elif x not in pairs.values():
                 super().copy([x])
         self._take_turns()
+
+    def _step_of_load(self, x: Instruction) -> int:
+        is_strided = pattern_of(x, self.uniformity) is Pattern.STRIDED
+        return self.uniformity.of(x.operands[0]).step if is_strided else 0
 
     def _may_be_paired(self, x: Instruction) -> bool:
         if (
@@ -168,6 +174,9 @@ class Accesses(Arithmetic):
         if pattern is Pattern.RISING and (spaced := self._spacing(old.operands[0])):
             return self.compute("load_spaced", *spaced, self.mask, target=memory)
         place = self._place_of(old.operands[0], pattern)
+        if any(room := self._fields.get(old, ())):
+            before, after = (constant(x, INT32) for x in room)
+            return self.compute("load_field", *place, before, after, self.mask, target=memory)
         return self.compute(_LOADS.get(pattern, "gather"), *place, self.mask, target=memory)
 
     def _store(self, old: Instruction, pattern: Pattern, value: Value) -> None:

@@ -1,6 +1,6 @@
 """Estimates the time of a loop's iteration, as scalar code and in lanes.
 
-The unit is one simple instruction, of which a processor runs about three in a cycle. A wrong
+The unit is one simple instruction, of which a processor runs about five in a cycle. A wrong
 estimate costs only time.
 """
 
@@ -24,6 +24,7 @@ from ...ir import (
     parameters_of,
     results_of,
     targets,
+    walk,
 )
 from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
@@ -43,11 +44,13 @@ _ACCESSES = {
     Pattern.SUMMED: _JOIN,
     Pattern.NEAR: 12,
     Pattern.RISING: 16,
-    Pattern.GATHERED: 3 * WIDTH,
+    # This includes checking its indices.
+    Pattern.GATHERED: 6 * WIDTH,
     Pattern.IN_TURN: 3 * WIDTH,
 }
-# Lanes that each walk along a row of their own also push each other's rows out of the cache.
-_IN_ROWS_OF_THEIR_OWN = 4 * WIDTH
+# Lanes that each walk along a row of their own also push each other's rows out of the cache. If
+# they take turns there, they often wait for each other's updates.
+_IN_ROWS_OF_THEIR_OWN = 10 * WIDTH
 
 
 class Cost(NamedTuple):
@@ -136,6 +139,8 @@ class _LaneCosts(_Costs):
     def __init__(self, loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> None:
         super().__init__([loop])
         self._uniformity, self._copied = uniformity, {x.load for x in rows}
+        inner = (x for x in walk(loop.body.statements) if isinstance(x, Loop) and not is_short(x))
+        self._in_inner_loops = {*instructions([*inner])}
 
     def of_instruction(self, x: Instruction) -> float:
         cost, uniformity = super().of_instruction(x), self._uniformity
@@ -154,6 +159,7 @@ class _LaneCosts(_Costs):
         cost = _ACCESSES[pattern] * (abs(step) if pattern is Pattern.STRIDED else 1)
         cost += (OPS[x.operation].cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)
         is_apart = self._uniformity.spreads.get(index) is Spread.FAR
+        is_apart |= pattern is Pattern.IN_TURN and x in self._in_inner_loops
         return cost + _IN_ROWS_OF_THEIR_OWN * (is_apart and pattern is not Pattern.NEAR)
 
     def of_branch(self, branch: If, sides: Cost) -> Cost:

@@ -18,6 +18,7 @@ from ...ops import OPS
 from .vectors import vectors_in
 
 _OPERATORS = {"sum": "+", "product": "*", "and": "&", "or": "|", "xor": "^"}
+_STEPPING = ("load_lanes", "load_field", "load_spaced", "store_lanes", "store_spaced")
 _FOR_BOOLS = {"+": "|", "max": "|", "*": "&", "min": "&"}
 
 
@@ -116,7 +117,7 @@ class _Interleaver(Builder):
             return replace(x, operands=(self.compute("-", *x.operands, self._lanes_before(k)),))
         if x.operation == "prefetch":
             return replace(x, operands=(self.compute("+", *x.operands, self._lanes_before(k)),))
-        if x.operation in ("load_lanes", "load_spaced", "store_lanes", "store_spaced"):
+        if x.operation in _STEPPING:
             first, step, *others = x.operands
             before = self.cast(self._lanes_before(k), step.dtype)
             first = self.compute("+", first, self.compute("*", before, step))

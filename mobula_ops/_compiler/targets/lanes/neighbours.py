@@ -1,6 +1,7 @@
-"""Finds pairs of gathers of neighbouring elements, such as `x[k]` and `x[k + 1]`.
+"""Finds the loads of neighbouring elements, which can share their work.
 
-One gather of 64 bits serves for both, in half the time.
+For `x[k]` and `x[k + 1]`, one gather of 64 bits serves for both. For the fields of a record, such
+as `x[3 * i]` and `x[3 * i + 1]`, the same whole vectors do.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Mapping, Sequence
 
-from ...ir import Instruction, Statement, Value, instructions, operands_of, results_of
+from ...ir import Check, Instruction, Statement, Value, instructions, operands_of, results_of
 from ...ops import OPS, Effect
 
 # An index as a sum: its terms that are not constants, and then the constant.
@@ -33,6 +34,28 @@ def paired(
         else:
             waiting[load.target, terms, number] = load
     return result, pairs
+
+
+def fields(
+    statements: Sequence[Statement],
+    step_of: Callable[[Instruction], int],
+    definitions: Mapping[Value, Statement],
+) -> dict[Instruction, tuple[int, int]]:
+    """For the load of a field: how many elements before and after it are sure to exist."""
+    records: dict[object, dict[Instruction, int]] = collections.defaultdict(dict)
+    # The kernel may end at a check, before it comes to the next field.
+    checks = 0
+    for x in statements:
+        if not isinstance(x, Instruction) or x.operation == "fail" or isinstance(x.target, Check):
+            checks += 1
+        elif x.operation == "load" and (step := step_of(x)) > 1:
+            terms, number = _as_sum(x.operands[0], definitions)
+            records[checks, x.target, step, terms, number // step][x] = number
+    return {
+        x: (number - min(record.values()), max(record.values()) - number)
+        for record in records.values()
+        for x, number in record.items()
+    }
 
 
 def _as_sum(index: Value, definitions: Mapping[Value, Statement]) -> _Sum:

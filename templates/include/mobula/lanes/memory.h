@@ -89,27 +89,30 @@ MOBULA_INLINE void scatter(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask ma
   for (const int lane : Upwards(bits(mask))) array[indices[lane]] = x[lane];
 }
 
-// Where one of the loads for `every` begins. The last ends at the last element that is wanted.
-template <int Step, int Count, int Load>
-constexpr int kStartOf = Load == Step - 1 ? Step * (Count - 1) + 1 - Count : Load * Count;
-
-// Picks the elements that the load number `Load` has for the result's register.
-template <int Step, int Load, typename V, int... K>
+// Picks the elements that a load, which begins at `Start`, has for the result's register. The
+// others stay as in `earlier`, which for load number 1 is just what load 0 gave.
+template <int Step, int Before, int Load, int Start, typename V, int... K>
 MOBULA_INLINE V picked_from(V earlier, V loaded, Sequence<K...>) {
-  constexpr int count = sizeof...(K), start = kStartOf<Step, count, Load>;
-  return shuffle<(K * Step >= start && K * Step < start + count ? count + K * Step - start : K)...>(
-      earlier, loaded);
+  constexpr int count = sizeof...(K);
+  constexpr auto source = [](int k, int at) {
+    return at >= Start && at < Start + count ? count + at - Start : Load == 1 ? at % count : k;
+  };
+  return shuffle<source(K, K * Step + Before)...>(earlier, loaded);
 }
 
-// So many elements, which are `Step` apart, from whole loads.
-template <int Step, int Count, int Load = Step - 1, typename T>
+// So many elements, which are `Step` apart, from whole loads. These begin `Before` elements before
+// the first, and end `After` after the last. So all the fields of a record can have the same loads.
+template <int Step, int Before, int After, int Count, int Load = Step - 1, typename T>
 MOBULA_INLINE Vector<T, Count> every(const T* from) {
+  constexpr int latest = Before + Step * (Count - 1) + After + 1 - Count;
+  constexpr int start = Load * Count < latest ? Load * Count : latest;
   Vector<T, Count> loaded;
-  __builtin_memcpy(&loaded, from + kStartOf<Step, Count, Load>, sizeof loaded);
+  __builtin_memcpy(&loaded, from - Before + start, sizeof loaded);
   if constexpr (Load == 0) {
-    return picked_from<Step, 0>(loaded, loaded, Below<Count>());
+    return loaded;
   } else {
-    return picked_from<Step, Load>(every<Step, Count, Load - 1>(from), loaded, Below<Count>());
+    const auto earlier = every<Step, Before, After, Count, Load - 1>(from);
+    return picked_from<Step, Before, Load, start>(earlier, loaded, Below<Count>());
   }
 }
 
@@ -138,18 +141,19 @@ MOBULA_INLINE Lanes<T> reversed(Lanes<T> x) {
   }
 }
 
-// from[0], from[Step], from[2 * Step] and so on.
-template <int Step, typename T>
+// from[0], from[Step], from[2 * Step] and so on. `every` describes the other parameters.
+template <int Step, int Before = 0, int After = 0, typename T>
 MOBULA_INLINE Lanes<T> load(const T* from) {
   if constexpr (Step == 1) {
     return load_all(from);
   } else if constexpr (Step == -1) {
     return reversed(load_all(from + 1 - kCount));
   } else if constexpr (sizeof(T) < 4) {
-    return spread<T>(every<Step, kCount>(reinterpret_cast<const Element<T>*>(from)),
+    return spread<T>(every<Step, Before, After, kCount>(reinterpret_cast<const Element<T>*>(from)),
                      Below<kCount>());
   } else {
-    MOBULA_BY_PARTS(T, every<Step, kCount / Lanes<T>::kParts>(from + part * Step * kCount / 2));
+    MOBULA_BY_PARTS(
+        T, every<Step, Before, After, kCount / Lanes<T>::kParts>(from + part * Step * kCount / 2));
   }
 }
 
@@ -193,7 +197,7 @@ MOBULA_INLINE void fetch_ahead(const void* address) noexcept {
   __builtin_prefetch(static_cast<const char*>(address) + 256);
 }
 
-template <int Step, typename T>
+template <int Step, int Before = 0, int After = 0, typename T>
 MOBULA_INLINE Lanes<T> load(const T* from, Mask mask) {
   if constexpr (Step == 1 && sizeof(T) >= 4) {
     using Register = typename Lanes<T>::Register;
@@ -201,7 +205,8 @@ MOBULA_INLINE Lanes<T> load(const T* from, Mask mask) {
     MOBULA_BY_PARTS(T, native::load<Register>(from + part * kCount / 2,
                                               native::part_of<Register, part>(mask.flags)));
   } else {
-    return __builtin_expect(all(mask), 1) ? load<Step>(from) : load_some(from, Step, mask);
+    return __builtin_expect(all(mask), 1) ? load<Step, Before, After>(from)
+                                          : load_some(from, Step, mask);
   }
 }
 
