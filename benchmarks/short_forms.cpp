@@ -21,14 +21,38 @@ MOBULA_KERNEL focal_kernel(int64_t n, const T* logits, const T* targets, T* y) {
   });
 }
 
+// The loss of a box whose areas might overflow or underflow, from the logarithms of its sides.
+template <typename Ours, typename Theirs>
+MOBULA_DEVICE double extreme_iou_loss(Ours ours, Theirs theirs) {
+  const auto sum = [](double a, double b) {
+    return a < b ? b + math::log1p(math::exp(a - b)) : a + math::log1p(math::exp(b - a));
+  };
+  const auto area = [&](auto side) { return sum(side(0), side(2)) + sum(side(1), side(3)); };
+  const double both = area([&](int k) { return math::min(ours(k), theirs(k)); });
+  const double areas = sum(area(ours), area(theirs));
+  return areas + math::log1p(-math::exp(both - areas)) - both;
+}
+
 template <typename T>
 MOBULA_KERNEL iou_kernel(int64_t n, const T* preds, const T* targets, T* y) {
   parfor(n, [&](int64_t i) {
     const auto ours = [&](int k) { return math::exp(preds[4 * i + k]); };
     const auto theirs = [&](int k) { return targets[4 * i + k]; };
-    const auto area = [](auto side) { return (side(0) + side(2)) * (side(1) + side(3)); };
-    const T both = area([&](int k) { return math::min(ours(k), theirs(k)); });
-    y[i] = -math::log(both / (area(ours) + area(theirs) - both));
+    bool is_foreground = true, is_ordinary = true;
+    for (int k = 0; k < 4; ++k) {
+      is_foreground &= theirs(k) > 0;
+      is_ordinary &= (math::abs(preds[4 * i + k]) < 20) & (theirs(k) > 1e-8f) & (theirs(k) < 1e8f);
+    }
+    if (!is_foreground) {
+      y[i] = 0;
+    } else if (is_ordinary) {
+      const auto area = [](auto side) { return (side(0) + side(2)) * (side(1) + side(3)); };
+      const T both = area([&](int k) { return math::min(ours(k), theirs(k)); });
+      y[i] = -math::log(both / (area(ours) + area(theirs) - both));
+    } else {
+      y[i] = extreme_iou_loss([&](int k) { return double(preds[4 * i + k]); },
+                              [&](int k) { return math::log(double(theirs(k))); });
+    }
   });
 }
 
