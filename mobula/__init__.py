@@ -16,7 +16,7 @@ class _Alias:
     """Without it, `import mobula.glue` would run that package again under a second name."""
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if not name.startswith("mobula."):
+        if not name.startswith("mobula.") or name == "mobula.__main__":
             return None
         real = name.replace("mobula", "mobula_ops", 1)
         exists = real in sys.modules or importlib.util.find_spec(real)

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import subprocess
 import sys
 
 import pytest
@@ -39,6 +40,11 @@ def test_help_and_misuse(command, python):
     for words in (["inspect", "nothing"], ["build", "nothing"], ["new", "3d"]):
         command(*words, status=1)
         assert python.stderr.startswith(f"mobula {words[0]}: ")
+
+
+def test_the_short_name_runs_as_a_module_too():
+    words = [sys.executable, "-m", "mobula", "--help"]
+    assert subprocess.check_output(words, text=True).startswith("usage: mobula")
 
 
 def test_a_new_operator_passes_its_test_and_is_never_overwritten(command, python, tmp_path):
