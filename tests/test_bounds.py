@@ -166,8 +166,9 @@ def test_a_null_pointer_is_not_followed(kernels):
 def test_a_view_has_only_its_own_axes(kernels):
     kernels.axis(-1, ones(2, 3), y := ones(1))
     assert y[0] == 3
-    with raises("index 2 is out of bounds for the shape of 'x'"):
-        kernels.axis(2, ones(2, 3), y)
+    for axis in (2, -3):
+        with raises(f"index {axis} is out of bounds for the shape of 'x'"):
+            kernels.axis(axis, ones(2, 3), y)
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,8 @@ def _view_method(reader: Reader, call: Call, view: Address, layout: Layout) -> R
     if name == "shape":
         (given,), count = values, constant(rank, INT64)
         is_negative = ir.compute("<", given, constant(0, INT64))
-        from_start = ir.compute("select", is_negative, ir.compute("+", given, count), given)
+        is_from_end = ir.compute("&", is_negative, ir.compute(">=", given, constant(-rank, INT64)))
+        from_start = ir.compute("select", is_from_end, ir.compute("+", given, count), given)
         return Returned(length(ir.index(from_start, count, f"the shape of {quoted}")))
     if name == "size":
         return Returned(ir.product(map(length, range(rank))))
