@@ -35,7 +35,7 @@ from ..ops import LANE_MARKS, TEAM_JOINS
 from ..passes.counting import hoist_integers
 from ..passes.simplifying import simplified
 from .conditions import ConditionWriter
-from .lanes.marks import marks_of, tests_a_count
+from .lanes.marks import marked_loops, marks_of, tests_a_count
 
 # A loop with so few iterations makes its checks as quickly as it could test a condition.
 _FEW_ITERATIONS = 4
@@ -121,21 +121,21 @@ class _Settler:
         if saved.isdisjoint(conditions) or (around.is_versioned and len(conditions) < len(checks)):
             return self._compound(loop, around)
         marks = {x for x in checks if x.operation in LANE_MARKS}
-        is_exact = not _loops(loop.body.statements) or self._is_rectangular(loop, checks, writer)
-        # A condition that asks for more than is needed must not cost the loops inside their lanes.
-        if marks and not (is_exact and len(conditions) == len(checks)):
-            return self._compound(loop, around)
-        # Nor must one of them that is too short cost the others theirs.
-        if len(marks) > 1 and any(map(tests_a_count, marks)):
+        inside = loop.body.statements
+        is_exact = not _loops(inside) or self._is_rectangular(loop, checks, writer)
+        # If the test may fail in an ordinary call, the careful version must keep its lanes. That
+        # takes long to compile, and is worth it only where their own tests would be frequent.
+        keeps_marks = bool(marks) and not (is_exact and len(conditions) == len(checks))
+        keeps_marks |= len(marks) > 1 and any(map(tests_a_count, marks))
+        if keeps_marks and not any(marked_loops(x.body.statements) for x in _loops(inside)):
             return self._compound(loop, around)
         settled = around.settled.union(conditions)
         quick = self._compound(loop, around._replace(settled=settled, is_versioned=True))
-        if is_exact and not any(map(tests_a_count, marks)):
-            careful = _without([loop], around._replace(dropped=around.dropped | marks))
+        failed = around._replace(dropped=around.dropped | (set() if keeps_marks else marks))
+        if is_exact and not (keeps_marks or any(map(tests_a_count, marks))):
+            careful = _without([loop], failed)
         else:
-            careful = self._compound(
-                loop, around._replace(dropped=around.dropped | marks, is_versioned=True)
-            )
+            careful = self._compound(loop, failed._replace(is_versioned=True))
         return _either(loop, writer, conditions.values(), quick, careful, around)
 
     def _marked(self, loop: Loop, around: _Context) -> list[Statement]:
