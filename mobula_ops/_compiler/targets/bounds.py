@@ -121,13 +121,12 @@ class _Settler:
         if saved.isdisjoint(conditions) or (around.is_versioned and len(conditions) < len(checks)):
             return self._compound(loop, around)
         marks = {x for x in checks if x.operation in LANE_MARKS}
-        inside = loop.body.statements
-        is_exact = not _loops(inside) or self._is_rectangular(loop, checks, writer)
-        # If the test may fail in an ordinary call, the careful version must keep its lanes. That
-        # takes long to compile, and is worth it only where their own tests would be frequent.
-        keeps_marks = bool(marks) and not (is_exact and len(conditions) == len(checks))
+        is_exact = not _loops(loop.body.statements) or self._is_rectangular(loop, checks, writer)
+        unsettled = {*checks} - conditions.keys()
+        # If the test may fail in an ordinary call, the careful version must keep its lanes.
+        keeps_marks = bool(marks and (unsettled or not is_exact))
         keeps_marks |= len(marks) > 1 and any(map(tests_a_count, marks))
-        if keeps_marks and not any(marked_loops(x.body.statements) for x in _loops(inside)):
+        if keeps_marks and not _is_worth_lanes_twice(loop, unsettled):
             return self._compound(loop, around)
         settled = around.settled.union(conditions)
         quick = self._compound(loop, around._replace(settled=settled, is_versioned=True))
@@ -207,6 +206,12 @@ def _either(
     holds, results = writer.compute(choice, writer.all_of(conditions)), results_of(loop)
     # The two share their values, until `simplified` copies them.
     return [*writer.statements, If(holds, Block(quick, results), Block(careful, results), results)]
+
+
+def _is_worth_lanes_twice(nest: Loop, unsettled: set[Instruction]) -> bool:
+    """Whether loops in lanes lie so deep that their own tests would be frequent, and need none."""
+    deep = [y for x in _loops(nest.body.statements) for y in marked_loops(x.body.statements)]
+    return bool(deep) and unsettled.isdisjoint(_checks(deep))
 
 
 def _innermost(loop: Loop) -> list[Loop]:
