@@ -38,6 +38,12 @@ def test_softmax_of_one_long_row_is_accurate_and_its_backward_ends():
     assert_allclose(pullback(x)[0], exact * (x - exact @ x), rtol=1e-4, atol=1e-11)
 
 
+def test_softmax_of_many_equal_elements_does_not_drift():
+    x = np.full(3_000_000, -0.3, np.float32)
+    x[0] = 0
+    assert_allclose(op.Softmax(x), expected("Softmax", [x.astype(float)], {}), rtol=1e-6)
+
+
 def test_a_sum_of_ten_million_doubles_is_the_exact_one_rounded():
     x = np.random.default_rng(0).normal(0.1, 1e4, 10_000_000)
     assert abs(op.Sum(x)[0] - math.fsum(x)) <= 1e-7

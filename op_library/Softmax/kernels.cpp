@@ -8,10 +8,9 @@ struct Alone {
   }
   template <typename F>
   MOBULA_INLINE auto sum(int64_t n, F f) const {
-    // One running sum of floats would lose more digits than a group's.
-    double total = 0;
+    decltype(f(0)) total = 0;
     each(n, [&](int64_t j) { total += f(j); });
-    return decltype(f(0))(total);
+    return total;
   }
   template <typename F>
   MOBULA_INLINE auto max(int64_t n, F f) const {
@@ -35,6 +34,7 @@ MOBULA_INLINE void for_each_line(int64_t lines, int64_t length, int64_t inner, B
   }
 }
 
+// The sums are doubles, so that their rounding error does not grow with the length.
 template <bool IsLast, typename T>
 MOBULA_KERNEL forward_kernel(int64_t lines, int64_t length, int64_t inner, const T* x, T* y) {
   using A = acc_t<T>;
@@ -43,10 +43,10 @@ MOBULA_KERNEL forward_kernel(int64_t lines, int64_t length, int64_t inner, const
     const auto power = [&](int64_t j) { return math::exp(A(x[at(j)]) - most); };
     // A 16-bit array would round the exponentials, so those are then computed twice.
     constexpr bool keeps = std::is_same_v<T, A>;
-    const A total = g.sum(length, [&](int64_t j) {
+    const double total = g.sum(length, [&](int64_t j) {
       const A term = power(j);
       if (keeps) y[at(j)] = term;
-      return term;
+      return double(term);
     });
     const A scale = 1 / total;
     g.each(length, [&](int64_t j) { y[at(j)] = (keeps ? A(y[at(j)]) : power(j)) * scale; });
@@ -58,7 +58,7 @@ MOBULA_KERNEL backward_kernel(int64_t lines, int64_t length, int64_t inner, cons
                               T* dx) {
   using A = acc_t<T>;
   for_each_line<IsLast>(lines, length, inner, [&](auto g, auto at) {
-    const A mean = g.sum(length, [&](int64_t j) { return A(y[at(j)]) * A(dy[at(j)]); });
+    const A mean = g.sum(length, [&](int64_t j) { return double(A(y[at(j)]) * A(dy[at(j)])); });
     g.each(length, [&](int64_t j) { dx[at(j)] = A(y[at(j)]) * (A(dy[at(j)]) - mean); });
   });
 }
