@@ -34,6 +34,7 @@ _CHOICES = ("select", "min", "max", "std::min", "std::max", "abs", "count")
 _SMOOTH = (*RING, *CONVERSIONS, *_CHOICES, "/", "%", ">>", "floor", "ceil", "round", "trunc")
 # The lanes of one vector seldom have the same quotient if a divisor is smaller than this.
 _LARGE_DIVISOR = 16
+# The most iterations of a loop whose counter is as good as a constant.
 _FEW_COMPONENTS = 4
 
 
@@ -82,8 +83,8 @@ class Uniformity:
         self.spreads = {counter: Spread.CLOSE}
         # For some carried integers of a `while` loop: the next value in the lanes that go on.
         self.continuing: dict[Value, Value] = {}
-        # The counters of loops such as that over x, y and z, which are as good as constants.
-        self._of_few_components: set[Value] = set()
+        # Converted constants, and the counters of short loops such as that over x, y and z.
+        self._like_constants: set[Value] = set()
         # How many divergent statements stand round each declaration.
         self._depths: dict[object, int] = {}
         before = None
@@ -121,7 +122,7 @@ class Uniformity:
             differs = target in self.per_lane or Effect.WRITES in effects
             self._strides[x.result] = IRREGULAR if differs else self._of_result(x, x.result)
             if x.operation in CONVERSIONS and not self._is_argument(x.operands[0]):
-                self._of_few_components.add(x.result)
+                self._like_constants.add(x.result)
             if x.operation in _SMOOTH:
                 self._inherit(x.result, x.operands[x.operation == "select" :], x.operation)
 
@@ -138,7 +139,7 @@ class Uniformity:
         self.spreads[value] = spread
 
     def _is_argument(self, value: Value) -> bool:
-        return value.constant is None and value not in self._of_few_components
+        return value.constant is None and value not in self._like_constants
 
     def _of_result(self, x: Instruction, result: Value) -> Stride:
         if self.is_uniform(*x.operands[: 1 if x.operation in CONVERSIONS else None]):
@@ -177,7 +178,7 @@ class Uniformity:
             self._strides[span.counter] = start = self.of(span.start)
             self._inherit(span.counter, [span.start])
             if span.stop.constant in range(_FEW_COMPONENTS + 1):
-                self._of_few_components.add(span.counter)
+                self._like_constants.add(span.counter)
             if start != self.of(span.stop) or start.trust is not Trust.EXACT:
                 self.divergent.add(loop)
         # In a loop that runs backwards, lanes may begin at different times.

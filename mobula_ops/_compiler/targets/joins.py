@@ -183,9 +183,8 @@ class Joiner(Copier):
 def _with_selections(loop: Loop) -> Loop:
     """Writes `m = std::max(m, x)` as the choice that it is, so that the first zero wins a tie."""
     changes: dict[Statement, list[Statement]] = {}
-    for x in (
-        y for total in reductions_of(loop) if isinstance(total, Total) for y in total.choices
-    ):
+    totals = (x for x in reductions_of(loop) if isinstance(x, Total))
+    for x in (choice for total in totals for choice in total.choices):
         (old, new), wins = x.operands, Value(BOOL)
         changes[x] = [
             replace(x, operation="<" if x.operation == "std::max" else ">", result=wins),

@@ -34,7 +34,7 @@ from .legality import Legality
 from .preparing import declaring, scratch_of
 from .rows import LONGEST_COPY, Row, rows_reused_in
 from .runs import Runs
-from .unrolling import is_short
+from .unrolling import long_loops_in
 
 # The guesses for the count of a parfor, of another loop that follows from the arguments, and of one
 # that follows from the data.
@@ -171,7 +171,7 @@ def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Ca
     in_lanes = replace(in_lanes, body=body)
     uniformity, accesses = Uniformity(in_lanes), instructions([in_lanes], *READS, *WRITES)
     needs_short_arrays = any(needs_short_array(x, uniformity) for x in accesses)
-    inner = (x for x in walk(in_lanes.body.statements) if isinstance(x, Loop) and not is_short(x))
+    inner = long_loops_in(in_lanes)
     rows = [row for x in inner for row in rows_reused_in(x, uniformity, unchanging(in_lanes))]
     of_vector = cost_of_vector(in_lanes, uniformity, rows)
     return Candidate(loop, span, runs, of_vector, needs_short_arrays, rows)

@@ -24,12 +24,11 @@ from ...ir import (
     parameters_of,
     results_of,
     targets,
-    walk,
 )
 from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
 from .rows import Row
-from .unrolling import is_short
+from .unrolling import is_short, long_loops_in
 
 # The same text also serves processors with fewer lanes.
 WIDTH = 16
@@ -123,10 +122,10 @@ class _Costs:
 
     def of_instruction(self, x: Instruction) -> float:
         """Most arithmetic on integers is for indices, and becomes part of an address."""
-        is_whole = bool(x.result and not x.result.dtype.is_float)
-        if x.operation == "cast":
-            return 2 if is_whole == x.operands[0].dtype.is_float else 0
-        return 0.5 if is_whole and x.operation in ("+", "*") else OPS[x.operation].cost
+        gives_float = bool(x.result and x.result.dtype.is_float)
+        if x.operation == "cast":  # Only one between an integer and a float takes time.
+            return 0 if gives_float == x.operands[0].dtype.is_float else 2
+        return 0.5 if x.operation in ("+", "*") and not gives_float else OPS[x.operation].cost
 
     def of_branch(self, branch: If, sides: Cost) -> Cost:
         return sides.times(0.7) + Cost(_MISPREDICTION)
@@ -139,8 +138,7 @@ class _LaneCosts(_Costs):
     def __init__(self, loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> None:
         super().__init__([loop])
         self._uniformity, self._copied = uniformity, {x.load for x in rows}
-        inner = (x for x in walk(loop.body.statements) if isinstance(x, Loop) and not is_short(x))
-        self._in_inner_loops = {*instructions([*inner])}
+        self._in_inner_loops = {*instructions(long_loops_in(loop))}
 
     def of_instruction(self, x: Instruction) -> float:
         cost, uniformity = super().of_instruction(x), self._uniformity

@@ -31,6 +31,11 @@ def is_short(loop: Loop) -> bool:
     return _count(loop) <= _MOST_ITERATIONS and _size(loop) <= _MOST_INSTRUCTIONS
 
 
+def long_loops_in(loop: Loop) -> list[Loop]:
+    """The inner loops that will not be unrolled."""
+    return [x for x in walk(loop.body.statements) if isinstance(x, Loop) and not is_short(x)]
+
+
 def _count(loop: Loop) -> float:
     if not loop.range or None in (loop.range.start.constant, loop.range.stop.constant):
         return math.inf
