@@ -8,6 +8,9 @@ from unittest import mock
 
 from mobula_ops._build import formulas, forward
 from mobula_ops._build.toolchain import current_settings
+from mobula_ops._compiler.analysis import keeping
+from mobula_ops._compiler.building import Builder
+from mobula_ops._compiler.ir import constant
 from mobula_ops._compiler.request import Derivative
 from mobula_ops._dtypes import DTYPES
 from mobula_ops._front_ends.declared.generated import Variant
@@ -65,6 +68,20 @@ def printed_formulas():
 
     with readings(), mock.patch.object(formulas, "read_element", listed):
         yield texts
+
+
+@contextlib.contextmanager
+def short_segments():
+    """Gives checkpoints even to loops of a few iterations. The cache must not know the kernel."""
+    compute = Builder.compute
+
+    def computed(self, operation, *operands, **options):
+        if operation == "shortest_segment":
+            return constant(1, DTYPES["int64"])
+        return compute(self, operation, *operands, **options)
+
+    with mock.patch.object(Builder, "compute", computed), mock.patch.object(keeping, "_SHORT_LOOP", 0):
+        yield
 
 
 def derived_text(op, **options):

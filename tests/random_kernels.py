@@ -4,6 +4,7 @@
 each that fails. With `forward` before FIRST, it checks the printed forward kernels.
 """
 
+import contextlib
 import itertools
 import os
 import random
@@ -11,7 +12,7 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
-from derivations import readings
+from derivations import readings, short_segments
 from derived_cases import mismatches, operator_for, samples
 
 import mobula
@@ -284,7 +285,8 @@ def forward_failures(seeds):
 def failures(seed):
     """What is wrong with the gradient of this seed's kernel."""
     inputs = samples(seed, n=4, c=5)
-    return mismatches(operator_for(Writer(seed).kernel()), inputs if seed % 3 else inputs[:3])
+    with short_segments() if seed % 2 else contextlib.nullcontext():
+        return mismatches(operator_for(Writer(seed).kernel()), inputs if seed % 3 else inputs[:3])
 
 
 def report(seed):

@@ -59,6 +59,10 @@ def minus_zero(operands: Sequence[Value], dtype: DType) -> Value | None:
     return operands[0] if operands[1].constant == 0 else None
 
 
+def over_one(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return operands[0] if operands[1].constant == 1 else None
+
+
 def equal_to_itself(operands: Sequence[Value], dtype: DType) -> Value | None:
     """A float may be NaN, which is not."""
     a, b = operands

@@ -62,16 +62,6 @@ class Variable:
     name: str = ""
 
 
-@dataclass(eq=False, slots=True)
-class Tape:
-    """A stack, which holds one value for each iteration of a loop until that is reversed."""
-
-    dtype: DType
-    name: str
-    # Whether each SIMD lane has a stack of its own.
-    is_per_lane: bool = False
-
-
 class Role(enum.Enum):
     # All but the last are parameters of the kernel. An input is never written.
     INPUT = enum.auto()
@@ -100,6 +90,8 @@ class Memory:
     is_zeroed: bool = True
     # Whether it is a local array of which each SIMD lane has a copy.
     is_per_lane: bool = False
+    # Whether it is a local array in which reverse mode keeps values. Its indices need no checks.
+    is_tape: bool = False
 
     @property
     def has_private_sums(self) -> bool:
@@ -144,7 +136,7 @@ class Check(NamedTuple):
 
 
 # What an instruction acts on, besides its operands. A string is the reason why a value is unknown.
-Target = Memory | Tape | Variable | Region | Label | Message | Check | str | None
+Target = Memory | Variable | Region | Label | Message | Check | str | None
 
 
 @dataclass(eq=False, slots=True)

@@ -33,7 +33,6 @@ from .ir import (
     Region,
     Role,
     Statement,
-    Tape,
     Target,
     Value,
     Variable,
@@ -116,7 +115,7 @@ class Op:
         """For an operation whose result cannot have just any type."""
         if self.result_type != "T":
             return DTYPES[self.result_type]
-        if isinstance(target, Memory | Tape | Variable):
+        if isinstance(target, Memory | Variable):
             return target.dtype
         return operands[self.operand_types.index("T")].dtype
 
@@ -209,9 +208,9 @@ def _of_lanes(name: str, types: str, text: str, **options: Any) -> Op:
     return Op(name, types, Template(text), **options)
 
 
-def _lanes_access(target: type, name: str, types: str, text: str) -> Op:
+def _lanes_access(name: str, types: str, text: str) -> Op:
     effects = _WRITES if types.endswith("->") else _READS
-    return _of_lanes(name, types, text, target=target, effects=effects, gives_vector=True)
+    return _of_lanes(name, types, text, target=Memory, effects=effects, gives_vector=True)
 
 
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
@@ -243,8 +242,8 @@ _ROWS = (
     _operator("*", _BINARY, _product, constants(operator.mul), integers(zero_if_any), neutral(1),
               check="product"),
     _operator("/", _BINARY, lambda d, a, b, y: (d.over(b), -d.over(b).times(y)),
-              integers(constants(folding.quotient)), is_safe=False, saturates=True, cost=8,
-              check="quotient"),
+              integers(constants(folding.quotient)), integers(folding.over_one),
+              is_safe=False, saturates=True, cost=8, check="quotient"),
     _operator("%", _BINARY, flat, constants(lambda a, b: a - b * folding.quotient(a, b)),
               is_safe=False, cost=8, check="remainder"),
     _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
@@ -376,6 +375,12 @@ _ROWS = (
     # d. It marks a derivative that may be infinite where its function is finite.
     Op("steep", _UNARY, IDENTITY, lambda d, x, y: [d.steep()], folds=[zero_if_first]),
 
+    # Checkpoints cut a loop into segments. mobula/gradient/tape.h describes these.
+    *(_function(f"gradient::{name}", "int64 int64 -> int64", cost=2, is_safe=True)
+      for name in ("shortest_segment", "segment_length", "segment_number", "place_in_segment")),
+    # Its operand, which is seldom true.
+    _function("gradient::rarely", "bool -> bool", folds=[constants(bool)], cost=0, is_safe=True),
+
     # Values that cannot be worked out. If a result needs one, the kernel is refused, and the target
     # is the reason. The second is d times such a value.
     Op("unknown", "-> any", None, target=str),
@@ -399,16 +404,13 @@ _ROWS = (
     *(_acting(Memory, name, "int64 any ->", _WRITES, cost=3) for name in JOINS),
     # This loads an element and sets it to zero.
     _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
-    # These note a memory's state, and take back every write since then.
-    _acting(Memory, "mark", "-> int64", _ORDERED, "{log}.mark()"),
-    _acting(Memory, "undo", "int64 ->", _ORDERED, "{log}.undo({target}, {0})"),
+    # This lets a tape grow, so that it has at least so many elements.
+    _acting(Memory, "reserve", "int64 ->", _ORDERED, "{target} = {storage}.reserve({0})"),
     # Whether an optional array was given.
     Op("is_present", "-> bool", Template("bool({target})"), target=Memory, is_safe=True),
     # Where an array starts, counted in elements. It tells whether two arrays are one.
     Op("address", "-> int64", Template("int64_t(uintptr_t({target}) / sizeof *{target})"),
        target=Memory, is_safe=True),
-    _acting(Tape, "push", "T ->", _WRITES, "{target}.push({0})"),
-    _acting(Tape, "pop", "-> T", _READS, "{target}.pop()"),
     _acting(Variable, "write", "T ->", _WRITES),
     _acting(Variable, "read", "-> T", _READS),
 
@@ -429,6 +431,8 @@ _ROWS = (
     Op("runs_on_gpu", "-> bool", Template("bool(MOBULA_ON_GPU)"), is_safe=True),
     # Only targets/threads.py makes these. They do not count as the author's asking.
     Op("thread", "-> int32", Template("{team}.id()"), is_safe=True),
+    # The first of n iterations that this thread runs.
+    Op("first_in_share", "int64 -> int64", Template("{team}.first_of({0})"), is_safe=True),
     Op("leads_group", "-> bool", Template("{team}.leads_group()"), is_safe=True),
     # All threads call one of these together, and each gets the join of their operands.
     _join("sum", "a + b", lambda d, x, y: [d.team_sum()]),
@@ -471,34 +475,34 @@ _ROWS = (
       for name in ("sum", "product", "and", "or", "xor", "max", "min", "fmax", "fmin")),
     _of_lanes("by_constant", _BINARY, "lanes::quotient<{1}>({vector[0]})", gives_vector=True),
     # These take the first lane's index, and the step from each lane to the next.
-    _lanes_access(Memory, "load_lanes", "int64 int64 bool -> T",
+    _lanes_access("load_lanes", "int64 int64 bool -> T",
                   "lanes::load<{1}>(&{target}[{0}]{mask})"),
-    _lanes_access(Memory, "store_lanes", "int64 int64 T bool ->",
+    _lanes_access("store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
+    # All lanes add to one element of a gradient. mobula/lanes/sums.h has the class.
+    _lanes_access("add_lanes", "int64 T ->", "{wide}.add({0}, {vector[1]})"),
     # This may also read so many elements before and after each lane's own.
-    _lanes_access(Memory, "load_field", "int64 int64 int32 int32 bool -> T",
+    _lanes_access("load_field", "int64 int64 int32 int32 bool -> T",
                   "lanes::load<{1}, {2}, {3}>(&{target}[{0}]{mask})"),
     # These take a step that only the call knows.
-    _lanes_access(Memory, "load_spaced", "uint32 uint32 bool -> T",
+    _lanes_access("load_spaced", "uint32 uint32 bool -> T",
                   "lanes::load_spaced({target}, {0}, {1}{mask})"),
-    _lanes_access(Memory, "store_spaced", "uint32 uint32 T bool ->",
+    _lanes_access("store_spaced", "uint32 uint32 T bool ->",
                   "lanes::store_spaced({target}, {0}, {1}, {vector[2]}{mask})"),
     # These take each lane's index. mobula/lanes/memory.h says when each is quick.
-    *(_lanes_access(Memory, name, "int32 bool -> T",
+    *(_lanes_access(name, "int32 bool -> T",
                     f"lanes::{name}({{target}}, {{vector[0]}}{{mask}})")
       for name in ("gather", "gather_near", "gather_rising")),
-    *(_lanes_access(Memory, name, "int32 T bool ->",
+    *(_lanes_access(name, "int32 T bool ->",
                     f"lanes::{name}({{target}}, {{vector[0]}}, {{vector[1]}}{{mask}})")
       for name in ("scatter", "scatter_near")),
     # The first loads each lane's element along with the next one, and the second picks one of them.
-    _lanes_access(Memory, "gather_pairs", "int32 bool -> uint64",
+    _lanes_access("gather_pairs", "int32 bool -> uint64",
                   "lanes::gather_pairs({target}, {vector[0]}{mask})"),
     _of_lanes("of_pairs", "uint64 int32 -> any", "lanes::of_pairs<{type}, {1}>({0})"),
     # This asks for the memory that lies well beyond an element, which need not exist.
     Op("prefetch", "int64 ->", Template("lanes::prefetch(&{target}[{0}])"), target=Memory,
        effects=Effect.VISIBLE, gives_vector=True),
-    _lanes_access(Tape, "push_lanes", "T bool ->", "{target}.push({vector[0]}, {vector[1]})"),
-    _lanes_access(Tape, "pop_lanes", "bool -> T", "{target}.pop({vector[0]})"),
 
     # Only the reader makes the rest, which passes/jumps.py and passes/addresses.py remove.
     _acting(Label, "jump", "->", Effect.VISIBLE),

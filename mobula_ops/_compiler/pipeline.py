@@ -22,6 +22,7 @@ from .passes.refusals import refuse_unknowns
 from .passes.reverse import reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode, partial_derivatives
+from .passes.unrolling import unroll_components
 from .passes.updates import find_sums, find_updates
 from .passes.widening import widen_scratch, widen_sums
 from .reading.kernel import read_kernel
@@ -114,6 +115,8 @@ def preparation() -> Iterator[Pass]:
     yield check_only_index_arithmetic
     yield check_only_what_is_used
     yield separate_checks
+    yield find_ranges
+    yield unroll_components
     yield count_loops
     yield find_sums
     yield share_among_threads
@@ -132,6 +135,8 @@ def derivation(
         yield simplify
         yield guard_infinities
     # Up to here, nothing has depended on how a device runs a group or a vector.
+    if uses_lanes:
+        yield drop_gpu_code
     yield map_groups
     yield simplify
     yield widen_scratch

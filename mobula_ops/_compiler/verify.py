@@ -18,7 +18,6 @@ from .ir import (
     Program,
     Scope,
     Statement,
-    Tape,
     Value,
     Variable,
     parameters_of,
@@ -45,7 +44,7 @@ def _has_types_of(op: Op, instruction: Instruction) -> bool:
         return False
     pairs = [*zip([*op.operand_types, op.result_type], [*operands, *results], strict=False)]
     meanings_of_t = {value.dtype for name, value in pairs if name == "T"}
-    if isinstance(target, Memory | Tape | Variable):
+    if isinstance(target, Memory | Variable):
         meanings_of_t.add(target.dtype.accumulator if op.name in ADDITIONS else target.dtype)
     return len(meanings_of_t) < 2 and all(name in ("T", "any", x.dtype.name) for name, x in pairs)
 

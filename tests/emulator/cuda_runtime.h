@@ -172,6 +172,8 @@ inline unsigned __ballot_sync(unsigned, bool vote) {
 }
 inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
+inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
+
 template <typename T>
 T atomicExch(T* address, std::common_type_t<T> value) {
   return std::exchange(*address, value);

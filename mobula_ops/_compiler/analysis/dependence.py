@@ -136,6 +136,17 @@ class Dependence:
             or not self._only_iterations(a, loop).isdisjoint(self._only_iterations(b, loop))
         )
 
+    def misses_later(self, a: Access, b: Access, loop: Loop | None) -> bool:
+        """Whether `a` never touches the element that `b` did in an earlier iteration of the loop.
+
+        Without a loop, the two are in the same iteration of all those that stand round both.
+        """
+        varying = {*a.loops} ^ {*b.loops}
+        if loop is None:
+            return self._exclude_each_other(a, b, varying) or self._never_meet(a, b, varying)
+        is_apart = loop.range and self.are_apart(a, b, loop)
+        return bool(is_apart) or self._never_meet(a, b, [loop], later=loop.range)
+
     def share_no_element_between_threads(self, a: Access, b: Access, around: Loop | None) -> bool:
         """Whether one thread makes both accesses wherever they touch the same element.
 
@@ -349,16 +360,25 @@ class Dependence:
             and self.polynomial(own) == counter
         }
 
-    def _never_meet(self, a: Access, b: Access, varying: Collection[Loop]) -> bool:
-        """Whether, on some axis, all of one access's indices are below all of the other's."""
+    def _never_meet(
+        self, a: Access, b: Access, varying: Collection[Loop], later: Range | None = None
+    ) -> bool:
+        """Whether, on some axis, all of one access's indices are below all of the other's.
+
+        With `later`, the counter of that range is higher for `a` than for `b`.
+        """
         ours, theirs = self._bounds_of_counters(a), self._bounds_of_counters(b)
 
         def other(symbol: int) -> int:
             return symbol if self._is_fixed([symbol], varying) else self._symbol("other", symbol)
 
-        for first, second in self._axes([a, b], varying):
-            gap = self._polynomial(first, None, ours)
-            gap -= self._polynomial(second, None, theirs).renamed(other)
+        if later:
+            counter = self._symbol(later.counter)
+            ours[counter].insert(0, (Polynomial.of(other(counter)) + 1, ours[counter][0][1]))
+        # An index such as `t - 1` can be taken either as it is, or as a symbol within its axis.
+        for (first, second), is_bounded in itertools.product(self._axes([a, b], varying), (0, 1)):
+            gap = self._polynomial(first, None, ours if is_bounded else None)
+            gap -= self._polynomial(second, None, theirs if is_bounded else None).renamed(other)
             bounds = {
                 other(symbol): [(low.renamed(other), high.renamed(other)) for low, high in ranges]
                 for symbol, ranges in theirs.items()

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..ir import Check, If, Instruction, Loop, Memory, Role, Statement, Target, Value, blocks_of
+from ..ir import Check, If, Instruction, Loop, Memory, Role, Statement, Value, blocks_of
 from ..ops import OPS, Effect
 
 
@@ -23,46 +23,34 @@ def closure(edges: Mapping[Any, Sequence[Any]], starts: Iterable[Any]) -> set[An
 
 
 class Needs:
-    """Links each statement and value to what it needs. A memory or a tape needs its writes."""
+    """Links each statement and value to what it needs. A memory needs its writes."""
 
     def __init__(self, statements: Sequence[Statement]) -> None:
         self._needs: dict[object, list[object]] = collections.defaultdict(list)
         # The instructions whose effects can be seen from outside the kernel.
         self._roots: list[Instruction] = []
         self._declarations: dict[Memory, Instruction] = {}
-        self._add(statements, None, {})
+        self._add(statements, None)
 
-    def of(self, item: Statement | Memory | Value) -> set[object]:
-        return closure(self._needs, [item])
+    def of(self, *items: Statement | Memory | Value) -> set[object]:
+        return closure(self._needs, items)
 
     def live(self) -> set[object]:
         return closure(self._needs, self._roots)
 
-    def _add(
-        self,
-        statements: Sequence[Statement],
-        parent: Statement | None,
-        undos: Mapping[Target, list[Instruction]],
-    ) -> None:
-        """`undos` has each `undo` in an enclosing block, which prepares its memory for reading."""
+    def _add(self, statements: Sequence[Statement], parent: Statement | None) -> None:
         for statement in statements:
             self._needs[statement].append(parent)
             if isinstance(statement, Instruction):
-                self._add_instruction(statement, undos)
-                if statement.operation == "undo":
-                    memory = statement.target
-                    undos = {**undos, memory: [*undos.get(memory, ()), statement]}
-                continue
-            if isinstance(statement, If):
+                self._add_instruction(statement)
+            elif isinstance(statement, If):
                 self._add_if(statement)
             elif isinstance(statement, Loop):
                 self._add_loop(statement)
             for block in blocks_of(statement):
-                self._add(block.statements, statement, undos)
+                self._add(block.statements, statement)
 
-    def _add_instruction(
-        self, instruction: Instruction, undos: Mapping[Target, list[Instruction]]
-    ) -> None:
+    def _add_instruction(self, instruction: Instruction) -> None:
         needs, target, effects = self._needs, instruction.target, OPS[instruction.operation].effects
         needs[instruction] += instruction.operands
         if instruction.result:
@@ -76,8 +64,8 @@ class Needs:
         if effects is Effect.NONE:
             return
         if Effect.READS in effects:
-            needs[instruction.result] += [target, *undos.get(target, ())]
-        if Effect.WRITES in effects:
+            needs[instruction.result].append(target)
+        if Effect.WRITES in effects or instruction.operation == "reserve":
             needs[target].append(instruction)
         is_of_result = isinstance(target, Memory) and target.role is Role.RESULT
         if Effect.VISIBLE in effects or (Effect.WRITES in effects and is_of_result):

@@ -30,7 +30,7 @@ def constant_tables(body: Sequence[Statement]) -> dict[Memory, list[Value]]:
         while accesses and accesses[-1].operation == "load":
             accesses.pop()
         size = declaration.operands[0].constant
-        if all(_fills(x, size) and block_of[x] == block_of[declaration] for x in accesses):
+        if size and all(_fills(x, size) and block_of[x] == block_of[declaration] for x in accesses):
             given = {x.operands[0].constant: x.operands[1] for x in accesses}
             tables[memory] = [given.get(k, constant(0, memory.dtype)) for k in range(size)]
     return tables

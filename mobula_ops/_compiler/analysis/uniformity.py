@@ -19,7 +19,6 @@ from ..ir import (
     Loop,
     Memory,
     Statement,
-    Tape,
     Value,
     choice_of,
     parameters_of,
@@ -78,8 +77,8 @@ class Uniformity:
         self._strides = {counter: Stride(1, Trust.EXACT), **dict.fromkeys(carried, IRREGULAR)}
         self._after = functools.cache(Continuing)
         self.divergent: set[Statement] = set()
-        # The local arrays and tapes of which each lane needs its own.
-        self.per_lane: set[Memory | Tape] = set()
+        # The local arrays of which each lane needs its own.
+        self.per_lane: set[Memory] = set()
         self.spreads = {counter: Spread.CLOSE}
         # For some carried integers of a `while` loop: the next value in the lanes that go on.
         self.continuing: dict[Value, Value] = {}
@@ -114,9 +113,9 @@ class Uniformity:
         target, effects = x.target, OPS[x.operation].effects
         if x.operation == "declare":
             self._depths[target] = depth
-        elif isinstance(target, Tape) or (isinstance(target, Memory) and target in self._depths):
-            is_alike = depth == self._depths.get(target, 0) and self.is_uniform(*x.operands)
-            if not is_alike and (Effect.WRITES in effects or isinstance(target, Tape)):
+        if isinstance(target, Memory) and target in self._depths:
+            is_alike = depth == self._depths[target] and self.is_uniform(*x.operands)
+            if not is_alike and (Effect.WRITES in effects or x.operation == "declare"):
                 self.per_lane.add(target)
         if x.result:
             differs = target in self.per_lane or Effect.WRITES in effects

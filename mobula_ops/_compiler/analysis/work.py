@@ -97,7 +97,7 @@ def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:
         elif not isinstance(x, Instruction):
             raise _Unbounded
         elif x.operation == "declare" and x.memory.role is Role.LOCAL:
-            parts.append(x.operands[0].constant)  # It is filled with zeros.
+            parts.append(counts.most(x.operands[0]))  # It is filled with zeros.
         else:
             parts.append(OPS[x.operation].cost)
     return _joined("+", parts)
@@ -149,6 +149,10 @@ class _Counts:
         self._steps = 0
         count = self._polynomial(span.stop) - self._polynomial(span.start)
         return _joined("max", [0, self._most(count)])
+
+    def most(self, value: Value) -> Work:
+        self._steps = 0
+        return _joined("max", [0, self._most(self._polynomial(value))])
 
     def _definition(self, value: Value) -> tuple[str, Sequence[Value]]:
         """A selection of the smaller or the larger of two values comes as "min" or "max"."""

@@ -67,7 +67,7 @@ def check_accesses(program: Program) -> Program:
 
     def checked(statements: list[Statement]) -> list[Statement]:
         sizes = {x.memory: x.operands[0] for x in instructions(statements, "declare")}
-        accesses = instructions(statements, *READS, *WRITES)
+        accesses = [x for x in instructions(statements, *READS, *WRITES) if not x.memory.is_tape]
         return replaced(statements, {x: _with_check(x, sizes[x.memory]) for x in accesses})
 
     return program.rewritten(checked)

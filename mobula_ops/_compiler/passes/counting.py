@@ -64,7 +64,7 @@ class _RangeFinder(Copier):
 
 class Counter(_RangeFinder):
     def copy_loop(self, loop: Loop) -> None:
-        if loop.range and not loop.is_parallel and (hoisted := hoisted_from(loop, _is_pure)):
+        if loop.range and not loop.is_parallel and (hoisted := _floats_hoisted_from(loop)):
             self.copy(hoisted)
         else:
             super().copy_loop(loop)
@@ -256,6 +256,22 @@ def hoisted_from(loop: Loop, may_move: Callable[[Statement], bool]) -> list[Stat
     otherwise = Block([], [carried.initial for carried in loop.carried])
     has_iterations = code.compute("<", span.start, span.stop)
     return [*code.statements, If(has_iterations, then, otherwise, results)]
+
+
+def _floats_hoisted_from(loop: Loop) -> list[Statement] | None:
+    """The same for a derivative. The loop stays outside the branch, which would replay it again."""
+    before, inside = _split(loop, _is_pure)
+    floats = [y for x in before for y in results_of(x) if y.dtype.is_float]
+    if not floats or instructions([loop], "fail"):
+        return hoisted_from(loop, is_harmless)
+    integers = [x for x in before if not results_of(x)[0].dtype.is_float]
+    code, zeros = Builder(), [constant(0, x.dtype) for x in floats]
+    code.place = loop.place
+    has_iterations = code.compute("<", loop.span.start, loop.span.stop)
+    # These share their values, until they are copied.
+    branch = If(has_iterations, Block(before, floats), Block([], zeros), floats)
+    rest = dataclasses.replace(loop, body=Block([*integers, *inside], loop.body.outputs))
+    return [*code.statements, branch, rest]
 
 
 def _split(

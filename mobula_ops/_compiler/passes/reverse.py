@@ -4,22 +4,24 @@ One rule serves every block. Its statements are first *replayed*, which gives al
 again, and are then reversed, from the last to the first. To reverse an If, the side that was taken
 is treated in the same way. To reverse a Loop, so is each iteration, from the last to the first.
 
-An iteration can be replayed only from the state in which it began. So when a loop is replayed, it
-pushes its carried values on tapes, along with a mark for each memory that it both reads and writes.
+An iteration can be replayed only from the state in which it began. So the first replay of a loop
+keeps that on tapes. analysis/keeping.py decides what, and replaying.py does it.
 
-All of this is written out in full. Simplifying then removes whatever no gradient needs, such as the
-tape of a plain sum.
+All of this is written out in full. Simplifying then removes whatever no gradient needs.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
 
-from ..._dtypes import BOOL, INT64
+from ..._dtypes import BOOL
 from ..analysis.activity import influenced
 from ..analysis.dependence import Dependence
+from ..analysis.keeping import Keeper, Keeping
+from ..analysis.liveness import Needs
 from ..ir import (
     Block,
     If,
@@ -27,20 +29,18 @@ from ..ir import (
     Loop,
     Memory,
     Program,
-    Range,
     Role,
     Statement,
-    Tape,
     Value,
-    Variable,
+    blocks_of,
     constant,
     results_of,
     targets,
 )
 from ..ops import WRITES
 from ..request import Refusal
-from .copying import Copier
 from .derivatives import Term, contribution
+from .replaying import Replayed, Replayer
 
 
 def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None = None) -> Program:
@@ -51,101 +51,70 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
     arrays = targets(program.body, Memory, "declare")
     inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
     varied = influenced(program.body, [x for x in inputs if wanted is None or x.name in wanted])
-    dependence = Dependence(program)
+    dependence, body = Dependence(program), Block(program.body)
     if dependence.is_serial and program.depends_on_team:
         reason = "its results may depend on the number of threads, and threads read each other's"
         raise Refusal(program.depends_on_team, reason)
-    reverser = _Reverser(varied, dependence, prefix, may_be_null=wanted is None)
-    reverser.reverse_block(Block(program.body), [])
-    return dataclasses.replace(program, body=reverser.statements, is_serial=dependence.is_serial)
+    keeper = Keeper(body, dependence)
+    reverser = functools.partial(_Reverser, varied, dependence, keeper.homes, prefix, wanted is None)
+    trial = reverser(keeper.all_it_may_need)
+    trial.reverse_block(body, [])
+    live = Needs(trial.statements).live()
+
+    def just_enough(root: If | Loop, block: Block) -> Keeping:
+        tapes = trial.replayed[root].recording.tapes
+        return keeper.just_enough(root, block, [x for x in tapes if tapes[x] in live])
+
+    final = reverser(just_enough)
+    final.reverse_block(body, [])
+    return dataclasses.replace(program, body=final.statements, is_serial=dependence.is_serial)
 
 
-class _Recording(NamedTuple):
-    """What the replay of an If or a Loop has left for reversing it."""
-
-    # The state of each memory that the statement reads, and that is written afterwards.
-    marks: dict[Memory, Value]
-    # For a loop: a tape for each carried value, and for each memory that it reads and writes.
-    tapes: dict[Value | Memory, Tape]
-    # For a loop without a range, the number of iterations.
-    iterations: Variable | None
-
-
-class _Reverser(Copier):
+class _Reverser(Replayer):
     def __init__(
-        self, varied: set[Any], dependence: Dependence, prefix: str, may_be_null: bool
+        self,
+        varied: set[Any],
+        dependence: Dependence,
+        homes: dict[Memory, Block],
+        prefix: str,
+        may_be_null: bool,
+        keeping: Callable[[If | Loop, Block], Keeping],
     ) -> None:
         super().__init__()
-        self._varied, self._dependence = varied, dependence
-        self._prefix, self._may_be_null = prefix, may_be_null
+        self._varied, self._dependence, self._homes = varied, dependence, homes
+        self._prefix, self._may_be_null, self._keeping = prefix, may_be_null, keeping
         # The variable that sums each varied value's gradient, and each varied memory's gradient.
         self._gradients: dict[Any, Any] = {}
-        # The loop that is being replayed for its own reversal, and its recording.
-        self._recorded: tuple[Loop, _Recording] | None = None
+        self.replayed: dict[Statement, Replayed] = {}
 
     def reverse_block(self, block: Block, gradients: Sequence[Value | None]) -> None:
         """`gradients` are those of the block's outputs."""
-        recordings = self._replay(block.statements)
+        self._replay(block)
         for output, gradient in zip(block.outputs, gradients, strict=True):
             self._add_gradient(output, gradient)
         for statement in reversed(block.statements):
             if isinstance(statement, Instruction):
                 self.place = statement.place
                 self._reverse_instruction(statement)
-            elif isinstance(statement, If):
-                self._reverse_if(statement, recordings[statement])
-            elif isinstance(statement, Loop):
-                self._reverse_loop(statement, recordings[statement])
+                continue
+            with self.within(statement, self.replayed[statement]):
+                if isinstance(statement, If):
+                    self._reverse_if(statement)
+                elif isinstance(statement, Loop):
+                    self._reverse_loop(statement)
 
-    # Replaying.
-
-    def _replay(self, statements: Sequence[Statement]) -> dict[Statement, _Recording]:
-        last_write = {m: k for k, x in enumerate(statements) for m in targets([x], Memory, *WRITES)}
-        recordings: dict[Statement, _Recording] = {}
-        for k, statement in enumerate(statements):
-            if not isinstance(statement, Instruction):
-                stale = [m for m in _outer_reads(statement) if last_write.get(m, -1) >= k]
-                recordings[statement] = self._prepare_recording(statement, stale)
-            self.copy([statement])
+    def _replay(self, block: Block) -> None:
+        arrays = targets(block.statements, Memory, *WRITES)
+        self.written = {x for x in arrays if self._homes[x] is block}
+        for statement in block.statements:
+            if isinstance(statement, If | Loop):
+                self.replayed[statement] = self.record(statement, self._keeping(statement, block))
+            else:
+                self.copy([statement])
             if isinstance(statement, Instruction) and statement.operation == "declare":
                 self._declare_gradient(statement.memory, self.new(statement.operands[0]))
             self._begin_gradients(results_of(statement))
-        return recordings
-
-    def _prepare_recording(self, statement: Statement, stale: Sequence[Memory]) -> _Recording:
-        recording = _Recording({memory: self._mark(memory) for memory in stale}, {}, None)
-        if isinstance(statement, Loop):
-            for value in (carried.current for carried in statement.carried):
-                recording.tapes[value] = Tape(value.dtype, f"{value.name or 'value'}_tape")
-            for memory in targets([statement], Memory, *WRITES):
-                if memory in stale:
-                    recording.tapes[memory] = Tape(INT64, f"{memory.name}_marks")
-            if statement.range is None:
-                recording = recording._replace(iterations=self.variable(INT64, "iterations"))
-            self._recorded = statement, recording
-        return recording
-
-    def begin_iteration(self, loop: Loop) -> None:
-        if self._recorded is None or self._recorded[0] is not loop:
-            return
-        recording, self._recorded = self._recorded[1], None
-        for key, tape in recording.tapes.items():
-            state = self._mark(key) if isinstance(key, Memory) else self.new(key)
-            self.emit("push", state, target=tape)
-        if count := recording.iterations:
-            self.write(count, self.compute("+", self.read(count), constant(1, INT64)))
-
-    def copy_instruction(self, old: Instruction) -> None:
-        if old.operation == "declare" and old.memory.role is Role.RESULT:
-            self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
-        # A replay that reads what another thread wrote runs on one thread, so none has to wait.
-        if old.operation == "atomic_add":
-            super().copy_instruction(dataclasses.replace(old, operation="add"))
-        elif old.operation != "barrier":
-            super().copy_instruction(old)
-
-    def _mark(self, memory: Memory) -> Value:
-        return self.compute("mark", target=self.new(memory))
+        self.written = set()
 
     # Gradients.
 
@@ -207,34 +176,18 @@ class _Reverser(Copier):
         d = self.compute("take" if clears else "load", index, target=gradient)
         self._add_gradient(access.operands[1], d)
 
-    def _reverse_if(self, branch: If, recording: _Recording) -> None:
+    def _reverse_if(self, branch: If) -> None:
         gradients, sides = [*map(self._gradient, branch.results)], []
-        for old in (branch.then, branch.otherwise):
+        condition = self.new(branch.condition)
+        for old in blocks_of(branch):
             with self.block() as side:
-                for memory, mark in recording.marks.items():
-                    self.emit("undo", mark, target=self.new(memory))
                 self.reverse_block(old, gradients)
             sides.append(side)
-        self.statements.append(If(self.new(branch.condition), sides[0], sides[1]))
+        self.statements.append(If(condition, sides[0], sides[1]))
 
-    def _reverse_loop(self, loop: Loop, recording: _Recording) -> None:
-        if loop.range:
-            span = self.copied_range(loop.range)._replace(is_backwards=True)
-        elif recording.iterations:
-            count = self.read(recording.iterations)
-            span = Range(Value(INT64, "iteration"), constant(0, INT64), count)
-        with self.block() as body:
-            marks = dict(recording.marks)
-            for key, tape in recording.tapes.items():
-                popped = self.compute("pop", target=tape)
-                if isinstance(key, Memory):
-                    marks[key] = popped
-                else:
-                    self.define(key, popped)
-            for memory, mark in marks.items():
-                self.emit("undo", mark, target=self.new(memory))
+    def _reverse_loop(self, loop: Loop) -> None:
+        with self.backwards(loop):
             self._reverse_iteration(loop)
-        self.statements.append(Loop(body, loop.place, span))
         for carried in loop.carried:
             self._add_gradient(carried.initial, self._gradient(carried.result))
 
@@ -246,9 +199,3 @@ class _Reverser(Copier):
         for carried in loop.carried:
             if earlier := self._gradient(carried.current):
                 self.write(self._gradients[carried.result], earlier)
-
-
-def _outer_reads(statement: Statement) -> list[Memory]:
-    """The memories from outside the statement that it reads."""
-    own = targets([statement], Memory, "declare")
-    return [memory for memory in targets([statement], Memory, "load") if memory not in own]

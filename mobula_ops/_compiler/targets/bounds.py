@@ -103,7 +103,7 @@ class _Settler:
         # Threads that wait for each other must do so in the same version.
         if any(x.is_parallel for x in inner_loops) or instructions([loop], "barrier", *TEAM_JOINS):
             return False
-        elements = sum(x.operands[0].constant for x in instructions([loop], "declare"))
+        elements = sum(x.operands[0].constant or 0 for x in instructions([loop], "declare"))
         if self._is_short(loop) or elements > _MOST_LOCAL_ELEMENTS:
             return False
         # Few calls run the careful version of a loop in lanes, and branches compile slowly.

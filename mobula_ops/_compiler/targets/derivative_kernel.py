@@ -12,17 +12,15 @@ from ..ir import (
     Program,
     Range,
     Role,
-    Tape,
     Value,
     instructions,
     targets,
 )
-from ..ops import WRITES
 from ..request import ARENA
 from .lanes.printing import LanesPrinter
 from .printing import declaration_of, wish_of
 from .spelling import PRECEDENCE, Code, type_name
-from .stack import too_large_for_stack
+from .stack import off_the_stack
 
 _ARENA_PARAMETERS = (
     f"int64_t* {ARENA[0]} = nullptr",
@@ -39,16 +37,18 @@ class _DerivativePrinter(LanesPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         statements = [*program.body, *program.checks]
-        # The object through which a memory is written, if it has an undo log or private sums.
+        # The object through which a memory is written, if it has private sums.
         self._writers: dict[object, str] = {}
         declared = instructions(program.body, "declare")
         self._arrays = [
             x for x in targets(statements, Memory, "declare") if x.role is not Role.LOCAL
         ]
         self._summed = [x for x in declared if x.memory.has_private_sums]
-        self._large_arrays = too_large_for_stack(instructions(statements, "declare"))
+        self._large_arrays = off_the_stack(instructions(statements, "declare"))
         # The object that holds the elements of each of those.
-        self._storage: dict[Memory, str] = {}
+        self._storage: dict[object, str] = {}
+        # For a gradient to which SIMD lanes add together, the object that has their sums.
+        self._wide: dict[object, str] = {x.target: "" for x in instructions(statements, "add_lanes")}
 
     def kernel(self, name: str) -> str:
         program = self._program
@@ -64,15 +64,15 @@ class _DerivativePrinter(LanesPrinter):
         start = program.body.index(self._summed[-1]) + 1 if self._summed else 0
         self._statements(program.body[:start], [])
         self._declare_team_and_sums()
-        if self._large_arrays or instructions(program.body, "push", "push_lanes", "undo"):
+        if self._large_arrays or self._wide:
             self._declare_arena()
             parameters += _ARENA_PARAMETERS
         if program.checks:
             with self._braces("", "The checks of the forward kernel."):
                 self._statements(program.checks, [])
         self._statements(program.body[start:], [])
-        for declaration in self._summed:
-            self._line(f"{self._writers[declaration.memory]}.finish();")
+        for sums in (*self._wide.values(), *self._writers.values()):
+            self._line(f"{sums}.finish();")
 
         lines = ["#include <mobula/gradient.h>"]
         lines += [*(f"#include <{header}>" for header in sorted(self._headers)), ""]
@@ -105,27 +105,22 @@ class _DerivativePrinter(LanesPrinter):
         """Declares the arena, and each object that takes memory from it."""
         arena = self._fresh("arena")
         self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
-        for tape in targets(self._program.body, Tape, "push"):
-            self._line(f"gradient::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
-        for tape in targets(self._program.body, Tape, "push_lanes"):
-            self._headers.add("mobula/lanes/tape.h")
-            self._line(f"lanes::Tape<{type_name(tape.dtype)}> {self._name(tape)}({arena});")
-        for memory in targets(self._program.body, Memory, "undo"):
-            self._writers[memory] = log = self._fresh(f"{memory.name}_log")
-            self._line(f"gradient::UndoLog<{type_name(memory.dtype)}> {log}({arena});")
+        for x in (x for x in self._summed if x.target in self._wide):
+            self._headers.add("mobula/lanes/sums.h")
+            self._wide[x.target] = wide = self._fresh(f"{x.memory.name}_lanes")
+            own, size = f"{self._writers[x.target]}.own()", self._text(x.operands[0])
+            self._line(f"const lanes::Sums {wide}({arena}, {own}, {size});")
         for memory in self._large_arrays:
             self._storage[memory] = storage = self._fresh(f"{wish_of(memory)}_storage")
-            self._line(f"gradient::Storage<{type_name(memory.dtype)}> {storage}({arena});")
+            self._line(f"gradient::Storage<{self._type(memory)}> {storage}({arena});")
 
     def _effect(self, instruction: Instruction) -> None:
-        is_plain_write = instruction.operation in WRITES and instruction.operation != "store_lanes"
+        is_plain_write = instruction.operation == "add"
         if is_plain_write and (writer := self._writers.get(instruction.memory)):
             index, value = map(self._text, instruction.operands)
-            if instruction.memory.has_private_sums:
-                self._line(f"{writer}.add({index}, {value});")
-                return
-            self._line(f"{writer}.save({self._text(instruction.memory)}, {index});")
-        super()._effect(instruction)
+            self._line(f"{writer}.add({index}, {value});")
+        else:
+            super()._effect(instruction)
 
     def _fields(self, instruction: Instruction) -> dict[str, object]:
         target, fields = instruction.target, super()._fields(instruction)
@@ -135,20 +130,20 @@ class _DerivativePrinter(LanesPrinter):
         if has_copy and instruction.operation != "is_present":
             fields["target"] = f"{self._writers[target]}.own()"
         take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
-        return fields | {"log": self._writers.get(target), "take": take}
+        return fields | {"storage": self._storage.get(target), "wide": self._wide.get(target), "take": take}
 
     def _file(self, path: str) -> str:
         """A bundle holds this kernel, so it must not depend on where the source is."""
         return string_literal(os.path.basename(path))
 
-    def _declare_local(self, memory: Memory, size: int) -> None:
-        if storage := self._storage.get(memory):
-            kind, name = type_name(memory.dtype), self._name(memory)
-            self._line(f"{kind}* const {name} = {storage}.zeros({size});")
-        else:
+    def _declare_local(self, memory: Memory, size: Value) -> None:
+        if not (storage := self._storage.get(memory)):
             super()._declare_local(memory, size)
-        if log := self._writers.get(memory):
-            self._line(f"{log}.clear();")
+        elif memory.is_tape and size.constant == 0:
+            self._line(f"{self._type(memory)}* {self._name(memory)} = nullptr;")
+        else:
+            elements = f"{storage}.zeros({self._text(size)})"
+            self._line(f"{self._type(memory)}* const {self._name(memory)} = {elements};")
 
     def _header(self, span: Range) -> str:
         if span.kind is not LoopKind.PARALLEL:

@@ -37,7 +37,7 @@ from .group_calls import GroupCall, group_call
 from .printing import declaration_of
 from .sharing import SharingPrinter
 from .spelling import Code, type_name
-from .stack import too_large_for_stack
+from .stack import off_the_stack
 
 # The printed code uses these without a namespace.
 _OUR_NAMES = {
@@ -58,7 +58,7 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     found = constant_tables(program.body)
     tables = {memory: found[memory] for memory in found if memory.dtype is memory.dtype.accumulator}
     declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
-    for memory in too_large_for_stack(declarations):
+    for memory in off_the_stack(declarations):
         place = next(x.place for x in declarations if x.memory is memory)
         raise Refusal(place, f"the array '{memory.name}' is too large to copy to each thread")
     filling = [x for x in instructions(program.body, "store") if x.memory in tables]
@@ -123,11 +123,11 @@ class _ForwardPrinter(SharingPrinter):
                 self._codes[numbers[0]] = Code(self._fresh(f"{parameter.name}_size"))
                 yield f"int64_t {self._text(numbers[0])} = gradient::kLongestArray"
 
-    def _declare_local(self, memory: Memory, size: int) -> None:
+    def _declare_local(self, memory: Memory, size: Value) -> None:
         if memory not in self._tables:
             super()._declare_local(memory, size)
             return
-        start = f"static const {type_name(memory.dtype)} {self._name(memory)}[{size}] = {{"
+        start = f"static const {type_name(memory.dtype)} {self._name(memory)}[{size.constant}] = {{"
         items = ", ".join(map(self._text, self._tables[memory]))
         for line in textwrap.wrap(
             f"{start}{items}}};", 80, subsequent_indent="    ", break_on_hyphens=False

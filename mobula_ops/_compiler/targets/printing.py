@@ -26,7 +26,6 @@ from ..ir import (
     Range,
     Role,
     Statement,
-    Tape,
     Value,
     operands_of,
     walk,
@@ -104,7 +103,7 @@ class Printer:
         elif instruction.operation != "declare":
             self._line(f"{self._spelt(instruction).text};")
         elif instruction.memory.role is Role.LOCAL:
-            self._declare_local(instruction.memory, instruction.operands[0].constant)
+            self._declare_local(instruction.memory, instruction.operands[0])
 
     def _parts_of_message(self, instruction: Instruction) -> list[str]:
         """Strings and numbers in turn. The first is always a string."""
@@ -146,8 +145,8 @@ class Printer:
         """What a Template can name, besides the operands."""
         return {"target": self._text(instruction.target)} if instruction.target else {}
 
-    def _declare_local(self, memory: Memory, size: int) -> None:
-        declaration = f"{self._type(memory)} {self._name(memory)}[{size}]"
+    def _declare_local(self, memory: Memory, size: Value) -> None:
+        declaration = f"{self._type(memory)} {self._name(memory)}[{size.constant}]"
         self._line(f"{declaration} = {{}};" if memory.is_zeroed else f"{declaration};")
 
     def _if(self, branch: If) -> None:
@@ -234,7 +233,7 @@ class Printer:
 
     # Names and lines.
 
-    def _type(self, item: Value | Memory | Tape) -> str:
+    def _type(self, item: Value | Memory) -> str:
         return type_name(item.dtype)
 
     def _code(self, item: Any) -> Code:

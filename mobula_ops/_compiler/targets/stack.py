@@ -11,16 +11,13 @@ from ..ir import Instruction, Memory, Role
 _MOST_BYTES_ON_STACK = 32 << 10
 
 
-def too_large_for_stack(declarations: Sequence[Instruction]) -> list[Memory]:
-    """The local arrays that do not fit on the stack. The smallest go there."""
-    sizes = {
-        x.memory: x.operands[0].constant
-        for x in declarations
-        if x.memory.role is Role.LOCAL and not x.memory.is_per_lane
-    }
-    large, used = [], 0
-    for memory in sorted(sizes, key=sizes.__getitem__):
+def off_the_stack(declarations: Sequence[Instruction]) -> list[Memory]:
+    """Those whose size only the call knows, and the largest ones."""
+    sizes = {x.memory: x.operands[0].constant for x in declarations if x.memory.role is Role.LOCAL}
+    found, used = [x for x in sizes if not sizes[x]], 0
+    # targets/lanes/legality.py has a limit of its own for the arrays of SIMD lanes.
+    for memory in sorted((x for x in sizes if sizes[x] and not x.is_per_lane), key=sizes.__getitem__):
         used += sizes[memory] * memory.dtype.numpy.itemsize
         if used > _MOST_BYTES_ON_STACK:
-            large.append(memory)
-    return large
+            found.append(memory)
+    return found

@@ -21,7 +21,7 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import READS, TEAM_JOINS, WRITES, is_pure
+from ..ops import ADDITIONS, READS, TEAM_JOINS, WRITES
 
 
 def use_private_sums(program: Program) -> Program:
@@ -41,18 +41,23 @@ def use_private_sums(program: Program) -> Program:
 
 def reorder_sums(program: Program) -> Program:
     """Makes each loop run forwards whose order matters only to its sums."""
-    dependence, logged = Dependence(program), targets(program.body, Memory, "undo")
+    dependence = Dependence(program)
     reordered = {}
     for loop in walk(program.body):
         if not (isinstance(loop, Loop) and loop.range and _has_only_sums(loop)):
             continue
-        if instructions([loop], "push", "pop", "undo", "barrier", *TEAM_JOINS):
+        if instructions([loop], "barrier", *TEAM_JOINS):
             continue
-        reads_inputs = all(is_pure(x.operation, x.target) for x in instructions([loop], *READS))
-        is_logged = not logged.keys().isdisjoint(targets([loop], Memory, *WRITES))
-        if reads_inputs or (not is_logged and dependence.has_separate_iterations(loop)):
+        if _only_adds_outside(loop) or dependence.has_separate_iterations(loop):
             reordered[loop] = [replace(loop, range=loop.range._replace(is_backwards=False))]
     return replace(program, body=replaced(program.body, reordered))
+
+
+def _only_adds_outside(loop: Loop) -> bool:
+    """Whether all that it does with any outer array is either to load from it or to add to it."""
+    own, written = targets([loop], Memory, "declare"), targets([loop], Memory, *WRITES)
+    accesses = (x for x in instructions([loop], *READS, *WRITES) if x.memory not in own)
+    return all(x.operation in ADDITIONS or x.memory not in written for x in accesses)
 
 
 def _has_only_sums(loop: Loop) -> bool:

@@ -5,6 +5,8 @@
 
 #include "gradient/arithmetic.h"
 #include "gradient/checks.h"
+#include "gradient/segments.h"
+#include "gradient/storage.h"
 #include "gradient/sums.h"
 #include "gradient/tape.h"
 #include "gradient/team.h"

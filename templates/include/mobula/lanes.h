@@ -1,5 +1,5 @@
-// What a printed kernel needs to run a loop's iterations in SIMD lanes. Its functions of <cmath>,
-// its random draws and its tapes have headers of their own in lanes/.
+// What a printed kernel needs to run a loop's iterations in SIMD lanes. Its functions of <cmath>
+// and its random draws have headers of their own in lanes/.
 #ifndef MOBULA_LANES_H_
 #define MOBULA_LANES_H_
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
 from ...analysis.uniformity import CONVERSIONS, UNIFORM, Spread, Trust, Uniformity
-from ...ir import Instruction, Loop, Memory, Statement, Tape, Value, constant, results_of, targets
+from ...ir import Instruction, Loop, Memory, Statement, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, UINT32, Arithmetic
 from .neighbours import fields, paired
@@ -22,7 +22,7 @@ class Pattern(enum.Enum):
 
     # One number is loaded or stored for all of them.
     SCALAR = enum.auto()
-    # They all add to one element, so their terms are summed first.
+    # They all add to one element.
     SUMMED = enum.auto()
     # Each has a local array of its own, and all use the same element of it.
     OWN = enum.auto()
@@ -128,14 +128,9 @@ class Accesses(Arithmetic):
         if old.operation == "declare" and target in self.uniformity.per_lane:
             self.copies[target] = replace(old.memory, is_per_lane=True)
             self._owners[old.memory] = self.mask
-            self.emit("declare", *old.operands, target=self.new(target))
-        elif isinstance(target, Tape) and target in self.uniformity.per_lane:
-            tape = self.copies.setdefault(target, replace(target, is_per_lane=True))
-            operands = (*map(self.new, old.operands), self.mask)
-            if old.result:
-                self.define(old.result, self.compute("pop_lanes", *operands, target=tape))
-            else:
-                self.emit("push_lanes", *operands, target=tape)
+            self.emit("declare", self._largest(*old.operands), target=self.new(target))
+        elif old.operation == "reserve":
+            self.emit("reserve", self._largest(*old.operands), target=self.new(target))
         elif old.operation == "prefetch":
             self.emit("prefetch", self.first(old.operands[0]), target=target)
         elif old.operation in (*READS, *WRITES):
@@ -143,14 +138,23 @@ class Accesses(Arithmetic):
         else:
             super().copy_instruction(old)
 
+    def _largest(self, size: Value) -> Value:
+        if self.uniformity.is_uniform(size):
+            return self.new(size)  # type: ignore[no-any-return]
+        sizes = self.compute("select", self.mask, self.new(size), constant(0, INT64))
+        return self.compute("lanes_max", sizes)
+
     def _copy_access(self, old: Instruction, pattern: Pattern) -> None:
         index, *values = map(self.new, old.operands)
         if pattern is Pattern.SCALAR:
             super().copy_instruction(old)
         elif pattern is Pattern.SUMMED:
             terms = self.compute("select", self.mask, values[0], constant(-0.0, values[0].dtype))
-            total = self.compute("lanes_sum", terms)
-            self.emit(old.operation, index, total, target=self.new(old.target))
+            if old.memory.has_private_sums:
+                self.emit("add_lanes", index, terms, target=old.target)
+            else:
+                total = self.compute("lanes_sum", terms)
+                self.emit(old.operation, index, total, target=self.new(old.target))
         elif pattern is Pattern.IN_TURN:
             self._waiting.append(old)
             if old.result:

@@ -28,7 +28,6 @@ from ...ir import (
 )
 from ...ops import READS, WRITES
 from .accesses import needs_short_array
-from .ahead import unchanging
 from .estimates import WIDTH, Cost, cost_of_vector, overhead
 from .legality import Legality
 from .preparing import declaring, scratch_of
@@ -172,6 +171,6 @@ def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Ca
     uniformity, accesses = Uniformity(in_lanes), instructions([in_lanes], *READS, *WRITES)
     needs_short_arrays = any(needs_short_array(x, uniformity) for x in accesses)
     inner = long_loops_in(in_lanes)
-    rows = [row for x in inner for row in rows_reused_in(x, uniformity, unchanging(in_lanes))]
+    rows = [row for x in inner for row in rows_reused_in(x, in_lanes, uniformity)]
     of_vector = cost_of_vector(in_lanes, uniformity, rows)
     return Candidate(loop, span, runs, of_vector, needs_short_arrays, rows)

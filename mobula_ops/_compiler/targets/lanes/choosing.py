@@ -31,7 +31,7 @@ from ...ir import (
 from ...ops import READS, WRITES
 from ...request import LaneNote
 from ..groups import map_groups
-from .ahead import Ahead
+from ...passes.ahead import Ahead
 from .candidates import Candidate, Candidates, Counts
 from .estimates import Cost, scalar_cost
 from .marks import new_mark

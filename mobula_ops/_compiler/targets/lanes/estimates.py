@@ -17,13 +17,14 @@ from ...ir import (
     Loop,
     Memory,
     Statement,
-    Tape,
     Value,
     blocks_of,
     instructions,
     parameters_of,
+    replaced,
     results_of,
     targets,
+    walk,
 )
 from ...ops import OPS, READS, WRITES, Effect
 from .accesses import Pattern, pattern_of
@@ -34,7 +35,8 @@ from .unrolling import is_short, long_loops_in
 WIDTH = 16
 # What it costs to begin a loop in lanes, and to join the lanes of one reduction after it.
 _START, _JOIN = 16, 20
-_MISPREDICTION = 3
+_WIDE_SUM = 6
+_MISPREDICTION, _RARELY = 3, 0.001
 # Lanes wait for the slowest, so a divergent loop seems to have this many times its iterations.
 _WAITING = 1.5
 _ACCESSES = {
@@ -72,6 +74,15 @@ class Cost(NamedTuple):
         return self.plain + sum(often * of_loop(loop, body) for often, loop, body in self.loops)
 
 
+def usual(statements: Sequence[Statement]) -> list[Statement]:
+    return replaced(statements, dict.fromkeys(_rare_branches(statements), ()))
+
+
+def _rare_branches(statements: Sequence[Statement]) -> set[Statement]:
+    conditions = {x.result for x in instructions(statements, "rarely")}
+    return {x for x in walk(statements) if isinstance(x, If) and x.condition in conditions}
+
+
 def overhead(loop: Loop) -> float:
     """What a loop in lanes costs apart from its vectors."""
     return _START + _JOIN * len(loop.carried)
@@ -91,7 +102,7 @@ def cost_of_vector(loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> C
 
 class _Costs:
     def __init__(self, statements: Sequence[Statement]) -> None:
-        self._written = targets(statements, Memory, *WRITES)
+        self._written, self._rare = targets(statements, Memory, *WRITES), _rare_branches(statements)
 
     def of(self, statements: Sequence[Statement], changing: set[Value]) -> tuple[Cost, float]:
         """Also gives the cost of what will be moved out of the loop in which `changing` changes."""
@@ -104,7 +115,8 @@ class _Costs:
                 cost += Cost(self.of_instruction(x))
             elif isinstance(x, If):
                 (then, a), (otherwise, b) = (self.of(y.statements, changing) for y in blocks_of(x))
-                cost, hoisted = cost + self.of_branch(x, then + otherwise), hoisted + a + b
+                cost += self.of_branch(x, then + otherwise).times(_RARELY if x in self._rare else 1)
+                hoisted += (a + b) * (x not in self._rare)
             elif isinstance(x, Loop) and is_short(x):
                 changing.update(y.current for y in x.carried)
                 body, before = self.of(x.body.statements, changing)
@@ -137,15 +149,13 @@ class _Costs:
 class _LaneCosts(_Costs):
     def __init__(self, loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> None:
         super().__init__([loop])
-        self._uniformity, self._copied = uniformity, {x.load for x in rows}
+        self._uniformity, self._copied = uniformity, {x.access for x in rows}
         self._in_inner_loops = {*instructions(long_loops_in(loop))}
 
     def of_instruction(self, x: Instruction) -> float:
         cost, uniformity = super().of_instruction(x), self._uniformity
         if isinstance(x.target, Memory) and x.operation in (*READS, *WRITES):
             return self._of_access(x, x.operands[0]) * _registers(x.memory.dtype)
-        if isinstance(x.target, Tape):
-            return 10
         if x.result is None or uniformity.of(x.result).is_known:
             return cost / 2  # Scalar work runs beside that on vectors.
         return cost * _registers(x.operands[0].dtype if x.operands else x.result.dtype)
@@ -155,6 +165,8 @@ class _LaneCosts(_Costs):
             return 3
         pattern, step = pattern_of(x, self._uniformity), self._uniformity.of(index).step
         cost = _ACCESSES[pattern] * (abs(step) if pattern is Pattern.STRIDED else 1)
+        if pattern is Pattern.SUMMED and x.memory.has_private_sums:
+            return _WIDE_SUM
         cost += (OPS[x.operation].cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)
         is_apart = self._uniformity.spreads.get(index) is Spread.FAR
         is_apart |= pattern is Pattern.IN_TURN and x in self._in_inner_loops

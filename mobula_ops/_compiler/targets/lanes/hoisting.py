@@ -5,7 +5,8 @@ The C++ compiler does not know that the arrays are apart, and would not move a m
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import collections
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ...._dtypes import BOOL
@@ -14,6 +15,7 @@ from ...building import Builder
 from ...ir import (
     Block,
     If,
+    Instruction,
     Loop,
     Memory,
     Program,
@@ -26,11 +28,11 @@ from ...ir import (
     replaced,
     targets,
 )
-from ...ops import ADDITIONS, WRITES
+from ...ops import ADDITIONS, READS, WRITES
 from ...passes.simplifying import simplified
-from .ahead import Speculator, unchanging
+from ...passes.ahead import Speculator, unchanging
 from .marks import marked_loops, marks_of
-from .rows import copied, rows_reused_in
+from .rows import copied, only_added_to, rows_reused_in
 
 
 def hoist_accesses(program: Program) -> Program:
@@ -44,7 +46,8 @@ def hoist_accesses(program: Program) -> Program:
 
 class _Hoister:
     def __init__(self, marked: Loop, sizes: Mapping[Memory, Value]) -> None:
-        self._arrays, self._sizes, self._uniformity = unchanging(marked), sizes, Uniformity(marked)
+        self._marked, self._uniformity = marked, Uniformity(marked)
+        self._arrays, self._sizes = unchanging(marked), sizes
 
     def hoisted(self, statements: Sequence[Statement]) -> list[Statement]:
         result: list[Statement] = []
@@ -69,30 +72,37 @@ class _Hoister:
                     )
                 ]
         if not marks_of(loop):
-            for row in rows_reused_in(loop, self._uniformity, self._arrays):
-                changes[row.load] = copied(row, before, Speculator(loop, self._arrays, self._sizes))
-            for memory in targets([loop], Memory, *WRITES):
-                changes |= _kept_in_variable(memory, loop, before, after)
+            for row in rows_reused_in(loop, self._marked, self._uniformity):
+                walker = Speculator(loop, self._arrays, self._sizes)
+                changes[row.access] = copied(row, before, after, walker)
+            for index, accesses in self._fixed_elements(loop, before):
+                changes |= _kept_in_variable(index, accesses, before, after)
         body = Block(self.hoisted(replaced(loop.body.statements, changes)), loop.body.outputs)
         return [*before.statements, replace(loop, body=body), *after.statements]
 
+    def _fixed_elements(
+        self, loop: Loop, before: Speculator
+    ) -> Iterator[tuple[Value, list[Instruction]]]:
+        """Those that the loop keeps on writing, as in `y[i] += ...`, each with its accesses."""
+        summed = only_added_to(loop)
+        for memory in (x for x in targets([loop], Memory, *WRITES) if x.role is not Role.LOCAL):
+            accesses = [x for x in instructions([loop], *READS, *WRITES) if x.target is memory]
+            fixed = [x for x in accesses if before.can_compute(x.operands[0])]
+            if memory.has_private_sums:  # mobula/lanes/sums.h needs no registers for the others.
+                fixed = [x for x in fixed if not self._uniformity.is_uniform(x.operands[0])]
+            elements = collections.defaultdict(list)
+            for x in fixed:
+                elements[before.value(x.operands[0])].append(x)
+            is_plain = all(x.operation in ("load", "store") for x in accesses)
+            if memory in summed or (is_plain and [*elements.values()] == [accesses]):
+                yield from elements.items()
+
 
 def _kept_in_variable(
-    memory: Memory, loop: Loop, before: Speculator, after: Builder
+    index: Value, accesses: Sequence[Instruction], before: Speculator, after: Builder
 ) -> dict[Statement, list[Statement]]:
-    """If the loop works on only one element of the array, as in `y[i] += ...`."""
-    accesses = [
-        x for x in instructions([loop]) if x.target is memory and x.operation != "is_present"
-    ]
-    operations = {x.operation for x in accesses}
-    is_summed = len(operations) == 1 and operations <= {*ADDITIONS} - {"fetch_add"}
-    if memory.role is Role.LOCAL or not (is_summed or operations <= {"load", "store"}):
-        return {}
-    if not all(before.can_compute(x.operands[0]) for x in accesses):
-        return {}
-    index, *others = {before.value(x.operands[0]) for x in accesses}
-    if others:
-        return {}
+    memory, operation = accesses[0].memory, accesses[0].operation
+    is_summed = operation in ADDITIONS
     start = constant(-0.0, memory.dtype.accumulator) if is_summed else before.loaded(memory, index)
     element, is_written = before.variable(start.dtype, memory.name, start), before.variable(BOOL)
     changes: dict[Statement, list[Statement]] = {}
@@ -106,7 +116,5 @@ def _kept_in_variable(
         code.write(element, code.compute("+", code.read(element), value) if is_summed else value)
         code.write(is_written, constant(True, BOOL))
     with after.only_if(after.read(is_written)):
-        after.emit(
-            operations.pop() if is_summed else "store", index, after.read(element), target=memory
-        )
+        after.emit(operation if is_summed else "store", index, after.read(element), target=memory)
     return changes

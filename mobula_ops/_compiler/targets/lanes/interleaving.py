@@ -87,7 +87,11 @@ class _Interleaver(Builder):
                 replace(x, operation="cast", operands=(self._lanes_before(count),))
             )
         elif operation == "any_lane" or operation.startswith("lanes_"):
-            self.statements.append(replace(x, operands=(self._joined(x),)))
+            join = "or" if operation == "any_lane" else operation.removeprefix("lanes_")
+            self.statements.append(replace(x, operands=(self._joined(join, *x.operands),)))
+        elif operation == "add_lanes":
+            index, terms = x.operands
+            self.statements.append(replace(x, operands=(index, self._joined("sum", terms))))
         elif OPS[operation].gives_vector or not self._repeated.isdisjoint([x.result, x.target]):
             for k in range(count):
                 moved = self._moved_on(self._version(x, k), k)
@@ -98,10 +102,9 @@ class _Interleaver(Builder):
     def _lanes_before(self, k: int) -> Value:
         return self.compute("*", self.compute("lane_count"), constant(k, INT64))
 
-    def _joined(self, x: Instruction) -> Value:
+    def _joined(self, join: str, vector: Value) -> Value:
         """One vector, whose lanes give the same join as those of all."""
-        (vector,), join = x.operands, x.operation.removeprefix("lanes_")
-        operator = "|" if join == "any_lane" else _OPERATORS.get(join, join)
+        operator = _OPERATORS.get(join, join)
         operator = _FOR_BOOLS.get(operator, operator) if vector.dtype is BOOL else operator
         versions: list[Value] = [self._own(vector, k) for k in range(len(self._versions))]
         return functools.reduce(functools.partial(self.compute, operator), versions)

@@ -10,6 +10,7 @@ from ...analysis.uniformity import Uniformity
 from ...ir import Instruction, Loop, instructions, walk
 from ...ops import OPS, READS
 from .accesses import Pattern, pattern_of
+from .estimates import WIDTH, usual
 from .rows import LONGEST_COPY
 
 # For each number of vectors: the largest body, and the most vectors that its loops may carry.
@@ -21,13 +22,13 @@ _IN_REGISTERS = 16
 
 def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     """That is for the iterations that fill so many. With 0, they get no loop of their own."""
-    inside = [*walk(loop.body.statements)]
+    inside = [*walk(usual(loop.body.statements))]
     size = sum(_size(x, uniformity) for x in inside if isinstance(x, Instruction))
     loops = [x for x in inside if isinstance(x, Loop)]
     carried = (sum(not uniformity.of(y.current).is_known for y in x.carried) for x in loops)
     held = len(loop.carried) + max(carried, default=0)
     arrays = [
-        x.operands[0].constant
+        x.operands[0].constant or 0
         for x in instructions([loop], "declare")
         if x.target in uniformity.per_lane
     ]
@@ -35,6 +36,8 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     held += sum(x if x <= _IN_REGISTERS else x // LONGEST_COPY for x in arrays)
     size = size if loops else size * 3 // 4
     most = next((k for k, limits in _LIMITS.items() if size <= limits[0] and held <= limits[1]), 0)
+    while most > 1 and (loop.span.stop.constant or most * WIDTH) < most * WIDTH:
+        most //= 2
     if loops:
         return most
     # Gathers keep the processor busy by themselves, and are mostly in short loops.

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from ...analysis.dependence import Access, Dependence
 from ...analysis.reductions import NoReduction, Selection, reductions_of
 from ...analysis.tables import constant_tables
-from ...ir import Loop, Memory, Role, Statement, Tape, instructions, targets, walk
+from ...ir import Loop, Memory, Role, Statement, instructions, targets, walk
 from ...ops import JOINS, TEAM_JOINS, UPDATES, WRITES
 
 # Each lane has its own local arrays, and a thread's stack must hold those of sixteen.
@@ -24,10 +24,6 @@ class Legality:
     def __init__(self, statements: Sequence[Statement], dependence: Dependence) -> None:
         self._dependence, self._tables = dependence, constant_tables(statements)
         self.sizes = {x.memory: x.operands[0] for x in instructions(statements, "declare")}
-        self._logged = targets(statements, Memory, "undo")
-        self._tape_uses = collections.Counter(
-            x.target for x in instructions(statements, "push", "pop")
-        )
 
     def obstacle(self, loop: Loop, is_trusted: bool, scratch: Collection[Memory]) -> str:
         """With `is_trusted`, the author has said that its iterations are independent.
@@ -46,16 +42,13 @@ class Legality:
 
     def _of_own_memory(self, loop: Loop, own: set[Memory]) -> str:
         arrays = own.difference(self._tables)
-        size = sum(self.sizes[x].constant * max(x.dtype.numpy.itemsize, 4) for x in arrays)
+        size = sum((self.sizes[x].constant or 0) * max(x.dtype.numpy.itemsize, 4) for x in arrays)
         if size > _MOST_LOCAL_BYTES:
             return f"its local arrays take more than {_MOST_LOCAL_BYTES} bytes"
         if any(x.memory in own for x in instructions([loop], *JOINS)):
             return "an inner parallel loop updates one of its local arrays"
-        if any(x.target in self._logged for x in instructions([loop], "mark", "undo", *WRITES)):
-            return "it takes back writes to an array"
-        uses = collections.Counter(x.target for x in instructions([loop], "push", "pop"))
-        if any(isinstance(x, Tape) and uses[x] < self._tape_uses[x] for x in uses):
-            return "it shares a tape with another loop"
+        if any(x.memory not in own for x in instructions([loop], "reserve")):
+            return "it makes a tape grow"
         return ""
 
     def _of_arrays(self, loop: Loop, is_trusted: bool, own: set[Memory]) -> str:

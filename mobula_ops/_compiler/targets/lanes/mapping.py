@@ -31,6 +31,7 @@ from ...passes.simplifying import simplified
 from ...request import LaneNote
 from ..joins import Joiner
 from .accesses import Pattern, needs_short_array, pattern_of
+from .estimates import WIDTH
 from .interleaving import interleaved
 from .layout import vectors_at_once
 from .marks import has_short_arrays, marked_loops, marks_of
@@ -94,6 +95,8 @@ def _in_parts(loop: Loop, vectors: int) -> list[Statement]:
         )
         middle = code.compute("-", stop, code.compute("%", code.compute("-", stop, start), group))
         parts = [_Part(start, middle, vectors, False), _Part(middle, stop, rest, True)]
+        if start.constant == 0 and (stop.constant or 1) % (WIDTH * vectors) == 0:
+            parts = [_Part(start, stop, vectors, False)]
     totals = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
     for part in parts[:: -1 if span.is_backwards else 1]:
         with code.only_if(code.compute("<", part.start, part.stop)):

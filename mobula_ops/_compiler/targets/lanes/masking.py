@@ -146,6 +146,8 @@ class Masker(Accesses):
             return isinstance(x, Loop)
         if isinstance(x.target, Memory) and x.operation in (*READS, *WRITES):
             return self.uniformity.is_uniform(x.operands[0])
+        if x.operation in ("declare", "reserve"):
+            return x.operands[0].constant is None
         is_division = x.operation in ("/", "%") and not x.operands[0].dtype.is_float
         may_fail = is_division or isinstance(x.target, Check)
         return may_fail and self.uniformity.is_uniform(*x.operands)

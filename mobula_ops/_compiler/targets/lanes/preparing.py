@@ -32,7 +32,7 @@ from ...ir import (
 from ...ops import OPS, Effect
 from ...passes.copying import Copier
 from ...passes.simplifying import simplified
-from .ahead import unchanging
+from ...passes.ahead import unchanging
 from .marks import marked_loops, marks_of
 from .runs import Runs
 

@@ -10,7 +10,6 @@ from ...ir import (
     Memory,
     Program,
     Range,
-    Tape,
     Value,
     instructions,
 )
@@ -30,7 +29,7 @@ class LanesPrinter(Printer):
         if self._vectors or instructions(statements, "lane_count", "arrays_are_apart"):
             self._headers.add("mobula/lanes.h")
 
-    def _type(self, item: Value | Memory | Tape) -> str:
+    def _type(self, item: Value | Memory) -> str:
         name = type_name(item.dtype)
         return f"lanes::Of<{name}>" if item in self._vectors else name
 

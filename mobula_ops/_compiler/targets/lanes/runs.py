@@ -26,7 +26,7 @@ from ...ir import (
     instructions,
     replaced,
 )
-from .ahead import Ahead
+from ...passes.ahead import Ahead
 
 # A run that is cut at each multiple of a smaller constant would leave most lanes idle.
 _SMALLEST_DIVISOR = 8

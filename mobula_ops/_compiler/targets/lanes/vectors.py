@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...analysis.liveness import closure
-from ...ir import If, Instruction, Loop, Memory, Statement, Tape, Variable, choice_of, walk
+from ...ir import If, Instruction, Loop, Memory, Statement, Variable, choice_of, walk
 from ...ops import OPS
 
 
 def vectors_in(statements: Sequence[Statement]) -> set[Any]:
-    """The values, and the variables, local arrays and tapes that hold them."""
+    """The values, and the variables and local arrays that hold them."""
     sources: list[object] = []
     users: dict[object, list[object]] = collections.defaultdict(list)
 
@@ -23,7 +23,7 @@ def vectors_in(statements: Sequence[Statement]) -> set[Any]:
     for x in walk(statements):
         if isinstance(x, Instruction):
             target, gives_vector = x.target, OPS[x.operation].gives_vector
-            sources += [target] * (isinstance(target, Memory | Tape) and target.is_per_lane)
+            sources += [target] * (isinstance(target, Memory) and target.is_per_lane)
             if x.result and gives_vector:
                 sources.append(x.result)
             elif x.result and gives_vector is None:

@@ -77,6 +77,8 @@ class Team {
     return {{start, size_}, end};
   }
 
+  MOBULA_INLINE int64_t first_of(int64_t n) const { return share<int64_t>(n).first.index; }
+
   template <typename Index>
   MOBULA_INLINE Share<Index, -1> share_backwards(int64_t n) const {
     const auto [first, end] = share<Index>(n);

@@ -6,6 +6,7 @@
 #define MOBULA_LANES_MATH_H_
 
 #include "../gradient/arithmetic.h"
+#include "../gradient/segments.h"
 #include "math/angles.h"
 #include "math/exact.h"
 #include "math/exponential.h"
@@ -22,6 +23,18 @@ using gradient::guarded;
 using gradient::over;
 using gradient::shrunk;
 using gradient::times;
+
+// The lanes differ in these only if their loops' counts do.
+#define MOBULA_OF_SEGMENTS(name)                                          \
+  MOBULA_INLINE Lanes<int64_t> name(Lanes<int64_t> a, Lanes<int64_t> b) { \
+    return lane_by_lane([](auto x, auto y) { return gradient::name(x, y); }, a, b); \
+  }
+MOBULA_OF_SEGMENTS(shortest_segment)
+MOBULA_OF_SEGMENTS(segment_length)
+MOBULA_OF_SEGMENTS(place_in_segment)
+MOBULA_OF_SEGMENTS(segment_number)
+#undef MOBULA_OF_SEGMENTS
+MOBULA_INLINE Mask rarely(Mask condition) { return condition; }
 
 }  // namespace mobula_ops::lanes
 

@@ -332,6 +332,23 @@ MOBULA_INLINE void scatter(Lanes<T> (&array)[Length], Lanes<int32_t> indices, La
   }
 }
 
+// The same for one on the heap. It may be too long for a gather's 32-bit offsets.
+template <typename T>
+__attribute__((noinline)) Lanes<T> gather(Lanes<T>* const& array, Lanes<int32_t> indices,
+                                          Mask mask = true) {
+  Lanes<T> x{};
+  for (const int lane : Upwards(bits(mask))) x = select(numbers() == lane, array[indices[lane]], x);
+  return x;
+}
+
+template <typename T>
+__attribute__((noinline)) void scatter(Lanes<T>* const& array, Lanes<int32_t> indices, Lanes<T> x,
+                                       Mask mask = true) {
+  for (const int lane : Upwards(bits(mask))) {
+    array[indices[lane]] = select(numbers() == lane, x, array[indices[lane]]);
+  }
+}
+
 }  // namespace mobula_ops::lanes
 
 #endif  // MOBULA_LANES_MEMORY_H_

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from ...._dtypes import UINT64
-from ...building import Builder
-from ...ir import Check, Instruction, Loop, Memory, Role, Value, definitions_in, targets
-from ...ops import OPS, WRITES
+from ..._dtypes import UINT64
+from ..building import Builder
+from ..ir import Check, Instruction, Loop, Memory, Role, Value, definitions_in, targets
+from ..ops import OPS, WRITES
 
 
 class Ahead(Builder):

@@ -1,0 +1,133 @@
+"""Decides which values reverse mode keeps on tapes, and which loops get checkpoints.
+
+When a branch or a loop is replayed, it may have to keep values for its own reversal:
+
+- those that the loop carries, since no iteration could otherwise begin by itself;
+- those that it loads from elements which are overwritten later;
+- the results of inner loops, where keeping them saves running those again.
+
+Most of the first two kinds turn out to be needless. A trial reversal shows which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from ..ir import Block, If, Instruction, Loop, Memory, Role, Value, instructions, results_of, walk
+from ..ops import TEAM_JOINS
+from .dependence import Dependence
+from .liveness import Needs
+from .overwriting import Overwriting
+from .sources import Sources, controls_of, inductions_of
+
+# A loop that is known to be no longer than this needs no checkpoints.
+_SHORT_LOOP = 256
+# An array of at most this size is worth a checkpoint even if an iteration uses one element of it.
+_SHORT_ARRAY = 64
+
+Nest = tuple[Loop, ...]
+
+
+class Keeping(NamedTuple):
+    """What the replay of one branch or loop keeps."""
+
+    # Each value's tape has an element for each iteration of these loops.
+    values: dict[Value, Nest]
+    # Those of the loops whose counts may differ from one run to the next.
+    ragged: Collection[Loop]
+    # The arrays that each checkpoint holds beside the carried values. None if there are none.
+    checkpointed: Sequence[Memory] | None = None
+    # The values that can be neither computed again nor found on a tape, since nothing needs them.
+    lost: Collection[Value] = ()
+
+
+class Keeper:
+    def __init__(self, body: Block, dependence: Dependence) -> None:
+        self._overwriting, self._sources = Overwriting(body, dependence), Sources(body.statements)
+        self._needs, self.homes = Needs(body.statements), self._overwriting.homes
+
+    def all_it_may_need(self, root: If | Loop, block: Block) -> Keeping:
+        """The root is one of the block's own statements."""
+        loaded = [y for x in self._overwritten_loads(root, block) for y in results_of(x)]
+        return self._keeping(root, [*_state_of(root), *loaded])
+
+    def just_enough(self, root: If | Loop, block: Block, needed: Sequence[Value]) -> Keeping:
+        """`needed` has those of the values above that the trial has used."""
+        computed = self._needs.of(*needed)
+        is_swept = isinstance(root, Loop) and needed
+        values = [*needed, *(x for x in self._costly(root) if is_swept and x in computed)]
+        values += [y for x in values for y in self._uncertain_controls(root, x)]
+        lost = self.all_it_may_need(root, block).values.keys() - values
+        keeping = self._keeping(root, values)._replace(lost=lost)
+        if isinstance(root, Loop) and _is_long(root) and (root,) in _starts(keeping):
+            loads = [x for x in self._overwritten_loads(root, block) if x in computed]
+            if all(self._is_worth_checkpoints(root, x) for x in loads):
+                return keeping._replace(checkpointed=[*dict.fromkeys(x.memory for x in loads)])
+        return keeping
+
+    def _overwritten_loads(self, root: If | Loop, block: Block) -> list[Instruction]:
+        """Those of the arrays that this block's replay computes."""
+        loads = (x for x in instructions([root], "load") if x in self._overwriting.loads)
+        return [x for x in loads if self.homes[x.memory] is block]
+
+    def _costly(self, root: If | Loop) -> list[Value]:
+        inner = (x for x in walk([root]) if isinstance(x, Loop) and x is not root)
+        return [y for x in inner if self._loops(root, x) == [root] for y in results_of(x)]
+
+    def _uncertain_controls(self, root: If | Loop, value: Value) -> list[Value]:
+        """A replay may round differently, but must not reach an element that was never kept."""
+        around = self._inside(root, value)[1:]
+        controls = (y for x in around for y in controls_of(x) if self._inside(root, y))
+        return [*filter(self._sources.may_depend_on_rounding, controls)]
+
+    def _is_worth_checkpoints(self, root: Loop, load: Instruction) -> bool:
+        size = self._overwriting.sizes[load.memory].constant
+        is_short = size is not None and size <= _SHORT_ARRAY
+        return load.memory.role is Role.LOCAL and (is_short or self._loops(root, load) != [root])
+
+    def _keeping(self, root: If | Loop, values: Sequence[Value]) -> Keeping:
+        loops = {y for x in values for y in self._loops(root, x)}
+        ragged = {x for x in loops if self._is_ragged(root, x)}
+        return Keeping({x: self._nest(root, x, ragged) for x in values}, ragged)
+
+    def _is_ragged(self, root: If | Loop, loop: Loop) -> bool:
+        outer, controls = self._loops(root, loop), controls_of(loop)
+        return not loop.range or any(self._sources.varies_in(x, *controls) for x in outer)
+
+    def _nest(self, root: If | Loop, value: Value, ragged: Collection[Loop]) -> Nest:
+        """In `for i: for j: ... h[j]`, the iterations over i can share their elements."""
+        nest: list[Loop] = []
+        for loop in reversed(self._loops(root, value)):
+            may_share = nest and not loop.is_parallel and not any(x in ragged for x in nest)
+            if not may_share or self._sources.varies_in(loop, value):
+                nest.insert(0, loop)
+        return (*nest,)
+
+    def _inside(self, root: If | Loop, item: Loop | Instruction | Value) -> Sequence[If | Loop]:
+        """What stands round the item, beginning with the root. Nothing, if it is outside that."""
+        around = self._sources.around.get(item, ())
+        return around[around.index(root) :] if root in around else ()
+
+    def _loops(self, root: If | Loop, item: Loop | Instruction | Value) -> list[Loop]:
+        return [x for x in self._inside(root, item) if isinstance(x, Loop)]
+
+
+def _state_of(root: If | Loop) -> list[Value]:
+    """What a loop carries, apart from all that follows from the number of the iteration."""
+    if isinstance(root, If):
+        return []
+    inductions = inductions_of(root)
+    return [x.current for x in root.carried if x.current not in inductions]
+
+
+def _starts(keeping: Keeping) -> set[Nest]:
+    return {nest[:1] for nest in keeping.values.values()}
+
+
+def _is_long(loop: Loop) -> bool:
+    """Whether it may be, and is one that a thread can run again by itself."""
+    if loop.range and (loop.range.stop.constant or _SHORT_LOOP + 1) <= _SHORT_LOOP:
+        return False
+    has_team = any(isinstance(x, Loop) and x.is_parallel for x in walk([loop]))
+    return not (has_team or instructions([loop], "barrier", *TEAM_JOINS))

@@ -1,0 +1,223 @@
+"""Replays statements for reverse mode, which gives all their values again.
+
+Only the replay of an array's own block writes to that array. Any later replay of a part of the block
+finds the array as it was in the end, and takes from a tape whatever has been overwritten.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ..._dtypes import INT32, INT64
+from ..analysis.keeping import Keeping
+from ..analysis.sources import inductions_of
+from ..ir import (
+    Block,
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Range,
+    Role,
+    Statement,
+    Value,
+    Variable,
+    constant,
+    results_of,
+)
+from ..ops import WRITES
+from .copying import Copier
+from .recording import ONE, ZERO, Checkpoints, Recording
+
+
+class Replayed(NamedTuple):
+    """What the replay of a branch or a loop has left for its reversal."""
+
+    recording: Recording
+    checkpoints: Checkpoints | None
+    # For a loop without a range, how many iterations it had.
+    count: Variable | None
+
+
+class Replayer(Copier):
+    def __init__(self) -> None:
+        super().__init__()
+        # The arrays that the current replay computes.
+        self.written: set[Memory] = set()
+        self._sizes: dict[Memory, Value] = {}
+        # The statements that are being replayed for their reversal, or reversed, from the outermost.
+        self._around: dict[Statement, Replayed] = {}
+
+    def record(self, root: If | Loop, keeping: Keeping) -> Replayed:
+        """Replays a statement, and keeps what its reversal needs."""
+        checkpoints, count = None, None
+        if isinstance(root, Loop):
+            self.place = root.place
+            count = None if root.range else self.variable(INT64, "iterations")
+            if keeping.checkpointed is not None:
+                checkpoints = Checkpoints(self, root, keeping, self._sizes)
+        replayed = Replayed(Recording(self, keeping), checkpoints, count)
+        with self.within(root, replayed):
+            self.copy([root])
+        replayed.recording.is_filling = False
+        return replayed
+
+    @contextmanager
+    def within(self, root: Statement, replayed: Replayed) -> Iterator[None]:
+        self._around[root] = replayed
+        yield
+        del self._around[root]
+
+    def copy(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            super().copy([statement])
+            self._keep(results_of(statement))
+
+    def _keep(self, values: Iterable[Value]) -> None:
+        for value in values:
+            for replayed in self._around.values():
+                replayed.recording.keep(value)
+
+    def copy_instruction(self, old: Instruction) -> None:
+        if old.operation == "declare":
+            self._sizes[old.memory] = old.operands[0]
+            if old.memory.role is Role.LOCAL:
+                self.written.add(old.memory)
+            elif old.memory.role is Role.RESULT:
+                self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
+        # A replay that reads what another thread wrote runs on one thread, so none has to wait.
+        if old.operation == "barrier" or (old.operation in WRITES and old.target not in self.written):
+            return
+        is_atomic = old.operation == "atomic_add"
+        super().copy_instruction(dataclasses.replace(old, operation="add") if is_atomic else old)
+
+    # Loops.
+
+    def copy_loop(self, loop: Loop) -> None:
+        self.place, own = loop.place, self._around.get(loop)
+        holders = [self.variable(y.dtype, y.name, self.new(x)) for x, y, _ in loop.carried]
+        count = (own and own.count) or self.variable(INT64, "iterations")
+        span = self._span(loop)
+        self._begin_loop(loop, span)
+        with self._iterating(loop, span, holders):
+            iteration = self._iteration(loop, span) if span else self.read(count)
+            self.write(count, self.compute("+", iteration, ONE))
+            if own and own.checkpoints:
+                with own.checkpoints.if_segment_begins(iteration):
+                    own.checkpoints.save(iteration)
+                    own.recording.make_room((loop,), own.checkpoints.segment_length(iteration))
+                    own.recording.begin_segment()
+            self._begin_iteration(loop, iteration, is_counted=bool(span))
+        for holder, carried in zip(holders, loop.carried, strict=True):
+            self.fetch(holder, carried.result)
+
+    @contextmanager
+    def _iterating(
+        self, loop: Loop, span: Range | None, holders: Collection[Variable]
+    ) -> Iterator[None]:
+        """Writes a copy of the loop, in each iteration of which new statements come first."""
+        with self.block() as body:
+            for holder, carried in zip(holders, loop.carried, strict=True):
+                self.fetch(holder, carried.current)
+            yield
+            self.copy(loop.body.statements)
+            for holder, carried, output in zip(holders, loop.carried, loop.body.outputs, strict=True):
+                if output is not carried.current:
+                    self.put(holder, output)
+        self.statements.append(Loop(body, loop.place, span, None if span else self.new(loop.again)))
+
+    @contextmanager
+    def backwards(self, loop: Loop) -> Iterator[None]:
+        """New statements go in a loop from the last iteration to the first, each as it began."""
+        self.place, replayed = loop.place, self._around[loop]
+        span = self._span(loop) or Range(
+            Value(INT64, "iteration"), ZERO, self.read(replayed.count)  # type: ignore[arg-type]
+        )
+        self._begin_loop(loop, span if loop.range else None)
+        with self.block() as body:
+            if replayed.checkpoints:
+                self._refill(loop, span, replayed.recording, replayed.checkpoints)
+            iteration = self._iteration(loop, span)
+            self._define_inductions(loop, iteration)
+            self._begin_iteration(loop, iteration, is_counted=True)
+            yield
+        self.statements.append(Loop(body, loop.place, span._replace(is_backwards=True)))
+
+    def _refill(self, loop: Loop, span: Range, tapes: Recording, checkpoints: Checkpoints) -> None:
+        """At the end of any segment but the last, this runs the whole segment again."""
+        last, dtype = self._iteration(loop, span), span.counter.dtype
+        stop = self.compute("+", span.counter, constant(1, dtype))
+        with (
+            checkpoints.if_segment_begins(self.compute("+", last, ONE)),
+            self.only_if(self.compute("<", stop, span.stop)),
+        ):
+            first = self.compute("-", span.counter, self.cast(checkpoints.place_of(last), dtype))
+            first = self.compute("max", first, span.start)
+            segment = Range(Value(dtype, span.counter.name), first, stop)
+            tapes.is_filling, self.written = True, {*checkpoints.arrays}
+            tapes.begin_segment()
+            with self._iterating(loop, segment, checkpoints.restore(last)):
+                iteration = self._iteration(loop, segment._replace(start=span.start))
+                self._define_inductions(loop, iteration)
+                self._begin_iteration(loop, iteration, is_counted=True)
+            tapes.is_filling, self.written = False, set()
+
+    def _span(self, loop: Loop) -> Range | None:
+        """A loop with tapes counts from a constant, so that SIMD lanes use the same elements."""
+        if loop.range is None:
+            return None
+        span = self.copied_range(loop.range)
+        has_tapes = any(x.recording.has(loop) for x in self._around.values())
+        if span.start.constant is None and has_tapes:
+            return Range(Value(INT64, "iteration"), ZERO, self._count(span), span.kind)
+        return span
+
+    def _count(self, span: Range) -> Value:
+        start, stop = (self.cast(x, INT64) for x in (span.start, span.stop))
+        return self.compute("-", self.compute("max", start, stop), start)
+
+    def _iteration(self, loop: Loop, span: Range) -> Value:
+        """Gives the number of the current iteration, from 0, and defines the loop's own counter."""
+        counter, start = (self.cast(x, INT64) for x in (span.counter, span.start))
+        if old := loop.range:
+            own = span.counter
+            if span.start is not self.new(old.start):
+                own = self.compute("+", self.cast(self.new(old.start), INT64), counter)
+            self.define(old.counter, self.cast(own, old.counter.dtype))
+        if loop.is_parallel:
+            return self._place_in_share(counter, self.cast(span.stop, INT64))
+        return self.compute("-", counter, start)
+
+    def _place_in_share(self, counter: Value, count: Value) -> Value:
+        """A CPU's thread gets neighbouring iterations, and a GPU's threads take turns."""
+        turn = self.compute("runs_on_gpu"), self.compute("team_size"), constant(1, INT32)
+        distance = self.compute("-", counter, self.compute("first_in_share", count))
+        return self.compute("/", distance, self.cast(self.compute("select", *turn), INT64))
+
+    def _define_inductions(self, loop: Loop, iteration: Value) -> None:
+        inductions = inductions_of(loop)
+        for initial, current, _ in (x for x in loop.carried if x.current in inductions):
+            value, (operation, amount) = self.new(initial), inductions[current]
+            if amount:
+                change = self.compute("*", self.cast(iteration, current.dtype), self.new(amount))
+                value = self.compute(operation, value, change)
+            self.define(current, value)
+
+    def _begin_loop(self, loop: Loop, span: Range | None) -> None:
+        count = span and self._count(span)
+        if count and loop.is_parallel:
+            threads = self.cast(self.compute("team_size"), INT64)
+            count = self.compute("+", self.compute("/", count, threads), ONE)
+        for root, (recording, checkpoints, _) in self._around.items():
+            recording.begin_loop(loop, None if checkpoints and root is loop else count)
+
+    def _begin_iteration(self, loop: Loop, iteration: Value, is_counted: bool) -> None:
+        for root, (recording, checkpoints, _) in self._around.items():
+            if checkpoints and root is loop:
+                recording.begin_iteration(loop, checkpoints.place_of(iteration), has_room=True)
+            else:
+                recording.begin_iteration(loop, iteration, has_room=is_counted)
+        self._keep(x.current for x in loop.carried)

@@ -1,0 +1,51 @@
+// Cuts a loop's iterations into segments, each of which begins with a checkpoint.
+//
+// The segment that holds iteration t has about sqrt(t) iterations, and at least `shortest`. That
+// takes no knowledge of the loop's end. Each length is a power of two that divides the segment's
+// start.
+#ifndef MOBULA_GRADIENT_SEGMENTS_H_
+#define MOBULA_GRADIENT_SEGMENTS_H_
+
+#include <cstdint>
+
+#include "../base.h"
+
+namespace mobula_ops::gradient {
+
+// How many binary digits a positive number has.
+MOBULA_INLINE int digits_of(int64_t number) {
+#if MOBULA_ON_GPU
+  return 64 - __clzll(number);
+#else
+  return 64 - __builtin_clzll(number);
+#endif
+}
+
+// An iteration puts `width` elements on a tape, and a checkpoint holds `state` elements of arrays.
+// A segment should fill a thread's cache before it is run twice, and outweigh its checkpoint.
+MOBULA_INLINE int64_t shortest_segment(int64_t width, int64_t state) {
+  constexpr int64_t kCached = MOBULA_FOR_GPU ? 64 : 2048;
+  const int64_t least = (state > kCached ? state : kCached) / (width > 1 ? width : 1);
+  return int64_t(1) << (digits_of(least | 4) - 1);
+}
+
+MOBULA_INLINE int64_t segment_length(int64_t t, int64_t shortest) {
+  const int64_t root = int64_t(1) << ((digits_of(t | 1) + 1) / 2);
+  return root > shortest ? root : shortest;
+}
+
+MOBULA_INLINE int64_t place_in_segment(int64_t t, int64_t shortest) {
+  return t & (segment_length(t, shortest) - 1);
+}
+
+// Later segments have higher numbers, all below twice their length. Some numbers are left out.
+MOBULA_INLINE int64_t segment_number(int64_t t, int64_t shortest) {
+  const int64_t length = segment_length(t, shortest);
+  return (t >> (digits_of(length) - 1)) + length - shortest;
+}
+
+MOBULA_INLINE bool rarely(bool condition) { return __builtin_expect(condition, 0); }
+
+}  // namespace mobula_ops::gradient
+
+#endif  // MOBULA_GRADIENT_SEGMENTS_H_
