@@ -284,6 +284,8 @@ class Program:
     # Those of the numbers that are lengths, and so are never negative.
     lengths: frozenset[Value]
     body: list[Statement]
+    # For those of the lengths that are known to be products of others: their factors.
+    factors: Mapping[Value, Sequence[Value]] = field(default_factory=dict)
     # Whether one thread must do all the work.
     is_serial: bool = False
     # Where it asks about its threads, if its results may also depend on their number.

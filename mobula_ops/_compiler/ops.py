@@ -403,7 +403,7 @@ _ROWS = (
     # Each converts the element to the value's type, joins the two, and stores the result.
     *(_acting(Memory, name, "int64 any ->", _WRITES, cost=3) for name in JOINS),
     # This loads an element and sets it to zero.
-    _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "gradient::{take}({target}[{0}])"),
+    _acting(Memory, "take", "int64 -> T", _READS | _WRITES, "{take}({target}[{0}])"),
     # This lets a tape grow, so that it has at least so many elements.
     _acting(Memory, "reserve", "int64 ->", _ORDERED, "{target} = {storage}.reserve({0})"),
     # Whether an optional array was given.

@@ -84,6 +84,8 @@ class Subject(NamedTuple):
     # The lengths that are template arguments.
     constants: tuple[tuple[str, int], ...]
     is_kernel: bool
+    # The lengths that the signature defines after `where`.
+    definitions: tuple[tuple[str, Length], ...] = ()
 
     def prefix(self, order: int) -> str:
         arrays = [x.name for x in self.arguments if x.axes is not None]

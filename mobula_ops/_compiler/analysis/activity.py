@@ -6,13 +6,29 @@ import collections
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..ir import If, Instruction, Loop, Statement, walk
+from ..ir import (Carried, If, Instruction, Loop, Memory, Statement, Value, choice_of, definitions_in, walk)
 from ..ops import OPS, READS, WRITES, flat
-from .liveness import closure
+from .liveness import closure, reversed_edges
+
+# For each operation that keeps a sum a sum: which of its operands may be the sum so far.
+_TERMS = {
+    **dict.fromkeys(("+", "sum"), ([True, False], [False, True])),
+    "-": ([True, False],),
+    "cast": ([True],),
+}
 
 
 def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[Any]:
     """The values and memories that may vary smoothly with the sources, which are among them."""
+    return closure(_flows(statements), sources)
+
+
+def influencing(statements: Sequence[Statement], ends: Iterable[Any]) -> set[Any]:
+    """The values and memories with which the ends, which are among them, may vary smoothly."""
+    return closure(reversed_edges(_flows(statements)), ends)
+
+
+def _flows(statements: Sequence[Statement]) -> dict[Any, list[Any]]:
     flows: dict[Any, list[Any]] = collections.defaultdict(list)
 
     def link(starts: Iterable[Any], end: Any) -> None:
@@ -28,6 +44,7 @@ def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[A
             for carried, output in zip(statement.carried, statement.body.outputs, strict=True):
                 link((carried.initial, output), carried.current)
                 link([carried.current], carried.result)
+                link([carried.result], carried.current)  # Reverse mode gives them one gradient.
         elif isinstance(statement, Instruction):
             if statement.operation in READS:
                 link([statement.target], statement.result)
@@ -35,4 +52,26 @@ def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[A
                 link(statement.operands[1:], statement.target)
             elif statement.result and OPS[statement.operation].derivative is not flat:
                 link(statement.operands, statement.result)
-    return closure(flows, sources)
+    return flows
+
+
+def is_plain_sum(loop: Loop, carried: Carried) -> bool:
+    """Whether the loop only adds to this value, so that its gradient is the same throughout.
+
+    A comparison may use it too.
+    """
+    totals = influenced(loop.body.statements, [carried.current])
+    definitions = definitions_in(loop.body.statements)
+
+    def is_total(value: Value | Memory) -> bool:
+        x = definitions.get(value) if isinstance(value, Value) else None
+        if isinstance(x, Loop):
+            (k,) = (k for k, y in enumerate(x.carried) if value in (y.current, y.result))
+            return {x.carried[k].initial, x.body.outputs[k]} <= totals
+        if isinstance(value, Value) and (choice := choice_of(value, x)):
+            return {*choice[1:]} <= totals
+        uses = [y in totals for y in x.operands] if isinstance(x, Instruction) else []
+        return isinstance(x, Instruction) and uses in _TERMS.get(x.operation, ())
+
+    ends = [x is carried for x in loop.carried] == [x in totals for x in loop.body.outputs]
+    return ends and all(map(is_total, totals - {carried.current}))

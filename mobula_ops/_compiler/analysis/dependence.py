@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
+import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -44,6 +45,8 @@ _MOST_STEPS = 400
 _Bounds = dict[int, list[tuple[Polynomial, Polynomial]]]
 # The parts of a counter, each with the number that it stays below. The last has 0, for no limit.
 _Digits = dict[Value, Polynomial]
+# A dividend and a divisor.
+_Quotient = tuple[Polynomial, Polynomial]
 # The loops whose iterations may differ between two accesses. None stands for all loops.
 _Varying = Collection[Loop] | None
 
@@ -86,12 +89,14 @@ class Rows(NamedTuple):
     length_factors: list[Value]
     # An iteration's first access, if that reaches each element of the row exactly once.
     sweep: Instruction | None
+    # Where in the row each access is, if all those places are constants.
+    columns: dict[Instruction, int]
 
 
 class Dependence:
     def __init__(self, program: Program, equal: Iterable[tuple[Value, Value]] = ()) -> None:
         """The first parameter in each pair of `equal` is taken to have the value of the second."""
-        self._lengths = program.lengths
+        self._lengths, self._factors = program.lengths, program.factors
         self._definitions: dict[Value, Instruction] = {}
         self._accesses: dict[Memory, list[Access]] = collections.defaultdict(list)
         self._sizes: dict[Memory, Value] = {}
@@ -224,7 +229,9 @@ class Dependence:
         ((symbols, number),) = stride.terms.items()
         lengths = [value for symbol in symbols for value in self._values_of(symbol)]
         sweep = accesses[0].instruction if self._sweeps_row(accesses, indices[0]) else None
-        return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep)
+        columns = {x.instruction: y.rest.constant for x, y in zip(accesses, indices, strict=True)}
+        columns = {} if lengths or any(x.rest.symbols for x in indices) else columns
+        return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep, columns)
 
     def _sweeps_row(self, accesses: Sequence[Access], index: _Index) -> bool:
         """Whether the first access is alone in a loop over the row, and no branch can skip it."""
@@ -391,22 +398,29 @@ class Dependence:
     def _digits(self, whole: Value) -> _Digits:
         """Takes apart a value that is never negative, as far as the kernel's `/` and `%` do."""
         for rest, quotient, dividend, base in self._divisions:
-            if dividend == self.polynomial(whole):
+            if dividend == self._as_quotient(whole):
                 return {rest: base, **self._digits(quotient)}
         return {whole: Polynomial()}
 
     @functools.cached_property
-    def _divisions(self) -> list[tuple[Value, Value, Polynomial, Polynomial]]:
+    def _divisions(self) -> list[tuple[Value, Value, _Quotient, Polynomial]]:
         """The remainder, the quotient and the operands, wherever the kernel has both results."""
-        found: dict[str, dict[tuple[Value, ...], Value]] = {"/": {}, "%": {}}
-        for result, x in self._definitions.items():
-            if x.operation in found and self._is_exact(x):
-                found[x.operation][tuple(map(self.original, x.operands))] = self.original(result)
-        return [
-            (found["%"][a, b], quotient, self.polynomial(a), self.polynomial(b))
-            for (a, b), quotient in found["/"].items()
-            if (a, b) in found["%"]
-        ]
+        exact = {self.original(y): x for y, x in self._definitions.items() if self._is_exact(x)}
+        quotients = {self._as_quotient(y): y for y, x in exact.items() if x.operation == "/"}
+        found = []
+        for rest, x in ((y, x) for y, x in exact.items() if x.operation == "%"):
+            dividend, base = self._as_quotient(x.operands[0]), self.polynomial(x.operands[1])
+            if base != _ONE and (quotient := quotients.get((dividend[0], dividend[1] * base))):
+                found.append((rest, quotient, dividend, base))
+        return found
+
+    def _as_quotient(self, value: Value) -> _Quotient:
+        """`k / w / h` and `k / (w * h)` give the same."""
+        operands = self.operands(value, "/")
+        if not (operands and self._is_exact(self._definitions[value])):
+            return self.polynomial(value), _ONE
+        dividend, divisor = self._as_quotient(operands[0])
+        return dividend, divisor * self.polynomial(operands[1])
 
     def _tell_apart(self, indices: list[_Index], varying: _Varying) -> bool:
         """Whether the counter can be worked out from any of these indices.
@@ -474,8 +488,9 @@ class Dependence:
         found = {x for x in found if self._is_length(x)}
         for span in filter(None, (loop.range for loop in access.loops)):
             stop, start = self.limit(span.stop), span.start.constant
-            if start is not None and start >= 0 and (symbol := stop.symbol) is not None:
-                found.add(symbol)
+            is_product = len(stop.terms) == 1 and all(map(self._is_length, stop.symbols))
+            if start is not None and start >= 0 and (is_product or stop.symbol is not None):
+                found |= stop.symbols
         return found
 
     def _size(self, memory: Memory) -> Polynomial:
@@ -512,6 +527,8 @@ class Dependence:
         """
         if value.constant is not None:
             return Polynomial(int(value.constant))
+        if factors := self._factors.get(value):
+            return math.prod(map(self.polynomial, factors), start=_ONE)
         is_symbol = self._symbols.get((self.original(value),)) in (bounds or ())
         definition = None if is_symbol else self._definitions.get(value)
         if definition and _changes_only_negatives(definition, value):

@@ -11,11 +11,13 @@ Most of the first two kinds turn out to be needless. A trial reversal shows whic
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..ir import Block, If, Instruction, Loop, Memory, Role, Value, instructions, results_of, walk
-from ..ops import TEAM_JOINS
+from ..ir import Block, If, Instruction, Loop, Memory, Role, Value, instructions, results_of, targets, walk
+from ..ops import TEAM_JOINS, WRITES
+from .activity import is_plain_sum
 from .dependence import Dependence
 from .liveness import Needs
 from .overwriting import Overwriting
@@ -43,14 +45,30 @@ class Keeping(NamedTuple):
 
 
 class Keeper:
-    def __init__(self, body: Block, dependence: Dependence) -> None:
+    def __init__(self, body: Block, dependence: Dependence, varied: Collection[Any]) -> None:
+        self._varied, self._dependence = varied, dependence
+        self.has_free_order = functools.cache(self._has_free_order)
         self._overwriting, self._sources = Overwriting(body, dependence), Sources(body.statements)
         self._needs, self.homes = Needs(body.statements), self._overwriting.homes
+
+    def _has_free_order(self, loop: Loop) -> bool:
+        """Whether the iterations can be reversed from the first to the last, as they are replayed.
+
+        They then need no tapes for what they carry. That is so if no gradient passes between them.
+        """
+        if loop.is_parallel or instructions([loop], "barrier", *TEAM_JOINS):
+            return False
+        if not all(is_plain_sum(loop, x) for x in loop.carried if x.current in self._varied):
+            return False
+        own, used = targets([loop], Memory, "declare"), targets([loop], Memory, "store", "load")
+        written = (x for x in targets([loop], Memory, *WRITES) if x in used and x not in own)
+        return all(self._dependence.separates(loop, x) for x in written if x in self._varied)
 
     def all_it_may_need(self, root: If | Loop, block: Block) -> Keeping:
         """The root is one of the block's own statements."""
         loaded = [y for x in self._overwritten_loads(root, block) for y in results_of(x)]
-        return self._keeping(root, [*_state_of(root), *loaded])
+        has_state = isinstance(root, Loop) and not self.has_free_order(root)
+        return self._keeping(root, [*(_state_of(root) if has_state else ()), *loaded])
 
     def just_enough(self, root: If | Loop, block: Block, needed: Sequence[Value]) -> Keeping:
         """`needed` has those of the values above that the trial has used."""
@@ -60,7 +78,8 @@ class Keeper:
         values += [y for x in values for y in self._uncertain_controls(root, x)]
         lost = self.all_it_may_need(root, block).values.keys() - values
         keeping = self._keeping(root, values)._replace(lost=lost)
-        if isinstance(root, Loop) and _is_long(root) and (root,) in _starts(keeping):
+        is_backwards = isinstance(root, Loop) and not self.has_free_order(root)
+        if is_backwards and _is_long(root) and (root,) in _starts(keeping):
             loads = [x for x in self._overwritten_loads(root, block) if x in computed]
             if all(self._is_worth_checkpoints(root, x) for x in loads):
                 return keeping._replace(checkpointed=[*dict.fromkeys(x.memory for x in loads)])
@@ -113,10 +132,8 @@ class Keeper:
         return [x for x in self._inside(root, item) if isinstance(x, Loop)]
 
 
-def _state_of(root: If | Loop) -> list[Value]:
+def _state_of(root: Loop) -> list[Value]:
     """What a loop carries, apart from all that follows from the number of the iteration."""
-    if isinstance(root, If):
-        return []
     inductions = inductions_of(root)
     return [x.current for x in root.carried if x.current not in inductions]
 

@@ -22,6 +22,14 @@ def closure(edges: Mapping[Any, Sequence[Any]], starts: Iterable[Any]) -> set[An
     return reached
 
 
+def reversed_edges(edges: Mapping[Any, Sequence[Any]]) -> dict[Any, list[Any]]:
+    found: dict[Any, list[Any]] = collections.defaultdict(list)
+    for start, ends in edges.items():
+        for end in ends:
+            found[end].append(start)
+    return found
+
+
 class Needs:
     """Links each statement and value to what it needs. A memory needs its writes."""
 

@@ -109,13 +109,16 @@ class Knowledge:
             return []
         gap = self._of(operands[0]) - (0 if operation == "cast" else self._of(operands[1]))
         operation = "!=" if operation == "cast" else operation
-        match operation if truth else _NEGATED[operation]:
-            case "==":
-                return Bound(gap), Bound(-gap)
-            case "!=":
-                return [Bound(x - 1, (x,), needs_proof=True) for x in (gap, -gap)]
-            case order:
-                return [Bound((gap if ">" in order else -gap) - ("=" not in order))]
+        gaps = dict.fromkeys([gap, gap + self._remainder_less_symbol(operands[0])])
+        return [y for x in gaps for y in _signs(x, operation if truth else _NEGATED[operation])]
+
+    def _remainder_less_symbol(self, value: Value) -> Polynomial:
+        """With this, `j % 2 == 1` also says something of `j / 2`."""
+        operation, operands = self._operation(value)
+        if operation != "%" or (operands[1].constant or 0) <= 0:
+            return Polynomial()
+        a, b = map(self._of, operands)
+        return a - self.integers.quotient(a, b) * b - self._of(value)
 
     # What holds of a symbol, wherever it has a value.
 
@@ -145,6 +148,10 @@ class Knowledge:
                 return [Bound(length - own - 1)]
             case "%", (a, b):
                 return Bound(b - own - 1, (b,)), Bound(own, (a,)), Bound(own + b - 1, (b,))
+            case "max" | "std::max", (a, b):
+                return Bound(own - b), Bound(own - a)
+            case "min" | "std::min", (a, b):
+                return Bound(b - own), Bound(a - own)
             case "&", (a, b):
                 return [Bound(y, (x,)) for x in (b, a) for y in (own, x - own)]
             case ">>", (a, b) if not b.symbols and 0 <= b.constant < 32:
@@ -179,6 +186,17 @@ class Knowledge:
 
     def _choice(self, value: Value) -> Sequence[Value]:
         return choice_of(value, self.integers.definitions.get(value))
+
+
+def _signs(gap: Polynomial, comparison: str) -> Sequence[Bound]:
+    """What it says if the gap compares with zero in this way."""
+    match comparison:
+        case "==":
+            return Bound(gap), Bound(-gap)
+        case "!=":
+            return [Bound(x - 1, (x,), needs_proof=True) for x in (gap, -gap)]
+        case order:
+            return [Bound((gap if ">" in order else -gap) - ("=" not in order))]
 
 
 def _bounds_of_quotient(own: Polynomial, a: Polynomial, b: Polynomial) -> Sequence[Bound]:

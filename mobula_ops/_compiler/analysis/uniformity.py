@@ -25,6 +25,7 @@ from ..ir import (
 )
 from ..ops import OPS, Effect
 from .implications import Continuing
+from .sources import inductions_of
 
 # Each of these gives the right low bits from the low bits of its operands.
 RING = ("+", "-", "*", "negative", "<<")
@@ -75,7 +76,7 @@ class Uniformity:
     def __init__(self, loop: Loop) -> None:
         counter, *carried = parameters_of(loop)
         self._strides = {counter: Stride(1, Trust.EXACT), **dict.fromkeys(carried, IRREGULAR)}
-        self._after = functools.cache(Continuing)
+        self._after, self._inductions = functools.cache(Continuing), functools.cache(inductions_of)
         self.divergent: set[Statement] = set()
         # The local arrays of which each lane needs its own.
         self.per_lane: set[Memory] = set()
@@ -135,6 +136,9 @@ class Uniformity:
         is_widened = operation == "*" or (operation == "+" and spread is Spread.SCALED)
         if is_widened and has_argument and not value.dtype.is_float:
             spread = Spread(min(spread + 1, Spread.FAR))
+        # As in `i * stride / scale`, and in the distance from a window's start.
+        if (operation == "/" and has_argument) or (operation == "-" and len(varying) == 2):
+            spread = Spread.CLOSE
         self.spreads[value] = spread
 
     def _is_argument(self, value: Value) -> bool:
@@ -184,6 +188,8 @@ class Uniformity:
         is_staggered = span and span.is_backwards and loop in self.divergent
         for initial, current, _ in loop.carried:
             self._meet(current, IRREGULAR if is_staggered else self.of(initial))
+            if current in self._inductions(loop):
+                self._inherit(current, [initial])
         self._survey(loop.body.statements, depth + (loop in self.divergent))
         if loop.again and not self.is_uniform(loop.again):
             self.divergent.add(loop)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ..._dtypes import INT64
-from ..analysis.liveness import closure
+from ..analysis.liveness import closure, reversed_edges
 from ..building import Builder
 from ..ir import (
     Check,
@@ -46,7 +46,7 @@ def check_only_index_arithmetic(program: Program) -> Program:
         if x.operation in COMPARISONS and not indices.isdisjoint(closure(sources, x.operands)):
             limits += x.operands
     deciding = closure(sources, limits)
-    from_data = closure(_reversed(sources), [x.result for x in everything if _is_wide_data(x)])
+    from_data = closure(reversed_edges(sources), [x.result for x in everything if _is_wide_data(x)])
 
     def wanted(x: Instruction, check: Check) -> Check | None:
         if x.operation not in _OVERFLOWING or x.result in deciding:
@@ -98,14 +98,6 @@ def _sources(program: Program) -> dict[object, list[object]]:
         elif not isinstance(holder, Memory) and x.operation not in (*_OF_BITS, *COMPARISONS):
             sources[x.result] = [*integers[: 1 if x.operation == "index" else None]]
     return sources
-
-
-def _reversed(sources: dict[object, list[object]]) -> dict[object, list[object]]:
-    users: dict[object, list[object]] = {}
-    for user, used in sources.items():
-        for x in used:
-            users.setdefault(x, []).append(user)
-    return users
 
 
 def _is_wide_data(x: Instruction) -> bool:

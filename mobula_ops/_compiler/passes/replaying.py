@@ -97,9 +97,16 @@ class Replayer(Copier):
     # Loops.
 
     def copy_loop(self, loop: Loop) -> None:
+        with self.forwards(loop):
+            self.copy(loop.body.statements)
+
+    @contextmanager
+    def forwards(self, loop: Loop) -> Iterator[None]:
+        """New statements, which must replay the loop's body, go in a copy of the loop."""
         self.place, own = loop.place, self._around.get(loop)
         holders = [self.variable(y.dtype, y.name, self.new(x)) for x, y, _ in loop.carried]
         count = (own and own.count) or self.variable(INT64, "iterations")
+        self.write(count, ZERO)
         span = self._span(loop)
         self._begin_loop(loop, span)
         with self._iterating(loop, span, holders):
@@ -111,6 +118,7 @@ class Replayer(Copier):
                     own.recording.make_room((loop,), own.checkpoints.segment_length(iteration))
                     own.recording.begin_segment()
             self._begin_iteration(loop, iteration, is_counted=bool(span))
+            yield
         for holder, carried in zip(holders, loop.carried, strict=True):
             self.fetch(holder, carried.result)
 
@@ -118,12 +126,10 @@ class Replayer(Copier):
     def _iterating(
         self, loop: Loop, span: Range | None, holders: Collection[Variable]
     ) -> Iterator[None]:
-        """Writes a copy of the loop, in each iteration of which new statements come first."""
         with self.block() as body:
             for holder, carried in zip(holders, loop.carried, strict=True):
                 self.fetch(holder, carried.current)
             yield
-            self.copy(loop.body.statements)
             for holder, carried, output in zip(holders, loop.carried, loop.body.outputs, strict=True):
                 if output is not carried.current:
                     self.put(holder, output)
@@ -163,6 +169,7 @@ class Replayer(Copier):
                 iteration = self._iteration(loop, segment._replace(start=span.start))
                 self._define_inductions(loop, iteration)
                 self._begin_iteration(loop, iteration, is_counted=True)
+                self.copy(loop.body.statements)
             tapes.is_filling, self.written = False, set()
 
     def _span(self, loop: Loop) -> Range | None:

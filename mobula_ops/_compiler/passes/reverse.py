@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from ..._dtypes import BOOL
-from ..analysis.activity import influenced
+from ..analysis.activity import influenced, influencing
 from ..analysis.dependence import Dependence
 from ..analysis.keeping import Keeper, Keeping
 from ..analysis.liveness import Needs
@@ -51,12 +51,13 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
     arrays = targets(program.body, Memory, "declare")
     inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
     varied = influenced(program.body, [x for x in inputs if wanted is None or x.name in wanted])
+    varied &= influencing(program.body, [x for x in arrays if x.role is Role.RESULT])
     dependence, body = Dependence(program), Block(program.body)
     if dependence.is_serial and program.depends_on_team:
         reason = "its results may depend on the number of threads, and threads read each other's"
         raise Refusal(program.depends_on_team, reason)
-    keeper = Keeper(body, dependence)
-    reverser = functools.partial(_Reverser, varied, dependence, keeper.homes, prefix, wanted is None)
+    keeper = Keeper(body, dependence, varied)
+    reverser = functools.partial(_Reverser, varied, dependence, keeper, prefix, wanted is None)
     trial = reverser(keeper.all_it_may_need)
     trial.reverse_block(body, [])
     live = Needs(trial.statements).live()
@@ -75,13 +76,13 @@ class _Reverser(Replayer):
         self,
         varied: set[Any],
         dependence: Dependence,
-        homes: dict[Memory, Block],
+        keeper: Keeper,
         prefix: str,
         may_be_null: bool,
         keeping: Callable[[If | Loop, Block], Keeping],
     ) -> None:
         super().__init__()
-        self._varied, self._dependence, self._homes = varied, dependence, homes
+        self._varied, self._dependence, self._keeper = varied, dependence, keeper
         self._prefix, self._may_be_null, self._keeping = prefix, may_be_null, keeping
         # The variable that sums each varied value's gradient, and each varied memory's gradient.
         self._gradients: dict[Any, Any] = {}
@@ -105,7 +106,7 @@ class _Reverser(Replayer):
 
     def _replay(self, block: Block) -> None:
         arrays = targets(block.statements, Memory, *WRITES)
-        self.written = {x for x in arrays if self._homes[x] is block}
+        self.written = {x for x in arrays if self._keeper.homes[x] is block}
         for statement in block.statements:
             if isinstance(statement, If | Loop):
                 self.replayed[statement] = self.record(statement, self._keeping(statement, block))
@@ -164,17 +165,17 @@ class _Reverser(Replayer):
                     self._add_gradient(operand, contribution(old, values, k, Term(self, d)))
 
     def _reverse_access(self, access: Instruction, gradient: Memory, index: Value) -> None:
-        if access.result:
+        if access.result and (d := self._gradient(access.result)):
             is_wanted = constant(True, BOOL)
             if gradient.is_optional:
                 is_wanted = self.compute("is_present", target=gradient)
             with self.only_if(is_wanted):
-                self.emit("add", index, self.read(self._gradients[access.result]), target=gradient)
-            return
-        # A store replaces the element, so whatever was there before gets none of its gradient.
-        clears = access.operation == "store" and gradient.role is not Role.INPUT
-        d = self.compute("take" if clears else "load", index, target=gradient)
-        self._add_gradient(access.operands[1], d)
+                self.emit("add", index, d, target=gradient)
+        elif not access.result:
+            # A store replaces the element, so whatever was there before gets none of its gradient.
+            clears = access.operation == "store" and gradient.role is not Role.INPUT
+            d = self.compute("take" if clears else "load", index, target=gradient)
+            self._add_gradient(access.operands[1], d)
 
     def _reverse_if(self, branch: If) -> None:
         gradients, sides = [*map(self._gradient, branch.results)], []
@@ -186,7 +187,7 @@ class _Reverser(Replayer):
         self.statements.append(If(condition, sides[0], sides[1]))
 
     def _reverse_loop(self, loop: Loop) -> None:
-        with self.backwards(loop):
+        with self.forwards(loop) if self._keeper.has_free_order(loop) else self.backwards(loop):
             self._reverse_iteration(loop)
         for carried in loop.carried:
             self._add_gradient(carried.initial, self._gradient(carried.result))

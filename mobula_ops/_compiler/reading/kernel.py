@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TypeVar
 
@@ -127,7 +127,18 @@ def _bind_signature(
         _argument(ir, *pair, known) for pair in zip(subject.arguments, layouts, strict=False)
     ]
     lengths = frozenset(x for name, x in named.items() if name in subject.lengths)
-    return Program((*named.values(),), lengths, []), arguments
+    products = {known[name]: _factors(x, known, lengths) for name, x in subject.definitions}
+    factors = {x: y for x, y in products.items() if x in lengths and y}
+    return Program((*named.values(),), lengths, [], factors), arguments
+
+
+def _factors(length: Length, known: dict[str, Value], lengths: Collection[Value]) -> list[Value]:
+    """There are none unless it is a product of lengths."""
+    if isinstance(length, tuple):
+        parts = [_factors(x, known, lengths) for x in length[1:]]
+        return [y for x in parts for y in x] if length[0] == "*" and all(parts) else []
+    value = known[length] if isinstance(length, str) else constant(length, INT64)
+    return [value] if value in lengths or (value.constant or 0) > 0 else []
 
 
 def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, Value]) -> Address:

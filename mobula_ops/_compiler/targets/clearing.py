@@ -2,7 +2,7 @@
 
 The caller then need not fill that result. This is quicker, because the row is still in the
 processor's cache when the iteration adds to it. If the iteration begins by adding to every element
-of the row, it stores those terms instead.
+of the row, it stores those terms instead. A short row is summed in variables, and stored at the end.
 """
 
 from __future__ import annotations
@@ -12,12 +12,29 @@ from dataclasses import replace
 from ..._dtypes import INT64
 from ..analysis.dependence import Dependence, Rows
 from ..building import Builder
-from ..ir import Loop, Memory, Program, Range, Role, Statement, Value, constant, replaced, targets
+from ..ir import (
+    Block,
+    Loop,
+    Memory,
+    Program,
+    Range,
+    Role,
+    Statement,
+    Value,
+    constant,
+    replaced,
+    targets,
+)
+from ..passes.unrolling import without_arrays
+
+_SHORT_ROW = 16
 
 
 def clear_results(program: Program) -> Program:
     dependence, names = Dependence(program), []
     changes: dict[Statement, list[Statement]] = {}
+    # For each loop, the new statements at the start and at the end of an iteration.
+    ends: dict[Loop, tuple[Builder, Builder]] = {}
     for memory in targets(program.body, Memory, "declare"):
         if memory.role is not Role.RESULT or memory.is_shared or memory.is_optional:
             continue
@@ -26,28 +43,40 @@ def clear_results(program: Program) -> Program:
         if rows is None or rows.loop not in program.body:
             continue
         names.append(memory.name)
-        if rows.sweep and rows.sweep.operation in ("add", "store"):
-            changes.setdefault(rows.sweep, [rows.sweep])[-1] = replace(
-                rows.sweep, operation="store"
-            )
+        first, last = ends.setdefault(rows.loop, (Builder(), Builder()))
+        first.place = last.place = rows.loop.place
+        if rows.columns and rows.length_factors[0].constant <= _SHORT_ROW:
+            changes |= _in_local_row(memory, rows, first, last)
+        elif rows.sweep and rows.sweep.operation in ("add", "store"):
+            changes[rows.sweep] = [replace(rows.sweep, operation="store")]
         else:
-            first = rows.loop.body.statements[0]
-            changes.setdefault(first, [first])[:0] = _clearing(memory, rows)
-    return replace(program, body=replaced(program.body, changes), overwritten=(*names,))
+            _clear(memory, rows, first)
+    for loop, (first, last) in ends.items():
+        statements = [*first.statements, *loop.body.statements, *last.statements]
+        changes[loop] = [replace(loop, body=Block(statements, loop.body.outputs))]
+    body = replaced(program.body, changes)
+    return replace(program, body=without_arrays(body, body), overwritten=(*names,))
 
 
-def _clearing(memory: Memory, rows: Rows) -> list[Statement]:
-    """The statements with which an iteration fills its row with zeros."""
-    code = Builder()
-    code.place = rows.loop.place
+def _in_local_row(
+    memory: Memory, rows: Rows, first: Builder, last: Builder
+) -> dict[Statement, list[Statement]]:
+    row, (length,) = Memory(f"{memory.name}_row", memory.dtype, Role.LOCAL), rows.length_factors
+    first.emit("declare", length, target=row)
+    start = last.compute("*", last.cast(rows.counter, INT64), length)
+    for column in (constant(k, INT64) for k in range(length.constant)):
+        element = last.compute("load", column, target=row)
+        last.emit("store", last.compute("+", start, column), element, target=memory)
+    return {
+        x: [replace(x, operands=(constant(column, INT64), *x.operands[1:]), target=row)]
+        for x, column in rows.columns.items()
+    }
+
+
+def _clear(memory: Memory, rows: Rows, code: Builder) -> None:
     length = code.product([code.cast(factor, INT64) for factor in rows.length_factors])
     start = code.compute("*", code.cast(rows.counter, INT64), length)
-    zero = constant(0, memory.dtype)
-    if length.constant == 1:
-        code.emit("store", start, zero, target=memory)
-    else:
-        elements = Range(Value(INT64, "k"), constant(0, INT64), length)
-        with code.block() as body:
-            code.emit("store", code.compute("+", start, elements.counter), zero, target=memory)
-        code.statements.append(Loop(body, code.place, elements))
-    return code.statements
+    elements, zero = Range(Value(INT64, "k"), constant(0, INT64), length), constant(0, memory.dtype)
+    with code.block() as body:
+        code.emit("store", code.compute("+", start, elements.counter), zero, target=memory)
+    code.statements.append(Loop(body, code.place, elements))

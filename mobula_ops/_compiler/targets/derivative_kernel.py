@@ -129,7 +129,8 @@ class _DerivativePrinter(LanesPrinter):
         )
         if has_copy and instruction.operation != "is_present":
             fields["target"] = f"{self._writers[target]}.own()"
-        take = "take_atomically" if isinstance(target, Memory) and target.is_shared else "take"
+        is_shared = isinstance(target, Memory) and target.is_shared
+        take = f"{self._team}.take" if is_shared else "gradient::take"
         return fields | {"storage": self._storage.get(target), "wide": self._wide.get(target), "take": take}
 
     def _file(self, path: str) -> str:

@@ -60,6 +60,7 @@ class Variant(NamedTuple):
             tuple(sorted(interface.never_negative)),
             tuple((name, x) for name, x in choices if isinstance(x, int)),
             signature.is_kernel,
+            tuple((x.name, _plain(x.length)) for x in interface.shapes.definitions),
         )
 
     def kernel(self, derivative: Derivative) -> Kernel:

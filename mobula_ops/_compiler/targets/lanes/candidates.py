@@ -19,6 +19,7 @@ from ...ir import (
     Loop,
     Program,
     Range,
+    Statement,
     Value,
     constant,
     definitions_in,
@@ -62,6 +63,13 @@ class Candidates:
         self._legality, self._needs = Legality(program.body, self._dependence), Needs(program.body)
         self.sizes = self._legality.sizes
         self._found: dict[Loop, list[Candidate]] = {}
+        # The conditions of the `while` loops that stand in or round another, as a window's do.
+        self._nested = {
+            again
+            for outer in _without_range(program.body)
+            for inner in _without_range(outer.body.statements)
+            for again in (outer.again, inner.again)
+        }
         self._guesses: dict[Value, tuple[Polynomial, float]] = {}
 
     def is_trusted(self, loop: Loop) -> bool:
@@ -135,7 +143,7 @@ class Candidates:
 
     def _count(self, loop: Loop, counts: Counts) -> float:
         if (span := loop.range) is None:
-            return _OF_DATA
+            return math.sqrt(_OF_DATA) if loop.again in self._nested else _OF_DATA
         if span.counter not in self._guesses:
             key = self.key(span.start, span.stop)
             self._guesses[span.counter] = (
@@ -153,6 +161,10 @@ class Candidates:
     def follows_from_data(self, span: Range) -> bool:
         needed = self._needs.of(span.start) | self._needs.of(span.stop)
         return any(isinstance(x, Instruction) and x.operation in READS for x in needed)
+
+
+def _without_range(statements: Sequence[Statement]) -> list[Loop]:
+    return [x for x in walk(statements) if isinstance(x, Loop) and x.range is None]
 
 
 def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Candidate:

@@ -35,7 +35,7 @@ from .unrolling import is_short, long_loops_in
 WIDTH = 16
 # What it costs to begin a loop in lanes, and to join the lanes of one reduction after it.
 _START, _JOIN = 16, 20
-_WIDE_SUM = 6
+_WIDE_SUM, _INTEGER_DIVISION = 6, 40
 _MISPREDICTION, _RARELY = 3, 0.001
 # Lanes wait for the slowest, so a divergent loop seems to have this many times its iterations.
 _WAITING = 1.5
@@ -137,6 +137,8 @@ class _Costs:
         gives_float = bool(x.result and x.result.dtype.is_float)
         if x.operation == "cast":  # Only one between an integer and a float takes time.
             return 0 if gives_float == x.operands[0].dtype.is_float else 2
+        if x.operation in ("/", "%") and not gives_float and x.operands[1].constant is None:
+            return _INTEGER_DIVISION
         return 0.5 if x.operation in ("+", "*") and not gives_float else OPS[x.operation].cost
 
     def of_branch(self, branch: If, sides: Cost) -> Cost:
@@ -168,8 +170,10 @@ class _LaneCosts(_Costs):
         if pattern is Pattern.SUMMED and x.memory.has_private_sums:
             return _WIDE_SUM
         cost += (OPS[x.operation].cost - 1) * (WIDTH if pattern is Pattern.IN_TURN else 1)
-        is_apart = self._uniformity.spreads.get(index) is Spread.FAR
-        is_apart |= pattern is Pattern.IN_TURN and x in self._in_inner_loops
+        spread = self._uniformity.spreads.get(index)
+        is_apart = spread is Spread.FAR
+        if pattern is Pattern.IN_TURN and x in self._in_inner_loops:
+            is_apart = spread is not Spread.CLOSE
         return cost + _IN_ROWS_OF_THEIR_OWN * (is_apart and pattern is not Pattern.NEAR)
 
     def of_branch(self, branch: If, sides: Cost) -> Cost:

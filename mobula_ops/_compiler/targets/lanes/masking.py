@@ -29,7 +29,7 @@ from ...ir import (
     walk,
 )
 from ...ops import OPS, READS, WRITES
-from .accesses import Accesses
+from .accesses import Accesses, Pattern, pattern_of
 
 # Below this cost, running a branch's side for no lane is cheaper than testing its mask.
 _WORTH_SKIPPING = 24
@@ -134,11 +134,17 @@ class Masker(Accesses):
     @contextlib.contextmanager
     def _side(self, mask: Value, statements: Sequence[Statement]) -> Iterator[None]:
         inside = [*walk(statements)]
-        cost = sum(OPS[x.operation].cost for x in inside if isinstance(x, Instruction))
+        cost = sum(self._cost(x) for x in inside if isinstance(x, Instruction))
         with self.masked(mask), contextlib.ExitStack() as stack:
             if cost >= _WORTH_SKIPPING or any(map(self._needs_a_lane, inside)):
                 stack.enter_context(self.only_if(self.compute("any_lane", mask)))
             yield
+
+    def _cost(self, x: Instruction) -> int:
+        is_access = x.operation in (*READS, *WRITES) and x.memory not in self.uniformity.per_lane
+        if is_access and pattern_of(x, self.uniformity) in (Pattern.RISING, Pattern.GATHERED):
+            return _WORTH_SKIPPING // 2
+        return OPS[x.operation].cost
 
     def _needs_a_lane(self, x: Statement) -> bool:
         """Whether it stays scalar, and so knows nothing of masks, but could do harm."""

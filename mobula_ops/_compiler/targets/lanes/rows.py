@@ -32,9 +32,11 @@ from ...ir import (
 )
 from ...ops import ADDITIONS, READS, WRITES
 from ...passes.ahead import Speculator, unchanging
+from .accesses import Pattern, pattern_of
 
 # Any elements beyond so many are still gathered.
 LONGEST_COPY = 128
+_QUICK = (Pattern.SCALAR, Pattern.SUMMED, Pattern.STRIDED)
 
 
 class Row(NamedTuple):
@@ -66,7 +68,7 @@ def rows_reused_in(loop: Loop, marked: Loop, uniformity: Uniformity) -> Iterator
         changing = [
             x
             for x in accesses
-            if not (uniformity.of(x.operands[0]).is_known or code.can_compute(x.operands[0]))
+            if pattern_of(x, uniformity) not in _QUICK and not code.can_compute(x.operands[0])
         ]
         code = Speculator(loop, arrays, {})
         code.give(span.counter, span.counter)

@@ -43,6 +43,28 @@ struct Share {
   MOBULA_INLINE int64_t end() const { return stop; }
 };
 
+// Returns an element of an output's gradient, and leaves zero in its place.
+template <typename T>
+MOBULA_INLINE T take(T& element) {
+  const T value = element;
+  element = 0;
+  return value;
+}
+
+// The same where several threads may have stored one value, of which only one may get the gradient.
+template <typename T>
+MOBULA_INLINE T take_atomically(T& element) {
+#if MOBULA_ON_GPU
+  using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
+  const Word bits = atomicExch(reinterpret_cast<Word*>(&element), Word(0));
+  return math::mobula_detail::reinterpret<T>(bits);
+#else
+  T zero = 0, value;
+  __atomic_exchange(&element, &zero, &value, __ATOMIC_RELAXED);
+  return value;
+#endif
+}
+
 // The threads that work. Any others must return at once.
 class Team {
  public:
@@ -67,6 +89,11 @@ class Team {
   template <typename T, typename Op>
   MOBULA_INLINE T join(T own, Op op) const {
     return mobula_detail::join(own, id_, size_, op);
+  }
+
+  template <typename T>
+  MOBULA_INLINE T take(T& element) const {
+    return size_ > 1 ? take_atomically(element) : gradient::take(element);
   }
 
   // This divides the iterations as parfor does.
@@ -103,28 +130,6 @@ class Team {
 
   int id_, size_;
 };
-
-// Returns an element of an output's gradient, and leaves zero in its place.
-template <typename T>
-MOBULA_INLINE T take(T& element) {
-  const T value = element;
-  element = 0;
-  return value;
-}
-
-// The same where several threads may have stored one value, of which only one may get the gradient.
-template <typename T>
-MOBULA_INLINE T take_atomically(T& element) {
-#if MOBULA_ON_GPU
-  using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;
-  const Word bits = atomicExch(reinterpret_cast<Word*>(&element), Word(0));
-  return math::mobula_detail::reinterpret<T>(bits);
-#else
-  T zero = 0, value;
-  __atomic_exchange(&element, &zero, &value, __ATOMIC_RELAXED);
-  return value;
-#endif
-}
 
 }  // namespace mobula_ops::gradient
 

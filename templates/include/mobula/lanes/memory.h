@@ -275,16 +275,20 @@ __attribute__((noinline)) void store_spaced(T* array, uint32_t first, uint32_t s
   scatter(array, spaced(first, step), x, mask);
 }
 
-// This is quick if the indices lie between the first lane's and the last's, and those are close.
+// This is quick if the indices are close together, and quickest if they rise.
 template <typename T>
 MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mask mask = true) {
   if constexpr (kCanPermute<T>) {
     constexpr uint32_t ends = 1 | 1 << (kCount - 1);
-    const Lanes<uint32_t> places = cast<uint32_t>(indices - indices[0]);
-    const uint32_t last = places[kCount - 1];
-    if (last < kWindow && (bits(mask) & ends) == ends && !any(mask & (places > last))) {
-      return from_window(array + indices[0], places, int(last));
+    int32_t least = indices[0];
+    Lanes<uint32_t> places = cast<uint32_t>(indices - least);
+    uint32_t last = places[kCount - 1];
+    if ((bits(mask) & ends) != ends || any(mask & (places > last)) || last > INT32_MAX) {
+      least = smallest_of(select(mask, indices, INT32_MAX));
+      places = cast<uint32_t>(indices - least);
+      last = any(mask) ? largest_of(select(mask, places, 0)) : kWindow;
     }
+    if (last < kWindow) return from_window(array + least, places, int(last));
   }
   return gather(array, indices, mask);
 }
