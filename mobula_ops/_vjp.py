@@ -31,8 +31,8 @@ def vjp(operator: Operator, /, *args: Any, **kwargs: Any) -> tuple[Any, Callable
     adapter = found if isinstance(found, numpy_adapter.NumpyAdapter) else numpy_adapter.ADAPTER
     count = len(inputs)
     inputs, parameters = with_seed(record, adapter, inputs, parameters)
-    call = Call(record, adapter, parameters)
-    outputs, tape = run_on_tape(call, inputs)
+    outputs, tape = run_on_tape(Call(record, adapter, parameters), inputs)
+    call = tape.call
     wanted = [
         x is not None and x.dtype.is_float and record.input(k).has_gradient
         for k, x in enumerate(call.inputs)

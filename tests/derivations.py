@@ -80,7 +80,10 @@ def short_segments():
             return constant(1, DTYPES["int64"])
         return compute(self, operation, *operands, **options)
 
-    with mock.patch.object(Builder, "compute", computed), mock.patch.object(keeping, "_SHORT_LOOP", 0):
+    with (
+        mock.patch.object(Builder, "compute", computed),
+        mock.patch.object(keeping, "_SHORT_LOOP", 0),
+    ):
         yield
 
 

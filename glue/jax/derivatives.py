@@ -49,7 +49,8 @@ class Differentiable:
 
     def _jvp(self, inputs: Arrays, tangents: Arrays) -> tuple[Arrays, Arrays]:
         if self._record.plan_forward or not is_on_host(inputs):
-            results, found = self._saving_jvp(inputs, tangents)
+            saving = Differentiable(self._step, self._passes.with_residuals())
+            results, found = saving._saving_jvp(inputs, tangents)
             return results[: self._passes.model.visible], found[: self._passes.model.visible]
         # A class that can run at once keeps its state for backward, so forward is not repeated.
         step = self._step._again()

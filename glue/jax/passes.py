@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -63,6 +64,13 @@ class Passes:
                 "jax.vmap do not allow. Call it outside them."
             )
         return [*map(narrowed, self.model.outputs[: self.model.visible])]
+
+    def with_residuals(self) -> Passes:
+        """The passes for a gradient. An operator that can merge a batch would lose that rule."""
+        if self.record.batch or jax.default_backend() != "cpu":
+            return self
+        record, parameters = self.model.with_residuals().record, Parameters(*self._parameters)
+        return self if record is self.record else Passes(record, parameters, self._all_inputs)
 
     @functools.cached_property
     def _is_saved(self) -> list[bool]:

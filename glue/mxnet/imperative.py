@@ -56,6 +56,7 @@ def run(call: Call, inputs: Sequence[Any]) -> Arrays:
     was_recording, unused = mx.autograd.is_recording(), ctypes.byref(ctypes.c_int())
     if was_recording and call.record.is_in_place:
         raise in_place.no_gradient(call.record, "Call it under mx.autograd.pause().")
+    call = call.with_residuals() if was_recording and floats and results else call
     is_watched = was_recording and call.record.may_write_inputs
     watched = writes.labelled(call.record, inputs) if is_watched else []
     try:

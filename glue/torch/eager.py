@@ -50,7 +50,8 @@ class EagerCall(Call):
                     self.is_recorded = True
                     self.has_computed_inputs |= not x.is_leaf
         if self.is_recorded or internals.forward_level() >= 0:
-            return apply_as(OperatorNode, self.record.name)(self, *inputs)[: self.visible]  # type: ignore[no-any-return]
+            call = self.with_residuals() if self.is_recorded else self
+            return apply_as(OperatorNode, self.record.name)(call, *inputs)[: self.visible]  # type: ignore[no-any-return]
         return self._run_unrecorded(inputs)
 
     def _run_unrecorded(self, inputs: Arrays) -> Arrays:

@@ -22,6 +22,10 @@ class ShownCall(EagerCall):
     # Forward's seed, if backward will get it from a hook, which may draw it again.
     _seed: Array | None = None
 
+    def with_residuals(self) -> ShownCall:
+        """A mode sees the operator as its user knows it."""
+        return self
+
     def forward(self, inputs: Arrays) -> list[Array]:
         if self.record.takes_seed and internals.saved_tensor_hooks(True):
             self._seed = inputs[-1]

@@ -42,7 +42,20 @@ def plan_node(
         if were_numpy:
             raise NeedsNumpyValues from error
         raise
-    return node_of(call, inputs, were_numpy, may_be_named)
+    return node_of(
+        call.with_residuals() if _trains(inputs) else call, inputs, were_numpy, may_be_named
+    )
+
+
+def _trains(inputs: Arrays) -> bool:
+    """Whether a gradient is recorded, in a graph that stays in this process and has no transform.
+
+    No other process could find an operator with residuals, and it has no rule for a batch.
+    """
+    if not torch.compiler.is_compiling() or torch.compiler.is_exporting():
+        return False
+    has_gradient = any(x is not None and x.requires_grad for x in inputs)
+    return has_gradient and torch.is_grad_enabled() and not internals.is_transformed()
 
 
 def node_of(

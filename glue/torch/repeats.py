@@ -57,6 +57,13 @@ class Repeat:
             self.forward = functools.partial(call.record.forward, call)
         self.call = call
 
+    @functools.cached_property
+    def _recorded(self) -> Repeat:
+        """What runs in place of this where a gradient is recorded."""
+        repeat = Repeat(self.call.record, b"")
+        repeat.prepare(self.call.with_residuals())
+        return repeat
+
     def run(self, inputs: Arrays) -> Arrays:
         """Returns the visible outputs."""
         if self._is_direct and internals.forward_level() < 0:
@@ -64,7 +71,7 @@ class Repeat:
                 if not internals.is_profiling():
                     return self.forward(inputs)[: self.call.visible]
             elif self._can_share:
-                return self._apply(self, *inputs)  # type: ignore[no-any-return]
+                return self._apply(self._recorded, *inputs)  # type: ignore[no-any-return]
         own = object.__new__(eager.EagerCall)
         own.__dict__ = self.call.__dict__.copy()
         return own.run(inputs)

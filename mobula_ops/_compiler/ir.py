@@ -288,6 +288,8 @@ class Program:
     factors: Mapping[Value, Sequence[Value]] = field(default_factory=dict)
     # Whether one thread must do all the work.
     is_serial: bool = False
+    # False if a message or a check of the author's has been left out, as a derivative allows.
+    is_whole: bool = True
     # Where it asks about its threads, if its results may also depend on their number.
     depends_on_team: Place | None = None
     # The author's parallel loops that have been made serial.

@@ -305,6 +305,10 @@ _ROWS = (
     _function("math::min", _BINARY, _extremum(lambda a, b: (a < b) | a.isnan()),
               folds=[integers(constants(min))], cost=1),
     Op("stop_gradient", _UNARY, IDENTITY, flat),
+    # The same, for what a search has found. That is always worth keeping for the backward pass.
+    Op("found", _UNARY, None, flat, folds=[constants(lambda x: x)]),
+    # Its first operand, but with the derivative of the second, which is the same number.
+    Op("with_gradient_of", _BINARY, None, lambda d, a, b, y: (None, d)),
 
     # The other functions of the standard library.
     _function("std::exp2", _UNARY, lambda d, x, y: [d.times(_LN2 * y)], overflows=True),

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._source.facts import Facts
 from .analysis.facts import facts_of, facts_of_forward
-from .ir import Program
+from .ir import Memory, Program, targets
 from .listing import listing
 from .passes.addresses import name_memory
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
@@ -17,9 +17,18 @@ from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges, hoist_integers
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
+from .passes.narrowing import drop_gradient_sources, narrow_searches
 from .passes.reductions import inline_reductions
 from .passes.refusals import refuse_unknowns
-from .passes.reverse import reverse_mode
+from .passes.residuals import (
+    Candidates,
+    Residuals,
+    can_be_forward_kernel,
+    described,
+    load_residuals,
+    store_residuals,
+)
+from .passes.reverse import as_scratch, reverse_mode
 from .passes.simplifying import simplify
 from .passes.tangent import forward_mode, partial_derivatives
 from .passes.unrolling import unroll_components
@@ -113,13 +122,18 @@ def preparation() -> Iterator[Pass]:
     yield remove_jumps
     yield name_memory
     yield check_only_index_arithmetic
-    yield check_only_what_is_used
+    yield simplify
     yield separate_checks
     yield find_ranges
     yield unroll_components
     yield count_loops
     yield find_sums
     yield share_among_threads
+
+
+def reversal_preparation() -> Iterator[Pass]:
+    yield inline_reductions
+    yield narrow_searches
 
 
 def derivation(
@@ -130,8 +144,9 @@ def derivation(
         yield functools.partial(forward_mode, prefix=subject.prefix(order), varied=varied)
         yield simplify
     if derivative.is_reverse:
-        yield inline_reductions
         yield functools.partial(reverse_mode, prefix=subject.prefix(0), wanted=derivative.wanted)
+    yield drop_gradient_sources
+    if derivative.is_reverse:
         yield simplify
         yield guard_infinities
     # Up to here, nothing has depended on how a device runs a group or a vector.
@@ -244,10 +259,16 @@ def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:
 def generate(
     unit: TranslationUnit, subject: Subject, derivative: Derivative, uses_lanes: bool = False
 ) -> tuple[str, Facts]:
-    """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood."""
+    """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood.
+
+    There is no text if residuals are asked for, and the kernel has none.
+    """
     try:
-        program = _run(derivation(subject, derivative, uses_lanes), _prepared(unit, subject))
-        facts = facts_of(program)
+        program, residuals = _starting_point(unit, subject, derivative)
+        if derivative.has_residuals and not residuals:
+            return "", Facts()
+        program = _run(derivation(subject, derivative, uses_lanes), program)
+        facts = facts_of(program)._replace(residuals=tuple(map(described, residuals.values())))
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
         program = _run(final_passes(), program)
@@ -267,9 +288,48 @@ def generate(
         ) from error
 
 
+def _starting_point(
+    unit: TranslationUnit, subject: Subject, derivative: Derivative
+) -> tuple[Program, Residuals]:
+    if not derivative.has_residuals:
+        program = _run([check_only_what_is_used, simplify], _prepared(unit, subject))
+        return _run(reversal_preparation() if derivative.is_reverse else (), program), {}
+    program, residuals = _with_residuals(unit, subject)
+    if derivative.is_reverse:
+        return _before_backward(program, subject, residuals), residuals
+    return _run([functools.partial(store_residuals, residuals=residuals)], program), residuals
+
+
 @functools.lru_cache(maxsize=16)
 def _prepared(unit: TranslationUnit, subject: Subject) -> Program:
     return _run(preparation(), _read(parse(unit), subject))
+
+
+@functools.lru_cache(maxsize=16)
+def _with_residuals(unit: TranslationUnit, subject: Subject) -> tuple[Program, Residuals]:
+    """The program that sets all the outputs, and those of its values that are worth keeping."""
+    program = _prepared(unit, subject.with_all_outputs())
+    if not can_be_forward_kernel(program):
+        return program, {}
+    program = _run(reversal_preparation(), program)
+    candidates = Candidates(program, subject.residual_prefix())
+    if not (possible := candidates.all()):
+        return program, {}
+    passes = functools.partial(reverse_mode, prefix=""), drop_gradient_sources, simplify
+    trial = _run(passes, _before_backward(program, subject, possible))
+    used = {x.name for x in targets(trial.body, Memory, "load")}
+    return program, candidates.with_controls(x for x in possible if possible[x].memory.name in used)
+
+
+def _before_backward(program: Program, subject: Subject, residuals: Residuals) -> Program:
+    hidden = [x.name for x in subject.arguments if x.kind == "scratch"]
+    passes = (
+        functools.partial(load_residuals, residuals=residuals),
+        functools.partial(as_scratch, names=hidden),
+        check_only_what_is_used,
+        simplify,
+    )
+    return _run(passes, program)
 
 
 def _read(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> Program:
@@ -278,7 +338,7 @@ def _read(tree: Tree, subject: Subject | ForwardSubject, position: int = 0) -> P
     return program
 
 
-def _run(passes: Iterator[Pass], program: Program) -> Program:
+def _run(passes: Iterable[Pass], program: Program) -> Program:
     for run in passes:
         program = run(program)
         _examine(getattr(run, "func", run).__name__, program)

@@ -87,6 +87,20 @@ class Subject(NamedTuple):
     # The lengths that the signature defines after `where`.
     definitions: tuple[tuple[str, Length], ...] = ()
 
+    def with_all_outputs(self) -> Subject:
+        """As if each output had a gradient, so that none is left out."""
+        arguments = (
+            x._replace(kind="output") if x.kind == "scratch" else x for x in self.arguments
+        )
+        return self._replace(arguments=(*arguments,))
+
+    def residual_prefix(self) -> str:
+        """Each residual's name is this and a number."""
+        prefix = "kept_"
+        while any(x.name.startswith(prefix) for x in self.arguments):
+            prefix = f"k{prefix}"
+        return prefix
+
     def prefix(self, order: int) -> str:
         arrays = [x.name for x in self.arguments if x.axes is not None]
         return prefix_for(order, arrays, [x.name for x in self.arguments])
@@ -135,6 +149,9 @@ class Derivative(NamedTuple):
     is_reverse: bool
     # The inputs whose gradients are computed. With None, the kernel skips those that are null.
     wanted: tuple[str, ...] | None = None
+    # Whether it takes the residuals of passes/residuals.py. If it is not reversed, it is instead the
+    # forward kernel that gives those beside its outputs.
+    has_residuals: bool = False
 
     def kernel_name(self, name: str) -> str:
         name += "_tangent" * len(self.tangents)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from .record import (
     StateSnapshot,
 )
 from .saved import checked
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 
 class Call(Context):
@@ -60,6 +64,15 @@ class Call(Context):
         self.inputs, self.device = inputs, device
         self.outputs = self.record.infer(self)
         self.visible = len(self.outputs) - self.record.hidden_outputs
+
+    def with_residuals(self) -> Self:
+        """The call to run in place of this prepared one, if a gradient is being recorded."""
+        if not (self.record.with_residuals and (record := self.record.with_residuals(self))):
+            return self
+        call = copy.copy(self)
+        call.record, call.runner = record, None
+        call.infer(self.inputs, self.device)
+        return call
 
     def forward(self, inputs: Arrays) -> list[Array]:
         """Computes all the outputs, the hidden ones included."""

@@ -55,6 +55,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         differentiable_backward=inner.differentiable_backward and loop.differentiable_backward,
         tangents=inner.tangents and loop.tangents,
         reads_inputs=lambda call, wanted: loop.item(call).kept_inputs(wanted),
+        with_residuals=loop.with_residuals,
         # A batch of batches is one longer batch.
         batch=batching.by_rows,
         count_rows=batching.count_rows,
@@ -89,6 +90,10 @@ class _Loop:
         item = Call(self.inner, call.adapter, call.parameters)
         item.infer(tuple(map(_of_item, call.inputs, self.is_batched)), call.device)
         return item
+
+    def with_residuals(self, call: Context) -> Record | None:
+        inner = self.item(call).with_residuals().record
+        return None if inner is self.inner else _record(inner, self.is_batched)
 
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
         outputs = [*map(call.adapter.buffer, call.outputs)]

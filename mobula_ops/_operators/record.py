@@ -200,6 +200,9 @@ class Record:
     # Says for each input whether backward will read it, given whose gradients are wanted. Without
     # this rule, `Input.is_saved` says so for every call.
     reads_inputs: Callable[[Context, Flags], Flags] | None = None
+    # For a call that is about to be recorded for a gradient: a record that does the same, and has
+    # further hidden outputs that make its backward pass quicker. None if there is no such record.
+    with_residuals: Callable[[Context], Record | None] | None = None
     # Whether the calls so far have had gradients that are by design not those of their values.
     stops_gradient: Callable[[], bool] = lambda: False
     state_rules: StateRules | None = None

@@ -63,5 +63,6 @@ class Tape:
 def run_on_tape(call: Call, inputs: Arrays) -> tuple[list[Array], Tape]:
     """Runs a new call. Returns its visible outputs, and the tape for its backward pass."""
     call.prepare(inputs)
+    call = call.with_residuals()
     outputs = call.forward(inputs)
     return outputs[: call.visible], Tape(call, inputs, outputs)

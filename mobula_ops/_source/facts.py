@@ -74,6 +74,9 @@ class Facts(NamedTuple):
     overwrites: tuple[str, ...] = ()
     # The parameters that are declared with 16 bits, and that it takes as float32.
     widened: tuple[str, ...] = ()
+    # The arrays that a derived forward kernel keeps for its backward kernel. Each has a name, the
+    # name of a dtype, and the factors of its length.
+    residuals: tuple[tuple[str, str, tuple[int | str, ...]], ...] = ()
 
     def stored(self) -> dict[str, Any]:
         """For a JSON file."""

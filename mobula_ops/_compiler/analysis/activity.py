@@ -3,10 +3,23 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from ..ir import (Carried, If, Instruction, Loop, Memory, Statement, Value, choice_of, definitions_in, walk)
+from ..ir import (
+    Carried,
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Role,
+    Statement,
+    Value,
+    choice_of,
+    definitions_in,
+    targets,
+    walk,
+)
 from ..ops import OPS, READS, WRITES, flat
 from .liveness import closure, reversed_edges
 
@@ -23,9 +36,12 @@ def influenced(statements: Sequence[Statement], sources: Iterable[Any]) -> set[A
     return closure(_flows(statements), sources)
 
 
-def influencing(statements: Sequence[Statement], ends: Iterable[Any]) -> set[Any]:
-    """The values and memories with which the ends, which are among them, may vary smoothly."""
-    return closure(reversed_edges(_flows(statements)), ends)
+def active_in(statements: Sequence[Statement], wanted: Collection[str] | None = None) -> set[Any]:
+    """All through which a result may vary with one of the wanted inputs, or with any input."""
+    arrays, flows = targets(statements, Memory, "declare"), _flows(statements)
+    inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
+    varied = closure(flows, [x for x in inputs if wanted is None or x.name in wanted])
+    return varied & closure(reversed_edges(flows), [x for x in arrays if x.role is Role.RESULT])
 
 
 def _flows(statements: Sequence[Statement]) -> dict[Any, list[Any]]:

@@ -170,6 +170,13 @@ class Dependence:
     def limit(self, stop: Value) -> Polynomial:
         return self._limit(stop, None)
 
+    def factors_of(self, x: Polynomial) -> list[Value]:
+        """A positive constant and some lengths, if it is their product. Otherwise, nothing."""
+        if len(x.terms) != 1 or not self._is_never_negative(x, {}, set()):
+            return []
+        ((symbols, number),) = x.terms.items()
+        return [constant(number, INT64), *(y for k in symbols for y in self._values_of(k))]
+
     def is_never_negative_at(self, access: Access, x: Polynomial) -> bool:
         return self._is_never_negative(x, self._bounds_of_counters(access), self._positive(access))
 
@@ -220,18 +227,16 @@ class Dependence:
         size = self._size(memory)
         indices = [self._index(x, x.position, loop.range) for x in accesses]
         stride = indices[0].stride
-        if len(stride.terms) != 1 or not self._is_never_negative(stride, {}, set()):
+        if not self.factors_of(stride):
             return None
         for index in indices:
             is_whole_array = index.stride == stride and stride * index.stop == size
             if not (is_whole_array and self._is_within_stride(index, Polynomial())):
                 return None
-        ((symbols, number),) = stride.terms.items()
-        lengths = [value for symbol in symbols for value in self._values_of(symbol)]
         sweep = accesses[0].instruction if self._sweeps_row(accesses, indices[0]) else None
         columns = {x.instruction: y.rest.constant for x, y in zip(accesses, indices, strict=True)}
-        columns = {} if lengths or any(x.rest.symbols for x in indices) else columns
-        return Rows(loop, loop.range.counter, [constant(number, INT64), *lengths], sweep, columns)
+        columns = {} if stride.symbols or any(x.rest.symbols for x in indices) else columns
+        return Rows(loop, loop.range.counter, self.factors_of(stride), sweep, columns)
 
     def _sweeps_row(self, accesses: Sequence[Access], index: _Index) -> bool:
         """Whether the first access is alone in a loop over the row, and no branch can skip it."""

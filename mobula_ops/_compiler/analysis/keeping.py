@@ -15,7 +15,19 @@ import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from ..ir import Block, If, Instruction, Loop, Memory, Role, Value, instructions, results_of, targets, walk
+from ..ir import (
+    Block,
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Role,
+    Value,
+    instructions,
+    results_of,
+    targets,
+    walk,
+)
 from ..ops import TEAM_JOINS, WRITES
 from .activity import is_plain_sum
 from .dependence import Dependence
@@ -50,6 +62,7 @@ class Keeper:
         self.has_free_order = functools.cache(self._has_free_order)
         self._overwriting, self._sources = Overwriting(body, dependence), Sources(body.statements)
         self._needs, self.homes = Needs(body.statements), self._overwriting.homes
+        self.is_read = self._overwriting.is_read
 
     def _has_free_order(self, loop: Loop) -> bool:
         """Whether the iterations can be reversed from the first to the last, as they are replayed.

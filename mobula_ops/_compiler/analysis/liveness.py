@@ -66,7 +66,7 @@ class Needs:
         if instruction.operation == "declare":
             self._declarations[instruction.memory] = instruction
         elif isinstance(target, Memory):
-            needs[instruction].append(self._declarations[target])
+            needs[instruction].append(self._declarations.get(target))
         if isinstance(target, Check) and target.is_kept:
             self._roots.append(instruction)
         if effects is Effect.NONE:

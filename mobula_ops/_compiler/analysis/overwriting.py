@@ -35,13 +35,13 @@ class Overwriting:
     def _owned_by_iterations(self, loop: Loop) -> list[Memory]:
         """The arrays that a loop reads back, if nothing else needs anything that it computes."""
         own, dependence = targets([loop], Memory, "declare"), self._dependence
-        arrays = [x for x in targets([loop], Memory, *WRITES) if x not in own and self._is_read(x)]
+        arrays = [x for x in targets([loop], Memory, *WRITES) if x not in own and self.is_read(x)]
         is_alone = all(loop in y.loops for x in arrays for y in dependence.accesses_to(x))
         if loop.carried or not is_alone or any(x.role is Role.LOCAL for x in arrays):
             return []
         return arrays if all(dependence.separates(loop, x) for x in arrays) else []
 
-    def _is_read(self, memory: Memory) -> bool:
+    def is_read(self, memory: Memory) -> bool:
         return any(x.instruction.operation in READS for x in self._dependence.accesses_to(memory))
 
     def _overwritten_loads(self, memory: Memory) -> list[Instruction]:

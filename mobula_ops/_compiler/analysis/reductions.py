@@ -83,7 +83,7 @@ def reductions_of(loop: Loop) -> list[Reduction]:
         if not any(trace.output in x.affected for x in others):
             found.append(trace.reduction([x for x in others if x.output in trace.affected]))
     unstable = [x.carried.current for x in found if isinstance(x, Total) and x.unstable]
-    if unstable and not _can_be_repeated(loop):
+    if unstable and not can_be_repeated(loop):
         raise NoReduction(unstable[0])
     covered = {y for x in found for y in (x.members if isinstance(x, Selection) else [x.carried])}
     for carried in loop.carried:
@@ -101,7 +101,7 @@ def are_reductions(loop: Loop) -> bool:
     return True
 
 
-def _can_be_repeated(loop: Loop) -> bool:
+def can_be_repeated(loop: Loop) -> bool:
     """Whether the loop would compute the same values again, if its writes were left out."""
     written = targets([loop], Memory, *WRITES).keys() - targets([loop], Memory, "declare")
     return written.isdisjoint(targets([loop], Memory, *READS))

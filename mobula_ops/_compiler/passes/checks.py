@@ -7,11 +7,13 @@ see a body without any.
 
 from __future__ import annotations
 
+import collections
 from dataclasses import replace
 
 from ..analysis.liveness import Needs
 from ..ir import Instruction, Memory, Message, Program, Role, Statement, instructions, replaced
 from ..ops import WRITES
+from .checking import check_only_what_is_used
 from .copying import Copier
 from .counting import Counter
 from .simplifying import simplified
@@ -19,8 +21,13 @@ from .simplifying import simplified
 
 def separate_checks(program: Program) -> Program:
     failures = dict.fromkeys(instructions(program.body, "fail"), ())
-    checks = _only_checks(program.body) if failures else []
-    return replace(program, body=simplified(replaced(program.body, failures)), checks=checks)
+    checks = _only_checks(check_only_what_is_used(program).body) if failures else []
+    # Simplifying may have shown that a check never fails, and then this is too cautious.
+    made = collections.Counter((x.place, x.message) for x in instructions(checks, "fail"))
+    is_whole = made == collections.Counter((x.place, x.message) for x in failures)
+    is_whole &= program.is_whole and all(x.message.pieces for x in failures)
+    body = simplified(replaced(program.body, failures))
+    return replace(program, body=body, checks=checks, is_whole=is_whole)
 
 
 def _only_checks(statements: list[Statement]) -> list[Statement]:

@@ -15,7 +15,6 @@ from ..._dtypes import INT32, INT64
 from ..analysis.keeping import Keeping
 from ..analysis.sources import inductions_of
 from ..ir import (
-    Block,
     If,
     Instruction,
     Loop,
@@ -89,7 +88,9 @@ class Replayer(Copier):
             elif old.memory.role is Role.RESULT:
                 self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
         # A replay that reads what another thread wrote runs on one thread, so none has to wait.
-        if old.operation == "barrier" or (old.operation in WRITES and old.target not in self.written):
+        if old.operation == "barrier" or (
+            old.operation in WRITES and old.target not in self.written
+        ):
             return
         is_atomic = old.operation == "atomic_add"
         super().copy_instruction(dataclasses.replace(old, operation="add") if is_atomic else old)
@@ -130,7 +131,9 @@ class Replayer(Copier):
             for holder, carried in zip(holders, loop.carried, strict=True):
                 self.fetch(holder, carried.current)
             yield
-            for holder, carried, output in zip(holders, loop.carried, loop.body.outputs, strict=True):
+            for holder, carried, output in zip(
+                holders, loop.carried, loop.body.outputs, strict=True
+            ):
                 if output is not carried.current:
                     self.put(holder, output)
         self.statements.append(Loop(body, loop.place, span, None if span else self.new(loop.again)))
@@ -140,7 +143,9 @@ class Replayer(Copier):
         """New statements go in a loop from the last iteration to the first, each as it began."""
         self.place, replayed = loop.place, self._around[loop]
         span = self._span(loop) or Range(
-            Value(INT64, "iteration"), ZERO, self.read(replayed.count)  # type: ignore[arg-type]
+            Value(INT64, "iteration"),
+            ZERO,
+            self.read(replayed.count),  # type: ignore[arg-type]
         )
         self._begin_loop(loop, span if loop.range else None)
         with self.block() as body:

@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from ..._dtypes import BOOL
-from ..analysis.activity import influenced, influencing
+from ..analysis.activity import active_in
 from ..analysis.dependence import Dependence
 from ..analysis.keeping import Keeper, Keeping
 from ..analysis.liveness import Needs
@@ -39,7 +39,9 @@ from ..ir import (
 )
 from ..ops import WRITES
 from ..request import Refusal
+from .copying import Copier
 from .derivatives import Term, contribution
+from .narrowing import without_gradient_sources
 from .replaying import Replayed, Replayer
 
 
@@ -48,10 +50,7 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
 
     Without `wanted`, every input has a gradient, and each of those may be null.
     """
-    arrays = targets(program.body, Memory, "declare")
-    inputs = [x for x in arrays if x.role is Role.INPUT and x.dtype.is_float]
-    varied = influenced(program.body, [x for x in inputs if wanted is None or x.name in wanted])
-    varied &= influencing(program.body, [x for x in arrays if x.role is Role.RESULT])
+    varied = active_in(program.body, wanted)
     dependence, body = Dependence(program), Block(program.body)
     if dependence.is_serial and program.depends_on_team:
         reason = "its results may depend on the number of threads, and threads read each other's"
@@ -60,7 +59,7 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
     reverser = functools.partial(_Reverser, varied, dependence, keeper, prefix, wanted is None)
     trial = reverser(keeper.all_it_may_need)
     trial.reverse_block(body, [])
-    live = Needs(trial.statements).live()
+    live = Needs(without_gradient_sources(trial.statements)).live()
 
     def just_enough(root: If | Loop, block: Block) -> Keeping:
         tapes = trial.replayed[root].recording.tapes
@@ -69,6 +68,15 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
     final = reverser(just_enough)
     final.reverse_block(body, [])
     return dataclasses.replace(program, body=final.statements, is_serial=dependence.is_serial)
+
+
+def as_scratch(program: Program, names: Collection[str]) -> Program:
+    """These results get no gradient, and are computed only if something else needs them."""
+    copier, arrays = Copier(), targets(program.body, Memory, "declare")
+    hidden = (x for x in arrays if x.role is Role.RESULT and x.name in names)
+    copier.copies |= {x: dataclasses.replace(x, role=Role.SCRATCH) for x in hidden}
+    copier.copy(program.body)
+    return dataclasses.replace(program, body=copier.statements)
 
 
 class _Reverser(Replayer):

@@ -73,6 +73,8 @@ class Emitter(Builder):
         self.divided_by: LoopKind | None = None
         # For the region of each argument: whether its pointer is not null.
         self._presence: dict[Value, Value] = {}
+        # False once something that a forward kernel would print has been left out.
+        self.is_whole = True
         self._stop = stop
         # A call is inlined as it is read, so the slots that hold callables are followed here.
         self._callable_at: dict[Address, Value] = {}

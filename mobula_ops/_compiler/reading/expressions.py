@@ -98,6 +98,7 @@ def discard(reader: Reader, node: Node) -> None:
     elif reader.is_forward and syntax.is_output(node):
         messages.log(reader, node)
     elif syntax.computes_nothing(node):
+        ir.is_whole &= not syntax.is_output(node)
         if any(map(syntax.may_change_something, node.walk())):
             ir.refuse("it may change something in the arguments of LOG, printf or UNUSED")
     elif bare.kind == "CALL_EXPR":

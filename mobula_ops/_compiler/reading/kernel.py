@@ -82,6 +82,7 @@ def _read(
     ir, start = reader.ir, len(reader.ir.statements)
     inline(reader, kernel, None, arguments)
     ir.statements[start:start] = ir.prologue
+    program = replace(program, is_whole=ir.is_whole)
     return replace(program, body=ir.statements, regions=ir.regions, unordered=ir.unordered)
 
 

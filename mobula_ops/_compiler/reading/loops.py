@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..._dtypes import INT32, INT64, DType
-from ..ir import CALLABLE, LoopKind, Message, Value, constant
+from ..ir import CALLABLE, Check, LoopKind, Message, Value, constant
 from .context import Call, Reader, Returned
 from .emitter import Emitter
 from .inlining import inline, pass_arguments
@@ -23,9 +23,11 @@ def lower(reader: Reader, call: Call) -> Returned | None:
     name = call.function.name
     if name in _COUNTS:
         count, dtype = reader.value(call.arguments[0]), reader.layout(call.node.type).slots[0]
-        # A derivative makes no check, which would hide the count from proofs.
         if reader.is_forward:
             _check_count(reader.ir, count, dtype, _COUNTS[name])
+        elif dtype.highest < count.dtype.highest:  # A branch would hide the count from proofs.
+            end = reader.ir.compute("max", count, constant(0, count.dtype))
+            reader.ir.emit("cast", end, dtype=dtype, target=Check())
         return Returned(reader.ir.as_count(count, dtype))
     if name in _KINDS:
         return _divided_loop(reader, call, _KINDS[name])

@@ -48,7 +48,9 @@ class _DerivativePrinter(LanesPrinter):
         # The object that holds the elements of each of those.
         self._storage: dict[object, str] = {}
         # For a gradient to which SIMD lanes add together, the object that has their sums.
-        self._wide: dict[object, str] = {x.target: "" for x in instructions(statements, "add_lanes")}
+        self._wide: dict[object, str] = {
+            x.target: "" for x in instructions(statements, "add_lanes")
+        }
 
     def kernel(self, name: str) -> str:
         program = self._program
@@ -131,7 +133,11 @@ class _DerivativePrinter(LanesPrinter):
             fields["target"] = f"{self._writers[target]}.own()"
         is_shared = isinstance(target, Memory) and target.is_shared
         take = f"{self._team}.take" if is_shared else "gradient::take"
-        return fields | {"storage": self._storage.get(target), "wide": self._wide.get(target), "take": take}
+        return fields | {
+            "storage": self._storage.get(target),
+            "wide": self._wide.get(target),
+            "take": take,
+        }
 
     def _file(self, path: str) -> str:
         """A bundle holds this kernel, so it must not depend on where the source is."""

@@ -16,7 +16,9 @@ def off_the_stack(declarations: Sequence[Instruction]) -> list[Memory]:
     sizes = {x.memory: x.operands[0].constant for x in declarations if x.memory.role is Role.LOCAL}
     found, used = [x for x in sizes if not sizes[x]], 0
     # targets/lanes/legality.py has a limit of its own for the arrays of SIMD lanes.
-    for memory in sorted((x for x in sizes if sizes[x] and not x.is_per_lane), key=sizes.__getitem__):
+    for memory in sorted(
+        (x for x in sizes if sizes[x] and not x.is_per_lane), key=sizes.__getitem__
+    ):
         used += sizes[memory] * memory.dtype.numpy.itemsize
         if used > _MOST_BYTES_ON_STACK:
             found.append(memory)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..._build.gpu_toolchain import gpu_settings
@@ -13,15 +14,22 @@ from ..._errors import CompileError, MobulaError, about
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
 from ..._kernels.kernel import Kernel
-from ..._kernels.plan import Plan
+from ..._kernels.plan import Buffer, Plan
 from ..._kernels.remembered import remembered
 from ..._kernels.runner import Runner
 from ..._memory.protocol import Device
 from ..._operators.record import Context, DTypes, Flags
 from .defaults import Default, default_of
 from .forward import Case, Forward, ForwardRunner
-from .generated import Variant
-from .generated_plan import Named, array_parameters, generated_plan, runner_for
+from .generated import WITH_RESIDUALS, Variant
+from .generated_plan import (
+    Named,
+    Residuals,
+    array_parameters,
+    generated_plan,
+    residuals_of,
+    runner_for,
+)
 
 
 class _Conditions(NamedTuple):
@@ -49,9 +57,17 @@ class Derived:
         self._kernels: dict[tuple[Variant, Derivative], Kernel | CompileError] = {}
         self.default = functools.cache(self._default)
 
-    def plan_backward(self, call: Context, wanted: Flags) -> Runner:
+    def residuals(self, call: Context) -> Residuals:
+        """The arrays that this call's forward pass can keep for its backward pass."""
+        return remembered(self._residuals, self.forward.case(call), _conditions(call))
+
+    def plan_forward(self, call: Context, residuals: Residuals) -> Runner:
         forward = self.forward.plan_forward(call)
-        return remembered(self._backward_runner, forward, _conditions(call), (*wanted,))
+        return remembered(self._forward_runner, forward, _conditions(call), residuals)
+
+    def plan_backward(self, call: Context, wanted: Flags, residuals: Residuals = ()) -> Runner:
+        forward, conditions = self.forward.plan_forward(call), _conditions(call)
+        return remembered(self._backward_runner, forward, conditions, (*wanted,), residuals)
 
     def runner(
         self, call: Context, derivative: Derivative, arguments: Named, results: Named
@@ -60,29 +76,41 @@ class Derived:
         forward, conditions = self.forward.plan_forward(call), _conditions(call)
         return remembered(self._runner, forward, conditions, derivative, arguments, results)
 
-    def reads_inputs(self, call: Context, wanted: Flags) -> Flags:
+    def reads_inputs(self, call: Context, wanted: Flags, residuals: Residuals = ()) -> Flags:
         inputs = self.forward.interface.inputs[: len(wanted)]
         try:
             if call.adapter.has_memory:
-                return [*map(bool, self.plan_backward(call, wanted).plan.arguments[: len(inputs)])]
+                arguments = self.plan_backward(call, wanted, residuals).plan.arguments
+                return [*map(bool, arguments[: len(inputs)])]
             case, names = self.forward.case(call), []
-            if (derivative := self._first_derivative(case.dtypes, wanted)).wanted:
+            if (derivative := self._first_derivative(case.dtypes, wanted, residuals)).wanted:
                 variant = self._variant(case, _conditions(call).on(call.device, call.adapter))
                 names = [p.name for p in array_parameters(self._kernel(variant, derivative))]
         except MobulaError:  # Forward must work all the same. Backward will say what is wrong.
             return [True] * len(inputs)
         return [x.name in names for x in inputs]
 
+    def _residuals(self, case: Case, conditions: _Conditions) -> Residuals:
+        return residuals_of(self._variant(case, conditions).residual_facts())
+
+    def _forward_runner(
+        self, forward: ForwardRunner, conditions: _Conditions, residuals: Residuals
+    ) -> Runner:
+        inputs, results = (
+            _named(forward.plan.arguments),
+            _named([*forward.plan.results, *residuals]),
+        )
+        return self._runner(forward, conditions, WITH_RESIDUALS, inputs, results)
+
     def _backward_runner(
-        self, forward: ForwardRunner, conditions: _Conditions, wanted: Flags
+        self, forward: ForwardRunner, conditions: _Conditions, wanted: Flags, residuals: Residuals
     ) -> Runner:
         interface, plan = self.forward.interface, forward.plan
-        derivative = self._first_derivative(forward.case.dtypes, wanted)
+        derivative = self._first_derivative(forward.case.dtypes, wanted, residuals)
         names, d = derivative.wanted or (), prefix_for(0, interface.arrays, interface.names)
         visible = plan.results[: len(plan.results) - conditions.hidden_outputs]
-        inputs = [x and (x.name, x.dtype) for x in plan.arguments]
-        dy = [y and (d + y.name, y.dtype) for y in visible]
-        arguments = (*inputs, *[None] * len(plan.results), *dy)
+        inputs, dy = _named(plan.arguments), [y and (d + y.name, y.dtype) for y in visible]
+        arguments = (*inputs, *[None] * len(plan.results), *_named(residuals), *dy)
         results = tuple((d + x[0], x[1]) if x and x[0] in names else None for x in inputs)
         return self._runner(forward, conditions, derivative, arguments, results)
 
@@ -90,7 +118,7 @@ class Derived:
         """The request is the last three arguments of `_plan`."""
         case, conditions = forward.case, conditions.on(forward.device, forward.adapter)
         plan = remembered(self._plan, case, conditions, *request)
-        with about(f"{case.name}(): in backward,"):
+        with about(_subject(case, request[0])):
             return runner_for(plan, forward)
 
     def _plan(
@@ -111,7 +139,7 @@ class Derived:
         choices = zip(interface.kernel.templates, variant.values, strict=True)
         templates = {template.name: x for template, x in choices if x is not None}
         taken = {p.name for p in kernel._signature.parameters}
-        with about(f"{case.name}(): in backward,"):
+        with about(_subject(case, derivative)):
             defaults = {
                 name: self.default(name)(templates)
                 for name, kind in zip(interface.numbers, conditions.kinds, strict=True)
@@ -119,10 +147,10 @@ class Derived:
             }
         return generated_plan(forward, variant, derivative, kernel, defaults, arguments, results)
 
-    def _first_derivative(self, dtypes: DTypes, wanted: Flags) -> Derivative:
+    def _first_derivative(self, dtypes: DTypes, wanted: Flags, residuals: Residuals) -> Derivative:
         inputs = zip(self.forward.interface.inputs, dtypes, wanted, strict=False)
         names = [array.name for array, dtype, flag in inputs if flag and dtype and dtype.is_float]
-        return Derivative(tangents=(), is_reverse=True, wanted=tuple(names))
+        return Derivative((), True, tuple(names), has_residuals=bool(residuals))
 
     def _kernel(self, variant: Variant, derivative: Derivative) -> Kernel:
         key = variant, derivative
@@ -154,6 +182,15 @@ class Derived:
 
     def _default(self, name: str) -> Default:
         return default_of(self.forward.kernel, self.forward.interface.keywords[name])
+
+
+def _subject(case: Case, derivative: Derivative) -> str:
+    """What an error's message begins with."""
+    return f"{case.name}():" if derivative == WITH_RESIDUALS else f"{case.name}(): in backward,"
+
+
+def _named(buffers: Sequence[Buffer | None]) -> Named:
+    return tuple(x and (x.name, x.dtype) for x in buffers)
 
 
 def _kind(kind: type) -> type | None:

@@ -53,7 +53,7 @@ class ForwardRunner(Runner):
 
 class Forward:
     def __init__(self, kernel: Kernel, interface: Interface, overwrites: Collection[str]) -> None:
-        self.kernel, self.interface, self._overwrites = kernel, interface, overwrites
+        self.kernel, self.interface, self.overwrites = kernel, interface, overwrites
         self._input_names = [x.name for x in interface.inputs]
         keywords = (
             interface.keywords.get(name) for name in (*interface.shaping, *interface.fallbacks)
@@ -71,8 +71,11 @@ class Forward:
     def infer_shapes(self, call: Context, shapes: Shapes) -> list[Shape]:
         interface = self.interface
         with about(f"{call.record.name}():"):
-            lengths = self._checks(call.values.fixed).settle(shapes)
+            lengths = self.lengths(call, shapes)
             return [lengths.shape_of(interface.arrays[y.name]) for y in interface.outputs]
+
+    def lengths(self, call: Context, shapes: Shapes) -> Lengths:
+        return self._checks(call.values.fixed).settle(shapes)
 
     def infer_dtypes(self, call: Context, dtypes: DTypes, count: int) -> list[DType]:
         declared = self.deduce(Case(call.record.name, dtypes, call.values.fixed))[0]
@@ -80,7 +83,7 @@ class Forward:
 
     def forward(self, call: Context, inputs: Arrays) -> list[Array]:
         runner = call.runner or self._looked_up(call)
-        if self._overwrites and unwritten.current.get() and call.device == CPU:
+        if self.overwrites and unwritten.current.get() and call.device == CPU:
             return overwriting.run_checked(call, runner, inputs)
         return [*runner.run(call.values.numbers, inputs)]
 
@@ -172,7 +175,7 @@ class Forward:
             self._checks(case.fixed),
             inputs,
             len(interface.numbers),
-            [overwritten(y, launch) if y.name in self._overwrites else Allocation(y) for y in new],
+            [overwritten(y, launch) if y.name in self.overwrites else Allocation(y) for y in new],
             [launch],
             [arrays[y.name] for y in interface.outputs],
         )

@@ -20,11 +20,14 @@ from ..._kernels.kernel import Kernel
 from ..._kernels.shapes import Length
 from ..._kernels.unit import Units
 from ..._prebuilt import known
+from ..._source.facts import Facts
 from ..._source.source import Source
 from .forward import Forward
 
 # The one that a bundle holds for all first gradients. It skips the gradients that are null.
 GENERAL = Derivative((), is_reverse=True, wanted=None)
+# The forward kernel that also gives the residuals.
+WITH_RESIDUALS = Derivative((), is_reverse=False, has_residuals=True)
 
 
 class Variant(NamedTuple):
@@ -65,11 +68,19 @@ class Variant(NamedTuple):
 
     def kernel(self, derivative: Derivative) -> Kernel:
         """A bundle's general kernel serves for any first gradient."""
+        if derivative.has_residuals:
+            return kernel_in(self.generated(derivative))
         stored = derivative if derivative.tangents else GENERAL
         kernel = self._bundled(stored, is_outdated=False) or self._derived(derivative, stored)
         for listener in known.derivative_listeners:
             listener(self, stored, kernel)
         return kernel
+
+    def residual_facts(self) -> Facts | None:
+        """Those of the forward kernel with residuals. A bundle's user must need no compiler."""
+        if self._bundled(GENERAL, is_outdated=False) or self._bundled(GENERAL, is_outdated=True):
+            return None
+        return self.generated(WITH_RESIDUALS).facts
 
     def generated(self, derivative: Derivative) -> Generated:
         kernel, settings = self.forward.kernel, self.settings

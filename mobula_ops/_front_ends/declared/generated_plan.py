@@ -7,19 +7,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._compiler.request import ARENA, Derivative, Generated, Subject
-from ..._dtypes import INT64, DType
+from ..._dtypes import DTYPES, INT64, DType
 from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
 from ..._kernels.plan import Allocation, Buffer, Operand, Plan, uninitialised
 from ..._kernels.runner import Runner
 from ..._kernels.shapes import ArrayShape, combined, literal, named
 from ..._memory.protocol import Array
+from ..._source.facts import Facts
 from ..._source.signature import Parameter
-from .generated import Variant, kernel_in
+from .generated import WITH_RESIDUALS, Variant, kernel_in
 from .planning import launch_of, overwritten
 
 # Some arrays of a plan, each as the generated kernel's name for it and its dtype, or else None.
 Named = tuple[tuple[str, DType] | None, ...]
+Residuals = tuple[Buffer, ...]
 
 # The first parameter of an older bundle's kernel, if the author's does not start with an integer.
 _MOST_THREADS = "mobula_most_threads"
@@ -46,6 +48,14 @@ def array_parameters(kernel: Kernel) -> list[Parameter]:
     return [p for p in kernel._signature.parameters if p.type.is_array and p.name not in ARENA]
 
 
+def residuals_of(facts: Facts | None) -> Residuals:
+    def buffer(name: str, dtype: str, factors: Sequence[int | str]) -> Buffer:
+        lengths = tuple(literal(x) if isinstance(x, int) else named(x) for x in factors)
+        return Buffer(ArrayShape(name, 0, (ArrayShape(name, 0, lengths).size,)), DTYPES[dtype])
+
+    return tuple(buffer(*x) for x in facts.residuals) if facts else ()
+
+
 def generated_plan(
     forward: Plan,
     variant: Variant,
@@ -57,7 +67,11 @@ def generated_plan(
 ) -> Plan:
     """`defaults` has the forward kernel's default for each number that the call leaves out."""
     interface, subject = variant.forward.interface, variant.subject()
-    models, parameters = _models(forward, subject, derivative), array_parameters(kernel)
+    facts, parameters = (
+        kernel._units["cpu"].unread_facts(kernel._signature),
+        array_parameters(kernel),
+    )
+    models = _models(forward, subject, derivative) | {x.name: x for x in residuals_of(facts)}
     taken = {p.name for p in parameters}
     given = [models[x[0]].like(*x) if x and x[0] in taken else None for x in arguments]
     arrays = {x.name: x for x in given if x}
@@ -84,10 +98,12 @@ def generated_plan(
         draft.allocations += [uninitialised(_WORDS), Allocation(_USED)]
         draft.counters.append(_USED)
     launch = launch_of(kernel, interface, arrays, numbers, {})
-    facts = kernel._units["cpu"].unread_facts(kernel._signature)
+    promised = variant.forward.overwrites if derivative == WITH_RESIDUALS else ()
     for x in new:
         in_full = overwritten(x, launch) if facts.counts_threads else uninitialised(x)
-        draft.allocations.append(in_full if x.name in facts.overwrites else Allocation(x))
+        draft.allocations.append(
+            in_full if x.name in (*facts.overwrites, *promised) else Allocation(x)
+        )
     draft.steps.append(launch)
 
     def result(name: str, dtype: DType) -> Buffer:

@@ -32,6 +32,7 @@ from . import planning
 from .derivative_operator import DerivativeOperator
 from .derived import Derived
 from .generated_plan import runner_for
+from .residuals import with_residuals
 
 
 def rules_for(derived: Derived) -> dict[str, Any]:
@@ -67,6 +68,7 @@ def rules_for(derived: Derived) -> dict[str, Any]:
         "differentiable_backward": backward,
         "tangents": tangents,
         "reads_inputs": derived.reads_inputs,
+        "with_residuals": functools.partial(with_residuals, derived),
         "saves_outputs": False,
     }
 

@@ -29,9 +29,9 @@ from ...ir import (
     walk,
 )
 from ...ops import READS, WRITES
+from ...passes.ahead import Ahead
 from ...request import LaneNote
 from ..groups import map_groups
-from ...passes.ahead import Ahead
 from .candidates import Candidate, Candidates, Counts
 from .estimates import Cost, scalar_cost
 from .marks import new_mark

@@ -29,8 +29,8 @@ from ...ir import (
     targets,
 )
 from ...ops import ADDITIONS, READS, WRITES
-from ...passes.simplifying import simplified
 from ...passes.ahead import Speculator, unchanging
+from ...passes.simplifying import simplified
 from .marks import marked_loops, marks_of
 from .rows import copied, only_added_to, rows_reused_in
 

@@ -30,9 +30,9 @@ from ...ir import (
     results_of,
 )
 from ...ops import OPS, Effect
+from ...passes.ahead import unchanging
 from ...passes.copying import Copier
 from ...passes.simplifying import simplified
-from ...passes.ahead import unchanging
 from .marks import marked_loops, marks_of
 from .runs import Runs
 
