@@ -381,7 +381,7 @@ _ROWS = (
 
     # Checkpoints cut a loop into segments. mobula/gradient/tape.h describes these.
     *(_function(f"gradient::{name}", "int64 int64 -> int64", cost=2, is_safe=True)
-      for name in ("shortest_segment", "segment_length", "segment_number", "place_in_segment")),
+      for name in ("shortest_segment", "segment_length", "segment_number")),
     # Its operand, which is seldom true.
     _function("gradient::rarely", "bool -> bool", folds=[constants(bool)], cost=0, is_safe=True),
 

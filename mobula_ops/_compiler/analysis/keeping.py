@@ -52,6 +52,8 @@ class Keeping(NamedTuple):
     ragged: Collection[Loop]
     # The arrays that each checkpoint holds beside the carried values. None if there are none.
     checkpointed: Sequence[Memory] | None = None
+    # Whether the loop's count follows from the kernel's arguments alone.
+    has_fixed_count: bool = False
     # The values that can be neither computed again nor found on a tape, since nothing needs them.
     lost: Collection[Value] = ()
 
@@ -95,8 +97,13 @@ class Keeper:
         if is_backwards and _is_long(root) and (root,) in _starts(keeping):
             loads = [x for x in self._overwritten_loads(root, block) if x in computed]
             if all(self._is_worth_checkpoints(root, x) for x in loads):
-                return keeping._replace(checkpointed=[*dict.fromkeys(x.memory for x in loads)])
+                arrays = [*dict.fromkeys(x.memory for x in loads)]
+                return keeping._replace(checkpointed=arrays, has_fixed_count=self._is_fixed(root))
         return keeping
+
+    def _is_fixed(self, loop: Loop) -> bool:
+        sources = self._sources.of(*controls_of(loop))
+        return bool(loop.range) and all(isinstance(x, Value) for x in sources)
 
     def _overwritten_loads(self, root: If | Loop, block: Block) -> list[Instruction]:
         """Those of the arrays that this block's replay computes."""

@@ -111,9 +111,13 @@ class Checkpoints:
         widths = [self._width(x[1:]) for x in dict.fromkeys(keeping.values.values())]
         widest = functools.reduce(functools.partial(code.compute, "max"), widths)
         self._shortest = code.compute("shortest_segment", widest, state)
+        # With this, all the segments are as long as the last, which is quicker to work with.
+        self._count = self._width((loop,)) if keeping.has_fixed_count else None
+        if self._count:
+            self._shortest = code.compute("segment_length", self._count, self._shortest)
 
     def _width(self, nest: Nest) -> Value:
-        """How many iterations these inner loops have, as far as that is known beforehand."""
+        """How many iterations these loops have, as far as that is known beforehand."""
         ahead = Ahead(self.loop)
         spans = [x.range for x in nest if x.range and all(map(ahead.can_compute, x.range[1:3]))]
         ends = [[ahead.cast(ahead.value(y), INT64) for y in (x.stop, x.start)] for x in spans]
@@ -122,9 +126,16 @@ class Checkpoints:
         return self._code.new(width)  # type: ignore[no-any-return]
 
     def place_of(self, iteration: Value) -> Value:
-        return self._code.compute("place_in_segment", iteration, self._shortest)
+        last = self._code.compute("-", self._length(iteration), ONE)
+        return self._code.compute("&", iteration, last)
 
-    def segment_length(self, iteration: Value) -> Value:
+    def count_in_segment(self, iteration: Value) -> Value:
+        length = self._length(iteration)
+        return self._code.compute("min", self._count, length) if self._count else length
+
+    def _length(self, iteration: Value) -> Value:
+        if self._count:
+            return self._shortest
         return self._code.compute("segment_length", iteration, self._shortest)
 
     @contextlib.contextmanager

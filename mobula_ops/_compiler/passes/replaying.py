@@ -116,7 +116,7 @@ class Replayer(Copier):
             if own and own.checkpoints:
                 with own.checkpoints.if_segment_begins(iteration):
                     own.checkpoints.save(iteration)
-                    own.recording.make_room((loop,), own.checkpoints.segment_length(iteration))
+                    own.recording.make_room((loop,), own.checkpoints.count_in_segment(iteration))
                     own.recording.begin_segment()
             self._begin_iteration(loop, iteration, is_counted=bool(span))
             yield

@@ -1,43 +1,49 @@
 """Fetches the next rows from memory while an iteration works on its own.
 
 An iteration of Softmax passes over a row three times. The first pass only waits for memory, which
-then has nothing to do while the others compute. So the longest pass asks for what lies ahead.
+then has nothing to do while the others compute. So each pass asks for what lies ahead, in two of
+the arrays at a time. That guesses that the arrays' rows are equally long.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import collections
+import itertools
 from dataclasses import replace
 
 from ...analysis.uniformity import Uniformity
 from ...ir import Instruction, Loop, Program, Role, Statement, instructions, replaced, walk
-from .estimates import scalar_cost
 from .marks import marked_loops
+from .unrolling import long_loops_in
 
 
 def prefetch_rows(program: Program) -> Program:
     def with_prefetches(statements: list[Statement]) -> list[Statement]:
         parfors = (x for x in walk(statements) if isinstance(x, Loop) and x.is_parallel)
-        changes = {
-            x: [replace(x, operation="prefetch", operands=x.operands[:1], result=None), x]
-            for parfor in parfors
-            for x in _accesses_to_rows(parfor)
-        }
-        return replaced(statements, changes)
+        return replaced(statements, {x: y for z in parfors for x, y in _prefetches(z).items()})
 
     return program.rewritten(with_prefetches)
 
 
-def _accesses_to_rows(parfor: Loop) -> Iterator[Instruction]:
-    """One for each array whose row the longest pass goes along, if there are several passes."""
-    costs = {x: body for _, x, body in scalar_cost(marked_loops(parfor.body.statements)).loops}
-    passes = [x for x in costs if not costs[x].loops]
-    if len(passes) < 2:
-        return
-    longest = max(reversed(passes), key=lambda x: costs[x].plain)
-    along, across = Uniformity(longest), Uniformity(parfor)
-    for x in {y.memory: y for y in instructions([longest], "load", "store", "add")}.values():
+def _prefetches(parfor: Loop) -> dict[Instruction, list[Statement]]:
+    across, innermost = Uniformity(parfor), marked_loops(parfor.body.statements)
+    passes = [y for x in innermost if not long_loops_in(x) and (y := _along_rows(x, across))]
+    counts = collections.Counter(x.memory for accesses in passes for x in accesses)
+    if max(counts.values(), default=0) < 2:
+        return {}
+    changes = {}
+    for (first, *_), pair in zip(passes, itertools.pairwise(itertools.cycle(counts)), strict=False):
+        prefetch = replace(first, operation="prefetch", operands=first.operands[:1], result=None)
+        changes[first] = [*(replace(prefetch, target=x) for x in dict.fromkeys(pair)), first]
+    return changes
+
+
+def _along_rows(loop: Loop, across: Uniformity) -> list[Instruction]:
+    """One access for each array whose row the loop goes along."""
+    along, found = Uniformity(loop), {}
+    for x in instructions([loop], "load", "store", "add"):
         index, stride = x.operands[0], along.of(x.operands[0])
         is_of_row = stride.is_known and stride.step == 1 and not across.is_uniform(index)
         if is_of_row and x.memory.role is not Role.LOCAL:
-            yield x
+            found[x.memory] = x
+    return [*found.values()]

@@ -34,10 +34,6 @@ MOBULA_INLINE int64_t segment_length(int64_t t, int64_t shortest) {
   return root > shortest ? root : shortest;
 }
 
-MOBULA_INLINE int64_t place_in_segment(int64_t t, int64_t shortest) {
-  return t & (segment_length(t, shortest) - 1);
-}
-
 // Later segments have higher numbers, all below twice their length. Some numbers are left out.
 MOBULA_INLINE int64_t segment_number(int64_t t, int64_t shortest) {
   const int64_t length = segment_length(t, shortest);

@@ -31,7 +31,6 @@ using gradient::times;
   }
 MOBULA_OF_SEGMENTS(shortest_segment)
 MOBULA_OF_SEGMENTS(segment_length)
-MOBULA_OF_SEGMENTS(place_in_segment)
 MOBULA_OF_SEGMENTS(segment_number)
 #undef MOBULA_OF_SEGMENTS
 MOBULA_INLINE Mask rarely(Mask condition) { return condition; }
