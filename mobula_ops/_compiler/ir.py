@@ -92,6 +92,8 @@ class Memory:
     is_per_lane: bool = False
     # Whether it is a local array in which reverse mode keeps values. Its indices need no checks.
     is_tape: bool = False
+    # For a thread's own part of another array, that array. See targets/phases.py.
+    adds_to: Memory | None = None
 
     @property
     def has_private_sums(self) -> bool:
@@ -371,6 +373,11 @@ def walk(statements: Iterable[Statement]) -> Iterator[Statement]:
         if not isinstance(statement, Instruction):
             for block in reversed(blocks_of(statement)):
                 pending += reversed(block.statements)
+
+
+def has_parallel_loop(statement: Statement) -> bool:
+    """Whether it is one, or has one inside."""
+    return any(isinstance(x, Loop) and x.is_parallel for x in walk([statement]))
 
 
 def definitions_in(statements: Iterable[Statement]) -> dict[Value, Statement]:

@@ -412,6 +412,8 @@ _ROWS = (
     _acting(Memory, "reserve", "int64 ->", _ORDERED, "{target} = {storage}.reserve({0})"),
     # Whether an optional array was given.
     Op("is_present", "-> bool", Template("bool({target})"), target=Memory, is_safe=True),
+    # Whether a thread's own part of an array is apart from that array.
+    Op("is_copy", "-> bool", Template("{sums}.is_copy()"), target=Memory, is_safe=True),
     # Where an array starts, counted in elements. It tells whether two arrays are one.
     Op("address", "-> int64", Template("int64_t(uintptr_t({target}) / sizeof *{target})"),
        target=Memory, is_safe=True),
@@ -499,7 +501,7 @@ _ROWS = (
       for name in ("gather", "gather_near", "gather_rising")),
     *(_lanes_access(name, "int32 T bool ->",
                     f"lanes::{name}({{target}}, {{vector[0]}}, {{vector[1]}}{{mask}})")
-      for name in ("scatter", "scatter_near")),
+      for name in ("scatter", "scatter_near", "add_near")),
     # The first loads each lane's element along with the next one, and the second picks one of them.
     _lanes_access("gather_pairs", "int32 bool -> uint64",
                   "lanes::gather_pairs({target}, {vector[0]}{mask})"),

@@ -65,6 +65,7 @@ from .targets.lanes.prefetching import prefetch_rows
 from .targets.lanes.preparing import prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
 from .targets.lengths import drop_lengths, drop_sizes
+from .targets.phases import defer_additions
 from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
@@ -156,6 +157,7 @@ def derivation(
     yield simplify
     yield widen_scratch
     yield use_private_sums
+    yield defer_additions
     yield reorder_sums
     yield clear_results
     # A MOBULA_FUNC runs its parfors in order, and may rely on that.

@@ -37,7 +37,7 @@ from ..ops import OPS, READS, WRITES, Effect
 from .polynomials import Polynomial
 
 _ONE = Polynomial(1)
-_ARITHMETIC = ("+", "-", "*", "/", "%", "negative", "cast", "count", "index", "offset")
+_ARITHMETIC = ("+", "-", "*", "/", "%", "&", "negative", "cast", "count", "index", "offset")
 # Bounds the work on an index that is the product of many sums.
 _MOST_TERMS = 64
 _MOST_STEPS = 400
@@ -115,7 +115,7 @@ class Dependence:
         self._symbols: dict[tuple[Any, ...], int] = {}
 
     @functools.cached_property
-    def is_serial(self) -> bool:
+    def links_threads(self) -> bool:
         """Whether a thread may read an element that another has written."""
         return any(map(self._links_threads, [*self._accesses]))
 
@@ -183,11 +183,22 @@ class Dependence:
     def is_fixed_in(self, x: Polynomial, loop: Loop) -> bool:
         return self._is_fixed(x.symbols, [loop])
 
-    def is_shared(self, memory: Memory, operation: str) -> bool:
-        """Whether two threads may do this to the same element."""
-        accesses = [x for x in self._accesses[memory] if x.instruction.operation == operation]
-        pairs = [(access.parallel_loop, access) for access in accesses]
-        return bool(accesses) and not (self.is_serial or self._separates(pairs, None))
+    def is_read_by_several(self, memory: Memory) -> bool:
+        """Whether two threads may load the same element."""
+        loads = [x for x in self._accesses[memory] if x.instruction.operation == "load"]
+        return bool(loads) and not self._separates([(x.parallel_loop, x) for x in loads], None)
+
+    def is_stored_by_several(self, memory: Memory, has_leader: bool) -> bool:
+        """Whether two threads may store the same element, with no barrier between them.
+
+        With `has_leader`, targets/threads.py has placed the barriers, and the stores outside loops.
+        """
+        stores = [x for x in self._accesses[memory] if x.instruction.operation == "store"]
+        pairs = [(x.parallel_loop, x) for x in stores]
+        if not has_leader:
+            return bool(stores) and not self._separates(pairs, None)
+        loops = {loop for loop, _ in pairs if loop}
+        return not all(self._separates([x for x in pairs if x[0] is y], [y]) for y in loops)
 
     def is_written_once(self, memory: Memory) -> bool:
         """Whether nothing reads the array, and no store replaces what was written before it."""
@@ -391,6 +402,8 @@ class Dependence:
         for (first, second), is_bounded in itertools.product(self._axes([a, b], varying), (0, 1)):
             gap = self._polynomial(first, None, ours if is_bounded else None)
             gap -= self._polynomial(second, None, theirs if is_bounded else None).renamed(other)
+            if _is_never_zero(gap):
+                return True
             bounds = {
                 other(symbol): [(low.renamed(other), high.renamed(other)) for low, high in ranges]
                 for symbol, ranges in theirs.items()
@@ -575,6 +588,13 @@ class Dependence:
             symbol = min(a.symbols) if is_symbol else self._symbol(definition.result)
             bounds.setdefault(symbol, []).append((Polynomial(), b - _ONE))
             return a if is_symbol else None
+        if definition.operation == "&":
+            is_mask = not b.symbols and b.constant > 0 and b.constant & (b.constant + 1) == 0
+            return (
+                a - (b + 1) * Polynomial.of(self._symbol("&", *definition.operands))
+                if is_mask
+                else None
+            )
         if definition.operation == "%" and definition.operands[0].dtype.kind == "uint":
             return None  # A dividend below zero has wrapped round, which changes the remainder.
         results = {"+": a + b, "-": a - b, "*": a * b, "/": quotient, "%": a - b * quotient}
@@ -599,6 +619,12 @@ class Dependence:
         for symbol in positive:
             x = x.substituted(symbol, Polynomial({(symbol,): 1, (): 1}))
         return all(factor > 0 for factor in x.terms.values())
+
+
+def _is_never_zero(x: Polynomial) -> bool:
+    """Whether the factors show that, as they do for `t % 2 - (t + 1) % 2`."""
+    divisor = math.gcd(*(factor for monomial, factor in x.terms.items() if monomial))
+    return divisor > 1 and x.constant % divisor != 0
 
 
 def _changes_only_negatives(instruction: Instruction, result: Value) -> bool:

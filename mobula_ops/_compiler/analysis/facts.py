@@ -38,6 +38,7 @@ def facts_of_forward(program: Program, written: Program) -> Facts:
 
 def facts_of(program: Program) -> Facts:
     """The IR has no global variables, locks or system threads, so those facts are all false."""
+    arrays = targets(program.body, Memory, "declare")
     return Facts(
         # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
@@ -46,7 +47,7 @@ def facts_of(program: Program) -> Facts:
         counts_threads=False,
         most_threads=None if program.depends_on_team else widest_loop(program),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
-        shares_sums=any(x.has_private_sums for x in targets(program.body, Memory, "declare")),
+        shares_sums=any(x.has_private_sums or x.adds_to for x in arrays),
         overwrites=program.overwritten,
     )
 

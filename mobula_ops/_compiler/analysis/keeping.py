@@ -11,6 +11,7 @@ Most of the first two kinds turn out to be needless. A trial reversal shows whic
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,9 @@ from ..ir import (
     Memory,
     Role,
     Value,
+    has_parallel_loop,
     instructions,
+    operands_of,
     results_of,
     targets,
     walk,
@@ -89,7 +92,7 @@ class Keeper:
         """`needed` has those of the values above that the trial has used."""
         computed = self._needs.of(*needed)
         is_swept = isinstance(root, Loop) and needed
-        values = [*needed, *(x for x in self._costly(root) if is_swept and x in computed)]
+        values = [*self._with_sums(root, needed), *(x for x in self._costly(root) if is_swept and x in computed)]
         values += [y for x in values for y in self._uncertain_controls(root, x)]
         lost = self.all_it_may_need(root, block).values.keys() - values
         keeping = self._keeping(root, values)._replace(lost=lost)
@@ -110,6 +113,18 @@ class Keeper:
         loads = (x for x in instructions([root], "load") if x in self._overwriting.loads)
         return [x for x in loads if self.homes[x.memory] is block]
 
+    def _with_sums(self, root: If | Loop, values: Sequence[Value]) -> list[Value]:
+        """Where values are only added up, as a stencil's are, their sum takes their place."""
+        uses = collections.Counter(y for x in walk([root]) for y in operands_of(x))
+        kept = dict.fromkeys(values)
+        for x in instructions([root], "+", "-"):
+            around = {self._sources.around[y] for y in (x, *x.operands) if y in kept or y is x}
+            if len(around) == 1 and all(y in kept and uses[y] == 1 for y in x.operands):
+                for operand in x.operands:
+                    del kept[operand]
+                kept |= dict.fromkeys(results_of(x))
+        return [*kept]
+
     def _costly(self, root: If | Loop) -> list[Value]:
         inner = (x for x in walk([root]) if isinstance(x, Loop) and x is not root)
         return [y for x in inner if self._loops(root, x) == [root] for y in results_of(x)]
@@ -121,9 +136,11 @@ class Keeper:
         return [*filter(self._sources.may_depend_on_rounding, controls)]
 
     def _is_worth_checkpoints(self, root: Loop, load: Instruction) -> bool:
+        if load.memory.role is not Role.LOCAL:  # Only the whole team can put such an array back.
+            return has_parallel_loop(root)
         size = self._overwriting.sizes[load.memory].constant
         is_short = size is not None and size <= _SHORT_ARRAY
-        return load.memory.role is Role.LOCAL and (is_short or self._loops(root, load) != [root])
+        return is_short or self._loops(root, load) != [root]
 
     def _keeping(self, root: If | Loop, values: Sequence[Value]) -> Keeping:
         loops = {y for x in values for y in self._loops(root, x)}
@@ -163,8 +180,6 @@ def _starts(keeping: Keeping) -> set[Nest]:
 
 
 def _is_long(loop: Loop) -> bool:
-    """Whether it may be, and is one that a thread can run again by itself."""
-    if loop.range and (loop.range.stop.constant or _SHORT_LOOP + 1) <= _SHORT_LOOP:
-        return False
-    has_team = any(isinstance(x, Loop) and x.is_parallel for x in walk([loop]))
-    return not (has_team or instructions([loop], "barrier", *TEAM_JOINS))
+    """Whether it may be, and can be run again in parts."""
+    count = loop.range and loop.range.stop.constant
+    return not loop.is_parallel and (count is None or count > _SHORT_LOOP)

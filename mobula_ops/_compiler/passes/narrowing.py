@@ -24,6 +24,7 @@ from ..ir import (
     Statement,
     Value,
     constant,
+    has_parallel_loop,
     instructions,
     replaced,
     targets,
@@ -62,8 +63,7 @@ def _narrowed(
 
 
 def _is_one_threads(loop: Loop) -> bool:
-    has_team = any(isinstance(x, Loop) and x.is_parallel for x in walk([loop]))
-    return not (has_team or instructions([loop], "barrier", *TEAM_JOINS))
+    return not (has_parallel_loop(loop) or instructions([loop], "barrier", *TEAM_JOINS))
 
 
 class _Narrower(Copier):

@@ -12,9 +12,10 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from ..._dtypes import INT64, DType
+from ..._dtypes import INT32, INT64, DType
 from ..analysis.keeping import Keeping, Nest
-from ..ir import Loop, Memory, Range, Role, Value, Variable, constant
+from ..building import Builder
+from ..ir import Loop, LoopKind, Memory, Range, Role, Value, Variable, constant
 from .ahead import Ahead
 from .copying import Copier
 
@@ -147,34 +148,66 @@ class Checkpoints:
     def save(self, iteration: Value) -> None:
         """Saves the state in which the iteration begins its segment."""
         code, number = self._code, self._code.compute("segment_number", iteration, self._shortest)
-        for old, tape in self._tapes.items():
-            size = self.arrays[old] if isinstance(old, Memory) else ONE
-            first = code.compute("*", number, size)
-            code.emit("reserve", code.compute("+", first, size), target=tape)
-            if isinstance(old, Memory):
-                self._copy(size, code.new(old), ZERO, tape, first)
-            else:
-                code.emit("store", first, code.new(old), target=tape)
+        for _, old, _ in self.loop.carried:
+            code.emit("reserve", code.compute("+", number, ONE), target=self._tapes[old])
+            code.emit("store", number, code.new(old), target=self._tapes[old])
+        for memory in self.arrays:
+            end = code.compute("*", code.compute("+", number, ONE), self._own_size(memory))
+            code.emit("reserve", end, target=self._tapes[memory])
+        for memory, index, place in self._each_element(number):
+            element = code.compute("load", index, target=code.new(memory))
+            code.emit("store", place, element, target=self._tapes[memory])
 
     def restore(self, iteration: Value) -> Sequence[Variable]:
         """Goes back to where the iteration's segment began, and gives the carried values there."""
         code, number = self._code, self._code.compute("segment_number", iteration, self._shortest)
-        for old, size in self.arrays.items():
-            self._copy(size, self._tapes[old], code.compute("*", number, size), code.new(old), ZERO)
+        for memory, index, place in self._each_element(number):
+            element = code.compute("load", place, target=self._tapes[memory])
+            code.emit("store", index, element, target=code.new(memory))
         return [
             code.variable(x.dtype, x.name, code.compute("load", number, target=self._tapes[x]))
             for _, x, _ in self.loop.carried
         ]
 
-    def _copy(self, size: Value, source: Memory, start: Value, target: Memory, to: Value) -> None:
-        code, span = self._code, Range(Value(INT64, "k"), ZERO, size)
-        with code.block() as body:
-            element = code.compute("load", code.compute("+", start, span.counter), target=source)
-            code.emit("store", code.compute("+", to, span.counter), element, target=target)
-        code.statements.append(Loop(body, self.loop.place, span))
+    def _own_size(self, memory: Memory) -> Value:
+        """Each thread saves its share of an array that they all use."""
+        size = self.arrays[memory]
+        return size if memory.role is Role.LOCAL else largest_share(self._code, size)
+
+    def _each_element(self, number: Value) -> Iterator[tuple[Memory, Value, Value]]:
+        """Inside a loop over each array, gives an index in that and one in its checkpoints."""
+        code, is_shared = self._code, any(x.role is not Role.LOCAL for x in self.arrays)
+        if is_shared:
+            code.emit("barrier")
+        for memory, size in self.arrays.items():
+            kind = LoopKind.SERIAL if memory.role is Role.LOCAL else LoopKind.PARALLEL
+            span = Range(Value(INT64, "k"), ZERO, size, kind)
+            first = code.compute("*", number, self._own_size(memory))
+            with code.block() as body:
+                yield memory, span.counter, code.compute("+", first, place_in(code, span))
+            code.statements.append(Loop(body, self.loop.place, span))
+        if is_shared:
+            code.emit("barrier")
 
 
-def new_tape(code: Copier, name: str, dtype: DType, size: int = 0) -> Memory:
+def largest_share(code: Builder, count: Value) -> Value:
+    """No thread gets more of a parallel loop's iterations than this."""
+    threads = code.cast(code.compute("team_size"), INT64)
+    return code.compute("+", code.compute("/", count, threads), ONE)
+
+
+def place_in(code: Builder, span: Range) -> Value:
+    """The number of the current iteration, from 0, among those that this thread runs."""
+    counter, start, stop = (code.cast(x, INT64) for x in span[:3])
+    if span.kind not in (LoopKind.PARALLEL, LoopKind.GROUPS):
+        return code.compute("-", counter, start)
+    # A CPU's thread gets neighbouring iterations, and a GPU's threads take turns.
+    turn = code.compute("runs_on_gpu"), code.compute("team_size"), constant(1, INT32)
+    distance = code.compute("-", counter, code.compute("first_in_share", stop))
+    return code.compute("/", distance, code.cast(code.compute("select", *turn), INT64))
+
+
+def new_tape(code: Builder, name: str, dtype: DType, size: int = 0) -> Memory:
     """One without a size grows with each "reserve"."""
     tape = Memory(name, dtype, Role.LOCAL, is_zeroed=False, is_tape=True)
     code.emit("declare", constant(size, INT64), target=tape)

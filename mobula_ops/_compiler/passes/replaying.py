@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ..._dtypes import INT32, INT64
+from ..._dtypes import INT64
 from ..analysis.keeping import Keeping
 from ..analysis.sources import inductions_of
 from ..ir import (
@@ -29,7 +29,7 @@ from ..ir import (
 )
 from ..ops import WRITES
 from .copying import Copier
-from .recording import ONE, ZERO, Checkpoints, Recording
+from .recording import ONE, ZERO, Checkpoints, Recording, largest_share, place_in
 
 
 class Replayed(NamedTuple):
@@ -42,8 +42,10 @@ class Replayed(NamedTuple):
 
 
 class Replayer(Copier):
-    def __init__(self) -> None:
+    def __init__(self, has_phases: bool) -> None:
+        """With `has_phases`, threads read what others have written before a barrier."""
         super().__init__()
+        self._has_phases = has_phases
         # The arrays that the current replay computes.
         self.written: set[Memory] = set()
         self._sizes: dict[Memory, Value] = {}
@@ -87,13 +89,15 @@ class Replayer(Copier):
                 self.written.add(old.memory)
             elif old.memory.role is Role.RESULT:
                 self.copies[old.target] = dataclasses.replace(old.memory, role=Role.SCRATCH)
-        # A replay that reads what another thread wrote runs on one thread, so none has to wait.
-        if old.operation == "barrier" or (
-            old.operation in WRITES and old.target not in self.written
-        ):
-            return
-        is_atomic = old.operation == "atomic_add"
-        super().copy_instruction(dataclasses.replace(old, operation="add") if is_atomic else old)
+        if old.operation == "barrier":
+            if self._has_phases and any(x.role is not Role.LOCAL for x in self.written):
+                super().copy_instruction(old)
+        elif old.operation not in WRITES:
+            super().copy_instruction(old)
+        elif old.memory in self.written:
+            may_meet = self._has_phases and old.memory.role is not Role.LOCAL
+            operation = old.operation if may_meet else old.operation.removeprefix("atomic_")
+            super().copy_instruction(dataclasses.replace(old, operation=operation))
 
     # Loops.
 
@@ -193,21 +197,12 @@ class Replayer(Copier):
 
     def _iteration(self, loop: Loop, span: Range) -> Value:
         """Gives the number of the current iteration, from 0, and defines the loop's own counter."""
-        counter, start = (self.cast(x, INT64) for x in (span.counter, span.start))
         if old := loop.range:
-            own = span.counter
+            counter = span.counter
             if span.start is not self.new(old.start):
-                own = self.compute("+", self.cast(self.new(old.start), INT64), counter)
-            self.define(old.counter, self.cast(own, old.counter.dtype))
-        if loop.is_parallel:
-            return self._place_in_share(counter, self.cast(span.stop, INT64))
-        return self.compute("-", counter, start)
-
-    def _place_in_share(self, counter: Value, count: Value) -> Value:
-        """A CPU's thread gets neighbouring iterations, and a GPU's threads take turns."""
-        turn = self.compute("runs_on_gpu"), self.compute("team_size"), constant(1, INT32)
-        distance = self.compute("-", counter, self.compute("first_in_share", count))
-        return self.compute("/", distance, self.cast(self.compute("select", *turn), INT64))
+                counter = self.compute("+", self.cast(self.new(old.start), INT64), counter)
+            self.define(old.counter, self.cast(counter, old.counter.dtype))
+        return place_in(self, span)
 
     def _define_inductions(self, loop: Loop, iteration: Value) -> None:
         inductions = inductions_of(loop)
@@ -221,8 +216,7 @@ class Replayer(Copier):
     def _begin_loop(self, loop: Loop, span: Range | None) -> None:
         count = span and self._count(span)
         if count and loop.is_parallel:
-            threads = self.cast(self.compute("team_size"), INT64)
-            count = self.compute("+", self.compute("/", count, threads), ONE)
+            count = largest_share(self, count)
         for root, (recording, checkpoints, _) in self._around.items():
             recording.begin_loop(loop, None if checkpoints and root is loop else count)
 

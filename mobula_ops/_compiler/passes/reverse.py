@@ -15,13 +15,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._dtypes import BOOL
 from ..analysis.activity import active_in
 from ..analysis.dependence import Dependence
 from ..analysis.keeping import Keeper, Keeping
 from ..analysis.liveness import Needs
+from ..analysis.teams import thread_query
 from ..ir import (
     Block,
     If,
@@ -52,11 +53,15 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
     """
     varied = active_in(program.body, wanted)
     dependence, body = Dependence(program), Block(program.body)
-    if dependence.is_serial and program.depends_on_team:
+    if dependence.links_threads and program.depends_on_team:
         reason = "its results may depend on the number of threads, and threads read each other's"
         raise Refusal(program.depends_on_team, reason)
+    # A kernel that asks for its thread has placed its own barriers, which may not suit a gradient.
+    has_leader = not thread_query(program.body)
+    is_serial = program.is_serial or (dependence.links_threads and not has_leader)
+    threads = _Threads(dependence, is_serial, has_leader)
     keeper = Keeper(body, dependence, varied)
-    reverser = functools.partial(_Reverser, varied, dependence, keeper, prefix, wanted is None)
+    reverser = functools.partial(_Reverser, varied, threads, keeper, prefix, wanted is None)
     trial = reverser(keeper.all_it_may_need)
     trial.reverse_block(body, [])
     live = Needs(without_gradient_sources(trial.statements)).live()
@@ -67,7 +72,7 @@ def reverse_mode(program: Program, prefix: str, wanted: Collection[str] | None =
 
     final = reverser(just_enough)
     final.reverse_block(body, [])
-    return dataclasses.replace(program, body=final.statements, is_serial=dependence.is_serial)
+    return dataclasses.replace(program, body=final.statements, is_serial=is_serial)
 
 
 def as_scratch(program: Program, names: Collection[str]) -> Program:
@@ -79,21 +84,35 @@ def as_scratch(program: Program, names: Collection[str]) -> Program:
     return dataclasses.replace(program, body=copier.statements)
 
 
+class _Threads(NamedTuple):
+    dependence: Dependence
+    is_serial: bool
+    has_leader: bool
+
+    def share_loads(self, memory: Memory) -> bool:
+        return not self.is_serial and self.dependence.is_read_by_several(memory)
+
+    def share_stores(self, memory: Memory) -> bool:
+        return not self.is_serial and self.dependence.is_stored_by_several(memory, self.has_leader)
+
+
 class _Reverser(Replayer):
     def __init__(
         self,
         varied: set[Any],
-        dependence: Dependence,
+        threads: _Threads,
         keeper: Keeper,
         prefix: str,
         may_be_null: bool,
         keeping: Callable[[If | Loop, Block], Keeping],
     ) -> None:
-        super().__init__()
-        self._varied, self._dependence, self._keeper = varied, dependence, keeper
+        super().__init__(has_phases=threads.dependence.links_threads and not threads.is_serial)
+        self._varied, self._threads, self._keeper = varied, threads, keeper
         self._prefix, self._may_be_null, self._keeping = prefix, may_be_null, keeping
         # The variable that sums each varied value's gradient, and each varied memory's gradient.
         self._gradients: dict[Any, Any] = {}
+        # The gradients of the arrays that are read back, where threads may add to one element.
+        self._meeting: set[Memory] = set()
         self.replayed: dict[Statement, Replayed] = {}
 
     def reverse_block(self, block: Block, gradients: Sequence[Value | None]) -> None:
@@ -136,11 +155,12 @@ class _Reverser(Replayer):
             gradient.role = Role.LOCAL
         elif memory.role is Role.INPUT:
             gradient.role, gradient.is_optional = Role.RESULT, self._may_be_null
-            gradient.is_shared = self._dependence.is_shared(memory, "load")
-        elif memory.role is Role.RESULT and self._dependence.is_written_once(memory):
+            gradient.is_shared = self._threads.share_loads(memory)
+        elif memory.role is Role.RESULT and self._threads.dependence.is_written_once(memory):
             gradient.role, gradient.dtype = Role.INPUT, memory.dtype
         else:
-            gradient.is_shared = self._dependence.is_shared(memory, "store")
+            gradient.is_shared = self._threads.share_stores(memory)
+            self._meeting.update([gradient] * self._threads.share_loads(memory))
         self._gradients[memory] = gradient
         self.emit("declare", size, target=gradient)
 
@@ -161,7 +181,7 @@ class _Reverser(Replayer):
     # Reversing.
 
     def _reverse_instruction(self, old: Instruction) -> None:
-        if old.operation == "barrier" and not self._dependence.is_serial:
+        if old.operation == "barrier" and not self._threads.is_serial:
             self.emit("barrier")
         elif isinstance(old.target, Memory):
             if old.target in self._varied and old.operation in ("load", *WRITES):
@@ -178,7 +198,9 @@ class _Reverser(Replayer):
             if gradient.is_optional:
                 is_wanted = self.compute("is_present", target=gradient)
             with self.only_if(is_wanted):
-                self.emit("add", index, d, target=gradient)
+                self.emit(
+                    "atomic_add" if gradient in self._meeting else "add", index, d, target=gradient
+                )
         elif not access.result:
             # A store replaces the element, so whatever was there before gets none of its gradient.
             clears = access.operation == "store" and gradient.role is not Role.INPUT

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from ..._source.text import string_literal
 from ..ir import (
@@ -37,20 +38,17 @@ class _DerivativePrinter(LanesPrinter):
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         statements = [*program.body, *program.checks]
-        # The object through which a memory is written, if it has private sums.
-        self._writers: dict[object, str] = {}
         declared = instructions(program.body, "declare")
-        self._arrays = [
-            x for x in targets(statements, Memory, "declare") if x.role is not Role.LOCAL
-        ]
-        self._summed = [x for x in declared if x.memory.has_private_sums]
+        arrays = targets(statements, Memory, "declare")
+        self._arrays = [x for x in arrays if not (x.role is Role.LOCAL or x.adds_to)]
+        # The arrays of which threads have copies, and for each the object that holds its copy.
+        self._summed = [x for x in declared if x.memory.has_private_sums or x.memory.adds_to]
+        self._sums: dict[Any, str] = {}
+        # For a gradient to which SIMD lanes add together, the object that has their sums.
+        self._wide: dict[object, str] = dict.fromkeys(targets(statements, Memory, "add_lanes"), "")
         self._large_arrays = off_the_stack(instructions(statements, "declare"))
         # The object that holds the elements of each of those.
         self._storage: dict[object, str] = {}
-        # For a gradient to which SIMD lanes add together, the object that has their sums.
-        self._wide: dict[object, str] = {
-            x.target: "" for x in instructions(statements, "add_lanes")
-        }
 
     def kernel(self, name: str) -> str:
         program = self._program
@@ -73,7 +71,8 @@ class _DerivativePrinter(LanesPrinter):
             with self._braces("", "The checks of the forward kernel."):
                 self._statements(program.checks, [])
         self._statements(program.body[start:], [])
-        for sums in (*self._wide.values(), *self._writers.values()):
+        finished = [self._sums[x.target] for x in self._summed if not x.memory.adds_to]
+        for sums in (*self._wide.values(), *finished):
             self._line(f"{sums}.finish();")
 
         lines = ["#include <mobula/gradient.h>"]
@@ -96,12 +95,14 @@ class _DerivativePrinter(LanesPrinter):
             self._line(f"const gradient::Team {team};")
         for declaration in self._summed:
             memory, size = declaration.memory, self._text(declaration.operands[0])
-            self._writers[memory] = sums = self._fresh(f"{memory.name}_sums")
-            self._line(f"gradient::Sums {sums}({team}, {memory.name}, {size});")
+            kind, name = "DeferredSums" if memory.adds_to else "Sums", _parameter(memory)
+            self._sums[memory] = sums = self._fresh(f"{name}_sums")
+            self._line(f"gradient::{kind} {sums}({team}, {name}, {size});")
+            self._codes.setdefault(memory, Code(name))
 
     def _bytes(self, declaration: Instruction) -> str:
         size = self._code(declaration.operands[0]).within(PRECEDENCE["*"])
-        return f"{size} * sizeof *{declaration.memory.name}"
+        return f"{size} * sizeof *{_parameter(declaration.memory)}"
 
     def _declare_arena(self) -> None:
         """Declares the arena, and each object that takes memory from it."""
@@ -110,33 +111,39 @@ class _DerivativePrinter(LanesPrinter):
         for x in (x for x in self._summed if x.target in self._wide):
             self._headers.add("mobula/lanes/sums.h")
             self._wide[x.target] = wide = self._fresh(f"{x.memory.name}_lanes")
-            own, size = f"{self._writers[x.target]}.own()", self._text(x.operands[0])
+            own, size = f"{self._sums[x.target]}.own()", self._text(x.operands[0])
             self._line(f"const lanes::Sums {wide}({arena}, {own}, {size});")
         for memory in self._large_arrays:
             self._storage[memory] = storage = self._fresh(f"{wish_of(memory)}_storage")
             self._line(f"gradient::Storage<{self._type(memory)}> {storage}({arena});")
 
     def _effect(self, instruction: Instruction) -> None:
-        is_plain_write = instruction.operation == "add"
-        if is_plain_write and (writer := self._writers.get(instruction.memory)):
-            index, value = map(self._text, instruction.operands)
-            self._line(f"{writer}.add({index}, {value});")
+        operation, sums = instruction.operation, self._sums.get(instruction.target)
+        deferred = [name for memory, name in self._sums.items() if memory.adds_to]
+        if operation == "add" and sums:
+            self._line(f"{sums}.add({', '.join(map(self._text, instruction.operands))});")
+        elif operation == "barrier" and deferred:
+            self._line(f"gradient::meet({', '.join([self._team, *deferred])});")
         else:
             super()._effect(instruction)
+        if operation == "store_lanes" and sums in deferred:
+            first, step = map(self._text, instruction.operands[:2])
+            self._line(f"{sums}.touch({first}, {step} * (lanes::kCount - 1));")
+        elif operation == "add_near" and sums in deferred:
+            self._headers.add("mobula/lanes/sums.h")
+            indices, _, mask = map(self._vector, instruction.operands)
+            self._line(f"lanes::touch({sums}, {indices}, {mask});")
 
     def _fields(self, instruction: Instruction) -> dict[str, object]:
         target, fields = instruction.target, super()._fields(instruction)
-        has_copy = (
-            isinstance(target, Memory) and target.has_private_sums and target in self._writers
-        )
-        if has_copy and instruction.operation != "is_present":
-            fields["target"] = f"{self._writers[target]}.own()"
+        if target in self._sums and instruction.operation != "is_present":
+            fields["target"] = f"{self._sums[target]}.own()"
         is_shared = isinstance(target, Memory) and target.is_shared
-        take = f"{self._team}.take" if is_shared else "gradient::take"
         return fields | {
-            "storage": self._storage.get(target),
+            "sums": self._sums.get(target),
             "wide": self._wide.get(target),
-            "take": take,
+            "storage": self._storage.get(target),
+            "take": f"{self._team}.take" if is_shared else "gradient::take",
         }
 
     def _file(self, path: str) -> str:
@@ -158,6 +165,10 @@ class _DerivativePrinter(LanesPrinter):
         kind, name = type_name(span.counter.dtype), self._name(span.counter)
         method = "share_backwards" if span.is_backwards else "share"
         return f"for (const {kind} {name} : {self._team}.{method}<{kind}>({self._text(span.stop)}))"
+
+
+def _parameter(memory: Memory) -> str:
+    return (memory.adds_to or memory).name
 
 
 def _pointer(memory: Memory) -> str:

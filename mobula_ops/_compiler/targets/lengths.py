@@ -27,7 +27,7 @@ def drop_sizes(program: Program) -> Program:
         plain = {
             x: [replace(x, operands=(constant(0, INT64),))]
             for x in instructions(statements, "declare")
-            if not (x.memory.role is Role.LOCAL or x.memory.has_private_sums)
+            if not (x.memory.role is Role.LOCAL or x.memory.has_private_sums or x.memory.adds_to)
         }
         return pruned(replaced(statements, plain))
 

@@ -5,6 +5,7 @@
 
 #include "gradient/arithmetic.h"
 #include "gradient/checks.h"
+#include "gradient/phases.h"
 #include "gradient/segments.h"
 #include "gradient/storage.h"
 #include "gradient/sums.h"

@@ -58,6 +58,8 @@ def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
     is_strided = stride.is_known and stride.step in _STEPS
     if operation not in ("load", "store"):
         is_plain = operation == "add" or (operation == "take" and not access.memory.is_shared)
+        if operation == "add" and stride == (1, Trust.LIKELY) and _is_its_own_sum(access.memory):
+            return Pattern.NEAR
         return Pattern.STRIDED if is_plain and is_strided else Pattern.IN_TURN
     if is_strided:
         return Pattern.STRIDED
@@ -66,6 +68,10 @@ def pattern_of(access: Instruction, uniformity: Uniformity) -> Pattern:
     spread = uniformity.spreads.get(index, Spread.FAR)
     is_rising = spread is Spread.SCALED or (spread is Spread.CLOSE and operation == "load")
     return Pattern.RISING if is_rising and not stride.is_known else Pattern.GATHERED
+
+
+def _is_its_own_sum(memory: Memory) -> bool:
+    return memory.dtype is memory.dtype.accumulator and memory.dtype.numpy.itemsize >= 4
 
 
 def needs_short_array(access: Instruction, uniformity: Uniformity) -> bool:
@@ -161,6 +167,9 @@ class Accesses(Arithmetic):
                 self._take_turns()
         elif old.operation == "store":
             self._store(old, pattern, values[0])
+        elif old.operation == "add" and pattern is Pattern.NEAR:
+            indices = self.low(old.operands[0])
+            self.emit("add_near", indices, values[0], self.mask, target=self.new(old.target))
         else:
             element = self._load(old, pattern)
             if old.operation == "take":

@@ -62,16 +62,19 @@ class Legality:
         return ""
 
     def _may_interleave(self, loop: Loop, memory: Memory, accesses: list[Access]) -> bool:
-        operations = {x.instruction.operation for x in accesses}
-        if len({*map(UPDATES.get, operations)} - {None}) == 1 and operations <= UPDATES.keys() - {
-            "fetch_add"
-        }:
-            return True
         pairs = itertools.combinations_with_replacement(accesses, 2)
-        conflicting = (x for x in pairs if any(y.instruction.operation in WRITES for y in x))
-        return self._dependence.separates(loop, memory) or all(
-            self._dependence.are_apart(a, b, loop) for a, b in conflicting
-        )
+        ordered = [x for x in pairs if _order_matters(*(y.instruction.operation for y in x))]
+        if not ordered or self._dependence.separates(loop, memory):
+            return True
+        return all(self._dependence.are_apart(a, b, loop) for a, b in ordered)
+
+
+def _order_matters(first: str, second: str) -> bool:
+    """Whether it would, if two accesses with these operations met."""
+    are_updates = first in UPDATES and UPDATES[first] == UPDATES.get(second)
+    if are_updates and "fetch_add" not in (first, second):
+        return False
+    return first in WRITES or second in WRITES
 
 
 def _of_carried(loop: Loop, is_trusted: bool) -> str:

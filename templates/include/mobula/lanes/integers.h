@@ -23,6 +23,13 @@ MOBULA_INLINE Lanes<T> quotient(Lanes<T> a, Lanes<T> b) {
   }
 }
 
+// An index that wraps round, as in `(j + 1) % n`, is seldom past twice its length.
+template <typename T>
+MOBULA_INLINE Lanes<T> rest_of(Lanes<T> a, Lanes<T> b) {
+  const Lanes<T> rest = select(a < b, a, a - b);
+  return any((a < 0) | (b <= 0) | (rest >= b)) ? a - quotient(a, b) * b : rest;
+}
+
 // The compilers multiply in place of dividing by a constant.
 template <auto Divisor, typename T>
 MOBULA_INLINE Lanes<T> quotient(Lanes<T> a) {

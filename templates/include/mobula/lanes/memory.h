@@ -293,6 +293,11 @@ MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mas
   return gather(array, indices, mask);
 }
 
+template <typename T>
+__attribute__((noinline)) void add_in_turn(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask) {
+  for (const int lane : Upwards(bits(mask))) array[indices[lane]] += x[lane];
+}
+
 MOBULA_INLINE bool are_consecutive(Lanes<int32_t> indices, Mask mask) {
   return __builtin_expect(!any(mask & (indices != numbers() + indices[0])), 1);
 }
@@ -308,6 +313,13 @@ template <typename T>
 MOBULA_INLINE void scatter_near(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask = true) {
   if (are_consecutive(indices, mask)) return store<1>(array + indices[0], x, mask);
   scatter(array, indices, x, mask);
+}
+
+template <typename T>
+MOBULA_INLINE void add_near(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask = true) {
+  T* const first = array + indices[0];
+  if (are_consecutive(indices, mask)) return store<1>(first, load<1>(first, mask) + x, mask);
+  add_in_turn(array, indices, x, mask);
 }
 
 // A local array of which each lane has its own. Going through all of a short one is quicker than

@@ -2,8 +2,9 @@
 #ifndef MOBULA_LANES_SUMS_H_
 #define MOBULA_LANES_SUMS_H_
 
+#include "../gradient/phases.h"
 #include "../gradient/storage.h"
-#include "across.h"
+#include "memory.h"
 
 namespace mobula_ops::lanes {
 
@@ -32,15 +33,20 @@ class Sums {
   }
 
  private:
-#ifndef WIDE
-#define WIDE 1024
-#endif
-  static constexpr uint64_t kMostBytes = WIDE << 10;
+  static constexpr uint64_t kMostBytes = 1 << 20;
 
   T* total_;
   Lanes<T>* wide_ = nullptr;
   int64_t size_ = 0;
 };
+
+// Call this after add_near().
+template <typename T>
+MOBULA_INLINE void touch(gradient::DeferredSums<T>& sums, Lanes<int32_t> indices, Mask mask) {
+  if (!sums.is_copy()) return;
+  if (are_consecutive(indices, mask)) return sums.touch(indices[0], kCount - 1);
+  for (const int lane : Upwards(bits(mask))) sums.touch(at(indices, lane), 0);
+}
 
 }  // namespace mobula_ops::lanes
 

@@ -117,7 +117,7 @@ struct Lanes {
     MOBULA_BY_PARTS(T, wrapped(Ring(a.parts[part]) << b));
   }
 
-  // integers.h has `quotient`.
+  // integers.h has `quotient` and `rest_of`.
   friend MOBULA_INLINE Lanes operator/(Lanes a, Lanes b) {
     if constexpr (std::is_floating_point_v<T>) {
       MOBULA_BY_PARTS(T, a.parts[part] / b.parts[part]);
@@ -125,7 +125,7 @@ struct Lanes {
       return quotient(a, b);
     }
   }
-  friend MOBULA_INLINE Lanes operator%(Lanes a, Lanes b) { return a - a / b * b; }
+  friend MOBULA_INLINE Lanes operator%(Lanes a, Lanes b) { return rest_of(a, b); }
 
 #define MOBULA_COMPARISON(symbol, how, first, second)           \
   friend MOBULA_INLINE Mask operator symbol(Lanes a, Lanes b) { \
