@@ -43,7 +43,10 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     # Gathers keep the processor busy by themselves, and are mostly in short loops.
     if any(pattern_of(x, uniformity) is Pattern.GATHERED for x in instructions([loop], *READS)):
         return 0
-    return most if loop.carried or size >= _LONG_CHAIN else min(most, 1)
+    # An addition that partly overlaps the one before, as a stencil's does, must wait for it.
+    added = [x.target for x in instructions([loop], "add")]
+    is_waiting = loop.carried or size >= _LONG_CHAIN or len({*added}) < len(added)
+    return most if is_waiting else min(most, 1)
 
 
 def _size(x: Instruction, uniformity: Uniformity) -> int:

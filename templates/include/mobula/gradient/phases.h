@@ -65,7 +65,10 @@ class DeferredSums {
         touched_[kept++] = block;
         continue;
       }
-      for (int64_t j = start; j < start + kBlock && j < size_; ++j) total_[j] += take(own_[j]);
+      T* __restrict__ const to = total_ + start;
+      T* __restrict__ const from = own_ + start;
+      const int64_t count = size_ - start < kBlock ? size_ - start : kBlock;
+      for (int64_t j = 0; j < count; ++j) to[j] += take(from[j]);
       is_touched_[block] = false;
     }
     count_ = kept;
