@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from mobula_ops._dtypes import DType, from_numpy, numpy_storage
 from mobula_ops._errors import OperatorError
-from mobula_ops._memory.protocol import CPU, Array, Description
+from mobula_ops._memory.protocol import CPU, Array, Description, Shape
 from mobula_ops._operators.frameworks import adapter_for
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Operations, Parameters, Record
@@ -21,6 +21,7 @@ from mobula_ops.glue.jax.arrays import from_holder, is_on_host, is_traced, place
 from mobula_ops.glue.jax.linear import LinearMap, jvp_of
 from mobula_ops.glue.jax.passes import Passes
 from mobula_ops.glue.jax.primitive import Pass, bind
+from mobula_ops.glue.jax.summing import summed
 
 # Takes the inputs and the residuals, the flags of the wanted gradients, and a gradient or None for
 # each visible output. Returns the wanted gradients.
@@ -66,11 +67,17 @@ class Differentiable:
             self._record.name, lambda: passes.forward(saves=True), self._saving_jvp, inputs
         )
         outputs, fixed = results[: passes.model.visible], [*inputs, *passes.residuals(results)]
-        found = self._tangents(self._backward, fixed, tangents, outputs)
+        of_batch = self._backward_of_batch if self._record.plan_forward else None
+        found = self._tangents(self._backward, fixed, tangents, outputs, of_batch)
         return results, [*found, *[None] * (len(results) - len(outputs))]
 
     def _tangents(
-        self, backward: _Backward, fixed: Arrays, tangents: Arrays, outputs: Arrays
+        self,
+        backward: _Backward,
+        fixed: Arrays,
+        tangents: Arrays,
+        outputs: Arrays,
+        of_batch: Any = None,
     ) -> list[Array]:
         """Each output's tangent, or None. `fixed` has the inputs and then the residuals."""
         passes, wanted = self._passes, [tangent is not None for tangent in tangents]
@@ -86,8 +93,13 @@ class Differentiable:
         def transpose(fixed: Arrays, gradients: Arrays) -> Arrays:
             return backward(fixed, wanted, spread(gradients, is_float))
 
+        def transpose_batch(fixed: Arrays, gradients: Arrays, fronts: Sequence[Shape]) -> Arrays:
+            return of_batch(fixed, wanted, spread(gradients, is_float), fronts)  # type: ignore[no-any-return]
+
         holders = [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in compress(outputs, is_float)]
-        linear = LinearMap(self._record.name, forward, transpose, len(fixed), holders)
+        linear = LinearMap(
+            self._record.name, forward, transpose, len(fixed), holders, of_batch and transpose_batch
+        )
         return spread(linear(fixed, [*compress(tangents, wanted)]), is_float)
 
     def _backward(self, fixed: Arrays, wanted: Flags, gradients: Arrays) -> Arrays:
@@ -106,6 +118,20 @@ class Differentiable:
         jvp = functools.partial(jvp_of, from_operators)
         arrays = [*fixed, *compress(gradients, is_given)]
         return bind(self._backward_name, lambda: passes.backward(wanted, is_given), jvp, arrays)
+
+    def _backward_of_batch(
+        self, fixed: Arrays, wanted: Flags, gradients: Arrays, fronts: Sequence[Shape]
+    ) -> Arrays:
+        is_given, count = [dy is not None for dy in gradients], len(fixed)
+
+        def of_item(arrays: Arrays) -> Arrays:
+            return self._backward(arrays[:count], wanted, spread(arrays[count:], is_given))
+
+        item, arrays = (
+            self._passes.backward(wanted, is_given),
+            [*fixed, *compress(gradients, is_given)],
+        )
+        return summed(self._backward_name, item, of_item, arrays, fronts)
 
     def _backward_of_step(
         self, step: hosted.Step, inputs: Arrays, wanted: Flags, gradients: Arrays

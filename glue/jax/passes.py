@@ -28,7 +28,7 @@ from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
 from mobula_ops.glue import hosted
 from mobula_ops.glue.jax.arrays import holder_of, is_lacking, is_traced, narrowed
-from mobula_ops.glue.jax.primitive import Pass, bind
+from mobula_ops.glue.jax.primitive import Pass, bind, bind_function
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 # A digest is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken
@@ -103,7 +103,7 @@ class Passes:
             visible = map(_narrowed, outputs, self.visible)
             return [*visible, *compress(outputs, is_extra), *receipts]
 
-        def planned(device: Device) -> NativeRunner:
+        def planned(device: Device, summed: Sequence[int]) -> NativeRunner:
             call, draft = self._new_call(device), Draft(self._all_inputs)
             runner = self.record.plan_forward(call)
             outputs = draft.include(runner.plan, draft.arguments)
@@ -160,15 +160,20 @@ class Passes:
             )
             return [dx for dx in gradients if dx is not None]
 
-        def planned(device: Device) -> NativeRunner:
-            call, draft = self._new_call(device), Draft(arguments)
+        def planned(device: Device, summed: Sequence[int]) -> NativeRunner:
+            totals = [results[k]._replace(dtype=results[k].dtype.accumulator) for k in summed]
+            call, draft = self._new_call(device), Draft([*arguments, *totals])
             runner = self.record.plan_backward(call, spread(wanted, self.is_present, False))
-            arrays = draft.arguments
+            arrays = draft.arguments[: len(arguments)]
             given = [*spread(arrays, self.is_present), *spread(arrays[count:], self._is_saved)]
             for dy, y in zip(spread(arrays[start_of_dy:], is_given), call.outputs, strict=False):
                 given.append(draft.converted(dy, y.dtype) if dy else draft.zeros(y))
             gradients = [*filter(None, draft.include(runner.plan, given))]
-            return NativeRunner(draft.finished(gradients), runner, call.values.numbers)
+            for k, total in zip(summed, draft.arguments[len(arguments) :], strict=True):
+                draft.add_to(total, gradients[k])
+            own = [x for k, x in enumerate(gradients) if k not in summed]
+            plan = draft.finished([draft.zeros(_RECEIPT), *own] if summed else own)
+            return NativeRunner(plan, runner, call.values.numbers)
 
         def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays | None:
             # Each item needs a gradient of its own, even for an input that they share.
@@ -239,8 +244,18 @@ def _dispatched_later(receipt: Array) -> Array:
     """
     if not is_traced(receipt):
         return receipt
-    is_first = jnp.arange(_INLINE_OPERATIONS) == 0
-    return jnp.where(is_first, receipt[:, None], 0).sum(axis=1, dtype=receipt.dtype)
+
+    def run(platform: str, arrays: Arrays) -> Arrays:
+        first = arrays[0].ravel()[:1].sum()
+        is_first = jnp.arange(_INLINE_OPERATIONS) == 0
+        return [arrays[0] + (jnp.where(is_first, first, 0).sum() - first).astype(receipt.dtype)]
+
+    # Plain arithmetic would be repeated for each item of a vmap.
+    def batcher(size: int, arrays: Arrays, flags: Flags) -> Arrays:
+        return [_dispatched_later(*arrays)]
+
+    holders = [jax.ShapeDtypeStruct(receipt.shape, receipt.dtype)]
+    return bind_function("receipt", run, holders, batcher, None, [receipt])[0]
 
 
 def _unknown_unless_zero(digests: Array) -> Array:

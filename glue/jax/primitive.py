@@ -14,8 +14,8 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from mobula_ops._errors import NoCompilerError
-from mobula_ops._kernels.native import NativeRunner, NeedsPython
-from mobula_ops._memory.protocol import Array, Description, Device
+from mobula_ops._kernels.native import NeedsPython
+from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._operators.record import Arrays, Flags
 from mobula_ops.glue.jax import callbacks, ffi
 from mobula_ops.glue.jax.arrays import (
@@ -42,7 +42,7 @@ class Pass:
     arguments: Sequence[Description]
     results: Sequence[Description]
     # Gives the same results as the rule, by a plan for a device.
-    planned: Callable[[Device], NativeRunner] | None = None
+    planned: ffi.Planned | None = None
     batcher: Batcher = lambda size, arrays, flags: None
 
     @functools.cached_property
@@ -73,6 +73,18 @@ def bind(name: str, make_pass: Callable[[], Pass], jvp: Jvp | None, arrays: Arra
         jvp,
     )
     return [*_RULE.bind(*arrays, call=call)]
+
+
+def bind_function(
+    name: str,
+    run: Callable[[str, Arrays], Arrays],
+    holders: Sequence[Any],
+    batcher: Batcher,
+    jvp: Jvp | None,
+    arrays: Arrays,
+) -> list[Array]:
+    """The same for a function that takes the platform and the arrays."""
+    return [*_RULE.bind(*arrays, call=_Call(name, run, lambda: holders, batcher, jvp))]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from typing import Any
 from .._dtypes import DType
 from .._memory.protocol import Description
 from .lengths import Checks
+from .native import helpers
 from .plan import Allocation, Buffer, Copy, Launch, Operand, Plan, RequireZeros, Step, uninitialised
 from .shapes import ArrayShape, literal
 
@@ -24,6 +25,7 @@ class Draft:
         self.allocations: list[Allocation] = []
         self.steps: list[Step] = []
         self.counters: list[Buffer] = []
+        self.sums: list[Buffer] = []
         self._number_count = number_count
 
     def zeros(self, like: Buffer | Description) -> Buffer:
@@ -57,12 +59,31 @@ class Draft:
             elif not (isinstance(step, RequireZeros) and ours[step.buffer.name] in zeros):
                 self.steps.append(type(step)(*map(replaced, step)))
         self.counters += map(replaced, plan.counters)
+        self.sums += map(replaced, plan.sums)
         self._number_count = plan.number_count
         return [*map(replaced, plan.results)]
 
+    def add_to(self, total: Buffer, result: Buffer) -> None:
+        """Adds one of the draft's results to a total, in place of giving it."""
+        conversion = next(
+            (x for x in self.steps if isinstance(x, Copy) and x.target == result), None
+        )
+        term = conversion.source if conversion else result
+        if term not in self.sums or term.dtype is not total.dtype:
+            self.steps.append(Launch(helpers("moves").add, [result.shape.size, result, total], {}))
+            return
+        # The kernel can add straight to the total, and then touches only some of its elements.
+        self.allocations = [x for x in self.allocations if x.buffer not in (term, result)]
+        self.steps = [x for x in self.steps if x is not conversion]
+        for k, step in enumerate(self.steps):
+            if isinstance(step, Launch):
+                arguments = [term.like(total.name) if x == term else x for x in step.arguments]
+                self.steps[k] = step._replace(arguments=arguments)
+        self.sums.remove(term)
+
     def finished(self, results: Sequence[Buffer | None], checks: Checks | None = None) -> Plan:
         parts = self._number_count, self.allocations, self.steps, results, self.counters
-        return Plan(checks, self.arguments, *parts)
+        return Plan(checks, self.arguments, *parts, self.sums)
 
     def _renamed(self, allocation: Allocation) -> Buffer:
         """Adds it under a name that no other buffer has."""

@@ -7,7 +7,7 @@ and native.py hands one to native code.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -94,3 +94,5 @@ class Plan:
     # For each arena, the buffer in which its kernel says how much of it was needed. A run returns
     # these after the results. If an arena was too small, the run is repeated with a larger one.
     counters: Sequence[Buffer] = ()
+    # The buffers that start as zeros, and to which the steps do nothing but add.
+    sums: Collection[Buffer] = ()

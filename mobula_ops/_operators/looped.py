@@ -18,7 +18,6 @@ from .._build.toolchain import current_settings
 from .._errors import NoCompilerError
 from .._kernels.draft import Draft
 from .._kernels.native import NativeRunner, NeedsPython, helpers
-from .._kernels.plan import Launch
 from .._kernels.threads import thread_count
 from .._memory.protocol import CPU, Array, Description
 from . import batching
@@ -157,7 +156,7 @@ class _Loop:
         try:
             runner = self._runner(call, wanted, (*map(_of_item, described, flags),), len(arrays))
             given = compress(zip((*arrays, *totals), flags, strict=True), described)
-            _run_natively(call, runner, [*given], own)
+            _run_natively(call, runner, [*given], own, has_totals=bool(totals))
         except (NeedsPython, NoCompilerError):
             item, end = self.item(call), count + len(call.outputs)
             for j in range(size):
@@ -191,7 +190,7 @@ class _Loop:
             results = draft.include(runner.plan, draft.arguments[:count])
             own, terms = self._own_and_summed(results, wanted)
             for total, term in zip(draft.arguments[count:], terms, strict=True):
-                draft.steps.append(Launch(helpers("moves").add, [term.shape.size, term, total], {}))
+                draft.add_to(total, term)
             known[key] = NativeRunner(draft.finished(own), runner, item.values.numbers)
         return known[key]  # type: ignore[no-any-return]
 
@@ -203,12 +202,16 @@ def _of_item(description: Description | None, is_batched: bool) -> Any:
 
 
 def _run_natively(
-    call: Context, runner: NativeRunner, arguments: list[tuple[Array, bool]], results: Arrays
+    call: Context,
+    runner: NativeRunner,
+    arguments: list[tuple[Array, bool]],
+    results: Arrays,
+    has_totals: bool,
 ) -> None:
     """Each argument comes with a flag that says whether it has the batch as its first axis."""
     adapter, size, threads = call.adapter, call.outputs[0].shape[0], thread_count([call.adapter])
-    # Scratch arrays serve one item at a time. A gradient that is added to a sum is one of them.
-    are_apart = call.device == CPU and not runner.scratch
+    # Scratch arrays serve one item at a time.
+    are_apart = call.device == CPU and not (runner.scratch or has_totals)
     is_small = size * runner.work < config.MIN_PARALLEL_WORK
     is_worthwhile = size >= _FEWEST_ITEMS_FOR_A_THREAD * threads and not is_small
     workers = threads if are_apart and is_worthwhile and runner.can_run_side_by_side else 1

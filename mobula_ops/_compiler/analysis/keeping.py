@@ -92,7 +92,10 @@ class Keeper:
         """`needed` has those of the values above that the trial has used."""
         computed = self._needs.of(*needed)
         is_swept = isinstance(root, Loop) and needed
-        values = [*self._with_sums(root, needed), *(x for x in self._costly(root) if is_swept and x in computed)]
+        values = [
+            *self._with_sums(root, needed),
+            *(x for x in self._costly(root) if is_swept and x in computed),
+        ]
         values += [y for x in values for y in self._uncertain_controls(root, x)]
         lost = self.all_it_may_need(root, block).values.keys() - values
         keeping = self._keeping(root, values)._replace(lost=lost)

@@ -22,6 +22,7 @@ from ..ir import (
     Value,
     blocks_of,
     choice_of,
+    instructions,
     walk,
 )
 from ..ops import OPS
@@ -30,6 +31,8 @@ from .polynomials import Polynomial
 # How many values may be looked at to bound one loop's count. This limits the expression's size too.
 _MOST_STEPS = 200
 _GUESSED_COUNT = 64
+# That of each element.
+_COST_OF_A_COPY = 4
 
 
 class _Unbounded(Exception):
@@ -37,11 +40,18 @@ class _Unbounded(Exception):
 
 
 def work_of(program: Program) -> Work | None:
-    """Gives None if the arguments set no limit to some loop."""
+    """Gives None if the arguments set no limit to some loop.
+
+    What further threads would spend on their copies of the shared gradients counts against it.
+    """
+    counts = _Counts(program)
+    summed = [x for x in instructions(program.body, "declare") if x.memory.has_private_sums]
     try:
-        return _cost([*program.checks, *program.body], _Counts(program))
+        copies = [_joined("*", [-_COST_OF_A_COPY, counts.most(x.operands[0])]) for x in summed]
+        work = _cost([*program.checks, *program.body], counts)
     except _Unbounded:
         return None
+    return _joined("max", [0, _joined("+", [work, *copies])]) if copies else work
 
 
 def widest_loop(program: Program) -> Work | None:

@@ -104,13 +104,14 @@ def generated_plan(
         draft.allocations.append(
             in_full if x.name in (*facts.overwrites, *promised) else Allocation(x)
         )
+        draft.sums += [x] * (x.name in wanted and x.name not in facts.overwrites)
     draft.steps.append(launch)
 
     def result(name: str, dtype: DType) -> Buffer:
         found = arrays.get(name)
-        return (
-            draft.converted(found, dtype) if found else draft.zeros(models[name].like(name, dtype))
-        )
+        if not found:
+            draft.sums.append(found := draft.zeros(models[name].like(name, dtype.accumulator)))
+        return draft.converted(found, dtype)
 
     return draft.finished([x and result(*x) for x in results], forward.checks)
 
