@@ -186,7 +186,7 @@ class _ForwardPrinter(SharingPrinter):
             self._call(loop, loop.range, group_call(loop))
         else:
             variables, count = self._declare_carried(loop.carried), self._text(loop.range.stop)
-            with self._sharing(loop, count) as count, self._scope():
+            with self._own_function(loop), self._sharing(loop, count) as count, self._scope():
                 function, parameters = "parfor", self._index(loop.range)
                 if loop.kind is LoopKind.GROUPS:
                     self._group = self._fresh("g")

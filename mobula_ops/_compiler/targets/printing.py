@@ -31,6 +31,7 @@ from ..ir import (
     walk,
 )
 from ..ops import IDENTITY, OPS, Call, Symbol, Template, is_pure
+from .outlining import outlined
 from .spelling import PRECEDENCE, Code, literal, spell, type_name
 
 # An expression that is used once is written where it is used, unless it is longer than this.
@@ -51,6 +52,7 @@ class Printer:
         # The name of the kernel's gradient::Team.
         self._team = ""
         statements = [*program.body, *program.checks]
+        self._outlined = outlined(statements)
         self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
 
     # Statements.
@@ -154,6 +156,11 @@ class Printer:
         for result, other in zip(branch.results, branch.otherwise.outputs, strict=True):
             initial = "" if has_else else f" = {self._text(other)}"
             self._line(f"{self._type(result)} {self._name(result)}{initial};")
+        with self._own_function(branch):
+            self._sides(branch)
+
+    def _sides(self, branch: If) -> None:
+        has_else = bool(branch.otherwise.statements)
         if has_else and not (branch.then.statements or branch.results):
             with self._braces(f"if ({self._negated(branch.condition)})"):
                 self._block(branch.otherwise, [])
@@ -165,8 +172,22 @@ class Printer:
                 self._block(branch.otherwise, branch.results)
 
     def _loop(self, loop: Loop) -> None:
-        variables, span = self._declare_carried(loop.carried), loop.range
-        note = self._introduce(loop)
+        variables = self._declare_carried(loop.carried)
+        with self._own_function(loop):
+            self._iterations(loop, variables)
+
+    @contextlib.contextmanager
+    def _own_function(self, statement: Statement) -> Iterator[None]:
+        """Puts the new lines in one, if the statement is to have one."""
+        if statement not in self._outlined:
+            yield
+            return
+        with self._braces("[&]() MOBULA_OWN_FUNCTION"):
+            yield
+        self._lines[-1] += "();"
+
+    def _iterations(self, loop: Loop, variables: Sequence[Value]) -> None:
+        span, note = loop.range, self._introduce(loop)
         last = loop.body.statements[-1] if loop.body.statements else None
         if isinstance(last, If) and last.condition is loop.again:
             with self._braces("while (true)", note):

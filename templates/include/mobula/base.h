@@ -58,6 +58,14 @@
 #define MOBULA_TELL_WATCH(event) void()
 #endif
 
+// This marks a part of a long printed kernel, which is then compiled by itself. On a GPU, the
+// variables that it uses would have to leave their registers.
+#if MOBULA_FOR_GPU
+#define MOBULA_OWN_FUNCTION
+#else
+#define MOBULA_OWN_FUNCTION __attribute__((noinline))
+#endif
+
 // The three markers do not include `inline`, because a source may write that itself.
 #define MOBULA_FUNC
 #if MOBULA_FOR_GPU
