@@ -127,7 +127,7 @@ def mismatch(code, x):
         (lambda code, x: code.compute("exp", code.n, code.n), "must be 'T -> T'"),
         (lambda code, x: code.emit("load", code.n, dtype=FLOAT32, target=x), "int64, float32"),
         (lambda code, x: code.emit("load", code.n, target=x), "must be 'int64 -> T'"),
-        (lambda code, x: code.emit("push", code.n, target=x), "must be a Tape"),
+        (lambda code, x: code.emit("jump", target=x), "must be a Label"),
         (lambda code, x: code.emit("add", code.n, constant(1, FLOAT64), target=x), "an input"),
         (lambda code, x: code.compute("load", code.n, target=replace(x)), "declared once"),
         (lambda code, x: code.emit("jump", target=Label()), "outside the scope"),

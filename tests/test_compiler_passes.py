@@ -11,11 +11,11 @@ from mobula_ops._compiler.ir import (
     Label,
     Loop,
     LoopKind,
+    Memory,
     Message,
     Region,
     Role,
     Scope,
-    Tape,
     constant,
     instructions,
     targets,
@@ -198,7 +198,7 @@ def test_both_modes_multiply_by_the_partial_derivative_and_stay_parallel(code):
 def test_reverse_mode_tapes_a_carried_value_only_if_a_derivative_needs_it(operation, tapes, code):
     code.emit("store", integer(0), summed(code, operation), target=code.y)
     program = after(code.program(), simplify, reverse, simplify)
-    assert len(targets(program.body, Tape, "push")) == tapes
+    assert sum(x.name.endswith("_tape") for x in targets(program.body, Memory, "declare")) == tapes
 
 
 @pytest.mark.parametrize(("function", "product"), [("sqrt", "guarded"), ("sin", "scale")])

@@ -300,7 +300,7 @@ def test_a_derived_gradient_keeps_a_tape_for_each_lane():
         "x[n] -> y[n]",
         publish=False,
     )
-    assert "lanes::Tape<float>" in derived_text(op, wanted=("x",), lanes=True)
+    assert re.search(r"lanes::.*_tape", derived_text(op, wanted=("x",), lanes=True))
 
     def power(z):
         exponent = 1

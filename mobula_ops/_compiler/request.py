@@ -149,8 +149,8 @@ class Derivative(NamedTuple):
     is_reverse: bool
     # The inputs whose gradients are computed. With None, the kernel skips those that are null.
     wanted: tuple[str, ...] | None = None
-    # Whether it takes the residuals of passes/residuals.py. If it is not reversed, it is instead the
-    # forward kernel that gives those beside its outputs.
+    # Whether it takes the residuals of passes/residuals.py. If it is not reversed, it is instead
+    # the forward kernel that gives those beside its outputs.
     has_residuals: bool = False
 
     def kernel_name(self, name: str) -> str:

@@ -14,7 +14,7 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from ..ir import (
     Block,
@@ -85,8 +85,8 @@ class Keeper:
     def all_it_may_need(self, root: If | Loop, block: Block) -> Keeping:
         """The root is one of the block's own statements."""
         loaded = [y for x in self._overwritten_loads(root, block) for y in results_of(x)]
-        has_state = isinstance(root, Loop) and not self.has_free_order(root)
-        return self._keeping(root, [*(_state_of(root) if has_state else ()), *loaded])
+        state = _state_of(root) if self._goes_backwards(root) else []
+        return self._keeping(root, [*state, *loaded])
 
     def just_enough(self, root: If | Loop, block: Block, needed: Sequence[Value]) -> Keeping:
         """`needed` has those of the values above that the trial has used."""
@@ -99,13 +99,15 @@ class Keeper:
         values += [y for x in values for y in self._uncertain_controls(root, x)]
         lost = self.all_it_may_need(root, block).values.keys() - values
         keeping = self._keeping(root, values)._replace(lost=lost)
-        is_backwards = isinstance(root, Loop) and not self.has_free_order(root)
-        if is_backwards and _is_long(root) and (root,) in _starts(keeping):
+        if self._goes_backwards(root) and _is_long(root) and (root,) in _starts(keeping):
             loads = [x for x in self._overwritten_loads(root, block) if x in computed]
             if all(self._is_worth_checkpoints(root, x) for x in loads):
                 arrays = [*dict.fromkeys(x.memory for x in loads)]
                 return keeping._replace(checkpointed=arrays, has_fixed_count=self._is_fixed(root))
         return keeping
+
+    def _goes_backwards(self, root: If | Loop) -> TypeGuard[Loop]:
+        return isinstance(root, Loop) and not self.has_free_order(root)
 
     def _is_fixed(self, loop: Loop) -> bool:
         sources = self._sources.of(*controls_of(loop))

@@ -1,4 +1,4 @@
-"""Recognises a *search*: a loop that only chooses among numbers, and never computes with its choice.
+"""Recognises a *search*: a loop that only chooses among numbers, and computes nothing with them.
 
 A maximum, an argmin with whatever comes along with it, the k nearest and a sort are all searches.
 Each of their results is one of the numbers that entered, and only that one needs a gradient.

@@ -53,7 +53,7 @@ class Sources:
     def __init__(self, statements: Sequence[Statement]) -> None:
         # A source is a value, an array that may be written, or a loop whose iterations differ.
         self._sources: dict[Any, list[Any]] = collections.defaultdict(list)
-        # For each statement and value: the branches and loops that stand round it, from the outside.
+        # For each statement and value: the branches and loops round it, from the outermost.
         self.around: dict[Statement | Value, tuple[If | Loop, ...]] = {}
         self._survey(statements, ())
 

@@ -1,8 +1,8 @@
 """The tapes of one branch or loop: arrays with an element for each iteration of a nest of loops.
 
 A loop with *checkpoints* is cut into segments, which all use the same elements. Each checkpoint has
-the state in which a segment began, so the segment can be run again to refill the tapes. The segments
-grow with the square root of the loop's length, and so then does the memory.
+the state in which a segment began, so the segment can be run again to refill the tapes. The
+segments grow with the square root of the loop's length, and so then does the memory.
 """
 
 from __future__ import annotations
@@ -104,9 +104,9 @@ class Checkpoints:
     ) -> None:
         self._code, self.loop = code, loop
         self.arrays = {x: code.new(sizes[x]) for x in keeping.checkpointed or ()}
+        saved: list[Value | Memory] = [*(x.current for x in loop.carried), *self.arrays]
         self._tapes = {
-            x: new_tape(code, f"{x.name or 'value'}_checkpoints", x.dtype)
-            for x in (*(y.current for y in loop.carried), *self.arrays)
+            x: new_tape(code, f"{x.name or 'value'}_checkpoints", x.dtype) for x in saved
         }
         state = functools.reduce(functools.partial(code.compute, "+"), self.arrays.values(), ZERO)
         widths = [self._width(x[1:]) for x in dict.fromkeys(keeping.values.values())]

@@ -1,7 +1,7 @@
 """Replays statements for reverse mode, which gives all their values again.
 
-Only the replay of an array's own block writes to that array. Any later replay of a part of the block
-finds the array as it was in the end, and takes from a tape whatever has been overwritten.
+Only the replay of an array's own block writes to that array. Any later replay of a part of the
+block finds the array as it was in the end, and takes from a tape whatever has been overwritten.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Replayed(NamedTuple):
     recording: Recording
     checkpoints: Checkpoints | None
     # For a loop without a range, how many iterations it had.
-    count: Variable | None
+    iterations: Variable | None
 
 
 class Replayer(Copier):
@@ -49,7 +49,7 @@ class Replayer(Copier):
         # The arrays that the current replay computes.
         self.written: set[Memory] = set()
         self._sizes: dict[Memory, Value] = {}
-        # The statements that are being replayed for their reversal, or reversed, from the outermost.
+        # The statements that are being recorded or reversed, from the outermost.
         self._around: dict[Statement, Replayed] = {}
 
     def record(self, root: If | Loop, keeping: Keeping) -> Replayed:
@@ -110,7 +110,7 @@ class Replayer(Copier):
         """New statements, which must replay the loop's body, go in a copy of the loop."""
         self.place, own = loop.place, self._around.get(loop)
         holders = [self.variable(y.dtype, y.name, self.new(x)) for x, y, _ in loop.carried]
-        count = (own and own.count) or self.variable(INT64, "iterations")
+        count = (own and own.iterations) or self.variable(INT64, "iterations")
         self.write(count, ZERO)
         span = self._span(loop)
         self._begin_loop(loop, span)
@@ -149,7 +149,7 @@ class Replayer(Copier):
         span = self._span(loop) or Range(
             Value(INT64, "iteration"),
             ZERO,
-            self.read(replayed.count),  # type: ignore[arg-type]
+            self.read(replayed.iterations),  # type: ignore[arg-type]
         )
         self._begin_loop(loop, span if loop.range else None)
         with self.block() as body:

@@ -110,7 +110,7 @@ class Candidates:
         if not all(map(self._factors, loops)) or self._differs_by_thread(value, loops):
             return False
         counts = {x: self._dependence.limit(x.span.stop) for x in loops}
-        _, *inner = [x for x in loops if counts[x].symbols or x.is_parallel] or [None]
+        inner = [x for x in loops if counts[x].symbols or x.is_parallel][1:]
         repeats = math.prod(
             y.constant for x, y in counts.items() if not (y.symbols or x.is_parallel)
         )

@@ -2,7 +2,7 @@
 
 The caller then need not fill that result. This is quicker, because the row is still in the
 processor's cache when the iteration adds to it. If the iteration begins by adding to every element
-of the row, it stores those terms instead. A short row is summed in variables, and stored at the end.
+of the row, it stores those terms instead. A short row is summed in variables, and stored last.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """The operator that runs while a gradient is recorded, if its kernel has residuals.
 
-Those are small values that are costly to find again, such as a row's scale or a search's winner. The
-operator has them as further hidden outputs. Both of its kernels are derived.
+Those are small values that are costly to find again, such as a row's scale or a search's winner.
+The operator has them as further hidden outputs. Both of its kernels are derived.
 """
 
 from __future__ import annotations

@@ -31,7 +31,7 @@ def _prefetches(parfor: Loop) -> dict[Instruction, list[Statement]]:
     counts = collections.Counter(x.memory for accesses in passes for x in accesses)
     if max(counts.values(), default=0) < 2:
         return {}
-    changes = {}
+    changes: dict[Instruction, list[Statement]] = {}
     for (first, *_), pair in zip(passes, itertools.pairwise(itertools.cycle(counts)), strict=False):
         prefetch = replace(first, operation="prefetch", operands=first.operands[:1], result=None)
         changes[first] = [*(replace(prefetch, target=x) for x in dict.fromkeys(pair)), first]

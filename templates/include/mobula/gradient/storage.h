@@ -61,7 +61,8 @@ class Arena {
 #else
     void* const allocation = __builtin_malloc(bytes + 2 * sizeof(Block));
     if (!allocation) mobula_detail::fail(__FILE__, __LINE__, "Out of memory in a kernel.");
-    Block* const block = reinterpret_cast<Block*>((uintptr_t(allocation) | (sizeof(Block) - 1)) + 1);
+    Block* const block =
+        reinterpret_cast<Block*>((uintptr_t(allocation) | (sizeof(Block) - 1)) + 1);
     *block = {blocks_, allocation};
     return (blocks_ = block) + 1;
 #endif

@@ -25,8 +25,8 @@ using gradient::shrunk;
 using gradient::times;
 
 // The lanes differ in these only if their loops' counts do.
-#define MOBULA_OF_SEGMENTS(name)                                          \
-  MOBULA_INLINE Lanes<int64_t> name(Lanes<int64_t> a, Lanes<int64_t> b) { \
+#define MOBULA_OF_SEGMENTS(name)                                                    \
+  MOBULA_INLINE Lanes<int64_t> name(Lanes<int64_t> a, Lanes<int64_t> b) {           \
     return lane_by_lane([](auto x, auto y) { return gradient::name(x, y); }, a, b); \
   }
 MOBULA_OF_SEGMENTS(shortest_segment)

@@ -294,7 +294,8 @@ MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mas
 }
 
 template <typename T>
-__attribute__((noinline)) void add_in_turn(T* array, Lanes<int32_t> indices, Lanes<T> x, Mask mask) {
+__attribute__((noinline)) void add_in_turn(T* array, Lanes<int32_t> indices, Lanes<T> x,
+                                           Mask mask) {
   for (const int lane : Upwards(bits(mask))) array[indices[lane]] += x[lane];
 }
 
