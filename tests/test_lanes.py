@@ -1,5 +1,7 @@
 """Loops in SIMD lanes give what their text gives, at every width and under both compilers."""
 
+import re
+
 import numpy as np
 import pytest
 import random_lanes
