@@ -198,7 +198,7 @@ def generated(monkeypatch):
         ("T v = x(i, 0);\ny(i, 0) = *reinterpret_cast<int64_t*>(&v);", "reinterpret_cast"),
         ("union U { T a; long b; };\nU u{x(i, 0)}; y(i, 0) = u.b;", "a union"),
         ("y(i, 0) = x(i, 0);\ngoto end; end:;", "goto"),
-        ("\nstd::vector<T> v(1, x(i, 0)); y(i, 0) = v[0];", "a container"),
+        ("\nstd::string s(1, 'a'); y(i, 0) = x(i, 0) * s[0];", "a container"),
         ("\ny(i, 0) = std::lgamma(x(i, 0));", "the derivative of lgamma is not known"),
         ("\ny(i, 0) = x(i, 0) * rand();", "it calls rand"),
         ("\nif (get_thread_num() == 0) y(i, 0) = x(i, 0);", "get_thread_num()"),

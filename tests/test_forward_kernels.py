@@ -139,7 +139,7 @@ def kernel_with(line, parameters=""):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("std::vector<float> v(n); y[0] = v[0];", "is a container"),
+        ("std::vector<float> v(n); y[0] = v[0];", "whose length only the call knows"),
         ("y[0] = ++calls;", "neither local nor a constant"),
         ('printf("%d", n);', "it calls printf"),
         ("if (n > 9) throw 1;", "it throws"),

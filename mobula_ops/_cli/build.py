@@ -19,7 +19,7 @@ from .._build.toolchain import Settings, current_settings
 from .._compiler.request import ARENA, Derivative
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
-from .._front_ends.declared.generated import GENERAL, Variant, kernel_in
+from .._front_ends.declared.generated import GENERAL, Variant
 from .._front_ends.declared.generated_plan import arena_check
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -130,17 +130,16 @@ def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Set
     missing += [f"the formula {x}: use --run with a script that calls it." for x in sorted(unused)]
     wanted = [(variant, GENERAL) for variant in found.gradients(jobs, settings)]
     wanted += [(variant._replace(settings=settings), x) for variant, x in used.derivatives]
-    sources = {}
+    kernels = {}
     for variant, derivative in dict.fromkeys(wanted):
         try:
             key = variant.bundled_key(derivative, variant.settings.backend)
-            sources[key] = variant.generated(derivative)
+            kernels[key] = variant.built(derivative)
         except CompileError as error:
             name = entry_name(variant.forward.kernel.__name__, variant.values)
             missing.append(f"the gradient of {name}: {error}")
-    kernels = {source: kernel_in(source) for source in sources.values()}
-    declared = {key: _declared(kernels[source]) for key, source in sources.items()}
-    generated = [*kernels.values()]
+    declared = {key: _declared(kernel) for key, kernel in kernels.items()}
+    generated = [*{declared[key]: kernel for key, kernel in kernels.items()}.values()]
     parameters = {p.name for kernel in generated for p in kernel._signature.parameters}
     if settings.backend != "cpu" and parameters.issuperset(ARENA):
         generated.append(arena_check())

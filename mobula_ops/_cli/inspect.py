@@ -19,7 +19,7 @@ from .._build.toolchain import Settings, current_settings
 from .._compiler.request import Generated, LaneNote, Place
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError, NoCompilerError
-from .._front_ends.declared.generated import GENERAL, kernel_in
+from .._front_ends.declared.generated import GENERAL
 from .._loading.folders import load
 from .._memory import driver
 from .._prebuilt.bundle import entry_name
@@ -73,7 +73,7 @@ def run(arguments: argparse.Namespace) -> int:
     for gradient in found.gradients(jobs, settings) if settings.backend != "cpu" else ():
         print(f"gradient of {entry_name(gradient.forward.kernel.__name__, gradient.values)}")
         try:
-            kernel = kernel_in(gradient.generated(GENERAL))
+            kernel = gradient.built(GENERAL)
             has_failed |= _fails([Job(kernel._units, kernel._signature, ())], settings)
         except CompileError as refusal:
             print(textwrap.indent(str(refusal), "  "))

@@ -112,8 +112,7 @@ class Builder:
             yield block
         finally:
             self.statements = outer
-            while len(self._computed) > count:
-                self._computed.popitem()
+            self._forget_after(count)
 
     @contextlib.contextmanager
     def apart(self) -> Iterator[Block]:
@@ -124,6 +123,22 @@ class Builder:
                 yield block
         finally:
             self._computed = outer
+
+    @contextlib.contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """After an error, the statements are as they were before."""
+        length, count, place = len(self.statements), len(self._computed), self.place
+        try:
+            yield
+        except Exception:
+            del self.statements[length:]
+            self._forget_after(count)
+            self.place = place
+            raise
+
+    def _forget_after(self, count: int) -> None:
+        while len(self._computed) > count:
+            self._computed.popitem()
 
     @contextlib.contextmanager
     def only_if(self, condition: Value) -> Iterator[None]:

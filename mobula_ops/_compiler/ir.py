@@ -107,12 +107,14 @@ class Region:
 
     number: int
     name: str
+    # This is 0 for an argument's array, and for one whose length only the call knows.
     size: int
     # The memory of an array that is the kernel's argument.
     memory: Memory | None = None
     # For a struct, the name of the field in each slot.
     slot_names: tuple[str, ...] = ()
     is_zeroed: bool = True
+    is_on_heap: bool = False
 
 
 class Label:
@@ -137,8 +139,18 @@ class Check(NamedTuple):
     is_kept: bool = True
 
 
+class BlackBox(NamedTuple):
+    """A function of numbers that cannot be read, and that a derived kernel calls as it is."""
+
+    name: str
+    # Its parameters' types in C++.
+    types: tuple[str, ...]
+    # Why no gradient can pass through it.
+    reason: str
+
+
 # What an instruction acts on, besides its operands. A string is the reason why a value is unknown.
-Target = Memory | Variable | Region | Label | Message | Check | str | None
+Target = Memory | Variable | Region | Label | Message | Check | BlackBox | str | None
 
 
 @dataclass(eq=False, slots=True)

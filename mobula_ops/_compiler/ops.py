@@ -25,6 +25,7 @@ from .._dtypes import DTYPES, DType
 from . import folding
 from .folding import Fold, constants, integers, neutral, zero_if_any, zero_if_first
 from .ir import (
+    BlackBox,
     Check,
     Instruction,
     Label,
@@ -348,6 +349,11 @@ _ROWS = (
       for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos")),
     Op("std::pow", _BINARY, Call("std::pow"), cost=25),
 
+    # How many binary digits a number other than 0 has.
+    _function("gradient::digits_of", "int64 -> int32", flat, cost=2,
+              folds=[constants(lambda x: (x % 2**64).bit_length())]),
+    Op("call", "... -> any", None, target=BlackBox, cost=200),
+
     # Random numbers. They are pure, so a derived kernel can draw them again.
     _draw("first_word", "-> uint32"),
     _draw("wide_bits", "-> uint64"),
@@ -379,7 +385,7 @@ _ROWS = (
     # d. It marks a derivative that may be infinite where its function is finite.
     Op("steep", _UNARY, IDENTITY, lambda d, x, y: [d.steep()], folds=[zero_if_first]),
 
-    # Checkpoints cut a loop into segments. mobula/gradient/tape.h describes these.
+    # Checkpoints cut a loop into segments. mobula/gradient/segments.h describes these.
     *(_function(f"gradient::{name}", "int64 int64 -> int64", cost=2, is_safe=True)
       for name in ("shortest_segment", "segment_length", "segment_number")),
     # Its operand, which is seldom true.
@@ -513,6 +519,8 @@ _ROWS = (
     # Only the reader makes the rest, which passes/jumps.py and passes/addresses.py remove.
     _acting(Label, "jump", "->", Effect.VISIBLE),
     _acting(Region, "allocate", "->", _ORDERED),
+    # The same for a region on the heap, with so many slots.
+    _acting(Region, "allocate_slots", "int64 ->", _ORDERED),
     # These access memory through a pointer, which is a region and an offset.
     Op("load_at", "region int64 -> any", None, effects=_READS),
     *(Op(f"{name}_at", "region int64 any ->", None, effects=_WRITES)

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from .._dtypes import BOOL, DType
 from .ir import (
+    BlackBox,
     Block,
     Check,
     If,
@@ -38,6 +39,8 @@ def verify(program: Program) -> None:
 
 def _has_types_of(op: Op, instruction: Instruction) -> bool:
     operands, results, target = instruction.operands, results_of(instruction), instruction.target
+    if isinstance(target, BlackBox):
+        return len(operands) == len(target.types) and bool(results)
     if op.operand_types == ["..."]:
         return not results and len(operands) == max(len(instruction.message.pieces) - 1, 0)
     if len(operands) != len(op.operand_types) or bool(results) != bool(op.result_type):

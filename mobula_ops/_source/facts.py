@@ -77,6 +77,8 @@ class Facts(NamedTuple):
     # The arrays that a derived forward kernel keeps for its backward kernel. Each has a name, the
     # name of a dtype, and the factors of its length.
     residuals: tuple[tuple[str, str, tuple[int | str, ...]], ...] = ()
+    # Whether it is a derived kernel that calls functions of the source that it was derived from.
+    needs_authors_source: bool = False
 
     def stored(self) -> dict[str, Any]:
         """For a JSON file."""

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from ..._dtypes import INT64
 from ..folding import holds_all_of
 from ..ir import (
+    BlackBox,
     If,
     Instruction,
     Loop,
@@ -297,7 +298,12 @@ class Dependence:
         is_of_input = operation == "load" and target not in self._written
         if is_of_input or (OPS[operation].effects is Effect.NONE and operation != "unknown"):
             operands = tuple(map(self.original, instruction.operands))
-            key = operation, operands, result.dtype, isinstance(target, Memory) and target
+            key = (
+                operation,
+                operands,
+                result.dtype,
+                isinstance(target, Memory | BlackBox) and target,
+            )
             self._originals[result] = self._firsts.setdefault(key, result)
             self._loops[result] = max(
                 (self._loops.get(x, ()) for x in operands), key=len, default=()

@@ -49,6 +49,7 @@ def facts_of(program: Program) -> Facts:
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         shares_sums=any(x.has_private_sums or x.adds_to for x in arrays),
         overwrites=program.overwritten,
+        needs_authors_source=bool(instructions(program.body, "call")),
     )
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from ..ir import If, Instruction, Loop, Memory, Statement, Value, targets
+from ..ir import BlackBox, If, Instruction, Loop, Memory, Statement, Value, targets
 from ..ops import OPS, WRITES, Effect
 
 
@@ -45,8 +45,8 @@ class Numbering:
         elif x.result and x.operation == "load":
             self._numbers[x.result] = self.of((x.target, state, operands[0]))
         elif x.result and OPS[x.operation].effects is Effect.NONE:
-            array = x.target if isinstance(x.target, Memory) else None
-            self._numbers[x.result] = self.of((x.operation, operands, x.result.dtype, array))
+            target = x.target if isinstance(x.target, Memory | BlackBox) else None
+            self._numbers[x.result] = self.of((x.operation, operands, x.result.dtype, target))
 
 
 def _changed(statement: Statement) -> dict[object, object]:

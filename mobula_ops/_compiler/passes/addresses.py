@@ -21,6 +21,7 @@ from ..ir import (
     Check,
     If,
     Instruction,
+    Loop,
     Memory,
     Program,
     Region,
@@ -31,6 +32,8 @@ from ..ir import (
     constant,
     instructions,
     results_of,
+    targets,
+    walk,
 )
 from ..ops import ADDITIONS, OPS
 from ..request import Refusal
@@ -46,6 +49,9 @@ def name_memory(program: Program) -> Program:
     analysis = _Analysis(instructions(program.body), program.regions)
     for operands in program.unordered:
         analysis.refuse_conflicts(operands)
+    if any(x.is_on_heap for x in program.regions):
+        for loop in (x for x in walk(program.body) if isinstance(x, Loop)):
+            analysis.refuse_escapes(loop)
     namer = _Namer(analysis)
     namer.copy(program.body)
     return replace(program, body=namer.statements, regions=(), unordered=())
@@ -100,6 +106,15 @@ class _Analysis:
                             f"one operand changes '{x.name}' and another uses it, in an order that "
                             "differs between compilers",
                         )
+
+    def refuse_escapes(self, loop: Loop) -> None:
+        """One region stands for all that an allocation gives, so each must end before the next."""
+        own = targets([loop], Region, "allocate", "allocate_slots")
+        on_heap = {constant(x.number, REGION) for x in own if x.is_on_heap}
+        for store in instructions([loop], "store_at") if on_heap else ():
+            is_pointer = on_heap.intersection(self.options(store.operands[2]) or ())
+            if is_pointer and any(x not in own for x in self.regions_of(store)):
+                raise Refusal(store.place, "an array that is made in a loop outlives its iteration")
 
     def _visit(self, instruction: Instruction) -> bool:
         """Returns whether anything new was learnt."""
@@ -165,12 +180,17 @@ class _Namer(Copier):
         self._indexed = {
             x for x, access in reached if x.size > 1 and analysis.offset_of(access) is None
         }
-        self._indexed |= {x for x, access in reached if access.operation == "fetch_add_at"}
+        self._indexed |= {
+            x for x, access in reached if x.is_on_heap or access.operation == "fetch_add_at"
+        }
         self._looked_up = self._indexed - {
             x
             for x, access in reached
-            if access.operation != "load_at"
-            and (access.operation != "store_at" or analysis.offset_of(access) is None)
+            if x.is_on_heap
+            or (
+                access.operation != "load_at"
+                and (access.operation != "store_at" or analysis.offset_of(access) is None)
+            )
         }
         # What stands for the slots of each local region.
         self._parts: dict[Region, dict[object, Any]] = collections.defaultdict(dict)
@@ -192,13 +212,13 @@ class _Namer(Copier):
         return parts.setdefault((dtype, offset), Variable(dtype, name))  # type: ignore[no-any-return]
 
     def copy_instruction(self, old: Instruction) -> None:
-        if old.operation == "allocate":
-            region = old.target_as(Region)
+        if isinstance(region := old.target, Region):
+            size = self.new(old.operands[0]) if region.is_on_heap else constant(region.size, INT64)
             for part in self._parts[region].values():
                 if isinstance(part, Variable):
                     self.write(part, constant(0, part.dtype))
                 else:
-                    self.emit("declare", constant(region.size, INT64), target=part)
+                    self.emit("declare", size, target=part)
         elif old.operation in _ACCESSES:
             if constant(0, REGION) in (self._analysis.options(old.operands[0]) or ()):
                 self.compute("non_null", self.new(old.operands[0]), target=Check("a pointer"))

@@ -57,8 +57,7 @@ def contribution(instruction: Instruction, values: Sequence[Value], k: int, d: T
     rule = OPS[instruction.operation].derivative
     if isinstance(rule, str):
         generic = f"the derivative of {instruction.operation} is not known"
-        return d.builder.compute(
-            "unknown_derivative", d.value, target=instruction.target or rule or generic
-        )
+        reason = getattr(instruction.target, "reason", instruction.target) or rule or generic
+        return d.builder.compute("unknown_derivative", d.value, target=reason)
     term = rule(d, *(Term(d.builder, value) for value in values))[k]
     return term.value if term else None

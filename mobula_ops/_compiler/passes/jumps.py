@@ -25,6 +25,7 @@ from ..ir import (
     Value,
     Variable,
     constant,
+    instructions,
     operands_of,
     results_of,
     walk,
@@ -147,6 +148,8 @@ def _runs(statements: Sequence[Statement]) -> list[Sequence[Statement]]:
     for k, statement in enumerate(statements[:-1]):
         if jumps or cuts[-1]:
             needed_until = max([needed_until, *(last_use.get(x, 0) for x in results_of(statement))])
+            if instructions([statement], "allocate_slots"):  # That cannot be moved to the start.
+                needed_until = len(statements)
         if _may_jump(statement) and (jumps := jumps + 1) >= _JUMPS_IN_A_RUN and needed_until <= k:
             cuts.append(k + 1)
             jumps = 0

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from ..request import Refusal
 from . import intrinsics, operands
+from .black_boxes import call_unread
 from .constructors import construct
 from .context import Call, Reader, Returned
 from .emitter import Address
@@ -31,18 +33,24 @@ def call(
     ir.visit(node)
     middle = len(ir.statements)
     is_assignment = function.name == "operator=" and (
-        function.has("default_method") or function.path[-2:] == ("float16", "Float16")
+        (function.has("default_method") and function.parent.name not in ("vector", "tuple"))
+        or function.path[-2:] == ("float16", "Float16")
     )
-    if not (function.is_authors or is_assignment):
-        found = Call(node, function, this, arguments, wants_address)
-        if returned := intrinsics.lower(reader, found):
-            return returned
+    found = Call(node, function, this, arguments, wants_address)
+    if not (function.is_authors or is_assignment) and (returned := intrinsics.lower(reader, found)):
+        return returned
     passed = pass_arguments(reader, function, arguments)
     ir.unordered.append([ir.statements[start:middle], ir.statements[middle:]])
     if this and is_assignment:
         ir.copy_object(this, passed[0], reader.layout(function.parent.type))
         return Returned(this, is_address=True)
-    return inline(reader, function, this, passed, target)
+    try:
+        with ir.all_or_nothing():
+            return inline(reader, function, this, passed, target)
+    except Refusal as refusal:
+        if not (reader.may_call_source and node.is_authors):
+            raise
+        return call_unread(reader, function, passed, refusal)
 
 
 def _is_indirect(function: Node | None, callee: Node) -> bool:

@@ -7,17 +7,23 @@ import itertools
 from collections.abc import Sequence
 
 from . import operands
+from .containers import construct_vector
 from .context import Frame, Reader, Returned, in_frame
 from .emitter import Address, zero_of
 from .inlining import inline, pass_arguments
 from .layouts import Layout, Part
 from .tree import Node
+from .tuples import construct_tuple
 
 
 def construct(reader: Reader, call: Node, target: Address | None) -> Returned:
     """Lowers a call of a constructor. A struct goes to `target`, if there is one."""
     ir, function, arguments = reader.ir, call.referenced, call.arguments
     layout = reader.layout(call.type)
+    if layout.is_vector or layout.is_tuple:
+        target = target or ir.allocate(layout)
+        (construct_vector if layout.is_vector else construct_tuple)(reader, call, target)
+        return Returned(target, is_address=True)
     # libclang does not name the constructor of a copy that may be left out.
     is_plain = function is None or function.has("default_method")
     if len(arguments) == 1 and (is_plain or layout.is_scalar or layout.is_view):

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from ..ir import CALLABLE, Label, Value, constant
+from ..ir import CALLABLE, Label, Value, Variable, constant
 from ..request import OPENMP_DIRECTIVE, Refusal
 from .emitter import Address, Emitter, Scalar
 from .layouts import Layout, Layouts
@@ -30,6 +30,8 @@ class Reader(Protocol):
     # Whether the kernel itself will be printed. A derivative needs only its values, so there the
     # reader leaves out such things as LOG.
     is_forward: bool
+    # Whether what is printed may call a function of the author's source as it is.
+    may_call_source: bool
     # The operand of the latest `&`. It is not an access, and may lie past the end of its array.
     pointed_to: Node | None
 
@@ -101,10 +103,20 @@ class CallStack:
         self._has_directives = has_directives
         self._active: list[Node] = []
         self._calls = 0
+        # For a function whose calls of itself wait: how many do, and an array for each argument.
+        self.waiting_calls: dict[Node, tuple[Variable, list[Address]]] = {}
+
+    @contextlib.contextmanager
+    def deferring(self, function: Node, count: Variable, lists: list[Address]) -> Iterator[None]:
+        self.waiting_calls[function] = count, lists
+        try:
+            yield
+        finally:
+            del self.waiting_calls[function]
 
     @contextlib.contextmanager
     def entering(self, definition: Node) -> Iterator[None]:
-        ir, caller = self._ir, self._ir.place
+        ir, caller, library_call = self._ir, self._ir.place, self._ir.library_call
         if place := self._has_directives and definition.place_of_comment(OPENMP_DIRECTIVE):
             raise Refusal(place, "it shares out work with OpenMP, and not with parfor")
         if definition in self._active:
@@ -113,10 +125,14 @@ class CallStack:
         if self._calls > _MOST_CALLS or len(self._active) > _DEEPEST_CALL:
             ir.refuse("it makes too many calls to inline them all")
         self._active.append(definition)
+        is_standard = not definition.is_authors and definition.path[:1] == ("std",)
+        if is_standard or definition.is_authors:
+            ir.library_call = (library_call or f"std::{definition.name}") if is_standard else ""
         try:
             yield
         finally:
             self._active.pop()
+            ir.library_call = library_call
         ir.place = caller
 
 

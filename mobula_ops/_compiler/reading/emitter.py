@@ -75,6 +75,8 @@ class Emitter(Builder):
         self._presence: dict[Value, Value] = {}
         # False once something that a forward kernel would print has been left out.
         self.is_whole = True
+        # While a library's code is read: the function in it that the author has called.
+        self.library_call = ""
         self._stop = stop
         # A call is inlined as it is read, so the slots that hold callables are followed here.
         self._callable_at: dict[Address, Value] = {}
@@ -89,6 +91,8 @@ class Emitter(Builder):
             self.place = node.place
 
     def refuse(self, reason: str) -> NoReturn:
+        if self.library_call:
+            reason = f"it calls {self.library_call}, which the toolkit cannot follow"
         raise Refusal(self.place, reason)
 
     def unsupported(self, node: Node) -> NoReturn:
@@ -112,6 +116,13 @@ class Emitter(Builder):
         address = self.new_region(name, layout.size)
         self.regions[-1].slot_names = layout.slot_names
         self.emit("allocate", target=self.regions[-1])
+        return address
+
+    def allocate_slots(self, count: Value) -> Address:
+        """A region whose size only the call may know."""
+        address = self.new_region("", 0)
+        self.regions[-1].is_on_heap = True
+        self.emit("allocate_slots", count, target=self.regions[-1])
         return address
 
     def temporary(self, value: Scalar, layout: Layout) -> Address:
@@ -158,6 +169,9 @@ class Emitter(Builder):
     def load(self, address: Address, layout: Layout) -> Scalar:
         if layout.kind == "number":
             return self.load_slot(address, layout.slots[0])
+        return self.load_pointer(address)
+
+    def load_pointer(self, address: Address) -> Address:
         region = self.load_slot(address, REGION)
         return Address(region, self.load_slot(self.moved(address, 1), INT64))
 
@@ -181,6 +195,35 @@ class Emitter(Builder):
     def copy_object(self, target: Address, source: Address, layout: Layout) -> None:
         if layout.has_own_copying:
             self.refuse("it copies a struct that has its own copy constructor or assignment")
+        self._copy_slots(target, source, layout)
+
+    def swap(self, first: Address, second: Address, layout: Layout) -> None:
+        """Vectors only exchange their pointers."""
+        spare, copy = (
+            self.allocate(layout),
+            self._copy_slots if layout.is_vector else self.copy_object,
+        )
+        for target, source in ((spare, first), (first, second), (second, spare)):
+            copy(target, source, layout)
+
+    def fill(self, first: Address, count: Value, value: Address, item: Layout) -> None:
+        with self.counted(count) as k:
+            self.copy_object(self.element(first, k, item), value, item)
+
+    def copy_items(
+        self,
+        target: Address,
+        source: Address,
+        count: Value,
+        item: Layout,
+        is_backwards: bool = False,
+    ) -> None:
+        last = self.compute("-", count, constant(1, INT64))
+        with self.counted(count) as counter:
+            k = self.compute("-", last, counter) if is_backwards else counter
+            self.copy_object(self.element(target, k, item), self.element(source, k, item), item)
+
+    def _copy_slots(self, target: Address, source: Address, layout: Layout) -> None:
         for offset, dtype in self._each_slot(layout.slots):
             value = self.load_slot(self.moved(source, offset), dtype)
             self.store(self.moved(target, offset), value)

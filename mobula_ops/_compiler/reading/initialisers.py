@@ -10,11 +10,13 @@ from ..ir import Value, constant
 from . import operands
 from .calls import call
 from .constructors import default_part
+from .containers import new_array
 from .context import Frame, Reader, in_frame
 from .emitter import Address
 from .layouts import Layout
 from .syntax import WRAPPERS, bytes_of_string, is_comma, lambda_introducer
 from .tree import Node
+from .tuples import object_at
 
 
 def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> None:
@@ -57,13 +59,9 @@ def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> N
 def declare(reader: Reader, node: Node) -> None:
     """Adds a local variable to the frame. Any other declaration has nothing to run."""
     reader.ir.visit(node)
-    bindings = [x for x in node.children if x.kind == "UNEXPOSED_DECL"]
-    if (node.kind != "VAR_DECL" and not bindings) or not node.is_local:
-        return
-    _define(reader, node, reader.frame.variables, "" if bindings else node.name)
-    if bindings:
-        layout = reader.layout.without_reference(node.type)
-        _bind_parts(reader, bindings, reader.frame.variables[node], layout)
+    if (node.kind == "VAR_DECL" or _bindings(node)) and node.is_local:
+        _define(reader, node, reader.frame.variables, "" if _bindings(node) else node.name)
+        bind_parts(reader, node)
 
 
 def global_address(reader: Reader, variable: Node) -> Address:
@@ -113,22 +111,43 @@ def _define(reader: Reader, variable: Node, objects: dict[Node, Address], name: 
     if layout.kind == "reference":
         objects[variable] = operands.bound(reader, value, layout)
         return
-    objects[variable] = reader.ir.allocate(layout, name)
-    # That is how MOBULA_UNINITIALIZED reaches us. See _build/expansion.py.
-    reader.ir.regions[-1].is_zeroed = all(x.kind != "ANNOTATE_ATTR" for x in variable.children)
-    if value:
-        initialise(reader, objects[variable], layout, value)
+    regions, earlier = reader.ir.regions, len(reader.ir.regions)
+    if layout.kind == "long array":
+        objects[variable] = _long_array(reader, variable, layout)
+    else:
+        objects[variable] = reader.ir.allocate(layout, name)
+        # That is how MOBULA_UNINITIALIZED reaches us. See _build/expansion.py.
+        regions[-1].is_zeroed = all(x.kind != "ANNOTATE_ATTR" for x in variable.children)
+        if value:
+            initialise(reader, objects[variable], layout, value)
+    for region in (x for x in regions[earlier:] if x.is_on_heap):
+        region.name = region.name or name
 
 
-def _bind_parts(reader: Reader, names: list[Node], address: Address, layout: Layout) -> None:
-    """For `auto [a, b] = ...`."""
-    parts = reader.layout.parts_of(layout)
+def _long_array(reader: Reader, variable: Node, layout: Layout) -> Address:
+    """For `T row[n]`."""
+    value, item = variable.initialiser, reader.layout(layout.element)
+    lengths = [x for x in variable.operands if not (value and x.span == value.span)]
+    if len(lengths) != 1 or (value and value.operands) or item.kind == "array":
+        reader.ir.refuse("an array of a run-time length must be declared as in `T row[n];`")
+    return new_array(reader, item, reader.value(lengths[0]))
+
+
+def _bindings(declaration: Node) -> list[Node]:
+    return [x for x in declaration.children if x.kind == "UNEXPOSED_DECL"]
+
+
+def bind_parts(reader: Reader, declaration: Node) -> None:
+    """If it is as in `auto [a, b]`, this adds those names for the parts of its object."""
+    if not (names := _bindings(declaration)):
+        return
+    parts = reader.layout.parts_of(reader.layout.without_reference(declaration.type))
     if len(parts) == 1 and parts[0].layout.kind == "array" and len(names) != 1:  # A std::array.
         parts = reader.layout.parts_of(parts[0].layout)
-    if len(parts) != len(names) or any(part.layout.kind == "reference" for part in parts):
-        reader.ir.refuse("it unpacks something other than an array or a plain struct")
+    if len(parts) != len(names):
+        reader.ir.refuse("it unpacks something other than an array, a tuple or a plain struct")
     for name, part in zip(names, parts, strict=True):
-        reader.frame.variables[name] = reader.ir.moved(address, part.offset)
+        reader.frame.variables[name] = object_at(reader, reader.frame.variables[declaration], part)
 
 
 def _initialise_from_inside(reader: Reader, target: Address, layout: Layout, node: Node) -> None:

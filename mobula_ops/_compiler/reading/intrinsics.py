@@ -9,7 +9,7 @@ import numpy as np
 from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
 from ..ir import Value, constant
 from ..ops import OPS, THREAD_QUERIES, functions_in
-from . import loops, operands, syntax
+from . import algorithms, containers, loops, operands, syntax, tuples
 from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
 from .inlining import pass_arguments
@@ -38,12 +38,16 @@ def lower(reader: Reader, call: Call) -> Returned | None:
         if path[-1] == "random_draws" and f"draw_{name}" in OPS:
             return Returned(_draw(reader, call))
         return _of_toolkit(reader, call)
+    if this and owner and owner.is_vector:
+        return containers.vector_method(reader, call, this, owner)
+    if path[:1] == ("std",) and (returned := tuples.lower(reader, call)):
+        return returned
     if this and owner:
         is_array = owner.is_struct_named("std", "array")
         return _array_method(reader, call, this, owner) if is_array else None
     if path[:1] == ("std",) and (returned := _of_std(reader, call)):
         return returned
-    return None if path[1:] else _of_c(reader, call)
+    return algorithms.lower(reader, call) or (None if path[1:] else _of_c(reader, call))
 
 
 def _result_dtype(reader: Reader, call: Call) -> DType:
@@ -109,7 +113,13 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
     if name == "runs_on_gpu":  # A derivative takes the CPU's way on any device.
         return Returned(ir.compute(name) if reader.is_forward else constant(False, BOOL))
     if name == "new_array":
-        ir.refuse(f"it calls {name}")
+        item = reader.layout(reader.layout(call.node.type).element)
+        count = ir.cast(reader.value(arguments[0]), INT64)
+        count = ir.compute("select", ir.truth(count), count, constant(1, INT64))
+        return Returned(containers.new_array(reader, item, count))
+    if name == "del_array" and not reader.is_forward:
+        reader.discard(arguments[0])
+        return Returned()
     return loops.lower(reader, call)
 
 
@@ -174,8 +184,7 @@ def _array_method(reader: Reader, call: Call, array: Address, layout: Layout) ->
             index = ir.index(index, length, syntax.quoted_name(call.node.operands[0]))
         return Returned(ir.element(array, index, item), is_address=True)
     (value,) = pass_arguments(reader, call.function, call.arguments)
-    with ir.counted(length) as counter:
-        ir.copy_object(ir.element(array, counter, item), value, item)
+    ir.fill(array, length, value, item)
     return Returned()
 
 
@@ -207,9 +216,7 @@ def _of_std(reader: Reader, call: Call) -> Returned | None:
         layout = reader.layout(arguments[0].type)
         sides = [functools.partial(operands.assigned, reader, x) for x in arguments]
         first, second = ir.in_any_order(sides)
-        spare = ir.allocate(layout)
-        for target, source in ((spare, first), (first, second), (second, spare)):
-            ir.copy_object(target, source, layout)
+        ir.swap(first, second, layout)
         return Returned()
     if name in ("min", "max") and len(arguments) == 1:
         return _of_list(reader, call)

@@ -72,6 +72,7 @@ def _read(
     entry, kernel = find_kernel(tree, position)
     is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
     reader = _Reader(tree, template_types(entry), is_forward, stop)
+    reader.may_call_source = isinstance(subject, Subject)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
@@ -109,7 +110,7 @@ class _Reader:
         self.stack = CallStack(self.ir, OPENMP_DIRECTIVE.encode() in tree.text)
         self.callables = Callables(self.ir)
         self.globals: dict[Node, Address] = {}
-        self.is_forward = is_forward
+        self.is_forward, self.may_call_source = is_forward, False
         self.pointed_to: Node | None = None
 
 

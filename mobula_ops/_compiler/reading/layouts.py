@@ -27,17 +27,19 @@ class Part(NamedTuple):
 
 @dataclass(eq=False)
 class Layout:
-    # "number", "pointer", "reference", "array", "struct" or "void". A lambda, a function and a
-    # pointer to a function are numbers.
+    # "number", "pointer", "reference", "array", "struct", "void", or "long array" for one whose
+    # length only the call knows. A lambda, a function and a pointer to a function are numbers.
     kind: str
     slots: tuple[DType, ...]
-    # What a pointer or a reference points to, or an array's element.
+    # What a pointer or a reference points to, or the element of an array or a std::vector.
     element: Type = None
     # Whether it is a `T&` through which the object can be changed.
     is_for_writing: bool = False
     # For a struct: its declaration, and each of its fields.
     declaration: Node | None = None
     fields: dict[Node, Part] = field(default_factory=dict)
+    # The items of a std::tuple.
+    items: list[Part] = field(default_factory=list)
     has_constructors: bool = False
     # Whether copying it would call a function of the author's.
     has_own_copying: bool = False
@@ -66,6 +68,14 @@ class Layout:
         return self.is_struct_named("mobula_ops", "View")
 
     @property
+    def is_vector(self) -> bool:
+        return self.is_struct_named("std", "vector")
+
+    @property
+    def is_tuple(self) -> bool:
+        return self.is_struct_named("std", "tuple")
+
+    @property
     def name(self) -> str:
         """A struct's name, without its template arguments."""
         return self.declaration.name if self.declaration else ""
@@ -81,6 +91,8 @@ class Layout:
         """For a struct or a pointer, the name of what each slot holds."""
         if self.kind == "pointer":
             return "array", "offset"
+        if self.is_vector:
+            return "array", "offset", "length"
         names: list[str] = []
         for member, (_, inner, _) in self.fields.items():
             name = member.name.strip("_")
@@ -98,6 +110,11 @@ class Layout:
 def is_formulas_number(declaration: Node) -> bool:
     """Whether it is the class of mobula/elementwise/real.h, which a formula's T stands for."""
     return (*declaration.path, declaration.name) == ("mobula_formula", "Real")
+
+
+def is_number(node: Node, kind: Type) -> bool:
+    """Whether a type is one of the dtypes. Any node of the tree will do."""
+    return kind.kind.name in (*_FIXED, *_SIGNED, *_UNSIGNED) or bool(float16_of(node, kind))
 
 
 def float16_of(node: Node, kind: Type) -> DType | None:
@@ -130,7 +147,7 @@ class Layouts:
 
     def parts_of(self, layout: Layout) -> list[Part]:
         if layout.kind != "array":
-            return [*layout.fields.values()]
+            return [*layout.fields.values(), *layout.items]
         inner = self(layout.element)
         return [Part(offset, inner) for offset in range(0, layout.size, inner.size or 1)]
 
@@ -138,15 +155,17 @@ class Layouts:
         """Whether the types differ only in const, at any depth, or in the length of an array."""
         if first.kind == second.kind and first.element is not None and second.element is not None:
             return self.are_alike(self(first.element), self(second.element))
-        return first is second
+        # An empty struct, such as an iterator's tag, may stand for its base class.
+        are_empty = first.kind == second.kind == "struct" and not (first.slots or second.slots)
+        return first is second or are_empty
 
     def has_defaults(self, layout: Layout) -> bool:
         """Whether some part of an object gets a value even if its declaration gives none."""
         if layout.kind == "array":
             return self.has_defaults(self(layout.element))
         return layout.has_constructors or any(
-            member.initialiser or self.has_defaults(part.layout)
-            for member, part in layout.fields.items()
+            (part.field and part.field.initialiser) or self.has_defaults(part.layout)
+            for part in self.parts_of(layout)
         )
 
     def _lay_out(self, kind: Type) -> Layout:
@@ -162,11 +181,14 @@ class Layouts:
             element = kind.get_pointee().get_canonical()
             if name == "POINTER" and element.kind.name == "FUNCTIONPROTO":
                 return self(element)
+            self._refuse_long_array(element)
             writes = name == "LVALUEREFERENCE" and not element.is_const_qualified()
             form = "pointer" if name == "POINTER" else "reference"
             return Layout(form, (REGION, INT64), element, writes)
-        if name == "CONSTANTARRAY":
-            element = kind.element_type.get_canonical()
+        if name in ("CONSTANTARRAY", "VARIABLEARRAY"):
+            self._refuse_long_array(element := kind.element_type.get_canonical())
+            if name == "VARIABLEARRAY":
+                return Layout("long array", (), element)
             inner = self(element)
             if inner.size * kind.element_count > _MOST_SLOTS:
                 self._refuse(f"a local array holds more than {_MOST_SLOTS} numbers")
@@ -181,6 +203,10 @@ class Layouts:
         }
         return simple.get(name) or self._refuse(f"it uses the type {kind.spelling}")
 
+    def _refuse_long_array(self, element: Type) -> None:
+        if element.kind.name == "VARIABLEARRAY":
+            self._refuse("only the first axis of an array may have a length that the call gives")
+
     def _struct(self, kind: Type, declaration: Node) -> Layout:
         if narrow := float16_of(self._root, kind):
             if narrow in self._widened:
@@ -193,8 +219,10 @@ class Layouts:
         if declaration.kind == "UNION_DECL":
             self._refuse("it uses a union")
         layout = Layout("struct", (), declaration=declaration)
+        if layout.is_vector or layout.is_tuple:
+            return self._container(layout, kind)
         for member in declaration.pattern.children:
-            self._note_member(layout, member, kind.spelling)
+            self._note_member(layout, member, kind)
         for member in self._root.fields_of(kind):
             if member.has("bitfield"):
                 self._refuse(f"{kind.spelling} has a bit-field")
@@ -204,9 +232,25 @@ class Layouts:
             layout.has_own_copying |= inner.has_own_copying
         return layout
 
-    def _note_member(self, layout: Layout, member: Node, name: str) -> None:
-        is_standard = not member.is_authors
-        if member.kind == "CXX_BASE_SPECIFIER" and not layout.is_struct_named("std", "pair"):
+    def _container(self, layout: Layout, kind: Type) -> Layout:
+        """containers.py and tuples.py stand in for the library's code."""
+        count = kind.get_num_template_arguments()
+        types = [kind.get_template_argument_type(k).get_canonical() for k in range(count)]
+        if layout.is_vector:
+            layout.element, layout.slots = types[0], (REGION, INT64, INT64)
+            layout.has_constructors = layout.has_own_copying = True
+            return layout
+        for item in map(self, types):
+            layout.items.append(Part(layout.size, item))
+            layout.slots += item.slots
+            layout.has_own_copying |= item.has_own_copying
+        return layout
+
+    def _note_member(self, layout: Layout, member: Node, kind: Type) -> None:
+        is_standard, name = not member.is_authors, kind.spelling
+        is_empty = is_standard and kind.get_size() == 1  # As std::less and an iterator's tag are.
+        may_have_base = is_empty or layout.is_struct_named("std", "pair")
+        if member.kind == "CXX_BASE_SPECIFIER" and not may_have_base:
             self._refuse(f"{name} is a container" if is_standard else f"{name} has a base class")
         if member.kind == "DESTRUCTOR" and not member.has("default_method"):
             self._refuse(f"{name} is a container" if is_standard else f"{name} has a destructor")

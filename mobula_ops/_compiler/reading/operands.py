@@ -63,7 +63,7 @@ def converted(reader: Reader, node: Node, layout: Layout) -> Scalar:
         return folding.converted(node.bare.number, layout.slots[0])
     ir, own = reader.ir, reader.layout(node.type)
     value: Scalar
-    if own.kind == "array":
+    if own.kind in ("array", "long array"):
         value, own = reader.address(node), Layout("pointer", (), own.element)
     elif own.is_scalar:
         value = reader.value(node)
@@ -78,6 +78,27 @@ def converted(reader: Reader, node: Node, layout: Layout) -> Scalar:
     if not reader.layout.are_alike(own, layout):
         ir.refuse("it casts a pointer to another type")
     return value
+
+
+def copy_converted(
+    reader: Reader, target: Address, wanted: Layout, source: Address, given: Layout
+) -> bool:
+    """Copies an object, or converts a number. Returns whether the types allow either."""
+    ir = reader.ir
+    if wanted.kind == given.kind == "number":
+        ir.store(target, ir.cast(ir.load(source, given), wanted.slots[0]))
+    elif reader.layout.are_alike(wanted, given):
+        ir.copy_object(target, source, given)
+    else:
+        return False
+    return True
+
+
+def or_default(argument: Node, parameter: Node) -> Node:
+    """What nobody wrote is a default argument, or the 0 that a postfix operator is given."""
+    is_unwritten = argument.span == (0, 0) and not argument.operands
+    is_default = is_unwritten and argument.kind != "INTEGER_LITERAL"
+    return (is_default and parameter.initialiser) or argument
 
 
 def assigned(reader: Reader, node: Node) -> Address:

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable
 from ..._dtypes import BOOL, INT64, DType
 from ..ir import Loop, Value, constant
 from . import messages, operands, syntax
+from .containers import items_of
 from .context import Reader, jump_target
 from .emitter import Address
-from .initialisers import declare
+from .initialisers import bind_parts, declare
 from .layouts import Layout
 from .tree import Node
 
@@ -114,22 +115,15 @@ def _do(reader: Reader, node: Node) -> None:
 
 def _range_for(reader: Reader, node: Node) -> None:
     ir, (variable, items, body) = reader.ir, node.children
-    # A list in braces is an array inside a std::initializer_list.
-    items = items.bare if reader.layout(items.bare.type).kind == "array" else items
-    layout = reader.layout(items.type)
-    if layout.is_struct_named("std", "array"):
-        layout = reader.layout.parts_of(layout)[0].layout
-    if layout.kind != "array" or variable.kind != "VAR_DECL":
-        ir.refuse("a range-based for loop runs over something other than an array")
-    first, item = reader.address(items), reader.layout(layout.element)
-    position = ir.variable(INT64)
+    first, count, item = _range_of(reader, items)
+    position, one = ir.variable(INT64), constant(1, INT64)
 
     def run() -> None:
         address = ir.element(first, ir.read(position), item)
         reader.frame.variables[variable] = _item_for(reader, node, address, item)
+        bind_parts(reader, variable)
         statement(reader, body)
 
-    count, one = constant(layout.size // item.size, INT64), constant(1, INT64)
     _loop(
         reader,
         lambda: ir.compute("<", ir.read(position), count),
@@ -138,18 +132,31 @@ def _range_for(reader: Reader, node: Node) -> None:
     )
 
 
+def _range_of(reader: Reader, items: Node) -> tuple[Address, Value, Layout]:
+    """The first item, their count, and their layout."""
+    # A list in braces is an array inside a std::initializer_list.
+    items = items.bare if reader.layout(items.bare.type).kind == "array" else items
+    layout = reader.layout(items.type)
+    if layout.is_vector:
+        return *items_of(reader, reader.address(items)), reader.layout(layout.element)
+    if layout.is_struct_named("std", "array"):
+        layout = reader.layout.parts_of(layout)[0].layout
+    if layout.kind != "array":
+        reader.ir.refuse(
+            "a range-based for loop runs over something other than an array or a vector"
+        )
+    item = reader.layout(layout.element)
+    return reader.address(items), constant(layout.size // item.size, INT64), item
+
+
 def _item_for(reader: Reader, loop: Node, address: Address, item: Layout) -> Address:
     """The object that a range-based loop's variable names: the item itself, or a copy."""
     ir, variable = reader.ir, loop.children[0]
     layout = reader.layout.without_reference(variable.type)
     if layout is item and reader.layout(variable.type).kind == "reference":
         return address
-    copy = ir.allocate(layout, variable.name)
-    if layout.kind == "number":
-        ir.store(copy, ir.cast(ir.load(address, item), layout.slots[0]))
-    elif reader.layout.are_alike(layout, item):
-        ir.copy_object(copy, address, item)
-    else:
+    copy = ir.allocate(layout, variable.name if variable.kind == "VAR_DECL" else "")
+    if not operands.copy_converted(reader, copy, layout, address, item):
         ir.unsupported(loop)
     return copy
 

@@ -25,6 +25,7 @@ _AS_HEADER = ("-x", "c++-header", "-Xclang", "-fmodules-embed-all-files")
 _STAND_INS = {"mobula/parallel.h": "parallel.h", "mobula/group/lanes.h": "lanes.h"}
 _WRAPPERS = ("UNEXPOSED_EXPR", "PAREN_EXPR")
 _EVALUATED_INTEGER, _EVALUATED_FLOAT = 1, 2
+_TYPE_ARGUMENT, _INTEGER_ARGUMENT = 1, 4
 # In the order of libclang's enumerations, which start from 1.
 _BINARY = (
     ".* ->* * / % + - << >> <=> < > <= >= == != & ^ | && || = *= /= %= += -= <<= >>= &= ^= |= ,"
@@ -142,6 +143,20 @@ class Node:
         if template is None or any(x.kind == "FIELD_DECL" for x in self.children):
             return self
         return (template.definition or template).pattern  # type: ignore[no-any-return]
+
+    @functools.cached_property
+    def template_arguments(self) -> list[Type | int | None]:
+        """Those of a function. Any that is neither a type nor an integer is None."""
+        cursor, found = self._cursor, list[Any]()
+        for k in range(cursor.get_num_template_arguments()):
+            kind = cindex.conf.lib["clang_Cursor_getTemplateArgumentKind"](cursor, k)
+            if kind == _TYPE_ARGUMENT:
+                found.append(cursor.get_template_argument_type(k).get_canonical())
+            else:
+                found.append(
+                    cursor.get_template_argument_value(k) if kind == _INTEGER_ARGUMENT else None
+                )
+        return found
 
     @functools.cached_property
     def is_authors(self) -> bool:

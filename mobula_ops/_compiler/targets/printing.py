@@ -14,6 +14,7 @@ from typing import Any
 from ..._dtypes import BOOL
 from ..._source.text import string_literal
 from ..ir import (
+    BlackBox,
     Block,
     Carried,
     Check,
@@ -123,6 +124,12 @@ class Printer:
         spelling, operands = OPS[instruction.operation].spelling, instruction.operands
         if isinstance(instruction.target, Check) and instruction.result:
             return self._checked(instruction, instruction.target, instruction.result)
+        if isinstance(box := instruction.target, BlackBox) and instruction.result:
+            given = (
+                f"static_cast<{x}>({self._text(y)})"
+                for x, y in zip(box.types, operands, strict=True)
+            )
+            return Code(f"{type_name(instruction.result.dtype)}({box.name}({', '.join(given)}))")
         if spelling is IDENTITY:
             return self._code(operands[0])
         if isinstance(spelling, Template):

@@ -69,7 +69,7 @@ class Variant(NamedTuple):
     def kernel(self, derivative: Derivative) -> Kernel:
         """A bundle's general kernel serves for any first gradient."""
         if derivative.has_residuals:
-            return kernel_in(self.generated(derivative))
+            return self.built(derivative)
         stored = derivative if derivative.tangents else GENERAL
         kernel = self._bundled(stored, is_outdated=False) or self._derived(derivative, stored)
         for listener in known.derivative_listeners:
@@ -96,6 +96,16 @@ class Variant(NamedTuple):
         built = unit.request([signature], self.values, settings)
         return derivative_source(built, self.subject(), derivative, self.settings.uses_lanes)
 
+    def built(self, derivative: Derivative) -> Kernel:
+        """The kernel in the generated text, whatever a bundle may hold."""
+        generated, kernel = self.generated(derivative), self.forward.kernel
+        source = Source(generated.text, None, (), ())
+        if generated.facts and generated.facts.needs_authors_source:
+            source = kernel._units.source
+            source = source._replace(text=f"{source.text}\n\n{generated.text}")
+        name = derivative.kernel_name(kernel.__name__)
+        return vars(Kernels(source, facts=generated.facts))[name]  # type: ignore[no-any-return]
+
     def bundled_key(self, derivative: Derivative, backend: str) -> str:
         """What a bundle knows a derivative by. This is part of a bundle's format."""
         from ..._prebuilt.bundle import entry_name, fingerprint
@@ -116,7 +126,7 @@ class Variant(NamedTuple):
         """An outdated bundle's kernel serves only if a new one cannot be built."""
         forward = self.forward.kernel._units
         try:
-            kernel = kernel_in(self.generated(derivative))
+            kernel = self.built(derivative)
             if any(x.is_outdated and x.has(forward.identity) for x in known.bundles()):
                 kernel._units.function(kernel._signature, (), self.settings)  # This builds it.
         except CompileError:
@@ -148,11 +158,6 @@ class _BundledUnits(Units):
 
     def _find_or_compile(self, *specialisation: Any) -> tuple[Library, int]:
         return self._library, 0
-
-
-def kernel_in(generated: Generated) -> Kernel:
-    (kernel,) = vars(Kernels(Source(generated.text, None, (), ()), facts=generated.facts)).values()
-    return kernel  # type: ignore[no-any-return]
 
 
 def _plain(length: Length) -> request.Length:

@@ -6,8 +6,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._compiler.request import ARENA, Derivative, Generated, Subject
+from ..._compiler.request import ARENA, Derivative, Subject
 from ..._dtypes import DTYPES, INT64, DType
+from ..._kernels.collection import Kernels
 from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
 from ..._kernels.plan import Allocation, Buffer, Operand, Plan, uninitialised
@@ -16,7 +17,8 @@ from ..._kernels.shapes import ArrayShape, combined, literal, named
 from ..._memory.protocol import Array
 from ..._source.facts import Facts
 from ..._source.signature import Parameter
-from .generated import WITH_RESIDUALS, Variant, kernel_in
+from ..._source.source import Source
+from .generated import WITH_RESIDUALS, Variant
 from .planning import launch_of, overwritten
 
 # Some arrays of a plan, each as the generated kernel's name for it and its dtype, or else None.
@@ -40,7 +42,8 @@ MOBULA_KERNEL check_arena_kernel(int n, const int64_t* used, int64_t size) {
 
 @functools.cache
 def arena_check() -> Kernel:
-    return kernel_in(Generated(_ARENA_CHECK))
+    (kernel,) = vars(Kernels(Source(_ARENA_CHECK, None, (), ()))).values()
+    return kernel  # type: ignore[no-any-return]
 
 
 def array_parameters(kernel: Kernel) -> list[Parameter]:

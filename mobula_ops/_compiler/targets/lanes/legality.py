@@ -16,6 +16,7 @@ from ...ops import JOINS, TEAM_JOINS, UPDATES, WRITES
 _MOST_LOCAL_BYTES = 4 << 10
 _OBSTACLES = {
     "print": "it prints",
+    "call": "it calls a function that cannot be read",
     **dict.fromkeys(("barrier", *TEAM_JOINS), "threads wait for each other in it"),
 }
 

@@ -33,6 +33,9 @@ MOBULA_OF_SEGMENTS(shortest_segment)
 MOBULA_OF_SEGMENTS(segment_length)
 MOBULA_OF_SEGMENTS(segment_number)
 #undef MOBULA_OF_SEGMENTS
+MOBULA_INLINE Lanes<int32_t> digits_of(Lanes<int64_t> a) {
+  return cast<int32_t>(lane_by_lane([](auto x) { return int64_t(gradient::digits_of(x | 1)); }, a));
+}
 MOBULA_INLINE Mask rarely(Mask condition) { return condition; }
 
 }  // namespace mobula_ops::lanes
