@@ -11,7 +11,7 @@ import torch
 def passes(function: Callable[..., Any], inputs: Sequence[torch.Tensor], dy: torch.Tensor) -> Any:
     def run() -> list[torch.Tensor]:
         y = function(*inputs)
-        return [y, *torch.autograd.grad(y, inputs, dy)]
+        return [y, *torch.autograd.grad(y, [x for x in inputs if x.requires_grad], dy)]
 
     return run
 
@@ -24,3 +24,24 @@ def agree(name: str, ours: Sequence[Any], theirs: Sequence[Any], kinks: int) -> 
         wrong = int((~((a - b).abs() <= bound)).sum()) if a.shape == b.shape else b.numel()
         if wrong > kinks * b.numel() // 1_000_000:
             raise SystemExit(f"{name}: result {k} differs from the peer's in {wrong} places.")
+
+
+def check_gradient(name: str, function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> None:
+    """Against a central difference in float64, along one random direction."""
+    torch.manual_seed(0)
+    inputs = [x.double().requires_grad_() if x.is_floating_point() else x for x in inputs]
+    steps = [1e-8 * torch.randn_like(x) if x.requires_grad else 0 for x in inputs]
+    with torch.no_grad():
+        above, below = (
+            function(*(x + sign * step for x, step in zip(inputs, steps, strict=True)))
+            for sign in (1, -1)
+        )
+    y = function(*inputs)
+    # Where the function has a kink or a jump, the two sides of the difference disagree.
+    is_smooth = (above + below - 2 * y.detach()).abs() <= 1e-3 * (above - below).abs()
+    dy = torch.randn_like(y) * is_smooth
+    y.backward(dy)
+    found = sum((x.grad * z).sum() for x, z in zip(inputs, steps, strict=True) if x.requires_grad)
+    terms = ((above - below) / 2 * dy).nan_to_num()
+    if not abs(found - terms.sum()) <= 1e-3 * terms.norm():
+        raise SystemExit(f"{name}: the gradient differs from a central difference.")

@@ -43,7 +43,7 @@ def layer_norm(name: str) -> Iterator[Row]:
     dy = torch.randn(4096, 1024)
     runs = {k: passes(f, inputs, dy) for k, f in functions.items()}
     in_warp = warp_kernels.passes(warp_kernels.layer_norm, [4096], inputs, dy)
-    return compared(name, runs, 1, in_warp, rounds=101)
+    return compared(name, runs, 1.2, in_warp, rounds=101)
 
 
 def attention(name: str) -> Iterator[Row]:

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import torch
 from library import CASES
+from ported_kernels.cases import PORTS, Port
+from ports import runs_of
 from timing import median_seconds
 
 HEADING = "| Case | Time | Peak memory |\n|---|---|---|"
@@ -30,13 +34,22 @@ def peak_bytes(run: Callable[[], object]) -> int:
     return status("VmHWM") - before
 
 
+def library_run(name: str, scale: int) -> Callable[[], object]:
+    case = CASES[name](scale)
+    return case.passes(case.ours, case.inputs)
+
+
+def port_run(port: Port, scale: int) -> Callable[[], object]:
+    return runs_of(port, torch.float32, scale)["ours"]
+
+
 def measure(is_chosen: Callable[[str], bool]) -> Iterator[str]:
-    for name in filter(is_chosen, CASES):
-        runs = {}
-        for scale in (1, 10):
-            case = CASES[name](scale)
-            runs[scale] = case.passes(case.ours, case.inputs)
-            runs[scale]()
+    makers = {name: functools.partial(library_run, name) for name in CASES}
+    makers |= {f"Ported `{x.name}`": functools.partial(port_run, x) for x in PORTS.values()}
+    for name in filter(is_chosen, makers):
+        runs = {scale: makers[name](scale) for scale in (1, 10)}
+        for run in runs.values():
+            run()
         times, peaks = (
             median_seconds(runs, rounds=5),
             [peak_bytes(run) / 2**20 for run in runs.values()],

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import torch
-from checking import agree
+from checking import agree, check_gradient
 from plain_kernels import ispc_twins
 from plain_kernels.cases import CASES, Arguments, Case
 from timing import Row, median_seconds
@@ -49,15 +49,31 @@ class Times(NamedTuple):
     theirs: float
 
 
-def against_ispc(case: Case) -> Times:
+def against_ispc(case: Case, timed: Call | None = None) -> Times:
+    """`timed` takes the place of our kernel."""
     arguments = case.arguments()
     call, twins = ours(case, arguments), ispc_twins.calls(case.name, arguments)
     with mobula.config.TempConfig(HOST_NUM_THREADS=1):
         check(case, arguments, call, twins)
         trials = median_seconds(twins, rounds=9)
         target = min(trials, key=trials.__getitem__)
-        times = median_seconds({"ours": call, "ISPC": twins[target]})
+        times = median_seconds({"ours": timed or call, "ISPC": twins[target]})
     return Times(times["ours"], f"ISPC, {target}", times["ISPC"])
+
+
+def backward_against_ispc(case: Case) -> Times:
+    op = mobula.from_kernel(case.source(), case.signature, publish=False)
+
+    def first_output(*inputs: torch.Tensor) -> torch.Tensor:
+        outputs = op(*inputs)
+        return outputs[0] if isinstance(outputs, tuple) else outputs
+
+    inputs = [*map(torch.tensor, case.arguments().inputs)]
+    check_gradient(case.name, first_output, inputs)
+    wanted = [x.requires_grad_() for x in inputs if x.is_floating_point()]
+    y = first_output(*inputs)
+    dy = torch.randn_like(y)
+    return against_ispc(case, lambda: torch.autograd.grad(y, wanted, dy, retain_graph=True))
 
 
 def against_one_thread(case: Case) -> Times:
@@ -111,6 +127,7 @@ class Comparison(NamedTuple):
 
 COMPARISONS = (
     Comparison("against ISPC", "ISPC", against_ispc, 0.5, 0.85),
+    Comparison("backward against ISPC's forward", "ISPC", backward_against_ispc, None, 0.25),
     Comparison("on two threads", "one thread", against_one_thread, None, 1.8),
     Comparison("against Numba", "Numba", against_numba, None, 4),
 )

@@ -22,7 +22,14 @@ def settings_for(lanes):
 
 
 def derived(
-    op, tangents=(), is_reverse=True, wanted=None, dtype="float32", lanes=False, **integers
+    op,
+    tangents=(),
+    is_reverse=True,
+    wanted=None,
+    dtype="float32",
+    lanes=False,
+    has_residuals=False,
+    **integers,
 ):
     """Each type parameter is `dtype`. By default, this is the gradient of every input."""
     kernel = op._mobula_declared.forward
@@ -30,7 +37,7 @@ def derived(
     templates = kernel.interface.kernel.templates
     values = tuple(given.get(x.name) if x.value_type else DTYPES[dtype] for x in templates)
     variant = Variant(kernel, values, op._record.hidden_outputs, settings_for(lanes))
-    return variant.generated(Derivative(tangents, is_reverse, wanted))
+    return variant.generated(Derivative(tangents, is_reverse, wanted, has_residuals))
 
 
 def printed(kernel, *values, lanes=False):

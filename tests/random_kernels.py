@@ -1,7 +1,8 @@
 """Writes random kernels for derived_cases.py, from all the constructs that must be understood.
 
 `python tests/random_kernels.py FIRST COUNT` checks the gradients of that many seeds, and prints
-each that fails. With `forward` before FIRST, it checks the printed forward kernels.
+each that fails. A tenth of them also get forward mode and second derivatives checked, with torch.
+With `forward` before FIRST, it checks the printed forward kernels.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import mobula
 from mobula_ops._compiler.request import Opaque
 
 HELPERS = """
+#include <algorithm>
 #define MIX(a, b) (0.25 * (a) + 0.75 * (b))
 template <typename T>
 struct Pair {
@@ -207,6 +209,34 @@ class Writer:
         return f"{HELPERS}const T shared = w[0] * w[1];\n" + "\n__syncthreads();\n".join(phases)
 
 
+class GradientWriter(Writer):
+    """Adds what has a reversal of its own: searches, sums, sorts, and arrays of any length."""
+
+    def statement(self, depth, jumps):
+        if self.random.random() < 0.85:
+            return super().statement(depth, jumps)
+        place, k, first = self.place(), self.name("k"), self.expression(0)
+        each = f"for (int {k} = 0; {k} < {self.pick(['c', self.integer('c')])}; ++{k})"
+        self.integers.append(k)
+        term = f"T e = {self.expression(1)} + x(i, {k});"
+        self.integers.pop()
+        steps = [
+            "if (e > best) best = e, at = {k};",
+            "if (e <= best) best = e, other = w[{k}] * e;",
+            "best = math::max(best, e);",
+            "best = std::min(e, best), other += e;",
+            "if (e > best) other = best, best = e; else if (e > other) other = e;",
+            "best += e * e;",
+            "row[{k}] = math::sin(e * row[at]), at = {k}, best += row[c - 1 - {k}];",
+            "v[{k} % 3] = math::sin(e); std::sort(v, v + 3);",
+        ]
+        step = self.pick(steps).format(k=k)
+        return (
+            f"{{ T best = {first}, other = 0.2{', row[c]' * ('row' in step)}; int at = 0;"
+            f"{each} {{ {term} {step} }} {place} = math::sin(best * w[at] + other); }}"
+        )
+
+
 class ForwardWriter(Writer):
     """Adds what has no gradient: messages, integers that wrap round, and atomic_add's result."""
 
@@ -282,18 +312,37 @@ def forward_failures(seeds):
     return found
 
 
-def failures(seed):
-    """What is wrong with the gradient of this seed's kernel."""
-    inputs = samples(seed, n=4, c=5)
+def higher_failures(op, inputs):
+    """Forward mode against the gradient, and second derivatives against its central differences."""
+    import torch
+
+    x, w, *rest = map(torch.tensor, inputs)
+    torch.manual_seed(0)
+    dy, dx, dw = map(torch.randn_like, (x, x, w))
+
+    def loss(step):
+        return (op(x + step * dx, w + step * dw, *rest) * dy).sum()
+
+    zero, slope = x.new_zeros(()), torch.func.grad(loss)
+    above, middle, below = (slope(zero + step) for step in (1e-6, 0, -1e-6))
+    pairs = {"forward mode": (torch.func.jvp(loss, (zero,), (zero + 1,))[1], middle)}
+    if abs(above + below - 2 * middle) < 1e-9 * (1 + abs(middle)):  # There is no kink.
+        pairs["second derivative"] = torch.func.grad(slope)(zero), (above - below) / 2e-6
+    return [(name, a, b) for name, (a, b) in pairs.items() if not abs(a - b) < 1e-4 * (1 + abs(b))]
+
+
+def failures(seed, is_higher=False):
+    """What is wrong with the derivatives of this seed's kernel."""
+    inputs = samples(seed, n=4, c=5)[: 4 if seed % 3 else 3]
+    op = operator_for(GradientWriter(seed).kernel())
     with short_segments() if seed % 2 else contextlib.nullcontext():
-        return mismatches(operator_for(Writer(seed).kernel()), inputs if seed % 3 else inputs[:3])
+        return mismatches(op, inputs) + (higher_failures(op, inputs) if is_higher else [])
 
 
 def report(seed):
     try:
-        # Optimising takes most of the time, so only a tenth of the kernels get it.
-        with mobula.config.TempConfig(USING_OPTIMIZATION=seed % 10 == 0, MIN_PARALLEL_WORK=0):
-            return failures(seed)[:2]
+        with mobula.config.TempConfig(USING_OPTIMIZATION=True, MIN_PARALLEL_WORK=0):
+            return failures(seed, is_higher=seed % 20 < 2)[:2]
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:600]}"
 

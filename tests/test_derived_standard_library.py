@@ -94,7 +94,7 @@ def test_equal_keys_get_the_gradients_that_the_forward_pass_has_given_them():
     assert_array_equal(pullback(y)[0], x)
 
 
-@pytest.mark.torch
+@pytest.mark.needs("torch")
 def test_a_helpers_own_derivative_serves_in_forward_mode_too():
     import torch
 

@@ -9,7 +9,6 @@
 #include "gradient/segments.h"
 #include "gradient/storage.h"
 #include "gradient/sums.h"
-#include "gradient/tape.h"
 #include "gradient/team.h"
 
 #endif  // MOBULA_GRADIENT_H_
