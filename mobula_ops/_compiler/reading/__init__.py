@@ -15,7 +15,11 @@ those that are listed below it:
     calls           chooses how to lower a call
     intrinsics      lowers the functions that have operations of their own, such as exp
     loops           lowers parfor and a group's calls
+    black_boxes     lowers a call of a function that cannot be read
+    algorithms      lowers what cannot be inlined of the standard algorithms
     constructors    lowers a call of a constructor
+    containers      lowers new_array and std::vector
+    tuples          lowers std::tuple
     inlining        lowers a call of any other function or lambda
     rounding        lowers an explicit conversion to a 16-bit float that is held as float32
     operands        converts an operand to what its user needs
