@@ -141,10 +141,13 @@ def test_a_load_leaves_its_loop_but_happens_only_if_the_loop_runs(code):
         code.emit("store", i, code.load(code.x, integer(0)), target=code.y)
     expected = """
         %0 = <(0, n%1)
-        if %0
-          %2 = load x%3(0)
-          loop i%4 from 0 to n%1
-            store y%5(i%4, %2)"""
+        %2 = if %0
+          %3 = load x%4(0)
+          give %3
+        else
+          give 0.0
+        loop i%5 from 0 to n%1
+          store y%6(i%5, %2)"""
     assert_listing(after(code.program(), count_loops).body, expected)
 
 
@@ -237,14 +240,13 @@ def test_only_a_sum_in_any_order_goes_forwards(operation, is_backwards, code):
     assert loop.range.is_backwards == is_backwards
 
 
-@pytest.mark.parametrize(
-    ("is_sure", "expected"), [(True, ["store"]), (False, ["store", "add"])], ids=["always", "if"]
-)
-def test_an_iteration_clears_its_row_unless_its_first_term_can_be_stored(is_sure, expected, code):
+@pytest.mark.parametrize("is_sure", [True, False], ids=["always", "if"])
+def test_an_iteration_stores_its_short_row_once_even_if_it_adds_nothing(is_sure, code):
     with code.loop(code.n, LoopKind.PARALLEL) as i:
         condition = code.compute("<", integer(0) if is_sure else i, integer(1))
         with code.only_if(condition):
             code.emit("add", i, ONE, target=code.y)
     program = after(code.program(), simplify, clear_results)
     assert program.overwritten == ("y",)
-    assert [x.operation for x in instructions(program.body, "store", "add")] == expected
+    (write,) = instructions(program.body, "store", "add")
+    assert (write.operation, write) == ("store", loops(program)[0].body.statements[-1])

@@ -267,19 +267,20 @@ def test_the_lanes_go_where_the_elements_are_consecutive(name, start, text):
     assert any(x.startswith(start) and y.endswith(text) for x, y in notes(CHOICES, name))
 
 
-def test_each_pass_over_a_row_tests_its_own_count_and_the_longest_fetches_ahead():
+def test_each_pass_over_a_row_tests_its_own_count_and_fetches_the_next_rows():
     kernel = mobula.load_source("""
         MOBULA_KERNEL scale_kernel(int n, int few, int c, View<const float, 2> w,
                                    View<const float, 2> x, View<float, 2> y) {
           parfor(n, [&](int i) {
             float total = 0;
             for (int k = 0; k < few; ++k) total += w(i, k);
-            for (int j = 0; j < c; ++j) y(i, j) = std::exp(x(i, j)) * total;
+            for (int j = 0; j < c; ++j) y(i, j) = std::exp(x(i, j));
+            for (int j = 0; j < c; ++j) y(i, j) *= total;
           });
         }""").scale
     text = printed(kernel, lanes=True).text
     assert text.count("parfor(") == 1
-    assert [f"prefetch(&{name}." in text for name in "wxy"] == [False, True, True]
+    assert all(f"prefetch(&{name}." in text for name in "wxy")
     for few in (1, 40):
         w, x = (at_a_fence(np.arange(3 * k).reshape(3, k) % 5, "f4") for k in (few, 70))
         kernel(3, few, 70, w, x, y := at_a_fence(x, "f4"))

@@ -59,7 +59,11 @@ class Derived:
 
     def residuals(self, call: Context) -> Residuals:
         """The arrays that this call's forward pass can keep for its backward pass."""
-        return remembered(self._residuals, self.forward.case(call), _conditions(call))
+        key = self.forward.case(call), _conditions(call)
+        # A tracer's lengths cannot be part of a key.
+        return (
+            remembered(self._residuals, *key) if call.adapter.has_memory else self._residuals(*key)
+        )
 
     def plan_forward(self, call: Context, residuals: Residuals) -> Runner:
         forward = self.forward.plan_forward(call)

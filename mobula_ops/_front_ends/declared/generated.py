@@ -78,7 +78,7 @@ class Variant(NamedTuple):
 
     def residual_facts(self) -> Facts | None:
         """Those of the forward kernel with residuals. A bundle's user must need no compiler."""
-        if self._bundled(GENERAL, is_outdated=False) or self._bundled(GENERAL, is_outdated=True):
+        if self._is_in_outdated_bundle or self._bundled(GENERAL, is_outdated=False):
             return None
         return self.generated(WITH_RESIDUALS).facts
 
@@ -122,12 +122,16 @@ class Variant(NamedTuple):
         """The back end for which the source is read. Most sources are the same for all."""
         return self.settings.backend if self.forward.kernel._units["cpu"].is_specific else "cpu"
 
+    @property
+    def _is_in_outdated_bundle(self) -> bool:
+        identity = self.forward.kernel._units.identity
+        return any(x.is_outdated and x.has(identity) for x in known.bundles())
+
     def _derived(self, derivative: Derivative, stored: Derivative) -> Kernel:
         """An outdated bundle's kernel serves only if a new one cannot be built."""
-        forward = self.forward.kernel._units
         try:
             kernel = self.built(derivative)
-            if any(x.is_outdated and x.has(forward.identity) for x in known.bundles()):
+            if self._is_in_outdated_bundle:
                 kernel._units.function(kernel._signature, (), self.settings)  # This builds it.
         except CompileError:
             if outdated := self._bundled(stored, is_outdated=True):

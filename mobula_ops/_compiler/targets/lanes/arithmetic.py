@@ -14,7 +14,7 @@ from ...passes.copying import Copier
 
 ALL_LANES = constant(True, BOOL)
 UINT32 = DTYPES["uint32"]
-_OF_MASKS = ("&", "|", "^", "!", "==", "!=")
+_OF_MASKS = ("&", "|", "^", "!", "==", "!=", "rarely")
 # An operation with this cost has a loop, which might take long over the rubbish in an idle lane.
 _LOOPING = 500
 _BEYOND_ALL_LANES = 1 << 16
