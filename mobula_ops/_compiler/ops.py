@@ -214,6 +214,12 @@ def _lanes_access(name: str, types: str, text: str) -> Op:
     return _of_lanes(name, types, text, target=Memory, effects=effects, gives_vector=True)
 
 
+def _store_of_fields(count: int) -> Op:
+    fields = ", ".join(f"{{vector[{k + 2}]}}" for k in range(count))
+    text = "lanes::store_fields(&{target}[{0}], {{" + fields + "}}{mask})"
+    return _lanes_access(f"store_{count}_fields", f"int64 int64 {'T ' * count}bool ->", text)
+
+
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
 _ERF, _LN2, _LN10 = 2 / math.sqrt(math.pi), math.log(2), math.log(10)
 _READS, _WRITES, _ORDERED = Effect.READS, Effect.WRITES, Effect.ORDERED
@@ -491,6 +497,8 @@ _ROWS = (
                   "lanes::load<{1}>(&{target}[{0}]{mask})"),
     _lanes_access("store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
+    # The same for all the fields of a record.
+    *map(_store_of_fields, (2, 3, 4)),
     # All lanes add to one element of a gradient. mobula/lanes/sums.h has the class.
     _lanes_access("add_lanes", "int64 T ->", "{wide}.add({0}, {vector[1]})"),
     # This may also read so many elements before and after each lane's own.

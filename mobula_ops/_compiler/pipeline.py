@@ -62,7 +62,7 @@ from .targets.lanes.folds import fold_in_parts
 from .targets.lanes.hoisting import hoist_accesses
 from .targets.lanes.mapping import map_lanes
 from .targets.lanes.prefetching import prefetch_rows
-from .targets.lanes.preparing import prepare_lanes
+from .targets.lanes.preparing import cut_into_runs, prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
 from .targets.lengths import drop_lengths, drop_sizes
 from .targets.phases import defer_additions
@@ -177,8 +177,10 @@ def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterato
     yield simplify
 
 
-def final_passes() -> Iterator[Pass]:
+def final_passes(uses_lanes: bool = False) -> Iterator[Pass]:
     """Facts are read before these, which rewrite the loops that are marked for SIMD lanes."""
+    if uses_lanes:
+        yield cut_into_runs
     yield prepare_lanes
     yield unroll_short_loops
     yield hoist_accesses
@@ -214,7 +216,7 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         written = _run(forward_passes(), _read(tree, subject, position))
         program = _run(kernel_passes(subject.uses_lanes), written)
         facts = facts_of_forward(program, written)
-        program = _run(final_passes(), program)
+        program = _run(final_passes(subject.uses_lanes), program)
         text = print_forward(program, subject)
         return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
@@ -273,7 +275,7 @@ def generate(
         facts = facts_of(program)._replace(residuals=tuple(map(described, residuals.values())))
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
-        program = _run(final_passes(), program)
+        program = _run(final_passes(uses_lanes), program)
         return print_derivative(program, derivative.kernel_name(subject.name)), facts
     except RecursionError:
         raise Refusal(

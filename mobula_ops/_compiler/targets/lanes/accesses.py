@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ...._dtypes import INT32, INT64
@@ -11,7 +11,7 @@ from ...analysis.uniformity import CONVERSIONS, UNIFORM, Spread, Trust, Uniformi
 from ...ir import Instruction, Loop, Memory, Statement, Value, constant, results_of, targets
 from ...ops import ADDITIONS, READS, WRITES
 from .arithmetic import ALL_LANES, UINT32, Arithmetic
-from .neighbours import fields, paired
+from .neighbours import fields, paired, records
 
 # Elements this far apart are still reached with whole vectors and shuffles.
 _STEPS = (-1, 1, 2, 3, 4)
@@ -92,19 +92,37 @@ class Accesses(Arithmetic):
 
     def copy(self, statements: Iterable[Statement]) -> None:
         statements, pairs = paired([*statements], self._may_be_paired, self._definitions)
-        self._fields |= fields(statements, self._step_of_load, self._definitions)
+        self._fields |= fields(statements, self._stride_of, self._definitions)
+        whole = records(statements, self._step_of_write, self._definitions)
+        postponed = {*pairs.values(), *(x for writes in whole.values() for x in writes)}
         for x in statements:
             if not isinstance(x, Instruction) or self._must_follow_waiting(x):
                 self._take_turns()
             if isinstance(x, Instruction) and x in pairs:
                 self._copy_pair(x, pairs[x])
-            elif x not in pairs.values():
+            elif isinstance(x, Instruction) and x in whole:
+                self._copy_record(whole[x])
+            elif x not in postponed:
                 super().copy([x])
         self._take_turns()
 
-    def _step_of_load(self, x: Instruction) -> int:
+    def _stride_of(self, x: Instruction) -> int:
         is_strided = pattern_of(x, self.uniformity) is Pattern.STRIDED
         return self.uniformity.of(x.operands[0]).step if is_strided else 0
+
+    def _step_of_write(self, x: Instruction) -> int:
+        return self._stride_of(x) if _is_its_own_sum(x.memory) and not x.memory.adds_to else 0
+
+    def _copy_record(self, writes: Sequence[Instruction]) -> None:
+        self.place, values = writes[0].place, [self.new(x.operands[1]) for x in writes]
+        for k, x in enumerate(writes):
+            if x.operation == "add":
+                self._fields[x] = k, len(writes) - 1 - k
+                values[k] = self.compute("+", self._load(x, Pattern.STRIDED), values[k])
+        place, memory = self._place_of(writes[0].operands[0], Pattern.STRIDED), writes[0].target
+        self.emit(
+            f"store_{len(writes)}_fields", *place, *values, self.mask, target=self.new(memory)
+        )
 
     def _may_be_paired(self, x: Instruction) -> bool:
         if (

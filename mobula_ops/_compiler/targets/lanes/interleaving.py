@@ -18,7 +18,10 @@ from ...ops import OPS
 from .vectors import vectors_in
 
 _OPERATORS = {"sum": "+", "product": "*", "and": "&", "or": "|", "xor": "^"}
-_STEPPING = ("load_lanes", "load_field", "load_spaced", "store_lanes", "store_spaced")
+_STEPPING = (
+    *("load_lanes", "load_field", "load_spaced", "store_lanes", "store_spaced"),
+    *(f"store_{count}_fields" for count in (2, 3, 4)),
+)
 _FOR_BOOLS = {"+": "|", "max": "|", "*": "&", "min": "&"}
 
 

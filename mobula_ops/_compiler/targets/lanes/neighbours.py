@@ -1,4 +1,4 @@
-"""Finds the loads of neighbouring elements, which can share their work.
+"""Finds the accesses of neighbouring elements, which can share their work.
 
 For `x[k]` and `x[k + 1]`, one gather of 64 bits serves for both. For the fields of a record, such
 as `x[3 * i]` and `x[3 * i + 1]`, the same whole vectors do.
@@ -56,6 +56,29 @@ def fields(
         for record in records.values()
         for x, number in record.items()
     }
+
+
+def records(
+    statements: Sequence[Statement],
+    step_of: Callable[[Instruction], int],
+    definitions: Mapping[Value, Statement],
+) -> dict[Instruction, list[Instruction]]:
+    """For the write that completes a record: those of all its fields, which can wait until then."""
+    found: dict[Instruction, list[Instruction]] = {}
+    begun: dict[object, tuple[object, dict[int, Instruction]]] = {}
+    for x in statements:
+        if not isinstance(x, Instruction) or x.operation == "fail":
+            begun.clear()
+        elif x.operation in ("store", "add") and (step := step_of(x)) > 1:
+            terms, number = _as_sum(x.operands[0], definitions)
+            kind, writes = begun.get(x.target, (None, {}))
+            writes = writes if kind == (x.operation, terms) and number not in writes else {}
+            begun[x.target] = (x.operation, terms), (writes := writes | {number: x})
+            if sorted(writes) == [*range(min(writes), min(writes) + step)]:
+                found[x] = [writes[k] for k in sorted(begun.pop(x.target)[1])]
+        else:
+            begun.pop(x.target, None)
+    return found
 
 
 def _as_sum(index: Value, definitions: Mapping[Value, Statement]) -> _Sum:

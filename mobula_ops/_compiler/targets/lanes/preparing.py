@@ -28,6 +28,7 @@ from ...ir import (
     instructions,
     replaced,
     results_of,
+    walk,
 )
 from ...ops import OPS, Effect
 from ...passes.ahead import unchanging
@@ -46,10 +47,26 @@ def prepare_lanes(program: Program) -> Program:
         changes = {}
         for loop in marked:
             own = declaring(loop, scratch_of(loop, program), sizes)
-            changes[loop] = _serial(own, definitions)
+            is_in_runs = marks_of(loop)[0].operation == "in_runs"
+            changes[loop] = _serial(own, definitions, is_in_runs)
         return simplified(replaced(statements, changes), LoadSharer)
 
     return program.rewritten(prepared)
+
+
+def cut_into_runs(program: Program) -> Program:
+    """Runs also spare a parfor without lanes the divisions that take its counter apart."""
+
+    def cut(statements: list[Statement]) -> list[Statement]:
+        definitions, changes = definitions_in(statements), {}
+        for loop in (x for x in walk(statements) if isinstance(x, Loop) and x.is_parallel):
+            runs = Runs(loop, definitions)
+            is_slow = any(x.constant is None for x in runs.divisors)
+            if is_slow and runs.is_proved and not marks_of(loop):
+                changes[loop] = _serial(loop, definitions, is_in_runs=True)
+        return simplified(replaced(statements, changes)) if changes else statements
+
+    return program.rewritten(cut)
 
 
 def scratch_of(loop: Loop, program: Program) -> list[Memory]:
@@ -74,12 +91,14 @@ def declaring(loop: Loop, arrays: Collection[Memory], sizes: Mapping[Memory, Val
     return replace(loop, body=Block(statements, loop.body.outputs))
 
 
-def _serial(loop: Loop, definitions: Mapping[Value, Statement]) -> list[Statement]:
+def _serial(
+    loop: Loop, definitions: Mapping[Value, Statement], is_in_runs: bool
+) -> list[Statement]:
     span, code = loop.span, Builder()
     code.place = loop.place
     if not loop.is_parallel:
         ends = code.cast(span.start, INT64), code.cast(span.stop, INT64)
-        return [*code.statements, *_between(loop, *ends, definitions)]
+        return [*code.statements, *_between(loop, *ends, definitions, is_in_runs)]
     # The threads divide the iterations just as they do in a scalar loop, which barriers rely on.
     part, parts = Value(INT32, "thread"), code.compute("team_size")
     outer = [
@@ -95,16 +114,18 @@ def _serial(loop: Loop, definitions: Mapping[Value, Statement]) -> list[Statemen
             code.compute("share_start", count, total, k)
             for k in (own, code.compute("+", own, constant(1, INT64)))
         )
-        code.statements += _between(replace(loop, carried=inner), start, stop, definitions)
+        code.statements += _between(
+            replace(loop, carried=inner), start, stop, definitions, is_in_runs
+        )
     body.outputs = [x.result for x in inner]
     shares = span._replace(counter=part, start=constant(0, INT32), stop=parts, is_backwards=False)
     return [*code.statements, Loop(body, loop.place, shares, None, outer)]
 
 
 def _between(
-    loop: Loop, start: Value, stop: Value, definitions: Mapping[Value, Statement]
+    loop: Loop, start: Value, stop: Value, definitions: Mapping[Value, Statement], is_in_runs: bool
 ) -> list[Statement]:
-    if marks_of(loop)[0].operation == "in_runs":
+    if is_in_runs:
         return Runs(loop, definitions).nested(start, stop)
     code, dtype = Builder(), loop.span.counter.dtype
     code.place = loop.place

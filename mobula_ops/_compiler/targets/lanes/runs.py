@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...._dtypes import INT64
+from ...._dtypes import INT64, UINT64
 from ...building import Builder
 from ...folding import holds_all_of
 from ...ir import (
@@ -41,7 +41,7 @@ class _Cut(NamedTuple):
 
 
 class Runs:
-    """The counter must not be negative, and each of `divisors` must be positive."""
+    """The counter must not be negative, and a division's divisor must be positive if it is made."""
 
     def __init__(self, loop: Loop, definitions: Mapping[Value, Statement]) -> None:
         self._loop, self._span, self._definitions = loop, loop.span, definitions
@@ -50,6 +50,12 @@ class Runs:
         self._cuts: dict[Instruction, _Cut] = {}
         self._find_cuts()
         self.divisors = [*dict.fromkeys(x.divisor for x in self._cuts.values())]
+
+    @property
+    def is_proved(self) -> bool:
+        """Whether that is known without any test before the loop."""
+        is_unsure = any(x.target or x.operands[1].dtype is UINT64 for x in self._cuts)
+        return self._span.start.constant == 0 and not (is_unsure or self.narrows)
 
     def _find_cuts(self) -> None:
         ahead = Ahead(self._loop)
@@ -113,6 +119,7 @@ class Runs:
         """A serial loop over the runs between these int64 ends, with a loop over each run."""
         loop, is_backwards, code = self._loop, self._span.is_backwards, Ahead(self._loop)
         divisors = {x: code.cast(code.value(x), INT64) for x in self.divisors}
+        divisors = {x: code.compute("max", y, _ONE) for x, y in divisors.items()}
         edge = code.variable(INT64, "edge", stop if is_backwards else start)
         holders = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
 

@@ -226,6 +226,37 @@ MOBULA_INLINE void store(T* to, Lanes<T> x, Mask mask) {
   }
 }
 
+// The register that begins `Start` elements into some records, with its fields up to `Field`.
+template <int Start, int Field, typename T, int Count, int... K>
+MOBULA_INLINE Vector<T> woven(const Lanes<T> (&fields)[Count], int part, Sequence<K...> lanes) {
+  if constexpr (Field == 0) {
+    return fields[0].parts[part];
+  } else {
+    constexpr auto source = [](int k, int at) {
+      return at % Count == Field ? int(sizeof...(K)) + at / Count : Field == 1 ? at / Count : k;
+    };
+    return shuffle<source(K, Start + K)...>(woven<Start, Field - 1>(fields, part, lanes),
+                                            fields[Field].parts[part]);
+  }
+}
+
+template <typename T, int Count, int... Store>
+MOBULA_INLINE void store_fields(T* to, const Lanes<T> (&fields)[Count], Sequence<Store...>) {
+  constexpr int width = kCount / Lanes<T>::kParts;
+  for (int part = 0; part < Lanes<T>::kParts; ++part) {
+    ((*reinterpret_cast<Unaligned<T>*>(to + (part * Count + Store) * width) =
+          woven<Store * width, Count - 1>(fields, part, Below<width>())),
+     ...);
+  }
+}
+
+// Each lane stores a whole record, whose elements have 4 or 8 bytes.
+template <typename T, int Count>
+MOBULA_INLINE void store_fields(T* to, const Lanes<T> (&fields)[Count], Mask mask = true) {
+  if (__builtin_expect(all(mask), 1)) return store_fields(to, fields, Below<Count>());
+  for (int k = 0; k < Count; ++k) store_some(to + k, Count, fields[k], mask);
+}
+
 // Whether a few registers can hold all that a gather needs, so that it becomes a permutation.
 template <typename T>
 constexpr bool kCanPermute = sizeof(T) == 4 && kCount > 4;
