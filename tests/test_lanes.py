@@ -351,3 +351,35 @@ def test_a_maximum_keeps_the_sign_of_the_zero_that_wins(update, winner, is_parfo
             x = random.choice(np.float32([-1, -2, -0.0, 0.0]), n)
             most(n, x, y)
             assert y.tobytes() == x[x == 0][winner].tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("fields", [2, 3, 4])
+def test_the_fields_of_a_record_are_stored_and_added_together(fields, dtype):
+    kernel = mobula.load_source(f"""template <typename T>
+        MOBULA_KERNEL spread_kernel(int n, const T* x, T* y, T* z) {{
+          parfor(n, [&](int i) {{
+            for (int k = {fields} - 1; k >= 0; --k) y[{fields} * i + k] = x[i] + k;
+            if (x[i] != 70) for (int k = 0; k < {fields}; ++k) z[{fields} * i + k] += x[i] * k;
+          }});
+        }}""").spread
+    assert "store_fields" in printed(kernel, np.dtype(dtype).name, lanes=True).text
+    x, steps = at_a_fence(np.arange(83), dtype), np.arange(fields)
+    y, z = (at_a_fence(np.ones((83, fields)), dtype) for _ in "yz")
+    kernel(83, x, y, z)
+    assert_allclose(y, x[:, None] + steps)
+    assert_allclose(z, 1 + np.outer(x * (x != 70), steps))
+
+
+def test_a_loop_without_lanes_divides_its_counter_once_for_each_run():
+    kernel = mobula.load_source("""
+        MOBULA_KERNEL place_kernel(int64_t n, int64_t c, int64_t* y) {
+          parfor(n, [&](int64_t i) {
+            if (c > 0) y[i] = 100 * (i / c) + i % c;
+            if (n < 0) LOG(INFO) << "This keeps it from lanes.";
+          });
+        }""").place
+    assert "share_start" in printed(kernel, lanes=True).text
+    for c in (-1, 0, 1, 7, 60):
+        kernel(50, c, y := np.zeros(50, "i8"))
+        assert y.tolist() == [100 * (i // c) + i % c if c > 0 else 0 for i in range(50)]

@@ -41,7 +41,7 @@ class _Cut(NamedTuple):
 
 
 class Runs:
-    """The counter must not be negative, and a division's divisor must be positive if it is made."""
+    """The counter must not be negative, and each division that is made needs a positive divisor."""
 
     def __init__(self, loop: Loop, definitions: Mapping[Value, Statement]) -> None:
         self._loop, self._span, self._definitions = loop, loop.span, definitions

@@ -15,6 +15,20 @@
 
 namespace mobula_ops::gradient {
 
+#if defined(__linux__) && !MOBULA_ON_GPU
+// <sys/mman.h> would bring in many names that a source may use for itself.
+int advise_system(uintptr_t start, uintptr_t bytes, int advice) noexcept __asm__("madvise");
+
+// In small pages, the first use of a large array takes several times as long as the work on it.
+inline void prefer_huge_pages(void* start, uintptr_t bytes) {
+  constexpr uintptr_t kHugePage = 2 << 20, kAdvice = 14;
+  const uintptr_t first = (uintptr_t(start) + kHugePage - 1) & -kHugePage;
+  if (bytes >= 2 * kHugePage) advise_system(first, bytes - kHugePage, kAdvice);
+}
+#else
+inline void prefer_huge_pages(void*, uintptr_t) {}
+#endif
+
 // On a CPU, each thread but the first adds to a copy of its own. It lists the blocks that it has
 // touched, so that a step which uses a slice of the array costs no more than that slice.
 template <typename T>
@@ -28,6 +42,7 @@ class DeferredSums {
     const int64_t bytes = (blocks_ + 1) * sizeof(int64_t) + size * sizeof(T) + blocks_;
     touched_ = static_cast<int64_t*>(__builtin_calloc(bytes, 1));
     if (!touched_) mobula_detail::fail(__FILE__, __LINE__, "Out of memory for a thread's sums.");
+    prefer_huge_pages(touched_, bytes);
     own_ = reinterpret_cast<T*>(touched_ + blocks_ + 1);
     is_touched_ = reinterpret_cast<bool*>(own_ + size);
 #endif
