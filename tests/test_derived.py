@@ -186,8 +186,13 @@ def generated(monkeypatch):
     """The text of each kernel that is generated."""
     from mobula_ops._front_ends.declared import generated as module
 
-    texts, original = [], module.kernel_in
-    monkeypatch.setattr(module, "kernel_in", lambda x: texts.append(x.text) or original(x))
+    texts, original = [], module.Kernels
+
+    def listed(source, **options):
+        texts.append(source.text)
+        return original(source, **options)
+
+    monkeypatch.setattr(module, "Kernels", listed)
     return texts
 
 

@@ -112,6 +112,11 @@ def test_a_helpers_own_derivative_serves_in_forward_mode_too():
         ("std::vector<T> v; v.push_back(x(i, 0)); y(i, 0) = v[0];", "push_back"),
         ("T v[c][c]; v[0][0] = x(i, 0); y(i, 0) = v[0][0];", "only the first axis"),
         (f"{BITS}---\ny(i, 0) = rough_root(2 + x(i, 0));", "it uses a union"),
+        (
+            """const double kGain = rand() % 2 + 2; double gain(int) { return kGain; }---
+            y(i, 0) = gain(1) + kGain * x(i, 0);""",
+            "it calls rand",
+        ),
         ("int draw(int) { return rand(); }---\ny(i, 0) = x(i, 0) * draw(1);", "it calls rand"),
         (
             "int count(int) { static int k; return ++k; }---\ny(i, 0) = x(i, 0) * count(1);",

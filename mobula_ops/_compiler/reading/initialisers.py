@@ -7,6 +7,7 @@ import dataclasses
 
 from ..._dtypes import INT32
 from ..ir import Value, constant
+from ..request import Refusal
 from . import operands
 from .calls import call
 from .constructors import default_part
@@ -75,8 +76,12 @@ def global_address(reader: Reader, variable: Node) -> Address:
             ir.refuse(f"it uses '{variable.name}', which is neither local nor a constant")
         if variable.initialiser is None:
             ir.refuse(f"the value of '{variable.name}' is not known")
-        with in_frame(reader, Frame()), ir.apart() as block:
-            _define(reader, variable, reader.globals, variable.name)
+        try:
+            with in_frame(reader, Frame()), ir.apart() as block:
+                _define(reader, variable, reader.globals, variable.name)
+        except Refusal:  # The reading may go on, if this is in a function that can be called.
+            reader.globals.pop(variable, None)
+            raise
         ir.prologue += block.statements
     return reader.globals[variable]
 
