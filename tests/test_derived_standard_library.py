@@ -61,6 +61,10 @@ ALGORITHMS = {
         const auto [low, high] = std::minmax(r, s); auto all = parts(low, high);
         std::get<2>(all) *= k; y(i, 0) = std::get<0>(all) + std::get<2>(all) * high;""",
 }
+NAMESAKES = {
+    "a struct of the author's that is called vector": """struct vector { double u, v; };---
+        vector a{x(i, 0), w[0]}, b{}; b = a; y(i, 0) = b.u * b.v;""",
+}
 UNREAD = {
     "a helper with a derivative of its own": f"""{BITS}---
         const T a = 2 + x(i, 0), root = math::stop_gradient(rough_root(a));
@@ -71,7 +75,7 @@ UNREAD = {
         y(i, 0) = std::cyl_bessel_j(0, fixed) - std::cyl_bessel_j(1, fixed) * (a - fixed);
         y(i, 1) = w[0] * std::ldexp(1.0, index[i]);""",
 }
-CASES = MEMORY | ALGORITHMS | UNREAD
+CASES = MEMORY | ALGORITHMS | NAMESAKES | UNREAD
 
 
 def operator_with_headers(text):

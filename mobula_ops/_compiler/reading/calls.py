@@ -33,7 +33,7 @@ def call(
     ir.visit(node)
     middle = len(ir.statements)
     is_assignment = function.name == "operator=" and (
-        (function.has("default_method") and function.parent.name not in ("vector", "tuple"))
+        (function.has("default_method") and not reader.layout(function.parent.type).is_tuple)
         or function.path[-2:] == ("float16", "Float16")
     )
     found = Call(node, function, this, arguments, wants_address)

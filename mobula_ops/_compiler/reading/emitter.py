@@ -199,10 +199,8 @@ class Emitter(Builder):
 
     def swap(self, first: Address, second: Address, layout: Layout) -> None:
         """Vectors only exchange their pointers."""
-        spare, copy = (
-            self.allocate(layout),
-            self._copy_slots if layout.is_vector else self.copy_object,
-        )
+        spare = self.allocate(layout)
+        copy = self._copy_slots if layout.is_vector else self.copy_object
         for target, source in ((spare, first), (first, second), (second, spare)):
             copy(target, source, layout)
 

@@ -22,7 +22,9 @@ def pass_arguments(reader: Reader, function: Node, arguments: Sequence[Node]) ->
     def passed(k: int, argument: Node) -> Address:
         # Unlike the parameter's own type, the function's has a pointer in place of an array.
         layout = reader.layout(function.type.argument_types()[k].get_canonical())
-        argument = operands.or_default(argument, function.arguments[k])
+        # What nobody wrote is a default argument, or the 0 that a postfix operator is given.
+        if argument.span == (0, 0) and not argument.operands and argument.kind != "INTEGER_LITERAL":
+            argument = function.arguments[k].initialiser or ir.unsupported(argument)
         if layout.kind == "reference":
             return operands.bound(reader, argument, layout)
         name = named[k].name if function.is_authors else ""

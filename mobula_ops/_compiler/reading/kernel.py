@@ -70,9 +70,7 @@ def _read(
     tree: Tree, subject: Subject | ForwardSubject, position: int, stop: threading.Event
 ) -> Program:
     entry, kernel = find_kernel(tree, position)
-    is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
-    reader = _Reader(tree, template_types(entry), is_forward, stop)
-    reader.may_call_source = isinstance(subject, Subject)
+    reader = _Reader(tree, template_types(entry), subject, stop)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
@@ -83,8 +81,13 @@ def _read(
     ir, start = reader.ir, len(reader.ir.statements)
     inline(reader, kernel, None, arguments)
     ir.statements[start:start] = ir.prologue
-    program = replace(program, is_whole=ir.is_whole)
-    return replace(program, body=ir.statements, regions=ir.regions, unordered=ir.unordered)
+    return replace(
+        program,
+        body=ir.statements,
+        regions=ir.regions,
+        unordered=ir.unordered,
+        is_whole=ir.is_whole,
+    )
 
 
 def template_types(entry: Node) -> list[Type]:
@@ -102,7 +105,11 @@ class _Reader:
     initialise = initialisers.initialise
 
     def __init__(
-        self, tree: Tree, template_types: list[Type], is_forward: bool, stop: threading.Event
+        self,
+        tree: Tree,
+        template_types: list[Type],
+        subject: Subject | ForwardSubject,
+        stop: threading.Event,
     ) -> None:
         self.ir = Emitter(stop)
         self.layout = Layouts(tree.root, self.ir.refuse, template_types)
@@ -110,7 +117,8 @@ class _Reader:
         self.stack = CallStack(self.ir, OPENMP_DIRECTIVE.encode() in tree.text)
         self.callables = Callables(self.ir)
         self.globals: dict[Node, Address] = {}
-        self.is_forward, self.may_call_source = is_forward, False
+        self.is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
+        self.may_call_source = isinstance(subject, Subject)
         self.pointed_to: Node | None = None
 
 

@@ -94,13 +94,6 @@ def copy_converted(
     return True
 
 
-def or_default(argument: Node, parameter: Node) -> Node:
-    """What nobody wrote is a default argument, or the 0 that a postfix operator is given."""
-    is_unwritten = argument.span == (0, 0) and not argument.operands
-    is_default = is_unwritten and argument.kind != "INTEGER_LITERAL"
-    return (is_default and parameter.initialiser) or argument
-
-
 def assigned(reader: Reader, node: Node) -> Address:
     """The address of an object that will be changed, and so must not be a temporary copy."""
     inner = node.bare

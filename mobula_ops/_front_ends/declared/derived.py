@@ -100,10 +100,8 @@ class Derived:
     def _forward_runner(
         self, forward: ForwardRunner, conditions: _Conditions, residuals: Residuals
     ) -> Runner:
-        inputs, results = (
-            _named(forward.plan.arguments),
-            _named([*forward.plan.results, *residuals]),
-        )
+        inputs = _named(forward.plan.arguments)
+        results = _named([*forward.plan.results, *residuals])
         return self._runner(forward, conditions, WITH_RESIDUALS, inputs, results)
 
     def _backward_runner(

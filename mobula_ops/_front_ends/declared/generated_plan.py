@@ -70,10 +70,8 @@ def generated_plan(
 ) -> Plan:
     """`defaults` has the forward kernel's default for each number that the call leaves out."""
     interface, subject = variant.forward.interface, variant.subject()
-    facts, parameters = (
-        kernel._units["cpu"].unread_facts(kernel._signature),
-        array_parameters(kernel),
-    )
+    facts = kernel._units["cpu"].unread_facts(kernel._signature)
+    parameters = array_parameters(kernel)
     models = _models(forward, subject, derivative) | {x.name: x for x in residuals_of(facts)}
     taken = {p.name for p in parameters}
     given = [models[x[0]].like(*x) if x and x[0] in taken else None for x in arguments]

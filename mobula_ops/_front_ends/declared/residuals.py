@@ -57,8 +57,8 @@ def _record(derived: Derived, plain: Record, residuals: tuple[Buffer, ...]) -> R
 
     def reads_inputs(call: Context, wanted: Flags) -> Flags:
         """A second derivative starts from the plain gradient, which may read other inputs."""
-        plain = plain_call(call)
-        both = derived.reads_inputs(plain, wanted), derived.reads_inputs(plain, wanted, residuals)
+        twin = plain_call(call)
+        both = derived.reads_inputs(twin, wanted), derived.reads_inputs(twin, wanted, residuals)
         return [*map(any, zip(*both, strict=True))]
 
     return dataclasses.replace(
