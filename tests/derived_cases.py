@@ -31,8 +31,9 @@ def samples(seed=0, n=5, c=6):
     return [random.uniform(-1, 1, (n, c)), random.uniform(-1, 1, c), index, random.normal(size=c)]
 
 
-def mismatches(op, inputs, step=1e-6):
+def mismatches(op, inputs, step=1e-6, reference=None):
     """The elements whose gradient differs from central differences, where those are trustworthy."""
+    reference = reference or op
     y, pullback = mobula.vjp(op, *inputs)
     weights = np.random.default_rng(1).uniform(0.5, 1.5, y.shape)
     found, middle = [], np.sum(weights * y)
@@ -42,7 +43,7 @@ def mismatches(op, inputs, step=1e-6):
             for change in (step, -step):
                 moved = [None if x is None else x.copy() for x in inputs]
                 moved[k][place] += change
-                sides.append((np.sum(weights * op(*moved)) - middle) / change)
+                sides.append((np.sum(weights * reference(*moved)) - middle) / change)
             tolerance = 1e-5 * (1 + abs(sides[0])) + 1e-9 * abs(middle)
             # At a kink or a jump, the two sides disagree.
             is_smooth = abs(sides[0] - sides[1]) < 1e3 * tolerance
@@ -50,6 +51,7 @@ def mismatches(op, inputs, step=1e-6):
             if is_smooth and not abs(gradient[place] - np.mean(sides)) <= slack:
                 found.append((k, place, gradient[place], np.mean(sides)))
     assert np.isfinite(middle)
+    assert np.allclose(y, reference(*inputs), rtol=1e-9, atol=1e-9), "The values differ."
     return found
 
 

@@ -186,6 +186,14 @@ REDUCTIONS = {
     ),
 }
 STILL_PARALLEL = {
+    "scratch of a run-time length": Case(
+        "T* row = new_array<T>(c);"
+        + rows("""for (int j = 0; j < c; ++j) row[j] = x(i, j);
+        T own[index[i] + 1]; own[index[i]] = 2;
+        for (int j = 0; j < c; ++j) y(i, j) = row[c - 1 - j] * own[index[i]] + own[0];""")
+        + "del_array(row);",
+        "y[:] = x[:, ::-1] * 2 + 2 * (index == 0)[:, None]",
+    ),
     "scratch": Case(
         "T t, row[8], grid[8][2];"
         + rows("""t = row[0] = x(i, 0);
@@ -265,6 +273,16 @@ IN_ORDER = {
         "T ring[2] = {};" + rows("ring[i % 2] = x(i, 0); y(i, 0) = ring[(i + 1) % 2];"),
         "y[:, 0] = [0, *x[:-1, 0]]",
         "leaves in 'ring'",
+    ),
+    "a table of a run-time length, which each thread makes": in_order(
+        "T table[n];" + rows("table[i] = x(i, 0);") + rows("y(i, 0) = table[index[i]];"),
+        "y[:, 0] = x[index, 0]",
+        "leaves in 'table'",
+    ),
+    "totals of a run-time length": in_order(
+        "T sums[n];" + rows("sums[index[i]] += x(i, 0);") + "z[0] = sums[index[1]];",
+        "z[0, 0] = x[index == index[1], 0].sum()",
+        "exchange all of 'sums'",
     ),
     "scratch that is read afterwards": in_order(
         "T row[8];" + cells("row[j] = x(i, j);") + "z[0] = row[c - 1];",

@@ -54,6 +54,7 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.count = 0
+        self.depth = 3  # How deeply statements are nested.
         # What is in scope: the variables, and the integers, which are never negative.
         self.variables, self.integers = [], []
         self.pick = self.random.choice
@@ -194,7 +195,8 @@ class Writer:
             """
         if has_groups:
             return f"parfor_group(n, [&](int64_t i, Group g) {{ {start} {self.group_calls()} }});"
-        body = " ".join(self.statement(3, ["return"]) for _ in range(self.random.randint(2, 4)))
+        count = self.random.randint(2, 4)
+        body = " ".join(self.statement(self.depth, ["return"]) for _ in range(count))
         end = "y(i, 0) += a * b + v[0] * v[2] - v[1] + s.u * s.v;"
         return f"parfor(n, [&](int64_t i) {{ {start} {body} {end} }});"
 
@@ -211,6 +213,11 @@ class Writer:
 
 class GradientWriter(Writer):
     """Adds what has a reversal of its own: searches, sums, sorts, and arrays of any length."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        # Small kernels take more of the compiler's short cuts, and are quicker to build.
+        self.depth = (3, 1, 2, 1, 0, 1, 2)[seed % 7]
 
     def statement(self, depth, jumps):
         if self.random.random() < 0.85:
@@ -335,8 +342,14 @@ def failures(seed, is_higher=False):
     """What is wrong with the derivatives of this seed's kernel."""
     inputs = samples(seed, n=4, c=5)[: 4 if seed % 3 else 3]
     op = operator_for(GradientWriter(seed).kernel())
+
+    def as_written(*arrays):
+        with mobula.config.TempConfig(REWRITE_KERNELS=False, USING_OPTIMIZATION=False):
+            return op(*arrays)
+
     with short_segments() if seed % 2 else contextlib.nullcontext():
-        return mismatches(op, inputs) + (higher_failures(op, inputs) if is_higher else [])
+        found = mismatches(op, inputs, reference=as_written)
+        return found + (higher_failures(op, inputs) if is_higher else [])
 
 
 def report(seed):

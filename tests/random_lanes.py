@@ -130,12 +130,20 @@ class Writer:
                 *[f"{place} = {value};"] * 4,
                 f"z(i, {self.column()}) {self.pick(['=', '+='])} {value};",
                 f"y[{self.output}] = {self.element}(math::abs({value}));",
+                self.pick([self.record(), "for (int j = 0; j < c; ++j) z(i, j) = 3;"]),
                 f"bins[{self.pick([self.integer() + ' % 5', '1'])}] += {value};",
                 self.pick([f"total += {value};", f"most = std::max(most, double({value}));"]),
                 f"if ({self.condition()}) {self.pick(jumps)};",
                 f"CHECK({self.value(0)} < 7 || i < 40) << i;" if self.chance(0.2) else ";",
             ]
         )
+
+    def record(self):
+        """Writes all the fields of an iteration's record, if it has one."""
+        size = {"3 * i + 1": 3, "2 * i": 2}.get(self.output, 0)
+        fields, sign = self.random.sample(range(size), size), self.pick(["=", "=", "+="])
+        values = (f"{self.element}(math::abs({self.small()}))" for _ in fields)
+        return "".join(f"y[{size} * i + {k}] {sign} {next(values)};" for k in fields)
 
     def branch(self, depth, jumps):
         otherwise = self.pick(["", f"else {self.block(depth, jumps)}"])
@@ -180,9 +188,10 @@ class Writer:
         self.output = self.pick(["i", "i", "3 * i + 1", "2 * i", "n - 1 - i", "i * (c % 3 + 1)"])
         body = "\n".join(self.statement(2, ["return"]) for _ in range(self.random.randint(1, 3)))
         end = self.pick(["z(i, 0) += a - b + v[1];", "if (a > best) best = a, winner = i;"])
+        wide = self.pick(["[20] = {3}", "[20] = {3}", "[20 + c]", "[20 + index[i] % 3]"])
         text = f"""double total = 0, most = -9; T best = -9; int winner = -1;
             parfor(n, [&](ourIndex i) {{
-              T a = T(x[i]), b = 1, v[3] = {{a, 2}}, wide[20] = {{3}};
+              T a = T(x[i]), b = 1, v[3] = {{a, 2}}, wide{wide};
               {body} {end}
             }});
             totals[0] = total, totals[1] = most, totals[2] = best, totals[3] = winner;"""

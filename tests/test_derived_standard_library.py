@@ -39,6 +39,10 @@ MEMORY = {
         for (int k = 0; k < 2; ++k) {{ {EACH} b[j] = a[c - 1 - j] * x(i, j); a = b; }}
         b.assign(c, list[1] * list[0]);
         y(i, 0) = std::inner_product(a.begin(), a.end(), b.begin(), T(0));""",
+    "vectors that are moved": f"""std::vector<T> a(1), b(w, w + c); T* const old = b.data();
+        a = std::move(b); old[1] *= x(i, 0); y(i, 0) = a[1] * a[2] * (1 + b.size());
+        {EACH} {{ a = std::vector<T>(c, a[1] * x(i, j)); a = std::vector<T>(a); }}
+        y(i, 1) = a[0];""",
     "one vector for all iterations": f"""std::vector<T> shared(c);
         parfor(c, [&](int64_t j) {{ shared[j] = w[j] * w[j]; }});
         parfor(n, [&](int64_t i) {{ {EACH} y(i, j) = shared[c - 1 - j] * x(i, j); }});""",

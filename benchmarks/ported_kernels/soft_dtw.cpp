@@ -1,13 +1,13 @@
 // costs[b, n, m] -> total[b]
 // Dynamic time warping with a soft minimum. It keeps two rows of the table.
 #include <algorithm>
-#include <vector>
 
 template <typename T>
 MOBULA_KERNEL soft_dtw_kernel(int64_t b, int64_t n, int64_t m, View<const T, 3> costs, T* total) {
   parfor(b, [&](int64_t s) {
     const T far = 1e9f;
-    std::vector<T> last(m + 1, far), row(m + 1, far);
+    T even[m + 1], odd[m + 1], *last = even, *row = odd;
+    std::fill(last, last + m + 1, far);
     last[0] = 0;
     for (int64_t i = 0; i < n; ++i) {
       row[0] = far;

@@ -45,11 +45,13 @@ _FLAGS = (
 # A printed kernel may compute an integer ahead of the branch that needs it. Where that overflows
 # and is not used, g++ must not conclude that the loop has ended.
 # A short loop that straddles two cache lines may take twice as long.
+# One late pass takes a tenth of a large derivative's build, and finds nothing there.
 _GCC_FLAGS = (
     "-fno-aggressive-loop-optimizations",
     "--param=vect-max-version-for-alias-checks=200",
     "--param=vect-max-peeling-for-alignment=0",
     "-falign-loops=64",
+    "-fno-gcse-after-reload",
 )
 
 DEBUG_FLAGS = ("-g", "-DMOBULA_DEBUG_BUILD=1")

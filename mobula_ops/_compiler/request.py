@@ -119,6 +119,7 @@ class ForwardSubject(NamedTuple):
     is_formula: bool = False
     # Whether its loops may be put in a CPU's SIMD lanes.
     uses_lanes: bool = False
+    is_for_gpu: bool = False
 
 
 class ElementArrays(NamedTuple):

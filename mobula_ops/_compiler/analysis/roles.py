@@ -51,6 +51,8 @@ class Roles:
     ) -> None:
         """`in_order` has the counters of the loops that were parallel. `sums` are partial sums."""
         self._in_order, self._sums = in_order, sums
+        declared = (x for x in instructions(statements, "declare") if x.memory.role is Role.LOCAL)
+        self._long_arrays = {x.memory for x in declared if x.operands[0].constant is None}
         # The branches and serial loops that all threads go through, for the sake of a part of them.
         self.frames: set[Statement] = set()
         parts = [*self._parts(statements)]
@@ -96,6 +98,10 @@ class Roles:
         return is_parallel(statement) or any(x in self._sums for x in touched)
 
     def _is_leaders(self, statement: Statement) -> bool:
-        """A loop that was parallel may be long, and a GPU has very many threads to repeat it."""
+        """A loop that was parallel may be long, and a GPU has very many threads to repeat it.
+
+        But that is quicker than passing on a long array, for which each element takes a barrier.
+        """
         was_parallel = any(y in self._in_order for x in walk([statement]) for y in parameters_of(x))
+        was_parallel &= self._long_arrays.isdisjoint(targets([statement], Memory, *WRITES))
         return not self._is_teams(statement) and (was_parallel or has_effect(statement))

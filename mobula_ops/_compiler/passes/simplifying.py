@@ -27,7 +27,7 @@ def simplify(program: Program) -> Program:
 
 def simplified(body: list[Statement], copier: type[Copier] = Copier) -> list[Statement]:
     """Each round starts with a copy by `copier`. One round's results may let the next do more."""
-    size = None
+    size = _size(body) if copier is Copier else None
     while True:
         copy = copier()
         copy.copy(body)

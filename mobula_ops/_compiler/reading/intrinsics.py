@@ -117,7 +117,7 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         count = ir.cast(reader.value(arguments[0]), INT64)
         count = ir.compute("select", ir.truth(count), count, constant(1, INT64))
         return Returned(containers.new_array(reader, item, count))
-    if name == "del_array" and not reader.is_forward:
+    if name == "del_array":
         reader.discard(arguments[0])
         return Returned()
     return loops.lower(reader, call)

@@ -19,7 +19,7 @@ from ..ir import (
 )
 from ..request import ARENA
 from .lanes.printing import LanesPrinter
-from .printing import declaration_of, wish_of
+from .printing import declaration_of
 from .spelling import PRECEDENCE, Code, type_name
 from .stack import off_the_stack
 
@@ -47,8 +47,6 @@ class _DerivativePrinter(LanesPrinter):
         # For a gradient to which SIMD lanes add together, the object that has their sums.
         self._wide: dict[object, str] = dict.fromkeys(targets(statements, Memory, "add_lanes"), "")
         self._large_arrays = off_the_stack(instructions(statements, "declare"))
-        # The object that holds the elements of each of those.
-        self._storage: dict[object, str] = {}
 
     def kernel(self, name: str) -> str:
         program = self._program
@@ -106,16 +104,12 @@ class _DerivativePrinter(LanesPrinter):
 
     def _declare_arena(self) -> None:
         """Declares the arena, and each object that takes memory from it."""
-        arena = self._fresh("arena")
-        self._line(f"const gradient::Arena {arena}{{{', '.join(ARENA)}}};")
+        arena = self._declare_storage(self._large_arrays, ARENA)
         for x in (x for x in self._summed if x.target in self._wide):
             self._headers.add("mobula/lanes/sums.h")
             self._wide[x.target] = wide = self._fresh(f"{x.memory.name}_lanes")
             own, size = f"{self._sums[x.target]}.own()", self._text(x.operands[0])
             self._line(f"const lanes::Sums {wide}({arena}, {own}, {size});")
-        for memory in self._large_arrays:
-            self._storage[memory] = storage = self._fresh(f"{wish_of(memory)}_storage")
-            self._line(f"gradient::Storage<{self._type(memory)}> {storage}({arena});")
 
     def _effect(self, instruction: Instruction) -> None:
         operation, sums = instruction.operation, self._sums.get(instruction.target)
@@ -149,15 +143,6 @@ class _DerivativePrinter(LanesPrinter):
     def _file(self, path: str) -> str:
         """A bundle holds this kernel, so it must not depend on where the source is."""
         return string_literal(os.path.basename(path))
-
-    def _declare_local(self, memory: Memory, size: Value) -> None:
-        if not (storage := self._storage.get(memory)):
-            super()._declare_local(memory, size)
-        elif memory.is_tape and size.constant == 0:
-            self._line(f"{self._type(memory)}* {self._name(memory)} = nullptr;")
-        else:
-            elements = f"{storage}.zeros({self._text(size)})"
-            self._line(f"{self._type(memory)}* const {self._name(memory)} = {elements};")
 
     def _header(self, span: Range) -> str:
         if span.kind is not LoopKind.PARALLEL:

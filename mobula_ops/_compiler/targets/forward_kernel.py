@@ -58,12 +58,14 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     found = constant_tables(program.body)
     tables = {memory: found[memory] for memory in found if memory.dtype is memory.dtype.accumulator}
     declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
-    for memory in off_the_stack(declarations):
-        place = next(x.place for x in declarations if x.memory is memory)
-        raise Refusal(place, f"the array '{memory.name}' is too large to copy to each thread")
+    large = off_the_stack(declarations)
+    for x in (x for x in declarations if x.memory in large):
+        if x.operands[0].constant or subject.is_for_gpu:
+            reason = f"the array '{x.memory.name}' may be too large to copy to each thread"
+            raise Refusal(x.place, reason)
     filling = [x for x in instructions(program.body, "store") if x.memory in tables]
     program = replace(program, body=replaced(program.body, dict.fromkeys(filling, ())))
-    return _ForwardPrinter(program, tables).kernel(subject)
+    return _ForwardPrinter(program, tables).kernel(subject, large)
 
 
 class _ForwardPrinter(SharingPrinter):
@@ -77,12 +79,15 @@ class _ForwardPrinter(SharingPrinter):
         self._places: dict[int, Place] = {}
         self._group = ""
 
-    def kernel(self, subject: ForwardSubject) -> str:
+    def kernel(self, subject: ForwardSubject, off_stack: Sequence[Memory]) -> str:
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
         if instructions(self._program.body, "thread", "team_size", "leads_group", *TEAM_JOINS):
             self._team = self._fresh("team")
             self._headers.add("mobula/gradient/team.h")
             self._line(f"const gradient::Team {self._team};")
+        if off_stack:
+            self._headers.add("mobula/gradient/storage.h")
+            self._declare_storage(off_stack)
         self._statements(self._program.body, [])
         lines = [f"#include <{header}>" for header in ("mobula/printed.h", *sorted(self._headers))]
         lines += ["", "namespace mobula_printed {"]

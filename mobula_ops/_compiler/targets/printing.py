@@ -52,6 +52,8 @@ class Printer:
         self._names = set(_TAKEN_NAMES)
         # The name of the kernel's gradient::Team.
         self._team = ""
+        # For each local array that is not on the stack, the object that holds its elements.
+        self._storage: dict[object, str] = {}
         statements = [*program.body, *program.checks]
         self._outlined = outlined(statements)
         self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
@@ -154,9 +156,23 @@ class Printer:
         """What a Template can name, besides the operands."""
         return {"target": self._text(instruction.target)} if instruction.target else {}
 
+    def _declare_storage(self, arrays: Sequence[Memory], words: Sequence[str] = ()) -> str:
+        """Returns the arena from which they take memory. On a GPU, that needs `words`."""
+        arena = self._fresh("arena")
+        self._line(f"const gradient::Arena {arena}{{{', '.join(words)}}};")
+        for memory in arrays:
+            self._storage[memory] = storage = self._fresh(f"{_wish_of(memory)}_storage")
+            self._line(f"gradient::Storage<{self._type(memory)}> {storage}({arena});")
+        return arena
+
     def _declare_local(self, memory: Memory, size: Value) -> None:
-        declaration = f"{self._type(memory)} {self._name(memory)}[{size.constant}]"
-        self._line(f"{declaration} = {{}};" if memory.is_zeroed else f"{declaration};")
+        kind, name = self._type(memory), self._name(memory)
+        if not (storage := self._storage.get(memory)):
+            self._line(f"{kind} {name}[{size.constant}]{' = {}' * memory.is_zeroed};")
+        elif memory.is_tape and size.constant == 0:
+            self._line(f"{kind}* {name} = nullptr;")
+        else:
+            self._line(f"{kind}* const {name} = {storage}.zeros({self._text(size)});")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
@@ -275,7 +291,7 @@ class Printer:
         return (literal(item, is_converted=True) if is_constant else self._code(item)).text
 
     def _name(self, item: Any) -> str:
-        self._codes[item] = Code(self._fresh(wish_of(item)))
+        self._codes[item] = Code(self._fresh(_wish_of(item)))
         return self._codes[item].text
 
     def _fresh(self, wish: str) -> str:
@@ -312,7 +328,7 @@ class Printer:
             self._codes.popitem()
 
 
-def wish_of(item: Any) -> str:
+def _wish_of(item: Any) -> str:
     """A name that starts with an underscore comes from a library, or may be reserved."""
     return str(item.name) if item.name and not item.name.startswith("_") else "t"
 

@@ -7,7 +7,7 @@ threads join their reductions, and barriers stand wherever one thread must see a
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,8 +35,9 @@ from ..ir import (
     walk,
 )
 from ..ops import WRITES
-from ..passes.ordering import order_loops
+from ..passes.ordering import as_serial, order_loops
 from ..passes.simplifying import simplified
+from ..request import InOrder
 from .joins import Joiner
 
 
@@ -63,6 +64,11 @@ def _shared(program: Program) -> Program:
     waiting = barriers_needed(program.body, roles, Dependence(program))
     sharer = _Sharer(roles, waiting, sums, program.is_forward)
     sharer.copy(program.body)
+    if sharer.long_arrays:
+        reason = f"threads would have to exchange all of '{sharer.long_arrays[0].name}'"
+        notes = (*program.in_order, *(InOrder(x.place, reason) for x in loops))
+        program = replace(program, body=replaced(program.body, as_serial(loops)), in_order=notes)
+        return _shared(program)
     is_changed = sharer.is_changed or program.in_order
     return replace(program, body=simplified(sharer.statements)) if is_changed else program
 
@@ -77,6 +83,12 @@ class _Sharer(Joiner):
         # Who runs the statements that are being copied, if that is not the whole team.
         self._runner = ""
         self.is_changed = False
+        # The arrays of a run-time length that it joins. Each element would take a barrier.
+        self.long_arrays: list[Memory] = []
+
+    def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
+        self.long_arrays += [memory] * (self._sizes[memory].constant is None)
+        super().change_each(memory, change)
 
     def copy(self, statements: Any) -> None:
         if self._runner == "group":

@@ -58,8 +58,9 @@ def _record(derived: Derived, plain: Record, residuals: tuple[Buffer, ...]) -> R
     def reads_inputs(call: Context, wanted: Flags) -> Flags:
         """A second derivative starts from the plain gradient, which may read other inputs."""
         twin = plain_call(call)
-        both = derived.reads_inputs(twin, wanted), derived.reads_inputs(twin, wanted, residuals)
-        return [*map(any, zip(*both, strict=True))]
+        if all(first := derived.reads_inputs(twin, wanted, residuals)):
+            return first
+        return [a or b for a, b in zip(first, derived.reads_inputs(twin, wanted), strict=True)]
 
     return dataclasses.replace(
         plain,

@@ -24,6 +24,7 @@ from ...ir import (
     Statement,
     Value,
     constant,
+    instructions,
     replaced,
     targets,
     walk,
@@ -44,6 +45,8 @@ _CLEARLY, _BY_FAR = 1.4, 2
 _HARMLESS_COUNT = 2
 # The cost of testing a count that follows from the data, which the processor cannot predict.
 _UNFORESEEN_TEST = 40
+# Each lane has its own copy of a local array, which must not take all the memory.
+_LONGEST_OWN_ARRAY = 1 << 20
 _SHARED = "the call chooses: an inner loop of over {} iterations takes the lanes from this one"
 
 
@@ -154,6 +157,11 @@ class _Chooser:
             tests += [_Test(zero, span.stop, "<=", int(INT32.highest))] * chosen.runs.narrows
         return tests
 
+    def _tests_of_own_arrays(self, loop: Loop, ahead: Ahead) -> list[_Test]:
+        sizes = dict.fromkeys(x.operands[0] for x in instructions([loop], "declare"))
+        known = (x for x in sizes if x.constant is None and ahead.can_compute(x))
+        return [_Test(constant(0, INT64), x, "<=", _LONGEST_OWN_ARRAY) for x in known]
+
     def _mark(self, chosen: Candidate, tests: Sequence[_Test]) -> list[Statement]:
         loop, program = chosen.loop, self._program
         code, zero = Ahead(loop), constant(0, INT64)
@@ -161,6 +169,7 @@ class _Chooser:
         if chosen.needs_short_arrays:
             sizes = self._candidates.sizes
             tests = [*tests, *(_Test(zero, sizes[x], "<=", int(INT32.highest)) for x in arrays)]
+        tests = [*tests, *self._tests_of_own_arrays(loop, code)]
         conditions = [constant(True, BOOL)]
         for start, stop, comparison, number in tests:
             count = code.compute("-", *(code.cast(code.value(x), INT64) for x in (stop, start)))

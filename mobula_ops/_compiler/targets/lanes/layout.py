@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from ...analysis.uniformity import Uniformity
 from ...ir import Instruction, Loop, instructions, walk
-from ...ops import OPS, READS
+from ...ops import OPS, READS, WRITES
 from .accesses import Pattern, pattern_of
 from .estimates import WIDTH, usual
 from .rows import LONGEST_COPY
@@ -39,7 +39,7 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     while most > 1 and (loop.span.stop.constant or most * WIDTH) < most * WIDTH:
         most //= 2
     if loops:
-        return most
+        return min(most, 1) if _crowds_the_cache(loop, uniformity) else most
     # Gathers keep the processor busy by themselves, and are mostly in short loops.
     if any(pattern_of(x, uniformity) is Pattern.GATHERED for x in instructions([loop], *READS)):
         return 0
@@ -47,6 +47,16 @@ def vectors_at_once(loop: Loop, uniformity: Uniformity) -> int:
     added = [x.target for x in instructions([loop], "add")]
     is_waiting = loop.carried or size >= _LONG_CHAIN or len({*added}) < len(added)
     return most if is_waiting else min(most, 1)
+
+
+def _crowds_the_cache(loop: Loop, uniformity: Uniformity) -> bool:
+    """Whether each lane has long arrays of its own, and also writes to a distant row.
+
+    Rows whose distance is a power of two share one set of the cache, which holds only one vector's.
+    """
+    long = (x.target for x in instructions([loop], "declare") if x.operands[0].constant is None)
+    patterns = (pattern_of(x, uniformity) for x in instructions([loop], *WRITES))
+    return bool(uniformity.per_lane.intersection(long)) and Pattern.IN_TURN in patterns
 
 
 def _size(x: Instruction, uniformity: Uniformity) -> int:

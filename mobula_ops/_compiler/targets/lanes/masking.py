@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...._dtypes import DTYPES, INT64
+from ...analysis.roles import is_arithmetic
 from ...analysis.uniformity import UNIFORM, Trust
 from ...ir import (
     Block,
@@ -20,15 +21,19 @@ from ...ir import (
     Loop,
     Memory,
     Range,
+    Role,
     Statement,
     Value,
     Variable,
     choice_of,
     constant,
+    definitions_in,
+    operands_of,
     results_of,
     walk,
 )
 from ...ops import OPS, READS, WRITES
+from ...passes.copying import Copier
 from .accesses import Accesses, Pattern, pattern_of
 
 # Below this cost, running a branch's side for no lane is cheaper than testing its mask.
@@ -164,8 +169,27 @@ class Masker(Accesses):
         self.place = loop.place
         if loop in self.uniformity.divergent:
             self._copy_divergent(loop)
+        elif self._fills_own_rows(loop):
+            self._copy_for_each_lane(loop)
         else:
             super().copy_loop(loop)
+
+    def _fills_own_rows(self, loop: Loop) -> bool:
+        """Whether it only stores one constant, in places that are far apart for different lanes."""
+        effects = [x for x in loop.body.statements if not _is_plain_arithmetic(x)]
+        match effects:
+            case [Instruction("store", (_, value), target=Memory(role=Role.RESULT)) as store]:
+                is_far = pattern_of(store, self.uniformity) is Pattern.GATHERED
+                return is_far and value.constant is not None and not loop.carried
+        return False
+
+    def _copy_for_each_lane(self, loop: Loop) -> None:
+        inside, scalar = definitions_in([loop]), Copier()
+        used = (y for x in walk([loop]) for y in operands_of(x) if y not in inside)
+        with self.each_lane(self.mask) as lane:
+            scalar.copies = self.copies | {x: self.in_lane(x, lane) for x in used}
+            scalar.copy([loop])
+            self.statements += scalar.statements
 
     def copied_range(self, span: Range) -> Range:
         if self.uniformity.is_uniform(span.start, span.stop):
@@ -264,3 +288,7 @@ class Masker(Accesses):
         has_any = self.compute("&", self.mask, self.compute("<", start, stop))
         count = self.compute("-", self.cast(stop, dtype), self.cast(start, dtype))
         return self.compute("select", has_any, count, constant(0, dtype))
+
+
+def _is_plain_arithmetic(x: Statement) -> bool:
+    return isinstance(x, Instruction) and is_arithmetic(x) and x.target is None
