@@ -31,6 +31,13 @@ def samples(seed=0, n=5, c=6):
     return [random.uniform(-1, 1, (n, c)), random.uniform(-1, 1, c), index, random.normal(size=c)]
 
 
+def directions(array):
+    """One for each element, or a few random ones if there are many. Each comes with a name."""
+    if array.size > 200:
+        return enumerate(np.random.default_rng(2).uniform(-1, 1, (3, *array.shape)))
+    return zip(np.ndindex(array.shape), np.eye(array.size).reshape(-1, *array.shape), strict=True)
+
+
 def mismatches(op, inputs, step=1e-6, reference=None):
     """The elements whose gradient differs from central differences, where those are trustworthy."""
     reference = reference or op
@@ -38,18 +45,17 @@ def mismatches(op, inputs, step=1e-6, reference=None):
     weights = np.random.default_rng(1).uniform(0.5, 1.5, y.shape)
     found, middle = [], np.sum(weights * y)
     for k, gradient in enumerate(pullback(weights)):
-        for place in np.ndindex(inputs[k].shape) if gradient is not None else ():
-            sides = []
+        for place, direction in directions(inputs[k]) if gradient is not None else ():
+            sides, slope = [], np.sum(gradient * direction)
             for change in (step, -step):
-                moved = [None if x is None else x.copy() for x in inputs]
-                moved[k][place] += change
-                sides.append((np.sum(weights * reference(*moved)) - middle) / change)
+                moved = [*inputs[:k], inputs[k] + change * direction, *inputs[k + 1 :]]
+                sides.append(np.sum(weights * (reference(*moved) - y)) / change)
             tolerance = 1e-5 * (1 + abs(sides[0])) + 1e-9 * abs(middle)
             # At a kink or a jump, the two sides disagree.
             is_smooth = abs(sides[0] - sides[1]) < 1e3 * tolerance
             slack = tolerance + abs(sides[0] - sides[1]) / 2
-            if is_smooth and not abs(gradient[place] - np.mean(sides)) <= slack:
-                found.append((k, place, gradient[place], np.mean(sides)))
+            if is_smooth and not abs(slope - np.mean(sides)) <= slack:
+                found.append((k, place, slope, np.mean(sides)))
     assert np.isfinite(middle)
     assert np.allclose(y, reference(*inputs), rtol=1e-9, atol=1e-9), "The values differ."
     return found

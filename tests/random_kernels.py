@@ -348,7 +348,9 @@ def failures(seed, is_higher=False):
             return op(*arrays)
 
     with short_segments() if seed % 2 else contextlib.nullcontext():
-        found = mismatches(op, inputs, reference=as_written)
+        # These are long enough for whole vectors, and for several at once.
+        large = samples(seed, n=139, c=5 + 14 * (seed % 5 == 0))[: len(inputs)]
+        found = [y for x in (inputs, large) for y in mismatches(op, x, reference=as_written)]
         return found + (higher_failures(op, inputs) if is_higher else [])
 
 

@@ -91,6 +91,12 @@ def test_the_gradient_agrees_with_central_differences(name):
     assert mismatches(operator_with_headers(CASES[name]), samples()) == []
 
 
+@pytest.mark.parametrize("name", ["new_array", "vectors that swap"])
+def test_working_memory_serves_whole_vectors_of_rows(name):
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        assert mismatches(operator_with_headers(CASES[name]), samples(n=139, c=19)) == []
+
+
 def test_equal_keys_get_the_gradients_that_the_forward_pass_has_given_them():
     text = f"""std::vector<int> order(c); std::iota(order.begin(), order.end(), 0);
         std::sort(order.begin(), order.end(), [&](int a, int b) {{ return w[a] < w[b]; }});

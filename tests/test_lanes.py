@@ -383,3 +383,18 @@ def test_a_loop_without_lanes_divides_its_counter_once_for_each_run():
     for c in (-1, 0, 1, 7, 60):
         kernel(50, c, y := np.zeros(50, "i8"))
         assert y.tolist() == [100 * (i // c) + i % c if c > 0 else 0 for i in range(50)]
+
+
+def test_lanes_fill_their_own_rows_one_after_another():
+    source = """MOBULA_KERNEL fill_kernel(int n, int c, const float* x, View<float, 2> y) {
+      parfor(n, [&](int i) {
+        for (int j = 0; j < c; ++j) y(i, j) = 3;
+        float h = x[i];
+        for (int j = 1; j < c; j += 2) y(i, j) = h = std::floor(std::sqrt(h * h) + 1.5f);
+      });
+    }"""
+    x, y = np.arange(139, dtype="f4"), np.zeros((139, 20), "f4")
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        mobula.load_source(source).fill(139, 20, x, y)
+    assert_array_equal(y[:, ::2], 3)
+    assert_array_equal(y[:, 1::2], x[:, None] + np.arange(1, 11))

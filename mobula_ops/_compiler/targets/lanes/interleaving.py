@@ -13,8 +13,21 @@ from typing import Any
 
 from ...._dtypes import BOOL, INT64
 from ...building import Builder
-from ...ir import Block, If, Instruction, Loop, LoopKind, Statement, Value, constant, definitions_in
+from ...ir import (
+    Block,
+    If,
+    Instruction,
+    Loop,
+    LoopKind,
+    Statement,
+    Value,
+    constant,
+    instructions,
+    operands_of,
+    walk,
+)
 from ...ops import OPS
+from ...passes.copying import Copier
 from .vectors import vectors_in
 
 _OPERATORS = {"sum": "+", "product": "*", "and": "&", "or": "|", "xor": "^"}
@@ -47,21 +60,23 @@ class _Interleaver(Builder):
                 self.place = x.place
                 self._add_instruction(x)
             elif isinstance(x, Loop) and x.kind is LoopKind.LANES:
-                self._repeated.update(definitions_in([x]))
                 for k in range(len(self._versions))[:: -1 if x.span.is_backwards else 1]:
-                    span = x.span._replace(
-                        counter=self._own(x.span.counter, k), stop=self._own(x.span.stop, k)
-                    )
-                    body = [
-                        self._version(y, k) for y in x.body.statements if isinstance(y, Instruction)
-                    ]
-                    self.statements.append(replace(x, range=span, body=Block([*body])))
+                    self._add_turns(x, k)
             elif isinstance(x, If):
                 self.statements.append(
                     If(x.condition, self._block(x.then), self._block(x.otherwise))
                 )
             elif isinstance(x, Loop):
                 self.statements.append(replace(x, body=self._block(x.body)))
+
+    def _add_turns(self, loop: Loop, k: int) -> None:
+        """Adds a loop in which the lanes of vector k take turns."""
+        copier = Copier()
+        used: list[Any] = [y for x in walk([loop]) for y in operands_of(x)]
+        used += (x.target for x in instructions([loop]))
+        copier.copies = {x: self._own(x, k) for x in used}
+        copier.copy([loop])
+        self.statements += copier.statements
 
     def _block(self, old: Block) -> Block:
         with self.block() as block:
