@@ -219,3 +219,72 @@ def test_a_kernel_with_very_many_loops_is_printed_in_parts():
     with mobula.config.TempConfig(USING_OPTIMIZATION=False):
         # It has all but reached 1 / (1 - x / 4).
         assert_allclose(mobula.vjp(op, np.array([2.0]))[1](1)[0], [1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "score",
+    [
+        "x(i, 0) * w(j, 0) + x(i, 1) * w(j, 1) + x(i, 2) * w(j, 2)",
+        "std::exp(x(i, 0)) * std::sin(w(j, 0)) + std::tanh(x(i, 1) / w(j, 1))",
+        "[&] { T s = 0; for (int k = 0; k < c; ++k) s += x(i, k) * w(j, k); return s; }()",
+    ],
+    ids=["products", "functions", "a sum"],
+)
+def test_a_score_that_is_computed_again_equals_the_largest_one(score, dtype):
+    op = mobula.from_kernel(
+        f"""template <typename T>
+        MOBULA_KERNEL winner_kernel(int64_t n, int64_t m, int64_t c, View<const T, 2> x,
+                                    View<const T, 2> w, const T* gain, View<T, 2> y) {{
+          parfor(n, [&](int64_t i) {{
+            const auto score = [&](int64_t j) {{ return {score}; }};
+            T most = -1e30f;
+            for (int64_t j = 0; j < m; ++j) most = std::max(most, score(j));
+            for (int64_t j = 0; j < m; ++j) y(i, j) = score(j) >= most ? score(j) + gain[i] : 0;
+          }});
+        }}""",
+        "x[n, c], w[m, c], gain[n] -> y[n, m]",
+        publish=False,
+    )
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=x).astype(dtype) for x in ((211, 40), (37, 40), 211)]
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        y, pullback = mobula.vjp(op, *inputs)
+        assert np.stack([y, op(*inputs)]).any(2).all()
+        assert (pullback(np.ones_like(y))[2] == (y != 0).sum(1)).all()
+
+
+DOT = """template <typename T>
+MOBULA_KERNEL dot_kernel(int64_t n, int64_t c, View<const T, 2> x, const T* w, T* y) {
+  parfor(n, [&](int64_t i) {
+    T sum = 0;
+    for (int64_t j = 0; j < c; ++j) sum += x(i, j) * w[j];
+    y[i] = sum * sum;
+  });
+}"""
+
+
+@pytest.mark.needs("torch")
+def test_a_checkpoint_is_right_if_only_its_first_pass_is_under_a_mode():
+    import torch
+    from torch.utils.checkpoint import checkpoint
+    from torch.utils.flop_counter import FlopCounterMode
+
+    op = mobula.from_kernel(DOT, "x[n, c], w[c] -> y[n]", publish=False)
+    x, w = torch.rand(9, 5), torch.rand(5, requires_grad=True)
+    for _ in range(3):  # A repeated call takes another path.
+        with FlopCounterMode(display=False):
+            loss = checkpoint(lambda w: op(x, w).sin().sum(), w, use_reentrant=False)
+        expected = torch.autograd.grad(((x @ w) ** 2).sin().sum(), w)
+        torch.testing.assert_close(torch.autograd.grad(loss, w), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.needs("torch")
+def test_a_compiled_vmap_of_an_operator_with_residuals_trains():
+    import torch
+
+    op = mobula.from_kernel(DOT, "x[n, c], w[c] -> y[n]", publish=False)
+    x, w = torch.rand(3, 9, 5, requires_grad=True), torch.rand(5, requires_grad=True)
+    batched = torch.compile(torch.vmap(op, (0, None)), backend="aot_eager", fullgraph=True)
+    found, expected = (torch.autograd.grad(y.sum(), w) for y in (batched(x, w), (x @ w) ** 2))
+    torch.testing.assert_close(found, expected)

@@ -39,10 +39,12 @@ MEMORY = {
         for (int k = 0; k < 2; ++k) {{ {EACH} b[j] = a[c - 1 - j] * x(i, j); a = b; }}
         b.assign(c, list[1] * list[0]);
         y(i, 0) = std::inner_product(a.begin(), a.end(), b.begin(), T(0));""",
-    "vectors that are moved": f"""std::vector<T> a(1), b(w, w + c); T* const old = b.data();
-        a = std::move(b); old[1] *= x(i, 0); y(i, 0) = a[1] * a[2] * (1 + b.size());
-        {EACH} {{ a = std::vector<T>(c, a[1] * x(i, j)); a = std::vector<T>(a); }}
-        y(i, 1) = a[0];""",
+    "vectors that are moved": f"""std::vector<T> a(w, w + c);
+        for (int k = 0; k < 3; ++k) {{
+          std::vector<T> b(c); {EACH} b[j] = math::sin(a[j] * x(i, j)) + a[0];
+          a = std::move(b); y(i, k) = a[1] * (1 + b.size());
+        }}
+        a = std::vector<T>(c, a[2] * a[3]); y(i, 4) = a[0];""",
     "one vector for all iterations": f"""std::vector<T> shared(c);
         parfor(c, [&](int64_t j) {{ shared[j] = w[j] * w[j]; }});
         parfor(n, [&](int64_t i) {{ {EACH} y(i, j) = shared[c - 1 - j] * x(i, j); }});""",
@@ -57,6 +59,8 @@ ALGORITHMS = {
     "a median": """std::array<T, 5> v; std::copy(&x(i, 0), &x(i, 5), v.begin());
         std::nth_element(v.begin(), v.begin() + 2, v.end(), std::greater<T>());
         y(i, 0) = v[2] * v[0] * w[0];""",
+    "an array of pairs": """std::array<std::pair<T, int>, 2> v{}; v[0] = {x(i, 0), 1};
+        y(i, 0) = v[0].first * w[v[0].second + v[1].second];""",
     "tuples": """template <typename T> std::tuple<T, int, T> parts(T a, T b) {
           if (a < b) return {a * b, 1, b};
           return std::make_tuple(a * a, 2.f, b * a); }---
@@ -75,6 +79,10 @@ UNREAD = {
         y(i, 0) = w[0] * (root + (a - math::stop_gradient(a)) / (2 * root));""",
     "functions of integers": """int fib(int k) { return k < 2 ? k : fib(k - 1) + fib(k - 2); }---
         y(i, 0) = x(i, 0) * fib(index[i] + 2) + w[0] * __builtin_popcount(index[i] + 2);""",
+    "helpers with containers": """#include <map>
+        template <typename T> T kept(T a) {
+          std::vector<T> v; v.push_back(a); std::map<int, T> m; m[1] = v[0]; return m[1]; }---
+        y(i, 0) = w[0] * x(i, 0) * math::stop_gradient(kept(T(index[i])));""",
     "a library's function": """const T a = 2 + x(i, 0), fixed = math::stop_gradient(a);
         y(i, 0) = std::cyl_bessel_j(0, fixed) - std::cyl_bessel_j(1, fixed) * (a - fixed);
         y(i, 1) = w[0] * std::ldexp(1.0, index[i]);""",
@@ -156,3 +164,28 @@ def test_a_vector_that_changes_its_length_gives_an_error():
     text = "std::vector<T> a(c), b(1, x(i, 0)); a = b; y(i, 0) = a[0] * a[0];"
     with pytest.raises(mobula.KernelError, match="of length 6 cannot get the length 1"):
         mobula.vjp(operator_with_headers(text), *samples())[1](1)
+
+
+def test_a_pointer_into_a_vector_that_has_been_moved_gives_an_error():
+    text = """std::vector<T> a(c), b(w, w + c); T* const old = b.data();
+        a = std::move(b); old[1] *= x(i, 0); y(i, 0) = a[1] * a[1];"""
+    with pytest.raises(mobula.KernelError, match="may outlive its std::move"):
+        mobula.vjp(operator_with_headers(text), *samples())[1](1)
+
+
+def test_in_16_bits_an_opaque_kernels_gradient_rounds_as_little_as_its_values():
+    op = mobula.from_kernel(
+        """#include <vector>
+        template <typename T> T first(T a, T b, int k) { return k ? first(a, b, k - 1) : a; }
+        template <typename T> MOBULA_KERNEL pick_kernel(int n, const T* x, const T* w, T* y) {
+          parfor(n, [&](int i) {
+            const std::vector<T> v{T(x[i] + w[0]), x[i]};
+            if (v[0] > v[1]) y[i] = math::stop_gradient(first(x[i], std::exp(w[0]), 2)) * w[1];
+          });
+        }""",
+        "x[n], w[2] -> y[n]",
+        publish=False,
+    )
+    y, pullback = mobula.vjp(op, np.ones(2, "f2"), np.float16([1e-4, 2]))
+    assert_array_equal(y, 2)
+    assert_array_equal(pullback(np.ones_like(y))[1], np.float16([0, 2]), strict=True)

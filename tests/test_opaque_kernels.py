@@ -48,12 +48,15 @@ IN_ORDER = {
     "float s = 0; parfor_group(n, [&](int i, Group g) { g.once([&] { s += i; }); });": "to 's'",
     "std::mt19937 g; parfor(n, [&](int i) { y[i] = g(); });": "writes to 'g'",
     "parfor(n, [&](int i) { y[i] = ++calls; });": "writes to 'calls'",
-    "std::vector<int> h(4); parfor(n, [&](int i) { y[i] = h[i % 4]++; });": "updates 'h'",
-    "std::vector<int> v; parfor(n, [&](int i) { v.push_back(i); });": "updates 'v'",
+    "std::vector<int> h(4); parfor(n, [&](int i) { y[i] = h[i % 4]++; });": "writes to 'h'",
+    "std::vector<int> v; parfor(n, [&](int i) { v.push_back(i); });": "writes to 'v'",
+    "std::vector<float> v(1); parfor(n, [&](int i) { if (x[i]) v[0] = x[i]; y[i] = v[0]; });": (
+        "writes to 'v'"
+    ),
     "std::vector<float> v(n); parfor(n, [&](int i) { v[i] = x[i]; });"
-    "parfor(n, [&](int i) { y[i] = v[n - 1 - i]; });": "has written to 'v'",
+    "parfor(n, [&](int i) { y[i] = v[n - 1 - i]; });": "writes to 'v'",
     "float* t = new_array<float>(n); parfor(n, [&](int i) { t[i] = x[i]; });"
-    "parfor(n, [&](int i) { y[i] = t[0]; });": "has written to 't'",
+    "parfor(n, [&](int i) { y[i] = t[0]; });": "writes to 't'",
     f"y[0] += 1; {FILL}": "writes to 'y' outside",
     f"{FILL} atomic_add(1.f, y);": "writes to 'y' outside",
     f"std::fill(y, y + n, 0.f); {FILL}": "writes to 'y' outside",
@@ -71,12 +74,8 @@ PARALLEL = {
     "std::vector<float> v(x, x + n); std::sort(v.begin(), v.end());"
     "parfor(n, [&](int i) { y[i] = *std::lower_bound(v.begin(), v.end(), x[i]); });": False,
     "each(n, [&](int i) { Mean m; m.add(x[i]); bump(y[i], m.total); });": False,
-    "std::vector<float> v(4); parfor(n, [&](int i) { for (float& e : v) e = x[i];"
-    "y[i] = std::accumulate(v.begin(), v.end(), 0.f); });": False,
-    "std::vector<float> v; parfor(n, [&](int i) { v.clear(); v.push_back(i);"
-    "y[i] = v[0]; });": False,
-    "Writer w(y, 4); w.row[0] = 0; parfor(n, [&](int i) { std::copy(x, x + 4, w.row.begin());"
-    "std::sort(w.row.begin(), w.row.end()); w.out[i] = w.row[0]; });": False,
+    "parfor(n, [&](int i) { std::vector<float> v; v.push_back(i); y[i] = v[0]; });": False,
+    "Writer w(y, 4); w.row[0] = 0; parfor(n, [&](int i) { w.out[i] = w.row[0]; });": False,
     "parfor(n, [&](int i) { std::lock_guard<std::mutex> held(lock); y[0] += x[i]; });": False,
     "parfor(n, [&](int i) { float s = 0; parfor(n, [&](int j) { s += x[j]; });y[i] = s; });": False,
     f"if (n > 9) {{ {FILL} }} else {{ {FILL} }}": False,

@@ -77,7 +77,7 @@ def _whole(
         return None
     arrays, has_batch = node.spread(tensors), node.spread(is_batched, False)
     inputs = batching.merged(torch, size, arrays, has_batch, batch.shapes)
-    return planning.plan_node(batch.record, inputs, batch.parameters, may_be_named=False)
+    return planning.plan_node(batch.record, inputs, batch.parameters, is_batch=True)
 
 
 def _batch_first(tensors: Arrays, dims: Dims) -> list[Array]:

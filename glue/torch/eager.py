@@ -50,7 +50,7 @@ class EagerCall(Call):
                     self.is_recorded = True
                     self.has_computed_inputs |= not x.is_leaf
         if self.is_recorded or internals.forward_level() >= 0:
-            call = self.with_residuals() if self.is_recorded else self
+            call = self.with_residuals() if self.is_recorded and may_keep_residuals() else self
             return apply_as(OperatorNode, self.record.name)(call, *inputs)[: self.visible]  # type: ignore[no-any-return]
         return self._run_unrecorded(inputs)
 
@@ -95,6 +95,11 @@ class EagerCall(Call):
         for k, stand_in in changed.items():
             outputs[k] = stand_in
         return tensors[:count], outputs
+
+
+def may_keep_residuals() -> bool:
+    """A checkpoint's two passes must save the same tensors, even if only one is under a mode."""
+    return not internals.saved_tensor_hooks(True)
 
 
 def refuse_gradients(record: Record, inputs: Arrays) -> None:

@@ -33,7 +33,7 @@ def plan_node(
     inputs: Arrays,
     parameters: Parameters,
     were_numpy: Arrays = (),
-    may_be_named: bool = True,
+    is_batch: bool = False,
 ) -> tuple[Node, list[Array]]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     try:
@@ -42,9 +42,9 @@ def plan_node(
         if were_numpy:
             raise NeedsNumpyValues from error
         raise
-    return node_of(
-        call.with_residuals() if _trains(inputs) else call, inputs, were_numpy, may_be_named
-    )
+    # The node that stands for a whole batch must have the outputs of one item's.
+    call = call.with_residuals() if _trains(inputs) and not is_batch else call
+    return node_of(call, inputs, were_numpy, may_be_named=not is_batch)
 
 
 def _trains(inputs: Arrays) -> bool:

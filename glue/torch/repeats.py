@@ -71,7 +71,8 @@ class Repeat:
                 if not internals.is_profiling():
                     return self.forward(inputs)[: self.call.visible]
             elif self._can_share:
-                return self._apply(self._recorded, *inputs)  # type: ignore[no-any-return]
+                repeat = self._recorded if eager.may_keep_residuals() else self
+                return self._apply(repeat, *inputs)  # type: ignore[no-any-return]
         own = object.__new__(eager.EagerCall)
         own.__dict__ = self.call.__dict__.copy()
         return own.run(inputs)

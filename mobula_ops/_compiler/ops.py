@@ -312,7 +312,11 @@ _ROWS = (
     _function("math::min", _BINARY, _extremum(lambda a, b: (a < b) | a.isnan()),
               folds=[integers(constants(min))], cost=1),
     Op("stop_gradient", _UNARY, IDENTITY, flat),
-    # The same, for what a search has found. That is always worth keeping for the backward pass.
+    # Its operand, rounded as it is written. The second is for a function's result, and so keeps
+    # its loop out of SIMD lanes, whose functions have other last bits.
+    *(Op(name, _UNARY, Call("gradient::pinned"), lambda d, x, y: [d], cost=4)
+      for name in ("pinned", "pinned_call")),
+    # The same as stop_gradient, for what a search has found. That is always worth keeping.
     Op("found", _UNARY, None, flat, folds=[constants(lambda x: x)]),
     # Its first operand, but with the derivative of the second, which is the same number.
     Op("with_gradient_of", _BINARY, None, lambda d, a, b, y: (None, d)),
@@ -529,6 +533,8 @@ _ROWS = (
     _acting(Region, "allocate", "->", _ORDERED),
     # The same for a region on the heap, with so many slots.
     _acting(Region, "allocate_slots", "int64 ->", _ORDERED),
+    # After this, any access to the region fails.
+    Op("expire", "region ->", None, effects=_ORDERED),
     # These access memory through a pointer, which is a region and an offset.
     Op("load_at", "region int64 -> any", None, effects=_READS),
     *(Op(f"{name}_at", "region int64 any ->", None, effects=_WRITES)

@@ -18,6 +18,7 @@ from .passes.counting import count_loops, find_ranges, hoist_integers
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
 from .passes.narrowing import drop_gradient_sources, narrow_searches
+from .passes.pinning import pin_compared_values
 from .passes.reductions import inline_reductions
 from .passes.refusals import refuse_unknowns
 from .passes.residuals import (
@@ -84,6 +85,7 @@ def forward_passes() -> Iterator[Pass]:
     yield check_only_index_arithmetic
     yield simplify
     yield find_ranges
+    yield pin_compared_values
     yield refuse_unknowns
 
 
@@ -126,6 +128,7 @@ def preparation() -> Iterator[Pass]:
     yield simplify
     yield separate_checks
     yield find_ranges
+    yield pin_compared_values
     yield unroll_components
     yield count_loops
     yield find_sums

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from .. import config
 from .._build.toolchain import current_settings
 from .._errors import NoCompilerError
 from .._kernels.draft import Draft
-from .._kernels.native import NativeRunner, NeedsPython, helpers
+from .._kernels.native import NativeRunner, NeedsPython
 from .._kernels.threads import thread_count
 from .._memory.protocol import CPU, Array, Description
 from . import batching
@@ -167,7 +166,7 @@ class _Loop:
                 for result, value in zip(own, values, strict=True):
                     adapter.assign(result[j], value)
                 for total, term in zip(totals, terms, strict=True):
-                    helpers("moves").add(math.prod(term.shape), term, total)
+                    adapter.assign(total, total + term)
 
     def _own_and_summed(self, results: Arrays, wanted: Flags | None) -> tuple[Arrays, Arrays]:
         if wanted is None:

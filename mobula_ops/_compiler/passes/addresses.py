@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..._dtypes import INT64, DType
+from ..._dtypes import BOOL, INT64, DType
 from ..ir import (
     REGION,
     Check,
@@ -23,6 +23,7 @@ from ..ir import (
     Instruction,
     Loop,
     Memory,
+    Message,
     Program,
     Region,
     Role,
@@ -42,6 +43,7 @@ from .copying import Copier
 _ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at", "fetch_add_at")
 # The constants that a value may equal, or None if it may be anything.
 _Options = frozenset[Value] | None
+_MOVED = "For a derived gradient, no pointer into a std::vector may outlive its std::move."
 _NOTHING: frozenset[Value] = frozenset()
 
 
@@ -63,6 +65,7 @@ class _Analysis:
     def __init__(self, all_instructions: Sequence[Instruction], regions: Sequence[Region]) -> None:
         self._regions = {region.number: region for region in regions}
         self.accesses = dict.fromkeys(x for x in all_instructions if x.operation in _ACCESSES)
+        self.expiries = [x for x in all_instructions if x.operation == "expire"]
         integral = [x for x in all_instructions if not _is_about_floats(x)]
         # What each value or variable may hold. A float, or a parameter, may be anything.
         self._options: dict[Any, _Options] = {s.result: _NOTHING for s in integral if s.result}
@@ -71,14 +74,17 @@ class _Analysis:
         while sum(map(self._visit, integral)):
             pass
 
-    def regions_of(self, access: Instruction) -> list[Region]:
+    def named_by(self, access: Instruction) -> list[Region]:
+        """The regions that its first operand may be."""
         options = self.options(access.operands[0])
         if options is None:
             raise Refusal(access.place, "it cannot be told what this pointer points to")
         numbers = sorted(value.constant for value in options if value.constant)
-        found = (self._regions[number] for number in numbers)
+        return [self._regions[number] for number in numbers]
+
+    def regions_of(self, access: Instruction) -> list[Region]:
         # A 16-bit argument may be reached as float32.
-        wide = dtype_of(access).accumulator
+        found, wide = self.named_by(access), dtype_of(access).accumulator
         return [x for x in found if x.memory is None or x.memory.dtype.accumulator is wide]
 
     def offset_of(self, access: Instruction) -> int | None:
@@ -192,6 +198,8 @@ class _Namer(Copier):
                 and (access.operation != "store_at" or analysis.offset_of(access) is None)
             )
         }
+        expiring = (y for x in analysis.expiries for y in analysis.named_by(x))
+        self._has_expired = {x: Variable(BOOL) for x in expiring}
         # What stands for the slots of each local region.
         self._parts: dict[Region, dict[object, Any]] = collections.defaultdict(dict)
         for region, access in reached:
@@ -219,6 +227,13 @@ class _Namer(Copier):
                     self.write(part, constant(0, part.dtype))
                 else:
                     self.emit("declare", size, target=part)
+            if flag := self._has_expired.get(region):
+                self.write(flag, constant(False, BOOL))
+        elif old.operation == "expire":
+            for x in self._analysis.named_by(old):
+                is_this = self.compute("==", self.new(old.operands[0]), constant(x.number, REGION))
+                flag = self._has_expired[x]
+                self.write(flag, self.compute("|", self.read(flag), is_this))
         elif old.operation in _ACCESSES:
             if constant(0, REGION) in (self._analysis.options(old.operands[0]) or ()):
                 self.compute("non_null", self.new(old.operands[0]), target=Check("a pointer"))
@@ -241,6 +256,9 @@ class _Namer(Copier):
                 self._access_one_of(regions[1:], access, loaded)
             self.statements.append(If(is_first, then, otherwise))
         elif regions:
+            if flag := self._has_expired.get(regions[0]):
+                with self.only_if(self.read(flag)):
+                    self.emit("fail", target=Message((_MOVED,)))
             part = self._part(regions[0], access)
             if isinstance(part, Variable):
                 self._check_slot(regions[0], access)

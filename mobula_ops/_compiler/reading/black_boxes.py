@@ -21,6 +21,7 @@ from .tree import Node, Type
 _REPEATABLE = re.compile(
     r"__builtin_(?!ia32_rd|readcyclecounter).*|__throw_.*|__assert_fail|operator (new|delete).*"
     r"|mem(cpy|move|set|cmp)|(m|c|re)alloc|free|abort|terminate|l?l?abs"
+    r"|_Rb_tree_\w+|_M_(un)?hook|_M_next_bkt|_M_need_rehash|_Hash_bytes"
 )
 _MATH_HEADER = re.compile(r"(math|complex)\w*(\.h)?$")
 _CODE = (*FUNCTIONS, "CONSTRUCTOR", "DESTRUCTOR", "CONVERSION_FUNCTION")
@@ -91,6 +92,8 @@ def _is_repeatable(node: Node) -> bool:
     if node.kind == "ASM_STMT" or (node.kind == "CXX_METHOD" and node.has("virtual_method")):
         return False
     if node.definition or node.kind == "DESTRUCTOR" or node.has("default_method"):
+        return True
+    if node.path[:1] == ("std",) and node.template_arguments:  # As std::move, which is built in.
         return True
     is_promised = any(x.kind == "CONST_ATTR" for x in node.children)
     is_math = not node.is_authors and _MATH_HEADER.search(node.place.file)

@@ -69,7 +69,8 @@ def _default_parts(reader: Reader, whole: Address, layout: Layout) -> None:
 def _construct_by_default(reader: Reader, target: Address, declaration: Node) -> None:
     constructors = [x for x in declaration.pattern.children if x.kind == "CONSTRUCTOR"]
     found = [x for x in constructors if x.has("default_constructor")]
-    if found and found[0].has("default_method"):
+    is_pair = (*declaration.path[:1], declaration.name) == ("std", "pair")
+    if is_pair or (found and found[0].has("default_method")):
         _default_parts(reader, target, reader.layout(declaration.type))
     elif found and declaration.pattern is declaration and not found[0].arguments:
         _run(reader, found[0], target, [])

@@ -17,7 +17,6 @@ from .layouts import Layout
 from .tree import Node
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
-_RVALUE = "RVALUEREFERENCE"
 
 
 def new_array(reader: Reader, item: Layout, count: Value) -> Address:
@@ -48,11 +47,6 @@ def _set(reader: Reader, vector: Address, first: Address, count: Value) -> None:
     reader.ir.store(reader.ir.moved(vector, 2), count)
 
 
-def _move(reader: Reader, vector: Address, source: Address) -> None:
-    _set(reader, vector, *items_of(reader, source))
-    _set(reader, source, NULL, _ZERO)
-
-
 def construct_vector(reader: Reader, node: Node, vector: Address) -> None:
     """`node` is the call of a constructor."""
     ir, layout = reader.ir, reader.layout(node.type)
@@ -62,7 +56,9 @@ def construct_vector(reader: Reader, node: Node, vector: Address) -> None:
     given = [x for x in node.arguments if node.declaration_of(x.type).name != "allocator"]
     kinds = [reader.layout(x.bare.type).kind for x in given]
     if node.referenced is None or node.referenced.has("move_constructor"):
-        _move(reader, vector, reader.address(given[0]))
+        source = reader.address(given[0])
+        _set(reader, vector, *items_of(reader, source))
+        _set(reader, source, NULL, _ZERO)
     elif kinds[:1] in ([], ["number"]):
         count = ir.cast(reader.value(given[0]), INT64) if given else _ZERO
         values = [operands.new_object(reader, x, item) for x in given[1:]]
@@ -127,28 +123,22 @@ def vector_method(reader: Reader, call: Call, vector: Address, layout: Layout) -
         case "swap":
             ir.swap(vector, reader.address(arguments[0]), layout)
             return Returned()
-        case "operator=" if _is_moved_variable(call):
-            _move(reader, vector, reader.address(arguments[0]))
-            return Returned(vector, is_address=True)
         case "operator=":
-            source, length = _sequence(reader, arguments, item)
+            is_move = call.function.has("move_assignment_operator_method")
+            other = reader.address(arguments[0]) if is_move else None
+            found = items_of(reader, other) if other else _sequence(reader, arguments, item)
+            source, length = found
             _keep_length(reader, count, length)
             ir.copy_items(first, source, count, item)
+            if other:  # Its items are copied, so that it may have been made inside a loop.
+                _set(reader, other, NULL, _ZERO)
+                ir.emit("expire", source.region)
             return Returned(vector, is_address=True)
         case "assign" if reader.layout(arguments[0].bare.type).kind == "number":
             _keep_length(reader, count, ir.cast(reader.value(arguments[0]), INT64))
             ir.fill(first, count, operands.new_object(reader, arguments[1], item), item)
             return Returned()
     ir.refuse(f"it calls {name} on a std::vector, which must keep the length that it was made with")
-
-
-def _is_moved_variable(call: Call) -> bool:
-    """A temporary is copied, since nothing points into it, and it may then be made in a loop."""
-    source = call.arguments[0].bare
-    is_call = source.kind == "CALL_EXPR" and source.referenced
-    is_cast = source.kind in ("CXX_STATIC_CAST_EXPR", "CSTYLE_CAST_EXPR", "CONDITIONAL_OPERATOR")
-    may_refer = is_cast or (is_call and source.referenced.result_type.kind.name == _RVALUE)
-    return bool(may_refer) and call.function.arguments[0].type.kind.name == _RVALUE
 
 
 def _keep_length(reader: Reader, old: Value, new: Value) -> None:

@@ -127,7 +127,9 @@ class CallStack:
         self._active.append(definition)
         is_standard = not definition.is_authors and definition.path[:1] == ("std",)
         if is_standard or definition.is_authors:
-            ir.library_call = (library_call or f"std::{definition.name}") if is_standard else ""
+            owners = (x for x in definition.path if not x.startswith("_"))
+            name = "::".join([*owners, definition.name])
+            ir.library_call = (library_call or name) if is_standard else ""
         try:
             yield
         finally:

@@ -24,9 +24,6 @@ class Hazards:
         self._in_order: tuple[Place, str] | None = None
         self._written: set[str] = set()
         self._read_outside: set[str] = set()
-        # For a captured array: the last loop to read what it held before, and the last to write it.
-        self._read_by: dict[Object, int] = {}
-        self._written_by: dict[Object, int] = {}
 
     def survey(self, arrays: Iterable[str]) -> Survey:
         """`arrays` are the names of the kernel's array parameters."""
@@ -51,13 +48,8 @@ class Hazards:
         self.loop, self.follows_loop = 0, True
 
     def read(self, objects: Iterable[Object]) -> None:
-        for x in (part for whole in objects for part in whole.with_parts()):
-            if x.is_shared:
-                self._read_outside.update([] if self.loop else [x.name])
-            elif x not in self._written_by:
-                self._read_by[x] = self.loop
-            elif self._written_by[x] != self.loop:
-                self.run_in_order(f"it reads what an earlier loop has written to {_named(x)}")
+        parts = (part for whole in objects for part in whole.with_parts())
+        self._read_outside.update(x.name for x in parts if x.is_shared and not self.loop)
 
     def write(self, objects: Iterable[Object]) -> None:
         for x in sorted(objects, key=lambda x: x.name):
@@ -70,16 +62,8 @@ class Hazards:
                     self.run_in_order(f"it writes to {_named(x)} outside any parfor")
             elif x.loop == self.loop or (x.is_shared and x.is_element):
                 continue
-            elif not x.is_element:
-                self.run_in_order(f"a loop writes to {_named(x)}, which it has captured")
             else:
-                self._write_scratch(x)
-
-    def _write_scratch(self, array: Object) -> None:
-        """A captured array may be written, if each iteration fills it before it reads it."""
-        if self._read_by.get(array) == self.loop:
-            self.run_in_order(f"a loop updates {_named(array)}, which it has captured")
-        self._written_by |= dict.fromkeys(array.with_parts(), self.loop)
+                self.run_in_order(f"a loop writes to {_named(x)}, which it has captured")
 
 
 def _named(x: Object) -> str:

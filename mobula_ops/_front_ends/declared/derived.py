@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from ..._build.gpu_toolchain import gpu_settings
 from ..._build.toolchain import Settings, current_settings
+from ..._build.wrapper import TemplateValue
 from ..._compiler.request import CompilerFault, Derivative, Refusal, prefix_for
+from ..._dtypes import DType
 from ..._errors import CompileError, MobulaError, about
 from ..._kernels.binding import ABSENT
 from ..._kernels.deduction import resolve
@@ -180,7 +182,17 @@ class Derived:
             None if p.type.is_array else _kind(given.get(p.name, int)) for p in signature.parameters
         ]
         values = resolve(signature, kinds, choices).values
+        if self._runs_in_float32(values, conditions.settings):
+            values = tuple(x.accumulator if isinstance(x, DType) else x for x in values)
         return Variant(forward, values, conditions.hidden_outputs, conditions.settings)
+
+    def _runs_in_float32(self, values: Sequence[TemplateValue], settings: Settings) -> bool:
+        """An opaque kernel is built for float32 in place of 16 bits, and so rounds less often."""
+        if all(x is x.accumulator for x in values if isinstance(x, DType)):
+            return False
+        kernel = self.forward.kernel
+        facts = kernel._units.function(kernel._signature, values, settings)[2]
+        return any(x.name in facts.widened for x in self.forward.interface.inputs)
 
     def _default(self, name: str) -> Default:
         return default_of(self.forward.kernel, self.forward.interface.keywords[name])

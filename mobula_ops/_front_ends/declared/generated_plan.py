@@ -81,6 +81,8 @@ def generated_plan(
     wanted = [subject.prefix(0) + name for name in derivative.wanted or ()]
     draft, new = Draft(given, forward.number_count), []
     for p in parameters:
+        if p.type.const and (source := arrays.get(p.name)):
+            arrays[p.name] = draft.converted(source, p.type.dtype or source.dtype)
         if p.type.const or (p.accepts_none and p.name not in wanted):
             continue
         if source := arrays.get(p.name):  # The kernel clears parts of this gradient of an output.

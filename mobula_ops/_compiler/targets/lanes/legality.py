@@ -17,6 +17,7 @@ _MOST_LOCAL_BYTES = 4 << 10
 _OBSTACLES = {
     "print": "it prints",
     "call": "it calls a function that cannot be read",
+    "pinned_call": "it compares results of one formula, which must have the same last bits",
     **dict.fromkeys(("barrier", *TEAM_JOINS), "threads wait for each other in it"),
 }
 

@@ -55,6 +55,17 @@ MOBULA_INLINE T smaller(T a, T b) {
   return b < a ? b : a;
 }
 
+// The C++ compiler cannot see through this, and so fuses no operation with the next one.
+template <typename T>
+MOBULA_INLINE T pinned(T x) {
+#if MOBULA_ON_GPU && MOBULA_NVIDIA_HALF
+  return *static_cast<volatile T*>(&x);
+#else
+  asm("" : "+m"(x));
+  return x;
+#endif
+}
+
 }  // namespace mobula_ops::gradient
 
 #endif  // MOBULA_GRADIENT_ARITHMETIC_H_

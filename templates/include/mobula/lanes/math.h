@@ -21,6 +21,7 @@ namespace mobula_ops::lanes {
 
 using gradient::guarded;
 using gradient::over;
+using gradient::pinned;
 using gradient::shrunk;
 using gradient::times;
 
