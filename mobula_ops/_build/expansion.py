@@ -8,12 +8,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from .._compiler.request import ENTRY, OPENMP_DIRECTIVE, OUR_HEADERS, OWN_OPTIONS, TranslationUnit
-from .._source.own_names import renames
 from .._source.scanning.headers import lean_flags
 from .._source.source import MAIN_NAME
 from .._source.text import encode, string_literal
@@ -36,10 +35,11 @@ _OWN_OPTIONS = re.compile(
     rb'|(?:\(\(|,|gnu::)\s*_*optimize_*\s*\(\s*"'
 )
 _MARKS_UNINITIALIZED = '-DMOBULA_UNINITIALIZED=[[clang::annotate("uninitialized")]]'
+_IS_BEING_READ = ("-DMOBULA_IS_BEING_READ", "-DMOBULA_WITH_DEVICE_CODE")
 _SIGN_OF_CHAR = re.compile("-f(no-)?(un)?signed-char")
 _OPTIONS = (
     *("-x", "c++", "-std=c++17", "-fsigned-char", "-Wno-register", "-ferror-limit=0"),
-    "-DMOBULA_IS_BEING_READ",
+    *_IS_BEING_READ,
 )
 # A build refuses a function that may end without its `return`. The reader would make that a zero.
 _ONLY_MISSING_RETURNS = ("-Wno-everything", "-Werror=return-type")
@@ -54,9 +54,10 @@ def expanded(
     """
     source, toolchain = request.source, request.toolchain
     host = host_toolchain(request.settings.for_host())
-    wrapper = render((), request.own_names, for_gpu=toolchain.backend != "cpu")
-    if is_forward:
-        toolchain = toolchain._replace(flags=(*toolchain.flags, _MARKS_UNINITIALIZED))
+    preamble = request.preamble
+    wrapper = render((), preamble, for_gpu=toolchain.backend != "cpu")
+    macros = *_IS_BEING_READ, *[_MARKS_UNINITIALIZED] * is_forward
+    toolchain = toolchain._replace(flags=(*toolchain.flags, *macros))
     output = preprocess(source, wrapper, toolchain, folder)
     code, headers = _authors_part(output, str if is_forward else source.relabel, is_forward)
     entries = [function.entry for function in request.functions]
@@ -66,7 +67,7 @@ def expanded(
     options += filter(_SIGN_OF_CHAR.fullmatch, (*toolchain.flags, *source.flags))
     options += [word for path in system_folders(host.command) for word in ("-isystem", path)]
     quick = lean_flags(source)
-    text = OUR_HEADERS + encode(renames(request.own_names)) + code + encode(entry)
+    text = OUR_HEADERS + encode(preamble) + code + encode(entry)
     return TranslationUnit(text, tuple(options), quick, _Headers(repr(host.identity))), headers
 
 
@@ -78,6 +79,15 @@ class _Headers:
 
     def __call__(self, recipe: object, make: Callable[[Path], None]) -> Path | None:
         return shortcut((self.toolchain, recipe), ".gch", make)
+
+
+def marked_parts(output: bytes) -> Iterator[tuple[str, int, bytes, bytes]]:
+    """For each marker in the output: its file, line and flags, and the text after it."""
+    parts = _MARKER.split(b"\n" + output)
+    for k in range(1, len(parts), 4):
+        number, file, flags, text = parts[k : k + 4]
+        name = os.fsdecode(file.decode("unicode_escape").encode("latin-1")).removeprefix("./")
+        yield name, int(number), flags, text
 
 
 def _without_pragma(line: bytes, is_forward: bool) -> bytes:
@@ -95,10 +105,7 @@ def _authors_part(
     lines, headers = [], []
     # For each file that is open, whether it is the author's.
     is_authors = [False]
-    parts = _MARKER.split(b"\n" + output)
-    for k in range(1, len(parts), 4):
-        number, file, flags, text = parts[k : k + 4]
-        name = os.fsdecode(file.decode("unicode_escape").encode("latin-1")).removeprefix("./")
+    for name, number, flags, text in marked_parts(output):
         if b"1" in flags:
             is_library = b"3" in flags or name.startswith(INCLUDE_LINK)
             if is_authors[-1] and is_library:
@@ -111,6 +118,6 @@ def _authors_part(
             is_authors.pop()
         if is_authors[-1]:
             label = string_literal(label_of(name))
-            lines.append(b"#line %b %b" % (number, label.encode()))
+            lines.append(b"#line %d %b" % (number, label.encode()))
             lines += (_without_pragma(line, is_forward) for line in text.split(b"\n")[1:])
     return b"\n".join([*lines, b""]), headers

@@ -34,6 +34,8 @@ def compile_request(request: Request, folder: Path) -> tuple[Compiled, list[Fact
         return _compiled(request, [formulas.derivative(request, element, folder)], folder)
     unread = [None] * len(request.functions)
     readings: Sequence[Generated | Opaque | None] = unread
+    if request.functions[0].signature.is_cuda:
+        return _compiled(request, _read_cuda(request, folder), folder)
     if request.settings.rewrites and not request.stated_facts:
         with contextlib.suppress(CompileError):  # Compiling the source will report it better.
             readings = read_forward(request, folder)
@@ -75,6 +77,17 @@ def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
     ]
 
 
+def _read_cuda(request: Request, folder: Path) -> list[Generated | Opaque]:
+    """A CPU can run only the text that our compiler prints for a `__global__` function."""
+    (reading,) = readings = read_forward(request, folder)
+    if isinstance(reading, Opaque):
+        place = request.source.relabel(f"{reading.place.file}:{reading.place.line}")
+        raise CompileError(
+            f"{place}: {request.title} cannot run on a CPU, because {reading.reason}."
+        )
+    return readings
+
+
 def _place(signature: Signature) -> Place:
     return Place(signature.file.name, signature.line)
 
@@ -97,6 +110,6 @@ def _compiled(
         if not printed:
             facts = facts._replace(widened=widened_parameters(request, function, facts))
         bodies.append(Body(make_entry(*function, facts.widened, bool(printed)), facts, printed))
-    wrapper = render(bodies, request.own_names, for_gpu)
+    wrapper = render(bodies, request.preamble, for_gpu)
     all_facts, own = [body.facts for body in bodies], Path(tempfile.mkdtemp(dir=folder))
     return compile_library(source, all_facts, wrapper, toolchain, own, request.title), all_facts

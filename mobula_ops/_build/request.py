@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .._compiler.request import ElementArrays
 from .._dtypes import DTYPES, DType
 from .._source.facts import Facts
+from .._source.own_names import preamble
 from .._source.signature import Signature
 from .._source.source import Source
 from .cache import own_files
@@ -91,6 +92,10 @@ class Request(NamedTuple):
     stated_facts: Facts | None = None
     # Only a formula's kernel has this.
     element: Element | None = None
+
+    @property
+    def preamble(self) -> str:
+        return preamble(self.source, self.own_names)
 
     def key(self, headers: dict[str, str]) -> str:
         """`headers` has the digest of each of the source's own headers."""

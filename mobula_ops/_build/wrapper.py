@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
 from .._source.facts import Facts
-from .._source.own_names import renames
 from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
 from .._source.text import string_literal
@@ -109,9 +108,9 @@ def make_entry(
     )
 
 
-def render(bodies: Sequence[Body], own_names: Sequence[str], for_gpu: bool) -> str:
+def render(bodies: Sequence[Body], preamble: str, for_gpu: bool) -> str:
     return _wrapper_template().render(
-        source_file=MAIN_NAME, bodies=bodies, renames=renames(own_names), for_gpu=for_gpu
+        source_file=MAIN_NAME, bodies=bodies, preamble=preamble, for_gpu=for_gpu
     )
 
 

@@ -141,3 +141,16 @@ def converted(number: Any, dtype: DType) -> Value | None:
         return constant(int(number), dtype) if dtype.lowest <= number <= dtype.highest else None
     count = dtype.highest - dtype.lowest + 1
     return constant(dtype.lowest + (number - dtype.lowest) % count, dtype)
+
+
+def unshifted(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return operands[0] if operands[1].constant == 0 else None
+
+
+def same_bits(operands: Sequence[Value], dtype: DType) -> Value | None:
+    """A constant cannot hold a NaN's bits, so such a cast is left for the kernel to make."""
+    (value,) = operands
+    if value.constant is None:
+        return None
+    number = np.array(value.constant, value.dtype.numpy).view(dtype.numpy).item()
+    return constant(number, dtype) if number == number else None

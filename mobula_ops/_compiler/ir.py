@@ -94,6 +94,8 @@ class Memory:
     is_tape: bool = False
     # For a thread's own part of another array, that array. See targets/phases.py.
     adds_to: Memory | None = None
+    # Whether it is a local array that all the threads of a CUDA block use.
+    is_of_block: bool = False
 
     @property
     def has_private_sums(self) -> bool:
@@ -115,6 +117,15 @@ class Region:
     slot_names: tuple[str, ...] = ()
     is_zeroed: bool = True
     is_on_heap: bool = False
+    # Whether it is declared `__shared__`.
+    is_of_block: bool = False
+    # The dtypes that its slots are declared with.
+    dtypes: frozenset[DType] = frozenset()
+
+    @property
+    def is_dynamic_shared(self) -> bool:
+        """Then it has no type, and the launch gives its size in bytes."""
+        return self.is_of_block and self.is_on_heap
 
 
 class Label:
@@ -128,6 +139,8 @@ class Message(NamedTuple):
     # them, so there is one more of these. There are none if the text is not known.
     pieces: tuple[str, ...] = ()
     is_warning: bool = False
+    # Whether the first piece is a format for printf, and the others are empty.
+    is_format: bool = False
 
 
 class Check(NamedTuple):
@@ -238,6 +251,8 @@ class Range(NamedTuple):
     is_backwards: bool = False
     # targets/sharing.py notes this while the loop still has its author's shape.
     estimate: Estimate | None = None
+    # Whether it is a serial loop over a CUDA block's threads, which may also run in step.
+    is_over_threads: bool = False
 
 
 @dataclass(eq=False, slots=True)

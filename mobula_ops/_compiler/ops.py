@@ -256,8 +256,10 @@ _ROWS = (
     _operator("&", _BINARY, flat, constants(operator.and_), zero_if_any, folding.and_true),
     _operator("|", _BINARY, flat, constants(operator.or_), neutral(0)),
     _operator("^", _BINARY, flat, constants(operator.xor)),
-    _operator("<<", "T any -> T", flat, constants(lambda a, b: a << b % 64), is_safe=False),
-    _operator(">>", "T any -> T", flat, constants(lambda a, b: a >> b % 64), is_safe=False),
+    _operator("<<", "T any -> T", flat, constants(lambda a, b: a << b % 64), folding.unshifted,
+              is_safe=False),
+    _operator(">>", "T any -> T", flat, constants(lambda a, b: a >> b % 64), folding.unshifted,
+              is_safe=False),
     _operator("~", _UNARY, flat, constants(operator.invert)),
     _operator("!", "bool -> bool", flat, constants(operator.not_)),
     _operator("<", _COMPARISON, flat, constants(operator.lt)),
@@ -273,6 +275,9 @@ _ROWS = (
        folds=[folding.known_choice], is_safe=True),
     Op("cast", "any -> any", Call("{type}"), lambda d, x, y: [d],
        folds=[constants(lambda x: x), folding.same_type], is_safe=True, check="cast<{type}>"),
+    # The same bits, between a float and an integer of its size.
+    Op("bit_cast", "any -> any", Call("gradient::bit_cast<{type}>"), flat,
+       folds=[folding.same_bits], is_safe=True),
     # The cast of a loop's end to its counter's type. One that is too low becomes the type's lowest.
     Op("count", "any -> any", Call("gradient::count<{type}>"), flat,
        folds=[folding.known_count], is_safe=True),
@@ -416,6 +421,9 @@ _ROWS = (
     # An atomic_add whose result is kept. Only a forward kernel has it.
     _acting(Memory, "fetch_add", "int64 T -> T", _READS | _WRITES,
             "atomic_add({1}, &{target}[{0}])", cost=25),
+    # compare_exchange(index, expected, value) is atomic too, and gives the element as it was.
+    _acting(Memory, "compare_exchange", "int64 T T -> T", _READS | _WRITES,
+            "mobula_detail::compare_exchange<{type}>(&{target}[{0}], {1}, {2})", cost=25),
     # passes/updates.py makes these, for a forward kernel. Other iterations of a parallel loop may
     # meet the first, and only the other members of a group the second.
     _acting(Memory, "shared_add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
@@ -471,6 +479,17 @@ _ROWS = (
     # The first ends the kernel with an error, as a CHECK does. The operands are the values shown.
     _acting(Message, "fail", "... ->", Effect.VISIBLE),
     _acting(Message, "print", "... ->", Effect.VISIBLE),
+
+    # What one thread of a CUDA kernel does. passes/blocks/ describes these, and removes them.
+    Op("launch", f"{'int64 ' * 7}->", None, effects=Effect.VISIBLE),
+    Op("launch_number", "int32 -> int64", None),
+    Op("exit", "->", None, effects=Effect.VISIBLE),
+    Op("block_barrier", "->", None, effects=Effect.VISIBLE),
+    Op("counting_barrier", "bool -> int32", None, effects=Effect.VISIBLE),
+    Op("warp_barrier", "uint32 ->", None, effects=Effect.VISIBLE),
+    Op("shuffle", "uint32 T int32 -> T", None, effects=_ORDERED),
+    Op("ballot", "uint32 bool -> uint32", None, effects=_ORDERED),
+    Op("active_lanes", "-> uint32", None, effects=_ORDERED),
 
     # These mark a loop for targets/lanes, whose marks.py describes them.
     *(Op(name, "bool bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")
@@ -533,6 +552,8 @@ _ROWS = (
     _acting(Region, "allocate", "->", _ORDERED),
     # The same for a region on the heap, with so many slots.
     _acting(Region, "allocate_slots", "int64 ->", _ORDERED),
+    # The region may be seen as another type than its own.
+    Op("reinterpret", "region ->", None, effects=_ORDERED),
     # After this, any access to the region fails.
     Op("expire", "region ->", None, effects=_ORDERED),
     # These access memory through a pointer, which is a region and an offset.
@@ -540,6 +561,7 @@ _ROWS = (
     *(Op(f"{name}_at", "region int64 any ->", None, effects=_WRITES)
       for name in ("store", "add", "atomic_add")),
     Op("fetch_add_at", "region int64 T -> T", None, effects=_READS | _WRITES),
+    Op("compare_exchange_at", "region int64 T T -> T", None, effects=_READS | _WRITES),
 )
 # fmt: on
 
@@ -552,6 +574,8 @@ class _Table(dict[str, Op]):
 OPS = _Table((op.name, op) for op in _ROWS)
 REDUCTION_MARKS = ("term", "prefix", "group_sum", "group_max", "group_min", "group_once")
 TEAM_JOINS = tuple(op.name for op in _ROWS if op.name.startswith("team_") and op.operand_types)
+# What the operand of "launch_number" stands for. Each of the first four has three axes.
+GRID_SIZE, BLOCK_SIZE, SHARED_BYTES, BLOCK_INDEX, THREAD_INDEX, THREAD_IN_BLOCK = 0, 3, 6, 7, 10, 13
 LANE_MARKS = ("in_lanes", "in_runs")
 # For each question about the team, the reason why a derivative cannot use the answer.
 THREAD_QUERIES = {

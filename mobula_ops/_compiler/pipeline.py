@@ -12,6 +12,7 @@ from .analysis.facts import facts_of, facts_of_forward
 from .ir import Memory, Program, targets
 from .listing import listing
 from .passes.addresses import name_memory
+from .passes.blocks.running import run_blocks
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges, hoist_integers
@@ -21,6 +22,7 @@ from .passes.narrowing import drop_gradient_sources, narrow_searches
 from .passes.pinning import pin_compared_values
 from .passes.reductions import inline_reductions
 from .passes.refusals import refuse_unknowns
+from .passes.reinterpreting import cancel_bit_casts, convert_accesses, refuse_lost_gradients
 from .passes.residuals import (
     Candidates,
     Residuals,
@@ -78,12 +80,20 @@ Pass = Callable[[Program], Program]
 _log = logging.getLogger("mobula_ops.compiler")
 
 
-def forward_passes() -> Iterator[Pass]:
-    """The first passes for a kernel itself, or a formula. They keep the author's loops."""
+def first_passes(is_forward: bool) -> Iterator[Pass]:
+    """These turn what the reader has written into SSA form."""
     yield remove_jumps
+    yield convert_accesses
     yield name_memory
     yield check_only_index_arithmetic
     yield simplify
+    yield cancel_bit_casts
+    yield functools.partial(run_blocks, is_forward=is_forward)
+
+
+def forward_passes() -> Iterator[Pass]:
+    """The first passes for a kernel itself, or a formula. They keep the author's loops."""
+    yield from first_passes(is_forward=True)
     yield find_ranges
     yield pin_compared_values
     yield refuse_unknowns
@@ -122,10 +132,8 @@ def block_passes(subject: ForwardSubject, arrays: ElementArrays) -> Iterator[Pas
 
 def preparation() -> Iterator[Pass]:
     """The passes that all of a kernel's derivatives share. They end with clean SSA form."""
-    yield remove_jumps
-    yield name_memory
-    yield check_only_index_arithmetic
-    yield simplify
+    yield from first_passes(is_forward=False)
+    yield refuse_lost_gradients
     yield separate_checks
     yield find_ranges
     yield pin_compared_values

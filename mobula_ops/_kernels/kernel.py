@@ -18,6 +18,7 @@ from .._memory import driver
 from .._memory.protocol import CPU, Device
 from .._source.reader import Contents
 from .._source.signature import Form, Signature
+from .._source.source import Source
 from . import ordering, overlap, reports
 from .arguments import Arguments
 from .binding import Choices, bind, read_choice
@@ -47,6 +48,10 @@ class Kernel(_upward.Stored):
         self._declined = 0
         # Only in a bare call does a first argument of 1 mean "in order".
         self._is_bare = True
+
+    @property
+    def _source(self) -> Source:
+        return self._units.source
 
     @functools.cached_property
     def _for_plans(self) -> Kernel:

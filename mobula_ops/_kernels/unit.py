@@ -26,6 +26,14 @@ if TYPE_CHECKING:
     from .._prebuilt.bundle import Bundle
 
 
+def is_unchanged(source: Source) -> bool:
+    """Whether its file, if it has one, still holds its text."""
+    try:
+        return not source.path or decode(read_bytes(source.path), source.path) == source.text
+    except MobulaError:
+        return False
+
+
 class Unit:
     """A source as it is read and compiled for one back end."""
 
@@ -137,10 +145,7 @@ class Unit:
     def is_current(self) -> bool:
         """Whether loading the source again would give the same code."""
         source = self.source
-        try:
-            if source.path and decode(read_bytes(source.path), source.path) != source.text:
-                return False
-        except MobulaError:
+        if not is_unchanged(source):
             return False
         files = [self._flag_files, *(x.dependencies for x in list(self._libraries.values()))]
         return self._has_same_headers() and all(source.digests(x) == x for x in files)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, overload
 
 from .._errors import ArgumentTypeError, ArgumentValueError, summary
 from .._front_ends.classes.class_record import operator_from_class
 from .._front_ends.classes.fixed import with_fixed_parameters
 from .._front_ends.operator import Operator
+from .._kernels.cuda import CudaKernel
 from .._kernels.kernel import Kernel
 from .._operators.record import Record
 from .._source.source import StrPath
@@ -19,6 +20,8 @@ from .folders import FOLDER_NAMES, LIBRARY_DIR, built_in_folder, load_folder
 from .load_record import current_load
 from .published import OPERATORS
 from .sources import only_kernel, text_source
+
+Sizes = int | str | Sequence[int | str]
 
 
 @overload
@@ -72,11 +75,14 @@ def elementwise(
 
 
 def from_kernel(
-    kernel: Kernel | str,
+    kernel: Kernel | CudaKernel | str,
     signature: str,
     *,
+    grid: Sizes | None = None,
+    block: Sizes | None = None,
+    shared: int | str = 0,
     name: str | None = None,
-    backward: Kernel | str | None = None,
+    backward: Kernel | CudaKernel | str | None = None,
     overwrites: Collection[str] = (),
     flags: Iterable[StrPath] = (),
     include_dirs: Iterable[StrPath] = (),
@@ -87,6 +93,8 @@ def from_kernel(
 
     `kernel` and `backward` are loaded kernels, or C++ texts that each hold one. Outputs start as
     zeros, except those in `overwrites`, whose every element the kernel must set before reading it.
+    A `__global__` function also needs its `grid` and `block`, and perhaps the bytes of `shared`
+    memory. Each size is an integer, or an expression as in the signature.
     Other keywords are what a class can declare, such as `hidden_outputs`. With `publish`, the
     operator appears in `mobula.op`, under `name` or else the kernel's name.
     """
@@ -107,6 +115,7 @@ def from_kernel(
         None if backward is None else only_kernel(backward, "backward", options),
         overwrites,
         declarations,
+        (grid, block, shared),
     )
     module = sys._getframe(1).f_globals.get("__name__", __name__)
     operator = DeclaredKernel(definition).operator(module)

@@ -7,11 +7,14 @@ from collections.abc import Iterable
 
 from .._errors import ArgumentTypeError, ArgumentValueError, SourceError, summary
 from .._kernels.collection import Kernels
+from .._kernels.cuda import CudaKernel
 from .._kernels.kernel import Kernel
 from .._source.source import Source, StrPath, make_source
 from .._source.text import decode, encode, read_bytes
 from .comments import checked
 from .load_record import current_load
+
+AnyKernel = Kernel | CudaKernel
 
 
 def load_source(
@@ -34,9 +37,9 @@ def text_source(text: str, flags: Iterable[StrPath], include_dirs: Iterable[StrP
     return checked(make_source(decode(data, "<string>", "utf-8-sig"), None, flags, include_dirs))
 
 
-def only_kernel(given: Kernel | str, parameter: str, options: Source) -> Kernel:
+def only_kernel(given: AnyKernel | str, parameter: str, options: Source) -> AnyKernel:
     """For `from_kernel`: a loaded kernel, or the one in a text, with the flags of `options`."""
-    if isinstance(given, Kernel):
+    if isinstance(given, Kernel | CudaKernel):
         return given
     if not isinstance(given, str):
         raise ArgumentTypeError(
@@ -45,13 +48,14 @@ def only_kernel(given: Kernel | str, parameter: str, options: Source) -> Kernel:
     kernels = _load(checked(options._replace(text=text_source(given, (), ()).text)))
     for reason in kernels._mobula_unreadable.values():
         raise SourceError(reason)
-    functions: list[Kernel] = [*vars(kernels).values()]
-    found = [function for function in functions if function._signature.is_kernel] or functions
+    functions: list[AnyKernel] = [*vars(kernels).values()]
+    found = [x for x in functions if isinstance(x, Kernel) and x._signature.is_kernel] or functions
     if len(found) != 1:
         names = "".join(f", {kernel.__name__}" for kernel in found)
         raise ArgumentValueError(
-            f"from_kernel(): the text for '{parameter}' must hold one MOBULA_KERNEL, but it has "
-            f"{len(found)}{names}. To choose one, use load_source() or load_file()."
+            f"from_kernel(): the text for '{parameter}' must hold one MOBULA_KERNEL or __global__ "
+            f"function, but it has {len(found)}{names}. To choose one, use load_source() or "
+            "load_file()."
         )
     return found[0]
 
@@ -68,7 +72,7 @@ def load_file(
 def _load(source: Source) -> Kernels:
     kernels = Kernels(source)
     if load_record := current_load.get():
-        load_record.checks.append(kernels._mobula_unit.is_current)
+        load_record.checks.append(kernels._mobula_is_current)
     return kernels
 
 

@@ -8,6 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from . import cuda_words
+from .source import Source
+
 _CHECKS = {"LOG", "CHECK", *(f"CHECK_{test}" for test in ("EQ", "NE", "LT", "LE", "GT", "GE"))}
 MOBULAOP_MACROS = {
     *("KERNEL_RUN", "KERNEL_RUN_STREAM", "KERNEL_RUN_BEGIN", "KERNEL_RUN_END", "INDEX_TYPE_SWITCH"),
@@ -29,6 +32,7 @@ TOOLKIT_NAMES = {
     *_MACROS,
     *MOBULAOP_NAMES,
     *_OVERLOADABLE,
+    *cuda_words.TYPE_NAMES,
     *("math", "half", "bfloat16", "acc_t", "View", "Stream", "get_num_threads", "get_thread_num"),
     *("parfor_group", "Group", "Random", "RandomStream", "random_checks", "random_draws"),
     *("uint", "ulong", "longlong", "ubyte", "gradient", "lanes"),
@@ -42,9 +46,9 @@ _BEFORE_EXPRESSIONS = {"return", "else", "do", "case", "throw", "sizeof", "and",
 _CLASS_KEYS = ("struct", "class", "union", "enum")
 
 
-def renames(own_names: Iterable[str]) -> str:
+def preamble(source: Source, own_names: Iterable[str]) -> str:
     """The directives that go between our headers and the source."""
-    return "".join(
+    return cuda_words.include_for(source) + "".join(
         f"#undef {name}\n" if name in _MACROS else f"#define {name} own_{name}\n"
         for name in own_names
     )

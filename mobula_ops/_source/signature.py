@@ -9,6 +9,9 @@ from typing import NamedTuple
 from .._dtypes import DType
 from .tokens import Certainty, File
 
+# The namespace of a kernel that only launches a `__global__` function. See cuda/launchers.py.
+CUDA_NAMESPACE = "mobula_launch"
+
 
 class Form(enum.Enum):
     """The kind of a parameter's or a result's type."""
@@ -111,8 +114,13 @@ class Signature:
         return first.form is Form.NUMBER and (first.dtype is None or "int" in first.dtype.kind)
 
     @property
+    def is_cuda(self) -> bool:
+        return self.namespaces[-1:] == (CUDA_NAMESPACE,)
+
+    @property
     def place(self) -> str:
         return f"{self.file.label}:{self.line}"
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(str, self.parameters))})"
+        shown = (str(x) for x in self.parameters if not (self.is_cuda and "mobula_" in x.name))
+        return f"{self.name}({', '.join(shown)})"

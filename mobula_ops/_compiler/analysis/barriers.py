@@ -88,4 +88,4 @@ def _adds_safely(use: _Use) -> bool:
     """Whether it is an addition that loses nothing if another such addition meets it."""
     operation = use.access.instruction.operation
     is_shared = operation == "shared_add" and not use.is_leaders
-    return is_shared or operation in ("atomic_add", "fetch_add")
+    return is_shared or operation in ("atomic_add", "fetch_add", "compare_exchange")

@@ -47,6 +47,7 @@ def facts_of(program: Program) -> Facts:
         counts_threads=False,
         most_threads=None if program.depends_on_team else widest_loop(program),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
+        has_own_atomics=bool(instructions(program.body, "compare_exchange")),
         shares_sums=any(x.has_private_sums or x.adds_to for x in arrays),
         overwrites=program.overwritten,
         needs_authors_source=bool(instructions(program.body, "call")),

@@ -29,7 +29,7 @@ class Labels:
         labels = {x: self._of(x, loop) for x in accesses}
         for pair in pairs:
             # An author who uses an atomic's result has chosen to let the threads race.
-            if any(x.instruction.operation == "fetch_add" for x in pair):
+            if any(x.instruction.operation in ("fetch_add", "compare_exchange") for x in pair):
                 continue
             for own, other in (pair, pair[::-1]):
                 operation = own.instruction.operation

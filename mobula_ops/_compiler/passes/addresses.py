@@ -40,7 +40,8 @@ from ..ops import ADDITIONS, OPS
 from ..request import Refusal
 from .copying import Copier
 
-_ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at", "fetch_add_at")
+_FETCHES = ("fetch_add_at", "compare_exchange_at")
+_ACCESSES = ("load_at", "store_at", "add_at", "atomic_add_at", *_FETCHES)
 # The constants that a value may equal, or None if it may be anything.
 _Options = frozenset[Value] | None
 _MOVED = "For a derived gradient, no pointer into a std::vector may outlive its std::move."
@@ -48,7 +49,7 @@ _NOTHING: frozenset[Value] = frozenset()
 
 
 def name_memory(program: Program) -> Program:
-    analysis = _Analysis(instructions(program.body), program.regions)
+    analysis = Pointers(instructions(program.body), program.regions)
     for operands in program.unordered:
         analysis.refuse_conflicts(operands)
     if any(x.is_on_heap for x in program.regions):
@@ -59,7 +60,7 @@ def name_memory(program: Program) -> Program:
     return replace(program, body=namer.statements, regions=(), unordered=())
 
 
-class _Analysis:
+class Pointers:
     """Finds the constants that each integer may equal. The order of statements plays no part."""
 
     def __init__(self, all_instructions: Sequence[Instruction], regions: Sequence[Region]) -> None:
@@ -147,7 +148,8 @@ class _Analysis:
         if instruction.operation == "load_at":
             offset, dtype, found = self.offset_of(instruction), dtype_of(instruction), []
             for region in self.regions_of(instruction):
-                slots = {None: None} if region.memory else self._slots[region, dtype]
+                is_unknown = region.memory or region.is_of_block
+                slots = {None: None} if is_unknown else self._slots[region, dtype]
                 found += [x for k, x in slots.items() if None in (k, offset) or k == offset]
             return found
         if _NOTHING in operands:
@@ -179,7 +181,7 @@ def dtype_of(access: Instruction) -> DType:
 
 
 class _Namer(Copier):
-    def __init__(self, analysis: _Analysis) -> None:
+    def __init__(self, analysis: Pointers) -> None:
         super().__init__()
         self._analysis = analysis
         reached = [(x, access) for access in analysis.accesses for x in analysis.regions_of(access)]
@@ -187,12 +189,15 @@ class _Namer(Copier):
             x for x, access in reached if x.size > 1 and analysis.offset_of(access) is None
         }
         self._indexed |= {
-            x for x, access in reached if x.is_on_heap or access.operation == "fetch_add_at"
+            x
+            for x, access in reached
+            if x.is_on_heap or x.is_of_block or access.operation in _FETCHES
         }
         self._looked_up = self._indexed - {
             x
             for x, access in reached
             if x.is_on_heap
+            or x.is_of_block
             or (
                 access.operation != "load_at"
                 and (access.operation != "store_at" or analysis.offset_of(access) is None)
@@ -213,6 +218,7 @@ class _Namer(Copier):
         has_variable = is_known and access.result and region in self._looked_up
         if region in self._indexed and not has_variable:
             memory = Memory(region.name or "values", dtype, Role.LOCAL, is_zeroed=region.is_zeroed)
+            memory.is_of_block = region.is_of_block
             return parts.setdefault(dtype, memory)  # type: ignore[no-any-return]
         offset = (self._analysis.offset_of(access) or 0) if region.size > 1 else 0
         field = region.slot_names[offset] if 0 <= offset < len(region.slot_names) else ""

@@ -114,13 +114,13 @@ class _Stride(NamedTuple):
 
 def _counted(loop: Loop) -> list[Statement] | None:
     """The same work with a range, if the loop is `while (k < bound) { ...; k += step; }`."""
-    if not (plain := _without_test(loop)):
+    if not (plain := without_test(loop)):
         return None
-    test, loop_without_test = plain
-    before, inside = _split(loop_without_test, lambda x: x in test or is_harmless(x))
+    test, plain_loop = plain
+    before, inside = _split(plain_loop, lambda x: x in test or is_harmless(x))
     changing = set(parameters_of(loop)).union(*map(results_of, inside))
     definitions = {x.result: x for x in inside if isinstance(x, Instruction)}
-    outputs = dict(zip(loop.carried, loop_without_test.body.outputs, strict=True))
+    outputs = dict(zip(loop.carried, plain_loop.body.outputs, strict=True))
     code = Builder()
     code.statements, code.place = before, loop.place
 
@@ -163,7 +163,7 @@ def _counted(loop: Loop) -> list[Statement] | None:
     return code.statements
 
 
-def _without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
+def without_test(loop: Loop) -> tuple[list[Statement], Loop] | None:
     """For a loop that tests first: the test, and the loop as it is when the test holds."""
     if not loop.body.statements:
         return None

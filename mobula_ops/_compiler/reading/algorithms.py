@@ -9,13 +9,12 @@ from __future__ import annotations
 from ..._dtypes import INT32, INT64
 from ..ir import Loop, Value, constant
 from . import operands
+from .bits import before_casts, copy_bytes
 from .containers import distance, item_of_iterator
 from .context import Call, Reader, Returned
 from .emitter import Address
 from .inlining import inline, pass_arguments
 from .layouts import Layout
-from .syntax import EXPLICIT_CASTS
-from .tree import Node
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 # std::sort halves an array at most twice as often as its length has bits.
@@ -31,6 +30,8 @@ def lower(reader: Reader, call: Call) -> Returned | None:
     if width := _COUNTS_OF_ZEROS.get(name):
         number = ir.compute("|", ir.cast(reader.value(call.arguments[0]), INT64), _ONE)
         return Returned(ir.compute("-", constant(width, INT32), ir.compute("digits_of", number)))
+    if name.removeprefix("__builtin_") in ("memcpy", "memset"):
+        return copy_bytes(reader, call)
     if name == "__builtin_memmove" and not call.node.is_authors:
         return _move(reader, call)
     return None
@@ -66,7 +67,7 @@ def _sort_parts(reader: Reader, call: Call) -> Returned:
 
 def _move(reader: Reader, call: Call) -> Returned | None:
     """As std::copy calls it: between arrays of one type, which may overlap."""
-    ir, pointers = reader.ir, [*map(_typed, call.arguments[:2])]
+    ir, pointers = reader.ir, [*map(before_casts, call.arguments[:2])]
     item, other = (reader.layout(reader.layout(x.type).element) for x in pointers)
     if item is not other or not item.size:
         return None
@@ -79,13 +80,6 @@ def _move(reader: Reader, call: Call) -> Returned | None:
         lambda: ir.copy_items(target, source, count, item),
     )
     return Returned(target)
-
-
-def _typed(pointer: Node) -> Node:
-    """The expression before it became a `void*`."""
-    is_converted = pointer.kind in ("UNEXPOSED_EXPR", *EXPLICIT_CASTS)
-    is_void = pointer.type.get_pointee().kind.name == "VOID"
-    return _typed(pointer.operands[-1]) if is_converted and is_void else pointer
 
 
 def _is_after(reader: Reader, target: Address, source: Address) -> Value:

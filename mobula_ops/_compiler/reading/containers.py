@@ -27,7 +27,9 @@ def new_array(reader: Reader, item: Layout, count: Value) -> Address:
     count, most = ir.cast(count, INT64), constant(INT32.highest // (item.size or 1), INT64)
     with ir.only_if(ir.any_of([ir.compute("<", count, _ZERO), ir.compute(">", count, most)])):
         ir.emit("fail", count, target=Message(("An array cannot have ", " items.")))
-    return ir.allocate_slots(ir.compute("*", count, constant(item.size, INT64)))
+    first = ir.allocate_slots(ir.compute("*", count, constant(item.size, INT64)))
+    ir.regions[-1].dtypes = frozenset(item.slots)
+    return first
 
 
 def _starts_as_zeros(reader: Reader, layout: Layout) -> bool:

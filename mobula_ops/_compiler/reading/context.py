@@ -25,8 +25,10 @@ class Reader(Protocol):
     frame: Frame
     stack: CallStack
     callables: Callables
-    # The object for each constant that is declared outside the kernel.
-    globals: dict[Node, Address]
+    # The object for each constant that is declared outside the kernel, and each shared variable.
+    globals: dict[Node | None, Address]
+    # Whether it reads what one thread of a `__global__` function does.
+    is_cuda: bool
     # Whether the kernel itself will be printed. A derivative needs only its values, so there the
     # reader leaves out such things as LOG.
     is_forward: bool
@@ -105,6 +107,10 @@ class CallStack:
         self._calls = 0
         # For a function whose calls of itself wait: how many do, and an array for each argument.
         self.waiting_calls: dict[Node, tuple[Variable, list[Address]]] = {}
+
+    @property
+    def depth(self) -> int:
+        return len(self._active)
 
     @contextlib.contextmanager
     def deferring(self, function: Node, count: Variable, lists: list[Address]) -> Iterator[None]:

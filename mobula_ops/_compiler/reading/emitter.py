@@ -34,8 +34,7 @@ from .tree import Node
 # Longer rows of slots are filled by a loop.
 _MOST_UNROLLED = 16
 _DESCRIPTIONS = {
-    "CXX_REINTERPRET_CAST_EXPR": "it uses reinterpret_cast",
-    "BUILTIN_BIT_CAST_EXPR": "it reads the bits of a number",
+    "ASM_STMT": "it has inline assembly",
     "CXX_NEW_EXPR": "it allocates memory",
     "GOTO_STMT": "it uses goto",
     "LABEL_STMT": "it uses goto",
@@ -115,6 +114,7 @@ class Emitter(Builder):
     def allocate(self, layout: Layout, name: str = "") -> Address:
         address = self.new_region(name, layout.size)
         self.regions[-1].slot_names = layout.slot_names
+        self.regions[-1].dtypes = frozenset(layout.slots)
         self.emit("allocate", target=self.regions[-1])
         return address
 
@@ -205,7 +205,7 @@ class Emitter(Builder):
             copy(target, source, layout)
 
     def fill(self, first: Address, count: Value, value: Address, item: Layout) -> None:
-        with self.counted(count) as k:
+        for k in self._each_of(count):
             self.copy_object(self.element(first, k, item), value, item)
 
     def copy_items(
@@ -217,7 +217,7 @@ class Emitter(Builder):
         is_backwards: bool = False,
     ) -> None:
         last = self.compute("-", count, constant(1, INT64))
-        with self.counted(count) as counter:
+        for counter in self._each_of(count):
             k = self.compute("-", last, counter) if is_backwards else counter
             self.copy_object(self.element(target, k, item), self.element(source, k, item), item)
 
@@ -232,12 +232,17 @@ class Emitter(Builder):
                 self.store(self.moved(address, offset), constant(0, dtype))
 
     def _each_slot(self, slots: Sequence[DType]) -> Iterator[tuple[Value, DType]]:
-        """Whatever the caller writes for one item is done for each slot."""
-        if len(slots) <= _MOST_UNROLLED or len(set(slots)) > 1:
-            yield from ((constant(k, INT64), dtype) for k, dtype in enumerate(slots))
+        if len(set(slots)) > 1:
+            return ((constant(k, INT64), dtype) for k, dtype in enumerate(slots))
+        return ((k, slots[0]) for k in self._each_of(constant(len(slots), INT64)))
+
+    def _each_of(self, count: Value) -> Iterator[Value]:
+        """Whatever the caller writes for one item is done for each number below the count."""
+        if count.constant is not None and count.constant <= _MOST_UNROLLED:
+            yield from (constant(k, count.dtype) for k in range(count.constant))
         else:
-            with self.counted(constant(len(slots), INT64)) as counter:
-                yield counter, slots[0]
+            with self.counted(count) as counter:
+                yield counter
 
     # Control flow.
 

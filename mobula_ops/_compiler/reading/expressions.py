@@ -9,7 +9,7 @@ from __future__ import annotations
 from ..._dtypes import BOOL, INT32, INT64, DType
 from .. import folding, ops
 from ..ir import Value, constant
-from . import messages, operands, rounding, syntax
+from . import bits, messages, operands, rounding, syntax
 from .calls import call
 from .context import Reader
 from .emitter import NULL, Address, Emitter, Scalar, zero_of
@@ -50,6 +50,8 @@ def value(reader: Reader, node: Node) -> Scalar:
         return operands.converted(reader, items[0], layout) if items else zero_of(layout)
     if operands.is_lvalue(reader, node):
         return ir.load(_lvalue(reader, node, layout), layout)
+    if kind == "BUILTIN_BIT_CAST_EXPR" or _sees_as_another_type(reader, node):
+        return ir.load(address(reader, node), layout)
     if kind in WRAPPERS:
         if operand := operands.unwrapped(reader, node):
             return operands.converted(reader, operand, layout)
@@ -71,6 +73,8 @@ def address(reader: Reader, node: Node) -> Address:
     if kind == "CALL_EXPR":
         result, is_address = call(reader, node, wants_address=True)
         return ir.temporary(result, layout) if layout.is_scalar and not is_address else result
+    if kind == "BUILTIN_BIT_CAST_EXPR":
+        return bits.bit_cast(reader, node)
     if kind == "STRING_LITERAL":
         return operands.new_object(reader, node, layout, "text")
     if kind == "CONDITIONAL_OPERATOR" and _names_object(reader, node):
@@ -85,7 +89,7 @@ def address(reader: Reader, node: Node) -> Address:
         if reader.layout.are_alike(reader.layout(operand.type), layout):
             return address(reader, operand)
         if is_cast:
-            ir.refuse("it casts a reference to another type")
+            return bits.reinterpreted(reader, address(reader, operand), operand.type, node.type)
     return operands.new_object(reader, node, layout)
 
 
@@ -117,6 +121,15 @@ def discard(reader: Reader, node: Node) -> None:
         address(reader, bare)
 
 
+def _sees_as_another_type(reader: Reader, node: Node) -> bool:
+    """Whether it is a cast such as `(int&)x`, for an x of another type."""
+    if not (node.kind in EXPLICIT_CASTS and node.operands and syntax.casts_to_reference(node)):
+        return False
+    return not reader.layout.are_alike(
+        reader.layout(node.operands[-1].type), reader.layout(node.type)
+    )
+
+
 def _names_object(reader: Reader, node: Node) -> bool:
     while (node := node.bare).kind == "CONDITIONAL_OPERATOR":
         _, first, node = node.operands
@@ -137,7 +150,7 @@ def _constant(reader: Reader, node: Node, layout: Layout) -> Scalar:
 
 
 def _lvalue(reader: Reader, node: Node, layout: Layout) -> Address:
-    if reader.is_forward and node.type.is_volatile_qualified():
+    if reader.is_forward and not reader.is_cuda and node.type.is_volatile_qualified():
         reader.ir.refuse("it uses something that is volatile")
     if node.kind == "DECL_REF_EXPR":
         variable = node.referenced

@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+from typing import Any
 
 from ..._dtypes import INT32
 from ..ir import Value, constant
 from ..request import Refusal
-from . import operands
+from . import cuda, operands
 from .calls import call
 from .constructors import default_part
 from .containers import new_array
 from .context import Frame, Reader, in_frame
 from .emitter import Address
 from .layouts import Layout
-from .syntax import WRAPPERS, bytes_of_string, is_comma, lambda_introducer
+from .syntax import (
+    EXPLICIT_CASTS,
+    WRAPPERS,
+    bytes_of_string,
+    casts_to_reference,
+    is_comma,
+    lambda_introducer,
+)
 from .tree import Node
 from .tuples import object_at
 
@@ -51,7 +59,7 @@ def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> N
         initialise(reader, target, layout, node.operands[1])
     elif node.kind in WRAPPERS:
         _initialise_from_inside(reader, target, layout, node)
-    elif operands.is_lvalue(reader, node):
+    elif operands.is_lvalue(reader, node) or node.kind == "BUILTIN_BIT_CAST_EXPR":
         ir.copy_object(target, reader.address(node), layout)
     else:
         ir.unsupported(node)
@@ -60,7 +68,9 @@ def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> N
 def declare(reader: Reader, node: Node) -> None:
     """Adds a local variable to the frame. Any other declaration has nothing to run."""
     reader.ir.visit(node)
-    if (node.kind == "VAR_DECL" or _bindings(node)) and node.is_local:
+    if "shared" in node.marks:
+        reader.frame.variables[node] = cuda.shared_object(reader, node)
+    elif (node.kind == "VAR_DECL" or _bindings(node)) and node.is_local:
         _define(reader, node, reader.frame.variables, "" if _bindings(node) else node.name)
         bind_parts(reader, node)
 
@@ -68,8 +78,10 @@ def declare(reader: Reader, node: Node) -> None:
 def global_address(reader: Reader, variable: Node) -> Address:
     """A constant from outside the kernel becomes a local object of the whole program."""
     ir, variable = reader.ir, variable.definition or variable
+    if "shared" in variable.marks:
+        return cuda.shared_object(reader, variable)
     if variable not in reader.globals:
-        spelling = variable.type.spelling
+        spelling = "const " * ("constant" in variable.marks) + variable.type.spelling
         # libclang has no name for a variable template's instance.
         is_variable = variable.kind in ("VAR_DECL", "UNEXPOSED_DECL")
         if not is_variable or not spelling.startswith("const ") or "*" in spelling:
@@ -110,7 +122,7 @@ def closure(reader: Reader, node: Node) -> Value:
     return reader.callables.number_of(node, frame)
 
 
-def _define(reader: Reader, variable: Node, objects: dict[Node, Address], name: str) -> None:
+def _define(reader: Reader, variable: Node, objects: dict[Any, Address], name: str) -> None:
     """Adds a variable's object to `objects`, before its initialiser, which may mention it."""
     layout, value = reader.layout(variable.type), variable.initialiser
     if layout.kind == "reference":
@@ -122,7 +134,7 @@ def _define(reader: Reader, variable: Node, objects: dict[Node, Address], name: 
     else:
         objects[variable] = reader.ir.allocate(layout, name)
         # That is how MOBULA_UNINITIALIZED reaches us. See _build/expansion.py.
-        regions[-1].is_zeroed = all(x.kind != "ANNOTATE_ATTR" for x in variable.children)
+        regions[-1].is_zeroed = "uninitialized" not in variable.marks
         if value:
             initialise(reader, objects[variable], layout, value)
     for region in (x for x in regions[earlier:] if x.is_on_heap):
@@ -161,6 +173,9 @@ def _initialise_from_inside(reader: Reader, target: Address, layout: Layout, nod
         _fill(reader, target, layout, collections.deque())
         return
     is_written_list = operand.kind == "INIT_LIST_EXPR" and node.kind != "UNEXPOSED_EXPR"
+    if node.kind in EXPLICIT_CASTS and casts_to_reference(node):
+        reader.ir.copy_object(target, reader.address(node), layout)
+        return
     if not is_written_list and reader.layout(operand.type) is not layout:
         reader.ir.refuse(f"it makes a {node.type.spelling} in a way that is not known")
     initialise(reader, target, layout, operand)

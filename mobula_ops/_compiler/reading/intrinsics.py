@@ -9,7 +9,7 @@ import numpy as np
 from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
 from ..ir import Value, constant
 from ..ops import OPS, THREAD_QUERIES, functions_in
-from . import algorithms, containers, loops, operands, syntax, tuples
+from . import algorithms, containers, cuda, loops, operands, syntax, tuples
 from .context import Call, Reader, Returned
 from .emitter import Address, Emitter
 from .inlining import pass_arguments
@@ -38,6 +38,10 @@ def lower(reader: Reader, call: Call) -> Returned | None:
         if path[-1] == "random_draws" and f"draw_{name}" in OPS:
             return Returned(_draw(reader, call))
         return _of_toolkit(reader, call)
+    if path == ("mobula_cuda",):
+        return cuda.lower(reader, call)
+    if this and owner and owner.is_struct_named("at", "GenericPackedTensorAccessor"):
+        return cuda.accessor_item(reader, call, this, owner) if name == "operator[]" else None
     if this and owner and owner.is_vector:
         return containers.vector_method(reader, call, this, owner)
     if path[:1] == ("std",) and (returned := tuples.lower(reader, call)):
@@ -98,6 +102,13 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         ir.emit("atomic_add_at", *address, value)
         reason = "it uses the result of atomic_add, which depends on the threads' timing"
         return Returned(ir.emit("unknown", dtype=value.dtype, target=reason))
+    if name == "compare_exchange":
+        address, *values = operands.values(reader, arguments)
+        if reader.is_forward:
+            return Returned(ir.compute("compare_exchange_at", *address, *values))
+        reason = "it uses an atomic other than atomicAdd"
+        ir.store(address, unknown := ir.emit("unknown", dtype=values[0].dtype, target=reason))
+        return Returned(unknown)
     if name in THREAD_QUERIES:
         if reader.is_forward:
             return Returned(ir.compute(name))

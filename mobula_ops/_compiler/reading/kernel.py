@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from ..._dtypes import DTYPES, INT32, INT64, UINT64
+from ..._source.signature import CUDA_NAMESPACE
 from ..._workers import map_on_threads
 from ..ir import Memory, Program, Role, Value, constant
 from ..request import (
@@ -70,7 +71,9 @@ def _read(
     tree: Tree, subject: Subject | ForwardSubject, position: int, stop: threading.Event
 ) -> Program:
     entry, kernel = find_kernel(tree, position)
-    reader = _Reader(tree, template_types(entry), subject, stop)
+    is_cuda = kernel.path[-1:] == (CUDA_NAMESPACE,)
+    reader = _Reader(tree, [] if is_cuda else template_types(entry), subject, stop)
+    reader.is_cuda, reader.may_call_source = is_cuda, reader.may_call_source and not is_cuda
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
@@ -116,7 +119,8 @@ class _Reader:
         self.frame = Frame()
         self.stack = CallStack(self.ir, OPENMP_DIRECTIVE.encode() in tree.text)
         self.callables = Callables(self.ir)
-        self.globals: dict[Node, Address] = {}
+        self.globals: dict[Node | None, Address] = {}
+        self.is_cuda = False
         self.is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
         self.may_call_source = isinstance(subject, Subject)
         self.pointed_to: Node | None = None

@@ -185,9 +185,9 @@ class Layouts:
             writes = name == "LVALUEREFERENCE" and not element.is_const_qualified()
             form = "pointer" if name == "POINTER" else "reference"
             return Layout(form, (REGION, INT64), element, writes)
-        if name in ("CONSTANTARRAY", "VARIABLEARRAY"):
+        if name in ("CONSTANTARRAY", "VARIABLEARRAY", "INCOMPLETEARRAY"):
             self._refuse_long_array(element := kind.element_type.get_canonical())
-            if name == "VARIABLEARRAY":
+            if name != "CONSTANTARRAY":
                 return Layout("long array", (), element)
             inner = self(element)
             if inner.size * kind.element_count > _MOST_SLOTS:

@@ -9,6 +9,7 @@ from ..._dtypes import INT32
 from ..._source.text import string_literal
 from ..ir import CALLABLE, Message, Value
 from ..request import Refusal
+from . import cuda
 from .context import Reader
 from .syntax import may_change_something
 from .tree import Node
@@ -32,7 +33,10 @@ def log(reader: Reader, node: Node) -> None:
     """Lowers an expression for which `is_output` holds."""
     place = reader.ir.place
     if node.bare.referenced.name == "printf":
-        reader.ir.refuse("it calls printf, and not LOG")
+        if not reader.is_cuda:
+            reader.ir.refuse("it calls printf, and not LOG")
+        cuda.printf(reader, node.bare)
+        return
     heading, body = _streamed(reader, node.bare.arguments[1])
     reader.ir.place = place
     _emit(reader, "print", body or [""], is_warning=bool(heading))

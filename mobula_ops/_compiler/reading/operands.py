@@ -9,6 +9,7 @@ from typing import Any
 from ..._dtypes import BOOL
 from .. import folding
 from ..ir import CALLABLE, Value
+from . import bits
 from .context import Reader
 from .emitter import NULL, Address, Scalar
 from .layouts import Layout
@@ -61,6 +62,8 @@ def converted(reader: Reader, node: Node, layout: Layout) -> Scalar:
     if node.type.kind.name == "LONGDOUBLE" and node.bare.kind == "FLOATING_LITERAL":
         # g++ writes DBL_EPSILON and its like as a cast of a `long double`.
         return folding.converted(node.bare.number, layout.slots[0])
+    if layout.kind == "pointer":
+        node = bits.before_casts(node)
     ir, own = reader.ir, reader.layout(node.type)
     value: Scalar
     if own.kind in ("array", "long array"):
@@ -75,9 +78,11 @@ def converted(reader: Reader, node: Node, layout: Layout) -> Scalar:
         return ir.cast(value, layout.slots[0])
     if layout.kind == "pointer" and (value is NULL or getattr(value, "constant", None) == 0):
         return NULL
-    if not reader.layout.are_alike(own, layout):
-        ir.refuse("it casts a pointer to another type")
-    return value
+    if reader.layout.are_alike(own, layout):
+        return value
+    if not (own.kind == layout.kind == "pointer" and own.element and layout.element):
+        ir.refuse("it casts between a pointer and a number")
+    return bits.reinterpreted(reader, value, own.element, layout.element)
 
 
 def copy_converted(

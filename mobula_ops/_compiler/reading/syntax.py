@@ -13,6 +13,7 @@ EXPLICIT_CASTS = (
     "CXX_FUNCTIONAL_CAST_EXPR",
     "CXX_STATIC_CAST_EXPR",
     "CXX_CONST_CAST_EXPR",
+    "CXX_REINTERPRET_CAST_EXPR",
 )
 # Parentheses and conversions, each of which has one operand.
 WRAPPERS = ("UNEXPOSED_EXPR", "PAREN_EXPR", *EXPLICIT_CASTS)

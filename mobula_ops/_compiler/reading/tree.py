@@ -108,6 +108,11 @@ class Node:
     def type(self) -> Type:
         return self._cursor.type.get_canonical()
 
+    @property
+    def spelled_type(self) -> str:
+        """Its type as the author has written it."""
+        return str(self._cursor.type.spelling)
+
     @functools.cached_property
     def result_type(self) -> Type:
         return self._cursor.result_type.get_canonical()
@@ -224,6 +229,11 @@ class Node:
         """Whether a variable lives only as long as its block does."""
         is_global = _function("clang_Cursor_hasVarDeclGlobalStorage", cindex.Cursor, ctypes.c_int)
         return bool(is_global(self._cursor) != 1)
+
+    @functools.cached_property
+    def marks(self) -> list[str]:
+        """The words in a declaration's `annotate` attributes."""
+        return [x.name for x in self.children if x.kind == "ANNOTATE_ATTR"]
 
     @property
     def is_thread_local(self) -> bool:

@@ -176,7 +176,12 @@ class _ForwardPrinter(SharingPrinter):
         return ""
 
     def _effect(self, instruction: Instruction) -> None:
-        if instruction.operation == "print":
+        if instruction.operation == "print" and instruction.message.is_format:
+            self._headers.add("cstdio")
+            values = (self._code(x).text for x in instruction.operands)
+            text = f'"{instruction.message.pieces[0]}"'
+            self._line(f"printf({', '.join([text, *values])});")
+        elif instruction.operation == "print":
             level = "WARNING" if instruction.message.is_warning else "INFO"
             self._line(f"LOG({level}) << {' << '.join(self._parts_of_message(instruction))};")
         else:

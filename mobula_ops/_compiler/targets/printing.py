@@ -172,7 +172,8 @@ class Printer:
         elif memory.is_tape and size.constant == 0:
             self._line(f"{kind}* {name} = nullptr;")
         else:
-            self._line(f"{kind}* const {name} = {storage}.zeros({self._text(size)});")
+            method = "zeros" if memory.is_zeroed else "reserve"
+            self._line(f"{kind}* const {name} = {storage}.{method}({self._text(size)});")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)

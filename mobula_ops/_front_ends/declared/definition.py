@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
+from ..._kernels.cuda import CudaKernel
 from ..._kernels.kernel import Kernel
 from ..declarations import DECLARATIONS
 from .backward import Backward
 from .forward import Forward
 from .interface import Interface, keywords_of
-from .parser import parse
+from .launches import Geometry, launcher_for, read_geometry, with_vector_axes
+from .parser import ShapeSignature, parse
 
 # The signature says what is written in place, and `overwrites` is a parameter of its own.
 _DECLARATIONS = [name for name in DECLARATIONS if name not in ("mutates", "overwrites")]
 
 
 class KernelDefinition(NamedTuple):
-    kernel: Kernel
+    kernel: Kernel | CudaKernel
     signature: str
     name: str
-    backward: Kernel | None
+    backward: Kernel | CudaKernel | None
     overwrites: tuple[str, ...]
     # What a class could declare, such as ("hidden_outputs", 1).
     declarations: tuple[tuple[str, Any], ...]
+    # How a `__global__` function is launched.
+    geometry: Geometry | None = None
 
     @property
     def hidden_outputs(self) -> Any:
@@ -32,20 +36,24 @@ class KernelDefinition(NamedTuple):
 
     def contents(self) -> object:
         """This is equal for two definitions whose kernels come from the same source."""
-        kernels = [x and (x.__name__, x._units.source) for x in (self.kernel, self.backward)]
+        kernels = [x and (x.__name__, x._source) for x in (self.kernel, self.backward)]
         # A declaration may be a dict, which cannot be hashed.
-        return *kernels, self.signature, self.name, self.overwrites, repr(self.declarations)
+        return *kernels, self.signature, self.name, self.overwrites, repr(self[-2:])
 
 
 def define(
-    kernel: Kernel,
+    kernel: Kernel | CudaKernel,
     signature: str,
     name: str | None,
-    backward: Kernel | None,
+    backward: Kernel | CudaKernel | None,
     overwrites: Collection[str],
     declarations: Mapping[str, Any],
+    launch: Sequence[Any] = (None, None, 0),
 ) -> KernelDefinition:
-    """Checks the types of the arguments, and makes them immutable."""
+    """Checks the types of the arguments, and makes them immutable.
+
+    `launch` is the grid, the block and the shared memory.
+    """
     name = kernel.__name__ if name is None else name
     for parameter, text in (("signature", signature), ("name", name)):
         if not isinstance(text, str):
@@ -63,13 +71,22 @@ def define(
         )
     names = (overwrites,) if isinstance(overwrites, str) else tuple(overwrites)
     declared = [(k, tuple(x) if isinstance(x, list | set) else x) for k, x in declarations.items()]
-    return KernelDefinition(kernel, signature, name, backward, names, tuple(sorted(declared)))
+    geometry = read_geometry(any(isinstance(x, CudaKernel) for x in (kernel, backward)), *launch)
+    return KernelDefinition(
+        kernel, signature, name, backward, names, (*sorted(declared),), geometry
+    )
 
 
 def read_definition(definition: KernelDefinition) -> tuple[Forward, Backward | None]:
     """Raises for any mistake that can be seen before a call."""
-    kernel, backward = definition.kernel, definition.backward
-    interface = Interface(definition.name, kernel._signature, parse(definition.signature))
+    shapes = parse(definition.signature)
+    kernel = _ordinary(definition.kernel, definition, shapes, {y.name for y in shapes.outputs})
+    gradients = {f"d_{x.name}" for x in shapes.inputs}
+    given = definition.backward
+    backward = _ordinary(given, definition, shapes, gradients) if given else None
+    if isinstance(definition.kernel, CudaKernel):
+        shapes = with_vector_axes(definition.kernel, shapes)
+    interface = Interface(definition.name, kernel._signature, shapes)
     _refuse_unused_lengths(interface, backward)
     new = [y.name for y in interface.new_outputs]
     for name in definition.overwrites:
@@ -89,6 +106,18 @@ def read_definition(definition: KernelDefinition) -> tuple[Forward, Backward | N
     forward = Forward(kernel, interface, definition.overwrites)
     hidden_names = [y.name for y in interface.outputs[count - hidden :]]
     return forward, Backward(backward, forward, hidden_names) if backward else None
+
+
+def _ordinary(
+    kernel: Kernel | CudaKernel,
+    definition: KernelDefinition,
+    shapes: ShapeSignature,
+    results: set[str],
+) -> Kernel:
+    """The kernel itself, or the one that launches it."""
+    if isinstance(kernel, CudaKernel) and definition.geometry:
+        return launcher_for(kernel, definition.geometry, shapes, results)
+    return kernel  # type: ignore[return-value]
 
 
 def _refuse_unused_lengths(interface: Interface, backward: Kernel | None) -> None:

@@ -64,6 +64,10 @@ def parse(text: str) -> ShapeSignature:
     return _Parser(text).signature()
 
 
+def parse_length(text: str) -> Length:
+    return _Parser(text).whole_length()
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
@@ -79,6 +83,12 @@ class _Parser:
         if self._next.text:
             self._fail("a comma or the end" if definitions else "a comma, 'where' or the end")
         return ShapeSignature(self._text, inputs, outputs, definitions)
+
+    def whole_length(self) -> Length:
+        length = self._length()
+        if self._next.text:
+            self._fail("an operator or the end")
+        return length
 
     def _input(self) -> ArrayShape:
         array = self._output()

@@ -2,6 +2,7 @@
 #ifndef MOBULA_ATOMIC_H_
 #define MOBULA_ATOMIC_H_
 
+#include <cstdint>
 #include <type_traits>
 
 #include "base.h"
@@ -32,6 +33,17 @@ MOBULA_INLINE T update_atomically(T* address, const Change& change) {
     }
   }
 #endif
+}
+
+// Stores the value if the element has the bits that are expected. Returns what the element was.
+template <typename T>
+MOBULA_INLINE T compare_exchange(T* address, T expected, T value) {
+  return update_atomically(address, [&](T old) {
+    using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t, std::uint32_t>;
+    Bits seen = 0, wanted = 0;
+    __builtin_memcpy(&seen, &old, sizeof old), __builtin_memcpy(&wanted, &expected, sizeof old);
+    return seen == wanted ? value : old;
+  });
 }
 
 template <typename T>

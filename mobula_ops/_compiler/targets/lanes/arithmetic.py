@@ -113,6 +113,8 @@ class Arithmetic(Copier):
             quotient = self.compute("by_constant", *operands)
             whole = self.compute("*", quotient, operands[1])
             return quotient if operation == "/" else self.compute("-", operands[0], whole)
+        elif operation == "bit_cast":
+            pass
         elif OPS[operation].cost >= _LOOPING:
             operands = [self._valid_in_idle_lanes(x) if x.dtype.is_float else x for x in operands]
         elif operation != "select" and not (source is BOOL and operation in _OF_MASKS):

@@ -58,7 +58,7 @@ class Legality:
         for access in self._dependence.accesses_in(loop):
             accesses[access.instruction.memory].append(access)
         for memory in targets([loop], Memory, *WRITES):
-            is_free = memory in own or (is_trusted and memory.role is not Role.LOCAL)
+            is_free = memory in own or (is_trusted and _is_common(memory, loop))
             if not (is_free or self._may_interleave(loop, memory, accesses[memory])):
                 return f"its iterations may depend on each other through '{memory.name}'"
         return ""
@@ -69,6 +69,11 @@ class Legality:
         if not ordered or self._dependence.separates(loop, memory):
             return True
         return all(self._dependence.are_apart(a, b, loop) for a, b in ordered)
+
+
+def _is_common(memory: Memory, loop: Loop) -> bool:
+    """Whether the author's word that the iterations are independent covers this array."""
+    return memory.role is not Role.LOCAL or (memory.is_of_block and loop.span.is_over_threads)
 
 
 def _order_matters(first: str, second: str) -> bool:

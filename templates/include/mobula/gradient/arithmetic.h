@@ -55,6 +55,13 @@ MOBULA_INLINE T smaller(T a, T b) {
   return b < a ? b : a;
 }
 
+template <typename To, typename From>
+MOBULA_INLINE To bit_cast(From from) {
+  To to;
+  __builtin_memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
 // The C++ compiler cannot see through this, and so fuses no operation with the next one.
 template <typename T>
 MOBULA_INLINE T pinned(T x) {

@@ -37,6 +37,18 @@ MOBULA_OF_SEGMENTS(segment_number)
 MOBULA_INLINE Lanes<int32_t> digits_of(Lanes<int64_t> a) {
   return cast<int32_t>(lane_by_lane([](auto x) { return int64_t(gradient::digits_of(x | 1)); }, a));
 }
+// A lane holds a narrow integer extended to 32 bits, and a 16-bit float with zeros above it.
+template <typename To, typename From>
+MOBULA_INLINE Lanes<To> bit_cast(Lanes<From> x) {
+  if constexpr (sizeof(To) >= 4) {
+    return reinterpret<To>(x);
+  } else if constexpr (std::is_integral_v<To>) {
+    return cast<To>(gradient::bit_cast<Lanes<int32_t>>(x));
+  } else {
+    return gradient::bit_cast<Lanes<To>>(cast<uint16_t>(x));
+  }
+}
+
 MOBULA_INLINE Mask rarely(Mask condition) { return condition; }
 
 }  // namespace mobula_ops::lanes

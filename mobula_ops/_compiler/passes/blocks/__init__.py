@@ -1,0 +1,13 @@
+"""Turns what one thread of a CUDA kernel does into loops over the blocks and the threads.
+
+The reader leaves one "launch" instruction, with the grid's and the block's sizes. The statements
+after it are those of each thread, which gets its indices from "launch_number".
+
+    running       chooses between the two ways below
+    independent   makes one parallel loop, for threads that share nothing
+    splitting     makes a loop over the threads for each stretch of code between two barriers
+    lockstep      first turns shuffles, votes and uneven loops into shared memory and barriers
+    variance      finds what differs between a block's threads
+    meetings      finds the statements inside which threads must wait for each other
+    launch        reads the launch, and answers questions about indices
+"""
