@@ -80,7 +80,7 @@ def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
 def _read_cuda(request: Request, folder: Path) -> list[Generated | Opaque]:
     """A CPU can run only the text that our compiler prints for a `__global__` function."""
     (reading,) = readings = read_forward(request, folder)
-    if isinstance(reading, Opaque):
+    if isinstance(reading, Opaque) and request.settings.backend == "cpu":
         place = request.source.relabel(f"{reading.place.file}:{reading.place.line}")
         raise CompileError(
             f"{place}: {request.title} cannot run on a CPU, because {reading.reason}."
@@ -107,7 +107,7 @@ def _compiled(
             facts = element.in_loop(facts)
         elif not request.stated_facts:
             facts = with_thread_rule(facts, function, reading, for_gpu)
-        if not printed:
+        if not (printed or function.signature.is_cuda):
             facts = facts._replace(widened=widened_parameters(request, function, facts))
         bodies.append(Body(make_entry(*function, facts.widened, bool(printed)), facts, printed))
     wrapper = render(bodies, request.preamble, for_gpu)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
 from .._source.facts import Facts
-from .._source.signature import Form, Parameter, Signature, TemplateParameter
+from .._source.signature import CUDA_NAMESPACE, Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
 from .._source.text import string_literal
 from ..templates import INCLUDE_DIR
@@ -63,6 +63,10 @@ class Entry(NamedTuple):
     file: str
     line: int
     summary: str
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.namespaces[-1:] == (CUDA_NAMESPACE,)
 
     @property
     def has_copies(self) -> bool:

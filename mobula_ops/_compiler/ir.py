@@ -96,6 +96,8 @@ class Memory:
     adds_to: Memory | None = None
     # Whether it is a local array that all the threads of a CUDA block use.
     is_of_block: bool = False
+    # Whether it is the block's dynamic shared memory.
+    is_sized_by_launch: bool = False
 
     @property
     def has_private_sums(self) -> bool:
@@ -251,8 +253,9 @@ class Range(NamedTuple):
     is_backwards: bool = False
     # targets/sharing.py notes this while the loop still has its author's shape.
     estimate: Estimate | None = None
-    # Whether it is a serial loop over a CUDA block's threads, which may also run in step.
-    is_over_threads: bool = False
+    # Whether its iterations are CUDA's blocks or threads, whose races are not ours to repair.
+    # Even a serial loop may then run them in step.
+    is_independent: bool = False
 
 
 @dataclass(eq=False, slots=True)

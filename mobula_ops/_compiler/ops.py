@@ -480,16 +480,20 @@ _ROWS = (
     _acting(Message, "fail", "... ->", Effect.VISIBLE),
     _acting(Message, "print", "... ->", Effect.VISIBLE),
 
-    # What one thread of a CUDA kernel does. passes/blocks/ describes these, and removes them.
+    # What one thread of a CUDA kernel does. passes/blocks/ describes these. A GPU can run them.
     Op("launch", f"{'int64 ' * 7}->", None, effects=Effect.VISIBLE),
     Op("launch_number", "int32 -> int64", None),
     Op("exit", "->", None, effects=Effect.VISIBLE),
-    Op("block_barrier", "->", None, effects=Effect.VISIBLE),
-    Op("counting_barrier", "bool -> int32", None, effects=Effect.VISIBLE),
-    Op("warp_barrier", "uint32 ->", None, effects=Effect.VISIBLE),
-    Op("shuffle", "uint32 T int32 -> T", None, effects=_ORDERED),
-    Op("ballot", "uint32 bool -> uint32", None, effects=_ORDERED),
-    Op("active_lanes", "-> uint32", None, effects=_ORDERED),
+    _acting(NoneType, "block_barrier", "->", Effect.VISIBLE, "MOBULA_BLOCK_BARRIER()"),
+    _acting(NoneType, "counting_barrier", "bool -> int32", Effect.VISIBLE,
+            "__syncthreads_count({0})"),
+    _acting(NoneType, "warp_barrier", "uint32 ->", Effect.VISIBLE, "__syncwarp({0})"),
+    _acting(NoneType, "shuffle", "uint32 T int32 -> T", _ORDERED,
+            "{type}(__shfl_sync({0}, acc_t<{type}>({1}), {2}))"),
+    _acting(NoneType, "ballot", "uint32 bool -> uint32", _ORDERED, "__ballot_sync({0}, {1})"),
+    _acting(NoneType, "active_lanes", "-> uint32", _ORDERED, "__activemask()"),
+    # This ends the function that tests whether such a kernel stays in bounds.
+    _acting(NoneType, "return", "bool ->", Effect.VISIBLE, "return {0}"),
 
     # These mark a loop for targets/lanes, whose marks.py describes them.
     *(Op(name, "bool bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")

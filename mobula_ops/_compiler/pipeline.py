@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .._source.facts import Facts
 from .analysis.facts import facts_of, facts_of_forward
-from .ir import Memory, Program, targets
+from .ir import Memory, Program, instructions, targets
 from .listing import listing
 from .passes.addresses import name_memory
-from .passes.blocks.running import run_blocks
+from .passes.blocks.running import as_all_threads, as_one_thread, run_blocks
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges, hoist_integers
@@ -53,8 +53,9 @@ from .request import (
     Survey,
     TranslationUnit,
 )
-from .targets.bounds import settle_checks
+from .targets.bounds import drop_proved_checks, settle_checks
 from .targets.clearing import clear_results
+from .targets.cuda_kernel import print_test_of_bounds, print_thread
 from .targets.derivative_kernel import print_derivative
 from .targets.devices import drop_gpu_code
 from .targets.elements import loop_over_elements, mark_elements
@@ -80,7 +81,7 @@ Pass = Callable[[Program], Program]
 _log = logging.getLogger("mobula_ops.compiler")
 
 
-def first_passes(is_forward: bool) -> Iterator[Pass]:
+def first_passes() -> Iterator[Pass]:
     """These turn what the reader has written into SSA form."""
     yield remove_jumps
     yield convert_accesses
@@ -88,12 +89,12 @@ def first_passes(is_forward: bool) -> Iterator[Pass]:
     yield check_only_index_arithmetic
     yield simplify
     yield cancel_bit_casts
-    yield functools.partial(run_blocks, is_forward=is_forward)
 
 
 def forward_passes() -> Iterator[Pass]:
     """The first passes for a kernel itself, or a formula. They keep the author's loops."""
-    yield from first_passes(is_forward=True)
+    yield from first_passes()
+    yield functools.partial(run_blocks, is_forward=True)
     yield find_ranges
     yield pin_compared_values
     yield refuse_unknowns
@@ -132,7 +133,8 @@ def block_passes(subject: ForwardSubject, arrays: ElementArrays) -> Iterator[Pas
 
 def preparation() -> Iterator[Pass]:
     """The passes that all of a kernel's derivatives share. They end with clean SSA form."""
-    yield from first_passes(is_forward=False)
+    yield from first_passes()
+    yield functools.partial(run_blocks, is_forward=False)
     yield refuse_lost_gradients
     yield separate_checks
     yield find_ranges
@@ -224,7 +226,10 @@ def _survey(tree: Tree, subject: ForwardSubject, position: int) -> Survey | None
 
 def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
     try:
-        written = _run(forward_passes(), _read(tree, subject, position))
+        program = _read(tree, subject, position)
+        if subject.is_for_gpu and instructions(program.body, "launch"):
+            return _for_gpus_threads(_run(first_passes(), program), subject)
+        written = _run(forward_passes(), program)
         program = _run(kernel_passes(subject.uses_lanes), written)
         facts = facts_of_forward(program, written)
         program = _run(final_passes(subject.uses_lanes), program)
@@ -232,6 +237,15 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
         return _opaque(subject, error)._replace(survey=_survey(tree, subject, position))
+
+
+def _for_gpus_threads(program: Program, subject: ForwardSubject) -> Generated:
+    """For a `__global__` function, which keeps its threads."""
+    whole = _run([as_all_threads, find_ranges, refuse_unknowns], program)
+    thread = _run([as_one_thread, find_ranges, check_accesses, drop_proved_checks], program)
+    test = print_test_of_bounds(_run([check_accesses, hoist_integers], whole), subject)
+    text = print_thread(_run([drop_lengths, simplify, drop_sizes], thread), subject)
+    return Generated(test + text, facts_of_forward(whole, whole))
 
 
 def generate_element(

@@ -27,14 +27,19 @@
 #define MOBULA_DYNAMIC_SHARED(name) double* const name = emulator::dynamic_shared.data()
 
 struct dim3 {
-  unsigned x;
-  dim3(unsigned x = 1) : x(x) {}
+  unsigned x, y, z;
+  dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
 };
-inline dim3 threadIdx, blockIdx, blockDim;
+inline dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
 constexpr unsigned kWarp = 32;
+// The running thread's position in its block, and the index of the thread at each position.
+inline unsigned thread;
+inline dim3 indices[1024];
+// For each thread that waits for some lanes of its warp: which those are.
+inline unsigned awaited[1024];
 enum State { kReady, kAtWarpBarrier, kAtBlockBarrier, kAskingWhoIsActive, kEnded };
 
 // A place to go on from. swapcontext would make a system call at every switch.
@@ -58,13 +63,13 @@ __attribute__((noinline)) inline void switch_over(Mark& from, Mark& to) {
 }
 
 inline void end_thread() {
-  states[threadIdx.x] = kEnded, offers[threadIdx.x] = 0xDEADBEEF;
+  states[thread] = kEnded, offers[thread] = 0xDEADBEEF;
   jump(scheduler);
 }
 
 inline void wait(State barrier) {
-  states[threadIdx.x] = barrier;
-  switch_over(marks[threadIdx.x], scheduler);
+  states[thread] = barrier;
+  switch_over(marks[thread], scheduler);
 }
 
 inline void run_fiber() {
@@ -83,13 +88,28 @@ __attribute__((noinline)) inline void add_fiber() {
   if (__builtin_setjmp(scheduler.data()) == 0) setcontext(&context);
 }
 
-// Lets the threads [first, last) go on, if all that have not ended are at this barrier.
-inline bool release(unsigned first, unsigned last, State barrier) {
-  const auto begin = states.begin() + first, end = states.begin() + last;
-  const auto waiting = std::count(begin, end, barrier);
+// Lets the block go on, if all its threads that have not ended are at its barrier.
+inline bool release_block() {
+  const auto begin = states.begin(), end = states.end();
+  const auto waiting = std::count(begin, end, kAtBlockBarrier);
   if (waiting == 0 || waiting + std::count(begin, end, kEnded) < end - begin) return false;
-  std::replace(begin, end, barrier, kReady);
+  std::replace(begin, end, kAtBlockBarrier, kReady);
   return true;
+}
+
+// The same for each set of lanes in the warp [first, last).
+inline bool release_lanes(unsigned first, unsigned last) {
+  unsigned running = 0, waiting = 0;
+  for (unsigned k = first; k < last; ++k) {
+    running |= unsigned(states[k] != kEnded) << (k - first);
+    waiting |= unsigned(states[k] == kAtWarpBarrier) << (k - first);
+  }
+  bool goes_on = false;
+  for (unsigned k = first; waiting && k < last; ++k) {
+    if (states[k] != kAtWarpBarrier || awaited[k] & running & ~waiting) continue;
+    states[k] = kReady, goes_on = true;
+  }
+  return goes_on;
 }
 
 // The active threads are those of one warp that ask at the same place, which each has offered.
@@ -128,13 +148,13 @@ inline void run_block(unsigned size) {
     for (unsigned step = 0; step < size; ++step) {
       const unsigned k = round % 2 ? step : size - 1 - step;
       if (states[k] != kReady) continue;
-      threadIdx = k;
+      thread = k, threadIdx = indices[k];
       switch_over(scheduler, marks[k]);
     }
-    bool goes_on = release(0, size, kAtBlockBarrier);
+    bool goes_on = release_block();
     goes_on |= answer_who_is_active(size);
     for (unsigned k = 0; k < size; k += kWarp) {
-      goes_on |= release(k, std::min(k + kWarp, size), kAtWarpBarrier);
+      goes_on |= release_lanes(k, std::min(k + kWarp, size));
     }
     if (!goes_on && std::count(states.begin(), states.end(), kEnded) < size) {
       std::fputs("The threads of a warp wait at different barriers.\n", stderr), std::abort();
@@ -145,30 +165,40 @@ inline void run_block(unsigned size) {
 }  // namespace emulator
 
 inline void __barrier_sync(int) { emulator::wait(emulator::kAtBlockBarrier); }
-inline void __syncwarp() { emulator::wait(emulator::kAtWarpBarrier); }
+inline void __syncwarp(unsigned mask = ~0u) {
+  emulator::awaited[emulator::thread] = mask;
+  emulator::wait(emulator::kAtWarpBarrier);
+}
 __attribute__((noinline)) inline unsigned __activemask() {
-  emulator::offers[threadIdx.x] = reinterpret_cast<size_t>(__builtin_return_address(0));
+  emulator::offers[emulator::thread] = reinterpret_cast<size_t>(__builtin_return_address(0));
   emulator::wait(emulator::kAskingWhoIsActive);
-  return emulator::active_masks[threadIdx.x];
+  return emulator::active_masks[emulator::thread];
 }
 template <typename T>
-T __shfl_sync(unsigned, T value, int lane) {
-  std::memcpy(emulator::offers + threadIdx.x, &value, sizeof value);
-  __syncwarp();
-  const unsigned source = threadIdx.x / emulator::kWarp * emulator::kWarp + lane;
-  std::memcpy(&value, emulator::offers + source, sizeof value);
-  __syncwarp();
+T __shfl_sync(unsigned mask, T value, int lane) {
+  static T offers[1024];
+  offers[emulator::thread] = value;
+  __syncwarp(mask);
+  const unsigned source = emulator::thread / emulator::kWarp * emulator::kWarp + lane % 32u;
+  const bool exists =
+      source < emulator::states.size() && emulator::states[source] != emulator::kEnded;
+  if (exists) {
+    value = offers[source];
+  } else {  // A GPU gives anything for such a lane.
+    std::memset(static_cast<void*>(&value), 0xDE, sizeof value);
+  }
+  __syncwarp(mask);
   return value;
 }
-inline unsigned __ballot_sync(unsigned, bool vote) {
-  emulator::offers[threadIdx.x] = vote;
-  __syncwarp();
-  const auto* const votes = emulator::offers + threadIdx.x / emulator::kWarp * emulator::kWarp;
+inline unsigned __ballot_sync(unsigned mask, bool vote) {
+  emulator::offers[emulator::thread] = vote;
+  __syncwarp(mask);
+  const auto* const votes = emulator::offers + emulator::thread / emulator::kWarp * emulator::kWarp;
   unsigned ballot = 0;
   for (unsigned lane = 0; lane < emulator::kWarp; ++lane)
     ballot |= unsigned(votes[lane] == 1) << lane;
-  __syncwarp();
-  return ballot;
+  __syncwarp(mask);
+  return ballot & mask;
 }
 inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
@@ -179,17 +209,18 @@ T atomicExch(T* address, std::common_type_t<T> value) {
   return std::exchange(*address, value);
 }
 template <typename T>
-T atomicAdd(T* address, T value) {
+T atomicAdd(T* address, std::common_type_t<T> value) {
   return std::exchange(*address, *address + value);
 }
 template <typename T>
-T atomicCAS(T* address, T expected, T value) {
+T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
   return std::exchange(*address, *address == expected ? value : *address);
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorInsufficientDriver = 35, cudaErrorInvalidDevice = 101 };
 enum cudaStreamCaptureStatus { cudaStreamCaptureStatusNone };
 enum { cudaDevAttrMultiProcessorCount, cudaStreamCaptureModeRelaxed };
+enum { cudaFuncAttributeMaxDynamicSharedMemorySize };
 constexpr int cudaHostAllocPortable = 1, cudaHostAllocMapped = 2;
 using cudaStream_t = struct EmulatedStream*;
 struct cudaFuncAttributes {
@@ -227,6 +258,10 @@ inline cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* 
 inline cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return emulator::log("wait for stream %zu\n", size_t(stream)), cudaSuccess;
 }
+template <typename Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel, int, int) {
+  return cudaSuccess;
+}
 // Only a real compiler knows which kernel reaches a barrier. Here the whole source decides.
 template <typename Kernel>
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel) {
@@ -243,10 +278,17 @@ cudaError_t cudaLaunchKernel(void (*entry)(Parameters...), dim3 grid, dim3 block
   if (sizeof...(Parameters) > 2) emulator::log("with separate inputs\n");
   const std::tuple<Parameters...> arguments{*static_cast<Parameters*>(*values++)...};
   emulator::kernel = [&] { std::apply(entry, arguments); };
-  blockDim = block;
-  for (blockIdx = 0; blockIdx.x < grid.x; ++blockIdx.x) {
-    emulator::dynamic_shared.assign(shared_bytes / 8, 1e30);
-    emulator::run_block(block.x);
+  const auto index = [](size_t k, dim3 sizes) {
+    return dim3(k % sizes.x, k / sizes.x % sizes.y, k / sizes.x / sizes.y);
+  };
+  const unsigned size = block.x * block.y * block.z;
+  for (unsigned k = 0; k < size; ++k) emulator::indices[k] = index(k, block);
+  std::fill_n(emulator::offers, 1024, 0);
+  blockDim = block, gridDim = grid;
+  for (size_t k = 0; k < size_t(grid.x) * grid.y * grid.z; ++k) {
+    blockIdx = index(k, grid);
+    emulator::dynamic_shared.assign((shared_bytes + 7) / 8, 1e30);
+    emulator::run_block(size);
   }
   return cudaSuccess;
 }

@@ -64,7 +64,7 @@ class _Cutter:
         self._lines, self._text = lines, "\n".join(x.text for x in lines)
         self._starts = [*itertools.accumulate((len(x.text) + 1 for x in lines), initial=0)]
         without_pragmas = re.sub(r"(?m)^\s*#.*", lambda x: " " * len(x[0]), self._text)
-        self._tokens = [*lexemes(without_pragmas)]
+        self._tokens = [x for x in lexemes(without_pragmas) if x[0] != "\n"]
         self._words = [x[0] for x in self._tokens]
         self._position = 0
         self._namespaces = set(_OURS)

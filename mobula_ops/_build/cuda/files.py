@@ -16,9 +16,8 @@ from ..._errors import NoCompilerError
 from ..._source.cuda_declarations import CudaDeclaration, read_declaration
 from ..._source.reader import read
 from ..._source.source import Source
-from ..cache import Cache, CacheEntry, with_cache
+from ..cache import Cache, CacheEntry, own_files, with_cache
 from ..request import Request
-from ..cache import own_files
 from ..toolchain import current_settings, host_toolchain
 from .device_code import Declaration, device_declarations, needed
 from .launchers import device_source

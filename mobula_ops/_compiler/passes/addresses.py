@@ -219,6 +219,7 @@ class _Namer(Copier):
         if region in self._indexed and not has_variable:
             memory = Memory(region.name or "values", dtype, Role.LOCAL, is_zeroed=region.is_zeroed)
             memory.is_of_block = region.is_of_block
+            memory.is_sized_by_launch = region.is_dynamic_shared
             return parts.setdefault(dtype, memory)  # type: ignore[no-any-return]
         offset = (self._analysis.offset_of(access) or 0) if region.size > 1 else 0
         field = region.slot_names[offset] if 0 <= offset < len(region.slot_names) else ""

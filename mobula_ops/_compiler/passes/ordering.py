@@ -110,6 +110,9 @@ class _Judge:
         return ""
 
     def _of_arguments(self, loop: Loop) -> str:
+        if loop.span.is_independent:
+            self.has_doubts = True
+            return ""
         accesses: dict[Memory, list[Access]] = collections.defaultdict(list)
         for access in self._dependence.accesses_in(loop):
             accesses[access.instruction.memory].append(access)

@@ -86,7 +86,9 @@ def _meeting(program: Program, updates: Updates) -> dict[Instruction, LoopKind]:
     by_loop: dict[tuple[Loop, Memory], list[Instruction]] = collections.defaultdict(list)
     for update in updates.found:
         for loop in update.loops:
-            if loop.range and loop.kind is not LoopKind.SERIAL and loop.range.stop.constant != 1:
+            if loop.kind is LoopKind.SERIAL or loop.span.stop.constant == 1:
+                continue
+            if update.write.operation == "atomic_add" or not loop.span.is_independent:
                 by_loop[loop, update.write.memory].append(update.write)
     if not by_loop:
         return {}

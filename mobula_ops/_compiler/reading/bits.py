@@ -1,4 +1,4 @@
-"""Lowers whatever sees an object as another type: casts of pointers, memcpy and bit casts.
+"""Lowers whatever sees an object as another type: casts of pointers and references, and memcpy.
 
 An offset counts slots, so a cast between types whose slots differ in size must scale it.
 passes/reinterpreting.py then converts each access to the dtype in which the object is kept.
@@ -38,17 +38,6 @@ def before_casts(pointer: Node) -> Node:
     is_converted = pointer.kind in ("UNEXPOSED_EXPR", "PAREN_EXPR", *EXPLICIT_CASTS)
     is_void = pointer.type.get_pointee().kind.name == "VOID"
     return before_casts(pointer.operands[-1]) if is_converted and is_void else pointer
-
-
-def bit_cast(reader: Reader, node: Node) -> Address:
-    """An object with the value of a `__builtin_bit_cast`."""
-    ir, operand, layout = reader.ir, node.operands[-1], reader.layout(node.type)
-    original, result = reader.layout(operand.type), ir.allocate(layout)
-    # An argument's element is loaded first, so that only a temporary object is reinterpreted.
-    source = ir.allocate(original)
-    reader.initialise(source, original, operand)
-    ir.copy_object(result, reinterpreted(reader, source, operand.type, node.type), layout)
-    return result
 
 
 def copy_bytes(reader: Reader, call: Call) -> Returned:

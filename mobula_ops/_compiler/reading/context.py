@@ -29,6 +29,8 @@ class Reader(Protocol):
     globals: dict[Node | None, Address]
     # Whether it reads what one thread of a `__global__` function does.
     is_cuda: bool
+    # Whether what is printed would lose what `volatile` asks for. A CPU runs a block in step.
+    refuses_volatile: bool
     # Whether the kernel itself will be printed. A derivative needs only its values, so there the
     # reader leaves out such things as LOG.
     is_forward: bool
@@ -58,6 +60,8 @@ class Frame:
     result: tuple[Address, Layout] | None = None
     # The labels for `return`, `break` and `continue`.
     labels: dict[str, Label] = field(default_factory=dict)
+    # Whether it is that of a `__global__` function, whose `return` ends a thread.
+    is_global: bool = False
 
 
 class Call(NamedTuple):
@@ -107,10 +111,6 @@ class CallStack:
         self._calls = 0
         # For a function whose calls of itself wait: how many do, and an array for each argument.
         self.waiting_calls: dict[Node, tuple[Variable, list[Address]]] = {}
-
-    @property
-    def depth(self) -> int:
-        return len(self._active)
 
     @contextlib.contextmanager
     def deferring(self, function: Node, count: Variable, lists: list[Address]) -> Iterator[None]:

@@ -50,7 +50,7 @@ def value(reader: Reader, node: Node) -> Scalar:
         return operands.converted(reader, items[0], layout) if items else zero_of(layout)
     if operands.is_lvalue(reader, node):
         return ir.load(_lvalue(reader, node, layout), layout)
-    if kind == "BUILTIN_BIT_CAST_EXPR" or _sees_as_another_type(reader, node):
+    if _sees_as_another_type(reader, node):
         return ir.load(address(reader, node), layout)
     if kind in WRAPPERS:
         if operand := operands.unwrapped(reader, node):
@@ -73,8 +73,6 @@ def address(reader: Reader, node: Node) -> Address:
     if kind == "CALL_EXPR":
         result, is_address = call(reader, node, wants_address=True)
         return ir.temporary(result, layout) if layout.is_scalar and not is_address else result
-    if kind == "BUILTIN_BIT_CAST_EXPR":
-        return bits.bit_cast(reader, node)
     if kind == "STRING_LITERAL":
         return operands.new_object(reader, node, layout, "text")
     if kind == "CONDITIONAL_OPERATOR" and _names_object(reader, node):
@@ -150,7 +148,7 @@ def _constant(reader: Reader, node: Node, layout: Layout) -> Scalar:
 
 
 def _lvalue(reader: Reader, node: Node, layout: Layout) -> Address:
-    if reader.is_forward and not reader.is_cuda and node.type.is_volatile_qualified():
+    if reader.refuses_volatile and node.type.is_volatile_qualified():
         reader.ir.refuse("it uses something that is volatile")
     if node.kind == "DECL_REF_EXPR":
         variable = node.referenced

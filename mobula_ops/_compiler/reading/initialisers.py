@@ -59,7 +59,7 @@ def initialise(reader: Reader, target: Address, layout: Layout, node: Node) -> N
         initialise(reader, target, layout, node.operands[1])
     elif node.kind in WRAPPERS:
         _initialise_from_inside(reader, target, layout, node)
-    elif operands.is_lvalue(reader, node) or node.kind == "BUILTIN_BIT_CAST_EXPR":
+    elif operands.is_lvalue(reader, node):
         ir.copy_object(target, reader.address(node), layout)
     else:
         ir.unsupported(node)

@@ -51,6 +51,7 @@ def inline(
         ir.refuse("it turns a lambda into a pointer to a function")
     with reader.stack.entering(definition):
         frame = _frame_for(reader, function, this)
+        frame.is_global = "global" in definition.marks
         frame.variables |= zip(definition.arguments, arguments, strict=True)
         layout = reader.layout(function.result_type)
         if layout.kind != "void":

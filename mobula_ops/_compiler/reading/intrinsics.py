@@ -107,8 +107,12 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         if reader.is_forward:
             return Returned(ir.compute("compare_exchange_at", *address, *values))
         reason = "it uses an atomic other than atomicAdd"
-        ir.store(address, unknown := ir.emit("unknown", dtype=values[0].dtype, target=reason))
-        return Returned(unknown)
+        wins, old = (
+            ir.emit("unknown", dtype=BOOL, target=reason),
+            ir.load_slot(address, values[1].dtype),
+        )
+        ir.store(address, ir.compute("select", wins, values[1], old))
+        return Returned(ir.compute("select", wins, values[0], old))
     if name in THREAD_QUERIES:
         if reader.is_forward:
             return Returned(ir.compute(name))

@@ -71,9 +71,7 @@ def _read(
     tree: Tree, subject: Subject | ForwardSubject, position: int, stop: threading.Event
 ) -> Program:
     entry, kernel = find_kernel(tree, position)
-    is_cuda = kernel.path[-1:] == (CUDA_NAMESPACE,)
-    reader = _Reader(tree, [] if is_cuda else template_types(entry), subject, stop)
-    reader.is_cuda, reader.may_call_source = is_cuda, reader.may_call_source and not is_cuda
+    reader = _Reader(tree, entry, subject, stop)
     reader.ir.visit(kernel.definition or kernel)
     kinds = kernel.type.argument_types()
     layouts = [reader.layout.without_reference(kind.get_canonical()) for kind in kinds]
@@ -110,19 +108,23 @@ class _Reader:
     def __init__(
         self,
         tree: Tree,
-        template_types: list[Type],
+        entry: Node,
         subject: Subject | ForwardSubject,
         stop: threading.Event,
     ) -> None:
         self.ir = Emitter(stop)
-        self.layout = Layouts(tree.root, self.ir.refuse, template_types)
+        self.is_cuda = CUDA_NAMESPACE in entry.path
+        # A `__global__` function computes in 16 bits, if its author has written that.
+        widened = [] if self.is_cuda else template_types(entry)
+        self.layout = Layouts(tree.root, self.ir.refuse, widened)
         self.frame = Frame()
         self.stack = CallStack(self.ir, OPENMP_DIRECTIVE.encode() in tree.text)
         self.callables = Callables(self.ir)
         self.globals: dict[Node | None, Address] = {}
-        self.is_cuda = False
         self.is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
-        self.may_call_source = isinstance(subject, Subject)
+        self.may_call_source = isinstance(subject, Subject) and not self.is_cuda
+        is_for_gpu = isinstance(subject, ForwardSubject) and subject.is_for_gpu
+        self.refuses_volatile = self.is_forward and (is_for_gpu or not self.is_cuda)
         self.pointed_to: Node | None = None
 
 

@@ -196,6 +196,8 @@ class Layouts:
             return Layout("array", slots, element, has_own_copying=inner.has_own_copying)
         if name == "RECORD":
             return self._struct(kind, self._root.declaration_of(kind))
+        if name == "INVALID":
+            self._refuse("libclang gives no type for an expression, as for __builtin_bit_cast")
         simple = {
             "VOID": Layout("void", ()),
             "NULLPTR": Layout("pointer", (REGION, INT64)),

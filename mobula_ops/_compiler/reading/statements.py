@@ -49,8 +49,7 @@ def _jump(reader: Reader, node: Node) -> None:
         reader.initialise(*reader.frame.result, node.operands[0])
     elif node.operands:
         reader.discard(node.operands[0])
-    # The launching kernel calls the `__global__` function.
-    if reader.is_cuda and reader.stack.depth == 2 and node.kind == "RETURN_STMT":
+    if reader.frame.is_global and node.kind == "RETURN_STMT":
         reader.ir.emit("exit")
     reader.ir.emit("jump", target=reader.frame.labels[node.kind.removesuffix("_STMT").lower()])
 

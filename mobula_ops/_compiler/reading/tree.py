@@ -97,7 +97,12 @@ class Node:
     @functools.cached_property
     def operands(self) -> list[Node]:
         """The children that are expressions."""
-        return [child for child in self.children if _is_of_class(child._cursor, "Expression")]
+        # libclang numbers a bit cast among the statements.
+        return [
+            x
+            for x in self.children
+            if x.kind == "BUILTIN_BIT_CAST_EXPR" or _is_of_class(x._cursor, "Expression")
+        ]
 
     @functools.cached_property
     def arguments(self) -> list[Node]:

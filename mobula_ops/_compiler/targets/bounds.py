@@ -54,6 +54,11 @@ def settle_checks(program: Program) -> Program:
     return program.rewritten(lambda body: simplified(settler.block(body, start)))
 
 
+def drop_proved_checks(program: Program) -> Program:
+    """The same without versions, which would let threads wait at different barriers."""
+    return replace(program, body=_without(program.body, _Context(_Settler(program).proved, set())))
+
+
 class _Context(NamedTuple):
     # The checks that cannot fail here.
     settled: frozenset[Instruction]

@@ -59,16 +59,15 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     tables = {memory: found[memory] for memory in found if memory.dtype is memory.dtype.accumulator}
     declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
     large = off_the_stack(declarations)
-    for x in (x for x in declarations if x.memory in large):
-        if x.operands[0].constant or subject.is_for_gpu:
-            reason = f"the array '{x.memory.name}' may be too large to copy to each thread"
-            raise Refusal(x.place, reason)
+    for x in (x for x in declarations if x.memory in large and subject.is_for_gpu):
+        raise Refusal(x.place, f"the array '{x.memory.name}' may be too large for each thread")
     filling = [x for x in instructions(program.body, "store") if x.memory in tables]
     program = replace(program, body=replaced(program.body, dict.fromkeys(filling, ())))
-    return _ForwardPrinter(program, tables).kernel(subject, large)
+    head = f"static MOBULA_KERNEL {subject.name}"
+    return ForwardPrinter(program, tables).function(head, subject, large)
 
 
-class _ForwardPrinter(SharingPrinter):
+class ForwardPrinter(SharingPrinter):
     def __init__(self, program: Program, tables: dict[Memory, list[Value]]) -> None:
         super().__init__(program)
         self._tables = tables
@@ -79,7 +78,10 @@ class _ForwardPrinter(SharingPrinter):
         self._places: dict[int, Place] = {}
         self._group = ""
 
-    def kernel(self, subject: ForwardSubject, off_stack: Sequence[Memory]) -> str:
+    def function(
+        self, start: str, subject: ForwardSubject, off_stack: Sequence[Memory] = ()
+    ) -> str:
+        """`start` is its declaration, up to its parameters."""
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
         if instructions(self._program.body, "thread", "team_size", "leads_group", *TEAM_JOINS):
             self._team = self._fresh("team")
@@ -91,7 +93,7 @@ class _ForwardPrinter(SharingPrinter):
         self._statements(self._program.body, [])
         lines = [f"#include <{header}>" for header in ("mobula/printed.h", *sorted(self._headers))]
         lines += ["", "namespace mobula_printed {"]
-        head = declaration_of(f"static MOBULA_KERNEL {subject.name}", parameters)
+        head = declaration_of(start, parameters)
         places = {0: subject.place} | {k + len(head): x for k, x in self._places.items()}
         expected = None
         for k, line in enumerate([*head, *self._lines]):

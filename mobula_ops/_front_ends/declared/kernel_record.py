@@ -5,8 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
+from ..._kernels.cuda import CudaKernel, with_fields
 from ..._kernels.introspection import Text
 from ..._operators.record import Input, Record
 from ..classes.base import OperatorBase
@@ -48,6 +50,10 @@ class DeclaredKernel(Declared):
         if interface.seeds and "seed" not in self.signature.parameters:
             self.signature = with_keyword(self.signature, "seed")
 
+    def _flatten(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        kernel = self.definition.kernel
+        return with_fields(kernel._declaration, given) if isinstance(kernel, CudaKernel) else given
+
     def __reduce__(self) -> Any:
         """cloudpickle stores this with a class that derives from the operator."""
         return DeclaredKernel, (self.definition,)
@@ -63,7 +69,7 @@ class DeclaredKernel(Declared):
             parameter_names=tuple(interface.parameters),
             output_count=len(interface.outputs),
             aliases=interface.aliases,
-            start=functools.partial(start, interface),
+            start=functools.partial(start, interface, flatten=self._flatten),
             infer=forward.infer,
             infer_shapes=forward.infer_shapes,
             infer_dtypes=forward.infer_dtypes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,11 +17,12 @@ from ..._source.signature import TemplateParameter
 from .interface import Interface, Keyword
 
 
-def start(interface: Interface, call: Context) -> object:
+def start(interface: Interface, call: Context, flatten: Callable[[Any], Any]) -> object:
     """Sets the call's values. A parameter that is None counts as left out.
 
     The fixed ones are pairs of a name in C++ and a value. There is a number for each of the
     interface's `numbers`, which is ABSENT if it is left to its default.
+    `flatten` replaces each struct among the parameters with its numbers.
     """
     adapter, (surplus, given) = call.adapter, call.parameters
     if surplus:
@@ -28,7 +30,7 @@ def start(interface: Interface, call: Context) -> object:
             f"{call.record.name}(): too many positional arguments. Its inputs are "
             f"{call.record.input_names}, and its parameters {[*interface.parameters]} go by name."
         )
-    for name in given:
+    for name in (given := flatten(given)):
         if name not in interface.parameters:
             raise ArgumentTypeError(
                 f"{interface.name}(): there is no parameter '{name}'. Its inputs are "

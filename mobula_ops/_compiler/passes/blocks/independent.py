@@ -14,6 +14,7 @@ from ...analysis.polynomials import Polynomial
 from ...building import Builder
 from ...ir import (
     Block,
+    Check,
     If,
     Instruction,
     Loop,
@@ -39,12 +40,13 @@ _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 _GUARDS = {"<": (0, True), ">=": (0, False), ">": (1, True), "<=": (1, False)}
 
 
-def as_one_loop(launch: Launch) -> list[Statement]:
+def as_one_loop(launch: Launch, may_absorb: bool) -> list[Statement]:
+    """With `may_absorb`, threads that do nothing are left out, and strides become iterations."""
     space = _Space(launch)
     for axis in AXES:
         space.join_indices(axis)
     # A loop in strides may stand inside another, or inside a test.
-    while any(space.absorb_loop(x) or space.absorb_guard(x) for x in [*space.sizes]):
+    while may_absorb and any(space.absorb_loop(x) or space.absorb_guard(x) for x in [*space.sizes]):
         pass
     return space.loop()
 
@@ -53,7 +55,12 @@ class _Space:
     """The indices, from the one that changes fastest, and the body that runs for each of them."""
 
     def __init__(self, launch: Launch) -> None:
-        self._code, self._body = Builder(), launch.body
+        # A check for overflow must not count as a use of an index.
+        checked = (x for x in instructions(launch.body, "+", "-", "*") if x.target)
+        optional = {x: [replace(x, target=Check(is_kept=False))] for x in checked}
+        self._code, self._body = Builder(), simplified(replaced(launch.body, optional))
+        # Whether each iteration is one whole thread.
+        self._is_independent = True
         self._code.statements, self._code.place = [*launch.start], launch.place
         order = (first + axis for axis in AXES for first in (THREAD_INDEX, BLOCK_INDEX))
         self.sizes = {x: launch.sizes[x] for x in order if launch.sizes[x].constant != 1}
@@ -95,7 +102,7 @@ class _Space:
                 first = Instruction("cast", (counter.initial,), counter.current, None, loop.place)
                 once = If(constant(True, BOOL), Block([first, *plain.body.statements]), Block([]))
                 self._body = simplified(replaced(self._body, {loop: [once]}))
-                self.sizes[which] = end
+                self.sizes[which], self._is_independent = end, False
                 return True
         return False
 
@@ -119,6 +126,7 @@ class _Space:
         if len(sizes) > 1:
             sizes = {x: code.compute("max", size, _ZERO) for x, size in sizes.items()}
         span = Range(Value(INT64, "i"), _ZERO, code.product(sizes.values()), LoopKind.PARALLEL)
+        span = span._replace(is_independent=self._is_independent)
         with code.block() as body:
             indices = indices_of(code, span.counter, sizes)
             code.statements += replaced(self._body, dict(_given(self._body, indices)))
@@ -171,9 +179,7 @@ def _given(
 
 
 def _indices_in(body: Sequence[Statement]) -> set[int | None]:
-    """A check for overflow does not count as a use."""
-    unchecked = {x: [replace(x, target=None)] for x in instructions(body, "+", "-", "*")}
-    return {*map(index_in, instructions(simplified(replaced(body, unchecked))))}
+    return {*map(index_in, instructions(body))}
 
 
 def _has_effect(body: Sequence[Statement]) -> bool:

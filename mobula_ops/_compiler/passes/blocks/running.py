@@ -7,7 +7,7 @@ from dataclasses import replace
 from ...ir import Memory, Program, instructions, replaced, targets
 from ..simplifying import simplified
 from .independent import as_one_loop
-from .launch import read_launch
+from .launch import Launch, read_launch
 from .lockstep import in_lockstep
 from .meetings import BARRIERS, EXCHANGES
 from .splitting import as_loops
@@ -18,11 +18,33 @@ def run_blocks(program: Program, is_forward: bool) -> Program:
     if not instructions(program.body, "launch"):
         return program
     launch = read_launch(program.body)
-    has_shared_memory = any(x.is_of_block for x in targets(launch.body, Memory, "declare"))
-    if has_shared_memory or instructions(launch.body, *BARRIERS, *EXCHANGES):
+    if _cooperates(launch):
         launch = launch._replace(body=in_lockstep(launch, checks_barriers=is_forward))
         body = simplified(as_loops(launch, may_skip_zeros=is_forward))
         return replace(program, body=body, is_whole=False)
+    return as_all_threads(program)
+
+
+def as_one_thread(program: Program) -> Program:
+    """For a GPU, which runs the threads itself. The host has checked the launch."""
+    launch = read_launch(program.body)
+    body = [*launch.start, *launch.body]
+    needless = [*instructions(launch.start, "fail"), *instructions(body, "exit")]
+    return replace(program, body=simplified(replaced(body, dict.fromkeys(needless, ()))))
+
+
+def as_all_threads(program: Program) -> Program:
+    """One loop that makes every access of every thread. It can run only if they share nothing."""
+    launch = read_launch(program.body)
+    is_plain = not _cooperates(launch)
+    return replace(program, body=simplified(as_one_loop(_without_exits(launch), is_plain)))
+
+
+def _cooperates(launch: Launch) -> bool:
+    has_shared_memory = any(x.is_of_block for x in targets(launch.body, Memory, "declare"))
+    return has_shared_memory or bool(instructions(launch.body, *BARRIERS, *EXCHANGES))
+
+
+def _without_exits(launch: Launch) -> Launch:
     exits = dict.fromkeys(instructions(launch.body, "exit"), ())
-    launch = launch._replace(body=simplified(replaced(launch.body, exits)))
-    return replace(program, body=simplified(as_one_loop(launch)))
+    return launch._replace(body=simplified(replaced(launch.body, exits)))

@@ -52,7 +52,11 @@ def as_loops(launch: Launch, may_skip_zeros: bool) -> list[Statement]:
     with code.block() as body:
         code.indices = indices_of(code, span.counter, sizes)
         code.split(launch.body)
-    return [*launch.start, *code.statements, Loop(body, launch.place, span)]
+    return [
+        *launch.start,
+        *code.statements,
+        Loop(body, launch.place, span._replace(is_independent=True)),
+    ]
 
 
 class _Splitter(Copier):
@@ -210,7 +214,7 @@ class _Splitter(Copier):
         ends = constant(0, INT32), self.cast(self._sizes[which], INT32)
         with self.block() as body:
             yield self.cast(counter, INT64)
-        self.statements.append(Loop(body, place, Range(counter, *ends, is_over_threads=True)))
+        self.statements.append(Loop(body, place, Range(counter, *ends, is_independent=True)))
 
     def _bring(self, value: Value) -> Value:
         """Gives the current thread its version of a value from an earlier piece."""

@@ -74,7 +74,7 @@ class Candidates:
 
     def is_trusted(self, loop: Loop) -> bool:
         is_call = loop.range is not None and loop.range.counter in self._calls
-        is_of_threads = loop.range is not None and loop.range.is_over_threads
+        is_of_threads = loop.range is not None and loop.range.is_independent
         return self._trusts_parfor and (loop.is_parallel or is_call or is_of_threads)
 
     def obstacle(self, loop: Loop) -> str:

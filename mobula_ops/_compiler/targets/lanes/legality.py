@@ -73,7 +73,7 @@ class Legality:
 
 def _is_common(memory: Memory, loop: Loop) -> bool:
     """Whether the author's word that the iterations are independent covers this array."""
-    return memory.role is not Role.LOCAL or (memory.is_of_block and loop.span.is_over_threads)
+    return memory.role is not Role.LOCAL or (memory.is_of_block and loop.span.is_independent)
 
 
 def _order_matters(first: str, second: str) -> bool:

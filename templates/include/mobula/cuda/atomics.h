@@ -42,15 +42,15 @@ MOBULA_INLINE T atomicSub(T* address, std::common_type_t<T> value) {
   return mobula_ops::atomic_add<T>(-value, address);
 }
 
-#define MOBULA_CUDA_ATOMIC(name, expression)                               \
-  template <typename T>                                                    \
-  MOBULA_INLINE T atomic##name(T* address, std::common_type_t<T> value) {  \
+#define MOBULA_CUDA_ATOMIC(name, expression)                                                 \
+  template <typename T>                                                                      \
+  MOBULA_INLINE T atomic##name(T* address, std::common_type_t<T> value) {                    \
     return mobula_cuda::update(address, [&]([[maybe_unused]] T old) { return expression; }); \
   }
 MOBULA_CUDA_ATOMIC(Exch, value)
 MOBULA_CUDA_ATOMIC(Min, value < old ? value : old)
 MOBULA_CUDA_ATOMIC(Max, old < value ? value : old)
-MOBULA_CUDA_ATOMIC(And, (old) & value)
+MOBULA_CUDA_ATOMIC(And, (old)&value)
 MOBULA_CUDA_ATOMIC(Or, old | value)
 MOBULA_CUDA_ATOMIC(Xor, old ^ value)
 MOBULA_CUDA_ATOMIC(Inc, old >= value ? 0 : old + 1)
@@ -58,10 +58,10 @@ MOBULA_CUDA_ATOMIC(Dec, old == 0 || old > value ? value : old - 1)
 #undef MOBULA_CUDA_ATOMIC
 
 // A CPU's atomics have one scope.
-#define MOBULA_CUDA_SCOPED(name, scope)                                   \
-  template <typename T, typename... Values>                               \
-  MOBULA_INLINE T atomic##name##scope(T* address, Values... values) {     \
-    return atomic##name(address, values...);                              \
+#define MOBULA_CUDA_SCOPED(name, scope)                               \
+  template <typename T, typename... Values>                           \
+  MOBULA_INLINE T atomic##name##scope(T* address, Values... values) { \
+    return atomic##name(address, values...);                          \
   }
 #define MOBULA_CUDA_SCOPES(name) MOBULA_CUDA_SCOPED(name, _block) MOBULA_CUDA_SCOPED(name, _system)
 MOBULA_CUDA_SCOPES(Add)

@@ -89,15 +89,15 @@ void sync(const Group& group) {
   group.sync();
 }
 
-#define MOBULA_CUDA_JOIN(name, expression)                      \
-  template <typename T>                                         \
-  struct name {                                                 \
-    T operator()(T a, T b) const { return expression; }         \
+#define MOBULA_CUDA_JOIN(name, expression)              \
+  template <typename T>                                 \
+  struct name {                                         \
+    T operator()(T a, T b) const { return expression; } \
   };
 MOBULA_CUDA_JOIN(plus, a + b)
 MOBULA_CUDA_JOIN(less, b < a ? b : a)
 MOBULA_CUDA_JOIN(greater, a < b ? b : a)
-MOBULA_CUDA_JOIN(bit_and, (a) & b)
+MOBULA_CUDA_JOIN(bit_and, (a)&b)
 MOBULA_CUDA_JOIN(bit_or, a | b)
 MOBULA_CUDA_JOIN(bit_xor, a ^ b)
 #undef MOBULA_CUDA_JOIN

@@ -21,14 +21,14 @@ struct Pair {
 template <typename H>
 using IfHalf = std::enable_if_t<std::is_same_v<H, __half> || std::is_same_v<H, __nv_bfloat16>, H>;
 
-#define MOBULA_CUDA_OPERATOR(op)                                       \
-  template <typename H>                                                \
-  MOBULA_INLINE Pair<H> operator op(Pair<H> a, Pair<H> b) {            \
-    return {a.x op b.x, a.y op b.y};                                   \
-  }                                                                    \
-  template <typename H>                                                \
-  MOBULA_INLINE Pair<H>& operator op##=(Pair<H>& a, Pair<H> b) {       \
-    return a = a op b;                                                 \
+#define MOBULA_CUDA_OPERATOR(op)                                    \
+  template <typename H>                                             \
+  MOBULA_INLINE Pair<H> operator op(Pair<H> a, Pair<H> b) {         \
+    return {a.x op b.x, a.y op b.y};                                \
+  }                                                                 \
+  template <typename H>                                             \
+  MOBULA_INLINE Pair<H>& operator op## = (Pair<H> & a, Pair<H> b) { \
+    return a = a op b;                                              \
   }
 MOBULA_CUDA_OPERATOR(+)
 MOBULA_CUDA_OPERATOR(-)
@@ -43,52 +43,52 @@ using half2 = __half2;
 using __nv_bfloat162 = mobula_cuda::Pair<__nv_bfloat16>;
 using nv_bfloat162 = __nv_bfloat162;
 
-#define MOBULA_CUDA_HALF(h, H)                                                                   \
-  MOBULA_CUDA_CONVERSIONS(h, H, float)                                                           \
-  MOBULA_CUDA_BIT_CASTS(h, H, short, short)                                                      \
-  MOBULA_CUDA_BIT_CASTS(h, H, ushort, unsigned short)                                            \
-  MOBULA_CUDA_WORD float __##h##2float(H a) { return a; }                                        \
-  MOBULA_CUDA_WORD H __float2##h(float a) { return H(a); }                                       \
-  MOBULA_CUDA_WORD H __float2##h##_rn(float a) { return H(a); }                                  \
-  MOBULA_CUDA_WORD H __double2##h(double a) { return H(a); }                                     \
-  MOBULA_CUDA_WORD H __low2##h(H##2 a) { return a.x; }                                           \
-  MOBULA_CUDA_WORD H __high2##h(H##2 a) { return a.y; }                                          \
-  MOBULA_CUDA_WORD float __low2float(H##2 a) { return a.x; }                                     \
-  MOBULA_CUDA_WORD float __high2float(H##2 a) { return a.y; }                                    \
-  MOBULA_CUDA_WORD float2 __##h##22float2(H##2 a) { return {a.x, a.y}; }                         \
-  MOBULA_CUDA_WORD H##2 make_##h##2(H a, H b) { return {a, b}; }                                 \
-  MOBULA_CUDA_WORD H##2 __halves2##h##2(H a, H b) { return {a, b}; }                             \
-  MOBULA_CUDA_WORD H##2 __##h##2##h##2(H a) { return {a, a}; }                                   \
-  MOBULA_CUDA_WORD H##2 __low2##h##2(H##2 a) { return {a.x, a.x}; }                              \
-  MOBULA_CUDA_WORD H##2 __high2##h##2(H##2 a) { return {a.y, a.y}; }                             \
-  MOBULA_CUDA_WORD H##2 __lowhigh2highlow(H##2 a) { return {a.y, a.x}; }                         \
-  MOBULA_CUDA_WORD H##2 __float2##h##2_rn(float a) { return {H(a), H(a)}; }                      \
-  MOBULA_CUDA_WORD H##2 __floats2##h##2_rn(float a, float b) { return {H(a), H(b)}; }            \
+#define MOBULA_CUDA_HALF(h, H)                                                        \
+  MOBULA_CUDA_CONVERSIONS(h, H, float)                                                \
+  MOBULA_CUDA_BIT_CASTS(h, H, short, short)                                           \
+  MOBULA_CUDA_BIT_CASTS(h, H, ushort, unsigned short)                                 \
+  MOBULA_CUDA_WORD float __##h##2float(H a) { return a; }                             \
+  MOBULA_CUDA_WORD H __float2##h(float a) { return H(a); }                            \
+  MOBULA_CUDA_WORD H __float2##h##_rn(float a) { return H(a); }                       \
+  MOBULA_CUDA_WORD H __double2##h(double a) { return H(a); }                          \
+  MOBULA_CUDA_WORD H __low2##h(H##2 a) { return a.x; }                                \
+  MOBULA_CUDA_WORD H __high2##h(H##2 a) { return a.y; }                               \
+  MOBULA_CUDA_WORD float __low2float(H##2 a) { return a.x; }                          \
+  MOBULA_CUDA_WORD float __high2float(H##2 a) { return a.y; }                         \
+  MOBULA_CUDA_WORD float2 __##h##22float2(H##2 a) { return {a.x, a.y}; }              \
+  MOBULA_CUDA_WORD H##2 make_##h##2(H a, H b) { return {a, b}; }                      \
+  MOBULA_CUDA_WORD H##2 __halves2##h##2(H a, H b) { return {a, b}; }                  \
+  MOBULA_CUDA_WORD H##2 __##h##2##h##2(H a) { return {a, a}; }                        \
+  MOBULA_CUDA_WORD H##2 __low2##h##2(H##2 a) { return {a.x, a.x}; }                   \
+  MOBULA_CUDA_WORD H##2 __high2##h##2(H##2 a) { return {a.y, a.y}; }                  \
+  MOBULA_CUDA_WORD H##2 __lowhigh2highlow(H##2 a) { return {a.y, a.x}; }              \
+  MOBULA_CUDA_WORD H##2 __float2##h##2_rn(float a) { return {H(a), H(a)}; }           \
+  MOBULA_CUDA_WORD H##2 __floats2##h##2_rn(float a, float b) { return {H(a), H(b)}; } \
   MOBULA_CUDA_WORD H##2 __float22##h##2_rn(float2 a) { return {H(a.x), H(a.y)}; }
 MOBULA_CUDA_HALF(half, __half)
 MOBULA_CUDA_HALF(bfloat16, __nv_bfloat16)
 #undef MOBULA_CUDA_HALF
 
 // Each defines a function of 16-bit floats, and its namesake for pairs.
-#define MOBULA_CUDA_UNARY(name, of_pairs, expression)                             \
-  template <typename H>                                                           \
-  MOBULA_INLINE mobula_cuda::IfHalf<H> name(H x) {                                \
-    const float a = x;                                                            \
-    return H(expression);                                                         \
-  }                                                                               \
-  template <typename H>                                                           \
-  MOBULA_INLINE mobula_cuda::Pair<H> of_pairs(mobula_cuda::Pair<H> a) {           \
-    return {name(a.x), name(a.y)};                                                \
+#define MOBULA_CUDA_UNARY(name, of_pairs, expression)                   \
+  template <typename H>                                                 \
+  MOBULA_INLINE mobula_cuda::IfHalf<H> name(H x) {                      \
+    const float a = x;                                                  \
+    return H(expression);                                               \
+  }                                                                     \
+  template <typename H>                                                 \
+  MOBULA_INLINE mobula_cuda::Pair<H> of_pairs(mobula_cuda::Pair<H> a) { \
+    return {name(a.x), name(a.y)};                                      \
   }
-#define MOBULA_CUDA_BINARY(name, expression)                                                    \
-  template <typename H>                                                                         \
-  MOBULA_INLINE mobula_cuda::IfHalf<H> name(H x, std::common_type_t<H> y) {                     \
-    const float a = x, b = y;                                                                   \
-    return H(expression);                                                                       \
-  }                                                                                             \
-  template <typename H>                                                                         \
-  MOBULA_INLINE mobula_cuda::Pair<H> name##2(mobula_cuda::Pair<H> a, mobula_cuda::Pair<H> b) {  \
-    return {name(a.x, b.x), name(a.y, b.y)};                                                    \
+#define MOBULA_CUDA_BINARY(name, expression)                                                   \
+  template <typename H>                                                                        \
+  MOBULA_INLINE mobula_cuda::IfHalf<H> name(H x, std::common_type_t<H> y) {                    \
+    const float a = x, b = y;                                                                  \
+    return H(expression);                                                                      \
+  }                                                                                            \
+  template <typename H>                                                                        \
+  MOBULA_INLINE mobula_cuda::Pair<H> name##2(mobula_cuda::Pair<H> a, mobula_cuda::Pair<H> b) { \
+    return {name(a.x, b.x), name(a.y, b.y)};                                                   \
   }
 MOBULA_CUDA_UNARY(__hneg, __hneg2, -a)
 MOBULA_CUDA_UNARY(__habs, __habs2, std::fabs(a))
@@ -111,7 +111,7 @@ MOBULA_CUDA_STANDARD(rint)
 MOBULA_CUDA_STANDARD(trunc)
 MOBULA_CUDA_BINARY(__hadd, a + b)
 MOBULA_CUDA_BINARY(__hsub, a - b)
-MOBULA_CUDA_BINARY(__hmul, (a) * b)
+MOBULA_CUDA_BINARY(__hmul, (a)*b)
 MOBULA_CUDA_BINARY(__hdiv, a / b)
 MOBULA_CUDA_BINARY(__hmax, std::fmax(a, b))
 MOBULA_CUDA_BINARY(__hmin, std::fmin(a, b))
@@ -129,11 +129,11 @@ MOBULA_INLINE auto __hfma2(mobula_cuda::Pair<H> a, mobula_cuda::Pair<H> b, mobul
   return mobula_cuda::Pair<H>{__hfma(a.x, b.x, c.x), __hfma(a.y, b.y, c.y)};
 }
 
-#define MOBULA_CUDA_TEST(name, expression)                        \
-  template <typename H, typename = mobula_cuda::IfHalf<H>>        \
-  MOBULA_INLINE bool name(H x, std::common_type_t<H> y) {         \
-    const float a = x, b = y;                                     \
-    return expression;                                            \
+#define MOBULA_CUDA_TEST(name, expression)                 \
+  template <typename H, typename = mobula_cuda::IfHalf<H>> \
+  MOBULA_INLINE bool name(H x, std::common_type_t<H> y) {  \
+    const float a = x, b = y;                              \
+    return expression;                                     \
   }
 MOBULA_CUDA_TEST(__heq, a == b)
 MOBULA_CUDA_TEST(__hne, a < b || b < a)

@@ -23,6 +23,8 @@
 #include "threads.h"
 #define MOBULA_PTX(...) ::mobula_cuda::inline_ptx()
 #else
+// mobula_op.h has taken CUDA's name for a barrier of the whole launch.
+#undef __syncthreads
 #define MOBULA_PTX(...) __VA_ARGS__
 #endif
 

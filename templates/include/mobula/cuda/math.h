@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "../gradient/arithmetic.h"
 #include "../math.h"
 #include "qualifiers.h"
 
@@ -48,16 +49,18 @@ MOBULA_CUDA_WORD float __saturatef(float x) { return x >= 0 ? (x > 1 ? 1 : x) : 
 MOBULA_CUDA_WORD float rsqrt(float x) { return mobula_ops::math::rsqrt(x); }
 
 // `name` turns a function's name into the one for T, as from rsqrt to rsqrtf.
-#define MOBULA_CUDA_FUNCTIONS(T, name)                                                           \
-  MOBULA_CUDA_WORD T name(rsqrt)(T x) { return mobula_ops::math::rsqrt(x); }                     \
-  MOBULA_CUDA_WORD T name(rcbrt)(T x) { return 1 / std::cbrt(x); }                               \
-  MOBULA_CUDA_WORD T name(rhypot)(T a, T b) { return 1 / std::hypot(a, b); }                     \
-  MOBULA_CUDA_WORD T name(norm3d)(T a, T b, T c) { return std::hypot(a, b, c); }                 \
-  MOBULA_CUDA_WORD T name(rnorm3d)(T a, T b, T c) { return 1 / std::hypot(a, b, c); }            \
-  MOBULA_CUDA_WORD T name(normcdf)(T x) { return std::erfc(x * T(-M_SQRT1_2)) / 2; }             \
-  MOBULA_CUDA_WORD T name(sinpi)(T x) { return std::sin(M_PI * (x - 2 * std::rint(x / 2))); }    \
-  MOBULA_CUDA_WORD T name(cospi)(T x) { return std::cos(M_PI * (x - 2 * std::rint(x / 2))); }    \
-  MOBULA_CUDA_WORD void name(sincospi)(T x, T* s, T* c) { *s = name(sinpi)(x), *c = name(cospi)(x); } \
+#define MOBULA_CUDA_FUNCTIONS(T, name)                                                        \
+  MOBULA_CUDA_WORD T name(rsqrt)(T x) { return mobula_ops::math::rsqrt(x); }                  \
+  MOBULA_CUDA_WORD T name(rcbrt)(T x) { return 1 / std::cbrt(x); }                            \
+  MOBULA_CUDA_WORD T name(rhypot)(T a, T b) { return 1 / std::hypot(a, b); }                  \
+  MOBULA_CUDA_WORD T name(norm3d)(T a, T b, T c) { return std::hypot(a, b, c); }              \
+  MOBULA_CUDA_WORD T name(rnorm3d)(T a, T b, T c) { return 1 / std::hypot(a, b, c); }         \
+  MOBULA_CUDA_WORD T name(normcdf)(T x) { return std::erfc(x * T(-M_SQRT1_2)) / 2; }          \
+  MOBULA_CUDA_WORD T name(sinpi)(T x) { return std::sin(M_PI * (x - 2 * std::rint(x / 2))); } \
+  MOBULA_CUDA_WORD T name(cospi)(T x) { return std::cos(M_PI * (x - 2 * std::rint(x / 2))); } \
+  MOBULA_CUDA_WORD void name(sincospi)(T x, T * s, T * c) {                                   \
+    *s = name(sinpi)(x), *c = name(cospi)(x);                                                 \
+  }                                                                                           \
   MOBULA_CUDA_WORD void sincos(T x, T* s, T* c) { *s = std::sin(x), *c = std::cos(x); }
 #define MOBULA_FOR_FLOAT(name) name##f
 #define MOBULA_FOR_DOUBLE(name) name
@@ -68,12 +71,12 @@ MOBULA_CUDA_FUNCTIONS(double, MOBULA_FOR_DOUBLE)
 #undef MOBULA_CUDA_FUNCTIONS
 
 // Arithmetic that rounds to the nearest. CUDA's other roundings are left out.
-#define MOBULA_CUDA_ARITHMETIC(T, prefix)                               \
-  MOBULA_CUDA_WORD T prefix##add_rn(T a, T b) { return a + b; }         \
-  MOBULA_CUDA_WORD T prefix##sub_rn(T a, T b) { return a - b; }         \
-  MOBULA_CUDA_WORD T prefix##mul_rn(T a, T b) { return a * b; }         \
-  MOBULA_CUDA_WORD T prefix##div_rn(T a, T b) { return a / b; }         \
-  MOBULA_CUDA_WORD T prefix##rcp_rn(T x) { return 1 / x; }              \
+#define MOBULA_CUDA_ARITHMETIC(T, prefix)                       \
+  MOBULA_CUDA_WORD T prefix##add_rn(T a, T b) { return a + b; } \
+  MOBULA_CUDA_WORD T prefix##sub_rn(T a, T b) { return a - b; } \
+  MOBULA_CUDA_WORD T prefix##mul_rn(T a, T b) { return a * b; } \
+  MOBULA_CUDA_WORD T prefix##div_rn(T a, T b) { return a / b; } \
+  MOBULA_CUDA_WORD T prefix##rcp_rn(T x) { return 1 / x; }      \
   MOBULA_CUDA_WORD T prefix##sqrt_rn(T x) { return std::sqrt(x); }
 MOBULA_CUDA_ARITHMETIC(float, __f)
 MOBULA_CUDA_ARITHMETIC(double, __d)
@@ -91,25 +94,29 @@ MOBULA_INLINE To saturated(From x) {
 }  // namespace mobula_cuda
 
 // `Wide` is the type in which a From is rounded.
-#define MOBULA_CUDA_TO_INTEGER(name, From, Wide, To)                                                       \
-  MOBULA_CUDA_WORD To name##_rn(From x) { return mobula_cuda::saturated<To>(std::rint(Wide(x))); }  \
-  MOBULA_CUDA_WORD To name##_rz(From x) { return mobula_cuda::saturated<To>(std::trunc(Wide(x))); } \
-  MOBULA_CUDA_WORD To name##_rd(From x) { return mobula_cuda::saturated<To>(std::floor(Wide(x))); } \
+#define MOBULA_CUDA_TO_INTEGER(name, From, Wide, To)                                               \
+  MOBULA_CUDA_WORD To name##_rn(From x) { return mobula_cuda::saturated<To>(std::rint(Wide(x))); } \
+  MOBULA_CUDA_WORD To name##_rz(From x) {                                                          \
+    return mobula_cuda::saturated<To>(std::trunc(Wide(x)));                                        \
+  }                                                                                                \
+  MOBULA_CUDA_WORD To name##_rd(From x) {                                                          \
+    return mobula_cuda::saturated<To>(std::floor(Wide(x)));                                        \
+  }                                                                                                \
   MOBULA_CUDA_WORD To name##_ru(From x) { return mobula_cuda::saturated<To>(std::ceil(Wide(x))); }
-#define MOBULA_CUDA_CONVERSIONS(name, T, Wide)                        \
-  MOBULA_CUDA_TO_INTEGER(__##name##2int, T, Wide, int)                \
-  MOBULA_CUDA_TO_INTEGER(__##name##2uint, T, Wide, unsigned)          \
-  MOBULA_CUDA_TO_INTEGER(__##name##2ll, T, Wide, long long)           \
-  MOBULA_CUDA_WORD T __int2##name##_rn(int x) { return T(x); }        \
-  MOBULA_CUDA_WORD T __uint2##name##_rn(unsigned x) { return T(x); }  \
+#define MOBULA_CUDA_CONVERSIONS(name, T, Wide)                       \
+  MOBULA_CUDA_TO_INTEGER(__##name##2int, T, Wide, int)               \
+  MOBULA_CUDA_TO_INTEGER(__##name##2uint, T, Wide, unsigned)         \
+  MOBULA_CUDA_TO_INTEGER(__##name##2ll, T, Wide, long long)          \
+  MOBULA_CUDA_WORD T __int2##name##_rn(int x) { return T(x); }       \
+  MOBULA_CUDA_WORD T __uint2##name##_rn(unsigned x) { return T(x); } \
   MOBULA_CUDA_WORD T __ll2##name##_rn(long long x) { return T(x); }
 MOBULA_CUDA_CONVERSIONS(float, float, float)
 MOBULA_CUDA_CONVERSIONS(double, double, double)
 MOBULA_CUDA_WORD float __double2float_rn(double x) { return float(x); }
 
-#define MOBULA_CUDA_BIT_CASTS(a, A, b, B)                                    \
-  MOBULA_CUDA_WORD B __##a##_as_##b(A x) { return __builtin_bit_cast(B, x); } \
-  MOBULA_CUDA_WORD A __##b##_as_##a(B x) { return __builtin_bit_cast(A, x); }
+#define MOBULA_CUDA_BIT_CASTS(a, A, b, B)                                                 \
+  MOBULA_CUDA_WORD B __##a##_as_##b(A x) { return mobula_ops::gradient::bit_cast<B>(x); } \
+  MOBULA_CUDA_WORD A __##b##_as_##a(B x) { return mobula_ops::gradient::bit_cast<A>(x); }
 MOBULA_CUDA_BIT_CASTS(float, float, int, int)
 MOBULA_CUDA_BIT_CASTS(float, float, uint, unsigned)
 MOBULA_CUDA_BIT_CASTS(double, double, longlong, long long)
@@ -121,7 +128,7 @@ MOBULA_CUDA_WORD int __popc(unsigned x) {
 }
 MOBULA_CUDA_WORD int __popcll(unsigned long long x) { return __popc(x) + __popc(x >> 32); }
 MOBULA_CUDA_WORD int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
-MOBULA_CUDA_WORD int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }
+MOBULA_CUDA_WORD int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 MOBULA_CUDA_WORD int __ffs(unsigned x) { return 32 - __clz(x & -x); }
 MOBULA_CUDA_WORD int __ffsll(unsigned long long x) { return 64 - __clzll(x & -x); }
 MOBULA_CUDA_WORD unsigned __brev(unsigned x) {

@@ -12,18 +12,18 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
 // Starts a function that is not generic, but must give way to a source's own.
-#define MOBULA_CUDA_WORD      \
+#define MOBULA_CUDA_WORD     \
   template <typename = void> \
   MOBULA_INLINE
 
-#define MOBULA_CUDA_HINT(load, store)                                          \
-  template <typename T>                                                        \
-  MOBULA_INLINE T load(const T* address) {                                     \
-    return *address;                                                           \
-  }                                                                            \
-  template <typename T>                                                        \
+#define MOBULA_CUDA_HINT(load, store)                                 \
+  template <typename T>                                               \
+  MOBULA_INLINE T load(const T* address) {                            \
+    return *address;                                                  \
+  }                                                                   \
+  template <typename T>                                               \
   MOBULA_INLINE void store(T* address, std::common_type_t<T> value) { \
-    *address = value;                                                          \
+    *address = value;                                                 \
   }
 MOBULA_CUDA_HINT(__ldca, __stwb)
 MOBULA_CUDA_HINT(__ldcg, __stcg)

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "../failure.h"
+#include "extremes.h"
 #include "words.h"
 
 #define __global__ __attribute__((annotate("global")))
@@ -69,7 +70,8 @@ T __shfl_up_sync(unsigned mask, T value, unsigned distance, int width = 32) {
 template <typename T>
 T __shfl_down_sync(unsigned mask, T value, unsigned distance, int width = 32) {
   const int lane = mobula_cuda::lane(), step = distance & 31;
-  return mobula_cuda::shuffle(mask, value, (lane & (width - 1)) + step < width ? lane + step : lane);
+  return mobula_cuda::shuffle(mask, value,
+                              (lane & (width - 1)) + step < width ? lane + step : lane);
 }
 template <typename T>
 T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
@@ -105,45 +107,20 @@ unsigned __match_any_sync(unsigned mask, T value) {
   return lanes;
 }
 
-#define MOBULA_CUDA_REDUCE(name, start, expression)                                   \
-  template <typename T>                                                               \
-  T __reduce_##name##_sync(unsigned mask, T value) {                                  \
-    T a = start;                                                                      \
-    mobula_cuda::each_lane(mask, value, [&](int, T b) { a = expression; });           \
-    return a;                                                                         \
+#define MOBULA_CUDA_REDUCE(name, start, expression)                         \
+  template <typename T>                                                     \
+  T __reduce_##name##_sync(unsigned mask, T value) {                        \
+    T a = start;                                                            \
+    mobula_cuda::each_lane(mask, value, [&](int, T b) { a = expression; }); \
+    return a;                                                               \
   }
 MOBULA_CUDA_REDUCE(add, 0, a + b)
 MOBULA_CUDA_REDUCE(min, value, b < a ? b : a)
 MOBULA_CUDA_REDUCE(max, value, a < b ? b : a)
-MOBULA_CUDA_REDUCE(and, value, (a) & b)
+MOBULA_CUDA_REDUCE(and, value, (a)&b)
 MOBULA_CUDA_REDUCE(or, 0, a | b)
 MOBULA_CUDA_REDUCE(xor, 0, a ^ b)
 #undef MOBULA_CUDA_REDUCE
-
-// CUDA's min and max mix types, and prefer a number to a NaN.
-#define MOBULA_CUDA_EXTREMES(T, smaller, larger)   \
-  inline T min(T a, T b) { return smaller(a, b); } \
-  inline T max(T a, T b) { return larger(a, b); }
-#define MOBULA_CUDA_OF_INTEGERS(T) \
-  MOBULA_CUDA_EXTREMES(T, mobula_ops::math::min, mobula_ops::math::max)
-MOBULA_CUDA_EXTREMES(float, std::fmin, std::fmax)
-MOBULA_CUDA_EXTREMES(double, std::fmin, std::fmax)
-MOBULA_CUDA_OF_INTEGERS(int)
-MOBULA_CUDA_OF_INTEGERS(unsigned)
-MOBULA_CUDA_OF_INTEGERS(long)
-MOBULA_CUDA_OF_INTEGERS(unsigned long)
-MOBULA_CUDA_OF_INTEGERS(long long)
-MOBULA_CUDA_OF_INTEGERS(unsigned long long)
-#undef MOBULA_CUDA_OF_INTEGERS
-#undef MOBULA_CUDA_EXTREMES
-template <typename A, typename B, std::enable_if_t<!std::is_same_v<A, B>, int> = 0>
-auto min(A a, B b) -> decltype(a + b) {
-  return min(decltype(a + b)(a), decltype(a + b)(b));
-}
-template <typename A, typename B, std::enable_if_t<!std::is_same_v<A, B>, int> = 0>
-auto max(A a, B b) -> decltype(a + b) {
-  return max(decltype(a + b)(a), decltype(a + b)(b));
-}
 
 #include "cooperative_groups.h"
 

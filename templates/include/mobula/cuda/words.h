@@ -7,7 +7,12 @@
 
 #include "../base.h"
 
-#if !defined(__NVCC__) && !USING_HIP
+#if USING_CUDA
+#include <cuda_fp16.h>
+#if __has_include(<math_constants.h>)
+#include <math_constants.h>
+#endif
+#elif !USING_HIP
 #include "atomics.h"
 #include "halves.h"
 #include "math.h"
