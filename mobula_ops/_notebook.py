@@ -6,6 +6,7 @@ import shlex
 from typing import Any
 
 from ._errors import ArgumentValueError, SourceError
+from ._front_ends.declared.parser import split_lengths
 from ._loading.published import KERNELS
 from ._loading.registration import elementwise, from_kernel
 from ._loading.sources import load_source
@@ -17,10 +18,15 @@ def register(shell: Any) -> None:
 
         Compiler flags may follow `%%mobula`. With `--elementwise` among them, the cell is a formula
         and defines one operator. With `--signature "x[*n] -> y[*n]"`, the cell's one kernel becomes
-        an operator, as by `mobula.from_kernel`.
+        an operator, as by `mobula.from_kernel`. A `__global__` function also takes `--grid`,
+        `--block` and `--shared`, with commas between their sizes.
         """
         words = shlex.split(line, comments=True)
-        signature = _take_signature(words)
+        signature = _take("--signature", words)
+        texts = {x: _take(f"--{x}", words) for x in ("grid", "block", "shared")}
+        launch: dict[str, Any] = {x: split_lengths(text) for x, text in texts.items() if text}
+        if launch and signature is None:
+            raise ArgumentValueError("--grid, --block and --shared go with --signature.")
         flags = [word for word in words if word != "--elementwise"]
         text = "\n" + cell  # So that errors count lines as the cell does.
         if signature is not None or "--elementwise" in words:
@@ -29,7 +35,7 @@ def register(shell: Any) -> None:
             elif "--elementwise" in words:
                 raise ArgumentValueError("A formula takes no --signature: its arrays broadcast.")
             else:
-                operator = from_kernel(text, signature, flags=flags)
+                operator = from_kernel(text, signature, flags=flags, **launch)
             shell.push({operator.__name__: operator})
             return
         kernels = load_source(text, flags=flags)
@@ -37,8 +43,8 @@ def register(shell: Any) -> None:
             raise SourceError(reason)
         if not vars(kernels):
             raise ArgumentValueError(
-                "This cell has no MOBULA_KERNEL or MOBULA_FUNC. A formula needs "
-                "`%%mobula --elementwise`."
+                "This cell has no MOBULA_KERNEL or MOBULA_FUNC, and no __global__ function. A "
+                "formula needs `%%mobula --elementwise`."
             )
         for name, kernel in vars(kernels).items():
             KERNELS.publish(name, kernel, "<notebook>")
@@ -47,11 +53,11 @@ def register(shell: Any) -> None:
     shell.register_magic_function(mobula, "cell")
 
 
-def _take_signature(words: list[str]) -> str | None:
-    """Removes `--signature TEXT` or `--signature=TEXT` from the words, and returns the text."""
+def _take(option: str, words: list[str]) -> str | None:
+    """Removes `--option TEXT` or `--option=TEXT` from the words, and returns the text."""
     for k, word in enumerate(words):
-        option, equals, text = word.partition("=")
-        if option == "--signature":
+        name, equals, text = word.partition("=")
+        if name == option:
             del words[k]
             return text if equals or k == len(words) else words.pop(k)
     return None

@@ -22,23 +22,25 @@ from . import _by_value
 from ._errors import MissingFileError, MobulaError, summary
 from ._forms import fits
 from ._front_ends.classes.class_record import operator_from_class
-from ._front_ends.declared.definition import define
+from ._front_ends.declared.definition import NO_LAUNCH, define
 from ._front_ends.declared.formula_record import DeclaredFormula, Options
 from ._front_ends.declared.kernel_record import DeclaredKernel
 from ._front_ends.operator import Operator
 from ._kernels.collection import Kernels
+from ._kernels.cuda import CudaKernel
 from ._kernels.kernel import Kernel
 from ._loading.comments import as_stored, checked, unpickling
 from ._loading.folders import LIBRARY_DIR, Folder, load_folder
 from ._loading.packages import folder_of, operators_of
 from ._loading.published import OPERATORS
 from ._operators.record import Parameters
+from ._source.cuda_declarations import is_cuda
 from ._source.source import Source
 from ._source.text import decode, read_bytes
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 # A pickle has the version that introduced its kind, so that older releases can read it too.
-_VERSIONS = {"kernel operator": 3, "formula with options": 4}
+_VERSIONS = {"kernel operator": 3, "formula with options": 4, "CUDA kernel": 5, "CUDA operator": 5}
 
 # The form of each field, in the notation of _forms.py.
 _FIELDS: dict[str, Any] = {
@@ -46,11 +48,12 @@ _FIELDS: dict[str, Any] = {
     "args": tuple,
     "array_type": type,
     "attributes": {str: object},
-    "backward": Kernel | None,
+    "backward": Kernel | CudaKernel | None,
     "declarations": [(str, object)],
     "flags": [str],
     "folders": [(str, str)],
-    "kernel": Kernel,
+    "geometry": ([str], [str], str),
+    "kernel": Kernel | CudaKernel,
     "options": (bool, bool),
     "kwargs": {str: object},
     "operator": Operator,
@@ -71,17 +74,18 @@ _local_operators: weakref.WeakValueDictionary[str, Operator] = weakref.WeakValue
 _restored: weakref.WeakValueDictionary[object, Operator] = weakref.WeakValueDictionary()
 
 
-def reduce_for_pickle(value: Kernel | Kernels | Folder | Operator) -> Reduction:
+def reduce_for_pickle(value: Kernel | CudaKernel | Kernels | Folder | Operator) -> Reduction:
     if isinstance(value, Operator):
         return _reduce_operator(value)
     if isinstance(value, Folder):
         return _reduction("folder", path=_portable(value.path))
-    if isinstance(value, Kernel):
-        name, source = value.__name__, value._units.source
+    if isinstance(value, Kernels):
+        name, source = None, value._mobula_source
     else:
-        name, source = None, value._mobula_unit.source
+        name, source = value.__name__, value._source
     fields = {"text": source.text, "path": source.path, "flags": source.flags}
-    return _reduction("kernel", name=name, folders=source.folders, **fields)
+    kind = "CUDA kernel" if is_cuda(source) else "kernel"
+    return _reduction(kind, name=name, folders=source.folders, **fields)
 
 
 def _reduce_operator(operator: Operator) -> Reduction:
@@ -97,7 +101,10 @@ def _reduce_operator(operator: Operator) -> Reduction:
         options = tuple(declared.options)
         return _reduction("formula with options", name=name, options=options, **fields)
     if isinstance(declared, DeclaredKernel):
-        return _reduction("kernel operator", **declared.definition._replace(name=name)._asdict())
+        parts = declared.definition._replace(name=name)._asdict()
+        if geometry := parts.pop("geometry"):
+            return _reduction("CUDA operator", geometry=tuple(geometry), **parts)
+        return _reduction("kernel operator", **parts)
     token = next((k for k, v in _local_operators.items() if v is operator), uuid.uuid4().hex)
     # `register` makes a further class for fixed parameters, which only the operator's name finds.
     has_fixed_parameters = "_mobula_fixed" in vars(cls) and OPERATORS.get(name) is operator
@@ -150,7 +157,7 @@ def _damage(version: Any, kind: Any, fields: Any) -> str | None:
     except TypeError as error:
         return f"its fields do not fit a {kind} ({error})"
     for name, value in fields.items():
-        may_be_none = kind == "kernel" and name in ("name", "path")
+        may_be_none = kind in ("kernel", "CUDA kernel") and name in ("name", "path")
         if not (
             name in _FIELDS and (fits(value, _FIELDS[name]) or (value is None and may_be_none))
         ):
@@ -195,8 +202,9 @@ def _restore_kernel(name: str | None, text: str, path: str | None, flags: Any, f
         current = source._replace(text=decode(read_bytes(path), path))
         source = source if as_stored(current) == source else checked(current)
     kernels = Kernels(source)
-    kernels._mobula_unit.users = kernels._mobula_unit.users.of_first_load()
-    if name is not None and name not in kernels._mobula_unit.signatures:
+    if units := kernels._mobula_unit:
+        units.users = units.users.of_first_load()
+    if name is not None and name not in {*vars(kernels), *kernels._mobula_unreadable}:
         raise RestoreError(f"This pickle needs the kernel {name}, which its source does not have.")
     return kernels if name is None else getattr(kernels, name)
 
@@ -255,14 +263,15 @@ def _unpublished(source: Source, options: Options, name: str) -> Operator:
 
 
 def _restore_kernel_operator(
-    kernel: Kernel,
+    kernel: Kernel | CudaKernel,
     signature: str,
     name: str,
-    backward: Kernel | None,
+    backward: Kernel | CudaKernel | None,
     overwrites: Any,
     declarations: Any,
+    geometry: Any = NO_LAUNCH,
 ) -> Operator:
-    definition = define(kernel, signature, name, backward, overwrites, dict(declarations))
+    definition = define(kernel, signature, name, backward, overwrites, dict(declarations), geometry)
     contents, known = definition.contents(), OPERATORS.get(name)
     theirs = known and _declared(known)
     if isinstance(theirs, DeclaredKernel) and theirs.definition.contents() == contents:
@@ -292,12 +301,14 @@ def _restore_instance(
 
 _RESTORERS: dict[str, Callable[..., Any]] = {
     "kernel": _restore_kernel,
+    "CUDA kernel": _restore_kernel,
     "folder": _restore_folder,
     "folder operator": _restore_folder_operator,
     "module operator": _restore_module_operator,
     "formula": _restore_formula_without_options,
     "formula with options": _restore_formula,
     "kernel operator": _restore_kernel_operator,
+    "CUDA operator": _restore_kernel_operator,
     "local operator": _restore_local_operator,
     "instance": _restore_instance,
 }

@@ -238,8 +238,9 @@ class GradientWriter(Writer):
             "v[{k} % 3] = math::sin(e); std::sort(v, v + 3);",
         ]
         step = self.pick(steps).format(k=k)
+        row = "T row[c]; for (int j = 0; j < c; ++j) row[j] = 0.1;" * ("row" in step)
         return (
-            f"{{ T best = {first}, other = 0.2{', row[c]' * ('row' in step)}; int at = 0;"
+            f"{{ T best = {first}, other = 0.2; int at = 0; {row}"
             f"{each} {{ {term} {step} }} {place} = math::sin(best * w[at] + other); }}"
         )
 
@@ -350,6 +351,7 @@ def failures(seed, is_higher=False):
     with short_segments() if seed % 2 else contextlib.nullcontext():
         # These are long enough for whole vectors, and for several at once.
         large = samples(seed, n=139, c=5 + 14 * (seed % 5 == 0))[: len(inputs)]
+        large[2] %= 5  # Some loops run that often, and long ones magnify rounding errors.
         found = [y for x in (inputs, large) for y in mismatches(op, x, reference=as_written)]
         return found + (higher_failures(op, inputs) if is_higher else [])
 

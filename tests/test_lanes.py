@@ -398,3 +398,18 @@ def test_lanes_fill_their_own_rows_one_after_another():
         mobula.load_source(source).fill(139, 20, x, y)
     assert_array_equal(y[:, ::2], 3)
     assert_array_equal(y[:, 1::2], x[:, None] + np.arange(1, 11))
+
+
+def test_a_value_from_an_earlier_branch_is_merged_again_in_a_later_one():
+    source = """MOBULA_KERNEL merge_kernel(int n, const float* x, float* y) {
+      parfor(n, [&](int i) {
+        float first = 0, second = 0;
+        if (x[i] > 2) first = x[i], y[n + i] = 1;
+        if (i % 2) second = first, y[n + i] += 2;
+        y[i] = second;
+      });
+    }"""
+    x, y = np.arange(139, dtype="f4"), np.zeros((2, 139), "f4")
+    with mobula.config.TempConfig(USING_OPTIMIZATION=True):
+        mobula.load_source(source).merge(139, x, y)
+    assert_array_equal(y, [x * (x > 2) * (x % 2), (x > 2) + 2 * (x % 2)])

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from .. import config
 from .._build.compiler import side_by_side
+from .._build.cuda.files import cuda_file
 from .._build.gpu_toolchain import gpu_settings
 from .._build.library import load_library
 from .._build.toolchain import Settings, current_settings
@@ -31,6 +32,7 @@ from .._prebuilt.bundle import (
     Manifest,
     digest_of,
     entry_name,
+    fingerprint,
 )
 from .survey import Job, Survey, survey
 
@@ -88,7 +90,10 @@ def _build(arguments: argparse.Namespace) -> list[BundledLibrary]:
         print(f"Built {len(jobs)} {settings.backend} specialisations for {', '.join(group)}.")
     if not records:
         raise ArgumentValueError(f"There is nothing to build in {folder}.")
-    _write(manifest, files, Manifest(sorted(records.values(), key=lambda r: r.file), derivatives))
+    sources = (x._mobula_source for x in found.cuda_files)
+    cuda_files = {fingerprint(x): cuda_file(x).for_bundle() for x in sources}
+    libraries = sorted(records.values(), key=lambda r: r.file)
+    _write(manifest, files, Manifest(libraries, derivatives, {**cuda_files}))
     return [*records.values()]
 
 

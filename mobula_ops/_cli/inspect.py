@@ -35,7 +35,7 @@ _ONE_BLOCK = (
 
 
 def run(arguments: argparse.Namespace) -> int:
-    found, dtypes = survey(arguments.folder), arguments.dtypes
+    found, dtypes = survey(arguments.folder, launches_all=True), arguments.dtypes
     settings = current_settings()
     if arguments.forward or arguments.backward:
         # Only an optimised build has lanes.
@@ -56,6 +56,8 @@ def run(arguments: argparse.Namespace) -> int:
     for name, operator in vars(load(arguments.folder).op).items():
         print(f"operator {name}{inspect.signature(operator)}")
     has_failed, jobs = False, _distinct_jobs(found, dtypes, settings)
+    for reason in (x for file in found.cuda_files for x in file._mobula_unreadable.values()):
+        print(f"unreadable: {reason}")
     for units in found.sources:
         for reason in units.unreadable.values():
             print(f"unreadable: {reason}")

@@ -21,6 +21,8 @@ from .._front_ends.declared.forward import Forward
 from .._front_ends.declared.generated import Variant
 from .._front_ends.declared.interface import keywords_of
 from .._front_ends.declared.kernel_record import DeclaredKernel
+from .._kernels.collection import Kernels
+from .._kernels.cuda import general_launch
 from .._kernels.deduction import resolve
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
@@ -51,6 +53,7 @@ class Job(NamedTuple):
 class Survey(NamedTuple):
     # Each source that the folder loads.
     sources: list[Units]
+    cuda_files: list[Kernels]
     formulas: list[Formula]
     # For each use of a kernel by `from_kernel`: the integers that its signature settles, by name.
     settled: list[tuple[Kernel, dict[str, int]]]
@@ -95,10 +98,15 @@ class Survey(NamedTuple):
         return [*dict.fromkeys(x for row in combinations for x in (_filled_in(kernel, row), row))]
 
 
-def survey(folder: str) -> Survey:
-    """Loads the folder, which must not have been loaded before."""
+def survey(folder: str, launches_all: bool = False) -> Survey:
+    """Loads the folder, which must not have been loaded before.
+
+    With `launches_all`, a `__global__` function counts even if no operator launches it.
+    """
     sources: list[Units] = []
+    cuda_files: list[Kernels] = []
     known.source_listeners.append(sources.append)
+    known.cuda_listeners.append(cuda_files.append)
     try:
         loaded = load(os.path.basename(folder), os.path.dirname(folder))
         operators = [(op, getattr(op, "_mobula_declared", None)) for op in vars(loaded.op).values()]
@@ -109,8 +117,12 @@ def survey(folder: str) -> Survey:
             for name in found.forward.interface.numbers:
                 if found.forward.interface.keywords[name].default:
                     found.default(name)
+        for kernel in (x for file in cuda_files for x in vars(file).values()):
+            if launches_all and not kernel._launchers:
+                kernel.launcher(general_launch(3, 3))
     finally:
         known.source_listeners.pop()
+        known.cuda_listeners.pop()
     formulas = [x.formula for _, x in operators if isinstance(x, DeclaredFormula)]
     settled = []
     for _, declared in kernels:
@@ -118,7 +130,7 @@ def survey(folder: str) -> Survey:
         settled.append((forward.kernel, lengths | forward.interface.ranks))
         if backward := declared.backward:
             settled.append((backward.kernel, lengths | backward.ranks))
-    return Survey(sources, formulas, settled, [*derived])
+    return Survey(sources, cuda_files, formulas, settled, [*derived])
 
 
 def _can_call(forward: Forward, job: Job) -> bool:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 from .. import _upward
-from .._build.cuda.files import CudaFile, cuda_file
+from .._build.cuda.files import CudaFile, cuda_file, read_stored
 from .._build.cuda.launchers import Launch, launcher_source
-from .._errors import ArgumentTypeError, ArgumentValueError, summary
+from .._errors import ArgumentTypeError, ArgumentValueError, NoCompilerError, summary
+from .._prebuilt import known
 from .._source.cuda_declarations import CudaDeclaration
 from .._source.source import Source
 from .kernel import Kernel
@@ -21,7 +23,8 @@ class CudaKernel(_upward.Stored):
 
     def __init__(self, source: Source, file: CudaFile, declaration: CudaDeclaration) -> None:
         self.__name__, names = declaration.name, (x.name for x in declaration.parameters)
-        self._place = f"{source.relabel(declaration.file)}:{declaration.line}"
+        self._label = source.relabel(declaration.file)
+        self._place = f"{self._label}:{declaration.line}"
         self._text = f"{declaration.name}({', '.join(names)})"
         self.__doc__ = f"{self._text}\n\nDefined at {self._place}."
         self._source, self._file, self._declaration = source, file, declaration
@@ -40,7 +43,7 @@ class CudaKernel(_upward.Stored):
         grid, block = map(self._sizes, configuration, ("grid", "block"))
         shared = configuration[2:] or (0,)
         # A launcher that knows an axis to be 1 has one loop less.
-        launcher = self.launcher(_general_launch(len(grid), len(block)))._for_plans
+        launcher = self.launcher(general_launch(len(grid), len(block)))._for_plans
         return functools.partial(self._call, launcher, (*grid, *block, *shared))
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -56,7 +59,8 @@ class CudaKernel(_upward.Stored):
         """The ordinary kernel that makes such a launch."""
         if launch not in self._launchers:
             code, includes, *_ = self._file
-            units = Units(launcher_source(self._source, code, includes, self._declaration, launch))
+            source = launcher_source(self._source, code, includes, self._declaration, launch)
+            units = Units(source, origin=(self._source, launch.key(self.__name__)))
             self._launchers[launch] = Kernel(units, units.signatures[self.__name__])
         return self._launchers[launch]
 
@@ -93,7 +97,15 @@ class CudaKernel(_upward.Stored):
 
 
 def file_of(source: Source) -> CudaFile:
-    return cuda_file(source)
+    """With no compiler to read the source, a bundle may know its kernels' declarations."""
+    try:
+        return cuda_file(source)
+    except NoCompilerError:
+        if source.path:
+            known.look_in(os.path.dirname(source.path))
+        for stored in filter(None, (x.cuda_file(source) for x in known.bundles())):
+            return read_stored(stored)
+        raise
 
 
 def with_fields(kernel: CudaDeclaration, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -120,7 +132,7 @@ def _numbers_in(value: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 @functools.cache
-def _general_launch(grid_axes: int, block_axes: int) -> Launch:
+def general_launch(grid_axes: int, block_axes: int) -> Launch:
     grid = tuple(f"mobula_grid_{x}" for x in "xyz"[:grid_axes])
     block = tuple(f"mobula_block_{x}" for x in "xyz"[:block_axes])
     return Launch(grid, block, "mobula_shared", (*grid, *block, "mobula_shared"))

@@ -50,6 +50,11 @@ class Kernel(_upward.Stored):
         self._is_bare = True
 
     @property
+    def _label(self) -> str:
+        """Of the file that defines it."""
+        return self._signature.file.label
+
+    @property
     def _source(self) -> Source:
         return self._units.source
 

@@ -185,7 +185,7 @@ class Units:
     ) -> None:
         """A bundle knows generated text by its `origin`: the author's source and a variant."""
         self.source = source
-        self._origin = origin or (source, "")
+        self.origin = origin or (source, "")
         self._units = {"cpu": Unit(source, "cpu", facts, element)}
         self._facts, self._element = facts, element
         self.users = Users(source, is_generated=origin is not None)
@@ -206,7 +206,7 @@ class Units:
     def identity(self) -> str:
         from .._prebuilt.bundle import fingerprint
 
-        return fingerprint(*self._origin)
+        return fingerprint(*self.origin)
 
     def function(
         self, signature: Signature, values: Sequence[TemplateValue], settings: Settings

@@ -63,8 +63,9 @@ class Users:
         for variable in user.facts.variables:
             if self._is_generated:
                 yield (
-                    f"a formula or a default argument cannot use the variable '{variable.name}', "
-                    "which may change, because it is compiled apart with a copy of its own."
+                    f"a __global__ function, a formula or a default argument cannot use the "
+                    f"variable '{variable.name}', which may change, because it is compiled apart "
+                    "with a copy of its own."
                 )
             # The name and the owners tell which variable it is.
             uses = [

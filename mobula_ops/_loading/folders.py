@@ -40,9 +40,9 @@ _lock = threading.RLock()
 
 
 def load(name: StrPath, path: StrPath = "") -> Folder:
-    """Loads the folder `path/name`: Base.cpp, and Base.py or __init__.py. Nothing is compiled yet.
+    """Loads the folder `path/name`: Base.cpp or Base.cu, and Base.py or __init__.py.
 
-    Its kernels appear in `mobula.func`, and its operators in `mobula.op`.
+    Nothing is compiled yet. Its kernels appear in `mobula.func`, and its operators in `mobula.op`.
     """
     places = [absolute(os.path.join(absolute(path, "load", "path"), _text(name)), "load", "name")]
     if path == "" and (built_in := built_in_folder(os.fspath(name))):
@@ -55,8 +55,8 @@ def load(name: StrPath, path: StrPath = "") -> Folder:
             return folder
     base = os.path.basename(places[0])
     raise MissingFileError(
-        f"Cannot load {os.fspath(name)!r}: there is no {base}.cpp, {base}.py or __init__.py in "
-        f"{places[0]}."
+        f"Cannot load {os.fspath(name)!r}: there is no {base}.cpp, {base}.cu, {base}.py or "
+        f"__init__.py in {places[0]}."
     )
 
 
@@ -112,7 +112,7 @@ def _define_kernels(kernels: Kernels, file: str, load_record: LoadRecord) -> Non
     unreadable = {name: Unreadable(reason) for name, reason in kernels._mobula_unreadable.items()}
     for name, kernel in (vars(kernels) | unreadable).items():
         KERNELS.define(name, kernel, load_record.folder)
-        origin = file if isinstance(kernel, Unreadable) else kernel._signature.file.label
+        origin = file if isinstance(kernel, Unreadable) else kernel._label
         publish = functools.partial(KERNELS.publish, name, kernel, origin)
         load_record.publications.append(publish)
         # A pickle must replace nothing, but its operator may use code from outside the folder.
@@ -129,11 +129,11 @@ def _withdraw(earlier: Folder) -> None:
 
 def _files(folder: str) -> tuple[str | None, str | None]:
     base = os.path.basename(folder)
-    cpp, python, package = (
+    cpp, cuda, python, package = (
         file if os.path.isfile(file := os.path.join(folder, name)) else None
-        for name in (f"{base}.cpp", f"{base}.py", "__init__.py")
+        for name in (f"{base}.cpp", f"{base}.cu", f"{base}.py", "__init__.py")
     )
-    return cpp, python or package
+    return cpp or cuda, python or package
 
 
 def _text(name: StrPath) -> str:

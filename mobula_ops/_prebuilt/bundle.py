@@ -5,7 +5,7 @@
 
 This is a stored format, and the bundles in tests/fixtures must keep running in every release. The
 format also covers the results of `fingerprint` and `entry_name`, the names of the facts, and the
-parameters of a formula's kernels, so none of those may change.
+parameters of a formula's kernels and of a CUDA kernel's launcher, so none of those may change.
 
 Format 1 has no facts, and its checksum is optional. In place of `derivatives`, it has each one's
 whole source, in prebuilt/gradient-KEY.cpp. That is read like a declaration, and is never compiled.
@@ -67,6 +67,8 @@ class Manifest(NamedTuple):
     libraries: list[BundledLibrary]
     # For each derivative's key: its kernel's C++ declaration, and the `source` of its libraries.
     derivatives: dict[str, tuple[str, str]]
+    # For each CUDA file's fingerprint: its `CudaFile`. A manifest may leave this field out.
+    cuda_files: dict[str, Sequence[Any]]
 
     def text(self) -> str:
         fields = {**self._asdict(), "libraries": [x._asdict() for x in self.libraries]}
@@ -116,11 +118,12 @@ def _read_manifest(data: bytes) -> tuple[int, Manifest]:
         is_intact = checksum == _checksum(contents)
     records = [BundledLibrary(*map(fields.get, BundledLibrary._fields)) for fields in libraries]
     record_form = str, str, str, {str: str}, [str], {str: str}, [dict]
-    if not fits((records, derivatives), ([record_form], {str: (str, str)})):
+    manifest = Manifest(records, derivatives, contents.get("cuda_files", {}))
+    if not fits(manifest, ([record_form], {str: (str, str)}, {str: list})):
         raise ValueError("a record is damaged")
     if not is_intact:
         raise ValueError("it has changed since it was written")
-    return version, Manifest(records, derivatives)
+    return version, manifest
 
 
 class Bundle:
@@ -128,6 +131,7 @@ class Bundle:
         self._manifest, self.folder = manifest, Path(manifest).parent
         self.records: list[BundledLibrary] = []
         self._derivatives: dict[str, tuple[str, str]] = {}
+        self._cuda_files: dict[str, Sequence[Any]] = {}
         # An outdated bundle's kernels lack what later releases do for any kernel. They run only if
         # the source cannot be compiled again.
         self.is_outdated = False
@@ -135,7 +139,8 @@ class Bundle:
         # Why the manifest is ignored, if it is.
         self._damage = ""
         try:
-            version, (self.records, self._derivatives) = _read_manifest(Path(manifest).read_bytes())
+            version, contents = _read_manifest(Path(manifest).read_bytes())
+            self.records, self._derivatives, self._cuda_files = contents
             self.is_outdated = version < FORMAT_VERSION
         except (OSError, ValueError, RecursionError) as error:
             self._ignore(str(error))
@@ -182,14 +187,13 @@ class Bundle:
         return None
 
     def derivative(
-        self, forward: Source, key: str, entry: str, settings: Settings
+        self, forward: Source, identity: str, key: str, entry: str, settings: Settings
     ) -> tuple[Source, Library] | None:
         """The declaration of a derivative of a kernel in `forward`, and the best library for it."""
         if not (stored := self._derivatives.get(key) or self._derivative_of_format_1(key)):
             return None
         # The key does not cover each header that the forward kernel's libraries know of.
-        own = fingerprint(forward)
-        if not any(x.source == own and x.matches(forward) for x in self.records):
+        if not any(x.source == identity and x.matches(forward) for x in self.records):
             return None
         declaration = Source(stored[0], None, (), ())
         found = self.find(declaration, stored[1], entry, [[entry]], settings)
@@ -201,6 +205,9 @@ class Bundle:
         except (OSError, ValueError):
             return None
         return text, fingerprint(Source(text, None, (), ()))
+
+    def cuda_file(self, source: Source) -> Sequence[Any] | None:
+        return self._cuda_files.get(fingerprint(source))
 
     def has(self, identity: str) -> bool:
         return any(record.source == identity for record in self.records)

@@ -16,9 +16,10 @@ MANIFEST = os.path.join("prebuilt", "manifest.json")
 
 # Maps a manifest's path to its (inode, size, time) when it was read, and to the bundle.
 _bundles: dict[str, tuple[object, Bundle]] = {}
-# The `mobula` command adds callbacks here, to learn of each source that is loaded, each
-# specialisation that is called, and each derivative that is asked for.
+# The `mobula` command adds callbacks here, to learn of each source and each CUDA file that is
+# loaded, each specialisation that is called, and each derivative that is asked for.
 source_listeners: list[Callable[[Any], None]] = []
+cuda_listeners: list[Callable[[Any], None]] = []
 use_listeners: list[Callable[..., None]] = []
 derivative_listeners: list[Callable[..., None]] = []
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,14 +26,17 @@ from .preprocessing import expand, macro_flags
 
 
 class CudaFile(NamedTuple):
-    """Bundles store this, so that a machine with no compiler can load the file."""
-
     device_code: Sequence[Declaration]
     # The headers that it includes, and that are not the author's.
     includes: Sequence[str]
     kernels: Sequence[CudaDeclaration]
     # For each kernel that cannot be called: why not.
     unreadable: dict[str, str]
+
+    def for_bundle(self) -> CudaFile:
+        """What a machine with no compiler needs. It names no folder of the author's machine."""
+        kernels = [x._replace(file=os.path.basename(x.file)) for x in self.kernels]
+        return CudaFile([], [], kernels, self.unreadable)
 
 
 def read_stored(stored: Sequence[Any]) -> CudaFile:

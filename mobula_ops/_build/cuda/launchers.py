@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -23,6 +24,10 @@ class Launch(NamedTuple):
     numbers: tuple[str, ...]
     # The arrays that are only read, whether or not their parameters are const.
     inputs: frozenset[str] = frozenset()
+
+    def key(self, kernel: str) -> str:
+        """What a bundle knows the launcher by. This is part of a bundle's format."""
+        return json.dumps([kernel, *self[:-1], sorted(self.inputs)])
 
 
 def launcher_source(

@@ -17,6 +17,8 @@ from .parser import ShapeSignature, parse
 
 # The signature says what is written in place, and `overwrites` is a parameter of its own.
 _DECLARATIONS = [name for name in DECLARATIONS if name not in ("mutates", "overwrites")]
+# The grid, the block and the shared memory of a kernel that is not a `__global__` function.
+NO_LAUNCH = None, None, 0
 
 
 class KernelDefinition(NamedTuple):
@@ -48,7 +50,7 @@ def define(
     backward: Kernel | CudaKernel | None,
     overwrites: Collection[str],
     declarations: Mapping[str, Any],
-    launch: Sequence[Any] = (None, None, 0),
+    launch: Sequence[Any],
 ) -> KernelDefinition:
     """Checks the types of the arguments, and makes them immutable.
 

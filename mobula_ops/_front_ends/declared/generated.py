@@ -115,7 +115,8 @@ class Variant(NamedTuple):
         variety: list[object] = [entry, signature, self.hidden_outputs, backend]
         if derivative.tangents:
             variety += [derivative.tangents, derivative.is_reverse, derivative.wanted]
-        return fingerprint(kernel._units.source, json.dumps(variety))
+        source, launch = kernel._units.origin
+        return fingerprint(source, launch + json.dumps(variety))
 
     @property
     def _backend(self) -> str:
@@ -147,7 +148,7 @@ class Variant(NamedTuple):
         backends = dict.fromkeys((self.settings.backend, self._backend))
         for bundle, backend in itertools.product(bundles, backends):
             key = self.bundled_key(derivative, backend)
-            if found := bundle.derivative(source, key, name, self.settings):
+            if found := bundle.derivative(source, kernel._units.identity, key, name, self.settings):
                 units = _BundledUnits(*found)
                 return Kernel(units, units.signatures[name])
         return None

@@ -68,6 +68,15 @@ def parse_length(text: str) -> Length:
     return _Parser(text).whole_length()
 
 
+def split_lengths(text: str) -> list[str]:
+    """The parts of "n, min(c, 32)". No comma in parentheses divides them."""
+    parts: list[str] = []
+    for piece in text.split(","):
+        is_open = parts and parts[-1].count("(") > parts[-1].count(")")
+        parts.append(f"{parts.pop()},{piece}" if is_open else piece)
+    return parts
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text

@@ -50,7 +50,7 @@ class _Holder(NamedTuple):
 class Masker(Accesses):
     def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        # For a new value that was merged under a mask, what it is in the other lanes.
+        # For a new value that was merged under the current mask, what it is in the other lanes.
         self._elsewhere: dict[Value, Value] = {}
         # For an old value that is the next of some carried ones in the lanes that go on: theirs.
         self._handed_on: dict[Value, list[_Holder]] = {}
@@ -91,9 +91,12 @@ class Masker(Accesses):
 
     @contextlib.contextmanager
     def masked(self, mask: Value) -> Iterator[None]:
-        outer, self.mask = self.mask, mask
+        """What is known of the lanes outside the current mask need not hold for a narrower one."""
+        outer, known = self.mask, self._elsewhere
+        self.mask, self._elsewhere = mask, {}
         yield
-        self.mask = outer
+        known |= self._elsewhere
+        self.mask, self._elsewhere = outer, known
 
     # Branches.
 

@@ -19,7 +19,14 @@ using Longs = Vector<long long>;
 constexpr int kCurrentRounding = 4;
 
 MOBULA_INLINE Flags flags_below(int count) { return Flags((1u << count) - 1); }
-MOBULA_INLINE uint32_t bits_of(Flags flags) { return flags; }
+MOBULA_INLINE uint32_t bits_of(Flags flags) {
+  // g++ 12 fuses a comparison with this widening. If it then spills the result, it stores 16 bits
+  // and loads 32, which sets lanes that do not exist. The empty statement keeps the two apart.
+#ifndef __clang__
+  if (!__builtin_constant_p(flags)) asm("" : "+kr"(flags));
+#endif
+  return flags;
+}
 MOBULA_INLINE Flags both(Flags a, Flags b) { return a & b; }
 MOBULA_INLINE Flags either(Flags a, Flags b) { return a | b; }
 MOBULA_INLINE Flags just_one(Flags a, Flags b) { return a ^ b; }
