@@ -13,7 +13,8 @@ HEADERS = """
 #include <cooperative_groups/reduce.h>
 namespace cg = cooperative_groups;
 #define FULL 0xffffffffu
-#define EACH(i, n) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
+#define EACH(i, n) \\
+  for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
 template <typename T> __device__ __forceinline__ T warp_sum(T v) {
   for (int offset = warpSize / 2; offset > 0; offset >>= 1) v += __shfl_xor_sync(FULL, v, offset);
   return v;
@@ -95,12 +96,14 @@ INDEPENDENT = {
         grid=2,
     ),
     "a grid that is too small": Case(
-        "const size_t i = size_t(blockDim.x) * blockIdx.x + threadIdx.x; if (i < n * c) y[i] = x[i];",
+        """const size_t i = size_t(blockDim.x) * blockIdx.x + threadIdx.x;
+        if (i < n * c) y[i] = x[i];""",
         lambda x, w: x * (np.arange(x.size) < 128).reshape(x.shape),
         grid=2,
     ),
     "two axes": Case(
-        """const int j = threadIdx.x + blockIdx.x * blockDim.x, i = blockIdx.y * blockDim.y + threadIdx.y;
+        """const int j = threadIdx.x + blockIdx.x * blockDim.x;
+        const int i = blockIdx.y * blockDim.y + threadIdx.y;
         if (i < n && j < c) y[i * c + j] = x[i * c + j] * w[j] + i;""",
         lambda x, w: x * w + np.arange(len(x))[:, None],
         grid=("(c + 15) // 16", "(n + 3) // 4"),
@@ -149,7 +152,8 @@ INDEPENDENT = {
         grid=1,
     ),
     "a sign taken from the bits": Case(
-        "EACH(i, n * c) y[i] = __uint_as_float(__float_as_uint(float(int(x[i] * 9) + x[i] * 0)) ^ 1u << 31);",
+        """EACH(i, n * c)
+          y[i] = __uint_as_float(__float_as_uint(float(int(x[i] * 9) + x[i] * 0)) ^ 1u << 31);""",
         lambda x, w: -np.trunc(x * 9),
         refusal="it makes a float from the bits of another",
     ),
@@ -182,7 +186,8 @@ BLOCKS = {
     ),
     "tiles of a product": Case(
         """__shared__ T a[8][8], b[8][9];
-        const int tx = threadIdx.x, ty = threadIdx.y, i = blockIdx.y * 8 + ty, j = blockIdx.x * 8 + tx;
+        const int tx = threadIdx.x, ty = threadIdx.y;
+        const int i = blockIdx.y * 8 + ty, j = blockIdx.x * 8 + tx;
         T sum = 0;
         for (int k = 0; k < n; k += 8) {
           a[ty][tx] = i < n && k + tx < n ? x[i * c + k + tx] : 0;
@@ -218,7 +223,8 @@ BLOCKS = {
           if (i < 8) key[i] = x[t];
           __syncthreads();
           T sum = 0;
-          for (int j = 0; j < 4; ++j) sum += (state[j] = state[j] * decay[j] + x[t] * key[j]) * key[4 + j];
+          for (int j = 0; j < 4; ++j)
+            sum += (state[j] = state[j] * decay[j] + x[t] * key[j]) * key[4 + j];
           y[t] = sum;
         }""",
         recurrence,
@@ -326,7 +332,8 @@ WARPS = {
         const auto quad = cg::tiled_partition<4>(warp);
         const T v = x[warp.meta_group_rank() * warp.size() + warp.thread_rank()];
         block.sync();
-        y[block.thread_rank()] = cg::reduce(warp, v, cg::plus<T>()) * cg::reduce(quad, v, cg::greater<T>())
+        y[block.thread_rank()] =
+            cg::reduce(warp, v, cg::plus<T>()) * cg::reduce(quad, v, cg::greater<T>())
                                  + quad.meta_group_rank() * warp.shfl(v, 5);""",
         lambda x, w: per_warp(
             x, lambda v: v.sum() * v.reshape(8, 4).max(1).repeat(4) + LANES // 4 * v[5]

@@ -47,6 +47,20 @@ def test_a_random_kernel_agrees_with_central_differences(seed, unoptimised):
     assert random_kernels.failures(seed) == []
 
 
+def test_masks_that_the_compiler_spills_gain_no_lanes():
+    """With AVX-512, g++ 12 would store one of this gradient's masks in 16 bits and load 32."""
+    op = operator_for("""parfor_group(n, [&](int64_t i, Group g) {
+      T a = x(index[i], int(1 % c)), b = w[0] * w[1], v[3] = {w[int(int(x(i, 1) > 0.1) % c)], a};
+      b = g.once([&] {
+        for (int j = 0; j < int(int(x(i, 1) > 0.1) % c); ++j) if (w[j] > b) return w[j] * b;
+        return -b;
+      });
+      g.scan(c, [&](int j) { return A(std::hypot(w[0], v[(6 + index[i]) % 3] + 3)); },
+             [](A& t, const A& e) { t *= math::cos(e); }, b, [&](int j, A t) { y(i, j) += t; });
+    });""")
+    assert mismatches(op, samples(n=139, c=5)) == []
+
+
 def test_the_comparison_notices_a_wrong_gradient(unoptimised):
     op = operator_for("y(i, 0) = x(i, 0) * math::stop_gradient(x(i, 1));")
     assert {place[1] for _, place, _, _ in mismatches(op, samples())} == {1}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import keyword
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import _upward
 from .._build.cuda.files import CudaFile, cuda_file, read_stored
@@ -14,8 +16,12 @@ from .._errors import ArgumentTypeError, ArgumentValueError, NoCompilerError, su
 from .._prebuilt import known
 from .._source.cuda_declarations import CudaDeclaration
 from .._source.source import Source
+from .._source.tokens import File
 from .kernel import Kernel
 from .unit import Units
+
+if TYPE_CHECKING:
+    import inspect
 
 
 class CudaKernel(_upward.Stored):
@@ -55,13 +61,25 @@ class CudaKernel(_upward.Stored):
     def __repr__(self) -> str:
         return f"<CUDA kernel {self._text} at {self._place}>"
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """That of `kernel[grid, block]`."""
+        from inspect import Parameter, Signature
+
+        names = (x.name + "_" * keyword.iskeyword(x.name) for x in self._declaration.parameters)
+        return Signature([Parameter(x, Parameter.POSITIONAL_OR_KEYWORD) for x in names])
+
     def launcher(self, launch: Launch) -> Kernel:
         """The ordinary kernel that makes such a launch."""
         if launch not in self._launchers:
             code, includes, *_ = self._file
             source = launcher_source(self._source, code, includes, self._declaration, launch)
             units = Units(source, origin=(self._source, launch.key(self.__name__)))
-            self._launchers[launch] = Kernel(units, units.signatures[self.__name__])
+            # Messages name the author's function, and not a line of the launcher.
+            name, _, file, line, *_ = self._declaration
+            signatures = units["cpu"].contents.signatures
+            signatures[name] = replace(signatures[name], file=File(file, self._label), line=line)
+            self._launchers[launch] = Kernel(units, signatures[name])
         return self._launchers[launch]
 
     def _sizes(self, given: Any, what: str) -> Sequence[Any]:

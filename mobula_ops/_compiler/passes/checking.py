@@ -75,7 +75,8 @@ def check_accesses(program: Program) -> Program:
 
 def _with_check(access: Instruction, size: Value) -> list[Statement]:
     code, memory, (position, *values) = Builder(), access.memory, access.operands
-    code.place, check = access.place, Check(f"'{memory.name}'")
+    kind = "the dynamic shared memory " * memory.is_sized_by_launch
+    code.place, check = access.place, Check(f"{kind}'{memory.name}'")
     if memory.is_optional:
         code.compute("non_null", code.compute("is_present", target=memory), target=check)
     position = code.compute("offset", position, size, target=check._replace(is_kept=False))

@@ -42,6 +42,8 @@ class DeclaredKernel(Declared):
             **dict(definition.declarations),
         }
         inputs, parameters = _python_inputs(interface), _python_parameters(interface)
+        if isinstance(definition.kernel, CudaKernel):
+            parameters = _with_structs(parameters, definition.kernel)
         self.methods = {
             "forward": inspect.Signature(inputs),
             "__init__": inspect.Signature(parameters),
@@ -124,3 +126,10 @@ def _python_parameters(interface: Interface) -> list[_P]:
         default = keyword.default or (None if keyword.type else "<deduced>")
         parameters.append(_P(name, _P.KEYWORD_ONLY, default=Text(default) if default else _P.empty))
     return parameters
+
+
+def _with_structs(parameters: list[_P], kernel: CudaKernel) -> list[_P]:
+    """Shows each struct in place of its numbers."""
+    structs = {x.name + y.suffix: x.name for x in kernel._declaration.parameters for y in x.fields}
+    shown = (x.replace(name=structs.get(x.name, x.name)) for x in parameters)
+    return [*{x.name: x for x in shown}.values()]
