@@ -36,6 +36,8 @@ _SMOOTH = (*RING, *CONVERSIONS, *_CHOICES, "/", "%", ">>", "floor", "ceil", "rou
 _LARGE_DIVISOR = 16
 # The most iterations of a loop whose counter is as good as a constant.
 _FEW_COMPONENTS = 4
+# Lanes whose values all lie below this are close together, whatever those follow from.
+_NEARBY = 32
 
 
 class Trust(enum.IntEnum):
@@ -125,6 +127,8 @@ class Uniformity:
                 self._like_constants.add(x.result)
             if x.operation in _SMOOTH:
                 self._inherit(x.result, x.operands[x.operation == "select" :], x.operation)
+            elif x.operation == "&" and x.operands[1].constant in range(_NEARBY):
+                self.spreads[x.result] = Spread.CLOSE
 
     def _inherit(self, value: Value, sources: Sequence[Value], operation: str = "") -> None:
         varying = [x for x in sources if not self.is_uniform(x)]

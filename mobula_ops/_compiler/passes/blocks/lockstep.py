@@ -125,7 +125,9 @@ class _Stepper(Copier):
         offers = self._shared("offers", value.dtype, self.compute("*", warps, _WARP))
         self.emit("store", thread, value, target=offers)
         self._wait()
-        source = self.compute("+", self.compute("*", warp, _WARP), self.cast(lane, INT64))
+        # The mask changes nothing, but shows later passes that the source is in this warp.
+        lane = self.compute("&", self.cast(lane, INT64), constant(31, INT64))
+        source = self.compute("+", self.compute("*", warp, _WARP), lane)
         return self.compute("load", source, target=offers)
 
     def _ballot(self, mask: Value, vote: Value) -> Value:
