@@ -8,7 +8,7 @@ from conftest import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.M | re.S)
 # A block whose first line is a comment with a path is a file.
-FILE = re.compile(r"(?://|#) (\S+\.(?:cpp|h|py))\n")
+FILE = re.compile(r"(?://|#) (\S+\.(?:cpp|cu|h|py))\n")
 
 
 def with_needs(page):

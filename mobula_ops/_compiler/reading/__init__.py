@@ -6,6 +6,7 @@ those that are listed below it:
     survey          follows a kernel that has been refused, to see how it may safely run
     hazards         concludes that from what the survey sees
     objects         the variables and arrays that the survey tells apart
+    declarations    reads the parameters of `__global__` functions
     kernel          makes the objects for the kernel's arguments, and inlines its body
     parameters      makes those objects for a forward kernel, whose arrays have no known lengths
     statements      lowers a statement
@@ -15,6 +16,8 @@ those that are listed below it:
     calls           chooses how to lower a call
     intrinsics      lowers the functions that have operations of their own, such as exp
     loops           lowers parfor and a group's calls
+    cuda            lowers barriers, shuffles, shared variables and PyTorch's accessors
+    bits            lowers casts of pointers, and memcpy
     black_boxes     lowers a call of a function that cannot be read
     algorithms      lowers what cannot be inlined of the standard algorithms
     constructors    lowers a call of a constructor
