@@ -1,4 +1,4 @@
-"""`__global__` functions on one CPU thread, against `parfor` and against a fiber for each thread."""
+"""`__global__` functions on one CPU thread, against `parfor` and against fibers."""
 
 from __future__ import annotations
 
@@ -71,7 +71,7 @@ def emulator() -> Iterator[Any]:
     with mock.patch("sys.path", [str(EMULATOR), *sys.path]):
         cupy = importlib.import_module("cupy")
     with (
-        mock.patch("mobula_ops._memory.driver.architecture", lambda number: "sm_90"),
+        mock.patch("mobula_ops._memory.driver.architecture", return_value="sm_90"),
         mock.patch.object(cupy.current, "is_available", True),
         mock.patch.dict("os.environ", EMULATOR_OPTIMISATION="-O3 -march=native"),
         mobula.config.TempConfig(NVCC=EMULATOR / "nvcc", REWRITE_KERNELS=False),

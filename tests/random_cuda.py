@@ -124,7 +124,7 @@ def emulated(op, *arrays):
     with mock.patch("sys.path", [str(folder), *sys.path]):
         import cupy
     with (
-        mock.patch("mobula_ops._memory.driver.architecture", lambda number: "sm_90"),
+        mock.patch("mobula_ops._memory.driver.architecture", return_value="sm_90"),
         mock.patch.object(cupy.current, "is_available", True),
         mobula.config.TempConfig(NVCC=folder / "nvcc", REWRITE_KERNELS=False),
     ):
