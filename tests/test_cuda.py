@@ -213,6 +213,7 @@ def test_structs_accessors_and_vectors_in_operators(framework, unoptimised):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda k, x: mobula.load_source("\n__global__ void f() {\n"), ":2: this `{` is never"),
         (lambda k, x: k.lengths(2, x, x), r"needs a grid and a block"),
         (lambda k, x: k.lengths[1](2, x, x), "takes a grid, a block and perhaps"),
         (lambda k, x: k.lengths[1.5, 1](2, x, x), "grid must be an integer or a tuple"),
@@ -247,3 +248,62 @@ def test_cudas_words_work_in_a_mobula_kernel():
     y, pullback = mobula.vjp(op, x := np.arange(1, 41, dtype="f4"))
     assert_allclose(y, x[::2] + x[1::2], rtol=1e-5)
     assert_allclose(pullback(y)[0], y.repeat(2), rtol=1e-4)
+
+
+@pytest.mark.parametrize("is_optimised", [False, True])
+def test_a_float_saturates_when_it_becomes_an_integer(is_optimised):
+    source = """__global__ void convert(const float* x, long long* y) {
+      const int i = threadIdx.x;
+      unsigned sum = 0;
+      sum += x[i];
+      y[i] = int(x[i]), y[40 + i] = sum, y[80 + i] = x[i];
+    }"""
+    x, y = np.tile(np.float32([3e9, np.inf, -1.5, -np.inf, np.nan]), 8), np.zeros((3, 8, 5), "i8")
+    with mobula.config.TempConfig(USING_OPTIMIZATION=is_optimised):
+        mobula.load_source(source).convert[1, 40](x, y)
+    assert y[:, 7].tolist() == [
+        [2**31 - 1, 2**31 - 1, -1, -(2**31), 0],
+        [3 * 10**9, 2**32 - 1, 0, 0, 0],
+        [3 * 10**9, 2**63 - 1, -1, -(2**63), 0],
+    ]
+
+
+def test_a_missing_header_of_the_authors_is_an_error(write, unoptimised):
+    source = """
+    #include "math.h"
+    #include "cuda_runtime.h"
+    #include <nccl.h>
+    #include "config.h"
+    __global__ void fill(float* y) { *y = 1;
+    #if IS_TWO
+      *y = 2;
+    #endif
+    }"""
+    with pytest.raises(mobula.CompileError, match=r'"config.h" cannot be found.*include_dirs'):
+        mobula.load_source(source)
+    folder = write("include/config.h", "#define IS_TWO 1").parent
+    mobula.load_source(source, include_dirs=[folder]).fill[1, 1](y := np.zeros(1, "f4"))
+    assert y == 2
+
+
+def test_a_constant_that_host_code_sets_is_refused(unoptimised):
+    source = """
+    __constant__ float table[2] = {3};
+    __device__ float first() { return table[0]; }
+    __global__ void fill(float* y) { *y = first(); }
+    """
+    mobula.load_source(source).fill[1, 1](y := np.zeros(1, "f4"))
+    assert y == 3
+    kernels = mobula.load_source(source + "void set(float* p) { cudaMemcpyToSymbol(table, p, 8); }")
+    with pytest.raises(mobula.CompileError, match=r"<string>:4: .*'table', which host code"):
+        kernels.fill[1, 1](y)
+
+
+def test_torchs_macros(unoptimised):
+    source = """
+    #include <ATen/cuda/detail/KernelUtils.h>
+    C10_LAUNCH_BOUNDS_1(256) __global__ void grow(int n, const float* x, float* y) {
+      CUDA_KERNEL_LOOP(i, n) y[i] = c10::cuda::compat::exp(x[i]);
+    }"""
+    mobula.load_source(source).grow[2, 3](20, x := np.arange(20, dtype="f4"), y := 0 * x)
+    assert_allclose(y, np.exp(x), rtol=1e-6)

@@ -12,6 +12,8 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..._errors import SourceError
+from ..._source.source import Source
 from ..._source.text import string_literal
 from ..._source.tokens import lexemes
 from .preprocessing import Line
@@ -55,12 +57,20 @@ def needed(declarations: Sequence[Declaration], names: Iterable[str]) -> list[De
     return [x for x in declarations if x in kept]
 
 
-def device_declarations(lines: Sequence[Line]) -> list[Declaration]:
-    return [*_Cutter(lines).declarations(())]
+def device_declarations(source: Source, lines: Sequence[Line]) -> list[Declaration]:
+    return [*_Cutter(source, lines).declarations(())]
+
+
+def set_by_host(lines: Sequence[Line], declarations: Sequence[Declaration]) -> set[str]:
+    """The device's variables that host code may set, as by cudaMemcpyToSymbol."""
+    if not any(re.search(r"\bcuda\w*(ToSymbol|SymbolAddress)", x.text) for x in lines):
+        return set()
+    return {y for x in declarations if "__constant__" in x.uses for y in x.names}
 
 
 class _Cutter:
-    def __init__(self, lines: Sequence[Line]) -> None:
+    def __init__(self, source: Source, lines: Sequence[Line]) -> None:
+        self._source = source
         self._lines, self._text = lines, "\n".join(x.text for x in lines)
         self._starts = [*itertools.accumulate((len(x.text) + 1 for x in lines), initial=0)]
         without_pragmas = re.sub(r"(?m)^\s*#.*", lambda x: " " * len(x[0]), self._text)
@@ -118,7 +128,11 @@ class _Cutter:
             depth += (word in _CLOSERS) - (word in (")", "]", "}"))
             if depth <= 0:
                 return position + 1
-        return len(self._words)
+        if not depth:
+            return len(self._words)
+        file, number, _ = self._lines[bisect.bisect(self._starts, self._tokens[k].start()) - 1]
+        place = f"{self._source.relabel(file)}:{number}"
+        raise SourceError(f"{place}: this `{self._words[k]}` is never closed.")
 
     def _after_angles(self, k: int) -> int:
         depth, words = 0, self._words

@@ -20,7 +20,7 @@ from ..._source.source import Source
 from ..cache import Cache, CacheEntry, own_files, with_cache
 from ..request import Request
 from ..toolchain import current_settings, host_toolchain
-from .device_code import Declaration, device_declarations, needed
+from .device_code import Declaration, device_declarations, needed, set_by_host
 from .launchers import device_source
 from .preprocessing import expand, macro_flags
 
@@ -67,9 +67,11 @@ def _cached(source: Source, cache: Cache) -> CudaFile:
     with cache.lock(key), cache.build_folder(key) as folder:
         toolchain = host_toolchain(current_settings())
         lines, includes, headers = expand(source, toolchain, Path(tempfile.mkdtemp(dir=folder)))
-        file = CudaFile(device_declarations(lines), [*dict.fromkeys(includes)], [], {})
+        file = CudaFile(device_declarations(source, lines), [*dict.fromkeys(includes)], [], {})
         names = [*dict.fromkeys(x.names[0] for x in file.device_code if x.head)]
-        for name, kernel in zip(names, _declarations(source, file, names, folder), strict=True):
+        unset = set_by_host(lines, file.device_code)
+        for name, declared in zip(names, _declarations(source, file, names, folder), strict=True):
+            kernel = _unless_it_uses(unset, declared, file)
             if isinstance(kernel, Refusal):
                 place = ":".join(map(str, kernel.place)) if isinstance(kernel.place, Place) else ""
                 file.unreadable[name] = (
@@ -81,6 +83,17 @@ def _cached(source: Source, cache: Cache) -> CudaFile:
         (path := folder / "file.cuda").write_text(json.dumps(file))
         cache.publish(key, CacheEntry(path, source.digests(headers), False, ()))
     return file
+
+
+def _unless_it_uses(
+    unset: set[str], kernel: CudaDeclaration | Refusal, file: CudaFile
+) -> CudaDeclaration | Refusal:
+    if unset and not isinstance(kernel, Refusal):
+        for name in (y for x in needed(file.device_code, [kernel.name]) for y in x.names):
+            if name in unset:
+                reason = f"it uses '{name}', which host code may set. Pass that as an array"
+                return Refusal(Place(kernel.file, kernel.line), reason)
+    return kernel
 
 
 def _declarations(

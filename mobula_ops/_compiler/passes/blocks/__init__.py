@@ -9,5 +9,6 @@ after it are those of each thread, which gets its indices from "launch_number".
     lockstep      first turns shuffles, votes and uneven loops into shared memory and barriers
     variance      finds what differs between a block's threads
     meetings      finds the statements inside which threads must wait for each other
+    saturating    converts floats to integers as a GPU does
     launch        reads the launch, and answers questions about indices
 """

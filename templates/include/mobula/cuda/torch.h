@@ -10,15 +10,24 @@
 
 #include "../atomic.h"
 #include "../half.h"
+#include "../math.h"
 
 #define C10_HOST_DEVICE __host__ __device__
 #define C10_DEVICE __device__
 #define C10_WARP_SIZE 32
 #define CUDA_KERNEL_ASSERT(...) assert(__VA_ARGS__)
+#ifdef MOBULA_WITH_DEVICE_CODE
+#define CUDA_KERNEL_LOOP(i, n) CUDA_KERNEL_LOOP_TYPE(i, n, int)
+#define CUDA_KERNEL_LOOP_TYPE(i, n, Index) \
+  for (Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x; i < (n); i += blockDim.x * gridDim.x)
+#endif
 
 namespace c10 {
 using Half = mobula_ops::half;
 using BFloat16 = mobula_ops::bfloat16;
+namespace cuda {
+namespace compat = mobula_ops::math;
+}
 }  // namespace c10
 
 namespace at {
