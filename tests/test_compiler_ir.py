@@ -34,8 +34,8 @@ from mobula_ops._dtypes import BOOL, FLOAT32, FLOAT64, INT32
 
 def test_an_operation_that_is_not_in_the_table_is_an_error():
     code = Sketch()
-    with pytest.raises(LookupError, match="'shuffle' has no row"):
-        code.compute("shuffle", code.n)
+    with pytest.raises(LookupError, match="'juggle' has no row"):
+        code.compute("juggle", code.n)
     with pytest.raises(LookupError, match="'fence' has no row"):
         code.emit("fence")
 
@@ -105,7 +105,7 @@ def repeat(code, x):
 
 
 def invent(code, x):
-    code.statements.append(replace(code.statements[0], operation="shuffle"))
+    code.statements.append(replace(code.statements[0], operation="juggle"))
 
 
 def mismatch(code, x):

@@ -213,8 +213,10 @@ def generated(monkeypatch):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("T v = x(i, 0); uint64_t b;\nmemcpy(&b, &v, 8); y(i, 0) = b;", "casts a pointer"),
-        ("T v = x(i, 0);\ny(i, 0) = *reinterpret_cast<int64_t*>(&v);", "reinterpret_cast"),
+        (
+            "T v = x(i, 0); long b; memcpy(&b, &v, 8); b ^= 1;\nmemcpy(&v, &b, 8); y(i, 0) = v;",
+            "a float from the bits of another",
+        ),
         ("union U { T a; long b; };\nU u{x(i, 0)}; y(i, 0) = u.b;", "a union"),
         ("y(i, 0) = x(i, 0);\ngoto end; end:;", "goto"),
         ("\nstd::string s(1, 'a'); y(i, 0) = x(i, 0) * s[0];", "a container"),

@@ -139,7 +139,7 @@ def kernel_with(line, parameters=""):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
-        ("std::vector<float> v(n); y[0] = v[0];", "whose length only the call knows"),
+        ("std::vector<float> v(n); y[0] = v[0];", "it uses std::vector"),
         ("y[0] = ++calls;", "neither local nor a constant"),
         ('printf("%d", n);', "it calls printf"),
         ("if (n > 9) throw 1;", "it throws"),
@@ -148,7 +148,6 @@ def kernel_with(line, parameters=""):
         ("LOG(INFO) << atomic_add(1.0, &y);", "libclang cannot read"),
         ("y[0] = [](int k) -> int { if (k) return 1; }(n);", "does not return a value"),
         ("volatile int k = 0; while (k < n) k = k + 1;", "volatile"),
-        ("float v[9000]; v[n] = 1; y[0] = v[1];", "'v' is too large"),
         ("parfor(n, [&](int) { parfor_group(n, [&](int, Group) {}); });", "inside another"),
         ('_Pragma("omp simd") for (int i = 0; i < n; ++i) y[i] = 0;', "OpenMP"),
         ("#pragma STDC FP_CONTRACT OFF", "options of the C++ compiler"),

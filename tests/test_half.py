@@ -8,6 +8,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
+from derivations import printed
 
 import mobula
 
@@ -215,7 +216,7 @@ def test_mixed_expressions_go_through_float_and_are_never_ambiguous(compiler):
         assert mobula.load_source(TYPE_RULES).total() == pytest.approx(2 * (9.5 + np.exp(2)))
 
 
-def test_a_choice_between_16_and_32_bits_says_how_to_get_its_gradient():
+def test_a_choice_between_16_and_32_bits_has_a_gradient_and_says_why_it_is_opaque():
     source = """template <typename T> MOBULA_KERNEL flip_kernel(int64_t n, const T* x, T* y) {
       parfor(n, [&](int64_t i) { y[i] = i % 2 ? x[i] : SIDE; });
     }"""
@@ -224,6 +225,6 @@ def test_a_choice_between_16_and_32_bits_says_how_to_get_its_gradient():
         op = mobula.from_kernel(source.replace("SIDE", side), "x[n] -> y[n]", publish=False)
         return mobula.vjp(op, np.ones(3, np.float16))[1](1)[0]
 
-    with pytest.raises(mobula.CompileError, match=r"as in `c \? a : T\(1 - a\)`"):
-        gradient("1 - x[i]")
-    assert gradient("T(1 - x[i])").tolist() == [-1, 1, -1]
+    assert gradient("1 - x[i]").tolist() == gradient("T(1 - x[i])").tolist() == [-1, 1, -1]
+    kernel = mobula.load_source(source.replace("SIDE", "1 - x[i]")).flip
+    assert "as in `c ? a : T(1 - a)`" in printed(kernel, "float16").reason

@@ -99,8 +99,10 @@ def test_a_failed_check_names_the_kernel_and_64_bit_outputs_are_narrowed_with_ca
     for value, words in ((-1, r"big\(\), at <string>:1: .*bad"), (2**40, "does not fit in 32")):
         with pytest.raises(Exception, match=words):
             jax.block_until_ready(jax.jit(op)(np.float32([value])))
+    assert jax.grad(lambda x: jax.grad(lambda x: op(x)[1].sum())(x).sum())(np.float32([3])) == 2
+    wide = mobula.from_kernel(text.replace("float", "double"), "x[n] -> y[n], z[n]", publish=False)
     with pytest.raises(TypeError, match=r"needs float64.* jax_enable_x64"):
-        jax.grad(lambda x: jax.grad(lambda x: op(x)[1].sum())(x).sum())(np.float32([3]))
+        wide(jax.numpy.ones(1))
 
 
 def test_calls_of_a_kernel_with_global_scratch_do_not_overlap(jax):

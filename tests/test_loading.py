@@ -64,7 +64,7 @@ def test_the_named_file_wins_over_init_and_a_missing_folder_is_explained(write, 
     write("Shift/__init__.py", "raise RuntimeError")
     assert mobula.op.load("Shift").op.Shift(X) == 1
     with pytest.raises(
-        FileNotFoundError, match=f"no Nope.cpp, Nope.py or __init__.py in {tmp_path}"
+        FileNotFoundError, match=f"no Nope.cpp, Nope.cu, Nope.py or __init__.py in {tmp_path}"
     ):
         mobula.op.load("Nope")
     with pytest.raises(AttributeError, match=r"no 'Nope' among .* mobula.op.load\(\)"):

@@ -1,4 +1,7 @@
-"""The object that stands for one `__global__` function. `kernel[grid, block]` can be called."""
+"""The object that stands for one `__global__` function. `kernel[grid, block]` can be called.
+
+A program with no CUDA imports this too, so what builds CUDA is imported only when it is needed.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .. import _upward
-from .._build.cuda.files import CudaFile, cuda_file, read_stored
-from .._build.cuda.launchers import Launch, launcher_source
 from .._errors import ArgumentTypeError, ArgumentValueError, NoCompilerError, summary
 from .._prebuilt import known
-from .._source.cuda_declarations import CudaDeclaration
+from .._source.cuda_declarations import CudaDeclaration, Launch
 from .._source.source import Source
 from .._source.tokens import File
 from .kernel import Kernel
@@ -22,6 +23,8 @@ from .unit import Units
 
 if TYPE_CHECKING:
     import inspect
+
+    from .._build.cuda.files import CudaFile
 
 
 class CudaKernel(_upward.Stored):
@@ -72,6 +75,8 @@ class CudaKernel(_upward.Stored):
     def launcher(self, launch: Launch) -> Kernel:
         """The ordinary kernel that makes such a launch."""
         if launch not in self._launchers:
+            from .._build.cuda.launchers import launcher_source
+
             code, includes, *_ = self._file
             source = launcher_source(self._source, code, includes, self._declaration, launch)
             units = Units(source, origin=(self._source, launch.key(self.__name__)))
@@ -116,6 +121,8 @@ class CudaKernel(_upward.Stored):
 
 def file_of(source: Source) -> CudaFile:
     """With no compiler to read the source, a bundle may know its kernels' declarations."""
+    from .._build.cuda.files import cuda_file, read_stored
+
     try:
         return cuda_file(source)
     except NoCompilerError:

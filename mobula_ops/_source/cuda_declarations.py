@@ -1,7 +1,8 @@
-"""What libclang finds out about a `__global__` function. The cache and bundles store it."""
+"""What libclang finds out about a `__global__` function, and its launch. Bundles store both."""
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -52,6 +53,22 @@ class CudaDeclaration(NamedTuple):
     line: int
     templates: tuple[CudaTemplate, ...]
     parameters: tuple[CudaParameter, ...]
+
+
+class Launch(NamedTuple):
+    """A launch as C++ expressions, over the kernel's numbers and some further ones."""
+
+    grid: tuple[str, ...]
+    block: tuple[str, ...]
+    shared: str
+    # The launcher takes these first, each as an int64_t.
+    numbers: tuple[str, ...]
+    # The arrays that are only read, whether or not their parameters are const.
+    inputs: frozenset[str] = frozenset()
+
+    def key(self, kernel: str) -> str:
+        """What a bundle knows the launcher by. This is part of a bundle's format."""
+        return json.dumps([kernel, *self[:-1], sorted(self.inputs)])
 
 
 def read_declaration(stored: Sequence[Any]) -> CudaDeclaration:

@@ -2,32 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..._source.cuda_declarations import CudaDeclaration, CudaParameter
+from ..._source.cuda_declarations import CudaDeclaration, CudaParameter, Launch
 from ..._source.signature import CUDA_NAMESPACE
 from ..._source.source import Source
 from ..wrapper import template
 from .device_code import Declaration, needed
 from .preprocessing import OF_CUDA, OF_TORCH, macro_flags
-
-
-class Launch(NamedTuple):
-    """A launch as C++ expressions, over the kernel's numbers and some further ones."""
-
-    grid: tuple[str, ...]
-    block: tuple[str, ...]
-    shared: str
-    # The launcher takes these first, each as an int64_t.
-    numbers: tuple[str, ...]
-    # The arrays that are only read, whether or not their parameters are const.
-    inputs: frozenset[str] = frozenset()
-
-    def key(self, kernel: str) -> str:
-        """What a bundle knows the launcher by. This is part of a bundle's format."""
-        return json.dumps([kernel, *self[:-1], sorted(self.inputs)])
 
 
 def launcher_source(

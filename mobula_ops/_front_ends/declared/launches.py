@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..._build.cuda.launchers import Launch
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.cuda import CudaKernel
 from ..._kernels.kernel import Kernel
 from ..._kernels.shapes import Definition, Length, literal
+from ..._source.cuda_declarations import Launch
 from .parser import ShapeSignature, mistake, parse_length
 
 _FUNCTIONS = {
