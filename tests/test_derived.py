@@ -214,7 +214,7 @@ def generated(monkeypatch):
     ("text", "words"),
     [
         (
-            "T v = x(i, 0); long b; memcpy(&b, &v, 8); b ^= 1;\nmemcpy(&v, &b, 8); y(i, 0) = v;",
+            "T v = x(i, 0);\nlong b; memcpy(&b, &v, 8); b ^= 1; memcpy(&v, &b, 8); y(i, 0) = v;",
             "a float from the bits of another",
         ),
         ("union U { T a; long b; };\nU u{x(i, 0)}; y(i, 0) = u.b;", "a union"),

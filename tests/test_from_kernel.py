@@ -195,7 +195,7 @@ BACK = "template <typename T> MOBULA_KERNEL b_kernel({}) {{}}".format
         (SET, {"takes_16_bit": ["z"]}, "must list inputs"),
         (SET, {"name": 3}, "'name' must be a string"),
         (SET, {"backward": print}, "'backward' must be one kernel or C++ text"),
-        (SET, {"backward": "int f();"}, "must hold or __global__ function, but it has 0"),
+        (SET, {"backward": "int f();"}, "MOBULA_KERNEL or __global__ function, but it has 0"),
         (SET, {"backward": BACK("int n") + BACK("int n").replace("b_", "c_")}, "has 2, b, c"),
         (SET, {"backward": BACK("int n, const T* dy")}, "nor the gradient of one"),
         (SET, {"backward": BACK("int n, float epsilon = 1")}, "'epsilon' is neither a length"),

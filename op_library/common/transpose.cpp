@@ -53,12 +53,16 @@ MOBULA_KERNEL transpose_kernel(int64_t threads, int64_t size, int64_t rows, int6
   const auto* const from = reinterpret_cast<const std::conditional_t<kConverts, T, W>*>(x);
   auto* const to = reinterpret_cast<std::conditional_t<kConverts, U, W>*>(y);
 
-  MOBULA_UNINITIALIZED alignas(64) W before[kTile][kTile] = {}, after[kTile][kTile];
   const int64_t down = pieces(rows, kTile), across = pieces(columns, kTile);
   parfor(size / (rows * columns) * down * across, [&](int64_t k) {
     const int64_t top = k % down * kTile, left = k / down % across * kTile;
     const int64_t start = k / down / across * rows * columns;
     const int height = math::min(rows - top, kTile), width = math::min(columns - left, kTile);
+    MOBULA_UNINITIALIZED alignas(64) W before[kTile][kTile];
+    MOBULA_UNINITIALIZED alignas(64) W after[kTile][kTile];
+    // Whole squares are transposed, and those at the edges reach past the data.
+    if (height % N || width % N)
+      __builtin_memset(before, 0, (height + N - 1) / N * N * sizeof *before);
     for (int i = 0; i < height; ++i) {
       copy_line(from + start + (top + i) * columns + left, width, before[i]);
     }
