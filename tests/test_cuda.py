@@ -307,3 +307,10 @@ def test_torchs_macros(unoptimised):
     }"""
     mobula.load_source(source).grow[2, 3](20, x := np.arange(20, dtype="f4"), y := 0 * x)
     assert_allclose(y, np.exp(x), rtol=1e-6)
+
+
+def test_a_gradient_follows_the_saturated_index():
+    body = f"{ROW} y[t] = w[min(int(x[t] * 1e12), 2) % 3 == 2 ? 5 : 7];"
+    x, w = inputs()
+    gradient = mobula.vjp(Case(body, None).operator(), x, w)[1](1)[1]
+    assert gradient[[5, 7]].tolist() == [(x[:, :64] > 0).sum(), (x[:, :64] < 0).sum()]

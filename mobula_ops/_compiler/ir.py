@@ -328,6 +328,8 @@ class Program:
     in_order: tuple[InOrder, ...] = ()
     # Which loops run in SIMD lanes, and why others do not.
     lane_notes: tuple[LaneNote, ...] = ()
+    # Whether a float that is too large for an integer gives the nearest one, as in CUDA.
+    saturates: bool = False
     # Whether some loop is parallel only on its author's word.
     has_unproved_accesses: bool = False
     # The names of the results of which it sets every element. Any other must be given as zeros.

@@ -13,6 +13,7 @@ from .ir import Memory, Program, instructions, targets
 from .listing import listing
 from .passes.addresses import name_memory
 from .passes.blocks.running import as_all_threads, as_one_thread, run_blocks
+from .passes.blocks.saturating import saturate_casts
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges, hoist_integers
@@ -186,6 +187,7 @@ def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterato
         yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
     yield check_accesses
     yield settle_checks
+    yield saturate_casts
     yield drop_lengths
     yield simplify
 

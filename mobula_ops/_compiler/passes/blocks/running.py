@@ -10,7 +10,6 @@ from .independent import as_one_loop
 from .launch import Launch, read_launch
 from .lockstep import in_lockstep
 from .meetings import BARRIERS, EXCHANGES
-from .saturating import with_saturation
 from .splitting import as_loops
 
 
@@ -18,7 +17,7 @@ def run_blocks(program: Program, is_forward: bool) -> Program:
     """A derivative leaves it to the forward kernel to check who reaches each barrier."""
     if not instructions(program.body, "launch"):
         return program
-    program = replace(program, body=with_saturation(program.body))
+    program = replace(program, saturates=True)
     launch = read_launch(program.body)
     if _cooperates(launch):
         launch = launch._replace(body=in_lockstep(launch, checks_barriers=is_forward))

@@ -10,10 +10,15 @@ from dataclasses import replace
 
 from ...._dtypes import DTYPES, DType
 from ...building import Builder
-from ...ir import Instruction, Statement, constant, instructions, replaced
+from ...ir import Instruction, Program, Statement, constant, instructions, replaced
 
 
-def with_saturation(body: Sequence[Statement]) -> list[Statement]:
+def saturate_casts(program: Program) -> Program:
+    """This comes late, so that the analyses and the choice of lanes see plain casts."""
+    return program.rewritten(_with_saturation) if program.saturates else program
+
+
+def _with_saturation(body: Sequence[Statement]) -> list[Statement]:
     """A number that is out of range gives the nearest that is not, and a NaN gives 0."""
     casts = (x for x in instructions(body, "cast") if x.operands[0].dtype.is_float)
     changes = {
