@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import random_cuda
 from cuda_cases import CASES, ROW, Case, inputs
+from derivations import readings
 from derived_cases import mismatches
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -314,3 +315,21 @@ def test_a_gradient_follows_the_saturated_index():
     x, w = inputs()
     gradient = mobula.vjp(Case(body, None).operator(), x, w)[1](1)[1]
     assert gradient[[5, 7]].tolist() == [(x[:, :64] > 0).sum(), (x[:, :64] < 0).sum()]
+
+
+def test_a_kernel_whose_lanes_are_dropped_still_includes_their_header():
+    source = """__global__ void pick(int c, int n, int m, int s, const float* x, const int* index,
+                                     float* y) {
+      x += blockIdx.x * n * c, index += blockIdx.x * m * s, y += blockIdx.x * m * s * c;
+      const int first = threadIdx.y * blockDim.x + threadIdx.x;
+      for (int i = first; i < c * m; i += blockDim.x * blockDim.y) {
+        const int row = i / m, j = i % m;
+        for (int k = 0; k < s; ++k) y[(row * m + j) * s + k] = x[row * n + index[j * s + k]];
+      }
+    }"""
+    x, y = np.arange(250, dtype="f4").reshape(5, 50), np.zeros((5, 20, 6), "f4")
+    index = np.random.default_rng(0).integers(0, 50, (20, 6), "i4")
+    with readings() as found:
+        mobula.load_source(source).pick[1, (16, 4)](5, 50, 20, 6, x, index, y)
+    assert_array_equal(y, x[:, index])
+    assert ("lanes::" in found[0].text) == ("<mobula/lanes.h>" in found[0].text)

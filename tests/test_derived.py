@@ -6,6 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import random_kernels
+from derivations import short_segments
 from derived_cases import CASES, mismatches, operator_for, samples
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -49,16 +50,16 @@ def test_a_random_kernel_agrees_with_central_differences(seed, unoptimised):
 
 def test_masks_that_the_compiler_spills_gain_no_lanes():
     """With AVX-512, g++ 12 would store one of this gradient's masks in 16 bits and load 32."""
-    op = operator_for("""parfor_group(n, [&](int64_t i, Group g) {
-      T a = x(index[i], int(1 % c)), b = w[0] * w[1], v[3] = {w[int(int(x(i, 1) > 0.1) % c)], a};
-      b = g.once([&] {
-        for (int j = 0; j < int(int(x(i, 1) > 0.1) % c); ++j) if (w[j] > b) return w[j] * b;
-        return -b;
-      });
-      g.scan(c, [&](int j) { return A(std::hypot(w[0], v[(6 + index[i]) % 3] + 3)); },
-             [](A& t, const A& e) { t *= math::cos(e); }, b, [&](int j, A t) { y(i, j) += t; });
-    });""")
-    assert mismatches(op, samples(n=139, c=5)) == []
+    op = operator_for(f"""{random_kernels.HELPERS}const T shared = w[0] * w[1];
+    parfor_group(n, [&](int64_t i, Group g) {{
+      T a = x(index[i], int(1 % c)), b = shared, v[3] = {{w[int(int(x(i, 1) > 0.1) % c)], a}};
+      const T* p = w;
+      b = g.once([&] {{ return search(w, int(int(x(i, 1) > 0.1) % c), T(b)); }});
+      g.scan(c, [&](int j) {{ return A(std::hypot(*p, v[int((2 * 3 + index[i]) % 3)] + 3)); }},
+             [](A& t, const A& e) {{ t *= math::cos(e); }}, b, [&](int j, A t) {{ y(i, j) += t; }});
+    }});""")
+    with short_segments():
+        assert mismatches(op, samples(1481, n=139, c=5)) == []
 
 
 def test_the_comparison_notices_a_wrong_gradient(unoptimised):

@@ -270,3 +270,12 @@ def test_two_conversions_of_an_element_are_not_printed_as_a_type():
     y = np.zeros(1, np.int32)
     kernel(2, np.array([0, 0, 7.5]), y)
     assert y[0] == 10
+
+
+def test_a_large_local_array_makes_a_kernel_opaque_only_on_a_gpu(emulator):
+    kernel = kernel_with("float v[9000]; v[n] = 1; y[0] = v[1];")
+    with readings() as found:
+        kernel.build("cpu")
+        kernel.build("cuda", arch="sm_90")
+    assert "v[" in found[0].text
+    assert "'v' may be too large" in found[1].reason

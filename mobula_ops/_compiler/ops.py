@@ -499,11 +499,11 @@ _ROWS = (
     *(Op(name, "bool bool bool ->", None, effects=Effect.VISIBLE, cost=0, check="mark")
       for name in ("in_lanes", "in_runs")),
     # What a call allows. mobula/team.h describes each.
-    *(Op(name, "-> bool", Call(f"lanes::{name}"), is_safe=True, cost=0)
+    *(Op(name, "-> bool", Call(f"lanes::{name}", "mobula/lanes.h"), is_safe=True, cost=0)
       for name in ("arrays_are_apart", "may_reorder")),
     Op("team_size", "-> int32", Template("{team}.size()"), is_safe=True),
     # share_start(n, parts, k) is the first of n iterations that part k gets.
-    Op("share_start", "int64 int64 int64 -> int64", Call("lanes::share_start")),
+    Op("share_start", "int64 int64 int64 -> int64", Call("lanes::share_start", "mobula/lanes.h")),
     _of_lanes("lane_count", "-> int64", "lanes::kCount", is_safe=True),
     _of_lanes("lane", "-> int32", "lanes::numbers()", gives_vector=True),
     _of_lanes("first_lanes", "int64 -> bool", "lanes::first({0})", gives_vector=True),

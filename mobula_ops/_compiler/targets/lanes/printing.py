@@ -26,7 +26,7 @@ class LanesPrinter(Printer):
         super().__init__(program)
         statements = [*program.checks, *program.body]
         self._vectors = vectors_in(statements)
-        if self._vectors or instructions(statements, "lane_count", "arrays_are_apart"):
+        if self._vectors or instructions(statements, "lane_count"):
             self._headers.add("mobula/lanes.h")
 
     def _type(self, item: Value | Memory) -> str:
