@@ -23,6 +23,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import _forks
 from .._errors import CacheError
+from .._source.source import Source
 from ..templates import INCLUDE_DIR
 from .location import cache_folder, cannot_write, process_folder, refuse_if_shared
 
@@ -67,6 +68,11 @@ class Cache(NamedTuple):
         with contextlib.suppress(OSError):  # A read-only cache still serves what it has.
             os.utime(index)
         return CacheEntry(library, *details)
+
+    def find_current(self, key: str, source: Source, suffix: str = ".so") -> CacheEntry | None:
+        """The same, or None if a file that the source depended on has changed since."""
+        found = self.find(key, suffix)
+        return found if found and source.digests(found.dependencies) == found.dependencies else None
 
     def publish(self, key: str, built: CacheEntry) -> CacheEntry:
         """Moves a library from its build folder into the cache. The caller must hold the lock."""
@@ -191,6 +197,11 @@ def own_files() -> str:
         with open(path, "rb", buffering=0) as file:
             digest.update(os.path.basename(path).encode() + b"\0" + file.read())
     return digest.hexdigest()
+
+
+def key_of(recipe: object) -> str:
+    """The key of an entry. The recipe's repr must show all that went into it."""
+    return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
 
 
 def _digest(data: bytes) -> str:

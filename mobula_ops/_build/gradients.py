@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 
 from .. import config
 from .._compiler.request import Derivative, Generated, Subject
 from .._errors import CompileError, NoCompilerError
 from .._source.facts import read_facts
-from .cache import Cache, CacheEntry, with_cache
+from .cache import Cache, CacheEntry, key_of, with_cache
 from .request import Request
 
 
@@ -26,9 +25,8 @@ def _source(
     source = request.source
     headers = source.headers()
     recipe = request.key(headers), repr(subject), derivative, uses_lanes
-    key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
-    found = cache.find(key, ".cpp")
-    if found and source.digests(found.dependencies) == found.dependencies:
+    key = key_of(recipe)
+    if found := cache.find_current(key, source, ".cpp"):
         try:
             return Generated(found.library.read_text(encoding="utf-8"), read_facts(found.facts[0]))
         except FileNotFoundError:  # Another process has just evicted it.

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from .. import config
 from .._errors import CompileError, NoCompilerError, warn
 from .._source.facts import Facts, read_facts
-from .._source.source import Source
 from .abi import ffi
 from .cache import Cache, CacheEntry, with_cache
 from .request import Request
@@ -58,7 +57,7 @@ def _load(request: Request, cache: Cache) -> Library:
     for _ in range(_BUILD_ATTEMPTS):
         headers = request.source.headers()
         key = request.key(headers)
-        if record := _find_up_to_date(cache, key, request.source):
+        if record := cache.find_current(key, request.source):
             # Another process may have just evicted the entry. It is then built again below.
             with contextlib.suppress(FileNotFoundError):
                 return _open(record, headers, request)
@@ -68,18 +67,13 @@ def _load(request: Request, cache: Cache) -> Library:
                 "forbids compiling it."
             )
         with cache.lock(key):
-            record = _find_up_to_date(cache, key, request.source) or _build(cache, key, request)
+            record = cache.find_current(key, request.source) or _build(cache, key, request)
             library = record and _open(record, headers, request)
         with contextlib.suppress(FileNotFoundError):  # A deleted cache needs no tidying.
             cache.tidy(config.CACHE_SIZE_LIMIT, keep=key)
         if library:
             return library
     raise CompileError(f"The headers of {request.title} keep changing while it is compiled.")
-
-
-def _find_up_to_date(cache: Cache, key: str, source: Source) -> CacheEntry | None:
-    record = cache.find(key)
-    return record if record and source.digests(record.dependencies) == record.dependencies else None
 
 
 def _build(cache: Cache, key: str, request: Request) -> CacheEntry | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -12,7 +11,7 @@ from .._source.facts import Facts
 from .._source.own_names import preamble
 from .._source.signature import Signature
 from .._source.source import Source
-from .cache import own_files
+from .cache import key_of, own_files
 from .toolchain import Settings, Toolchain, flag_digests
 from .wrapper import Entry, TemplateValue, make_entry
 
@@ -113,4 +112,4 @@ class Request(NamedTuple):
             self.element and (self.element.order, self.element.wanted),
             own_files(),
         )
-        return hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
+        return key_of(recipe)

@@ -7,13 +7,12 @@ build that finds none does the same work the slow way.
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
 from .. import config
 from .._errors import CacheError
-from .cache import Cache, CacheEntry, own_files
+from .cache import Cache, CacheEntry, key_of, own_files
 from .location import cache_folder
 
 _FEWEST_ENTRIES = 4
@@ -23,7 +22,7 @@ _SMALLEST_LIMIT = 256 << 20
 
 def shortcut(recipe: object, suffix: str, make: Callable[[Path], object]) -> Path | None:
     """The file for a recipe. If it is missing, `make` may be asked to write it at a given path."""
-    key = hashlib.sha256(ascii((recipe, own_files())).encode()).hexdigest()[:40]
+    key = key_of((recipe, own_files()))
     with contextlib.suppress(OSError, CacheError):
         cache = Cache(cache_folder())
         if entry := cache.find(key, suffix):

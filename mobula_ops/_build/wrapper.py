@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._dtypes import DType
 from .._source.facts import Facts
-from .._source.signature import CUDA_NAMESPACE, Form, Parameter, Signature, TemplateParameter
+from .._source.signature import Form, Parameter, Signature, TemplateParameter
 from .._source.source import MAIN_NAME
 from .._source.text import string_literal
 from ..templates import INCLUDE_DIR
@@ -54,6 +54,7 @@ class Entry(NamedTuple):
     name: str
     namespaces: tuple[str, ...]
     is_kernel: bool
+    is_cuda: bool
     # The positions of the const arrays, if a GPU may gain by knowing that nothing writes to them.
     inputs: tuple[int, ...]
     takes_stream: bool
@@ -63,10 +64,6 @@ class Entry(NamedTuple):
     file: str
     line: int
     summary: str
-
-    @property
-    def is_cuda(self) -> bool:
-        return self.namespaces[-1:] == (CUDA_NAMESPACE,)
 
     @property
     def has_copies(self) -> bool:
@@ -101,6 +98,7 @@ def make_entry(
         signature.cpp_name,
         signature.namespaces,
         signature.is_kernel,
+        signature.is_cuda,
         _inputs(signature),
         signature.takes_stream,
         tuple(map(_template_argument, signature.templates, values)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from .signature import CUDA_NAMESPACE
 from .source import Source
 from .tokens import lexemes
 
@@ -35,4 +36,4 @@ def include_for(source: Source) -> str:
     # Ours and std's have some of the same names, as in math::rsqrt.
     words = {*re.sub(r"\b(math|lanes|gradient) :: \w+", "", code).split()}
     is_used = words & TYPE_NAMES or any(map(re.compile(_WORD).fullmatch, words))
-    return "#include <mobula/cuda/words.h>\n" if is_used and "mobula_launch" not in words else ""
+    return "#include <mobula/cuda/words.h>\n" if is_used and CUDA_NAMESPACE not in words else ""

@@ -18,7 +18,7 @@ from ..._source.text import string_literal
 from ..._source.tokens import lexemes
 from .preprocessing import Line
 
-_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_OPENERS, _CLOSERS = ("(", "[", "{"), (")", "]", "}")
 # Each of these is followed by brackets that are not a function's parameters.
 _ATTRIBUTES = {
     *("__attribute__", "__launch_bounds__", "__align__", "alignas", "decltype", "__declspec"),
@@ -114,7 +114,7 @@ class _Cutter:
                 k = self._after_angles(k)
             else:
                 outline.append(k)
-                k = self._after_brackets(k) if word in _CLOSERS else k + 1
+                k = self._after_brackets(k) if word in _OPENERS else k + 1
                 is_body = "=" not in head or "operator" in head
                 is_scope = "namespace" in head or head[-1:] == ['"C"']
                 if word == ";" or (word == "{" and is_body and ("(" in head or is_scope)):
@@ -125,7 +125,7 @@ class _Cutter:
         depth = 0
         for position in range(k, len(self._words)):
             word = self._words[position]
-            depth += (word in _CLOSERS) - (word in (")", "]", "}"))
+            depth += (word in _OPENERS) - (word in _CLOSERS)
             if depth <= 0:
                 return position + 1
         if not depth:
@@ -150,15 +150,13 @@ class _Cutter:
         head = [words[k] for k in outline]
         text, uses = self._between(start, end), self._uses(start, end)
         before_value = head[: head.index("=")] if "=" in head and "operator" not in head else head
+        is_instantiation = words[start] == "template" and words[start + 1 : start + 2] != ["<"]
         if head[:2] == ["using", "namespace"]:
             if _OF_GPU.intersection(head):
                 text = f"#ifndef MOBULA_IS_BEING_READ\n{text}\n#endif"
             is_known = self._namespaces.issuperset(x for x in head[2:] if x.isidentifier())
             names = [_ALWAYS] * bool(is_known or _OF_GPU.intersection(head))
-        elif words[start] == "static_assert" or (
-            words[start],
-            words[start + 1 : start + 2] != ["<"],
-        ) == ("template", True):
+        elif words[start] == "static_assert" or is_instantiation:
             names = []
         elif "(" in before_value and head[0] != "typedef":
             names = _function_names(head) if _FOR_DEVICE.intersection(head) else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 import os
 import tempfile
@@ -17,7 +16,7 @@ from ..._errors import NoCompilerError
 from ..._source.cuda_declarations import CudaDeclaration, read_declaration
 from ..._source.reader import read
 from ..._source.source import Source
-from ..cache import Cache, CacheEntry, own_files, with_cache
+from ..cache import Cache, CacheEntry, key_of, own_files, with_cache
 from ..request import Request
 from ..toolchain import current_settings, host_toolchain
 from .device_code import Declaration, device_declarations, needed, set_by_host
@@ -52,9 +51,8 @@ def cuda_file(source: Source) -> CudaFile:
 
 def _cached(source: Source, cache: Cache) -> CudaFile:
     recipe = source.text, macro_flags(source), source.headers(), own_files()
-    key = hashlib.sha256(ascii(recipe).encode()).hexdigest()[:40]
-    found = cache.find(key, ".cuda")
-    if found and source.digests(found.dependencies) == found.dependencies:
+    key = key_of(recipe)
+    if found := cache.find_current(key, source, ".cuda"):
         try:
             return read_stored(json.loads(found.library.read_bytes()))
         except FileNotFoundError:  # Another process has just evicted it.

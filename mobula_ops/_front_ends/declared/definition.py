@@ -40,7 +40,8 @@ class KernelDefinition(NamedTuple):
         """This is equal for two definitions whose kernels come from the same source."""
         kernels = [x and (x.__name__, x._source) for x in (self.kernel, self.backward)]
         # A declaration may be a dict, which cannot be hashed.
-        return *kernels, self.signature, self.name, self.overwrites, repr(self[-2:])
+        declarations = repr(self.declarations)
+        return *kernels, self.signature, self.name, self.overwrites, declarations, self.geometry
 
 
 def define(

@@ -56,7 +56,7 @@ def read_launch(statements: Sequence[Statement]) -> Launch:
     of_threads: set[object] = set()
     # The reader has put the shared variables and threadIdx before the launch.
     for x in statements[:position]:
-        used = {y for inner in walk([x]) for y in operands_of(inner)}
+        used = used_in([x])
         arrays = {y.target for y in instructions([x]) if isinstance(y.target, Memory)}
         is_shared = any(y.is_of_block for y in arrays)
         if is_shared or index_in(x) is not None or of_threads & (used | arrays):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir import Memory, Program, instructions, replaced, targets
+from ...ir import Memory, Program, Statement, instructions, replaced, targets
 from ..simplifying import simplified
 from .independent import as_one_loop
 from .launch import Launch, read_launch
@@ -23,7 +23,7 @@ def run_blocks(program: Program, is_forward: bool) -> Program:
         launch = launch._replace(body=in_lockstep(launch, checks_barriers=is_forward))
         body = simplified(as_loops(launch, may_skip_zeros=is_forward))
         return replace(program, body=body, is_whole=False)
-    return as_all_threads(program)
+    return replace(program, body=_in_one_loop(launch))
 
 
 def as_one_thread(program: Program) -> Program:
@@ -36,9 +36,7 @@ def as_one_thread(program: Program) -> Program:
 
 def as_all_threads(program: Program) -> Program:
     """One loop that makes every access of every thread. It can run only if they share nothing."""
-    launch = read_launch(program.body)
-    is_plain = not _cooperates(launch)
-    return replace(program, body=simplified(as_one_loop(_without_exits(launch), is_plain)))
+    return replace(program, body=_in_one_loop(read_launch(program.body)))
 
 
 def _cooperates(launch: Launch) -> bool:
@@ -46,6 +44,7 @@ def _cooperates(launch: Launch) -> bool:
     return has_shared_memory or bool(instructions(launch.body, *BARRIERS, *EXCHANGES))
 
 
-def _without_exits(launch: Launch) -> Launch:
+def _in_one_loop(launch: Launch) -> list[Statement]:
     exits = dict.fromkeys(instructions(launch.body, "exit"), ())
-    return launch._replace(body=simplified(replaced(launch.body, exits)))
+    plain = launch._replace(body=simplified(replaced(launch.body, exits)))
+    return simplified(as_one_loop(plain, may_absorb=not _cooperates(launch)))

@@ -172,13 +172,8 @@ class _Splitter(Copier):
         uses, made = _uses_in(piece), definitions_in(piece)
         kept = [y for x in piece for y in results_of(x) if self._uses[y] > uses[y]]
         arrays = {x: self._array_for(x, _ONE) for x in kept if not self._can_repeat(x)}
-        for x in piece:
-            is_declaration = isinstance(x, Instruction) and x.operation == "declare"
-            if (
-                isinstance(x, Instruction)
-                and is_declaration
-                and self._uses[x.memory] > uses[x.memory]
-            ):
+        for x in (x for x in piece if isinstance(x, Instruction) and x.operation == "declare"):
+            if self._uses[x.memory] > uses[x.memory]:
                 if x.operands[0] in self._variance.varying:
                     raise Refusal(
                         x.place, f"the length of '{x.memory.name}' differs between threads"

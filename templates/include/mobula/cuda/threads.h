@@ -22,7 +22,7 @@ namespace mobula_cuda {
 // The rest of the kernel is what each thread of this launch does.
 void launch(int64_t grid_x, int64_t grid_y, int64_t grid_z, int64_t block_x, int64_t block_y,
             int64_t block_z, int64_t shared_bytes);
-// _compiler/passes/blocks/launch.py lists the numbers that describe a thread and its launch.
+// _compiler/ops.py lists the numbers that describe a thread and its launch.
 int64_t launch_number(int which);
 
 void inline_ptx();
