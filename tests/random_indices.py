@@ -72,6 +72,8 @@ class Writer(Builder):
             return self.atom()
         a, b = self.integer(depth - 1), self.integer(self.pick([0, depth - 1]))
         kind = self.pick([*"+++--**//%%&", "min", "max", "abs", "select", "load", "<<", ">>"])
+        if kind in "+%" and self.random.random() < 0.25:
+            a = self.record(a)
         if kind == "select":
             return self.compute("select", self.condition(0), a, b)
         if kind == "load":
@@ -80,6 +82,9 @@ class Writer(Builder):
         if kind in ("<<", ">>", "abs"):
             return self.compute(kind, a, *[self.small()] * (kind != "abs"))
         return self.arithmetic(kind, a, b) if kind in "+-*/%" else self.compute(kind, a, b)
+
+    def record(self, number):
+        return self.arithmetic("*", number, constant(self.pick([2, 4, 4, 8]), self.dtype))
 
     def condition(self, depth=1):
         if depth and self.random.random() < 0.4:
@@ -136,6 +141,9 @@ class Writer(Builder):
     def loop(self, depth):
         start = self.pick([constant(0, self.dtype)] * 3 + [self.atom()])
         stop = self.pick([self.integer(1), self.pick(self.integers)])
+        if self.random.random() < 0.25:
+            self.stride_loop(depth, start, stop)
+            return
         if self.random.random() < 0.7 or self.dtype.kind == "uint":
             span = Range(Value(self.dtype, "i"), start, stop)
             with self.scope() as body:
@@ -151,6 +159,20 @@ class Writer(Builder):
             with self.only_if(again):
                 self.body(depth - 1)
                 self.write(counter, self.compute("+" if is_up else "-", k, step, target=Check()))
+        self.statements.append(Loop(body, self.place, again=again))
+
+    def stride_loop(self, depth, start, stop):
+        """As in CUDA, its step may be any number, and is added as an unsigned one."""
+        step = self.pick([self.atom(), constant(self.pick([4, 40, 100]), self.dtype)])
+        if self.random.random() < 0.5:
+            start, step = self.record(start), self.record(step)
+        counter, unsigned = self.variable(self.dtype, "k", start), "u" + self.dtype.name.strip("u")
+        with self.scope() as body:
+            self.counters.append(k := self.read(counter))
+            with self.only_if(again := self.compute("<", k, stop)):
+                self.body(depth - 1)
+                total = self.compute("+", *(self.cast(x, DTYPES[unsigned]) for x in (k, step)))
+                self.write(counter, self.cast(total, self.dtype))
         self.statements.append(Loop(body, self.place, again=again))
 
 

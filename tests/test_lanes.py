@@ -354,7 +354,7 @@ def test_a_maximum_keeps_the_sign_of_the_zero_that_wins(update, winner, is_parfo
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-@pytest.mark.parametrize("fields", [2, 3, 4])
+@pytest.mark.parametrize("fields", [2, 3, 4, 8])
 def test_the_fields_of_a_record_are_stored_and_added_together(fields, dtype):
     kernel = mobula.load_source(f"""template <typename T>
         MOBULA_KERNEL spread_kernel(int n, const T* x, T* y, T* z) {{

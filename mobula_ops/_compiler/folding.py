@@ -63,10 +63,19 @@ def over_one(operands: Sequence[Value], dtype: DType) -> Value | None:
     return operands[0] if operands[1].constant == 1 else None
 
 
+def whole_quotient(operands: Sequence[Value], dtype: DType) -> Value | None:
+    a, b = (x.constant for x in operands)
+    return None if None in (a, b) or a % b else constant(a // b, dtype)
+
+
 def equal_to_itself(operands: Sequence[Value], dtype: DType) -> Value | None:
     """A float may be NaN, which is not."""
     a, b = operands
     return constant(True, BOOL) if a is b and not a.dtype.is_float else None
+
+
+def below_itself(operands: Sequence[Value], dtype: DType) -> Value | None:
+    return constant(False, BOOL) if operands[0] is operands[1] else None
 
 
 def zero_if_any(operands: Sequence[Value], dtype: DType) -> Value | None:

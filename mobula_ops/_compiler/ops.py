@@ -220,6 +220,8 @@ def _store_of_fields(count: int) -> Op:
     return _lanes_access(f"store_{count}_fields", f"int64 int64 {'T ' * count}bool ->", text)
 
 
+# Lanes reach records of so many elements with whole vectors and shuffles.
+FIELD_COUNTS = (2, 3, 4, 8)
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
 _ERF, _LN2, _LN10 = 2 / math.sqrt(math.pi), math.log(2), math.log(10)
 _READS, _WRITES, _ORDERED = Effect.READS, Effect.WRITES, Effect.ORDERED
@@ -262,7 +264,7 @@ _ROWS = (
               is_safe=False),
     _operator("~", _UNARY, flat, constants(operator.invert)),
     _operator("!", "bool -> bool", flat, constants(operator.not_)),
-    _operator("<", _COMPARISON, flat, constants(operator.lt)),
+    _operator("<", _COMPARISON, flat, constants(operator.lt), folding.below_itself),
     _operator("<=", _COMPARISON, flat, constants(operator.le)),
     _operator(">", _COMPARISON, flat, constants(operator.gt)),
     _operator(">=", _COMPARISON, flat, constants(operator.ge)),
@@ -525,7 +527,7 @@ _ROWS = (
     _lanes_access("store_lanes", "int64 int64 T bool ->",
                   "lanes::store<{1}>(&{target}[{0}], {vector[2]}{mask})"),
     # The same for all the fields of a record.
-    *map(_store_of_fields, (2, 3, 4)),
+    *map(_store_of_fields, FIELD_COUNTS),
     # All lanes add to one element of a gradient. mobula/lanes/sums.h has the class.
     _lanes_access("add_lanes", "int64 T ->", "{wide}.add({0}, {vector[1]})"),
     # This may also read so many elements before and after each lane's own.
@@ -558,6 +560,8 @@ _ROWS = (
     _acting(Region, "allocate_slots", "int64 ->", _ORDERED),
     # The region may be seen as another type than its own.
     Op("reinterpret", "region ->", None, effects=_ORDERED),
+    # An offset, divided by so many. passes/alignment.py sees to it that nothing is rounded away.
+    Op("in_wider_slots", "int64 int64 -> int64", None, folds=[folding.whole_quotient]),
     # After this, any access to the region fails.
     Op("expire", "region ->", None, effects=_ORDERED),
     # These access memory through a pointer, which is a region and an offset.
@@ -608,6 +612,13 @@ def is_pure(operation: str, target: Target) -> bool:
     if effects is Effect.READS:
         return isinstance(target, Memory) and target.role is Role.INPUT
     return effects is Effect.NONE
+
+
+def cannot_trap(x: Instruction) -> bool:
+    """Whether it may run early, with its check left out, even if its operands are rubbish."""
+    if x.operation in ("/", "%", "<<", ">>"):
+        return (x.operands[1].constant or 0) > 0
+    return OPS[x.operation].is_safe
 
 
 def is_harmless(statement: Statement) -> bool:

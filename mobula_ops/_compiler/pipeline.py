@@ -12,6 +12,7 @@ from .analysis.facts import facts_of, facts_of_forward
 from .ir import Memory, Program, instructions, targets
 from .listing import listing
 from .passes.addresses import name_memory
+from .passes.alignment import settle_alignment
 from .passes.blocks.running import as_all_threads, as_one_thread, run_blocks
 from .passes.blocks.saturating import saturate_casts
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
@@ -89,6 +90,7 @@ def first_passes() -> Iterator[Pass]:
     yield name_memory
     yield check_only_index_arithmetic
     yield simplify
+    yield settle_alignment
     yield cancel_bit_casts
 
 

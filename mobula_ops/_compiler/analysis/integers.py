@@ -122,6 +122,10 @@ class Integers:
         interval = Interval(min(low, 0), max(high, 0))
         return self._symbol(Symbol(Quotient(dividend, divisor), interval, _above(ranks)))
 
+    def is_fixed_in(self, loop: Loop, symbol: int) -> bool:
+        """Whether it follows from the values that there are before a loop which carries some."""
+        return self.symbols[symbol].rank < min(self._ranks[x] for x in parameters_of(loop))
+
     def interval(self, polynomial: Polynomial) -> Interval:
         """What follows from each symbol's own interval."""
         lowest = highest = 0

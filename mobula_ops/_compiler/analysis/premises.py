@@ -21,9 +21,12 @@ from ..ir import (
 from ..ops import COMPARISONS
 from .implications import implied_by
 from .integers import Integers, Quotient, limits_of
+from .multiples import Multiples
 from .polynomials import Polynomial
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
+# An index that is a multiple of this is taken for that of a record, such as a float4.
+_SHORTEST_RECORD = 4
 
 
 class Bound(NamedTuple):
@@ -56,7 +59,7 @@ class Case(NamedTuple):
 class Knowledge:
     def __init__(self, program: Program) -> None:
         self.integers = Integers(program)
-        self._of = self.integers.of
+        self._of, self._multiples = self.integers.of, Multiples(self.integers.definitions)
         # The premises before each statement, and at the end of each block.
         self.premises: dict[Statement | Block, Premises] = {}
         for statements in (program.checks, program.body):
@@ -109,8 +112,13 @@ class Knowledge:
             return []
         gap = self._of(operands[0]) - (0 if operation == "cast" else self._of(operands[1]))
         operation = "!=" if operation == "cast" else operation
+        operation = operation if truth else _NEGATED[operation]
+        if operation == "<" and (power := self._multiples.of(operands[0])) > 1:
+            # The index of a record's first field leaves room for the others, if the end is even.
+            last = self.integers.quotient(self._of(operands[1]) - 1, Polynomial(power)) * power
+            return [Bound(last - self._of(operands[0]))]
         gaps = dict.fromkeys([gap, gap + self._remainder_less_symbol(operands[0])])
-        return [y for x in gaps for y in _signs(x, operation if truth else _NEGATED[operation])]
+        return [y for x in gaps for y in _signs(x, operation)]
 
     def _remainder_less_symbol(self, value: Value) -> Polynomial:
         """With this, `j % 2 == 1` also says something of `j / 2`."""
@@ -147,7 +155,8 @@ class Knowledge:
             case "index" | "offset", (_, length):
                 return [Bound(length - own - 1)]
             case "%", (a, b):
-                return Bound(b - own - 1, (b,)), Bound(own, (a,)), Bound(own + b - 1, (b,))
+                above = self._above_remainder(own, instruction.operands[0], b)
+                return above, Bound(own, (a,)), Bound(own + b - 1, (b,))
             case "max" | "std::max", (a, b):
                 return Bound(own - b), Bound(own - a)
             case "min" | "std::min", (a, b):
@@ -158,6 +167,13 @@ class Knowledge:
                 rest = a - own * 2**b.constant
                 return Bound(own, (a,)), Bound(rest), Bound(-rest + (2**b.constant - 1))
         return []
+
+    def _above_remainder(self, own: Polynomial, dividend: Value, divisor: Polynomial) -> Bound:
+        """The column of a record leaves room for its fields, if each row has whole records."""
+        if (power := self._multiples.of(dividend)) < _SHORTEST_RECORD:
+            return Bound(divisor - own - 1, (divisor,))
+        whole = self.integers.quotient(divisor, Polynomial(power)) * power
+        return Bound(divisor - own - power, (divisor, whole - divisor))
 
     def cases_of(self, value: Value, premises: Premises) -> Sequence[Case]:
         """There are none unless the value is a choice."""

@@ -9,10 +9,11 @@ A proof that is not found costs only the time of a check, so the search is short
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import TypeVar
 
-from ..ir import Instruction, Loop, Value
+from ..ir import Carried, Instruction, Loop, Value
 from ..ops import LANE_MARKS
 from .integers import MOST_TERMS, Integers, Quotient, limits_of
 from .polynomials import Polynomial
@@ -26,6 +27,8 @@ NEVER: Condition = ()
 _MOST_STEPS, _MOST_ALTERNATIVES, _DEEPEST = 400, 2, 40
 # Goals that together imply another.
 _Steps = Sequence[tuple[Polynomial, Premises]]
+# A check's operation, one of its goals without the constant, and its premises.
+_Family = tuple[str, Polynomial, Premises]
 _T = TypeVar("_T")
 
 
@@ -42,26 +45,45 @@ class Ranges:
         premises = self.knowledge.premises[check]
         return all(self.holds(goal, premises) for goal in self._goals(check))
 
-    def condition_for(
+    def conditions_for(
         self,
-        check: Instruction,
+        checks: Sequence[Instruction],
         loop: Loop,
         is_known: Callable[[int], bool],
         computed: Collection[Value],
-    ) -> Condition:
-        """A condition on the symbols known before a loop, under which a check in it never fails.
+    ) -> dict[Instruction, Condition]:
+        """For each check in a loop: a condition on the symbols known before, under which it passes.
 
         It is quick to test if it uses the products that have been `computed` there.
         """
-        premises, found = self.knowledge.premises[check], ALWAYS
-        for goal in self._goals(check, computed):
-            found = found and both(
-                self.integers, found, _Search(self, is_known).condition(goal, premises)
-            )
+        # Of goals that differ only in a constant, as a record's do, the strictest serves for all.
+        least: dict[_Family, int] = {}
+        families: dict[Instruction, list[_Family]] = {x: [] for x in checks}
+        for check, own in families.items():
+            for goal in self._goals(check, computed):
+                variable = goal - goal.constant if goal.symbols else goal
+                own.append(key := (check.operation, variable, self.knowledge.premises[check]))
+                number = goal.constant - variable.constant
+                least[key] = min(number, least.get(key, number))
+
+        @functools.cache
+        def condition(key: _Family) -> Condition:
+            return _Search(self, is_known).condition(key[1] + least[key], key[2])
+
+        found = dict.fromkeys(checks, ALWAYS)
+        for check, own in families.items():
+            for key in own:
+                found[check] = found[check] and both(self.integers, found[check], condition(key))
+        return {x: self._or_unreached(found[x], x, loop, is_known) for x in checks}
+
+    def _or_unreached(
+        self, found: Condition, check: Instruction, loop: Loop, is_known: Callable[[int], bool]
+    ) -> Condition:
+        """A call that never reaches the check, such as one without an optional array, is safe."""
         if found in (ALWAYS, NEVER):
             return found
-        # A call in which it is never reached, such as one without an optional array, is safe too.
-        for guard, truth in premises.guards[len(self.knowledge.premises[loop].guards) :]:
+        guards = self.knowledge.premises[check].guards
+        for guard, truth in guards[len(self.knowledge.premises[loop].guards) :]:
             flag = self.integers.of(guard)
             if all(map(is_known, flag.symbols)):
                 found += at_least_zero(-flag if truth else flag - 1)
@@ -84,18 +106,23 @@ class Ranges:
         """A carried value that no iteration lowers is never below its first value, and so on."""
         loop = self.integers.definitions.get(value)
         if value not in self._drifts and isinstance(loop, Loop):
-            self._drifts[value], of = [], self.integers.of
+            self._drifts[value] = []
             for carried, output in zip(loop.carried, loop.body.outputs, strict=True):
                 if value in (carried.current, carried.result):
-                    step, premises = (
-                        of(output) - of(carried.current),
-                        self.knowledge.premises[loop.body],
-                    )
-                    signs = [sign for sign in (1, -1) if self.holds(step * sign, premises)]
+                    way = self.integers.of(value) - self.integers.of(carried.initial)
                     self._drifts[value] = [
-                        Bound((of(value) - of(carried.initial)) * x) for x in signs
+                        Bound(way * sign, provided)
+                        for sign in (1, -1)
+                        for provided in self._moves_only(sign, loop, carried, output)
                     ]
         return self._drifts.get(value, [])
+
+    def _moves_only(self, sign: int, loop: Loop, carried: Carried, output: Value) -> Condition:
+        """When no step has the other sign. An unsigned one must also stop before it wraps round."""
+        first, current, following = map(self.integers.of, (*carried[:2], output))
+        so_far = self.knowledge.premises[loop.body].and_also(Bound((current - first) * sign))
+        search = _Search(self, functools.partial(self.integers.is_fixed_in, loop))
+        return search.condition((following - current) * sign, so_far)
 
 
 class _Search:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from ..._dtypes import UINT64
 from ..building import Builder
 from ..ir import Check, Instruction, Loop, Memory, Role, Value, definitions_in, targets
-from ..ops import OPS, WRITES
+from ..ops import OPS, WRITES, cannot_trap
 
 
 class Ahead(Builder):
@@ -46,9 +46,7 @@ class Ahead(Builder):
 
     def is_harmless(self, instruction: Instruction) -> bool:
         """Whether it may run even if the loop would not run it."""
-        if instruction.operation in ("/", "%", "<<", ">>"):
-            return (instruction.operands[1].constant or 0) > 0
-        return OPS[instruction.operation].is_safe
+        return cannot_trap(instruction)
 
     def computed(self, instruction: Instruction, result: Value, *operands: Value) -> Value:
         target = None if OPS[instruction.operation].check else instruction.target

@@ -29,7 +29,7 @@ def reinterpreted(reader: Reader, address: Address, old: Type, new: Type) -> Add
     if before >= after:
         offset = ir.compute("*", address.offset, constant(before // after, INT64))
     else:
-        offset = ir.compute("/", address.offset, constant(after // before, INT64))
+        offset = ir.compute("in_wider_slots", address.offset, constant(after // before, INT64))
     return address._replace(offset=offset)
 
 

@@ -169,9 +169,7 @@ class _Settler:
     def _conditions(
         self, loop: Loop, checks: Sequence[Instruction], writer: ConditionWriter, around: _Context
     ) -> dict[Instruction, Condition]:
-        found = {
-            x: self._ranges.condition_for(x, loop, writer.knows, around.in_scope) for x in checks
-        }
+        found = self._ranges.conditions_for(checks, loop, writer.knows, around.in_scope)
         return {check: condition for check, condition in found.items() if condition != NEVER}
 
     def _is_rectangular(

@@ -11,7 +11,7 @@ from ..analysis.polynomials import Monomial, Polynomial
 from ..analysis.ranges import ALWAYS, Condition, both
 from ..building import Builder
 from ..ir import Instruction, Value, constant
-from ..ops import OPS
+from ..ops import OPS, cannot_trap
 from ..request import Place
 
 
@@ -35,7 +35,7 @@ class ConditionWriter(Builder):
             definition = self._integers.definitions.get(value)
             self._is_known[value] = (
                 isinstance(definition, Instruction)
-                and OPS[definition.operation].is_safe
+                and cannot_trap(definition)
                 and all(map(self._can_compute, definition.operands))
             )
         return self._is_known[value]

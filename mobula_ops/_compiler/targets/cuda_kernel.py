@@ -40,11 +40,12 @@ def print_test_of_bounds(program: Program, subject: ForwardSubject) -> str:
     known = {*program.numbers, *(y for x in start for y in results_of(x))}
     ranges = Ranges(Knowledge(program))
     writer = ConditionWriter(ranges.integers, known, subject.place)
-    conditions = [
-        ranges.condition_for(x, loops[0], writer.knows, known)
-        for x in instructions(loops)
-        if isinstance(x.target, Check) and not ranges.passes(x)
+    checks = [
+        x for x in instructions(loops) if isinstance(x.target, Check) and not ranges.passes(x)
     ]
+    conditions = (
+        [*ranges.conditions_for(checks, loops[0], writer.knows, known).values()] if loops else []
+    )
     holds = constant(False, BOOL) if NEVER in conditions else writer.all_of(conditions)
     writer.emit("return", holds)
     body = replaced([*start, *writer.statements], dict.fromkeys(instructions(start, "fail"), ()))

@@ -9,12 +9,12 @@ from dataclasses import replace
 from ...._dtypes import INT32, INT64
 from ...analysis.uniformity import CONVERSIONS, UNIFORM, Spread, Trust, Uniformity
 from ...ir import Instruction, Loop, Memory, Statement, Value, constant, results_of, targets
-from ...ops import ADDITIONS, READS, WRITES
+from ...ops import ADDITIONS, FIELD_COUNTS, READS, WRITES
 from .arithmetic import ALL_LANES, UINT32, Arithmetic
 from .neighbours import fields, paired, records
 
 # Elements this far apart are still reached with whole vectors and shuffles.
-_STEPS = (-1, 1, 2, 3, 4)
+_STEPS = (-1, 1, *FIELD_COUNTS)
 
 
 class Pattern(enum.Enum):
@@ -111,7 +111,9 @@ class Accesses(Arithmetic):
         return self.uniformity.of(x.operands[0]).step if is_strided else 0
 
     def _step_of_write(self, x: Instruction) -> int:
-        return self._stride_of(x) if _is_its_own_sum(x.memory) and not x.memory.adds_to else 0
+        step, dtype = self._stride_of(x), x.memory.dtype
+        fills_words = x.operation == "store" and dtype is not dtype.accumulator and step % 2 == 0
+        return step if (fills_words or _is_its_own_sum(x.memory)) and not x.memory.adds_to else 0
 
     def _copy_record(self, writes: Sequence[Instruction]) -> None:
         self.place, values = writes[0].place, [self.new(x.operands[1]) for x in writes]

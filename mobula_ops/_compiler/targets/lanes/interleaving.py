@@ -26,14 +26,14 @@ from ...ir import (
     operands_of,
     walk,
 )
-from ...ops import OPS
+from ...ops import FIELD_COUNTS, OPS
 from ...passes.copying import Copier
 from .vectors import vectors_in
 
 _OPERATORS = {"sum": "+", "product": "*", "and": "&", "or": "|", "xor": "^"}
 _STEPPING = (
     *("load_lanes", "load_field", "load_spaced", "store_lanes", "store_spaced"),
-    *(f"store_{count}_fields" for count in (2, 3, 4)),
+    *(f"store_{count}_fields" for count in FIELD_COUNTS),
 )
 _FOR_BOOLS = {"+": "|", "max": "|", "*": "&", "min": "&"}
 

@@ -7,7 +7,7 @@ no division, and its accesses are consecutive.
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from ...ir import (
     instructions,
     replaced,
 )
+from ...ops import FIELD_COUNTS
 from ...passes.ahead import Ahead
 
 # A run that is cut at each multiple of a smaller constant would leave most lanes idle.
@@ -48,7 +49,12 @@ class Runs:
         # Whether the counter is converted to 32 bits before it is divided, and so must fit them.
         self.narrows = False
         self._cuts: dict[Instruction, _Cut] = {}
-        self._find_cuts()
+        for dividend, scale in self._multiples():
+            # An iteration that takes several elements multiplies the counter before it divides it.
+            self.scale = scale
+            self._find_cuts(dividend)
+            if self._cuts:
+                break
         self.divisors = [*dict.fromkeys(x.divisor for x in self._cuts.values())]
 
     @property
@@ -57,14 +63,28 @@ class Runs:
         is_unsure = any(x.target or x.operands[1].dtype is UINT64 for x in self._cuts)
         return self._span.start.constant == 0 and not (is_unsure or self.narrows)
 
-    def _find_cuts(self) -> None:
+    def _multiples(self) -> Iterator[tuple[Value, int]]:
+        """The counter, and then each product of it and a record's length, with that factor."""
+        yield self._span.counter, 1
+        same = {self._span.counter}
+        for x in instructions([self._loop], "cast", "*"):
+            if not (x.result and _is_wide(x.result) and same.intersection(x.operands)):
+                continue
+            if x.operation == "cast":
+                same.add(x.result)
+            else:
+                yield from (
+                    (x.result, y.constant) for y in x.operands if y.constant in FIELD_COUNTS
+                )
+
+    def _find_cuts(self, dividend: Value) -> None:
         ahead = Ahead(self._loop)
-        # The counter and the remainders, each with the cut that leaves it.
-        counting: dict[Value, _Cut | None] = {self._span.counter: None}
+        # The dividend and the remainders, each with the cut that leaves it.
+        counting: dict[Value, _Cut | None] = {dividend: None}
         quotients: dict[Value, _Cut] = {}
-        narrowed: set[Value] = set()
+        narrowed = set() if dividend is self._span.counter else {dividend}
         for x in instructions([self._loop], "cast", "/", "%", "-"):
-            if not x.result or x.result.dtype.is_float or x.result.dtype.numpy.itemsize < 4:
+            if not x.result or not _is_wide(x.result):
                 continue
             a, b = x.operands[0], x.operands[-1]
             if x.operation == "cast" and a in quotients:
@@ -97,7 +117,7 @@ class Runs:
     def _is_an_axis(self, divisor: Value, earlier: _Cut | None) -> bool:
         """A remainder may also be divided by a stride or a scale, which is small."""
         if divisor.constant is not None:
-            return bool(divisor.constant >= _SMALLEST_DIVISOR)
+            return bool(divisor.constant >= _SMALLEST_DIVISOR * self.scale)
         return earlier is None or self._factors(divisor) <= self._factors(earlier.divisor)
 
     def _factors(self, *values: Value) -> collections.Counter[Value]:
@@ -120,11 +140,13 @@ class Runs:
         loop, is_backwards, code = self._loop, self._span.is_backwards, Ahead(self._loop)
         divisors = {x: code.cast(code.value(x), INT64) for x in self.divisors}
         divisors = {x: code.compute("max", y, _ONE) for x, y in divisors.items()}
+        scale = constant(self.scale, INT64)
         edge = code.variable(INT64, "edge", stop if is_backwards else start)
         holders = [code.variable(x.current.dtype, x.current.name, x.initial) for x in loop.carried]
 
         def divided(operation: str, index: Value, cut: _Cut) -> Value:
-            dividend = divided("%", index, cut.earlier) if cut.earlier else index
+            earlier = cut.earlier and divided("%", index, cut.earlier)
+            dividend = earlier or code.compute("*", index, scale)
             return code.compute(operation, dividend, divisors[cut.divisor])
 
         with code.block() as body:
@@ -135,11 +157,12 @@ class Runs:
                 for cut in dict.fromkeys(self._cuts.values()):
                     if is_backwards:
                         room = code.compute(
-                            "+", divided("%", code.compute("-", near, _ONE), cut), _ONE
+                            "+", divided("%", code.compute("-", near, _ONE), cut), scale
                         )
                     else:
                         room = code.compute("-", divisors[cut.divisor], divided("%", near, cut))
-                    length = code.compute("min", length, room)
+                        room = code.compute("+", room, constant(self.scale - 1, INT64))
+                    length = code.compute("min", length, code.compute("/", room, scale))
                 far = code.compute("-" if is_backwards else "+", near, length)
                 first = far if is_backwards else near
                 bases = {x: divided(x.operation, first, cut) for x, cut in self._cuts.items()}
@@ -163,15 +186,16 @@ class Runs:
     ) -> Loop:
         loop, step = self._loop, Value(INT64, "step")
 
-        def defined(result: Value | None, base: Value, counts_up: bool) -> list[Statement]:
+        def defined(result: Value | None, base: Value, gain: int) -> list[Statement]:
             code = Builder()
             code.place = loop.place
-            value = code.compute("+", base, step) if counts_up else base
+            value = code.compute("+", base, code.compute("*", step, constant(gain, INT64)))
             return [*code.statements, Instruction("cast", (value,), result, None, loop.place)]
 
-        changes = {x: defined(x.result, base, x.operation == "%") for x, base in bases.items()}
+        gains = {"/": 0, "%": self.scale}
+        changes = {x: defined(x.result, base, gains[x.operation]) for x, base in bases.items()}
         statements = [
-            *defined(self._span.counter, first, True),
+            *defined(self._span.counter, first, 1),
             *replaced(loop.body.statements, changes),
         ]
         carried = [
@@ -180,6 +204,10 @@ class Runs:
         ]
         span = Range(step, _ZERO, length, is_backwards=self._span.is_backwards)
         return replace(loop, body=Block(statements, loop.body.outputs), range=span, carried=carried)
+
+
+def _is_wide(value: Value) -> bool:
+    return not value.dtype.is_float and value.dtype.numpy.itemsize >= 4
 
 
 def _is_exact_product(x: Instruction, result: Value) -> bool:

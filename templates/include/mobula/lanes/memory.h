@@ -12,6 +12,9 @@ template <typename T>
 using Element = std::conditional_t<std::is_same_v<T, bool>, uint8_t,
                                    std::conditional_t<std::is_arithmetic_v<T>, T, uint16_t>>;
 
+template <typename T>
+constexpr bool kIsHalf = !std::is_arithmetic_v<T>;
+
 template <typename T, int... Lane>
 MOBULA_INLINE Lanes<T> spread(Vector<Element<T>, kCount> narrow, Sequence<Lane...>) {
   if constexpr (std::is_same_v<T, bool>) {
@@ -148,6 +151,11 @@ MOBULA_INLINE Lanes<T> load(const T* from) {
     return load_all(from);
   } else if constexpr (Step == -1) {
     return reversed(load_all(from + 1 - kCount));
+  } else if constexpr (kIsHalf<T> && Step % 2 == 0 && (Before % 2 || After)) {
+    // Two neighbouring fields share one word.
+    const auto* words = reinterpret_cast<const uint32_t*>(from - Before % 2);
+    const auto both = load<Step / 2, Before / 2, (After + Before % 2 - 1) / 2>(words);
+    return reinterpret<T>(Before % 2 ? both >> 16 : both & 0xffff);
   } else if constexpr (sizeof(T) < 4) {
     return spread<T>(every<Step, Before, After, kCount>(reinterpret_cast<const Element<T>*>(from)),
                      Below<kCount>());
@@ -250,11 +258,23 @@ MOBULA_INLINE void store_fields(T* to, const Lanes<T> (&fields)[Count], Sequence
   }
 }
 
-// Each lane stores a whole record, whose elements have 4 or 8 bytes.
+template <typename T, int Count, int... Word>
+MOBULA_INLINE void store_in_words(T* to, const Lanes<T> (&fields)[Count], Sequence<Word...> all) {
+  const Lanes<uint32_t> words[] = {reinterpret<uint32_t>(fields[2 * Word]) |
+                                   reinterpret<uint32_t>(fields[2 * Word + 1]) << 16 ...};
+  store_fields(reinterpret_cast<uint32_t*>(to), words, all);
+}
+
+// Each lane stores a whole record. Its elements have 4 or 8 bytes, or are pairs of 16-bit floats.
 template <typename T, int Count>
 MOBULA_INLINE void store_fields(T* to, const Lanes<T> (&fields)[Count], Mask mask = true) {
-  if (__builtin_expect(all(mask), 1)) return store_fields(to, fields, Below<Count>());
-  for (int k = 0; k < Count; ++k) store_some(to + k, Count, fields[k], mask);
+  if (!__builtin_expect(all(mask), 1)) {
+    for (int k = 0; k < Count; ++k) store_some(to + k, Count, fields[k], mask);
+  } else if constexpr (kIsHalf<T>) {
+    store_in_words(to, fields, Below<Count / 2>());
+  } else {
+    store_fields(to, fields, Below<Count>());
+  }
 }
 
 // Whether a few registers can hold all that a gather needs, so that it becomes a permutation.
@@ -274,6 +294,17 @@ MOBULA_INLINE Lanes<T> from_window(const T* from, Lanes<uint32_t> places, int la
   fetch_ahead(from), fetch_ahead(from + kCount);
   const Lanes<T> near = from_two(0);
   return last < 2 * kCount ? near : select(places < 2 * kCount, near, from_two(2 * kCount));
+}
+
+// The same for a whole array. With no masked load, the compiler can keep that in registers.
+template <int Length, typename T>
+MOBULA_INLINE Lanes<T> from_array(const T* array, Lanes<uint32_t> places) {
+  Vector<T> loaded[kWindow / kCount] = {};
+  __builtin_memcpy(loaded, array, Length * sizeof(T));
+  const auto from_two = [&](int k) __attribute__((always_inline)) {
+    MOBULA_BY_PARTS(T, native::permuted(loaded[k], loaded[k + 1], places.parts[0]));
+  };
+  return Length <= 2 * kCount ? from_two(0) : select(places < 2 * kCount, from_two(0), from_two(2));
 }
 
 // The indices first, first + step, first + 2 * step and so on. They may wrap round.
@@ -307,9 +338,13 @@ __attribute__((noinline)) void store_spaced(T* array, uint32_t first, uint32_t s
 }
 
 // This is quick if the indices are close together, and quickest if they rise.
-template <typename T>
-MOBULA_INLINE Lanes<T> gather_rising(const T* array, Lanes<int32_t> indices, Mask mask = true) {
-  if constexpr (kCanPermute<T>) {
+template <typename Array>
+MOBULA_INLINE auto gather_rising(const Array& array, Lanes<int32_t> indices, Mask mask = true) {
+  using T = std::remove_cv_t<std::remove_reference_t<decltype(*array)>>;
+  constexpr int length = std::extent_v<Array>;
+  if constexpr (kCanPermute<T> && length > 0 && length <= kWindow) {
+    return from_array<length>(array, cast<uint32_t>(indices));
+  } else if constexpr (kCanPermute<T>) {
     constexpr uint32_t ends = 1 | 1 << (kCount - 1);
     int32_t least = indices[0];
     Lanes<uint32_t> places = cast<uint32_t>(indices - least);
