@@ -151,6 +151,29 @@ INDEPENDENT = {
         lambda x, w: x * x,
         grid=1,
     ),
+    "four numbers for each thread, behind a guard": Case(
+        """const int i = (blockIdx.x * blockDim.x + threadIdx.x) * 4;
+        if (i + 3 < n * c - 2)
+          for (int k = 0; k < 4; ++k) y[i + k] = x[i + k] * w[i % c + k] + i / c;""",
+        lambda x, w: (
+            (x * w + np.arange(len(x))[:, None]) * (np.arange(x.size) < x.size - 4).reshape(x.shape)
+        ),
+        grid="n * c // 256 + 1",
+    ),
+    "a guard that wraps round": Case(
+        """const unsigned j = threadIdx.x + -2;
+        if (j < c) y[blockIdx.x * c + j] = x[blockIdx.x * c + j] * w[j];""",
+        lambda x, w: x * w,
+        block=128,
+    ),
+    "strides that start before the row": Case(
+        f"""{ROW} T sum = 0;
+        for (int j = 3 - c % 16 + threadIdx.x - 5; j < c; j += blockDim.x)
+          if (j >= 0) sum += x[j] * w[j];
+        for (unsigned j = threadIdx.x + -2; j < c; j += 64) sum += x[j];
+        atomicAdd(y, sum);""",
+        lambda x, w: in_columns(x, x @ w + x[:, np.arange(x.shape[1]) % 64 < 62].sum(1)),
+    ),
     "a sign taken from the bits": Case(
         """EACH(i, n * c)
           y[i] = __uint_as_float(__float_as_uint(float(int(x[i] * 9) + x[i] * 0)) ^ 1u << 31);""",
@@ -298,6 +321,19 @@ WARPS = {
         lambda x, w: in_columns(x, (x @ w) ** 2),
         grid="(n + 3) // 4",
         block=(32, 4),
+    ),
+    "a block whose warps may or may not be whole": Case(
+        f"""{ROW} __shared__ T sums[2]; T sum = 0;
+        for (int j = t; j < c; j += blockDim.x) sum += x[j] * w[j];
+        for (int k = 16; k; k /= 2) sum += __shfl_down_sync(__activemask(), sum, k);
+        if ((t & 31) == 0) sums[t >> 5] = sum;
+        __syncthreads();
+        if (t == 40) y[0] = sums[0] + sums[1];
+        if (t == 40) y[1] = x[(t - 64) / 32] * (blockIdx.x * blockDim.x + t) / 32;""",
+        lambda x, w: in_columns(
+            x, x @ w, x[:, 0] * (np.arange(len(x)) * (x.shape[1] // 25 * 16) + 40) / 32
+        ),
+        block="c // 25 * 16",
     ),
     "shuffles within sections": Case(
         f"""{ROW} const T v = x[t];

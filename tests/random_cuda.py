@@ -17,6 +17,7 @@ from derived_cases import mismatches
 
 import mobula
 
+COLUMNS = 201
 START = """
 const int t = threadIdx.x + blockDim.x * threadIdx.y, size = blockDim.x * blockDim.y;
 const int lane = t % 32;
@@ -35,12 +36,24 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
-        self.block = self.pick([32, 64, 96, (8, 8), (16, 2), (16, 3), 20])
+        self.block = self.pick([32, 64, 96, (8, 8), (16, 2), (16, 3), (32, 3), 20])
         self.has_whole_warps = np.prod(self.block) % 32 == 0
+        if self.random.random() < 0.3:  # Then only the call knows the block's width.
+            width, *others = np.atleast_1d(self.block).tolist()
+            self.block = (f"c - {COLUMNS - width}", *others)
         self.counters = []
 
     def integer(self):
-        return self.pick(["t", "lane", "int(blockIdx.x)", "3", "t / 4", *self.counters])
+        of_warp = self.pick(
+            [
+                "t / 32",
+                "(t >> 5)",
+                "33 * t / 32",
+                "(t + size * blockIdx.x) / 32",
+                "((t - 40) / 32 + 1)",
+            ]
+        )
+        return self.pick(["t", "lane", "int(blockIdx.x)", "3", "t / 4", of_warp, *self.counters])
 
     def place(self):
         return self.pick(["a", "b", f"v[{self.integer()} % 2]"])
@@ -65,6 +78,7 @@ class Writer:
         forms = [
             f"if ({self.test()}) {{ {first} }} else {{ {second} }}",
             f"for (int j = t; j < c; j += size) {{ {first} a = sin(a + x[j]); }}",
+            f"for (int j = 4 * t; j < c - 3; j += 4 * size) {{ {first} b *= cos(x[j + 3]); }}",
             f"for (int j = 0; j < 3; ++j) {{ if ({self.test()}) break; {first} }}",
         ]
         return self.pick([plain, *forms])
@@ -132,10 +146,13 @@ def emulated(op, *arrays):
 
 
 def failures(seed):
-    op, arrays = Writer(seed).case().operator(), inputs(7 + seed % 2, 201)
+    op, arrays = Writer(seed).case().operator(), inputs(7 + seed % 2, COLUMNS)
     with mobula.config.TempConfig(MIN_PARALLEL_WORK=0):
-        if (error := np.abs(op(*arrays) - emulated(op, *arrays)).max()) > 1e-9:
-            return [f"The values differ by {error}."]
+        expected = emulated(op, *arrays)
+        for dtype, tolerance in (("f8", 1e-9), ("f4", 1e-3 + 1e-4 * np.abs(expected).max())):
+            found = op(*(x.astype(dtype) for x in arrays))
+            if (error := np.abs(found - expected).max()) > tolerance:
+                return [f"The values in {dtype} differ by {error}."]
         return mismatches(op, arrays)
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import random_cuda
 from cuda_cases import CASES, ROW, Case, inputs
-from derivations import readings
+from derivations import derived_text, readings
 from derived_cases import mismatches
 from numpy.testing import assert_allclose, assert_array_equal
+from random_lanes import WIDTHS, fenced
 
 import mobula
 
@@ -317,7 +318,59 @@ def test_a_gradient_follows_the_saturated_index():
     assert gradient[[5, 7]].tolist() == [(x[:, :64] > 0).sum(), (x[:, :64] < 0).sum()]
 
 
-def test_a_kernel_whose_lanes_are_dropped_still_includes_their_header():
+def test_a_stride_that_wraps_round_is_an_error(unoptimised):
+    with pytest.raises(mobula.KernelError, match=r"index -2147483648 .* 'x'"):
+        run("for (int j = 0; j < c; j += 1u << 31) { if (j > 9) break; y[0] += x[j]; }", block=1)
+
+
+def test_a_warps_row_needs_no_checks_and_its_gradient_no_tape():
+    case = CASES["a warp for each row, some of which return"]
+    op, (x, w) = case.operator(), inputs(9, 333, "f4")
+    with readings() as found:
+        assert_allclose(op(x, w), case.reference(x, w), rtol=1e-4)
+    assert "Upwards" not in found[0].text.partition("} else {")[0]
+    assert "j_tape" not in derived_text(op, lanes=True)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_packs_of_16_bit_numbers_move_as_whole_words(width):
+    source = """__global__ void shift(int n, const __half* x, __half* y) {
+      const int i = (blockIdx.x * blockDim.x + threadIdx.x) * 8;
+      if (i >= n) return;
+      __half pack[8];
+      *(int4*)pack = *(const int4*)(x + i);
+      for (int k = 0; k < 8; ++k) pack[k] = float(pack[k]) + k;
+      ((int4*)y)[i / 8] = *(int4*)pack;
+    }"""
+    x, y = (fenced(np.arange(-800, 808, dtype="f2"), at_end=True) for _ in "xy")
+    with readings() as found:
+        mobula.load_source(source, flags=[f"-march={width}"]).shift[4, 64](x.size, x, y)
+    assert_array_equal(y, x + np.arange(x.size) % 8)
+    assert "store_fields" in found[0].text
+
+
+def test_a_word_may_begin_at_any_byte(unoptimised):
+    kernels = mobula.load_source("""#include <cstring>
+    MOBULA_KERNEL copied_kernel(int n, const uint8_t* x, int* y) {
+      parfor(n, [&](int i) { memcpy(y + i, x + i, 4); });
+    }
+    MOBULA_KERNEL cast_kernel(int n, const uint8_t* x, int* y) {
+      parfor(n, [&](int i) { y[i] = ((const int*)(x + i))[1]; });
+    }
+    MOBULA_KERNEL within_kernel(int n, const int* x, int* y) { *y = *(int*)((char*)x + n); }""")
+    x, y = np.arange(12, dtype="u1"), np.zeros(4, "i4")
+    words = [int.from_bytes(x[k : k + 4], "little") for k in range(8)]
+    kernels.copied(4, x, y)
+    assert y.tolist() == words[:4]
+    kernels.cast(4, x, y)
+    assert y.tolist() == words[4:]
+    kernels.within(4, x.view("i4"), y)
+    assert y[0] == words[4]
+    with pytest.raises(mobula.KernelError, match=r"<string>:8: .*not aligned"):
+        kernels.within(5, x.view("i4"), y)
+
+
+def test_a_kernel_includes_the_header_of_lanes_just_if_it_uses_them():
     source = """__global__ void pick(int c, int n, int m, int s, const float* x, const int* index,
                                      float* y) {
       x += blockIdx.x * n * c, index += blockIdx.x * m * s, y += blockIdx.x * m * s * c;

@@ -77,6 +77,12 @@ class Builder:
             result = self.compute("*", result, factor)
         return result
 
+    def steps_to_cover(self, way: Value, step: Value) -> Value:
+        """The quotient of two int64, rounded up. It is not positive unless the way is."""
+        return self.compute(
+            "/", self.compute("+", self.compute("-", way, constant(1, INT64)), step), step
+        )
+
     def any_of(self, conditions: Iterable[Value]) -> Value:
         result = constant(False, BOOL)
         for condition in conditions:

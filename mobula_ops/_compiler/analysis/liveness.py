@@ -75,9 +75,16 @@ class Needs:
             needs[instruction.result].append(target)
         if Effect.WRITES in effects or instruction.operation == "reserve":
             needs[target].append(instruction)
-        is_of_result = isinstance(target, Memory) and target.role is Role.RESULT
-        if Effect.VISIBLE in effects or (Effect.WRITES in effects and is_of_result):
+        if Effect.VISIBLE in effects or (Effect.WRITES in effects and self._outlives(target)):
             self._roots.append(instruction)
+
+    def _outlives(self, target: object) -> bool:
+        """Whether it is an array that code after the statements may read."""
+        if not isinstance(target, Memory):
+            return False
+        return target.role is Role.RESULT or (
+            target.is_of_block and target not in self._declarations
+        )
 
     def _add_if(self, branch: If) -> None:
         self._needs[branch].append(branch.condition)

@@ -33,9 +33,11 @@ from ...ir import (
 from ...ops import BLOCK_INDEX, THREAD_IN_BLOCK, THREAD_INDEX, WRITES
 from ..ahead import Ahead
 from ..simplifying import simplified
-from .launch import AXES, Formulas, Launch, index_in, indices_of, stride_loop, used_in
+from .launch import AXES, Formulas, Launch, as_cast, index_in, indices_of, stride_loop, used_in
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
+# No index gets as far as this, and sums with it do not overflow.
+_FAR = constant(2**62, INT64)
 # For a comparison of an index with its end: which operand is the index, and the result in range.
 _GUARDS = {"<": (0, True), ">=": (0, False), ">": (1, True), "<=": (1, False)}
 
@@ -61,7 +63,7 @@ class _Space:
         self._code, self._body = Builder(), simplified(replaced(launch.body, optional))
         # Whether each iteration is one whole thread.
         self._is_independent = True
-        self._code.statements, self._code.place = [*launch.start], launch.place
+        self._start, self._code.place = launch.start, launch.place
         order = (first + axis for axis in AXES for first in (THREAD_INDEX, BLOCK_INDEX))
         self.sizes = {x: launch.sizes[x] for x in order if launch.sizes[x].constant != 1}
         self._block_size = [launch.sizes[THREAD_INDEX + axis] for axis in AXES]
@@ -87,8 +89,9 @@ class _Space:
             if not (found := stride_loop(loop, formulas, used)):
                 continue
             counter, comparison, step, plain = found
-            starts_here = formulas.of(counter.initial) == formulas.symbol(which)
-            is_dense = formulas.of(step) == formulas.of(self.sizes[which])
+            scale, offset = _scale_and_offset(formulas, counter.initial, which)
+            starts_here = scale > 0 and offset == 0
+            is_dense = formulas.of(step) == formulas.of(self.sizes[which]) * scale
             if not (starts_here and is_dense and comparison.operation == "<"):
                 continue
             rest = simplified(replaced(self._body, {loop: []}))
@@ -98,7 +101,7 @@ class _Space:
             )
             if _has_effect(rest) or keeps_state or which in _indices_in(self._from_zero(loop)):
                 continue
-            if end := self._ahead(comparison.operands[1]):
+            if end := self._end(comparison.operands[1], scale, offset):
                 first = Instruction("cast", (counter.initial,), counter.current, None, loop.place)
                 once = If(constant(True, BOOL), Block([first, *plain.body.statements]), Block([]))
                 self._body = simplified(replaced(self._body, {loop: [once]}))
@@ -111,11 +114,10 @@ class _Space:
         formulas = self._formulas()
         for x in instructions(self._body, *_GUARDS):
             position, in_range = _GUARDS[x.operation]
-            if formulas.of(x.operands[position]) != formulas.symbol(which):
+            scale, offset = _scale_and_offset(formulas, x.operands[position], which)
+            if scale <= 0 or _has_effect(self._answered(x, not in_range)):
                 continue
-            if _has_effect(self._answered(x, not in_range)):
-                continue
-            if end := self._ahead(x.operands[1 - position]):
+            if end := self._end(x.operands[1 - position], scale, offset):
                 self.sizes[which] = self._code.compute("min", self.sizes[which], end)
                 self._body = self._answered(x, in_range)
                 return True
@@ -133,7 +135,7 @@ class _Space:
         return [*code.statements, Loop(body, code.place, span)]
 
     def _formulas(self) -> Formulas:
-        return Formulas([*self._code.statements, *self._body])
+        return Formulas([*self._start, *self._code.statements, *self._body])
 
     def _with_index(self, which: int, formula: Polynomial, formulas: Formulas) -> list[Statement]:
         """The body, with a new index in place of each integer that has this formula."""
@@ -142,7 +144,7 @@ class _Space:
         equal = (
             x for x in instructions(self._body) if x.result and formulas.of(x.result) == formula
         )
-        changes = {x: [_as_cast(x, new)] for x in equal}
+        changes = {x: [as_cast(x, new)] for x in equal}
         return simplified([*code.statements, *replaced(self._body, changes)])
 
     def _from_zero(self, loop: Loop) -> list[Statement]:
@@ -151,11 +153,11 @@ class _Space:
         return simplified(replaced(self._body, {loop: [replace(loop, carried=carried)]}))
 
     def _answered(self, comparison: Instruction, answer: bool) -> list[Statement]:
-        answered = _as_cast(comparison, constant(answer, BOOL))
+        answered = as_cast(comparison, constant(answer, BOOL))
         return simplified(replaced(self._body, {comparison: [answered]}))
 
-    def _ahead(self, end: Value) -> Value | None:
-        """The same bound as an int64 before the loop, if it is the same for all threads."""
+    def _end(self, end: Value, scale: int, offset: int) -> Value | None:
+        """Where `index * scale + offset` reaches a bound, if that is the same for all threads."""
         ahead = Ahead(Loop(Block(self._body), self._code.place))
         if end.dtype.is_float or not ahead.can_compute(end):
             return None
@@ -163,19 +165,26 @@ class _Space:
         if value.dtype is UINT64:
             value = ahead.compute("min", value, constant(INT64.highest, UINT64))
         value = ahead.cast(value, INT64)
+        if (scale, offset) != (1, 0):
+            value = ahead.compute("min", ahead.compute("max", value, _ZERO), _FAR)
+            way = ahead.compute("-", value, constant(offset, INT64))
+            value = ahead.steps_to_cover(way, constant(scale, INT64))
         self._code.statements += ahead.statements
         return value
 
 
-def _as_cast(old: Instruction, value: Value) -> Instruction:
-    return replace(old, operation="cast", operands=(value,), target=None)
+def _scale_and_offset(formulas: Formulas, value: Value, which: int) -> tuple[int, int]:
+    """For a value such as `4 * index + 3`. Any other has a scale of 0."""
+    scale, offset = formulas.of(value).split(*formulas.symbol(which).symbols)
+    is_plain = not (scale.symbols or offset.symbols) and offset.constant >= 0
+    return (scale.constant, offset.constant) if is_plain else (0, 0)
 
 
 def _given(
     body: Sequence[Statement], indices: Mapping[int, Value]
 ) -> Iterator[tuple[Instruction, list[Instruction]]]:
     for x in instructions(body, "launch_number"):
-        yield x, [_as_cast(x, indices[x.operands[0].constant])]
+        yield x, [as_cast(x, indices[x.operands[0].constant])]
 
 
 def _indices_in(body: Sequence[Statement]) -> set[int | None]:

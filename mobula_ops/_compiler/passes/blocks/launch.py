@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...._dtypes import INT32, INT64
@@ -31,6 +32,8 @@ from ..counting import without_test
 from ..simplifying import simplified
 
 AXES = (0, 1, 2)
+WARP = constant(32, INT64)
+_KEEPING_SIGN = ("launch_number", "cast", "+", "*", "/", "%", "&", ">>")
 
 
 class Launch(NamedTuple):
@@ -40,6 +43,10 @@ class Launch(NamedTuple):
     # How many values each index takes, by the operand of its "launch_number".
     sizes: dict[int, Value]
     place: Place
+    # Whether each row of threads is a warp. Those meet only at the barriers of the whole block.
+    is_in_warps: bool = False
+    # Shared arrays in which no thread touches another's elements.
+    own_arrays: Collection[Memory] = ()
 
 
 def index_in(statement: Statement | None) -> int | None:
@@ -116,8 +123,9 @@ def indices_of(code: Builder, counter: Value, sizes: Mapping[int, Value]) -> dic
 class Formulas:
     """Gives an integer as a polynomial, as if no cast or product could overflow."""
 
-    def __init__(self, statements: Sequence[Statement]) -> None:
+    def __init__(self, statements: Sequence[Statement], sizes: Collection[Value] = ()) -> None:
         self.definitions = definitions_in(statements)
+        self._is_natural = dict.fromkeys(sizes, True)
         self._symbols: dict[object, int] = {}
         self._known: dict[Value, Polynomial] = {}
 
@@ -132,15 +140,26 @@ class Formulas:
             self._known[value] = found if found and is_simple else self.symbol(value)
         return self._known[value]
 
+    def is_natural(self, value: Value) -> bool:
+        """Whether it is made of the launch's sizes and indices, such that it is not negative."""
+        if value not in self._is_natural:
+            x, holds = self.definitions.get(value), _is_modest(value) and value.constant >= 0
+            if isinstance(x, Loop):
+                holds = bool(x.range and x.range.counter is value and x.range.start.constant == 0)
+            elif isinstance(x, Instruction) and x.operation in _KEEPING_SIGN:
+                holds = all(map(self.is_natural, x.operands))
+            self._is_natural[value] = is_wide(value) and holds
+        return self._is_natural[value]
+
     def _expanded(self, value: Value) -> Polynomial | None:
         x = self.definitions.get(value)
-        if value.constant is not None:
+        if _is_modest(value):
             return Polynomial(value.constant)
         if (which := index_in(x)) is not None:
             return self.symbol(which)
         if not isinstance(x, Instruction):
             return None
-        if x.operation == "index" or (x.operation == "cast" and _is_wide(value, *x.operands)):
+        if x.operation == "index" or (x.operation == "cast" and is_wide(value, *x.operands)):
             return self.of(x.operands[0])
         if x.operation in ("+", "-", "*"):
             a, b = map(self.of, x.operands)
@@ -148,7 +167,12 @@ class Formulas:
         return None
 
 
-def _is_wide(*values: Value) -> bool:
+def _is_modest(value: Value) -> bool:
+    """Whether it is a constant, and not a negative one that has been made unsigned."""
+    return value.constant is not None and bool(value.constant <= INT32.highest)
+
+
+def is_wide(*values: Value) -> bool:
     """Whether all are integers of 32 bits or more."""
     return all("int" in x.dtype.kind and x.dtype.numpy.itemsize >= 4 for x in values)
 
@@ -180,6 +204,11 @@ def stride_loop(loop: Loop, formulas: Formulas, used: set[Value]) -> StrideLoop 
             if formulas.of(output) == own + formulas.of(step) and ahead.can_compute(step):
                 return StrideLoop(carried, comparison, step, plain)
     return None
+
+
+def as_cast(old: Instruction, value: Value) -> Instruction:
+    """An instruction that gives this value in place of the old one's."""
+    return replace(old, operation="cast", operands=(value,), target=None)
 
 
 def used_in(statements: Sequence[Statement]) -> set[Value]:

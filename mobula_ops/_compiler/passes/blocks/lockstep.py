@@ -30,12 +30,12 @@ from ..ahead import Ahead
 from ..copying import Copier
 from ..counting import without_test
 from ..simplifying import simplified
-from .launch import AXES, Formulas, Launch, stride_loop, thread_in_block, used_in
-from .meetings import BARRIERS, EXCHANGES, Meetings
+from .launch import AXES, WARP, Formulas, Launch, stride_loop, thread_in_block, used_in
+from .meetings import OF_BLOCK, OF_WARP, Meetings
 from .variance import Variance
 
 _UINT32 = DTYPES["uint32"]
-_ZERO, _ONE, _WARP = (constant(x, INT64) for x in (0, 1, 32))
+_ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 _ALL_LANES = constant(2**32 - 1, _UINT32)
 _UNEVEN = Message(
     (
@@ -56,7 +56,8 @@ class _Stepper(Copier):
     def __init__(self, launch: Launch, checks_barriers: bool) -> None:
         super().__init__()
         body, self._sizes, self.place = launch.body, launch.sizes, launch.place
-        self._split = Meetings(body, launch.sizes).inside
+        meetings = Meetings(launch)
+        self._split, self._meeting = meetings.inside, meetings.operations
         self._variance = Variance(body, self._split)
         self._formulas, self._used = Formulas([*launch.start, *body]), used_in(body)
         self._checks_barriers, self._last_loops = checks_barriers, {*_last_loops(body)}
@@ -73,7 +74,7 @@ class _Stepper(Copier):
         return memory
 
     def _wait(self) -> None:
-        self.emit("warp_barrier", _ALL_LANES)
+        self.emit("block_barrier")
 
     def _count(self, condition: Value) -> Value:
         """For how many of the active threads it holds."""
@@ -88,10 +89,14 @@ class _Stepper(Copier):
         operation, operands = old.operation, [*map(self.new, old.operands)]
         if operation == "exit":
             self.emit("add", _ZERO, constant(1, INT32), target=self._returned)
-        elif operation in ("block_barrier", "counting_barrier"):
+        elif operation in OF_BLOCK:
             self._barrier()
             if old.result:
                 self.define(old.result, self._count(*operands))
+        elif operation in OF_WARP and operation not in self._meeting:
+            super().copy_instruction(old)
+        elif operation == "warp_barrier":
+            self._wait()
         elif old.result and operation == "shuffle":
             self.define(old.result, self._shuffle(*operands[1:]))
         elif old.result and operation in ("ballot", "active_lanes"):
@@ -115,24 +120,24 @@ class _Stepper(Copier):
 
     def _warp(self) -> tuple[Value, Value, Value]:
         """How many warps the block has, this thread's position, and its warp's."""
-        count = self.compute("/", self.compute("+", self._size, constant(31, INT64)), _WARP)
+        count = self.compute("/", self.compute("+", self._size, constant(31, INT64)), WARP)
         thread = thread_in_block(self, self._sizes)
-        return count, thread, self.compute("/", thread, _WARP)
+        return count, thread, _ZERO if count.constant == 1 else self.compute("/", thread, WARP)
 
     def _shuffle(self, value: Value, lane: Value) -> Value:
         """A lane that does not take part gives zero."""
         warps, thread, warp = self._warp()
-        offers = self._shared("offers", value.dtype, self.compute("*", warps, _WARP))
+        offers = self._shared("offers", value.dtype, self.compute("*", warps, WARP))
         self.emit("store", thread, value, target=offers)
         self._wait()
         # The mask changes nothing, but shows later passes that the source is in this warp.
         lane = self.compute("&", self.cast(lane, INT64), constant(31, INT64))
-        source = self.compute("+", self.compute("*", warp, _WARP), lane)
+        source = self.compute("+", self.compute("*", warp, WARP), lane)
         return self.compute("load", source, target=offers)
 
     def _ballot(self, mask: Value, vote: Value) -> Value:
         warps, thread, warp = self._warp()
-        votes, lane = self._shared("votes", _UINT32, warps), self.compute("%", thread, _WARP)
+        votes, lane = self._shared("votes", _UINT32, warps), self.compute("%", thread, WARP)
         self.emit("add", warp, self.compute("<<", self.cast(vote, _UINT32), lane), target=votes)
         self._wait()
         return self.compute("&", self.compute("load", warp, target=votes), mask)
@@ -170,7 +175,7 @@ class _Stepper(Copier):
             self.fetch(holder, result)
 
     def _meets_in(self, block: Block) -> bool:
-        return bool(instructions(block.statements, *BARRIERS, *EXCHANGES))
+        return bool(instructions(block.statements, *self._meeting))
 
     def copy_loop(self, loop: Loop) -> None:
         if not (loop.again and self._is_uneven(loop)):
@@ -232,5 +237,5 @@ def _last_loops(statements: Sequence[Statement]) -> Iterator[Statement]:
             yield from (y for block in blocks_of(x) for y in _last_loops(block.statements))
         elif isinstance(x, Loop):
             yield x
-        if targets([x], Memory, *WRITES) or instructions([x], *BARRIERS, *EXCHANGES):
+        if targets([x], Memory, *WRITES) or instructions([x], *OF_BLOCK, *OF_WARP):
             return

@@ -7,8 +7,9 @@ kernels count on that. So it is also between any two accesses of shared memory t
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from ...analysis.multiples import Multiples
 from ...ir import (
     If,
     Instruction,
@@ -22,29 +23,36 @@ from ...ir import (
     parameters_of,
 )
 from ...ops import ADDITIONS, READS, THREAD_INDEX, WRITES
-from .launch import AXES, index_in
+from .launch import AXES, Launch, index_in
 
-BARRIERS = ("block_barrier", "warp_barrier")
-EXCHANGES = ("counting_barrier", "shuffle", "ballot", "active_lanes")
+OF_BLOCK = ("block_barrier", "counting_barrier")
+OF_WARP = ("warp_barrier", "shuffle", "ballot", "active_lanes")
 _ATOMICS = (*ADDITIONS, "compare_exchange")
 
 
 class Meetings:
-    def __init__(self, body: Sequence[Statement], sizes: Mapping[int, Value]) -> None:
-        self._definitions = definitions_in(body)
-        self._is_in_one_row = all(sizes[THREAD_INDEX + k].constant == 1 for k in AXES[1:])
+    def __init__(self, launch: Launch) -> None:
+        self._launch, self._definitions = launch, definitions_in(launch.body)
+        self._is_in_one_row = all(launch.sizes[THREAD_INDEX + k].constant == 1 for k in AXES[1:])
+        # The operations at which all the launch's threads wait for each other.
+        self.operations = OF_BLOCK if launch.is_in_warps else (*OF_BLOCK, *OF_WARP)
+        self._multiples = Multiples(self._definitions)
         self._is_own: dict[Value, bool] = {}
         # The branches and loops inside which the threads meet.
         self.inside: set[Statement] = set()
-        self._visit(body, is_alone=False)
+        self._visit(launch.body, is_alone=False)
 
     def conflict(self, first: Instruction, second: Instruction) -> bool:
         """Whether one thread's first access may bear on another thread's second."""
         operations = {first.operation, second.operation}
         if first.target is not second.target or operations == {"load"} or operations <= {*_ATOMICS}:
             return False
-        is_same = first.operands[0] is second.operands[0] and "declare" not in operations
-        return not (is_same and self._differs(first.operands[0]))
+        if first.target in self._launch.own_arrays:
+            return False
+        if "declare" in operations:
+            return True
+        a, b = first.operands[0], second.operands[0]
+        return not (self._differs(a) if a is b else self._multiples.never_meet(a, b))
 
     def _visit(self, statements: Sequence[Statement], is_alone: bool) -> None:
         """With `is_alone`, only one thread runs these."""
@@ -57,8 +65,9 @@ class Meetings:
             shared = [y for y in instructions([x], *READS, *WRITES) if y.memory.is_of_block]
             of_one = {*instructions(first.statements)} if picks_one else set()
             pairs = (y for y in itertools.combinations(shared, 2) if not of_one.issuperset(y))
-            conflicts = not is_alone and any(itertools.starmap(self.conflict, pairs))
-            if conflicts or instructions([x], *BARRIERS, *EXCHANGES):
+            is_in_step = not (is_alone or self._launch.is_in_warps)
+            conflicts = is_in_step and any(itertools.starmap(self.conflict, pairs))
+            if conflicts or instructions([x], *self.operations):
                 self.inside.add(x)
 
     def _picks_one(self, branch: If) -> bool:

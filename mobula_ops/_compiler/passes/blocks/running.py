@@ -4,26 +4,29 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir import Memory, Program, Statement, instructions, replaced, targets
+from ...._dtypes import BOOL
+from ...building import Builder
+from ...ir import Memory, Program, Statement, constant, instructions, replaced, targets
 from ..simplifying import simplified
 from .independent import as_one_loop
 from .launch import Launch, read_launch
-from .lockstep import in_lockstep
-from .meetings import BARRIERS, EXCHANGES
+from .meetings import OF_BLOCK, OF_WARP
+from .rounds import count_rounds
 from .splitting import as_loops
+from .warps import has_whole_warps, in_warps
 
 
 def run_blocks(program: Program, is_forward: bool) -> Program:
-    """A derivative leaves it to the forward kernel to check who reaches each barrier."""
     if not instructions(program.body, "launch"):
         return program
     program = replace(program, saturates=True)
     launch = read_launch(program.body)
     if _cooperates(launch):
-        launch = launch._replace(body=in_lockstep(launch, checks_barriers=is_forward))
-        body = simplified(as_loops(launch, may_skip_zeros=is_forward))
-        return replace(program, body=body, is_whole=False)
-    return replace(program, body=_in_one_loop(launch))
+        program, loops = replace(program, is_whole=False), _in_blocks(launch, is_forward)
+    else:
+        loops = _in_one_loop(launch)
+    loops = count_rounds(loops, {*launch.sizes.values()})
+    return replace(program, body=simplified([*launch.start, *loops]))
 
 
 def as_one_thread(program: Program) -> Program:
@@ -36,12 +39,31 @@ def as_one_thread(program: Program) -> Program:
 
 def as_all_threads(program: Program) -> Program:
     """One loop that makes every access of every thread. It can run only if they share nothing."""
-    return replace(program, body=_in_one_loop(read_launch(program.body)))
+    launch = read_launch(program.body)
+    return replace(program, body=simplified([*launch.start, *_in_one_loop(launch)]))
 
 
 def _cooperates(launch: Launch) -> bool:
     has_shared_memory = any(x.is_of_block for x in targets(launch.body, Memory, "declare"))
-    return has_shared_memory or bool(instructions(launch.body, *BARRIERS, *EXCHANGES))
+    return has_shared_memory or bool(instructions(launch.body, *OF_BLOCK, *OF_WARP))
+
+
+# These two give the statements that follow the launch's start.
+
+
+def _in_blocks(launch: Launch, is_forward: bool) -> list[Statement]:
+    """If the kernel uses warps and only the call knows its block's size, it gets two versions."""
+    code, uses_warps = Builder(), instructions(launch.body, *OF_WARP)
+    code.place = launch.place
+    is_in_warps = has_whole_warps(code, launch) if uses_warps else constant(False, BOOL)
+    if is_in_warps.constant != 0:
+        with code.only_if(is_in_warps):
+            warps = in_warps(code, launch)
+            code.statements += as_loops(warps, is_forward)
+    if is_in_warps.constant != 1:
+        with code.only_if(code.compute("rarely", code.compute("!", is_in_warps))):
+            code.statements += as_loops(launch, is_forward)
+    return simplified(code.statements)
 
 
 def _in_one_loop(launch: Launch) -> list[Statement]:

@@ -36,34 +36,35 @@ from ...ir import (
 from ...ops import BLOCK_INDEX, THREAD_INDEX, is_pure
 from ...request import Refusal
 from ..copying import Copier
-from .launch import AXES, Launch, index_in, indices_of
-from .meetings import BARRIERS, Meetings, accesses_in
+from ..simplifying import simplified
+from .launch import AXES, Launch, index, index_in, indices_of
+from .lockstep import in_lockstep
+from .meetings import Meetings, accesses_in
 from .variance import Variance
+from .warps import LANE, ONE_WARP
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 
 
-def as_loops(launch: Launch, may_skip_zeros: bool) -> list[Statement]:
-    """The launch's body must be in lockstep. Only a derivative needs its arrays to be zeroed."""
-    code = _Splitter(launch, may_skip_zeros)
+def as_loops(launch: Launch, is_forward: bool) -> list[Statement]:
+    """Gives what follows the launch's start."""
+    code = _Splitter(launch, is_forward)
     sizes = {BLOCK_INDEX + k: launch.sizes[BLOCK_INDEX + k] for k in AXES}
     sizes = {x: y for x, y in sizes.items() if y.constant != 1} or {BLOCK_INDEX: _ONE}
     span = Range(Value(INT64, "block"), _ZERO, code.product(sizes.values()), LoopKind.PARALLEL)
     with code.block() as body:
         code.indices = indices_of(code, span.counter, sizes)
-        code.split(launch.body)
-    return [
-        *launch.start,
-        *code.statements,
-        Loop(body, launch.place, span._replace(is_independent=True)),
-    ]
+        code.split(code.body)
+    return [*code.statements, Loop(body, launch.place, span._replace(is_independent=True))]
 
 
 class _Splitter(Copier):
-    def __init__(self, launch: Launch, may_skip_zeros: bool) -> None:
+    def __init__(self, launch: Launch, is_forward: bool) -> None:
+        """A derivative needs zeroed arrays, and lets the forward kernel check the barriers."""
         super().__init__()
-        body, self._sizes, self.place = launch.body, launch.sizes, launch.place
-        self._meetings, self._may_skip_zeros = Meetings(body, launch.sizes), may_skip_zeros
+        self.body = body = in_lockstep(launch, checks_barriers=is_forward)
+        self._launch, self._sizes, self.place = launch, launch.sizes, launch.place
+        self._meetings, self._is_forward = Meetings(launch._replace(body=body)), is_forward
         self._variance = Variance(body, self._meetings.inside)
         self._definitions, self._uses = definitions_in(body), _uses_in(body)
         self._size = self.product(launch.sizes[THREAD_INDEX + k] for k in AXES)
@@ -83,7 +84,7 @@ class _Splitter(Copier):
         piece: list[Statement] = []
         varying, touched = self._variance.varying, list[Instruction]()
         for x in statements:
-            is_barrier = isinstance(x, Instruction) and x.operation in BARRIERS
+            is_barrier = isinstance(x, Instruction) and x.operation == "block_barrier"
             own = [y for y in accesses_in([x]) if y.memory.role is Role.LOCAL]
             own = [y for y in own if y.memory not in varying]
             conflicts = itertools.starmap(self._meetings.conflict, itertools.product(touched, own))
@@ -156,7 +157,7 @@ class _Splitter(Copier):
 
     def _array_for(self, item: Value | Memory, length: Value) -> Memory:
         """Neighbouring threads have neighbouring elements."""
-        is_zeroed = isinstance(item, Memory) or not self._may_skip_zeros
+        is_zeroed = isinstance(item, Memory) or not self._is_forward
         array = Memory(
             item.name or "own", item.dtype, Role.LOCAL, is_zeroed=is_zeroed, is_of_block=True
         )
@@ -194,7 +195,9 @@ class _Splitter(Copier):
         with contextlib.ExitStack() as stack:
             for which in (THREAD_INDEX + k for k in reversed(AXES)):
                 if (size := self._sizes[which]).constant != 1:
-                    self.indices[which] = stack.enter_context(self._along(which))
+                    is_warp = self._launch.is_in_warps and which == LANE
+                    threads = self._in_step() if is_warp else self._along(which)
+                    self.indices[which] = stack.enter_context(threads)
                     earlier = self.compute("*", self._thread, size)
                     self._thread = self.compute("+", earlier, self.indices[which])
             for condition, truth in self._mask:
@@ -210,6 +213,16 @@ class _Splitter(Copier):
         with self.block() as body:
             yield self.cast(counter, INT64)
         self.statements.append(Loop(body, place, Range(counter, *ends, is_independent=True)))
+
+    @contextlib.contextmanager
+    def _in_step(self) -> Iterator[Value]:
+        """A warp is split in its turn, as if it were a block."""
+        with self.block() as piece:
+            yield index(self, LANE, ONE_WARP)
+        body, own = simplified(piece.statements), {*self._lengths}
+        warp = _Splitter(Launch([], body, ONE_WARP, self.place, own_arrays=own), self._is_forward)
+        warp.split(warp.body)
+        self.statements += warp.statements
 
     def _bring(self, value: Value) -> Value:
         """Gives the current thread its version of a value from an earlier piece."""
@@ -253,10 +266,10 @@ class _Splitter(Copier):
         elif array is None:
             super().copy_instruction(old)
         elif old.operation != "declare":
-            index, *values = map(self.new, old.operands)
+            element, *values = map(self.new, old.operands)
             check = Check(f"'{old.memory.name}'", is_kept=False)
-            index = self.compute("offset", index, self._lengths[array], target=check)
-            position = self.compute("+", self.compute("*", index, self._size), self._thread)
+            element = self.compute("offset", element, self._lengths[array], target=check)
+            position = self.compute("+", self.compute("*", element, self._size), self._thread)
             dtype = old.result.dtype if old.result else None
             result = self.emit(old.operation, position, *values, dtype=dtype, target=array)
             if old.result:

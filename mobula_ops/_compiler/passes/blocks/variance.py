@@ -21,7 +21,7 @@ from ...ir import (
 )
 from ...ops import THREAD_INDEX, WRITES
 from .launch import index_in
-from .meetings import EXCHANGES
+from .meetings import OF_WARP
 
 
 class Variance:
@@ -81,7 +81,7 @@ class Variance:
                 or (array.is_of_block and x.operation in WRITES)
             )
         is_index = (index_in(x) or 0) >= THREAD_INDEX
-        return is_index or bool(instructions([x], "print", "exit", *EXCHANGES[1:]))
+        return is_index or bool(instructions([x], "print", "exit", *OF_WARP))
 
 
 def _is_of_thread(memory: Memory) -> bool:

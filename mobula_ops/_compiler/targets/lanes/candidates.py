@@ -19,7 +19,6 @@ from ...ir import (
     Loop,
     Program,
     Range,
-    Statement,
     Value,
     constant,
     definitions_in,
@@ -39,7 +38,8 @@ from .unrolling import long_loops_in
 # The guesses for the count of a parfor, of another loop that follows from the arguments, and of one
 # that follows from the data.
 _OF_PARFOR, _OF_ARGUMENTS, _OF_DATA = 1024, 24, 16
-_OF_AXIS = 64
+# The same for an axis of an array, and for the threads of a CUDA block.
+_OF_AXIS, _OF_BLOCK = 64, 128
 _COST_OF_A_RUN, _SHORT_SUM = 50, 9
 # Counts, each as a polynomial of the program's values, and the numbers to take them for.
 Counts = Mapping[Polynomial, int]
@@ -63,12 +63,13 @@ class Candidates:
         self._legality, self._needs = Legality(program.body, self._dependence), Needs(program.body)
         self.sizes = self._legality.sizes
         self._found: dict[Loop, list[Candidate]] = {}
-        # The conditions of the `while` loops that stand in or round another, as a window's do.
-        self._nested = {
-            again
-            for outer in _without_range(program.body)
-            for inner in _without_range(outer.body.statements)
-            for again in (outer.again, inner.again)
+        # Two loops whose counts follow from the data, one inside the other, are mostly a window's.
+        uncounted = {x for x in walk(program.body) if isinstance(x, Loop) and self._is_of_data(x)}
+        self._of_windows = {
+            _control_of(loop)
+            for outer in uncounted
+            for inner in uncounted.intersection(walk(outer.body.statements))
+            for loop in (outer, inner)
         }
         self._guesses: dict[Value, tuple[Polynomial, float]] = {}
 
@@ -144,28 +145,36 @@ class Candidates:
 
     def _count(self, loop: Loop, counts: Counts) -> float:
         if (span := loop.range) is None:
-            return math.sqrt(_OF_DATA) if loop.again in self._nested else _OF_DATA
+            return self._guess(loop)
         if span.counter not in self._guesses:
             key = self.key(span.start, span.stop)
             self._guesses[span.counter] = (
                 key,
-                self._guess(loop, span) if key.symbols else max(key.constant, 0),
+                self._guess(loop) if key.symbols else max(key.constant, 0),
             )
         key, guess = self._guesses[span.counter]
         return counts.get(key, guess) if key.symbols else guess
 
-    def _guess(self, loop: Loop, span: Range) -> float:
+    def _guess(self, loop: Loop) -> float:
         if loop.is_parallel:
             return _OF_PARFOR
-        return _OF_DATA if self.follows_from_data(span) else _OF_ARGUMENTS
+        if _control_of(loop) in self._of_windows:
+            return math.sqrt(_OF_DATA)
+        if loop.range and loop.range.is_independent:
+            return _OF_BLOCK
+        return _OF_DATA if self._is_of_data(loop) else _OF_ARGUMENTS
+
+    def _is_of_data(self, loop: Loop) -> bool:
+        return loop.range is None or (not loop.is_parallel and self.follows_from_data(loop.range))
 
     def follows_from_data(self, span: Range) -> bool:
         needed = self._needs.of(span.start) | self._needs.of(span.stop)
         return any(isinstance(x, Instruction) and x.operation in READS for x in needed)
 
 
-def _without_range(statements: Sequence[Statement]) -> list[Loop]:
-    return [x for x in walk(statements) if isinstance(x, Loop) and x.range is None]
+def _control_of(loop: Loop) -> Value | None:
+    """A loop's copy with another body still has this."""
+    return loop.range.counter if loop.range else loop.again
 
 
 def _candidate(loop: Loop, span: Range, runs: Runs | None, in_lanes: Loop) -> Candidate:

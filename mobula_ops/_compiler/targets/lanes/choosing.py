@@ -75,7 +75,7 @@ def choose_lanes(program: Program, trusts_parfor: bool) -> Program:
         part = replace(program, body=statements, checks=[])
         chooser = _Chooser(part, Candidates(part, calls, trusts_parfor))
         choices: _Choices = {}
-        for _, loop, body in scalar_cost(statements).loops:
+        for _, loop, body in scalar_cost(statements).usual_loops():
             choices |= (own := chooser.choose(loop, body))
             notes.extend(chooser.notes(loop, own))
         return chooser.marked(choices)
@@ -152,9 +152,9 @@ class _Chooser:
         span = chosen.span
         if (number := least(span.start, span.stop)) > _HARMLESS_COUNT:
             tests.append(_Test(span.start, span.stop, ">=", number))
-        if chosen.runs:
-            tests += [_Test(zero, x, ">=", least(zero, x)) for x in chosen.runs.divisors]
-            tests += [_Test(zero, span.stop, "<=", int(INT32.highest))] * chosen.runs.narrows
+        if runs := chosen.runs:
+            tests += [_Test(zero, x, ">=", least(zero, x) * runs.scale) for x in runs.divisors]
+            tests += [_Test(zero, span.stop, "<=", int(INT32.highest) // runs.scale)] * runs.narrows
         return tests
 
     def _tests_of_own_arrays(self, loop: Loop, ahead: Ahead) -> list[_Test]:

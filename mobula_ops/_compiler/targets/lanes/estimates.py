@@ -6,7 +6,7 @@ estimate costs only time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from ...._dtypes import FLOAT64, DType
@@ -69,6 +69,10 @@ class Cost(NamedTuple):
             self.plain * factor,
             tuple((often * factor, loop, body) for often, loop, body in self.loops),
         )
+
+    def usual_loops(self) -> Iterator[tuple[float, Loop, Cost]]:
+        """Lanes for the others would not be worth the time to compile them."""
+        return (x for x in self.loops if x[0] > _RARELY)
 
     def total(self, of_loop: Callable[[Loop, Cost], float]) -> float:
         return self.plain + sum(often * of_loop(loop, body) for often, loop, body in self.loops)
