@@ -122,7 +122,7 @@ def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator,
     assert log()[-1] == "wait for all"
 
 
-def test_the_last_kernels_failure_is_shown_at_exit_and_never_in_a_forked_child(emulator, python):
+def test_the_last_kernels_failure_fails_the_program_and_never_a_forked_child(emulator, python):
     code = """
         import os, sys
         from unittest import mock
@@ -137,9 +137,9 @@ def test_the_last_kernels_failure_is_shown_at_exit_and_never_in_a_forked_child(e
         if not os.fork():
             print(PLAIN.on_host(np.ones(1, np.float32)))
             sys.exit()
-        os.wait()
+        print(os.wait()[1] or "")
     """
-    assert float(python(code, os.path.dirname(emulator.__file__))) == 1
+    assert float(python.finish(python.start(code, os.path.dirname(emulator.__file__)), 1)) == 1
     assert python.stderr.count("KernelError: A GPU kernel failed") == 1
 
 

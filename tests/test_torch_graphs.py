@@ -154,6 +154,19 @@ def test_random_state_on_self_raises_if_backward_reads_it(reads_it):
         assert x.grad.tolist() == [1] * 9
 
 
+@pytest.mark.parametrize("waits", [None, False, "built in"])
+def test_only_a_class_that_may_wait_for_the_gpu_is_kept_out_of_cuda_graphs(waits):
+    from torch._dynamo.backends.common import aot_autograd
+
+    members, nodes = {"waits_for_gpu": False} if waits is False else {}, []
+    op = operator(lambda self, x: 2 * x, lambda self, dy: 2 * dy, **members)
+    op = mobula.op.Softmax if waits else op
+    backend = aot_autograd(fw_compiler=lambda graph, _: nodes.extend(graph.graph.nodes) or graph)
+    torch.compile(lambda v: op(v), backend=backend)(torch.ones(4).requires_grad_()).sum().backward()
+    ours = [x.target for x in nodes if str(x.target).startswith(("mobula.", "mobula_ops.back"))]
+    assert [torch.Tag.cudagraph_unsafe in x.tags for x in ours] == [waits is None] * 2
+
+
 def test_a_bare_kernel_call_is_a_graph_break_with_the_right_result():
     def function(x):
         out = torch.zeros_like(x)

@@ -40,6 +40,9 @@ def _required(path: str, feature: str) -> Any:
     return _private(path, refuse)
 
 
+# The tags that keep an operator out of torch.compile's CUDA graphs.
+WAITING = tuple(filter(None, [_private("Tag.cudagraph_unsafe")]))
+
 # Tensors and their memory.
 
 version_of = _required("Tensor._version.__get__", "Recording an operator for backward")

@@ -44,6 +44,7 @@ def identifier(name: str) -> str:
 def library_operator(name: str) -> Any:
     """Defines it on first use. Operators of one name share it, and the recipe tells them apart."""
     define("mobula_ops", "backward", _BACKWARD)
+    define("mobula_ops", "backward_that_waits", _BACKWARD._replace(tags=internals.WAITING))
     define("mobula_ops", "digest", _DIGEST)
     return define("mobula", identifier(name), _FORWARD)
 
@@ -147,8 +148,10 @@ def _gradients(wanted: Flags, node: Node, tensors: Arrays) -> Arrays:
     """A gradient or None for each of forward's tensors. `Node.split` explains backward's."""
 
     def unseen(tensors: Arrays) -> Any:
+        ours = torch.ops.mobula_ops
+        backward = ours.backward_that_waits if node.recipe.record.may_wait else ours.backward
         with internals.below_autograd():
-            return torch.ops.mobula_ops.backward(list(tensors), node.integers, node.text, wanted)
+            return backward(list(tensors), node.integers, node.text, wanted)
 
     recorded = functools.partial(_recorded_backward, node, wanted)
     of_batch = functools.partial(
@@ -194,7 +197,7 @@ _FORWARD = Definition(
     },
     _default_kernel(running.fake_forward),
     # It may be random, and then checkpointing must replay torch's generator.
-    (torch.Tag.nondeterministic_seeded,),
+    (torch.Tag.nondeterministic_seeded, *internals.WAITING),
 )
 _BACKWARD = Definition(
     "(Tensor[] tensors, SymInt[] integers, str recipe, bool[] wanted) -> Tensor[]",

@@ -28,7 +28,7 @@ from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.record import Arrays, Input, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, library, planning, running
+from mobula_ops.glue.torch import autocast, eager, internals, library, planning, running
 from mobula_ops.glue.torch.defining import Definition, define
 from mobula_ops.glue.torch.node import Node
 
@@ -48,7 +48,10 @@ def schemas_of(record: Record) -> list[Schema]:
     if record.output_count is None:
         # An operator that writes needs a fixed number of results. Most have one, or none.
         counts = (1, 0) if record.is_in_place else (None, 1 + record.hidden_outputs)
-    return [Schema.of(record, count) for count in counts]
+    schemas = [Schema.of(record, count) for count in counts]
+    # The overload that a graph names depends on `waits_for_gpu`, which may have changed since.
+    waiting = (False, True) if record.state_rules or record.may_wait else (False,)
+    return [x._replace(may_wait=y) for x in schemas for y in waiting]
 
 
 def overload_for(node: Node) -> Any:
@@ -89,6 +92,7 @@ class Schema(NamedTuple):
     aliases: tuple[tuple[int, int], ...]
     # Whether checkpointing must replay torch's generator for it.
     is_random: bool
+    may_wait: bool
 
     @classmethod
     def of(cls, record: Record, count: int | None) -> Schema:
@@ -98,7 +102,7 @@ class Schema(NamedTuple):
         aliases = tuple(record.aliases.items())
         is_random = record.may_be_random and not record.is_in_place
         inputs = record.inputs, record.more_inputs
-        return cls(record.name, *inputs, tuple(names), count, aliases, is_random)
+        return cls(record.name, *inputs, tuple(names), count, aliases, is_random, record.may_wait)
 
     @property
     def text(self) -> str:
@@ -196,6 +200,8 @@ def overload(schema: Schema) -> Any:
     identity, tags = f"{schema.name}{schema.text}{schema.aliases}", []
     if schema.is_random:
         identity, tags = f"{identity} random", [torch.Tag.nondeterministic_seeded]
+    if schema.may_wait:
+        identity, tags = f"{identity} waits", [*tags, *internals.WAITING]
     name = f"{library.identifier(schema.name)}.s{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
     definition = Definition(schema.text, kernels, kernel(running.fake_forward), (*tags,))
     library.library_operator(schema.name)

@@ -45,6 +45,10 @@ _ADVICE = {
     "Unsupported gpu architecture": "This nvcc does not know this GPU. Name one that does in NVCC.",
     "unsupported GNU version": "This nvcc needs an older host compiler. Name one in CXX.",
     "unsupported clang version": "This nvcc needs another host compiler. Name one in CXX.",
+    "exception specification is incompatible": (
+        "This CUDA toolkit's headers clash with the system's newer glibc. Name a newer nvcc in "
+        "NVCC, or build in a container of an older system."
+    ),
     "calling a __host__ function": (
         "Mark a helper MOBULA_DEVICE, and put code that only a CPU can run under `#if !USING_CUDA`."
     ),

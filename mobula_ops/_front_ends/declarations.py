@@ -22,6 +22,7 @@ DECLARATIONS = (
     "saves_outputs",
     "takes_16_bit",
     "unchecked_gradients",
+    "waits_for_gpu",
 )
 
 
@@ -56,7 +57,9 @@ class Declarations(NamedTuple):
             batch=record.batch or (batching.by_rows if with_rows else None),
             count_rows=batching.count_rows if with_rows else None,
             saves_outputs=bool(self.values.get("saves_outputs", True)),
-            follows_autocast=self._flag("autocast"),
+            follows_autocast=self._flag("autocast", True),
+            # A graph reads on the host any state that forward leaves for backward.
+            may_wait=self._flag("waits_for_gpu", bool(record.state_rules and record.backward)),
         )
 
     def number(self, member: str) -> int:
@@ -65,8 +68,8 @@ class Declarations(NamedTuple):
             raise OperatorError(f"{self.name}.{member} must be a count, not {value!r}.")
         return value
 
-    def _flag(self, member: str) -> bool:
-        value = self.values.get(member, True)
+    def _flag(self, member: str, default: bool) -> bool:
+        value = self.values.get(member, default)
         if type(value) is not bool:
             raise OperatorError(f"{self.name}.{member} must be True or False, not {value!r}.")
         return value

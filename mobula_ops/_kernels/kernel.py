@@ -106,7 +106,7 @@ class Kernel(_upward.Stored):
         settings, origin = current_settings(), 0
         if arguments.device != CPU:
             settings = gpu_settings(settings, arguments.architecture())
-            origin = reports.origin_of(self._units.source)
+            origin = reports.origin_of(self._units.source, arguments.device.number)
         key = (*arguments.kinds, choices, settings)
         found = self._specialisations.get(key)
         if found is None:

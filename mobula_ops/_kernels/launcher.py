@@ -114,7 +114,8 @@ class Launcher:
         given = {**dict(zip((p.name for p in signature.parameters), args, strict=False)), **kwargs}
         rules = {name: _constant(value) for name, value in given.items()}
         slots: list[int | float] = [0] * layout.count
-        report = (0, 0) if device == CPU else (reports.REPORT_POINTER, reports.origin_of(source))
+        origin = 0 if device == CPU else reports.origin_of(source, device.number)
+        report = origin and reports.REPORT_POINTER, origin
         slots[: len(HEADER)] = 0, device.number, 0, *report, header_flags(facts, is_bare)
         counts_threads = signature.is_kernel and facts.counts_threads
         for k, parameter in enumerate(signature.parameters):

@@ -33,11 +33,14 @@ _report = ctypes.POINTER(_Report)()
 REPORT_POINTER = ctypes.addressof(_report)
 
 _origins: dict[Source, int] = {}
+# The GPUs that may still be running one of our kernels.
+_devices: set[int] = set()
 _lock = threading.Lock()
 
 
-def origin_of(source: Source) -> int:
-    """A number, never 0, by which a failure can be traced to the source's files."""
+def origin_of(source: Source, device: int) -> int:
+    """For a launch on this GPU: a number, never 0, that traces a failure to the source's files."""
+    _devices.add(device)
     if source not in _origins:
         with _lock:
             _origins.setdefault(source, len(_origins) + 1)
@@ -85,6 +88,19 @@ def _forget() -> None:
     ctypes.memset(REPORT_POINTER, 0, ctypes.sizeof(_report))
 
 
-# No later call would raise a failure of the program's last kernel.
-atexit.register(raise_pending)
+def _raise_at_exit() -> None:
+    """No later call would raise a failure of the program's last kernels."""
+    for device in [*_devices] if _report else ():
+        _report[0].drain(device)
+    try:
+        raise_pending()
+    except KernelError:
+        # Python's own exit handlers cannot set the status. C's run after them, the latest first.
+        c = ctypes.CDLL(None)
+        c.__cxa_atexit(c._exit, ctypes.c_void_p(1), None)
+        c.__cxa_atexit(c.fflush, None, None)
+        raise
+
+
+atexit.register(_raise_at_exit)
 os.register_at_fork(after_in_child=_forget)

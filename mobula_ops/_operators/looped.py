@@ -60,6 +60,7 @@ def _record(inner: Record, is_batched: tuple[bool, ...]) -> Record:
         saves_outputs=inner.saves_outputs,
         may_write_inputs=False,
         may_be_random=False,
+        may_wait=inner.may_wait,
         is_repeatable=inner.is_repeatable,
         follows_autocast=inner.follows_autocast,
     )

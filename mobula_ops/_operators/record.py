@@ -229,6 +229,8 @@ class Record:
     may_write_inputs: bool = True
     # Whether forward may draw from a generator that has a state, such as the framework's.
     may_be_random: bool = True
+    # Whether a graph's call may make the host wait for a GPU, which a CUDA graph cannot capture.
+    may_wait: bool = True
     # Whether the last input is a seed, which the caller need not give. See seeds.py.
     takes_seed: bool = False
     # Whether a call that is ready for forward can serve again, for other inputs of the same

@@ -29,6 +29,7 @@ class Conv2D(Convolving):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def __init__(
         self,

@@ -23,6 +23,7 @@ class DeformConv2D(Convolving):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def __init__(
         self,

@@ -18,6 +18,7 @@ class FocalLoss(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves_outputs = False
 
     def __init__(self, alpha: float = 0.25, gamma: float = 2) -> None:

@@ -20,6 +20,7 @@ class IoULoss(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves_outputs = False
 
     def __init__(self, axis: int = 1) -> None:

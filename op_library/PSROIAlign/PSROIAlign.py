@@ -19,6 +19,7 @@ class PSROIAlign(Aligning):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def __init__(
         self,

@@ -25,6 +25,7 @@ class ROIAlign(Aligning):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":

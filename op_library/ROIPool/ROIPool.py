@@ -20,6 +20,7 @@ class ROIPool(Pooling):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def forward(self, data: Any, rois: Any) -> None:
         if self.device.kind == "cpu":

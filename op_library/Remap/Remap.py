@@ -16,6 +16,7 @@ class Remap(Remapping):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:
         x, map_xy = in_shape

@@ -16,6 +16,7 @@ class Resize(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves, saves_outputs = (), False
 
     def __init__(self, size: int | tuple[int, int], align_corners: bool = False) -> None:

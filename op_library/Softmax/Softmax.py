@@ -15,6 +15,7 @@ class Softmax(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves = ()
 
     def __init__(self, axis: int = -1) -> None:

@@ -21,6 +21,7 @@ class Sum(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves, saves_outputs = (), False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:

@@ -13,6 +13,7 @@ class Transpose2D(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves, saves_outputs = (), False
 
     def __init__(self, continuous_input: bool = True) -> None:

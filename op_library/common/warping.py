@@ -24,6 +24,7 @@ class Remapping(mobula.OperatorBase):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     saves_outputs = False
     # The name of the second input, for error messages.
     geometry = "map_xy"
@@ -78,6 +79,7 @@ class Warping(Remapping):
 
     mutates = ()
     overwrites = True
+    waits_for_gpu = False
     geometry = "matrix"
     # The number of rows in the matrix: 2 for an affine warp, and 3 for a perspective one.
     rows: int

@@ -39,6 +39,7 @@ class JoinBoxes(mobula.OperatorBase):
 
     mutates = saves = ()
     overwrites = True
+    waits_for_gpu = False
     saves_outputs = False
 
     def infer_shape(self, in_shape: list[Shape]) -> Any:

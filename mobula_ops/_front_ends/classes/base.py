@@ -65,3 +65,4 @@ class OperatorBase(metaclass=_AsOperator):
     num_outputs: int
     takes_16_bit: Collection[str] | bool
     unchecked_gradients: Collection[str] | bool
+    waits_for_gpu: bool

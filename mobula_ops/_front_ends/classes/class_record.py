@@ -46,7 +46,7 @@ def operator_from_class(cls: type, name: str) -> Operator:
 
 def _declarations(cls: type, name: str) -> Declarations:
     values = {member: getattr(cls, member) for member in DECLARATIONS if hasattr(cls, member)}
-    for claim in ("batched_inputs", "overwrites"):
+    for claim in ("batched_inputs", "overwrites", "waits_for_gpu"):
         if not _still_declares(cls, claim):
             values.pop(claim, None)
     return Declarations(name, values)

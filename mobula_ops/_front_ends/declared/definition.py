@@ -16,7 +16,7 @@ from .launches import Geometry, launcher_for, read_geometry, with_vector_axes
 from .parser import ShapeSignature, parse
 
 # The signature says what is written in place, and `overwrites` is a parameter of its own.
-_DECLARATIONS = [name for name in DECLARATIONS if name not in ("mutates", "overwrites")]
+_DECLARATIONS = [x for x in DECLARATIONS if x not in ("mutates", "overwrites", "waits_for_gpu")]
 # The grid, the block and the shared memory of a kernel that is not a `__global__` function.
 NO_LAUNCH = None, None, 0
 

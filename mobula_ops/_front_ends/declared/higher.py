@@ -91,6 +91,7 @@ def _record_of(operator: DerivativeOperator) -> Record:
         saves_outputs=False,
         may_write_inputs=False,
         may_be_random=False,
+        may_wait=False,
     )
 
 
