@@ -349,6 +349,20 @@ def test_packs_of_16_bit_numbers_move_as_whole_words(width):
     assert "store_fields" in found[0].text
 
 
+def test_flags_may_share_their_memory_with_other_numbers(unoptimised):
+    source = """__global__ void pick(const float* x, float* y) {
+      extern __shared__ float values[];
+      bool* flags = (bool*)(values + 32);
+      const int t = threadIdx.x;
+      values[t] = x[t], flags[t] = t % 3;
+      __syncthreads();
+      y[t] = flags[31 - t] ? values[t] : -1;
+    }"""
+    x, y = np.linspace(1, 2, 32, dtype="f4"), np.zeros(32, "f4")
+    mobula.load_source(source).pick[1, 32, 160](x, y)
+    assert_array_equal(y, np.where(np.arange(32)[::-1] % 3, x, -1))
+
+
 def test_a_word_may_begin_at_any_byte(unoptimised):
     kernels = mobula.load_source("""#include <cstring>
     MOBULA_KERNEL copied_kernel(int n, const uint8_t* x, int* y) {

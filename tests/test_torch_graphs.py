@@ -164,7 +164,8 @@ def test_only_a_class_that_may_wait_for_the_gpu_is_kept_out_of_cuda_graphs(waits
     backend = aot_autograd(fw_compiler=lambda graph, _: nodes.extend(graph.graph.nodes) or graph)
     torch.compile(lambda v: op(v), backend=backend)(torch.ones(4).requires_grad_()).sum().backward()
     ours = [x.target for x in nodes if str(x.target).startswith(("mobula.", "mobula_ops.back"))]
-    assert [torch.Tag.cudagraph_unsafe in x.tags for x in ours] == [waits is None] * 2
+    assert {x.namespace for x in ours} == {"mobula", "mobula_ops"}
+    assert {torch.Tag.cudagraph_unsafe in x.tags for x in ours} == {waits is None}
 
 
 def test_a_bare_kernel_call_is_a_graph_break_with_the_right_result():

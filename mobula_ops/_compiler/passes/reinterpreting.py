@@ -9,7 +9,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._dtypes import DTYPES, INT64, DType
+from ..._dtypes import BOOL, DTYPES, INT64, DType
 from ..analysis.activity import influenced
 from ..analysis.liveness import Needs
 from ..building import Builder
@@ -63,7 +63,9 @@ def convert_accesses(program: Program) -> Program:
 def _storage(region: Region, seen: set[DType]) -> DType:
     if region.memory:
         return region.memory.dtype
-    return min(seen, key=lambda x: (_size(x), not x.is_float, x.name))
+    # A bool could not keep a byte of another type.
+    able = {_unsigned(x) if x is BOOL and len(seen) > 1 else x for x in seen}
+    return min(able, key=lambda x: (_size(x), not x.is_float, x.name))
 
 
 def _resized(allocation: Instruction, dtype: DType) -> list[Statement]:
