@@ -67,7 +67,7 @@ class Keeper:
         self.has_free_order = functools.cache(self._has_free_order)
         self._overwriting, self._sources = Overwriting(body, dependence), Sources(body.statements)
         self._needs, self.homes = Needs(body.statements), self._overwriting.homes
-        self.is_read = self._overwriting.is_read
+        self.is_read, self.unread = self._overwriting.is_read, self._overwriting.unread
 
     def _has_free_order(self, loop: Loop) -> bool:
         """Whether the iterations can be reversed from the first to the last, as they are replayed.

@@ -5,6 +5,8 @@ Any other load can simply be made again, once its array has been computed in ful
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from ..ir import Block, Instruction, Loop, Memory, Role, blocks_of, instructions, targets
 from ..ops import READS, WRITES
 from .dependence import Access, Dependence
@@ -23,6 +25,8 @@ class Overwriting:
             if isinstance(loop, Loop) and (own := self._owned_by_iterations(loop)):
                 self.homes |= dict.fromkeys(own, loop.body)
                 self._depths |= dict.fromkeys(own, 1)
+        # A replay leaves out the stores that nothing reads, so they overwrite nothing.
+        self.unread = {x for memory in self.homes for x in self._unread_stores(memory)}
         self.loads = {x for memory in self.homes for x in self._overwritten_loads(memory)}
 
     def _survey(self, block: Block, depth: int) -> None:
@@ -44,18 +48,24 @@ class Overwriting:
     def is_read(self, memory: Memory) -> bool:
         return any(x.instruction.operation in READS for x in self._dependence.accesses_to(memory))
 
-    def _overwritten_loads(self, memory: Memory) -> list[Instruction]:
-        accesses, depth = self._dependence.accesses_to(memory), self._depths[memory]
-        writes = {k: x for k, x in enumerate(accesses) if x.instruction.operation in WRITES}
-        return [
-            load.instruction
-            for k, load in enumerate(accesses)
-            if load.instruction.operation == "load"
-            and any(self._may_overwrite(x, load, j > k, depth) for j, x in writes.items())
-        ]
+    def _unread_stores(self, memory: Memory) -> Iterator[Instruction]:
+        accesses = [*enumerate(self._dependence.accesses_to(memory))]
+        reads = [x for x in accesses if x[1].instruction.operation in READS]
+        for store in (x for x in accesses if x[1].instruction.operation == "store"):
+            if not any(self._may_follow(x, store) for x in reads):
+                yield store[1].instruction
 
-    def _may_overwrite(self, write: Access, load: Access, comes_later: bool, depth: int) -> bool:
-        """`comes_later` says so of the write's place in the text."""
-        around = [x for x in load.loops[depth:] if x in write.loops]
-        orders: list[Loop | None] = [*[None] * comes_later, *around]
-        return not all(self._dependence.misses_later(write, load, x) for x in orders)
+    def _overwritten_loads(self, memory: Memory) -> Iterator[Instruction]:
+        accesses = [*enumerate(self._dependence.accesses_to(memory))]
+        made = (x for x in accesses if x[1].instruction not in self.unread)
+        writes = [x for x in made if x[1].instruction.operation in WRITES]
+        for load in (x for x in accesses if x[1].instruction.operation == "load"):
+            if any(self._may_follow(x, load) for x in writes):
+                yield load[1].instruction
+
+    def _may_follow(self, second: tuple[int, Access], first: tuple[int, Access]) -> bool:
+        """Whether one may touch an element after the other. Each has its place in the text."""
+        (j, later), (k, earlier) = second, first
+        loops = earlier.loops[self._depths[earlier.instruction.memory] :]
+        orders: list[Loop | None] = [*[None] * (j > k), *(x for x in loops if x in later.loops)]
+        return not all(self._dependence.misses_later(later, earlier, x) for x in orders)

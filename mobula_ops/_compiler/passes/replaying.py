@@ -42,10 +42,10 @@ class Replayed(NamedTuple):
 
 
 class Replayer(Copier):
-    def __init__(self, has_phases: bool) -> None:
+    def __init__(self, has_phases: bool, unread: Collection[Instruction]) -> None:
         """With `has_phases`, threads read what others have written before a barrier."""
         super().__init__()
-        self._has_phases = has_phases
+        self._has_phases, self._unread = has_phases, unread
         # The arrays that the current replay computes.
         self.written: set[Memory] = set()
         self._sizes: dict[Memory, Value] = {}
@@ -94,7 +94,7 @@ class Replayer(Copier):
                 super().copy_instruction(old)
         elif old.operation not in WRITES:
             super().copy_instruction(old)
-        elif old.memory in self.written:
+        elif old.memory in self.written and old not in self._unread:
             may_meet = self._has_phases and old.memory.role is not Role.LOCAL
             operation = old.operation if may_meet else old.operation.removeprefix("atomic_")
             super().copy_instruction(dataclasses.replace(old, operation=operation))

@@ -106,7 +106,8 @@ class _Reverser(Replayer):
         may_be_null: bool,
         keeping: Callable[[If | Loop, Block], Keeping],
     ) -> None:
-        super().__init__(has_phases=threads.dependence.links_threads and not threads.is_serial)
+        has_phases = threads.dependence.links_threads and not threads.is_serial
+        super().__init__(has_phases, keeper.unread)
         self._varied, self._threads, self._keeper = varied, threads, keeper
         self._prefix, self._may_be_null, self._keeping = prefix, may_be_null, keeping
         # The variable that sums each varied value's gradient, and each varied memory's gradient.
