@@ -201,15 +201,15 @@ def on_torch(releases: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    tasks = ["demo", "test", "newest", "torch", "benchmark", "gpu", "megengine"]
+    tasks = ["demo", "test", "newest", "torch", "benchmark", "gpu", "gpu-model", "megengine"]
     parser.add_argument("task", choices=tasks)
     parser.add_argument(
         "--require", action="append", default=[], help="a program whose tests must not be skipped"
     )
     parser.add_argument("--all", action="store_true", help="also run the slow tests, and all twice")
     arguments, others = parser.parse_known_args()
-    if others and arguments.task not in ("benchmark", "gpu", "torch"):
-        parser.error(f"only benchmark, gpu and torch take further arguments, such as {others[0]}")
+    if others and arguments.task not in ("benchmark", "gpu", "gpu-model", "torch"):
+        parser.error(f"{arguments.task} takes no further arguments, such as {others[0]}")
     if arguments.task == "test":
         test(arguments.require, arguments.all)
     elif arguments.task == "newest":
@@ -218,6 +218,9 @@ def main() -> None:
         on_torch(others)
     elif arguments.task == "gpu":
         gpu.main(others)
+    elif arguments.task == "gpu-model":
+        NUMPY_2.prepare()
+        NUMPY_2.run("python", "tests/gpu_model.py", *others)
     elif arguments.task == "megengine":
         on_megengine()
     elif arguments.task == "demo":

@@ -11,6 +11,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from emulation import emulating
 from frameworks import FRAMEWORKS, GPU_FRAMEWORKS, HOSTED_FRAMEWORKS
 from hypothesis import settings
 
@@ -170,17 +171,11 @@ def framework(request):
 
 
 @pytest.fixture
-def emulator(monkeypatch):
+def emulator():
     """A stand-in for CuPy, whose kernels take the GPU's path and then run on the CPU."""
     if mobula.utils.list_gpus():
         pytest.skip("the emulator cannot share a process with a real GPU")
-    folder = ROOT / "tests/emulator"
-    monkeypatch.syspath_prepend(folder)
-    monkeypatch.setattr("mobula_ops._memory.driver.architecture", lambda number: "sm_90")
-    cupy = importlib.import_module("cupy")
-    cupy.current.streams.clear()
-    monkeypatch.setattr(cupy.current, "is_available", True)
-    with mobula.config.TempConfig(NVCC=folder / "nvcc"):
+    with emulating() as cupy:
         yield cupy
 
 

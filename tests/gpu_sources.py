@@ -167,3 +167,29 @@ template <typename T>
 MOBULA_KERNEL take_kernel(int n, int m, const T* x, const int* at, T* y) {
   parfor(n, [&](int i) { CHECK_LT(at[i], m) << "bad index"; y[i] = x[at[i]]; });
 }"""
+
+ROWS = mobula.load_source("""
+template <typename T>
+MOBULA_KERNEL shift_kernel(View<const T, 2> x, View<T, 2> y) {
+  parfor(x.shape(0), [&](int64_t i) {
+    for (int64_t j = 0; j < x.shape(1) - 1; ++j) y(i, j) = x(i, j + 1);
+  });
+}
+
+template <typename T>
+MOBULA_KERNEL sum_picked_kernel(View<const T, 2> x, View<const int, 2> index, T* y) {
+  parfor(x.shape(0), [&](int64_t i) {
+    T total = 0;
+    for (int64_t j = 0; j < x.shape(1); ++j) total += x(i, j) * x(i, index(i, j));
+    y[i] = total;
+  });
+}
+
+template <typename T>
+MOBULA_KERNEL running_sum_kernel(int n, int c, View<const T, 2> x, View<T, 2> y) {
+  parfor(n, [&](int i) {
+    T total = 0;
+    for (int j = 0; j < c; ++j) y(i, j) = total += x(i, j);
+  });
+}
+""")

@@ -8,12 +8,11 @@ import os
 import random
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from cuda_cases import Case, inputs
 from derived_cases import mismatches
+from emulation import emulating
 
 import mobula
 
@@ -134,14 +133,7 @@ class Writer:
 
 def emulated(op, *arrays):
     """What the author's own text gives."""
-    folder = Path(__file__).parent / "emulator"
-    with mock.patch("sys.path", [str(folder), *sys.path]):
-        import cupy
-    with (
-        mock.patch("mobula_ops._memory.driver.architecture", return_value="sm_90"),
-        mock.patch.object(cupy.current, "is_available", True),
-        mobula.config.TempConfig(NVCC=folder / "nvcc", REWRITE_KERNELS=False),
-    ):
+    with emulating() as cupy, mobula.config.TempConfig(REWRITE_KERNELS=False):
         return op(*map(cupy.asarray, arrays)).get()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from conftest import ROOT
-from gpu_sources import GROUPS, PLAIN, TOGETHER
+from gpu_sources import GROUPS, PLAIN, ROWS, TOGETHER
 
 import mobula
 from mobula.op_library import LIBRARY_DIR
@@ -168,10 +168,11 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
             "fail:float",
             False,
         ),
+        (ROWS, "shift:half sum_picked:float sum_picked:double", False),
         (TOGETHER, "apart:float partial:float", False),
         (TOGETHER, "rotate:float rows:half argmax:half", True),
     ],
-    ids=["plain", "beside a barrier", "with a barrier"],
+    ids=["plain", "shared rows", "beside a barrier", "with a barrier"],
 )
 def test_shared_memory_tells_which_kernels_reach_a_barrier(resources, kernels, names, has_barrier):
     pairs = (name.split(":") for name in names.split())

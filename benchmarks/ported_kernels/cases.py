@@ -23,10 +23,13 @@ class Port(NamedTuple):
     draw: Callable[[int], list[Tensor]]
     parameters: dict[str, int]
 
+    def with_all_outputs(self) -> Any:
+        text = Path(__file__).with_name(f"{self.name}.cpp").read_text()
+        return mobula.from_kernel(text, text.partition("\n")[0].removeprefix("// "), publish=False)
+
     def operator(self) -> Callable[..., Tensor]:
         """It gives only the first output. Any other is a table or an index."""
-        text = Path(__file__).with_name(f"{self.name}.cpp").read_text()
-        op = mobula.from_kernel(text, text.partition("\n")[0].removeprefix("// "), publish=False)
+        op = self.with_all_outputs()
 
         def first_output(*inputs: Tensor, **parameters: int) -> Tensor:
             if self.name == "ctc":  # torch's gradient is right only after a log_softmax.

@@ -34,8 +34,7 @@ def read_element(
     unit = unit._replace(text=encode(_start(loop="", printed="")) + unit.text)
     place = Place(signature.file.name, signature.line)
     name, parameters = signature.cpp_name, signature.parameters
-    lanes, gpu = request.settings.uses_lanes, request.settings.backend != "cpu"
-    subject = ForwardSubject(name, place, parameters, is_exact, True, lanes, gpu)
+    subject = ForwardSubject(name, place, parameters, is_exact, True, request.settings.device)
     return generate_element(unit, subject, element.order, element.wanted, element.arrays(storage))
 
 

@@ -65,10 +65,9 @@ def read_forward(request: Request, folder: Path) -> list[Generated | Opaque]:
 
         own = Path(tempfile.mkdtemp(dir=folder))
         unit, _ = expanded(request._replace(functions=kernels), own, is_forward=True)
-        lanes, gpu = request.settings.uses_lanes, request.settings.backend != "cpu"
+        device = request.settings.device
         subjects = [
-            ForwardSubject(x.cpp_name, _place(x), x.parameters, uses_lanes=lanes, is_for_gpu=gpu)
-            for x, _ in kernels
+            ForwardSubject(x.cpp_name, _place(x), x.parameters, device=device) for x, _ in kernels
         ]
         found = generate_forward(unit, subjects)
     reason = "it is a MOBULA_FUNC, and not a MOBULA_KERNEL"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from .. import config
-from .._compiler.request import Derivative, Generated, Subject
+from .._compiler.request import Derivative, Device, Generated, Subject
 from .._errors import CompileError, NoCompilerError
 from .._source.facts import read_facts
 from .cache import Cache, CacheEntry, key_of, with_cache
@@ -13,18 +13,18 @@ from .request import Request
 
 
 def derivative_source(
-    request: Request, subject: Subject, derivative: Derivative, uses_lanes: bool
+    request: Request, subject: Subject, derivative: Derivative, device: Device
 ) -> Generated:
     """`request` is the one that builds the forward kernel."""
-    return with_cache(functools.partial(_source, request, subject, derivative, uses_lanes))
+    return with_cache(functools.partial(_source, request, subject, derivative, device))
 
 
 def _source(
-    request: Request, subject: Subject, derivative: Derivative, uses_lanes: bool, cache: Cache
+    request: Request, subject: Subject, derivative: Derivative, device: Device, cache: Cache
 ) -> Generated:
     source = request.source
     headers = source.headers()
-    recipe = request.key(headers), repr(subject), derivative, uses_lanes
+    recipe = request.key(headers), repr(subject), derivative, device.name
     key = key_of(recipe)
     if found := cache.find_current(key, source, ".cpp"):
         try:
@@ -42,7 +42,7 @@ def _source(
 
     with cache.lock(key), cache.build_folder(key) as folder:
         unit, read = expanded(request, folder)
-        text, facts = generate(unit, subject, derivative, uses_lanes)
+        text, facts = generate(unit, subject, derivative, device)
         if source.headers() != headers:
             raise CompileError(f"A header of {request.title} changed while it was being read.")
         (file := folder / "derivative.cpp").write_text(text, encoding="utf-8")

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .. import config
+from .._compiler.request import Device
 from .._errors import NoCompilerError
 from .._source.flags import expanded, named_files
 from .._source.source import digest_of_file, refuse_unsafe_math
@@ -105,9 +106,11 @@ class Settings(NamedTuple):
     gpu_compiler: tuple[str, str] = ("", "")
 
     @property
-    def uses_lanes(self) -> bool:
-        """Whether our compiler may put loops in SIMD lanes. Debug mode watches single accesses."""
-        return self.backend == "cpu" and self.optimise and not self.debug
+    def device(self) -> Device:
+        """What our compiler prints its text for."""
+        if self.backend != "cpu":
+            return Device.GPU
+        return Device.CPU if self.optimise and not self.debug else Device.ANY
 
     def for_host(self) -> Settings:
         """The settings for this machine's CPU, if these are a GPU's."""

@@ -234,6 +234,10 @@ class LoopKind(enum.Enum):
     MEMBERS = enum.auto()
     # Only targets/lanes makes this. It goes through the SIMD lanes whose bits are set in `stop`.
     LANES = enum.auto()
+    # Only targets/warps makes these. Teams of a GPU's threads divide the rows, and each team's
+    # threads divide the columns.
+    ROWS = enum.auto()
+    COLUMNS = enum.auto()
 
 
 class Estimate(NamedTuple):
@@ -282,7 +286,7 @@ class Loop:
     @property
     def is_parallel(self) -> bool:
         """Whether the whole team of threads shares out the iterations."""
-        return self.kind in (LoopKind.PARALLEL, LoopKind.GROUPS)
+        return self.kind in (LoopKind.PARALLEL, LoopKind.GROUPS, LoopKind.ROWS)
 
 
 @dataclass(eq=False, slots=True)

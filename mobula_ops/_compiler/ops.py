@@ -16,7 +16,7 @@ import enum
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from types import NoneType
 from typing import Any, NamedTuple
@@ -199,9 +199,11 @@ def _acting(
     return Op(name, types, spelling, effects=effects, target=target, cost=cost)
 
 
-def _join(name: str, expression: str, rule: Any = "") -> Op:
-    text = f"{{team}}.join({{0}}, [](auto a, auto b) {{{{ return {expression}; }}}})"
-    return Op(f"team_{name}", "T -> T", Template(text), rule, effects=Effect.ORDERED, cost=25)
+def _joins(name: str, expression: str, rule: Any = "") -> Iterator[Op]:
+    """One for all the kernel's threads, and one for those that share a row."""
+    for prefix, owner, own_rule in (("team", "{team}", rule), ("row", ROW_TEAM, "")):
+        text = Template(f"{owner}.join({{0}}, [](auto a, auto b) {{{{ return {expression}; }}}})")
+        yield Op(f"{prefix}_{name}", "T -> T", text, own_rule, effects=Effect.ORDERED, cost=25)
 
 
 def _of_lanes(name: str, types: str, text: str, **options: Any) -> Op:
@@ -220,6 +222,8 @@ def _store_of_fields(count: int) -> Op:
     return _lanes_access(f"store_{count}_fields", f"int64 int64 {'T ' * count}bool ->", text)
 
 
+# What a printed kernel calls its gradient::RowTeam.
+ROW_TEAM = "mobula_row"
 # Lanes reach records of so many elements with whole vectors and shuffles.
 FIELD_COUNTS = (2, 3, 4, 8)
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
@@ -467,17 +471,26 @@ _ROWS = (
     Op("first_in_share", "int64 -> int64", Template("{team}.first_of({0})"), is_safe=True),
     Op("leads_group", "-> bool", Template("{team}.leads_group()"), is_safe=True),
     # All threads call one of these together, and each gets the join of their operands.
-    _join("sum", "a + b", lambda d, x, y: [d.team_sum()]),
-    _join("product", "a * b"),
-    _join("and", "a & b"),
-    _join("or", "a | b"),
-    _join("xor", "a ^ b"),
-    _join("max", "b > a || b != b ? b : a"),
-    _join("min", "b < a || b != b ? b : a"),
-    _join("fmax", "b > a || a != a ? b : a"),
-    _join("fmin", "b < a || a != a ? b : a"),
+    *_joins("sum", "a + b", lambda d, x, y: [d.team_sum()]),
+    *_joins("product", "a * b"),
+    *_joins("and", "a & b"),
+    *_joins("or", "a | b"),
+    *_joins("xor", "a ^ b"),
+    *_joins("max", "b > a || b != b ? b : a"),
+    *_joins("min", "b < a || b != b ? b : a"),
+    *_joins("fmax", "b > a || a != a ? b : a"),
+    *_joins("fmin", "b < a || a != a ? b : a"),
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
+    # Only targets/warps makes these, for the classes of mobula/gradient/rows.h.
+    _acting(NoneType, "begin_rows", "int64 ->", Effect.VISIBLE,
+            f"const gradient::RowTeam {ROW_TEAM}({{team}}, {{0}})"),
+    _acting(NoneType, "row_member", "-> int32", _ORDERED, f"{ROW_TEAM}.id()"),
+    _acting(NoneType, "row_barrier", "->", Effect.VISIBLE, f"{ROW_TEAM}.wait()"),
+    _acting(Memory, "begin_columns", "int64 ->", Effect.VISIBLE,
+            f"const gradient::ColumnSums mobula_{{target}}({ROW_TEAM}, {{target}}, {{0}})"),
+    _acting(Memory, "column_add", "int64 T ->", _WRITES, "mobula_{target}.add({0}, {1})"),
+    _acting(Memory, "end_columns", "->", Effect.VISIBLE, "mobula_{target}.finish()"),
     # The first ends the kernel with an error, as a CHECK does. The operands are the values shown.
     _acting(Message, "fail", "... ->", Effect.VISIBLE),
     _acting(Message, "print", "... ->", Effect.VISIBLE),

@@ -45,6 +45,7 @@ from .reading.tree import Tree, parse
 from .request import (
     CompilerFault,
     Derivative,
+    Device,
     ElementArrays,
     ForwardSubject,
     Generated,
@@ -75,6 +76,7 @@ from .targets.phases import defer_additions
 from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
+from .targets.warps.mapping import share_rows
 from .verify import MalformedProgram, verify
 
 # A pass returns a new program, and never changes the one that it is given.
@@ -103,15 +105,15 @@ def forward_passes() -> Iterator[Pass]:
     yield refuse_unknowns
 
 
-def kernel_passes(uses_lanes: bool = False) -> Iterator[Pass]:
+def kernel_passes(device: Device = Device.ANY) -> Iterator[Pass]:
     """The passes from there to the printer, which spells each loop's kind."""
-    if uses_lanes:
+    if device is Device.CPU:
         yield drop_gpu_code
     yield find_updates
     yield widen_sums
     yield share_among_threads
     yield estimate_sharing
-    yield from last_passes(uses_lanes)
+    yield from last_passes(device)
 
 
 def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass]:
@@ -128,7 +130,7 @@ def element_passes(order: Sequence[int], wanted: Sequence[int]) -> Iterator[Pass
 def block_passes(subject: ForwardSubject, arrays: ElementArrays) -> Iterator[Pass]:
     """The passes from one element of a formula, or of its derivatives, to the printer."""
     yield functools.partial(loop_over_elements, arrays=arrays, place=subject.place)
-    if subject.uses_lanes:
+    if subject.device is Device.CPU:
         yield mark_elements
     yield from last_passes()
     yield from final_passes()
@@ -154,7 +156,7 @@ def reversal_preparation() -> Iterator[Pass]:
 
 
 def derivation(
-    subject: Subject, derivative: Derivative, uses_lanes: bool = False
+    subject: Subject, derivative: Derivative, device: Device = Device.ANY
 ) -> Iterator[Pass]:
     """The passes from there to the printer."""
     for order, varied in enumerate(derivative.tangents, 1):
@@ -167,7 +169,7 @@ def derivation(
         yield simplify
         yield guard_infinities
     # Up to here, nothing has depended on how a device runs a group or a vector.
-    if uses_lanes:
+    if device is Device.CPU:
         yield drop_gpu_code
     yield map_groups
     yield simplify
@@ -177,16 +179,18 @@ def derivation(
     yield reorder_sums
     yield clear_results
     # A MOBULA_FUNC runs its parfors in order, and may rely on that.
-    yield from last_passes(uses_lanes, trusts_parfor=subject.is_kernel)
+    yield from last_passes(device, trusts_parfor=subject.is_kernel)
     yield refuse_unknowns
 
 
-def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterator[Pass]:
+def last_passes(device: Device = Device.ANY, trusts_parfor: bool = True) -> Iterator[Pass]:
     """All that is printed ends with these, so that no access that a pass has added is unchecked."""
-    if uses_lanes:
+    if device is Device.CPU:
         yield fold_in_parts
         yield hoist_integers
         yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
+    elif device is Device.GPU:
+        yield share_rows
     yield check_accesses
     yield settle_checks
     yield saturate_casts
@@ -194,9 +198,9 @@ def last_passes(uses_lanes: bool = False, trusts_parfor: bool = True) -> Iterato
     yield simplify
 
 
-def final_passes(uses_lanes: bool = False) -> Iterator[Pass]:
+def final_passes(device: Device = Device.ANY) -> Iterator[Pass]:
     """Facts are read before these, which rewrite the loops that are marked for SIMD lanes."""
-    if uses_lanes:
+    if device is Device.CPU:
         yield cut_into_runs
     yield prepare_lanes
     yield unroll_short_loops
@@ -231,12 +235,12 @@ def _survey(tree: Tree, subject: ForwardSubject, position: int) -> Survey | None
 def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | Opaque:
     try:
         program = _read(tree, subject, position)
-        if subject.is_for_gpu and instructions(program.body, "launch"):
+        if subject.device is Device.GPU and instructions(program.body, "launch"):
             return _for_gpus_threads(_run(first_passes(), program), subject)
         written = _run(forward_passes(), program)
-        program = _run(kernel_passes(subject.uses_lanes), written)
+        program = _run(kernel_passes(subject.device), written)
         facts = facts_of_forward(program, written)
-        program = _run(final_passes(subject.uses_lanes), program)
+        program = _run(final_passes(subject.device), program)
         text = print_forward(program, subject)
         return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
@@ -290,7 +294,7 @@ def _opaque(subject: ForwardSubject, error: Exception) -> Opaque:
 
 
 def generate(
-    unit: TranslationUnit, subject: Subject, derivative: Derivative, uses_lanes: bool = False
+    unit: TranslationUnit, subject: Subject, derivative: Derivative, device: Device = Device.ANY
 ) -> tuple[str, Facts]:
     """Gives a derivative's text and facts. Raises Refusal for a kernel that is not understood.
 
@@ -300,11 +304,11 @@ def generate(
         program, residuals = _starting_point(unit, subject, derivative)
         if derivative.has_residuals and not residuals:
             return "", Facts()
-        program = _run(derivation(subject, derivative, uses_lanes), program)
+        program = _run(derivation(subject, derivative, device), program)
         facts = facts_of(program)._replace(residuals=tuple(map(described, residuals.values())))
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
-        program = _run(final_passes(uses_lanes), program)
+        program = _run(final_passes(device), program)
         return print_derivative(program, derivative.kernel_name(subject.name)), facts
     except RecursionError:
         raise Refusal(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -106,6 +107,17 @@ class Subject(NamedTuple):
         return prefix_for(order, arrays, [x.name for x in self.arguments])
 
 
+class Device(enum.Enum):
+    """What a text is for."""
+
+    # Its loops stay as they are, so it runs anywhere. Debug mode watches its single accesses.
+    ANY = enum.auto()
+    # Its loops may be put in a CPU's SIMD lanes.
+    CPU = enum.auto()
+    # Teams of threads may share its rows.
+    GPU = enum.auto()
+
+
 class ForwardSubject(NamedTuple):
     """A kernel that is to be printed itself. Only its C++ declaration is known."""
 
@@ -117,9 +129,7 @@ class ForwardSubject(NamedTuple):
     is_exact: bool = True
     # A formula's only pointer is to its one result. A kernel's pointers come with their sizes.
     is_formula: bool = False
-    # Whether its loops may be put in a CPU's SIMD lanes.
-    uses_lanes: bool = False
-    is_for_gpu: bool = False
+    device: Device = Device.ANY
 
 
 class ElementArrays(NamedTuple):

@@ -31,6 +31,9 @@ class Facts(NamedTuple):
     divides_work: bool = False
     # Whether it calls parfor_group, so that a GPU counts its groups and not its threads.
     uses_groups: bool = False
+    # Whether teams of a GPU's threads share its rows, and whether those sum gradients by column.
+    shares_rows: bool = False
+    sums_columns: bool = False
     # Whether it is a formula's loop, which loads several elements before it stores any.
     is_elementwise: bool = False
     # Whether its own text makes its threads wait for each other.

@@ -26,6 +26,21 @@
 #define MOBULA_END_THREAD() emulator::end_thread()
 #define MOBULA_DYNAMIC_SHARED(name) double* const name = emulator::dynamic_shared.data()
 
+#ifdef EMULATOR_COUNTS
+// counting.cpp defines these.
+extern "C" {
+void count_launch(unsigned long blocks, unsigned long block);
+void count_for_thread(int position);
+void count_atomic(const void* instruction, const void* address, size_t size);
+void count_block();
+}
+#define EMULATOR_COUNT(call) count_##call
+#define EMULATOR_ATOMIC __attribute__((no_sanitize("thread"), noinline))
+#else
+#define EMULATOR_COUNT(call) void()
+#define EMULATOR_ATOMIC
+#endif
+
 struct dim3 {
   unsigned x, y, z;
   dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
@@ -149,6 +164,7 @@ inline void run_block(unsigned size) {
       const unsigned k = round % 2 ? step : size - 1 - step;
       if (states[k] != kReady) continue;
       thread = k, threadIdx = indices[k];
+      EMULATOR_COUNT(for_thread(k));
       switch_over(scheduler, marks[k]);
     }
     bool goes_on = release_block();
@@ -204,17 +220,27 @@ inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 
+namespace emulator {
+template <typename T, typename Change>
+EMULATOR_ATOMIC T update(T* address, Change change) {
+  EMULATOR_COUNT(atomic(__builtin_return_address(0), address, sizeof(T)));
+  const T old = *address;
+  *address = change(old);
+  return old;
+}
+}  // namespace emulator
+
 template <typename T>
 T atomicExch(T* address, std::common_type_t<T> value) {
-  return std::exchange(*address, value);
+  return emulator::update(address, [&](T) { return value; });
 }
 template <typename T>
 T atomicAdd(T* address, std::common_type_t<T> value) {
-  return std::exchange(*address, *address + value);
+  return emulator::update(address, [&](T old) { return T(old + value); });
 }
 template <typename T>
 T atomicCAS(T* address, std::common_type_t<T> expected, std::common_type_t<T> value) {
-  return std::exchange(*address, *address == expected ? value : *address);
+  return emulator::update(address, [&](T old) { return old == expected ? value : old; });
 }
 
 enum cudaError_t { cudaSuccess, cudaErrorInsufficientDriver = 35, cudaErrorInvalidDevice = 101 };
@@ -285,10 +311,12 @@ cudaError_t cudaLaunchKernel(void (*entry)(Parameters...), dim3 grid, dim3 block
   for (unsigned k = 0; k < size; ++k) emulator::indices[k] = index(k, block);
   std::fill_n(emulator::offers, 1024, 0);
   blockDim = block, gridDim = grid;
+  EMULATOR_COUNT(launch(size_t(grid.x) * grid.y * grid.z, size));
   for (size_t k = 0; k < size_t(grid.x) * grid.y * grid.z; ++k) {
     blockIdx = index(k, grid);
     emulator::dynamic_shared.assign((shared_bytes + 7) / 8, 1e30);
     emulator::run_block(size);
+    EMULATOR_COUNT(block());
   }
   return cudaSuccess;
 }

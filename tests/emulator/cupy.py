@@ -26,21 +26,32 @@ class ndarray(np.ndarray):
     device = property(lambda self: Device(self._number))
     data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
 
+    def copy(self, order="C"):
+        with self.device:
+            return asarray(np.array(self))
+
     def get(self):
         assert not current.is_capturing, "The host cannot wait for a stream that is capturing."
         return np.array(self)
 
 
 def asarray(values):
-    return values if isinstance(values, ndarray) else np.array(values).view(ndarray)
+    if isinstance(values, ndarray):
+        return values
+    values = np.asarray(values)
+    copyto(array := empty(values.shape, values.dtype), values)
+    return array
 
 
 def empty(shape, dtype):
-    return np.empty(shape, dtype).view(ndarray)
+    """It is aligned as a GPU's arrays are."""
+    memory = np.empty(int(np.prod(shape)) * np.dtype(dtype).itemsize + 256, "u1")
+    return ndarray(shape, dtype, memory, -memory.ctypes.data % 256)
 
 
 def zeros(shape, dtype):
-    return np.zeros(shape, dtype).view(ndarray)
+    (array := empty(shape, dtype)).fill(0)
+    return array
 
 
 random = SimpleNamespace(

@@ -39,6 +39,7 @@ def facts_of_forward(program: Program, written: Program) -> Facts:
 def facts_of(program: Program) -> Facts:
     """The IR has no global variables, locks or system threads, so those facts are all false."""
     arrays = targets(program.body, Memory, "declare")
+    sums_columns = bool(instructions(program.body, "begin_columns"))
     return Facts(
         # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
@@ -48,7 +49,9 @@ def facts_of(program: Program) -> Facts:
         most_threads=None if program.depends_on_team else widest_loop(program),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         has_own_atomics=bool(instructions(program.body, "compare_exchange")),
-        shares_sums=any(x.has_private_sums or x.adds_to for x in arrays),
+        shares_sums=sums_columns or any(x.has_private_sums or x.adds_to for x in arrays),
+        shares_rows=bool(instructions(program.body, "begin_rows")),
+        sums_columns=sums_columns,
         overwrites=program.overwritten,
         needs_authors_source=bool(instructions(program.body, "call")),
     )

@@ -15,6 +15,7 @@ from ..ir import (
     If,
     Instruction,
     Loop,
+    LoopKind,
     Program,
     Range,
     Role,
@@ -31,6 +32,8 @@ from .polynomials import Polynomial
 # How many values may be looked at to bound one loop's count. This limits the expression's size too.
 _MOST_STEPS = 200
 _GUESSED_COUNT = 64
+# As kBlock in mobula/gpu/geometry.h.
+_BLOCK = 256
 # That of each element.
 _COST_OF_A_COPY = 4
 
@@ -55,14 +58,24 @@ def work_of(program: Program) -> Work | None:
 
 
 def widest_loop(program: Program) -> Work | None:
-    """The most iterations that any parallel loop has, or None if the arguments set no limit."""
+    """The most threads that any parallel loop can use, or None if the arguments set no limit."""
     loops = [x for x in walk([*program.checks, *program.body]) if isinstance(x, Loop)]
     counts = _Counts(program)
     try:
-        widths = dict.fromkeys(counts.of(x.range) for x in loops if x.range and x.is_parallel)
+        widths = dict.fromkeys(_width(x, counts) for x in loops if x.is_parallel)
     except _Unbounded:
         return None
     return _joined("max", [1, *widths])
+
+
+def _width(loop: Loop, counts: _Counts) -> Work:
+    """How many threads a parallel loop can keep busy. A row can have a block's."""
+    columns = [x for x in walk([loop]) if isinstance(x, Loop) and x.kind is LoopKind.COLUMNS]
+    try:
+        longest = _joined("max", [1, *dict.fromkeys(counts.of(x.span) for x in columns)])
+    except _Unbounded:
+        longest = _GUESSED_COUNT
+    return _joined("*", [counts.of(loop.span), _joined("min", [_BLOCK, longest])])
 
 
 class LoopWork:

@@ -15,6 +15,7 @@ from ..request import (
     ENTRY,
     OPENMP_DIRECTIVE,
     Argument,
+    Device,
     ForwardSubject,
     Length,
     Subject,
@@ -123,7 +124,7 @@ class _Reader:
         self.globals: dict[Node | None, Address] = {}
         self.is_forward = isinstance(subject, ForwardSubject) and subject.is_exact
         self.may_call_source = isinstance(subject, Subject) and not self.is_cuda
-        is_for_gpu = isinstance(subject, ForwardSubject) and subject.is_for_gpu
+        is_for_gpu = isinstance(subject, ForwardSubject) and subject.device is Device.GPU
         self.refuses_volatile = self.is_forward and (is_for_gpu or not self.is_cuda)
         self.pointed_to: Node | None = None
 

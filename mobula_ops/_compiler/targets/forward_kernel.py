@@ -32,7 +32,7 @@ from ..ir import (
     results_of,
 )
 from ..ops import OPS, TEAM_JOINS, Effect
-from ..request import ForwardSubject, Place, Refusal
+from ..request import Device, ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
 from .printing import declaration_of
 from .sharing import SharingPrinter
@@ -44,6 +44,8 @@ _OUR_NAMES = {
     *("parfor", "parfor_group", "Group", "View", "Random", "atomic_add"),
     *("get_thread_num", "get_num_threads"),
 }
+# The kinds of loop that are printed as a call with a lambda.
+_CALLED = (LoopKind.PARALLEL, LoopKind.GROUPS, LoopKind.MEMBERS)
 
 
 class _Total(NamedTuple):
@@ -59,7 +61,7 @@ def print_forward(program: Program, subject: ForwardSubject) -> str:
     tables = {memory: found[memory] for memory in found if memory.dtype is memory.dtype.accumulator}
     declarations = [x for x in instructions(program.body, "declare") if x.memory not in tables]
     large = off_the_stack(declarations)
-    for x in (x for x in declarations if x.memory in large and subject.is_for_gpu):
+    for x in (x for x in declarations if x.memory in large and subject.device is Device.GPU):
         raise Refusal(x.place, f"the array '{x.memory.name}' may be too large for each thread")
     filling = [x for x in instructions(program.body, "store") if x.memory in tables]
     program = replace(program, body=replaced(program.body, dict.fromkeys(filling, ())))
@@ -83,7 +85,8 @@ class ForwardPrinter(SharingPrinter):
     ) -> str:
         """`start` is its declaration, up to its parameters."""
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
-        if instructions(self._program.body, "thread", "team_size", "leads_group", *TEAM_JOINS):
+        of_team = "thread", "team_size", "leads_group", "begin_rows", *TEAM_JOINS
+        if instructions(self._program.body, *of_team):
             self._team = self._fresh("team")
             self._headers.add("mobula/gradient/team.h")
             self._line(f"const gradient::Team {self._team};")
@@ -192,7 +195,7 @@ class ForwardPrinter(SharingPrinter):
     # Parallel loops.
 
     def _loop(self, loop: Loop) -> None:
-        if loop.range is None or loop.kind in (LoopKind.SERIAL, LoopKind.LANES):
+        if loop.range is None or loop.kind not in _CALLED:
             super()._loop(loop)
         elif loop.kind is LoopKind.MEMBERS:
             self._call(loop, loop.range, group_call(loop))

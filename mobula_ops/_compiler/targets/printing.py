@@ -31,7 +31,7 @@ from ..ir import (
     operands_of,
     walk,
 )
-from ..ops import IDENTITY, OPS, Call, Symbol, Template, is_pure
+from ..ops import IDENTITY, OPS, ROW_TEAM, Call, Symbol, Template, is_pure
 from .outlining import outlined
 from .spelling import PRECEDENCE, Code, literal, spell, type_name
 
@@ -256,6 +256,10 @@ class Printer:
     def _header(self, span: Range) -> str:
         kind, name = type_name(span.counter.dtype), self._name(span.counter)
         start, stop = self._text(span.start), self._text(span.stop)
+        if span.kind in (LoopKind.ROWS, LoopKind.COLUMNS):
+            self._headers.add("mobula/gradient/rows.h")
+            share = f"{ROW_TEAM}.{span.kind.name.lower()}<{kind}>({stop})"
+            return f"for (const {kind} {name} : {share})"
         if span.is_backwards:
             return f"for ({kind} {name} = {stop}; {name} > {start};)"
         return f"for ({kind} {name} = {start}; {name} < {stop}; ++{name})"

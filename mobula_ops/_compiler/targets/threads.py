@@ -62,7 +62,7 @@ def _shared(program: Program) -> Program:
     sums = partial_sums(program.body, scratch) or set()
     roles = Roles(program.body, in_order, sums)
     waiting = barriers_needed(program.body, roles, Dependence(program))
-    sharer = _Sharer(roles, waiting, sums, program.is_forward)
+    sharer = Sharer(roles, waiting, sums, program.is_forward)
     sharer.copy(program.body)
     if sharer.long_arrays:
         reason = f"threads would have to exchange all of '{sharer.long_arrays[0].name}'"
@@ -73,7 +73,7 @@ def _shared(program: Program) -> Program:
     return replace(program, body=simplified(sharer.statements)) if is_changed else program
 
 
-class _Sharer(Joiner):
+class Sharer(Joiner):
     def __init__(
         self, roles: Roles, waiting: Collection[Statement], sums: Collection[Any], is_forward: bool
     ) -> None:
@@ -85,6 +85,9 @@ class _Sharer(Joiner):
         self.is_changed = False
         # The arrays of a run-time length that it joins. Each element would take a barrier.
         self.long_arrays: list[Memory] = []
+
+    def wait(self) -> None:
+        self.emit("barrier")
 
     def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
         self.long_arrays += [memory] * (self._sizes[memory].constant is None)
@@ -112,7 +115,7 @@ class _Sharer(Joiner):
                 self._copy_for_leader(of_leader)
                 of_leader = []
             if x in self._waiting:
-                self.emit("barrier")
+                self.wait()
                 self.is_changed = True
             if x not in self._roles.of_team:
                 of_leader.append(x)

@@ -94,7 +94,7 @@ class Variant(NamedTuple):
         unit.refuse_changed_headers()
         signature = unit.contents.signatures[kernel.__name__]
         built = unit.request([signature], self.values, settings)
-        return derivative_source(built, self.subject(), derivative, self.settings.uses_lanes)
+        return derivative_source(built, self.subject(), derivative, self.settings.device)
 
     def built(self, derivative: Derivative) -> Kernel:
         """The kernel in the generated text, whatever a bundle may hold."""

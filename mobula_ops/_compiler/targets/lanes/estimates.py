@@ -79,10 +79,10 @@ class Cost(NamedTuple):
 
 
 def usual(statements: Sequence[Statement]) -> list[Statement]:
-    return replaced(statements, dict.fromkeys(_rare_branches(statements), ()))
+    return replaced(statements, dict.fromkeys(rare_branches(statements), ()))
 
 
-def _rare_branches(statements: Sequence[Statement]) -> set[Statement]:
+def rare_branches(statements: Sequence[Statement]) -> set[Statement]:
     conditions = {x.result for x in instructions(statements, "rarely")}
     return {x for x in walk(statements) if isinstance(x, If) and x.condition in conditions}
 
@@ -106,7 +106,7 @@ def cost_of_vector(loop: Loop, uniformity: Uniformity, rows: Sequence[Row]) -> C
 
 class _Costs:
     def __init__(self, statements: Sequence[Statement]) -> None:
-        self._written, self._rare = targets(statements, Memory, *WRITES), _rare_branches(statements)
+        self._written, self._rare = targets(statements, Memory, *WRITES), rare_branches(statements)
 
     def of(self, statements: Sequence[Statement], changing: set[Value]) -> tuple[Cost, float]:
         """Also gives the cost of what will be moved out of the loop in which `changing` changes."""

@@ -19,8 +19,8 @@ constexpr int kOnlyBlock = 512;
 // overhead.
 constexpr int kBlocksPerProcessor = 32;
 
-// The dynamic shared memory that a block gets, if its kernel uses BlockSums.
-constexpr int kRoomBytes = 16 << 10;
+// The dynamic shared memory that a block gets, if its kernel uses BlockSums or ColumnSums.
+constexpr int kRoomBytes = 16 << 10, kRoomForColumns = 40 << 10;
 // The shared memory that any GPU lets a block have.
 constexpr int kMostSharedBytes = 48 << 10;
 
@@ -30,10 +30,21 @@ struct Geometry {
   int threads;
 };
 
-// `most` is how many threads or groups the kernel can use, and is positive.
-constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier,
-                            bool counts_groups = false) {
-  if (counts_groups) most = (most < UINT32_MAX ? most : UINT32_MAX) * kGroup;
+constexpr uint64_t threads_of_groups(uint64_t groups) {
+  return (groups < UINT32_MAX ? groups : UINT32_MAX) * kGroup;
+}
+
+// For a kernel whose rows may each take a block. If it sums columns, every block adds its sums to
+// global memory in the end, so there are only as many blocks as can run at once.
+constexpr Geometry whole_blocks(uint64_t most, int processors, bool sums_columns) {
+  const uint64_t limit = uint64_t(processors) * (sums_columns ? 4 : kBlocksPerProcessor);
+  const uint64_t wanted = (most - 1) / kBlock + 1;
+  const int blocks = int(wanted < limit ? wanted : limit);
+  return {blocks, kBlock, blocks * kBlock};
+}
+
+// `most` is how many threads the kernel can use, and is positive.
+constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier) {
   if (has_barrier) {
     const int threads = most < kOnlyBlock ? int(most) : kOnlyBlock;
     return {1, threads, threads};

@@ -55,6 +55,8 @@ struct Needs {
   bool counts_groups = false, wants_room = false;
   // Whether the kernel's loops have barriers that its shared memory does not show.
   bool separates_loops = false;
+  // Whether it has a RowTeam, and whether it has ColumnSums.
+  bool shares_rows = false, sums_columns = false;
 };
 
 struct Nothing {
@@ -100,9 +102,13 @@ class Queue {
     int processors = 1;
     require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
     const bool has_barrier = declared >= kBarrierBytes || needs.separates_loops;
-    const Geometry shape = geometry(most, processors, has_barrier, needs.counts_groups);
-    const bool has_room = needs.wants_room && declared + kRoomBytes <= kMostSharedBytes;
-    Setup setup{link_, shape.threads, has_room ? kRoomBytes : 0};
+    if (needs.counts_groups) most = threads_of_groups(most);
+    // A call that allows only one thread may rely on the order of its iterations.
+    const Geometry shape = needs.shares_rows && most > 1 && !has_barrier
+                               ? whole_blocks(most, processors, needs.sums_columns)
+                               : geometry(most, processors, has_barrier);
+    const int room = needs.sums_columns ? kRoomForColumns : needs.wants_room ? kRoomBytes : 0;
+    Setup setup{link_, shape.threads, declared + room <= kMostSharedBytes ? room : 0};
     void* arguments[] = {&setup, &body, &inputs...};
     require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), dim3(shape.blocks),
                                          dim3(shape.block), arguments, setup.room_bytes, stream_));

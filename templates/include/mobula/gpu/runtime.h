@@ -11,8 +11,8 @@
 #define MOBULA_KERNEL_HANDLE(kernel) reinterpret_cast<const void*>(kernel)
 #define MOBULA_BLOCK_BARRIER() (::__syncthreads)()
 // A wavefront's threads run in step and end together, so they only have to see each other's writes.
-#define MOBULA_MEET_WARP() (__threadfence_block(), true)
-#define MOBULA_SHUFFLE(word, rank) __shfl(word, rank, 32)
+#define MOBULA_MEET_LANES(lanes) (__threadfence_block(), true)
+#define MOBULA_SHUFFLE_AMONG(lanes, word, rank) __shfl(word, rank, 32)
 #define MOBULA_IS_WHOLE_WARP() false
 #define MOBULA_ALL_AGREE(condition) __all(condition)
 #define MOBULA_END_THREAD() asm volatile("s_endpgm")
@@ -31,9 +31,9 @@
 #define MOBULA_KERNEL_HANDLE(kernel) kernel
 // Unlike __syncthreads, this barrier may be reached by the threads of a warp at different times.
 #define MOBULA_BLOCK_BARRIER() __barrier_sync(0)
-// Waits for the warp's threads, and tells whether all of them are still running.
-#define MOBULA_MEET_WARP() (__syncwarp(), __ballot_sync(~0u, true) == ~0u)
-#define MOBULA_SHUFFLE(word, rank) __shfl_sync(~0u, word, rank)
+// Waits for some of the warp's threads, and tells whether all of those are still running.
+#define MOBULA_MEET_LANES(lanes) (__syncwarp(lanes), __ballot_sync(lanes, true) == (lanes))
+#define MOBULA_SHUFFLE_AMONG(lanes, word, rank) __shfl_sync(lanes, word, rank)
 // Tells, without waiting, whether all the warp's threads happen to be here together.
 #define MOBULA_IS_WHOLE_WARP() (__activemask() == ~0u)
 #define MOBULA_ALL_AGREE(condition) (__ballot_sync(~0u, condition) == ~0u)
@@ -43,6 +43,9 @@
 #define MOBULA_TRAP() __trap()
 
 #endif
+
+#define MOBULA_MEET_WARP() MOBULA_MEET_LANES(~0u)
+#define MOBULA_SHUFFLE(word, rank) MOBULA_SHUFFLE_AMONG(~0u, word, rank)
 
 #ifndef MOBULA_DYNAMIC_SHARED
 #define MOBULA_DYNAMIC_SHARED(name) extern __shared__ double name[]

@@ -1,0 +1,140 @@
+// How a GPU's threads share one iteration of a printed kernel's parallel loop, which is a *row*.
+// Neighbouring threads take neighbouring *columns* of its inner loops, so their accesses coalesce.
+#ifndef MOBULA_GRADIENT_ROWS_H_
+#define MOBULA_GRADIENT_ROWS_H_
+
+#include <cstdint>
+
+#include "../gpu/sums.h"
+#include "../join.h"
+#include "team.h"
+
+#define MOBULA_ON_ROW __device__ inline __attribute__((always_inline))
+
+namespace mobula_ops::gradient {
+
+// The threads that run a row together: a part of a warp, a warp, or a block. Every thread of the
+// team constructs it with the same length.
+class RowTeam {
+ public:
+  MOBULA_ON_ROW RowTeam(const Team& team, int64_t length) : team_(team) {
+    // Any other launch is still right, because each thread then has rows of its own.
+    if (blockDim.x != kBlock || team.size() % kBlock != 0) return;
+    while (size() < (length < kLongRow ? kWarp : kBlock) && 2 * size() <= length) ++digits_;
+  }
+
+  MOBULA_ON_ROW int size() const { return 1 << digits_; }
+  MOBULA_ON_ROW int id() const { return threadIdx.x & (size() - 1); }
+  // How many columns this thread has before this one of its own.
+  MOBULA_ON_ROW int64_t round_of(int64_t column) const { return column >> digits_; }
+
+  template <typename Index>
+  MOBULA_ON_ROW Share<Index, 1> rows(int64_t n) const {
+    return {{team_.id() >> digits_, team_.size() >> digits_}, n};
+  }
+
+  template <typename Index>
+  MOBULA_ON_ROW Share<Index, 1> columns(int64_t n) const {
+    return {{id(), size()}, n};
+  }
+
+  MOBULA_ON_ROW void wait() const {
+    meet_in_warp();
+    if (size() > kWarp) MOBULA_BLOCK_BARRIER();
+  }
+
+  // All get the same result of joining their values with op(a, b).
+  template <typename T, typename Op>
+  MOBULA_ON_ROW T join(T own, Op op) const {
+    meet_in_warp();
+    for (int distance = 1; distance < size() && distance < kWarp; distance *= 2) {
+      const T other = value_in(threadIdx.x ^ distance, own);
+      own = T(threadIdx.x & distance ? op(other, own) : op(own, other));
+    }
+    if (size() <= kWarp) return own;
+    __shared__ uint64_t slots[kBlock / kWarp];
+    MOBULA_BLOCK_BARRIER();
+    if (threadIdx.x % kWarp == 0) mobula_detail::put_in_slot(slots[threadIdx.x / kWarp], own);
+    MOBULA_BLOCK_BARRIER();
+    own = mobula_detail::in_slot<T>(slots[0]);
+    for (int k = 1; k < kBlock / kWarp; ++k) own = T(op(own, mobula_detail::in_slot<T>(slots[k])));
+    return own;
+  }
+
+  // Shared memory for so many numbers of each thread's own, or null if too little is left.
+  template <typename T>
+  MOBULA_ON_ROW T* room_for(int64_t count) const {
+#if MOBULA_ON_GPU
+    if (count <= kLongRow) return team_.room.take<T>(count * blockDim.x);
+#endif
+    return nullptr;
+  }
+
+ private:
+  static constexpr int kWarp = mobula_detail::gpu::kGroup, kBlock = mobula_detail::gpu::kBlock;
+  // A row of this length keeps a block busy.
+  static constexpr int kLongRow = 2 * kBlock;
+
+  // Those of this warp that belong to this row.
+  MOBULA_ON_ROW unsigned lanes() const {
+    return size() >= kWarp ? ~0u : ((1u << size()) - 1) << (threadIdx.x % kWarp - id());
+  }
+
+  // If one has ended at a failed check, the others end here.
+  MOBULA_ON_ROW void meet_in_warp() const {
+    if (size() > 1 && !MOBULA_MEET_LANES(lanes())) MOBULA_END_THREAD();
+  }
+
+  template <typename T>
+  MOBULA_ON_ROW T value_in(int thread, T own) const {
+    unsigned words[(sizeof(T) + 3) / 4] = {};
+    __builtin_memcpy(words, &own, sizeof own);
+    for (unsigned& word : words) word = MOBULA_SHUFFLE_AMONG(lanes(), word, thread % kWarp);
+    __builtin_memcpy(static_cast<void*>(&own), words, sizeof own);
+    return own;
+  }
+
+  const Team& team_;
+  int digits_ = 0;
+};
+
+// An array to whose element j the rows add only in column j, such as a bias's gradient. A thread
+// has the same columns in all its rows, so it sums them alone, and makes one atomic addition each.
+template <typename T>
+class ColumnSums {
+ public:
+  MOBULA_ON_ROW ColumnSums(const RowTeam& row, T* total, int64_t size)
+      : row_(row), total_(total), size_(total ? size : 0) {
+    own_ = row.room_for<T>(row.round_of(size_ + row.size() - 1));
+    for (const int64_t column : row.columns<int64_t>(own_ ? size_ : 0)) sum_of(column) = 0;
+  }
+
+  MOBULA_ON_ROW void add(int64_t column, T term) const {
+    if (own_) {
+      sum_of(column) += term;
+    } else {
+      mobula_detail::gpu::atomic_add(term, total_ + column);
+    }
+  }
+
+  MOBULA_ON_ROW void finish() const {
+    for (const int64_t column : row_.columns<int64_t>(own_ ? size_ : 0)) {
+      if (sum_of(column) != 0) mobula_detail::gpu::atomic_add(sum_of(column), total_ + column);
+    }
+  }
+
+ private:
+  MOBULA_ON_ROW T& sum_of(int64_t column) const {
+    return own_[int(row_.round_of(column)) * blockDim.x + threadIdx.x];
+  }
+
+  const RowTeam& row_;
+  T *total_, *own_;
+  int64_t size_;
+};
+
+}  // namespace mobula_ops::gradient
+
+#undef MOBULA_ON_ROW
+
+#endif  // MOBULA_GRADIENT_ROWS_H_

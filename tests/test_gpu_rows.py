@@ -1,0 +1,73 @@
+"""A GPU's threads share the rows of a plain `parfor`, and the emulator counts what that saves."""
+
+import numpy as np
+import pytest
+import random_rows
+from gpu_model import CASES, drawn, passes, with_rows
+from gpu_sources import ROWS
+
+import mobula
+
+
+def layer_norm(x, w, b, dy):
+    """Gives the result, and the gradients of `x`, `w` and `b`."""
+    scale = (x.var(1, keepdims=True) + 1e-5) ** -0.5
+    unit, g = (x - x.mean(1, keepdims=True)) * scale, dy * w
+    dx = scale * (g - g.mean(1, keepdims=True) - unit * (g * unit).mean(1, keepdims=True))
+    return unit * w + b, dx, (dy * unit).sum(0), dy.sum(0)
+
+
+def softmax(x, dy):
+    y = np.exp(x) / np.exp(x).sum(1, keepdims=True)
+    return y, y * (dy - (dy * y).sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize(("reference", "vectors"), [(layer_norm, 2), (softmax, 0)])
+@pytest.mark.parametrize("shape", [(300, 1), (70, 3), (19, 20), (9, 100), (6, 600), (2, 11000)])
+def test_rows_of_any_length_get_their_values_and_gradients(reference, vectors, shape, emulator):
+    op, arrays = with_rows(reference.__name__, vectors, shape[1], shape[0])
+    arrays = [x.astype("f8") for x in arrays]
+    dy = np.cos(7 * arrays[0])
+    y, pullback = mobula.vjp(op, *map(emulator.asarray, arrays))
+    found = y, *pullback(emulator.asarray(dy))
+    for a, b in zip(found, reference(*arrays, dy), strict=True):
+        np.testing.assert_allclose(a.get(), b, 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("columns", [20, 600])
+def test_a_row_that_is_written_in_place_is_read_before_it_is_overwritten(columns, emulator):
+    (x,) = drawn((5, columns))
+    both = emulator.asarray(x)
+    ROWS.shift(both, both)
+    np.testing.assert_array_equal(both.get()[:, :-1], x[:, 1:])
+
+
+@pytest.mark.parametrize("columns", [20, 100, 600])
+def test_a_stray_index_in_one_column_raises_and_nothing_hangs(columns, emulator):
+    x, index = np.ones((5, columns), "f4"), np.zeros((5, columns), "i4")
+    index[3, 17] = columns
+    arrays = [*map(emulator.asarray, (x, index, np.zeros(5, "f4")))]
+    with mobula.config.TempConfig(DEBUG=True), pytest.raises(mobula.KernelError, match="axis 1"):
+        ROWS.sum_picked(*arrays)
+
+
+@pytest.mark.parametrize("name", ["LayerNorm", "RMSNorm", "Softmax", "The library's LayerNorm"])
+def test_rows_are_coalesced_and_keep_many_threads_busy(name, emulator):
+    op, arrays = CASES[f"{name}, 1024 columns"](rows=32)
+    forward, backward = passes(op, arrays)
+    for one in (forward, backward):
+        assert one.total("sectors") <= 1.1 * one.total("least_sectors")
+        assert max(x.threads for x in one.launches) >= 1024
+    # Each of a multiprocessor's four blocks adds once to each element of `w` and of `b`.
+    assert backward.total("atomics") <= 4 * sum(x.size for x in arrays[1:]) + 1024
+
+
+def test_the_model_counts_a_sector_for_each_thread_that_has_a_row_to_itself(emulator):
+    op = mobula.from_kernel(ROWS.running_sum, "x[n, c] -> y[n, c]", publish=False)
+    (launch,) = passes(op, drawn((64, 40)))[0].launches
+    assert (launch.threads, launch.sectors, launch.least_sectors) == (64, 2 * 64 * 40, 2 * 8 * 40)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_rows_give_what_a_cpu_gives(seed, emulator):
+    assert random_rows.failures(seed) == []
