@@ -179,6 +179,14 @@ def emulator():
         yield cupy
 
 
+@pytest.fixture
+def launch_log(emulator, tmp_path, monkeypatch):
+    """Gives a function that reads the lines that the emulator has logged."""
+    monkeypatch.setenv("EMULATOR_LOG", str(tmp_path / "log"))
+    (tmp_path / "log").touch()
+    return lambda: (tmp_path / "log").read_text().splitlines()
+
+
 class Python:
     """Runs scripts in new processes, in the test's own folder."""
 

@@ -15,6 +15,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from derivations import readings, short_segments
 from derived_cases import mismatches, operator_for, samples
+from emulation import emulating
 
 import mobula
 from mobula_ops._compiler.request import Opaque
@@ -356,9 +357,25 @@ def failures(seed, is_higher=False):
         return found + (higher_failures(op, inputs) if is_higher else [])
 
 
+def emulated_failures(seed):
+    """Where a GPU's value or gradients differ from a CPU's."""
+    op, found = operator_for(GradientWriter(seed).kernel()), []
+    for n, c in ((4, 5), (139, 19), (600, 5)):
+        inputs = samples(seed, n=n, c=c)[: 4 if seed % 3 else 3]
+        inputs[2] %= min(n, 5)
+        expected, on_cpu = mobula.vjp(op, *inputs)
+        with emulating() as cupy:
+            y, pullback = mobula.vjp(op, *map(cupy.asarray, inputs))
+            pairs = zip([y, *pullback(1)[:2]], [expected, *on_cpu(1)[:2]], strict=True)
+        found += [(n, c, k) for k, (a, b) in enumerate(pairs) if not np.allclose(a.get(), b)]
+    return found
+
+
 def report(seed):
     try:
         with mobula.config.TempConfig(USING_OPTIMIZATION=True, MIN_PARALLEL_WORK=0):
+            if "gpu" in sys.argv:
+                return emulated_failures(seed)
             return failures(seed, is_higher=seed % 20 < 2)[:2]
     except Exception as error:
         return f"{type(error).__name__}: {str(error)[:600]}"

@@ -3,9 +3,10 @@
 The reference shares no code with the toolkit. It is the kernel's text on one thread, in a program
 that is built with AddressSanitizer and UBSan. Each call must give the same values, or raise an
 error just where that program reports one. `python tests/random_meanings.py FIRST COUNT` prints each
-seed that fails.
+seed that fails. With `gpu` before the numbers, the kernels run in the emulator.
 """
 
+import functools
 import os
 import random
 import subprocess
@@ -16,9 +17,11 @@ from pathlib import Path
 
 import numpy as np
 from derivations import readings
+from emulation import emulating
 
 import mobula
 from mobula_ops._compiler.request import Opaque
+from mobula_ops._kernels import reports
 
 THREADS = (1, 2, 5, 32)
 CALLS = 6
@@ -194,7 +197,7 @@ class Writer:
 def arguments(seed, call):
     """In half of the calls, some array is too short or some number is bad."""
     rng = np.random.default_rng([seed, call])
-    n, c = int(rng.choice([1, 7, 40, 67])), int(rng.integers(1, 7))
+    n, c = int(rng.choice([1, 7, 40, 67, 600])), int(rng.integers(1, 7))
     shift = int(rng.choice([0, 1, 1, 2, -1, 2**30] if call % 2 else [0, 1, 2]))
 
     def array(*shape):
@@ -244,7 +247,18 @@ def result(kernel, given, threads):
     return np.concatenate([x.ravel() for x in given[-3:]])
 
 
-def failures(seeds):
+def emulated_result(kernel, given, threads):
+    with emulating() as cupy:
+        arrays = [*map(cupy.asarray, given[3:])]
+        try:
+            kernel(*given[:3], *arrays)
+            reports.raise_pending()
+        except mobula.KernelError as error:
+            return str(error)
+    return np.concatenate([x.get().ravel() for x in arrays[-3:]])
+
+
+def failures(seeds, is_emulated=False):
     """What is wrong with each seed's kernel, and how many calls had and had not an error."""
     texts = {seed: Writer(seed).kernel(seed) for seed in seeds}
     kernels = mobula.load_source("#include <algorithm>\n" + "".join(texts.values()))
@@ -254,8 +268,9 @@ def failures(seeds):
     found = {seed: f"opaque: {x.reason}" for seed, x in pairs if isinstance(x, Opaque)}
     expectations = expected_results(texts)
     for (seed, call), expected in expectations.items():
-        for threads in THREADS:
-            given = result(getattr(kernels, f"seed{seed}"), arguments(seed, call), threads)
+        for threads in THREADS[:1] if is_emulated else THREADS:
+            run = emulated_result if is_emulated else result
+            given = run(getattr(kernels, f"seed{seed}"), arguments(seed, call), threads)
             if isinstance(given, str) or expected is None:
                 agree = isinstance(given, str) and expected is None
             else:
@@ -268,10 +283,11 @@ def failures(seeds):
 
 if __name__ == "__main__":
     os.environ["MOBULA_VERIFY_IR"] = "1"
-    first, count = map(int, sys.argv[1:])
+    first, count = map(int, sys.argv[-2:])
+    check = functools.partial(failures, is_emulated="gpu" in sys.argv)
     batches = [range(k, min(k + 25, first + count)) for k in range(first, first + count, 25)]
     with ProcessPoolExecutor() as pool:
-        for batch, (found, *counts) in zip(batches, pool.map(failures, batches), strict=True):
+        for batch, (found, *counts) in zip(batches, pool.map(check, batches), strict=True):
             for seed, problem in found.items():
                 print(seed, problem[:400])
             print(

@@ -169,8 +169,8 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
             False,
         ),
         (ROWS, "shift:half sum_picked:float sum_picked:double", False),
-        (TOGETHER, "apart:float partial:float", False),
-        (TOGETHER, "rotate:float rows:half argmax:half", True),
+        (TOGETHER, "apart:float partial:float rotate:float", False),
+        (TOGETHER, "rows:half argmax:half", True),
     ],
     ids=["plain", "shared rows", "beside a barrier", "with a barrier"],
 )

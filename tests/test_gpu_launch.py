@@ -46,57 +46,54 @@ def test_the_stride_reaches_the_end_of_a_64_bit_count(n, threads, thread):
     )
 
 
-@pytest.fixture
-def log(emulator, tmp_path, monkeypatch):
-    monkeypatch.setenv("EMULATOR_LOG", str(tmp_path / "log"))
-    (tmp_path / "log").touch()
-    return lambda: (tmp_path / "log").read_text().splitlines()
-
-
 def ones(cupy, device=0, size=4):
     with cupy.cuda.Device(device):
         return cupy.asarray(np.ones(size, np.float32))
 
 
-def test_a_launch_goes_to_the_arrays_device_and_its_current_stream_without_waiting(emulator, log):
+def test_a_launch_goes_to_the_arrays_device_and_its_current_stream_without_waiting(
+    emulator, launch_log
+):
     x = ones(emulator, device=2, size=300)
     emulator.current.streams.update({0: 10, 2: 12})
     PLAIN.mul(300, x, x, x)
     emulator.current.streams[2] = 22
     assert Mul(x, x).device.id == 2
     launches = [f"launch 2 x 256 on device 2, stream {stream}" for stream in (12, 22)]
-    assert log()[:3] == ["device 2", launches[0], "device 0"]
-    assert log()[3:] == ["device 2", launches[1], "with separate inputs", "device 0"]
+    assert launch_log()[:3] == ["device 2", launches[0], "device 0"]
+    assert launch_log()[3:] == ["device 2", launches[1], "with separate inputs", "device 0"]
 
 
-def test_inputs_count_as_separate_only_if_no_output_shares_any_of_their_memory(emulator, log):
+def test_inputs_count_as_separate_only_if_no_output_shares_any_of_their_memory(
+    emulator, launch_log
+):
     x = ones(emulator, size=9)
     for start, is_separate in ((4, True), (0, False)):
         PLAIN.mul(4, x[:4], x[:4], x[start : start + 4])
-        assert (log()[-1] == "with separate inputs") is is_separate
+        assert (launch_log()[-1] == "with separate inputs") is is_separate
     PLAIN.mul(1, x[:4], x[5:], x[3:5])
-    assert log()[-1].startswith("launch")
+    assert launch_log()[-1].startswith("launch")
 
 
-def test_a_call_whose_output_is_empty_launches_nothing(emulator, log):
+def test_a_call_whose_output_is_empty_launches_nothing(emulator, launch_log):
     x = ones(emulator)
     PLAIN.mul(0, x, x, x[:0])
-    assert log() == []
+    assert launch_log() == []
 
 
-def test_debug_mode_and_private_streams_wait(emulator, log, monkeypatch):
+def test_debug_mode_and_private_streams_wait(emulator, launch_log, monkeypatch):
     x = ones(emulator)
     with mobula.config.TempConfig(DEBUG=True):
         PLAIN.mul(4, x, x, x)
     monkeypatch.setattr("mobula_ops.glue.cupy_adapter.ADAPTER.has_private_streams", True)
     PLAIN.mul(4, x, x, x)
-    assert log()[1::2] == ["wait for stream 0"] * 2
+    assert launch_log()[1::2] == ["wait for stream 0"] * 2
 
 
-def test_a_kernel_with_a_barrier_gets_one_block(emulator, log):
-    x = emulator.asarray(np.zeros(2000, np.int32))
-    TOGETHER.rotate(2000, 0, x, x)
-    assert log() == ["launch 1 x 512 on device 0, stream 0"]
+def test_a_kernel_whose_threads_join_their_values_gets_one_block(emulator, launch_log):
+    x, place = emulator.asarray(np.zeros(2000, np.float32)), emulator.zeros(1, np.int32)
+    TOGETHER.argmax(2000, x, place)
+    assert launch_log()[0] == "launch 1 x 512 on device 0, stream 0"
 
 
 def test_a_strided_output_is_written_back(emulator):
@@ -111,7 +108,9 @@ def test_a_runtime_error_raises(emulator):
         PLAIN.mul(4, x, x, x)
 
 
-def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator, monkeypatch, log):
+def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(
+    emulator, monkeypatch, launch_log
+):
     with monkeypatch.context() as still_running:
         still_running.setattr("mobula_ops._kernels.reports.raise_pending", lambda: None)
         PLAIN.fail(4, 1, ones(emulator))
@@ -119,7 +118,7 @@ def test_a_failure_that_lands_after_its_call_is_raised_by_the_next_one(emulator,
     with pytest.raises(mobula.KernelError, match=r"an earlier one: <string>:28: .*element 3"):
         PLAIN.on_host(np.ones(1, np.float32))
     assert PLAIN.on_host(np.ones(1, np.float32)) == 1
-    assert log()[-1] == "wait for all"
+    assert launch_log()[-1] == "wait for all"
 
 
 def test_the_last_kernels_failure_fails_the_program_and_never_a_forked_child(emulator, python):

@@ -338,6 +338,8 @@ class Program:
     has_unproved_accesses: bool = False
     # The names of the results of which it sets every element. Any other must be given as zeros.
     overwritten: tuple[str, ...] = ()
+    # How many phases it has, if targets/launches.py has cut it at its barriers.
+    phases: Work | None = None
     # What each thread runs before the body. See passes/checks.py.
     checks: list[Statement] = field(default_factory=list)
     # A forward kernel's parameters. Those of a derivative follow from what it uses.

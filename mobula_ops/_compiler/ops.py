@@ -482,6 +482,10 @@ _ROWS = (
     *_joins("fmin", "b < a || a != a ? b : a"),
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
+    # Only targets/launches.py makes these. mobula/gradient/launches.h explains them.
+    *(Op(name, types, Call(f"gradient::{name}", "mobula/gradient/launches.h")) for name, types in
+      {"first_phase": "-> int64", "phase_limit": "-> int64", "is_phase": "int64 -> bool"}.items()),
+    _acting(NoneType, "end_phase", "->", Effect.VISIBLE, "gradient::end_phase()"),
     # Only targets/warps makes these, for the classes of mobula/gradient/rows.h.
     _acting(NoneType, "begin_rows", "int64 ->", Effect.VISIBLE,
             f"const gradient::RowTeam {ROW_TEAM}({{team}}, {{0}})"),

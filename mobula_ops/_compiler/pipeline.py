@@ -71,6 +71,7 @@ from .targets.lanes.mapping import map_lanes
 from .targets.lanes.prefetching import prefetch_rows
 from .targets.lanes.preparing import cut_into_runs, prepare_lanes
 from .targets.lanes.unrolling import unroll_short_loops
+from .targets.launches import split_into_phases
 from .targets.lengths import drop_lengths, drop_sizes
 from .targets.phases import defer_additions
 from .targets.sharing import estimate_sharing
@@ -175,7 +176,8 @@ def derivation(
     yield simplify
     yield widen_scratch
     yield use_private_sums
-    yield defer_additions
+    if device is not Device.GPU:
+        yield defer_additions
     yield reorder_sums
     yield clear_results
     # A MOBULA_FUNC runs its parfors in order, and may rely on that.
@@ -190,6 +192,7 @@ def last_passes(device: Device = Device.ANY, trusts_parfor: bool = True) -> Iter
         yield hoist_integers
         yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
     elif device is Device.GPU:
+        yield split_into_phases
         yield share_rows
     yield check_accesses
     yield settle_checks

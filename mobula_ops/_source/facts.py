@@ -38,6 +38,8 @@ class Facts(NamedTuple):
     is_elementwise: bool = False
     # Whether its own text makes its threads wait for each other.
     has_barrier: bool = False
+    # If a GPU launches it once for each stretch between its barriers: how many of those there are.
+    phases: Work | None = None
     # Whether it may have accesses that are independent only on its author's word.
     has_unproved_accesses: bool = True
     # Whether it is opaque, and gets a barrier before and after each parallel loop.

@@ -43,7 +43,8 @@ def facts_of(program: Program) -> Facts:
     return Facts(
         # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
-        has_barrier=bool(instructions(program.body, "barrier")),
+        has_barrier=bool(instructions(program.body, "barrier", "end_phase")),
+        phases=program.phases,
         work=None if program.depends_on_team else work_of(program),
         counts_threads=False,
         most_threads=None if program.depends_on_team else widest_loop(program),

@@ -9,8 +9,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from ..._dtypes import INT32, INT64
 from ..._source.signature import Form
 from ..._source.work import OPERATIONS, Work
+from ..folding import holds_all_of
 from ..ir import (
     If,
     Instruction,
@@ -23,6 +25,7 @@ from ..ir import (
     Value,
     blocks_of,
     choice_of,
+    definitions_in,
     instructions,
     walk,
 )
@@ -50,11 +53,11 @@ def work_of(program: Program) -> Work | None:
     counts = _Counts(program)
     summed = [x for x in instructions(program.body, "declare") if x.memory.has_private_sums]
     try:
-        copies = [_joined("*", [-_COST_OF_A_COPY, counts.most(x.operands[0])]) for x in summed]
+        copies = [joined("*", [-_COST_OF_A_COPY, counts.most(x.operands[0])]) for x in summed]
         work = _cost([*program.checks, *program.body], counts)
     except _Unbounded:
         return None
-    return _joined("max", [0, _joined("+", [work, *copies])]) if copies else work
+    return joined("max", [0, joined("+", [work, *copies])]) if copies else work
 
 
 def widest_loop(program: Program) -> Work | None:
@@ -65,17 +68,17 @@ def widest_loop(program: Program) -> Work | None:
         widths = dict.fromkeys(_width(x, counts) for x in loops if x.is_parallel)
     except _Unbounded:
         return None
-    return _joined("max", [1, *widths])
+    return joined("max", [1, *widths])
 
 
 def _width(loop: Loop, counts: _Counts) -> Work:
     """How many threads a parallel loop can keep busy. A row can have a block's."""
     columns = [x for x in walk([loop]) if isinstance(x, Loop) and x.kind is LoopKind.COLUMNS]
     try:
-        longest = _joined("max", [1, *dict.fromkeys(counts.of(x.span) for x in columns)])
+        longest = joined("max", [1, *dict.fromkeys(counts.of(x.span) for x in columns)])
     except _Unbounded:
         longest = _GUESSED_COUNT
-    return _joined("*", [counts.of(loop.span), _joined("min", [_BLOCK, longest])])
+    return joined("*", [counts.of(loop.span), joined("min", [_BLOCK, longest])])
 
 
 class LoopWork:
@@ -96,9 +99,9 @@ class LoopWork:
         for x in statements:
             inside = [self._sum(block.statements, cost) for block in blocks_of(x)]
             if isinstance(x, Loop) and inside != [0]:
-                inside = [_joined("*", [self._iterations(x), *inside])]
+                inside = [joined("*", [self._iterations(x), *inside])]
             parts += [cost(x)] if isinstance(x, Instruction) else inside
-        return _joined("+", parts)
+        return joined("+", parts)
 
     def _iterations(self, loop: Loop) -> Work:
         try:
@@ -113,20 +116,20 @@ def _cost(statements: Sequence[Statement], counts: _Counts) -> Work:
         if isinstance(x, If):
             sides = [_cost(side.statements, counts) for side in (x.then, x.otherwise)]
             # A sum keeps the expression flat, however long a chain of branches with loops is.
-            parts += [1, _joined("max" if {*map(type, sides)} == {int} else "+", sides)]
+            parts += [1, joined("max" if {*map(type, sides)} == {int} else "+", sides)]
         elif isinstance(x, Loop) and x.range:
-            iteration = _joined("+", [1, _cost(x.body.statements, counts)])
-            parts.append(_joined("*", [counts.of(x.range), iteration]))
+            iteration = joined("+", [1, _cost(x.body.statements, counts)])
+            parts.append(joined("*", [counts.of(x.range), iteration]))
         elif not isinstance(x, Instruction):
             raise _Unbounded
         elif x.operation == "declare" and x.memory.role is Role.LOCAL:
             parts.append(counts.most(x.operands[0]))  # It is filled with zeros.
         else:
             parts.append(OPS[x.operation].cost)
-    return _joined("+", parts)
+    return joined("+", parts)
 
 
-def _joined(operation: str, operands: Iterable[Work]) -> Work:
+def joined(operation: str, operands: Iterable[Work]) -> Work:
     """For an operation whose operands may come in any order. It folds the numbers among them."""
     flat: list[Work] = []
     for x in operands:
@@ -140,6 +143,56 @@ def _joined(operation: str, operands: Iterable[Work]) -> Work:
     return (operation, *others) if len(others) > 1 else others[0]
 
 
+def _arguments_of(program: Program) -> dict[Value, Work]:
+    arguments: dict[Value, Work] = {x: x.name for x in program.numbers}
+    for binding in program.bindings:
+        name, form = binding.parameter.name, binding.parameter.type.form
+        for axis, number in enumerate(binding.numbers):
+            if form is Form.VIEW:
+                arguments[number] = "shape", name, axis
+            elif form is Form.RANDOM:
+                del arguments[number]
+    return arguments
+
+
+class CertainCounts:
+    """Finds counts that are never too low, where a result rests on them. It knows fewer forms."""
+
+    def __init__(self, program: Program) -> None:
+        self._names, self._definitions = _arguments_of(program), definitions_in(program.body)
+        self._lengths = program.lengths
+        self.arguments = {name: value for value, name in self._names.items()}
+
+    def of(self, span: Range) -> Work | None:
+        with contextlib.suppress(_Unbounded):
+            return joined("max", [0, self._combined("-", span.stop, span.start, is_exact=False)])
+        return None
+
+    def _value(self, value: Value, is_exact: bool) -> Work:
+        """If it need not be exact, it may be too high."""
+        x = self._definitions.get(value)
+        if value.dtype.is_float or not holds_all_of(INT64, value.dtype):
+            raise _Unbounded
+        if value.constant is not None or value in self._names:
+            return self._names.get(value) or int(value.constant)
+        if not isinstance(x, Instruction):
+            raise _Unbounded
+        if x.operation in ("cast", "count"):
+            (given,) = x.operands
+            # A length that is cut to fewer bits can only become lower.
+            if holds_all_of(value.dtype, given.dtype) or (given in self._lengths and not is_exact):
+                return self._value(given, is_exact)
+        elif x.operation in ("+", "-", "*", "min", "max") and value.dtype in (INT32, INT64):
+            return self._combined(x.operation, *x.operands, is_exact=is_exact)
+        raise _Unbounded
+
+    def _combined(self, operation: str, *operands: Value, is_exact: bool) -> Work:
+        if operation == "-":
+            a, b = self._value(operands[0], is_exact), self._value(operands[1], True)
+            return joined("+", [a, joined("*", [-1, b])])
+        return joined(operation, [self._value(x, is_exact or operation == "*") for x in operands])
+
+
 class _Counts:
     """Finds upper bounds for the counts of loops.
 
@@ -148,14 +201,7 @@ class _Counts:
     """
 
     def __init__(self, program: Program) -> None:
-        self._arguments: dict[Value, Work] = {x: x.name for x in program.numbers}
-        for binding in program.bindings:
-            name, form = binding.parameter.name, binding.parameter.type.form
-            for axis, number in enumerate(binding.numbers):
-                if form is Form.VIEW:
-                    self._arguments[number] = "shape", name, axis
-                elif form is Form.RANDOM:
-                    del self._arguments[number]
+        self._arguments = _arguments_of(program)
         # For each value: its operation and its operands. "counter" has the end of its loop.
         self._definitions: dict[Value, tuple[str, Sequence[Value]]] = {}
         for x in walk([*program.checks, *program.body]):
@@ -171,11 +217,11 @@ class _Counts:
     def of(self, span: Range) -> Work:
         self._steps = 0
         count = self._polynomial(span.stop) - self._polynomial(span.start)
-        return _joined("max", [0, self._most(count)])
+        return joined("max", [0, self._most(count)])
 
     def most(self, value: Value) -> Work:
         self._steps = 0
-        return _joined("max", [0, self._most(self._polynomial(value))])
+        return joined("max", [0, self._most(self._polynomial(value))])
 
     def _definition(self, value: Value) -> tuple[str, Sequence[Value]]:
         """A selection of the smaller or the larger of two values comes as "min" or "max"."""
@@ -215,13 +261,13 @@ class _Counts:
                     cases = [polynomial.substituted(symbol, self._polynomial(x)) for x in choices]
                     if operation == ("min" if factor > 0 else "max"):
                         return self._least_known(cases)
-                    return _joined("max", map(self._most, cases))
+                    return joined("max", map(self._most, cases))
         terms = []
         for monomial, factor in polynomial.terms.items():
             values = [self._symbols[symbol] for symbol in monomial]
             if factor > 0 or all(x in self._arguments for x in values):
-                terms.append(_joined("*", [factor, *map(self._bound, values)]))
-        return _joined("+", terms)
+                terms.append(joined("*", [factor, *map(self._bound, values)]))
+        return joined("+", terms)
 
     def _least_known(self, bounds: Iterable[Polynomial]) -> Work:
         known = []
@@ -230,7 +276,7 @@ class _Counts:
                 known.append(self._most(bound))
         if not known:
             raise _Unbounded
-        return _joined("min", known)
+        return joined("min", known)
 
     def _bound(self, value: Value) -> Work:
         if value in self._arguments:
@@ -244,7 +290,7 @@ class _Counts:
         if operation in ("%", "&"):
             return self._least_known([first, *others])
         if operation == "/" and all(self._symbols[x] in self._arguments for x in others[0].symbols):
-            return "/", self._most(first), _joined("max", [1, self._most(others[0])])
+            return "/", self._most(first), joined("max", [1, self._most(others[0])])
         if operation == ">>" and operands[1].constant:
             return "/", self._most(first), 2 ** (operands[1].constant % 64)
         return self._most(first)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -27,6 +28,7 @@ from ...ir import (
 from ...ops import ADDITIONS, OPS, READS, TEAM_JOINS, WRITES
 from ..lanes.estimates import rare_branches, usual
 from ..lanes.legality import Legality
+from ..launches import phases_of
 
 # The unit of cost is one sector of 32 bytes, and each cost is that of a whole warp.
 _WARP, _OF_ARITHMETIC, _OF_JOIN = 32, 0.25, 8
@@ -39,57 +41,49 @@ _OF_THREAD = ("thread", "first_in_share", "leads_group", "print", "call")
 class Choice(NamedTuple):
     rows: Loop
     columns: Sequence[Loop]
+    # The statements of its phase, between which the threads do not wait for each other.
+    phase: Sequence[Statement]
     gain: float
 
 
-def choose_rows(program: Program) -> Choice | None:
+def choose_rows(program: Program) -> Iterator[Choice]:
+    """There is at most one choice in each phase."""
     is_one_block = instructions(program.body, "barrier", *TEAM_JOINS)
     if is_one_block or program.is_serial or program.depends_on_team:
-        return None
+        return
     chooser = _Chooser(program)
-    choices = filter(None, map(chooser.choice_for, _outermost_loops(program.body)))
-    return max(choices, key=lambda x: x.gain, default=None)
+    for phase in phases_of(program.body):
+        choices = filter(None, (chooser.choice_for(x, phase) for x in _outermost_loops(phase)))
+        yield from heapq.nlargest(1, choices, key=lambda x: x.gain)
 
 
 def may_collide(memory: Memory, loop: Loop, dependence: Dependence) -> bool:
     """Whether two iterations may touch one element, and not only by atomic additions."""
-    accesses = [x for x in dependence.accesses_in(loop) if x.instruction.memory is memory]
-    operations = {x.instruction.operation for x in accesses}
-    if memory.has_private_sums or operations == {"atomic_add"}:
+    if memory.has_private_sums or dependence.separates(loop, memory):
         return False
-    pairs = itertools.combinations_with_replacement(accesses, 2)
-    writing = (x for x in pairs if any(y.instruction.operation in WRITES for y in x))
-    return not (
-        dependence.separates(loop, memory) or all(dependence.are_apart(*x, loop) for x in writing)
-    )
+    accesses = [x for x in dependence.accesses_in(loop) if x.instruction.memory is memory]
+    for pair in itertools.combinations_with_replacement(accesses, 2):
+        operations = {x.instruction.operation for x in pair}
+        is_safe = operations == {"atomic_add"} or operations.isdisjoint(WRITES)
+        if not is_safe and not dependence.are_apart(*pair, loop):
+            return True
+    return False
 
 
 class _Chooser:
     def __init__(self, program: Program) -> None:
-        self._program, self._dependence = program, Dependence(program)
+        self._dependence = Dependence(program)
         self._legality = Legality(program.body, self._dependence)
         self._rare = rare_branches(program.body)
 
-    def choice_for(self, rows: Loop) -> Choice | None:
-        if not self._may_be_shared(rows):
+    def choice_for(self, rows: Loop, phase: Sequence[Statement]) -> Choice | None:
+        if not _may_be_shared(rows, phase):
             return None
         cost, columns = self._when_shared(rows.body.statements)
         alone = _cost(usual(rows.body.statements), Uniformity(rows))
         if not columns or alone < _CLEARLY * cost or _would_copy_long_arrays(rows.body, columns):
             return None
-        return Choice(rows, columns, alone - cost)
-
-    def _may_be_shared(self, rows: Loop) -> bool:
-        if rows.kind is not LoopKind.PARALLEL or rows.span.estimate:
-            return False
-        if captured_arrays(rows) or instructions([rows], *_OF_THREAD):
-            return False
-        # Another loop may rely on having its iteration k on the thread that had this one's.
-        written = targets(self._program.body, Memory, *WRITES)
-        own = {*instructions([rows], *READS, *WRITES)}
-        touched = {x.memory for x in own if x.memory in written and not x.memory.has_private_sums}
-        others = (x for x in instructions(self._program.body, *READS, *WRITES) if x not in own)
-        return touched.isdisjoint(x.memory for x in others)
+        return Choice(rows, columns, phase, alone - cost)
 
     def _when_shared(self, statements: Sequence[Statement]) -> tuple[float, list[Loop]]:
         """The cost for as many rows as a warp has threads, with the best columns, and those."""
@@ -116,6 +110,19 @@ class _Chooser:
             if not is_summed and may_collide(memory, loop, self._dependence):
                 return False
         return not self._legality.obstacle(loop, is_trusted=False, scratch=())
+
+
+def _may_be_shared(rows: Loop, phase: Sequence[Statement]) -> bool:
+    if rows.kind is not LoopKind.PARALLEL or rows.span.estimate:
+        return False
+    if captured_arrays(rows) or instructions([rows], *_OF_THREAD):
+        return False
+    # Another loop may rely on having its iteration k on the thread that had this one's.
+    written = targets(phase, Memory, *WRITES)
+    own = {*instructions([rows], *READS, *WRITES)}
+    touched = {x.memory for x in own if x.memory in written and not x.memory.has_private_sums}
+    others = (x for x in instructions(phase, *READS, *WRITES) if x not in own)
+    return touched.isdisjoint(x.memory for x in others)
 
 
 def _would_copy_long_arrays(block: Block, columns: Collection[Loop]) -> bool:

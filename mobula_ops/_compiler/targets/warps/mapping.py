@@ -44,19 +44,25 @@ _Changes = dict[Statement, list[Statement]]
 
 
 def share_rows(program: Program) -> Program:
-    if not (choice := choose_rows(program)):
+    if not (choices := [*choose_rows(program)]):
         return program
-    dependence, rows = Dependence(program), choice.rows
+    dependence = Dependence(program)
+    changes: _Changes = {x.rows: _shared(x, program, dependence) for x in choices}
+    return replace(program, body=simplified(_summed_alone(replaced(program.body, changes))))
+
+
+def _shared(choice: Choice, program: Program, dependence: Dependence) -> list[Statement]:
+    rows, columns = choice.rows, choice.columns
     sizes = {x.memory: x.operands[0] for x in instructions(program.body, "declare")}
-    summed = {x: replace(x, is_shared=False) for x in _summed_by_column(choice, sizes, dependence)}
-    changes = _made_safe(choice.columns, dependence) | {x: _from_zero(x) for x in choice.columns}
+    summed = [*_summed_by_column(choice, sizes, dependence)]
+    changes = _made_safe(columns, dependence) | {x: _from_zero(x) for x in columns}
     body = Block(replaced(rows.body.statements, changes), rows.body.outputs)
     in_order = replace(rows, range=rows.span._replace(kind=LoopKind.SERIAL), body=body)
 
     code = Ahead(rows)
-    length = _length(code, choice.columns)
+    length = _length(code, columns)
     if program.is_forward:
-        length = code.compute("select", _are_apart(code, rows, sizes), length, _ZERO)
+        length = code.compute("select", _are_apart(code, choice.phase, sizes), length, _ZERO)
     code.emit("begin_rows", length)
     for memory in summed:
         code.emit("begin_columns", sizes[memory], target=memory)
@@ -64,13 +70,18 @@ def share_rows(program: Program) -> Program:
     code.statements += _for_teams(in_order, around)
     for memory in summed:
         code.emit("end_columns", target=memory)
-    statements = replaced(program.body, {rows: code.statements})
-    renamed = {
+    return code.statements
+
+
+def _summed_alone(statements: list[Statement]) -> list[Statement]:
+    """The gradients whose columns the threads sum for themselves need no other private sums."""
+    summed = {x: replace(x, is_shared=False) for x in targets(statements, Memory, "begin_columns")}
+    renamed: _Changes = {
         x: [replace(x, operation=x.operation.replace("add", "column_add"), target=summed[x.memory])]
         for x in instructions(statements)
         if x.target in summed
     }
-    return replace(program, body=simplified(replaced(statements, renamed)))
+    return replaced(statements, renamed)
 
 
 def _summed_by_column(
@@ -126,10 +137,10 @@ def _length(code: Ahead, columns: Sequence[Loop]) -> Value:
     return longest
 
 
-def _are_apart(code: Builder, rows: Loop, sizes: dict[Memory, Value]) -> Value:
+def _are_apart(code: Builder, phase: Sequence[Statement], sizes: dict[Memory, Value]) -> Value:
     """Whether no written argument overlaps another. If one does, a row must keep its order."""
-    written, ends = targets([rows], Memory, *WRITES), {}
-    for x in (x for x in targets([rows], Memory, *READS, *WRITES) if x.role is not Role.LOCAL):
+    written, ends = targets(phase, Memory, *WRITES), {}
+    for x in (x for x in targets(phase, Memory, *READS, *WRITES) if x.role is not Role.LOCAL):
         start, width = code.compute("address", target=x), constant(x.dtype.numpy.itemsize, INT64)
         ends[x] = [code.compute("*", y, width) for y in (start, code.compute("+", start, sizes[x]))]
     holds = constant(True, BOOL)

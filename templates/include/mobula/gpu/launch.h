@@ -28,6 +28,7 @@ inline void require(MOBULA_RUNTIME(Error_t) status) {
 struct Setup {
   Connection link;
   int threads, room_bytes;
+  Phases phases;
 };
 
 // The whole work of a __global__ function, which is to run a kernel's body.
@@ -36,6 +37,7 @@ __device__ inline __attribute__((always_inline)) void enter(const Setup& setup, 
   if (threadIdx.x == 0) {
     connection = setup.link;
     block().threads = setup.threads, block().room_bytes = setup.room_bytes;
+    block().phases = setup.phases;
   }
   flags() = 0;
   MOBULA_BLOCK_BARRIER();
@@ -57,7 +59,22 @@ struct Needs {
   bool separates_loops = false;
   // Whether it has a RowTeam, and whether it has ColumnSums.
   bool shares_rows = false, sums_columns = false;
+  // This is 0 unless the kernel has been cut at its barriers.
+  int64_t phases = 0;
 };
+
+// `declared` is the size of the kernel's own shared memory.
+inline Geometry geometry_for(uint64_t most, const Needs& needs, size_t declared, int processors) {
+  if (needs.counts_groups) most = threads_of_groups(most);
+  const bool has_barrier = !needs.phases && (declared >= kBarrierBytes || needs.separates_loops);
+  // One block passes a barrier far sooner than a launch follows another.
+  const bool is_small = needs.phases > 1 && most <= kOnlyBlock;
+  // A call that allows only one thread may rely on the order of its iterations.
+  if (needs.shares_rows && most > 1 && !has_barrier) {
+    return whole_blocks(is_small ? kBlock : most, processors, needs.sums_columns);
+  }
+  return geometry(most, processors, has_barrier || is_small);
+}
 
 struct Nothing {
   __device__ void operator()() const {}
@@ -101,17 +118,17 @@ class Queue {
     static const size_t declared = shared_bytes(entry);
     int processors = 1;
     require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
-    const bool has_barrier = declared >= kBarrierBytes || needs.separates_loops;
-    if (needs.counts_groups) most = threads_of_groups(most);
-    // A call that allows only one thread may rely on the order of its iterations.
-    const Geometry shape = needs.shares_rows && most > 1 && !has_barrier
-                               ? whole_blocks(most, processors, needs.sums_columns)
-                               : geometry(most, processors, has_barrier);
+    const Geometry shape = geometry_for(most, needs, declared, processors);
     const int room = needs.sums_columns ? kRoomForColumns : needs.wants_room ? kRoomBytes : 0;
-    Setup setup{link_, shape.threads, declared + room <= kMostSharedBytes ? room : 0};
+    const int64_t step = shape.blocks == 1 ? needs.phases : 1;
+    Setup setup{link_, shape.threads, declared + room <= kMostSharedBytes ? room : 0, {}};
     void* arguments[] = {&setup, &body, &inputs...};
-    require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), dim3(shape.blocks),
-                                         dim3(shape.block), arguments, setup.room_bytes, stream_));
+    do {
+      setup.phases = {setup.phases.limit, setup.phases.limit + step};
+      require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), dim3(shape.blocks),
+                                           dim3(shape.block), arguments, setup.room_bytes,
+                                           stream_));
+    } while (setup.phases.limit < needs.phases);
   }
 
   // Launches an empty kernel on the first call for each device. That sets `connection`, which CHECK

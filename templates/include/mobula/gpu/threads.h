@@ -18,9 +18,15 @@ constexpr int kBarrierBytes = 4096;
 
 enum : uint8_t { kInLoop = 1, kMetBarrier = 2 };
 
+// See mobula/gradient/launches.h.
+struct Phases {
+  int64_t first, limit;
+};
+
 // Per-block state that the launch sets up. It is in shared memory because helpers such as parfor
 // get no argument to find it through.
 struct Block {
+  Phases phases;
   int threads, room_bytes;
   uint8_t flags[1024];
 };
