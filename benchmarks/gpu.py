@@ -8,6 +8,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import library
@@ -15,6 +16,7 @@ import sources
 import torch
 import torch.nn.functional as F
 from checking import agree, passes
+from ported_kernels.cases import PORTS, Port
 from timing import HEADING, against_best, median_seconds, shown
 
 import mobula
@@ -83,7 +85,7 @@ def with_backward(
     ours: Any, peer: Any, name: str, inputs: Sequence[torch.Tensor], target: float | None = None
 ) -> Case:
     dy = torch.randn_like(peer(*inputs))
-    inputs = [x.requires_grad_() for x in inputs]
+    inputs = [x.requires_grad_(x.is_floating_point()) for x in inputs]
     return Case(passes(ours, inputs, dy), {name: passes(peer, inputs, dy)}, target, kinks=100)
 
 
@@ -102,6 +104,18 @@ def softmax() -> Case:
         sources.SOFTMAX_IN_FOUR_CALLS, "x[*n, c] -> y[*n, c]", overwrites=("y",), publish=False
     )
     return with_backward(op, lambda x: x.softmax(-1), "torch", [torch.randn(8192, 1024)])
+
+
+def plain_layer_norm(shape: tuple[int, int]) -> Case:
+    kernel = mobula.load_file(Path(__file__).with_name("plain_rows.cpp")).layer_norm
+    op = mobula.from_kernel(kernel, "x[n, c], w[c], b[c] -> y[n, c]", publish=False)
+    inputs = [torch.randn(x) for x in (shape, shape[1], shape[1])]
+    return with_backward(op, lambda x, w, b: F.layer_norm(x, w.shape, w, b), "torch", inputs)
+
+
+def ported(port: Port, scale: int) -> Case:
+    ours, peer = (functools.partial(f, **port.parameters) for f in (port.operator(), port.in_torch))
+    return with_backward(ours, peer, "torch", port.draw(scale))
 
 
 def built_in(name: str, scale: int) -> Case:
@@ -129,6 +143,15 @@ def cases(scale: int) -> dict[str, Callable[[], Case]]:
         },
         "Derived deformable attention with backward": attention,
         "Derived softmax with backward": softmax,
+        **{
+            f"Plain LayerNorm with backward, {shape}": functools.partial(plain_layer_norm, shape)
+            for shape in ((8192 * scale, 1024), (512 * scale, 4096))
+        },
+        **{
+            f"Ported `{name}` with backward": functools.partial(ported, port, scale)
+            for name, port in PORTS.items()
+            if name != "soft_dtw"  # nvcc refuses its arrays of a run-time length.
+        },
         **{name: functools.partial(built_in, name, scale) for name in library.CASES},
     }
 

@@ -193,3 +193,38 @@ MOBULA_KERNEL running_sum_kernel(int n, int c, View<const T, 2> x, View<T, 2> y)
   });
 }
 """)
+
+_STEPS = """
+template <typename T>
+MOBULA_KERNEL steps_kernel(int n, int c, int steps, View<const T, 2> x, const T* w, View<T, 2> y) {{
+  const auto mix = [&](int to, int from) {{
+    parfor(n, [&](int i) {{ y(i, to) += sin(y((i + 301) % n, from)) * w[to]; }});
+  }};
+  parfor(n * c, [&](int k) {{ y(k / c, k % c) = x(k / c, k % c); }});
+  {}
+}}
+"""
+# Each has its launches on the whole GPU for 3 steps. With none, it runs as one block.
+STEPS = {
+    "two loops": ("mix(1, 0);", 2),
+    "time steps": ("for (int t = 1; t <= steps; ++t) mix(t, t - 1);", 4),
+    "backwards": ("for (int t = steps; t > 0; --t) mix(t - 1, t);", 4),
+    "a View's length": ("const int m = x.shape(1); for (int t = 1; t < m; ++t) mix(t, t - 1);", 6),
+    "nested": (
+        "for (int r = 0; r < 2; ++r) { mix(0, 5); for (int t = 0; t < steps; ++t) mix(t + 1, t); }",
+        9,
+    ),
+    "a branch": (
+        "for (int t = 0; t < steps; ++t) if (t % 2) { mix(1, 0), mix(0, 1); } else { mix(2, 1); }",
+        7,
+    ),
+    "one thread's write": ("y(7, 0) = y(500, 1) * w[0]; mix(1, 0);", 3),
+    "a loaded value that is kept": ("const T a = y(9, 0); mix(1, 0), mix(0, 1); y(0, 0) *= a;", 0),
+    "a count from the data": ("for (int t = 0; t < int(w[0] * 4); ++t) mix(t + 1, t);", 0),
+    "a count that is cut": ("for (int t = 0; t < uint8_t(steps + 255) % 4; ++t) mix(t + 1, t);", 0),
+}
+
+
+def steps_operator(name):
+    text = _STEPS.format(STEPS[name][0])
+    return mobula.from_kernel(text, "x[n, c], w[c] -> y[n, c]", publish=False)

@@ -2,7 +2,8 @@
 
 `python tests/random_kernels.py FIRST COUNT` checks the gradients of that many seeds, and prints
 each that fails. A tenth of them also get forward mode and second derivatives checked, with torch.
-With `forward` before FIRST, it checks the printed forward kernels.
+With `forward` before FIRST, it checks the printed forward kernels. With `gpu`, it compares the
+emulator's values and gradients with a CPU's.
 """
 
 import contextlib
@@ -359,7 +360,7 @@ def failures(seed, is_higher=False):
 
 def emulated_failures(seed):
     """Where a GPU's value or gradients differ from a CPU's."""
-    op, found = operator_for(GradientWriter(seed).kernel()), []
+    op, found = operator_for(text := GradientWriter(seed).kernel()), []
     for n, c in ((4, 5), (139, 19), (600, 5)):
         inputs = samples(seed, n=n, c=c)[: 4 if seed % 3 else 3]
         inputs[2] %= min(n, 5)
@@ -368,7 +369,8 @@ def emulated_failures(seed):
             y, pullback = mobula.vjp(op, *map(cupy.asarray, inputs))
             pairs = zip([y, *pullback(1)[:2]], [expected, *on_cpu(1)[:2]], strict=True)
         found += [(n, c, k) for k, (a, b) in enumerate(pairs) if not np.allclose(a.get(), b)]
-    return found
+    # A group's own operator here is not associative, so a warp gives another value.
+    return [x for x in found if x[2] or "[](A& t" not in text]
 
 
 def report(seed):

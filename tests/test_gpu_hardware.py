@@ -7,10 +7,12 @@ import functools
 
 import numpy as np
 import pytest
+import random_rows
 from conftest import ROOT
 from derived_cases import CASES as KERNELS
 from derived_cases import operator_for, samples
-from gpu_sources import GROUPS, PLAIN, TAKE
+from gpu_model import with_rows
+from gpu_sources import GROUPS, PLAIN, TAKE, steps_operator
 from library import FIRST, TRAITS
 from native_operators import CASES
 from operators import Mul
@@ -109,6 +111,35 @@ def test_groups_reduce_rows(device, dtype):
     GROUPS.statistics(len(x), x, out)
     x = x.double()
     assert_near(out.T, [x.sum(1), x.amax(1), x.amin(1), 100 + x.sum(1)])
+
+
+@pytest.mark.sanitised
+@pytest.mark.parametrize("columns", [3, 100, 1030])
+@rehearsed
+def test_threads_share_the_rows_of_a_plain_layer_norm(device, columns):
+    op, arrays = with_rows("layer_norm", 2, columns, 999)
+    inputs = [torch.tensor(x, device=device).double() for x in arrays]
+    expected = with_gradients(lambda x, w, b: torch.layer_norm(x, w.shape, w, b), inputs)
+    assert_near(with_gradients(op, inputs), expected)
+
+
+@pytest.mark.sanitised
+@pytest.mark.parametrize("rows", [40, 9000])
+@rehearsed
+def test_time_steps_agree_with_the_cpu_in_one_launch_or_in_many(device, rows):
+    op = functools.partial(steps_operator("nested"), steps=3)
+    inputs = [torch.rand(shape).double() for shape in ((rows, 6), 6)]
+    assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
+
+
+@pytest.mark.parametrize("seed", range(8))
+@rehearsed
+def test_random_rows_agree_with_the_cpu(device, seed):
+    op = mobula.from_kernel(random_rows.Writer(seed).kernel(), random_rows.SIGNATURE, publish=False)
+    for n, c in random_rows.SHAPES:
+        inputs = [torch.rand(shape).double() for shape in ((n, c), c, n)]
+        expected = with_gradients(lambda *x: op(*x)[0], inputs)
+        assert_near(with_gradients(lambda *x: op(*x)[0], [x.to(device) for x in inputs]), expected)
 
 
 @pytest.mark.parametrize("name", KERNELS)

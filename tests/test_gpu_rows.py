@@ -71,3 +71,13 @@ def test_the_model_counts_a_sector_for_each_thread_that_has_a_row_to_itself(emul
 @pytest.mark.parametrize("seed", range(4))
 def test_random_rows_give_what_a_cpu_gives(seed, emulator):
     assert random_rows.failures(seed) == []
+
+
+def test_a_gradient_is_right_after_a_rows_leader_has_lacked_room_for_its_tape(
+    emulator, monkeypatch
+):
+    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    op, (x,) = with_rows("softmax", 0, 600, 30)
+    x, dy = np.floor(3 * x).astype("f8"), np.cos(x).astype("f8")
+    (dx,) = mobula.vjp(op, emulator.asarray(x))[1](emulator.asarray(dy))
+    np.testing.assert_allclose(dx.get(), softmax(x, dy)[1], 1e-6, 1e-9)

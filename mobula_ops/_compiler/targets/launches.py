@@ -164,8 +164,8 @@ class _Splitter(Builder):
     def _value_of(self, count: Work) -> Value:
         if isinstance(count, int):
             return constant(count, INT64)
-        if argument := self._counts.arguments.get(count):
-            return self.cast(argument, INT64)
+        if isinstance(count, str) or count[0] == "shape":
+            return self.cast(self._counts.arguments[count], INT64)
         operation, *operands = count
         return functools.reduce(
             functools.partial(self.compute, operation), map(self._value_of, operands)

@@ -37,7 +37,7 @@ __device__ inline __attribute__((always_inline)) void enter(const Setup& setup, 
   if (threadIdx.x == 0) {
     connection = setup.link;
     block().threads = setup.threads, block().room_bytes = setup.room_bytes;
-    block().phases = setup.phases;
+    block().phases = setup.phases, block().is_abandoned = false;
   }
   flags() = 0;
   MOBULA_BLOCK_BARRIER();

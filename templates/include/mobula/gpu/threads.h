@@ -28,6 +28,8 @@ struct Phases {
 struct Block {
   Phases phases;
   int threads, room_bytes;
+  // Whether one of its threads has ended for want of memory, so that the call will be repeated.
+  volatile bool is_abandoned;
   uint8_t flags[1024];
 };
 

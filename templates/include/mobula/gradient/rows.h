@@ -40,7 +40,7 @@ class RowTeam {
 
   MOBULA_ON_ROW void wait() const {
     meet_in_warp();
-    if (size() > kWarp) MOBULA_BLOCK_BARRIER();
+    if (size() > kWarp) meet_in_block();
   }
 
   // All get the same result of joining their values with op(a, b).
@@ -53,9 +53,9 @@ class RowTeam {
     }
     if (size() <= kWarp) return own;
     __shared__ uint64_t slots[kBlock / kWarp];
-    MOBULA_BLOCK_BARRIER();
+    meet_in_block();
     if (threadIdx.x % kWarp == 0) mobula_detail::put_in_slot(slots[threadIdx.x / kWarp], own);
-    MOBULA_BLOCK_BARRIER();
+    meet_in_block();
     own = mobula_detail::in_slot<T>(slots[0]);
     for (int k = 1; k < kBlock / kWarp; ++k) own = T(op(own, mobula_detail::in_slot<T>(slots[k])));
     return own;
@@ -83,6 +83,12 @@ class RowTeam {
   // If one has ended at a failed check, the others end here.
   MOBULA_ON_ROW void meet_in_warp() const {
     if (size() > 1 && !MOBULA_MEET_LANES(lanes())) MOBULA_END_THREAD();
+  }
+
+  // If one has ended for want of memory, the others must not go on to fail a check on stale values.
+  MOBULA_ON_ROW static void meet_in_block() {
+    MOBULA_BLOCK_BARRIER();
+    if (mobula_detail::gpu::block().is_abandoned) MOBULA_END_THREAD();
   }
 
   template <typename T>

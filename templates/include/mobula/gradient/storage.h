@@ -56,7 +56,10 @@ class Arena {
 #if MOBULA_ON_GPU
     if (!used_) mobula_detail::fail(__FILE__, __LINE__, "On a GPU, this kernel needs an arena.");
     const int64_t wanted = (bytes + 7) / 8, start = atomic_add(wanted, used_);
-    if (start + wanted > size_) MOBULA_END_THREAD();
+    if (start + wanted > size_) {
+      mobula_detail::gpu::block().is_abandoned = true;
+      MOBULA_END_THREAD();
+    }
     return words_ + start;
 #else
     void* const allocation = __builtin_malloc(bytes + 2 * sizeof(Block));
