@@ -358,6 +358,11 @@ def failures(seed, is_higher=False):
         return found + (higher_failures(op, inputs) if is_higher else [])
 
 
+def depends_on_order(text):
+    """Whether a group has an operator of ours. Those are not associative, as a warp needs."""
+    return "[](A& t" in text
+
+
 def emulated_failures(seed):
     """Where a GPU's value or gradients differ from a CPU's."""
     op, found = operator_for(text := GradientWriter(seed).kernel()), []
@@ -369,8 +374,7 @@ def emulated_failures(seed):
             y, pullback = mobula.vjp(op, *map(cupy.asarray, inputs))
             pairs = zip([y, *pullback(1)[:2]], [expected, *on_cpu(1)[:2]], strict=True)
         found += [(n, c, k) for k, (a, b) in enumerate(pairs) if not np.allclose(a.get(), b)]
-    # A group's own operator here is not associative, so a warp gives another value.
-    return [x for x in found if x[2] or "[](A& t" not in text]
+    return [x for x in found if x[2] or not depends_on_order(text)]
 
 
 def report(seed):

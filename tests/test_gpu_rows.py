@@ -73,9 +73,7 @@ def test_random_rows_give_what_a_cpu_gives(seed, emulator):
     assert random_rows.failures(seed) == []
 
 
-def test_a_gradient_is_right_after_a_rows_leader_has_lacked_room_for_its_tape(
-    emulator, monkeypatch
-):
+def test_a_gradient_is_right_after_a_row_has_lacked_room_for_its_tape(emulator, monkeypatch):
     monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
     op, (x,) = with_rows("softmax", 0, 600, 30)
     x, dy = np.floor(3 * x).astype("f8"), np.cos(x).astype("f8")
