@@ -3,6 +3,7 @@
 import logging
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
@@ -192,6 +193,22 @@ def test_host_code_in_a_kernel_is_a_compile_error_with_advice():
 
 
 @needs_nvcc
+def test_a_clash_such_as_a_new_glibcs_with_cudas_headers_gets_advice():
+    text = """extern "C" double inverse_root(double);
+        extern "C" double inverse_root(double) noexcept(true);
+        MOBULA_KERNEL f_kernel(int n, int* out) { out[0] = n; }"""
+    with pytest.raises(mobula.CompileError, match="newer glibc"):
+        mobula.load_source(text).f.build("cuda", arch="sm_90")
+
+
+@needs_nvcc
+def test_the_models_table_has_the_registers_of_a_kernel_and_of_its_gradient():
+    command = [sys.executable, ROOT / "tests/gpu_model.py", "RMSNorm, 1024"]
+    table = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    assert len(re.findall(r"\| 1\.00 \|.*\| [1-6]\d \| 0 \|$", table, re.M)) == 2
+
+
+@needs_nvcc
 @pytest.mark.parametrize(("call", "name"), [("act(n)", "act"), ("std::array{1}.at(n)", "at")])
 def test_constexpr_code_that_nvcc_would_drop_is_refused(call, name):
     text = f"""int leak(int x) {{ return x / 9; }}
@@ -231,7 +248,11 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
     write(
         "Two/Two.cpp",
         """
-        MOBULA_KERNEL waits_kernel(int n, float* y) { parfor(n, [&](int i) { y[i] = 1; }); ++*y; }
+        MOBULA_KERNEL waits_kernel(int n, float* y) {
+          float total = 0;
+          parfor(n, [&](int i) { total += y[i]; });
+          *y = total;
+        }
         template <typename T>
         MOBULA_KERNEL indexes_kernel(int n, const int* k, T* y) {
           T table[50];

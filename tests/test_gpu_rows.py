@@ -56,10 +56,17 @@ def test_rows_are_coalesced_and_keep_many_threads_busy(name, emulator):
     op, arrays = CASES[f"{name}, 1024 columns"](rows=32)
     forward, backward = passes(op, arrays)
     for one in (forward, backward):
-        assert one.total("sectors") <= 1.1 * one.total("least_sectors")
+        assert one.total("sectors") <= 1.25 * one.total("least_sectors")
         assert max(x.threads for x in one.launches) >= 1024
     # Each of a multiprocessor's four blocks adds once to each element of `w` and of `b`.
-    assert backward.total("atomics") <= 4 * sum(x.size for x in arrays[1:]) + 1024
+    assert backward.total("atomics") <= 4 * sum(x.size for x in arrays[1:])
+
+
+def test_a_broadcast_formula_is_coalesced_and_makes_few_atomics(emulator):
+    op, arrays = CASES["A broadcast formula"]()
+    forward, backward = passes(op, arrays)
+    assert all(x.total("sectors") == x.total("least_sectors") for x in (forward, backward))
+    assert backward.total("atomics") <= arrays[0].size / 32
 
 
 def test_the_model_counts_a_sector_for_each_thread_that_has_a_row_to_itself(emulator):

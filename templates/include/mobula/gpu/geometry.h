@@ -18,6 +18,9 @@ constexpr int kOnlyBlock = 512;
 // This is several times what a multiprocessor runs at once. More blocks would only add scheduling
 // overhead.
 constexpr int kBlocksPerProcessor = 32;
+// A block with BlockSums or ColumnSums ends by adding them to global memory, so there are only as
+// many of those as can run at once.
+constexpr int kBlocksWithSums = 8, kBlocksWithColumns = 4;
 
 // The dynamic shared memory that a block gets, if its kernel uses BlockSums or ColumnSums.
 constexpr int kRoomBytes = 16 << 10, kRoomForColumns = 40 << 10;
@@ -34,22 +37,22 @@ constexpr uint64_t threads_of_groups(uint64_t groups) {
   return (groups < UINT32_MAX ? groups : UINT32_MAX) * kGroup;
 }
 
-// For a kernel whose rows may each take a block. If it sums columns, every block adds its sums to
-// global memory in the end, so there are only as many blocks as can run at once.
-constexpr Geometry whole_blocks(uint64_t most, int processors, bool sums_columns) {
-  const uint64_t limit = uint64_t(processors) * (sums_columns ? 4 : kBlocksPerProcessor);
+// For a kernel whose rows may each take a block.
+constexpr Geometry whole_blocks(uint64_t most, int processors, int blocks_each) {
+  const uint64_t limit = uint64_t(processors) * blocks_each;
   const uint64_t wanted = (most - 1) / kBlock + 1;
   const int blocks = int(wanted < limit ? wanted : limit);
   return {blocks, kBlock, blocks * kBlock};
 }
 
 // `most` is how many threads the kernel can use, and is positive.
-constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier) {
+constexpr Geometry geometry(uint64_t most, int processors, bool has_barrier,
+                            int blocks_each = kBlocksPerProcessor) {
   if (has_barrier) {
     const int threads = most < kOnlyBlock ? int(most) : kOnlyBlock;
     return {1, threads, threads};
   }
-  const uint64_t limit = uint64_t(processors) * kBlocksPerProcessor * kBlock;
+  const uint64_t limit = uint64_t(processors) * blocks_each * kBlock;
   const int threads = int(most < limit ? most : limit);
   // Small blocks spread a few heavy iterations over more multiprocessors.
   int block = kBlock;

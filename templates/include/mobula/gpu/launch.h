@@ -69,11 +69,14 @@ inline Geometry geometry_for(uint64_t most, const Needs& needs, size_t declared,
   const bool has_barrier = !needs.phases && (declared >= kBarrierBytes || needs.separates_loops);
   // One block passes a barrier far sooner than a launch follows another.
   const bool is_small = needs.phases > 1 && most <= kOnlyBlock;
+  const int blocks_each = needs.sums_columns ? kBlocksWithColumns
+                          : needs.wants_room ? kBlocksWithSums
+                                             : kBlocksPerProcessor;
   // A call that allows only one thread may rely on the order of its iterations.
   if (needs.shares_rows && most > 1 && !has_barrier) {
-    return whole_blocks(is_small ? kBlock : most, processors, needs.sums_columns);
+    return whole_blocks(is_small ? kBlock : most, processors, blocks_each);
   }
-  return geometry(most, processors, has_barrier || is_small);
+  return geometry(most, processors, has_barrier || is_small, blocks_each);
 }
 
 struct Nothing {
