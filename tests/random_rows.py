@@ -15,14 +15,14 @@ from emulation import emulating
 import mobula
 from mobula_ops._compiler.targets.warps import choosing
 
-SIGNATURE = "x[n, c], w[c], s[n] -> y[n, c], z[n]"
+SIGNATURE = "x[n, c], w[c], s[n] -> y[n, c], z[n], h[n, 3, c]"
 KERNEL = """
 template <typename T>
 MOBULA_KERNEL rows_kernel(int n, int c, View<const T, 2> x, const T* w, const T* s,
-                          View<T, 2> y, T* z) {{
+                          View<T, 2> y, T* z, View<T, 3> h) {{
   parfor(n, [&](int i) {{
     T a = s[i], b = 1, v[2] = {{a, 2}};
-    int at = 0;
+    int at = 0, r = 1, m = 0;
     {}
     z[i] += a - b + v[1] * x(i, at);
   }});
@@ -30,17 +30,19 @@ MOBULA_KERNEL rows_kernel(int n, int c, View<const T, 2> x, const T* w, const T*
 """
 # One thread for each row, parts of a warp, a warp, and a block.
 SHAPES = (3, 1), (70, 3), (19, 20), (9, 100), (6, 600)
+_LAYERS = "3", "3", "2 + i % 2"
 _RANGES = (
     *["int j = 0; j < c; ++j"] * 4,
     *("int j = 1; j < c; ++j", "int j = c - 1; j >= 0; --j", "int j = at; j < c; ++j"),
-    *("int j = 0; j < c; j += 2", "int j = 0; j < c / 2; ++j"),
+    *("int j = 0; j < c; j += 2", "int j = 0; j < c / 2; ++j", "int j = 0; j < m; ++j"),
 )
 _STEPS = (
     *("y(i, j) = {0};", "y(i, j) += {0};", "y(i, c - 1 - j) = {0};", "y(i, j / 2) += {0};"),
     *("y(i, j) = {0}, t += y(i, j) / c;", "t += {0} / c;", "t += {0} / c;", "z[i] += {0} / c;"),
     *("t = std::max(t, {0});", "if ({0} > t) t = {0}, k = j;", "t = t / 2 + {0};", "t = {0};"),
     *("v[j % 2] += {0} / c;", "if ({0} > T(1.4)) break; t += w[j] / c;"),
-    "T u[2] = {{{0}, b}}; for (int m = 0; m < 2; ++m) u[m] *= w[j]; y(i, j) = u[j % 2];",
+    "T u[2] = {{{0}, b}}; for (int e = 0; e < 2; ++e) u[e] *= w[j]; y(i, j) = u[j % 2];",
+    *["h(i, r, j) = {0};"] * 4,
 )
 _SINGLES = (
     *("a = sin(a + y(i, c / 2));", "y(i, at) = b;", "y(i, 0) *= a;", "z[i] = b * w[0];"),
@@ -55,6 +57,7 @@ class Writer:
 
     def term(self):
         own = ["x(i, j)", "x(i, j)", "y(i, j)", "x(i, c - 1 - j)", "x(n - 1 - i, j)", "w[j]"]
+        own += ["h(i, r - 1, j)", "h(i, r - 1, (j + 1) % c)", "h(i, r - 1, c - 1 - j)"]
         others = [*own, "w[j]", "w[j / 2]", "a", "b", "s[i]", "v[j % 2]", "y(i, 0)"]
         return f"sin({self.pick(own)} * {self.pick(others)} + x(i, j))"
 
@@ -62,12 +65,14 @@ class Writer:
         step = self.pick(_STEPS).format(self.term())
         step = self.pick([step, step, f"if (x(i, j) > T(0.3)) {{ {step} }}"])
         loop = f"for ({self.pick(_RANGES)}) {{ {step} }}"
-        return f"{{ T t = 0; int k = at; {loop} {self.pick('ab')} += sin(t), at = k; }}"
+        total = self.pick(["a", "b", "h(i, r, m)", "y(i, m)"])
+        return f"{{ T t = 0; int k = at; {loop} {total} += sin(t), at = k; }}"
 
     def statement(self):
         inner = self.pick([self.loop(), self.loop(), self.pick(_SINGLES)])
-        around = ["", "", "", "if (s[i] > T(0.5))", "for (int r = 0; r < 1 + i % 2; ++r)"]
-        return f"{self.pick(around)} {{ {inner} }}"
+        outer = ["", "", "if (s[i] > T(0.5))", *(f"for (int r = 1; r < {x}; ++r)" for x in _LAYERS)]
+        middle = self.pick(["", "", "for (int m = 0; m < std::min(c, 4); ++m)"])
+        return f"{self.pick(outer)} {middle} {{ {inner} }}"
 
     def kernel(self):
         parts = [self.loop(), *(self.statement() for _ in range(self.random.randint(1, 4)))]
@@ -91,7 +96,7 @@ def failures(seed):
                 expected = results(op, arrays)
             with emulating() as cupy:
                 shared = results(op, [*map(cupy.asarray, arrays)])
-            names = ("y", "z", "dx", "dw", "ds")
+            names = ("y", "z", "h", "dx", "dw", "ds")
             found += [
                 f"{name} differs for {n} rows of {c}"
                 for name, a, b in zip(names, shared, expected, strict=True)

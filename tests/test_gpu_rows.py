@@ -86,3 +86,38 @@ def test_a_gradient_is_right_after_a_row_has_lacked_room_for_its_tape(emulator, 
     x, dy = np.floor(3 * x).astype("f8"), np.cos(x).astype("f8")
     (dx,) = mobula.vjp(op, emulator.asarray(x))[1](emulator.asarray(dy))
     np.testing.assert_allclose(dx.get(), softmax(x, dy)[1], 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ("h(i, t, j) = h(i, t - 1, (j + 1) % c);", lambda x: np.roll(x, -1, 1)),
+        (
+            "T a = 0; for (int k = 0; k < c; ++k) a += h(i, t - 1, k); h(i, t, j) = a;",
+            lambda x: x.sum(1, keepdims=True) + 0 * x,
+        ),
+        (
+            "T a = h(i, t - 1, j); for (int k = 0; k < j; ++k) a += h(i, t, k) / c;h(i, t, j) = a;",
+            lambda x: (
+                np.linalg.solve(np.eye(x.shape[1]) - np.tri(x.shape[1], k=-1) / x.shape[1], x.T).T
+            ),
+        ),
+    ],
+    ids=["a neighbour", "a sum", "substitution"],
+)
+def test_a_step_sees_what_the_rows_other_threads_wrote_in_the_last(step, expected, emulator):
+    text = f"""template <typename T>
+        MOBULA_KERNEL steps_kernel(int n, int c, View<const T, 2> x, View<T, 3> h) {{
+          parfor(n, [&](int i) {{
+            for (int j = 0; j < c; ++j) h(i, 0, j) = x(i, j);
+            for (int t = 1; t < 3; ++t) for (int j = 0; j < c; ++j) {{ {step} }}
+          }});
+        }}"""
+    op = mobula.from_kernel(text, "x[n, c] -> h[n, 3, c]", publish=False)
+    for columns in (4, 7, 40):
+        x = drawn((3, columns))[0].astype("f8")
+        h, pullback = mobula.vjp(op, emulator.asarray(x))
+        np.testing.assert_allclose(h.get()[:, 2], expected(expected(x)))
+        once = expected(np.eye(columns))
+        dx = sum(h.get()[:, t] @ np.linalg.matrix_power(once, t).T for t in range(3))
+        np.testing.assert_allclose(pullback(h)[0].get(), dx)

@@ -158,6 +158,8 @@ class Dependence:
 
         They are in different iterations of the loop `around`, and else in the same of every loop.
         """
+        if around and around not in a.loops:
+            raise ValueError("The loop is not one of those of this program.")
         varying = {*a.loops} ^ {*b.loops} | {*filter(None, [around])}
         ours, theirs = a.parallel_loop, b.parallel_loop
         is_divided_alike = ours and theirs and ours.kind is theirs.kind

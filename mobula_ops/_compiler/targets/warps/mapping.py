@@ -30,6 +30,7 @@ from ...ir import (
     instructions,
     replaced,
     targets,
+    walk,
 )
 from ...ops import READS, WRITES
 from ...passes.ahead import Ahead
@@ -67,7 +68,7 @@ def _shared(choice: Choice, program: Program, dependence: Dependence) -> list[St
     for memory in summed:
         code.emit("begin_columns", sizes[memory], target=memory)
     around = replace(program, body=replaced(program.body, {rows: [in_order]}))
-    code.statements += _for_teams(in_order, around)
+    code.statements += _for_teams(in_order.span, around)
     for memory in summed:
         code.emit("end_columns", target=memory)
     return code.statements
@@ -151,8 +152,9 @@ def _are_apart(code: Builder, phase: Sequence[Statement], sizes: dict[Memory, Va
     return holds
 
 
-def _for_teams(rows: Loop, program: Program) -> list[Statement]:
-    """In the program, `rows` is a serial loop whose columns are parallel ones."""
+def _for_teams(span: Range, program: Program) -> list[Statement]:
+    """The program's loop over this range is a serial one, whose columns are parallel ones."""
+    (rows,) = (x for x in walk(program.body) if isinstance(x, Loop) and x.range is span)
     roles = Roles([rows], (), ())
     sharer = _RowSharer(rows, roles, barriers_needed([rows], roles, Dependence(program)))
     sharer.copy([rows])
