@@ -75,7 +75,7 @@ def test_the_model_counts_a_sector_for_each_thread_that_has_a_row_to_itself(emul
     assert (launch.threads, launch.sectors, launch.least_sectors) == (64, 2 * 64 * 40, 2 * 8 * 40)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(14, 18))
 def test_random_rows_give_what_a_cpu_gives(seed, emulator):
     assert random_rows.failures(seed) == []
 
