@@ -129,6 +129,11 @@ def quotient(a: int, b: int) -> int:
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
+def is_wide(*values: Value) -> bool:
+    """Whether all are integers of 32 bits or more."""
+    return all("int" in x.dtype.kind and x.dtype.numpy.itemsize >= 4 for x in values)
+
+
 def holds_all_of(wide: DType, narrow: DType) -> bool:
     """Whether both are integer types, and the first has every value of the second."""
     if wide.is_float or narrow.is_float:

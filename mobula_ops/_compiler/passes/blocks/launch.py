@@ -10,6 +10,7 @@ from ...._dtypes import INT32, INT64
 from ...analysis.integers import MOST_TERMS
 from ...analysis.polynomials import Polynomial
 from ...building import Builder
+from ...folding import is_wide
 from ...ir import (
     Carried,
     Instruction,
@@ -170,11 +171,6 @@ class Formulas:
 def _is_modest(value: Value) -> bool:
     """Whether it is a constant, and not a negative one that has been made unsigned."""
     return value.constant is not None and bool(value.constant <= INT32.highest)
-
-
-def is_wide(*values: Value) -> bool:
-    """Whether all are integers of 32 bits or more."""
-    return all("int" in x.dtype.kind and x.dtype.numpy.itemsize >= 4 for x in values)
 
 
 class StrideLoop(NamedTuple):

@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from ...._dtypes import INT64
 from ...analysis.liveness import Needs
+from ...folding import is_wide
 from ...ir import (
     Block,
     Check,
@@ -26,7 +27,7 @@ from ...ir import (
 )
 from ..ahead import Ahead
 from ..simplifying import simplified
-from .launch import Formulas, StrideLoop, is_wide, stride_loop, used_in
+from .launch import Formulas, StrideLoop, stride_loop, used_in
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 # A loop with a smaller constant step is one thread's own walk.

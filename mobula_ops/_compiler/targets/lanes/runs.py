@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...._dtypes import INT64, UINT64
 from ...building import Builder
-from ...folding import holds_all_of
+from ...folding import holds_all_of, is_wide
 from ...ir import (
     Block,
     Carried,
@@ -68,7 +68,7 @@ class Runs:
         yield self._span.counter, 1
         same = {self._span.counter}
         for x in instructions([self._loop], "cast", "*"):
-            if not (x.result and _is_wide(x.result) and same.intersection(x.operands)):
+            if not (x.result and is_wide(x.result) and same.intersection(x.operands)):
                 continue
             if x.operation == "cast":
                 same.add(x.result)
@@ -84,7 +84,7 @@ class Runs:
         quotients: dict[Value, _Cut] = {}
         narrowed = set() if dividend is self._span.counter else {dividend}
         for x in instructions([self._loop], "cast", "/", "%", "-"):
-            if not x.result or not _is_wide(x.result):
+            if not x.result or not is_wide(x.result):
                 continue
             a, b = x.operands[0], x.operands[-1]
             if x.operation == "cast" and a in quotients:
@@ -204,10 +204,6 @@ class Runs:
         ]
         span = Range(step, _ZERO, length, is_backwards=self._span.is_backwards)
         return replace(loop, body=Block(statements, loop.body.outputs), range=span, carried=carried)
-
-
-def _is_wide(value: Value) -> bool:
-    return not value.dtype.is_float and value.dtype.numpy.itemsize >= 4
 
 
 def _is_exact_product(x: Instruction, result: Value) -> bool:
