@@ -43,7 +43,8 @@ def derived(
 def printed(kernel, *values, lanes=False):
     """The forward kernel with these template arguments, or why it is opaque."""
     signature, values = kernel._signature, [DTYPES.get(x, x) for x in values]
-    request = kernel._units["cpu"].request([signature], values, settings_for(lanes))
+    settings = settings_for(lanes)
+    request = kernel._units[settings.backend].request([signature], values, settings)
     with tempfile.TemporaryDirectory() as folder:
         return forward.read_forward(request, Path(folder))[0]
 

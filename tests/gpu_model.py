@@ -2,8 +2,9 @@
 
 The emulator has one multiprocessor, so 256 rows here are like 34,000 on an H100. For each pass this
 prints its launches, the threads of the narrowest, the sectors of 32 bytes that its warps touch, the
-fewest that could hold the same bytes, its global atomics, and its scratch memory as a multiple of
-the inputs and outputs. With nvcc, it also prints the registers and the spilled bytes for sm_90.
+fewest that could hold the same bytes, its global atomics and their part of the sectors, and its
+scratch memory as a multiple of the inputs and outputs. With nvcc, it also prints the registers and
+the spilled bytes for sm_90.
 """
 
 import contextlib
@@ -27,8 +28,8 @@ from mobula_ops._errors import NoCompilerError
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 HEADINGS = (
-    *("Pass", "Launches", "Threads", "Sectors", "Least", "Ratio", "Atomics", "Scratch"),
-    *("Registers", "Spilled"),
+    *("Pass", "Launches", "Threads", "Sectors", "Least", "Ratio", "Atomics"),
+    *("Their sectors", "Scratch", "Registers", "Spilled"),
 )
 
 
@@ -37,7 +38,15 @@ class Launch(ctypes.Structure):
 
     _fields_ = tuple(
         (name, ctypes.c_uint64)
-        for name in ("blocks", "threads", "requests", "sectors", "least_sectors", "atomics")
+        for name in (
+            "blocks",
+            "threads",
+            "requests",
+            "sectors",
+            "least_sectors",
+            "atomics",
+            "atomic_sectors",
+        )
     )
 
 
@@ -138,9 +147,45 @@ def deformable_attention():
     return mobula.from_kernel(text, signature, publish=False), arrays
 
 
+def integers(limit, *shape, dtype="i8"):
+    return np.random.default_rng(0).integers(1, limit, shape).astype(dtype)
+
+
+def sequences():
+    u, delta, decay, *others = drawn(*[(2, 160, 64)] * 2, (160, 16), *[(2, 64, 16)] * 2, 160)
+    return [u, delta, -decay, *others]
+
+
+def gaussians():
+    centres, conics, opacities, colours = drawn((60, 2), (60, 3), 60, (60, 3))
+    lists = np.arange(5) * 50, integers(60, 200)
+    return [
+        32 * centres,
+        conics / 100 + np.float32([0.02, 0, 0.02]),
+        opacities / 4,
+        colours,
+        *lists,
+    ]
+
+
+# The inputs and the parameters of each kernel in benchmarks/ported_kernels/, at a small size.
+PORTED = {
+    "rope": (drawn((2, 64, 32, 2), (64, 32, 2)), {}),
+    "group_points": ([*drawn((2, 8, 256)), integers(256, 2, 32, 32, dtype="i4")], {}),
+    "chamfer": (drawn((2, 512, 3), (2, 64, 3)), {}),
+    "selective_scan": (sequences(), {}),
+    "ctc": ([-drawn((50, 16, 32))[0], integers(32, 16, 20)], {}),
+    "heat": ([x / 5 for x in drawn((64, 64), (64, 64))], {"steps": 10}),
+    "splat": (gaussians(), {"H": 32, "W": 32}),
+    "upfirdn": (drawn((1, 4, 32, 32), (4, 4)), {"up": 2, "down": 1, "pad": 2}),
+    "attention": (drawn(*[(5, 64, 32)] * 3), {}),
+}
+
+
 def ported(name):
-    port = from_benchmarks("ported_kernels.cases").PORTS[name]
-    return port.with_all_outputs(), [x.numpy() for x in port.draw(1)], port.parameters
+    text = (BENCHMARKS / "ported_kernels" / f"{name}.cpp").read_text()
+    signature = text.partition("\n")[0].removeprefix("// ")
+    return mobula.from_kernel(text, signature, publish=False), *PORTED[name]
 
 
 def broadcast_formula():
@@ -160,17 +205,6 @@ CASES = {
     for columns in (1024, 4096)
 }
 CASES |= {"A broadcast formula": broadcast_formula, "Deformable attention": deformable_attention}
-PORTED = [
-    "rope",
-    "group_points",
-    "chamfer",
-    "selective_scan",
-    "ctc",
-    "heat",
-    "splat",
-    "upfirdn",
-    "attention",
-]
 CASES |= {f"Ported {name}": functools.partial(ported, name) for name in PORTED}
 
 
@@ -188,7 +222,12 @@ def needs_of(built):
 def row_for(name, one, own_bytes):
     sectors, least = one.total("sectors"), one.total("least_sectors")
     cells = [name, len(one.launches), min(x.threads for x in one.launches), sectors, least]
-    cells += [f"{sectors / least:.2f}", one.total("atomics"), f"{one.scratch / own_bytes:.2f}"]
+    cells += [
+        f"{sectors / least:.2f}",
+        one.total("atomics"),
+        one.total("atomic_sectors"),
+        f"{one.scratch / own_bytes:.2f}",
+    ]
     return "| " + " | ".join(map(str, [*cells, *needs_of(one.built)])) + " |"
 
 

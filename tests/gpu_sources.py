@@ -219,9 +219,39 @@ STEPS = {
         7,
     ),
     "one thread's write": ("y(7, 0) = y(500, 1) * w[0]; mix(1, 0);", 3),
-    "a loaded value that is kept": ("const T a = y(9, 0); mix(1, 0), mix(0, 1); y(0, 0) *= a;", 0),
+    "a loaded value that is kept": ("const T a = y(9, 0); mix(1, 0), mix(0, 1); y(0, 0) *= a;", 4),
     "a count from the data": ("for (int t = 0; t < int(w[0] * 4); ++t) mix(t + 1, t);", 0),
-    "a count that is cut": ("for (int t = 0; t < uint8_t(steps + 255) % 4; ++t) mix(t + 1, t);", 0),
+    "a count that is cut": ("for (int t = 0; t < uint8_t(steps + 255) % 4; ++t) mix(t + 1, t);", 4),
+    "a sum that scales": (
+        """T s = w[1];
+        parfor(n, [&](int i) { s += y(i, 0); });
+        parfor(n, [&](int i) { y(i, 1) /= s; });""",
+        3,
+    ),
+    "a sum in each step": (
+        """T last = 1;
+        for (int t = 0; t < steps; ++t) {
+          T s = 1;
+          parfor(n, [&](int i) { s += y(i, 0) * y(i, 0) / n; });
+          parfor(n, [&](int i) { y(i, 0) = last * y(i, 0) / s + w[t % c]; });
+          last = s;
+        }
+        y(0, 1) = last;""",
+        9,
+    ),
+    "an argmax": (
+        """T best = 0; int where = 0;
+        parfor(n, [&](int i) { if (y(i, 2) > best) best = y(i, 2), where = i; });
+        y(where, 3) *= best;""",
+        6,
+    ),
+    "a local array of sums": (
+        """T s[2] = {};
+        parfor(n, [&](int i) { s[i % 2] += y(i, 0); });
+        parfor(n, [&](int i) { y(i, 1) *= s[i % 2]; });""",
+        7,
+    ),
+    "a branch on the data": ("if (y(600, 1) > w[2]) mix(1, 0), mix(0, 1); else mix(2, 1);", 4),
 }
 
 

@@ -13,13 +13,13 @@ import numpy as np
 from emulation import emulating
 
 import mobula
-from mobula_ops._compiler.targets.warps import choosing
+from mobula_ops._compiler.targets.warps import choosing, spreading
 
-SIGNATURE = "x[n, c], w[c], s[n] -> y[n, c], z[n], h[n, 3, c]"
+SIGNATURE = "x[n, c], w[c], s[n] -> y[n, c], z[n], h[n, 3, c], g[c]"
 KERNEL = """
 template <typename T>
 MOBULA_KERNEL rows_kernel(int n, int c, View<const T, 2> x, const T* w, const T* s,
-                          View<T, 2> y, T* z, View<T, 3> h) {{
+                          View<T, 2> y, T* z, View<T, 3> h, T* g) {{
   parfor(n, [&](int i) {{
     T a = s[i], b = 1, v[2] = {{a, 2}};
     int at = 0, r = 1, m = 0;
@@ -28,8 +28,8 @@ MOBULA_KERNEL rows_kernel(int n, int c, View<const T, 2> x, const T* w, const T*
   }});
 }}
 """
-# One thread for each row, parts of a warp, a warp, and a block.
-SHAPES = (3, 1), (70, 3), (19, 20), (9, 100), (6, 600)
+# One thread for each row, parts of a warp, a warp, a block, and several blocks.
+SHAPES = (3, 1), (70, 3), (19, 20), (9, 100), (6, 600), (2, 2101)
 _LAYERS = "3", "3", "2 + i % 2"
 _RANGES = (
     *["int j = 0; j < c; ++j"] * 4,
@@ -42,11 +42,16 @@ _STEPS = (
     *("t = std::max(t, {0});", "if ({0} > t) t = {0}, k = j;", "t = t / 2 + {0};", "t = {0};"),
     *("v[j % 2] += {0} / c;", "if ({0} > T(1.4)) break; t += w[j] / c;"),
     "T u[2] = {{{0}, b}}; for (int e = 0; e < 2; ++e) u[e] *= w[j]; y(i, j) = u[j % 2];",
+    *(
+        "g[j] += {0} / n;",
+        "g[j / 2] += {0} / n;",
+        "h(i, r, j) = {0}, h(i, 0, (j + 1) % c) += w[j];",
+    ),
     *["h(i, r, j) = {0};"] * 4,
 )
 _SINGLES = (
     *("a = sin(a + y(i, c / 2));", "y(i, at) = b;", "y(i, 0) *= a;", "z[i] = b * w[0];"),
-    *("v[at % 2] = a * b;", "b = cos(z[i]);", "if (a > T(0.9)) return;"),
+    *("v[at % 2] = a * b;", "b = cos(z[i]);", "g[at] += a;", "if (a > T(0.9)) return;"),
 )
 
 
@@ -79,33 +84,36 @@ class Writer:
         return KERNEL.format("\n".join(self.random.sample(parts, len(parts))))
 
 
-def results(op, arrays):
-    outputs, pullback = mobula.vjp(op, *arrays)
-    return [*outputs, *pullback(outputs)]
+def differences(op, arrays, names, **parameters):
+    """The names of the outputs and the gradients that a GPU gives otherwise than a CPU."""
+
+    def results(given):
+        outputs, pullback = mobula.vjp(op, *given, **parameters)
+        return [*outputs, *pullback(outputs)]
+
+    with mobula.config.TempConfig(USING_OPTIMIZATION=False):
+        expected = results(arrays)
+    with emulating() as cupy:
+        triples = zip(names.split(), results(map(cupy.asarray, arrays)), expected, strict=True)
+    return [name for name, a, b in triples if not np.allclose(a.get(), b, 1e-7, 1e-9)]
 
 
 def failures(seed):
     op = mobula.from_kernel(Writer(seed).kernel(), SIGNATURE, publish=False)
     rng, found = random.Random(seed), []
-    with mock.patch.multiple(
-        choosing, _CLEARLY=0, _cost_as_columns=lambda _: rng.choice([0, 0, 0, 1e30])
+    costs = {"_CLEARLY": 0, "_cost_as_columns": lambda _: rng.choice([0, 0, 0, 1e30])}
+    with (
+        mock.patch.multiple(choosing, **costs),
+        mock.patch.object(spreading, "_SHORTEST_ROW", 2000),
     ):
         for n, c in SHAPES:
             arrays = [*map(np.random.default_rng(seed).random, [(n, c), c, n])]
-            with mobula.config.TempConfig(USING_OPTIMIZATION=False):
-                expected = results(op, arrays)
-            with emulating() as cupy:
-                shared = results(op, [*map(cupy.asarray, arrays)])
-            names = ("y", "z", "h", "dx", "dw", "ds")
-            found += [
-                f"{name} differs for {n} rows of {c}"
-                for name, a, b in zip(names, shared, expected, strict=True)
-                if not np.allclose(a.get(), b, 1e-7, 1e-9)
-            ]
+            names = differences(op, arrays, "y z h g dx dw ds")
+            found += [f"{name} differs for {n} rows of {c}" for name in names]
     return found
 
 
-if __name__ == "__main__":
+def main(failures):
     os.environ["MOBULA_VERIFY_IR"] = "1"
     first, count = map(int, sys.argv[1:])
     for seed in range(first, first + count):
@@ -113,3 +121,7 @@ if __name__ == "__main__":
             print(seed, failures(seed)[:3] or "passed", flush=True)
         except Exception as error:
             print(seed, f"{type(error).__name__}: {str(error)[:600]}", flush=True)
+
+
+if __name__ == "__main__":
+    main(failures)

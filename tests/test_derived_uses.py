@@ -46,7 +46,7 @@ def test_every_framework_gets_the_gradient(framework, shape):
 def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
     name, emulator, monkeypatch
 ):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
     op, inputs = operator_for(CASES[name]), samples(n=40)
     found = mobula.vjp(op, *map(emulator.asarray, inputs))[1](1)
     for ours, expected in zip(found[:2], mobula.vjp(op, *inputs)[1](1), strict=False):
@@ -56,7 +56,7 @@ def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
 def test_a_captured_gradient_does_not_wait_and_reports_an_arena_that_is_too_small(
     emulator, monkeypatch
 ):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
     op, inputs = operator_for(CASES["outputs that are read back"]), samples(n=33)
     pullback = mobula.vjp(op, *map(emulator.asarray, inputs))[1]
 
@@ -88,6 +88,7 @@ def test_nvcc_reads_a_source_and_builds_its_gradient(command, write):
           parfor(n, [&](int i) {
             CHECK_GT(c, 0);
             for (int j = 1; j < c; ++j) y(i, j / 2) = acc_t<T>(y(i, j - 1)) * w[j] + x(i, j);
+            while (y(i, 0) > 1) y(i, 0) = y(i, 0) * w[0];
         #if USING_CUDA
             y(i, 0) = math::exp(x(i, 0));
         #endif
@@ -99,8 +100,7 @@ def test_nvcc_reads_a_source_and_builds_its_gradient(command, write):
         "import mobula\nmobula.from_kernel(mobula.func.scan, 'x[n, c], w[c] -> y[n, c]')",
     )
     text = command("build", "Scan", "--dtypes", "float16", "--cpu", "x86-64", "--cuda", "sm_90")
-    # They are the kernel, its gradient, and the check that the gradient's tapes had enough room.
-    assert "Built 3 cuda specialisations" in text
+    assert "Built 2 cuda specialisations" in text
 
 
 def test_a_bundle_has_one_general_kernel_and_needs_no_parser(command, python, write, tmp_path):

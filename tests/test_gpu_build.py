@@ -170,8 +170,8 @@ def test_shipped_kernels_build_without_warnings_or_spills(resources, source, wan
             False,
         ),
         (ROWS, "shift:half sum_picked:float sum_picked:double", False),
-        (TOGETHER, "apart:float partial:float rotate:float", False),
-        (TOGETHER, "rows:half argmax:half", True),
+        (TOGETHER, "apart:float partial:float rotate:float argmax:half", False),
+        (TOGETHER, "rows:half", True),
     ],
     ids=["plain", "shared rows", "beside a barrier", "with a barrier"],
 )
@@ -249,9 +249,8 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
         "Two/Two.cpp",
         """
         MOBULA_KERNEL waits_kernel(int n, float* y) {
-          float total = 0;
-          parfor(n, [&](int i) { total += y[i]; });
-          *y = total;
+          for (float total = 0; total < 9;) parfor(n, [&](int i) { total += y[i]; });
+          *y = 0;
         }
         template <typename T>
         MOBULA_KERNEL indexes_kernel(int n, const int* k, T* y) {
@@ -263,7 +262,10 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
     text = command("inspect", "Two", "--cuda", "sm_80")
     waits, indexes = text.split("\nkernel ")[1:]
     assert text.startswith("for sm_80")
-    assert re.search(r"\d+ registers, 0 bytes spilled, 0 bytes of local.*\n.*as one block", waits)
+    assert re.search(
+        r"0 bytes spilled, 0 bytes of local.*\n.*as one block.*line 3, the arguments set no",
+        waits,
+    )
     assert re.search(r"indexes<float32>\n.* 200 bytes of local memory, \d+ bytes of sh.*$", indexes)
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import random_steps
 from gpu_model import drawn, passes
 from gpu_sources import STEPS, steps_operator
 
@@ -12,7 +13,7 @@ import mobula
 def test_values_and_gradients_are_those_of_a_cpu_for_any_count_of_steps(name, emulator):
     op = steps_operator(name)
     for n, steps in ((700, 3), (700, 0), (700, -2), (40, 4)):
-        arrays = [x.astype("f8") for x in drawn((n + 500 * ("write" in name), 6), 6)]
+        arrays = [x.astype("f8") for x in drawn((n + 600 * ("00, 1)" in STEPS[name][0]), 6), 6)]
         with mobula.config.TempConfig(USING_OPTIMIZATION=False):
             expected, on_cpu = mobula.vjp(op, *arrays, steps=steps)
         y, pullback = mobula.vjp(op, *map(emulator.asarray, arrays), steps=steps)
@@ -21,10 +22,28 @@ def test_values_and_gradients_are_those_of_a_cpu_for_any_count_of_steps(name, em
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_each_phase_fills_the_gpu_unless_a_value_must_pass_between_them(name, emulator, launch_log):
+def test_each_phase_fills_the_gpu_unless_the_data_decide_the_count_of_steps(
+    name, emulator, launch_log
+):
     steps_operator(name)(*map(emulator.asarray, drawn((700, 6), 6)), steps=3)
     blocks = [int(line.split()[1]) for line in launch_log() if line.startswith("launch")]
-    assert blocks == ([17] * STEPS[name][1] or [1])
+    assert [x >= 8 for x in blocks] == ([True] * STEPS[name][1] or [False])
+
+
+def test_a_gradient_with_checkpoints_fills_the_gpu_in_a_few_launches_for_each_step(emulator):
+    op, steps = steps_operator("a sum in each step"), 40
+    arrays = [x.astype("f8") for x in drawn((600, 2), 2)]
+    backward = passes(op, arrays, {"steps": steps})[1]
+    assert min(x.blocks for x in backward.launches) > 1
+    assert len(backward.launches) < 15 * steps
+    y, pullback = mobula.vjp(op, *arrays, steps=steps)
+    for found, expected in zip(backward.results, pullback(y), strict=True):
+        np.testing.assert_allclose(found.get(), expected, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("seed", [1, 21])
+def test_random_steps_give_what_a_cpu_gives(seed, emulator):
+    assert random_steps.failures(seed) == []
 
 
 def test_little_work_in_many_steps_is_one_launch(emulator, launch_log):

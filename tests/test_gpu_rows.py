@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import random_rows
-from gpu_model import CASES, drawn, passes, with_rows
+from emulation import emulating
+from gpu_model import CASES, PORTED, counted, drawn, passes, with_rows
 from gpu_sources import ROWS
 
 import mobula
@@ -23,7 +24,9 @@ def softmax(x, dy):
 
 
 @pytest.mark.parametrize(("reference", "vectors"), [(layer_norm, 2), (softmax, 0)])
-@pytest.mark.parametrize("shape", [(300, 1), (70, 3), (19, 20), (9, 100), (6, 600), (2, 11000)])
+@pytest.mark.parametrize(
+    "shape", [(300, 1), (70, 3), (19, 20), (9, 100), (6, 600), (2, 11000), (2, 33000)]
+)
 def test_rows_of_any_length_get_their_values_and_gradients(reference, vectors, shape, emulator):
     op, arrays = with_rows(reference.__name__, vectors, shape[1], shape[0])
     arrays = [x.astype("f8") for x in arrays]
@@ -62,6 +65,74 @@ def test_rows_are_coalesced_and_keep_many_threads_busy(name, emulator):
     assert backward.total("atomics") <= 4 * sum(x.size for x in arrays[1:])
 
 
+@pytest.mark.parametrize("name", ["LayerNorm", "Softmax"])
+def test_a_few_long_rows_fill_the_gpu(name, emulator):
+    op, arrays = with_rows(
+        {"LayerNorm": "layer_norm", "Softmax": "softmax"}[name],
+        2 * (name == "LayerNorm"),
+        1 << 15,
+        rows=1,
+    )
+    for one in passes(op, arrays):
+        assert min(x.blocks for x in one.launches) >= 4
+        assert one.total("sectors") <= 1.25 * one.total("least_sectors")
+
+
+@pytest.mark.parametrize(("dtype", "shift", "width"), [("f4", 0, 16), ("f2", 0, 16), ("f4", 1, 4)])
+def test_a_thread_moves_16_bytes_at_once_where_that_is_aligned(dtype, shift, width, emulator):
+    op, (x, w) = with_rows("rms_norm", 1, 2048, rows=4)
+    x, w = x.astype(dtype), w.astype(dtype)
+    given = emulator.asarray(np.zeros(x.size + shift, dtype))[shift:].reshape(x.shape)
+    given[...] = emulator.asarray(x)
+    with emulating("counting_nvcc") as cupy:
+        one = counted(cupy, lambda: [op(given, cupy.asarray(w))], [])
+    expected = x * w / np.sqrt(np.mean(np.square(x, dtype="f8"), 1, keepdims=True) + 1e-5)
+    np.testing.assert_allclose(one.results[0].get(), expected, 2e-3, 1e-6)
+    # It passes over `x` twice, and over `w` and `y` once.
+    assert one.total("requests") == 4 * x.nbytes // (32 * width)
+
+
+def test_rows_that_all_add_to_one_array_are_shared_too(emulator):
+    text = """MOBULA_KERNEL pool_kernel(int n, int c, View<const float, 2> x, const int64_t* bag,
+                                        View<float, 2> y, float* loss) {
+      parfor(n, [&](int i) {
+        float total = 0;
+        for (int j = 0; j < c; ++j) y(bag[i], j) += x(i, j), total += x(i, j);
+        loss[0] += total * total;
+      });
+    }"""
+    op = mobula.from_kernel(text, "x[n, c], bag[n] -> y[3, c], loss[1]", publish=False)
+    x, bags = drawn((50, 64))[0], np.arange(50) % 3
+    forward = passes(op, [x, bags])[0]
+    y, loss = (a.get() for a in forward.results)
+    np.testing.assert_allclose(y, [x[k::3].sum(0) for k in range(3)], 1e-5)
+    np.testing.assert_allclose(loss, np.square(x.sum(1)).sum(), 1e-5)
+    assert forward.total("sectors") <= 1.25 * forward.total("least_sectors")
+
+
+def test_deformable_attentions_atomics_touch_an_eighth_as_many_sectors_as_there_are_of_them(
+    emulator,
+):
+    backward = passes(*CASES["Deformable attention"]())[1]
+    assert backward.total("atomic_sectors") <= backward.total("atomics") / 8
+    # Each of 256 rows has 16 samples of 4 corners and 32 channels.
+    assert backward.total("atomics") <= 256 * 16 * 4 * 32
+
+
+@pytest.mark.parametrize("name", PORTED)
+def test_each_port_has_many_blocks_and_little_scratch_memory(name, emulator):
+    op, arrays, parameters = CASES[f"Ported {name}"]()
+    forward, backward = passes(op, arrays, parameters)
+    assert min(x.blocks for x in (*forward.launches, *backward.launches)) > 1
+    # These two have long tapes for each small result.
+    limit = {"attention": 7, "splat": 40}.get(name, 4)
+    assert backward.scratch < limit * sum(x.nbytes for x in (*arrays, *forward.results))
+    y, pullback = mobula.vjp(op, *arrays, **parameters)
+    expected = pullback((y[0], *[None] * len(y[1:])) if isinstance(y, tuple) else y)
+    for a, b in zip(backward.results, expected, strict=True):
+        assert a is b is None or np.allclose(a.get(), b, 1e-3, 1e-4 * np.abs(b).max())
+
+
 def test_a_broadcast_formula_is_coalesced_and_makes_few_atomics(emulator):
     op, arrays = CASES["A broadcast formula"]()
     forward, backward = passes(op, arrays)
@@ -81,7 +152,7 @@ def test_random_rows_give_what_a_cpu_gives(seed, emulator):
 
 
 def test_a_gradient_is_right_after_a_row_has_lacked_room_for_its_tape(emulator, monkeypatch):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
     op, (x,) = with_rows("softmax", 0, 600, 30)
     x, dy = np.floor(3 * x).astype("f8"), np.cos(x).astype("f8")
     (dx,) = mobula.vjp(op, emulator.asarray(x))[1](emulator.asarray(dy))

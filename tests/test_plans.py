@@ -36,11 +36,11 @@ def test_the_plans_for_one_shape_serve_any_other(op):
 
 
 def test_a_plan_that_includes_others_grows_their_arenas(emulator, monkeypatch):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.generated_plan._FIRST_ARENA", 8)
+    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
     text = """MOBULA_KERNEL power_kernel(int n, const double* x, double* y, int k) {
       parfor(n, [&](int i) {
         double product = 1;
-        for (int j = 0; j < k; ++j) product *= x[i];
+        for (int j = 0; j < k && product < 99; ++j) product *= x[i];
         y[i] = product;
       });
     }"""

@@ -17,11 +17,10 @@ from .._build.cuda.files import cuda_file
 from .._build.gpu_toolchain import gpu_settings
 from .._build.library import load_library
 from .._build.toolchain import Settings, current_settings
-from .._compiler.request import ARENA, Derivative
+from .._compiler.request import Derivative
 from .._dtypes import DType
 from .._errors import ArgumentValueError, CompileError
 from .._front_ends.declared.generated import GENERAL, Variant
-from .._front_ends.declared.generated_plan import arena_check
 from .._kernels.kernel import Kernel
 from .._kernels.unit import Units
 from .._prebuilt import known, targets
@@ -145,9 +144,6 @@ def _contents(found: Survey, used: _Used, dtypes: Sequence[DType], settings: Set
             missing.append(f"the gradient of {name}: {error}")
     declared = {key: _declared(kernel) for key, kernel in kernels.items()}
     generated = [*{declared[key]: kernel for key, kernel in kernels.items()}.values()]
-    parameters = {p.name for kernel in generated for p in kernel._signature.parameters}
-    if settings.backend != "cpu" and parameters.issuperset(ARENA):
-        generated.append(arena_check())
     jobs += [Job(x._units, x._signature, ()) for x in generated]
     return _Contents(jobs, declared, missing)
 

@@ -23,15 +23,14 @@ from .._front_ends.declared.generated import GENERAL
 from .._loading.folders import load
 from .._memory import driver
 from .._prebuilt.bundle import entry_name
+from .._source.facts import Facts
 from .survey import Job, Survey, survey
 
 # The value to try for an integer template parameter that has no default.
 _GUESS = 4
 _USUAL_GPU = "sm_90"
-_ONE_BLOCK = (
-    "it will run as one block, on one multiprocessor, because its threads wait for each other, or "
-    "it declares 3 KiB of shared memory. Split it in two, or use parfor_group."
-)
+# Why a kernel that the compiler has not read would run as one block.
+_ONE_BLOCK = "its threads wait for each other, or it declares 3 KiB of shared memory"
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -138,7 +137,11 @@ def _fails(jobs: list[Job], settings: Settings) -> bool:
             is_authors = job.signature.is_kernel and not job.units["cpu"].stated_facts
             reading = is_authors and _reading(job, settings)
             if settings.backend != "cpu":
-                lines = [*_resources(job, settings)]
+                lines = [
+                    *_resources(
+                        job, settings, getattr(reading, "facts", job.units["cpu"].stated_facts)
+                    )
+                ]
             elif isinstance(reading, Generated) and settings.rewrites:
                 lines = [*_lanes(job, settings, reading.lane_notes)]
             else:
@@ -177,7 +180,7 @@ def _loops(job: Job, settings: Settings) -> Iterator[str]:
         yield f"  {place}{loop.kind} {verdict}{reason}"
 
 
-def _resources(job: Job, settings: Settings) -> Iterator[str]:
+def _resources(job: Job, settings: Settings, facts: Facts | None) -> Iterator[str]:
     functions = resources_of(job.request(settings))
     if job.signature.is_kernel:
         # The launch chooses between two versions of a kernel. This is the more demanding one.
@@ -190,7 +193,8 @@ def _resources(job: Job, settings: Settings) -> Iterator[str]:
             f"{x.shared_bytes} bytes of shared memory"
         )
         if x.runs_as_one_block:
-            yield f"  warning: {_ONE_BLOCK}"
+            reason = (facts and facts.one_block) or _ONE_BLOCK
+            yield f"  warning: it will run as one block, on one multiprocessor, because {reason}."
 
 
 def _short(path: str) -> str:

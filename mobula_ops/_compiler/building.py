@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from .._dtypes import BOOL, INT64, DType
 from .folding import cannot_fail, holds_all_of
-from .ir import Block, Check, If, Instruction, Statement, Target, Value, Variable, constant
+from .ir import (
+    Block,
+    Check,
+    If,
+    Instruction,
+    Loop,
+    Memory,
+    Range,
+    Statement,
+    Target,
+    Value,
+    Variable,
+    constant,
+)
 from .ops import OPS, is_pure
 from .request import Place
 
@@ -82,6 +95,14 @@ class Builder:
         return self.compute(
             "/", self.compute("+", self.compute("-", way, constant(1, INT64)), step), step
         )
+
+    def fill_with_zeros(
+        self, memory: Memory, count: Value, position: Callable[[Value], Value] = lambda x: x
+    ) -> None:
+        elements = Range(Value(INT64, "k"), constant(0, INT64), count)
+        with self.block() as body:
+            self.emit("store", position(elements.counter), constant(0, memory.dtype), target=memory)
+        self.statements.append(Loop(body, self.place, elements))
 
     def any_of(self, conditions: Iterable[Value]) -> Value:
         result = constant(False, BOOL)

@@ -29,6 +29,8 @@ from .request import InOrder, LaneNote, Place
 REGION = DType("region", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
 # The number of a lambda or a function.
 CALLABLE = DType("callable", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
+# Neighbouring elements of an array, which a GPU loads together.
+PACK = DType("pack", "auto", "int", np.dtype("int32"), 0, 0)
 
 _T = TypeVar("_T")
 
@@ -76,6 +78,14 @@ class Role(enum.Enum):
         return self not in (Role.INPUT, Role.CONST)
 
 
+@dataclass(eq=False, frozen=True)
+class Capacity:
+    """All the threads' copies of a local array have at most `shared + each * threads` elements."""
+
+    each: Work
+    shared: Work
+
+
 @dataclass(eq=False, slots=True)
 class Memory:
     """An array of numbers."""
@@ -92,6 +102,10 @@ class Memory:
     is_per_lane: bool = False
     # Whether it is a local array in which reverse mode keeps values. Its indices need no checks.
     is_tape: bool = False
+    # For a local array that targets/scratch.py is to move into an argument.
+    capacity: Capacity | None = None
+    # Whether it is a local array that lasts from one launch to the next. See targets/launches.py.
+    is_kept: bool = False
     # For a thread's own part of another array, that array. See targets/phases.py.
     adds_to: Memory | None = None
     # Whether it is a local array that all the threads of a CUDA block use.
@@ -238,6 +252,8 @@ class LoopKind(enum.Enum):
     # threads divide the columns.
     ROWS = enum.auto()
     COLUMNS = enum.auto()
+    # The same, but each thread has as many neighbouring columns as a pack does.
+    RUNS = enum.auto()
 
 
 class Estimate(NamedTuple):
@@ -340,6 +356,10 @@ class Program:
     overwritten: tuple[str, ...] = ()
     # How many phases it has, if targets/launches.py has cut it at its barriers.
     phases: Work | None = None
+    # If it could not be cut there: where and why.
+    one_block: str = ""
+    # The parameters that a plan must work out: each number's value, and each array's length.
+    planned: Mapping[str, Work] = field(default_factory=dict)
     # What each thread runs before the body. See passes/checks.py.
     checks: list[Statement] = field(default_factory=list)
     # A forward kernel's parameters. Those of a derivative follow from what it uses.

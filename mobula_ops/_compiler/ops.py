@@ -200,10 +200,19 @@ def _acting(
 
 
 def _joins(name: str, expression: str, rule: Any = "") -> Iterator[Op]:
-    """One for all the kernel's threads, and one for those that share a row."""
-    for prefix, owner, own_rule in (("team", "{team}", rule), ("row", ROW_TEAM, "")):
-        text = Template(f"{owner}.join({{0}}, [](auto a, auto b) {{{{ return {expression}; }}}})")
+    """For all the kernel's threads, for those that share a row, and for targets/launches.py."""
+    join = f"[](auto a, auto b) {{{{ return {expression}; }}}}"
+    calls = {
+        "team": "{team}.join(",
+        "row": f"{ROW_TEAM}.join(",
+        "block": "gradient::join_block({team}, ",
+    }
+    for prefix, call in calls.items():
+        text, own_rule = Template(f"{call}{{0}}, {join})"), rule if prefix == "team" else ""
         yield Op(f"{prefix}_{name}", "T -> T", text, own_rule, effects=Effect.ORDERED, cost=25)
+    text = Template(f"gradient::join_grid({{team}}, {{target}}, {{1}}, {{2}}, {join})")
+    effects = Effect.READS | Effect.ORDERED
+    yield Op(f"grid_{name}", "int64 T int32 -> T", text, effects=effects, target=Memory, cost=25)
 
 
 def _of_lanes(name: str, types: str, text: str, **options: Any) -> Op:
@@ -222,8 +231,21 @@ def _store_of_fields(count: int) -> Op:
     return _lanes_access(f"store_{count}_fields", f"int64 int64 {'T ' * count}bool ->", text)
 
 
-# What a printed kernel calls its gradient::RowTeam.
+def _store_of_pack(width: int) -> Op:
+    items = ", ".join(f"{{{k + 1}}}" for k in range(width))
+    text = f"gradient::store_pack(&{{target}}[{{0}}], {items})"
+    return _acting(Memory, f"store_pack_of_{width}", f"int64 {'T ' * width}->", _WRITES, text)
+
+
+# What a printed kernel calls its gradient::RowTeam, and the type and the method of each question.
 ROW_TEAM = "mobula_row"
+ROW_QUERIES = {
+    "row_member": ("int32", "id"),
+    "row_size": ("int32", "size"),
+    "row_team": ("int32", "number"),
+    "row_has_packs": ("bool", "has_packs"),
+}
+PACK_WIDTHS = (2, 4, 8)
 # Lanes reach records of so many elements with whole vectors and shuffles.
 FIELD_COUNTS = (2, 3, 4, 8)
 _UNARY, _BINARY, _TEST, _COMPARISON = "T -> T", "T T -> T", "T -> bool", "T T -> bool"
@@ -487,9 +509,17 @@ _ROWS = (
       {"first_phase": "-> int64", "phase_limit": "-> int64", "is_phase": "int64 -> bool"}.items()),
     _acting(NoneType, "end_phase", "->", Effect.VISIBLE, "gradient::end_phase()"),
     # Only targets/warps makes these, for the classes of mobula/gradient/rows.h.
-    _acting(NoneType, "begin_rows", "int64 ->", Effect.VISIBLE,
-            f"const gradient::RowTeam {ROW_TEAM}({{team}}, {{0}})"),
-    _acting(NoneType, "row_member", "-> int32", _ORDERED, f"{ROW_TEAM}.id()"),
+    # Both take the rows' length. The first also takes a pack's width, and the second their count.
+    _acting(NoneType, "begin_rows", "int64 int32 ->", Effect.VISIBLE,
+            f"const gradient::RowTeam {ROW_TEAM}({{team}}, {{0}}, {{1}})"),
+    _acting(NoneType, "begin_long_rows", "int64 int64 ->", Effect.VISIBLE,
+            f"const auto {ROW_TEAM} = gradient::RowTeam::of_blocks({{team}}, {{0}}, {{1}})"),
+    *(_acting(NoneType, name, f"-> {result}", _ORDERED, f"{ROW_TEAM}.{method}()")
+      for name, (result, method) in ROW_QUERIES.items()),
+    _acting(Memory, "load_pack", "int64 int32 -> any", _READS,
+            "gradient::load_pack<{1}>(&{target}[{0}])"),
+    Op("of_pack", "any int32 -> any", Template("{0}.items[{1}]"), is_safe=True),
+    *map(_store_of_pack, PACK_WIDTHS),
     _acting(NoneType, "row_barrier", "->", Effect.VISIBLE, f"{ROW_TEAM}.wait()"),
     _acting(Memory, "begin_columns", "int64 ->", Effect.VISIBLE,
             f"const gradient::ColumnSums mobula_{{target}}({ROW_TEAM}, {{target}}, {{0}})"),

@@ -74,10 +74,13 @@ from .targets.lanes.unrolling import unroll_short_loops
 from .targets.launches import split_into_phases
 from .targets.lengths import drop_lengths, drop_sizes
 from .targets.phases import defer_additions
+from .targets.scratch import find_capacities, use_scratch
 from .targets.sharing import estimate_sharing
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
 from .targets.warps.mapping import share_rows
+from .targets.warps.packing import pack_columns
+from .targets.warps.spreading import spread_long_rows
 from .verify import MalformedProgram, verify
 
 # A pass returns a new program, and never changes the one that it is given.
@@ -192,19 +195,25 @@ def last_passes(device: Device = Device.ANY, trusts_parfor: bool = True) -> Iter
         yield hoist_integers
         yield functools.partial(choose_lanes, trusts_parfor=trusts_parfor)
     elif device is Device.GPU:
+        yield find_capacities
         yield split_into_phases
         yield share_rows
+        yield spread_long_rows
     yield check_accesses
     yield settle_checks
     yield saturate_casts
     yield drop_lengths
     yield simplify
+    if device is Device.GPU:
+        yield use_scratch
 
 
 def final_passes(device: Device = Device.ANY) -> Iterator[Pass]:
-    """Facts are read before these, which rewrite the loops that are marked for SIMD lanes."""
+    """Facts are read before these, which rewrite loops for SIMD lanes or for packs."""
     if device is Device.CPU:
         yield cut_into_runs
+    elif device is Device.GPU:
+        yield pack_columns
     yield prepare_lanes
     yield unroll_short_loops
     yield hoist_accesses
@@ -312,7 +321,7 @@ def generate(
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
         program = _run(final_passes(device), program)
-        return print_derivative(program, derivative.kernel_name(subject.name)), facts
+        return print_derivative(program, derivative.kernel_name(subject.name), device), facts
     except RecursionError:
         raise Refusal(
             f"The gradient of {subject.name} cannot be derived, because its expressions or blocks "

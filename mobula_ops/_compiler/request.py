@@ -16,8 +16,10 @@ from .._source.signature import Parameter
 OUR_HEADERS = b"#include <mobula_op.h>\n"
 # With a position after it, this is the function in a unit's text that names a specialisation.
 ENTRY = "mobula_chosen_kernel_"
-# The last parameters of a generated kernel with tapes. On a GPU, they give it the memory for those.
-ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used")
+# The parameter that says for how many threads a generated kernel's scratch arrays have room.
+THREADS = "mobula_threads"
+# The last parameters of one with other tapes. On a GPU, they give it the memory for those.
+ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used", "mobula_is_last_try")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"
 # This stands in place of each line that gives the author's code other options than ours would get.

@@ -52,6 +52,7 @@ class NativeRunner:
         """It takes the lengths, the adapter and the device from the other runner."""
         if config.DEBUG or plan.counters or RequireZeros in map(type, plan.steps):
             raise NeedsPython
+        like = like.given(numbers)
         scratch = [x.buffer for x in plan.allocations if x.buffer not in plan.results]
         self.scratch = [*map(like.describe, scratch)]
         self._names = [x.name for x in (*plan.arguments, *plan.results, *scratch) if x]

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from .._dtypes import DType
 from .kernel import Kernel
 from .lengths import Checks
-from .shapes import ArrayShape, Length, literal
+from .shapes import ArrayShape, Length, literal, named
 
 
 class Buffer(NamedTuple):
@@ -36,6 +36,11 @@ class Number(NamedTuple):
     """One of the numbers that each run is given."""
 
     position: int
+
+    @property
+    def length(self) -> Length:
+        """Its name in an expression, which only the result of `Runner.given` can evaluate."""
+        return named(f"number {self.position}")
 
 
 # A Buffer, a Number, a Length, or else a constant. None is an absent array, and ABSENT a default.
@@ -96,3 +101,9 @@ class Plan:
     counters: Sequence[Buffer] = ()
     # The buffers that start as zeros, and to which the steps do nothing but add.
     sums: Collection[Buffer] = ()
+
+    @property
+    def named_lengths(self) -> set[Length]:
+        """Those that its kernels' arguments depend on."""
+        given = (x for step in self.steps if isinstance(step, Launch) for x in step.arguments)
+        return {name for x in given if isinstance(x, Length) for name in x.names()}

@@ -78,6 +78,10 @@ class Runner:
             function(*pick(frame))
         return self._results(frame)
 
+    def given(self, numbers: Sequence[Any]) -> Runner:
+        """The runner for these numbers, whose `lengths` has all that the plan needs."""
+        return self
+
     def describe(self, buffer: Buffer) -> Description:
         return Description(buffer.dtype, self.lengths.shape_of(buffer.shape), self.device)
 

@@ -7,6 +7,9 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from .._source.work import Work
+from .segments import segment_length, segment_number, shortest_segment
+
 
 def _extreme(built_in: Callable[..., Any], method: str) -> Callable[[Any, Any], Any]:
     """A tracer's integer has a method of its own. Comparing it would fix which one is larger."""
@@ -27,6 +30,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "min": _extreme(min, "__sym_min__"),
     "max": _extreme(max, "__sym_max__"),
+    **{x.__name__: x for x in (shortest_segment, segment_length, segment_number)},
 }
 
 
@@ -66,9 +70,20 @@ def literal(value: int) -> Length:
 
 def combined(operation: str, a: Length, b: Length) -> Length:
     text = f"{operation}({a.text}, {b.text})"
-    if not operation.isalpha():
+    if not operation.isidentifier():
         text = f"({a.text}) {operation} ({b.text})"
     return Length(text, 0, operation, (a, b))
+
+
+def length_of(work: Work, known: Mapping[str, Length]) -> Length:
+    """`known` has the length that each of its names stands for."""
+    if isinstance(work, str):
+        return known[work]
+    if isinstance(work, int):
+        return literal(work) if work >= 0 else combined("-", literal(0), literal(-work))
+    operation, *operands = work
+    combine = functools.partial(combined, "//" if operation == "/" else operation)
+    return functools.reduce(combine, (length_of(x, known) for x in operands))
 
 
 class ArrayShape(NamedTuple):

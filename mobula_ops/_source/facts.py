@@ -40,6 +40,10 @@ class Facts(NamedTuple):
     has_barrier: bool = False
     # If a GPU launches it once for each stretch between its barriers: how many of those there are.
     phases: Work | None = None
+    # How many numbers each thread then keeps from one launch to the next.
+    kept_words: int = 0
+    # If a GPU must run it as one block instead: where and why.
+    one_block: str = ""
     # Whether it may have accesses that are independent only on its author's word.
     has_unproved_accesses: bool = True
     # Whether it is opaque, and gets a barrier before and after each parallel loop.
@@ -82,6 +86,9 @@ class Facts(NamedTuple):
     # The arrays that a derived forward kernel keeps for its backward kernel. Each has a name, the
     # name of a dtype, and the factors of its length.
     residuals: tuple[tuple[str, str, tuple[int | str, ...]], ...] = ()
+    # The parameters of a derived kernel that its plan works out, in order: the value of a number,
+    # or the length of a scratch array.
+    planned: tuple[tuple[str, Work], ...] = ()
     # Whether it is a derived kernel that calls functions of the source that it was derived from.
     needs_authors_source: bool = False
 

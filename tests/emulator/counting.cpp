@@ -8,6 +8,7 @@
 #include <array>
 #include <cstdint>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 namespace {
@@ -21,11 +22,12 @@ struct Warp {
   std::vector<Request> requests;
 };
 struct Launch {
-  uint64_t blocks, threads, requests, sectors, least_sectors, atomics;
+  uint64_t blocks, threads, requests, sectors, least_sectors, atomics, atomic_sectors;
 };
 
 std::vector<Bytes> global_arrays;
 std::vector<Launch> launches;
+std::unordered_set<const void*> atomic_instructions;
 std::unordered_map<const void*, std::array<Warp, 32>> by_instruction;
 // The running thread's position in its block. The host's accesses do not count.
 int thread = -1;
@@ -66,15 +68,19 @@ const Launch* launch_number(size_t k) { return k < launches.size() ? &launches[k
 void count_launch(uint64_t blocks, uint64_t block) { launches.push_back({blocks, blocks * block}); }
 void count_for_thread(int position) { thread = position; }
 void count_atomic(const void* instruction, const void* address, size_t size) {
-  if (note(instruction, address, size)) launches.back().atomics += 1;
+  if (!note(instruction, address, size)) return;
+  launches.back().atomics += 1, atomic_instructions.insert(instruction);
 }
 void count_block() {
   for (auto& [instruction, warps] : by_instruction) {
+    Launch& launch = launches.back();
+    const uint64_t before = launch.sectors;
     for (Warp& warp : warps) {
-      for (Request& request : warp.requests) count(request, launches.back());
+      for (Request& request : warp.requests) count(request, launch);
     }
+    if (atomic_instructions.count(instruction)) launch.atomic_sectors += launch.sectors - before;
   }
-  by_instruction.clear(), thread = -1;
+  by_instruction.clear(), atomic_instructions.clear(), thread = -1;
 }
 
 // For the compiler.

@@ -120,9 +120,16 @@ inline bool release_lanes(unsigned first, unsigned last) {
     waiting |= unsigned(states[k] == kAtWarpBarrier) << (k - first);
   }
   bool goes_on = false;
-  for (unsigned k = first; waiting && k < last; ++k) {
-    if (states[k] != kAtWarpBarrier || awaited[k] & running & ~waiting) continue;
-    states[k] = kReady, goes_on = true;
+  while (waiting) {
+    // Only those that wait for the same lanes are at the same barrier.
+    const unsigned lanes = awaited[first + __builtin_ctz(waiting)];
+    unsigned together = 0;
+    for (unsigned k = first; k < last; ++k)
+      together |= unsigned(awaited[k] == lanes) << (k - first);
+    together &= waiting, waiting &= ~together;
+    if (lanes & running & ~together) continue;
+    for (; together; together &= together - 1) states[first + __builtin_ctz(together)] = kReady;
+    goes_on = true;
   }
   return goes_on;
 }
@@ -218,6 +225,8 @@ inline unsigned __ballot_sync(unsigned mask, bool vote) {
 }
 inline void __threadfence_system() {}
 inline void __trap() { std::abort(); }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 
 namespace emulator {

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..._source.facts import Facts
-from ..ir import Loop, LoopKind, Memory, Program, instructions, targets, walk
+from ..ir import Loop, LoopKind, Memory, Program, Statement, instructions, targets, walk
+from ..request import THREADS
 from .aliasing import clashes_of, written_arrays
 from .teams import thread_query
 from .work import widest_loop, work_of
@@ -40,22 +43,31 @@ def facts_of(program: Program) -> Facts:
     """The IR has no global variables, locks or system threads, so those facts are all false."""
     arrays = targets(program.body, Memory, "declare")
     sums_columns = bool(instructions(program.body, "begin_columns"))
+    most_threads = None if program.depends_on_team else widest_loop(program)
     return Facts(
         # Even with no parallel loop, a derivative is written for a team of any size.
         divides_work=True,
         has_barrier=bool(instructions(program.body, "barrier", "end_phase")),
         phases=program.phases,
+        kept_words=kept_words(program.body),
+        one_block=program.one_block,
         work=None if program.depends_on_team else work_of(program),
         counts_threads=False,
-        most_threads=None if program.depends_on_team else widest_loop(program),
+        most_threads=THREADS if program.planned else most_threads,
+        planned=(*program.planned.items(),),
         adds_atomically=bool(instructions(program.body, "atomic_add", "fetch_add")),
         has_own_atomics=bool(instructions(program.body, "compare_exchange")),
         shares_sums=sums_columns or any(x.has_private_sums or x.adds_to for x in arrays),
-        shares_rows=bool(instructions(program.body, "begin_rows")),
+        shares_rows=bool(instructions(program.body, "begin_rows", "begin_long_rows")),
         sums_columns=sums_columns,
         overwrites=program.overwritten,
         needs_authors_source=bool(instructions(program.body, "call")),
     )
+
+
+def kept_words(statements: Sequence[Statement]) -> int:
+    declarations = instructions(statements, "declare")
+    return sum(x.operands[0].constant for x in declarations if x.memory.is_kept)
 
 
 def _parallel_loops(program: Program) -> list[Loop]:

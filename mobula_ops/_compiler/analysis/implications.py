@@ -41,14 +41,14 @@ class Continuing:
 
     def __init__(self, loop: Loop) -> None:
         self._definitions = definitions_in([loop])
-        self._truths: dict[Value, bool] = {}
+        self.truths: dict[Value, bool] = {}
         pending = {loop.again: True} if loop.again else {}
         while pending:
             for guard in pending.items():
-                self._truths.update(implied_by(*guard, self._definitions))
-            sides = {self._side(x): truth for x, truth in self._truths.items()}
+                self.truths.update(implied_by(*guard, self._definitions))
+            sides = {self._side(x): truth for x, truth in self.truths.items()}
             pending = {
-                x: y for x, y in sides.items() if x.constant is None and x not in self._truths
+                x: y for x, y in sides.items() if x.constant is None and x not in self.truths
             }
 
     def truth_of(self, condition: Value) -> bool | None:
@@ -56,7 +56,7 @@ class Continuing:
         if isinstance(definition, Instruction) and definition.operation == "!":
             truth = self.truth_of(definition.operands[0])
             return truth if truth is None else not truth
-        return self._truths.get(condition, condition.constant)
+        return self.truths.get(condition, condition.constant)
 
     def value_of(self, value: Value) -> Value:
         """A value that is then the same. It may be one from inside a branch."""

@@ -152,6 +152,10 @@ class Knowledge:
         if any(x.dtype.is_float for x in instruction.operands):
             return []
         match instruction.operation, [*map(self._of, instruction.operands)]:
+            case "team_size" | "shortest_segment" | "segment_length", _:
+                return [Bound(own - 1)]
+            case "first_in_share" | "segment_number" | "row_team", _:
+                return [Bound(own)]
             case "index" | "offset", (_, length):
                 return [Bound(length - own - 1)]
             case "%", (a, b):

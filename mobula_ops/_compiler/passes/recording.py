@@ -116,6 +116,7 @@ class Checkpoints:
         self._count = self._width((loop,)) if keeping.has_fixed_count else None
         if self._count:
             self._shortest = code.compute("segment_length", self._count, self._shortest)
+        self.fixed_length = self._count and self._shortest
 
     def _width(self, nest: Nest) -> Value:
         """How many iterations these loops have, as far as that is known beforehand."""

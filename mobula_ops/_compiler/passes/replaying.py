@@ -25,6 +25,7 @@ from ..ir import (
     Value,
     Variable,
     constant,
+    has_parallel_loop,
     results_of,
 )
 from ..ops import WRITES
@@ -152,34 +153,78 @@ class Replayer(Copier):
             self.read(replayed.iterations),  # type: ignore[arg-type]
         )
         self._begin_loop(loop, span if loop.range else None)
+        checkpoints = replayed.checkpoints
+        # On a GPU, each barrier that a step might pass takes a launch. So refills stay outside it.
+        if checkpoints and checkpoints.fixed_length and has_parallel_loop(loop):
+            iterations = self._by_segments(loop, span, checkpoints, checkpoints.fixed_length)
+        else:
+            iterations = self._from_the_end(loop, span, checkpoints)
+        with iterations:
+            self._begin_counted(loop, span)
+            yield
+
+    @contextmanager
+    def _from_the_end(
+        self, loop: Loop, span: Range, checkpoints: Checkpoints | None
+    ) -> Iterator[None]:
         with self.block() as body:
-            if replayed.checkpoints:
-                self._refill(loop, span, replayed.recording, replayed.checkpoints)
-            iteration = self._iteration(loop, span)
-            self._define_inductions(loop, iteration)
-            self._begin_iteration(loop, iteration, is_counted=True)
+            if checkpoints:
+                last, dtype = self._iteration(loop, span), span.counter.dtype
+                stop = self.compute("+", span.counter, constant(1, dtype))
+                with checkpoints.if_segment_begins(self.compute("+", last, ONE)):
+                    earlier = self.cast(checkpoints.place_of(last), dtype)
+                    first = self.compute(
+                        "max", self.compute("-", span.counter, earlier), span.start
+                    )
+                    self._refill(
+                        loop, span, span._replace(start=first, stop=stop), checkpoints, last
+                    )
             yield
         self.statements.append(Loop(body, loop.place, span._replace(is_backwards=True)))
 
-    def _refill(self, loop: Loop, span: Range, tapes: Recording, checkpoints: Checkpoints) -> None:
-        """At the end of any segment but the last, this runs the whole segment again."""
-        last, dtype = self._iteration(loop, span), span.counter.dtype
-        stop = self.compute("+", span.counter, constant(1, dtype))
-        with (
-            checkpoints.if_segment_begins(self.compute("+", last, ONE)),
-            self.only_if(self.compute("<", stop, span.stop)),
+    @contextmanager
+    def _by_segments(
+        self, loop: Loop, span: Range, checkpoints: Checkpoints, length: Value
+    ) -> Iterator[None]:
+        """The same as a loop over segments of one length, round a loop over their iterations."""
+        count = self._count(span)
+        last = self.compute("/", self.compute("max", self.compute("-", count, ONE), ZERO), length)
+        segments = Range(Value(INT64, "segment"), ZERO, self.compute("+", last, ONE))
+        with self.block() as outer:
+            first = self.compute("*", segments.counter, length)
+            ends = first, self.compute("min", self.compute("+", first, length), count)
+            start, stop = (self.compute("+", self.cast(span.start, INT64), x) for x in ends)
+            segment = span._replace(counter=Value(INT64), start=start, stop=stop)
+            self._refill(loop, span, segment, checkpoints, first)
+            with self.block() as body:
+                own = Instruction("cast", (segment.counter,), span.counter, None, loop.place)
+                self.statements.append(own)
+                yield
+            self.statements.append(Loop(body, loop.place, segment._replace(is_backwards=True)))
+        self.statements.append(Loop(outer, loop.place, segments._replace(is_backwards=True)))
+
+    def _refill(
+        self, loop: Loop, span: Range, segment: Range, checkpoints: Checkpoints, iteration: Value
+    ) -> None:
+        """Runs the segment that has this iteration again, unless it is the last of the span."""
+        tapes = self._around[loop].recording
+        segment = Range(
+            Value(segment.counter.dtype, span.counter.name), segment.start, segment.stop
+        )
+        with self.only_if(
+            self.compute("<", segment.stop, self.cast(span.stop, segment.stop.dtype))
         ):
-            first = self.compute("-", span.counter, self.cast(checkpoints.place_of(last), dtype))
-            first = self.compute("max", first, span.start)
-            segment = Range(Value(dtype, span.counter.name), first, stop)
             tapes.is_filling, self.written = True, {*checkpoints.arrays}
             tapes.begin_segment()
-            with self._iterating(loop, segment, checkpoints.restore(last)):
-                iteration = self._iteration(loop, segment._replace(start=span.start))
-                self._define_inductions(loop, iteration)
-                self._begin_iteration(loop, iteration, is_counted=True)
+            with self._iterating(loop, segment, checkpoints.restore(iteration)):
+                self._begin_counted(loop, segment._replace(start=span.start))
                 self.copy(loop.body.statements)
             tapes.is_filling, self.written = False, set()
+
+    def _begin_counted(self, loop: Loop, span: Range) -> None:
+        iteration = self._iteration(loop, span)
+        self._define_inductions(loop, iteration)
+        self._begin_iteration(loop, iteration, is_counted=True)
 
     def _span(self, loop: Loop) -> Range | None:
         """A loop with tapes counts from a constant, so that SIMD lanes use the same elements."""

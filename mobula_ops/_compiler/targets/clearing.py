@@ -17,10 +17,8 @@ from ..ir import (
     Loop,
     Memory,
     Program,
-    Range,
     Role,
     Statement,
-    Value,
     constant,
     replaced,
     targets,
@@ -76,7 +74,4 @@ def _in_local_row(
 def _clear(memory: Memory, rows: Rows, code: Builder) -> None:
     length = code.product([code.cast(factor, INT64) for factor in rows.length_factors])
     start = code.compute("*", code.cast(rows.counter, INT64), length)
-    elements, zero = Range(Value(INT64, "k"), constant(0, INT64), length), constant(0, memory.dtype)
-    with code.block() as body:
-        code.emit("store", code.compute("+", start, elements.counter), zero, target=memory)
-    code.statements.append(Loop(body, code.place, elements))
+    code.fill_with_zeros(memory, length, lambda k: code.compute("+", start, k))

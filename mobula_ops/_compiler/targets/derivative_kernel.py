@@ -17,7 +17,7 @@ from ..ir import (
     instructions,
     targets,
 )
-from ..request import ARENA
+from ..request import ARENA, THREADS, Device
 from .lanes.printing import LanesPrinter
 from .printing import declaration_of
 from .spelling import PRECEDENCE, Code, type_name
@@ -27,16 +27,18 @@ _ARENA_PARAMETERS = (
     f"int64_t* {ARENA[0]} = nullptr",
     f"int64_t {ARENA[1]} = 0",
     f"int64_t* {ARENA[2]} = nullptr",
+    f"int {ARENA[3]} = 0",
 )
 
 
-def print_derivative(program: Program, name: str) -> str:
-    return _DerivativePrinter(program).kernel(name)
+def print_derivative(program: Program, name: str, device: Device) -> str:
+    return _DerivativePrinter(program, device).kernel(name)
 
 
 class _DerivativePrinter(LanesPrinter):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, device: Device) -> None:
         super().__init__(program)
+        self._device = device
         statements = [*program.body, *program.checks]
         declared = instructions(program.body, "declare")
         arrays = targets(statements, Memory, "declare")
@@ -50,7 +52,7 @@ class _DerivativePrinter(LanesPrinter):
 
     def kernel(self, name: str) -> str:
         program = self._program
-        numbers = [x for x in program.numbers if x in self._uses]
+        numbers = [x for x in program.numbers if x in self._uses or x.name in program.planned]
         named: list[Value | Memory] = [*numbers, *self._arrays]
         for parameter in named:
             self._codes[parameter] = Code(parameter.name)
@@ -84,6 +86,8 @@ class _DerivativePrinter(LanesPrinter):
         team, most_threads = self._team, ""
         if self._program.is_serial:
             most_threads = "1"
+        elif self._program.planned:
+            most_threads = THREADS
         elif self._summed and not self._program.depends_on_team:
             most_threads = f"gradient::most_threads({' + '.join(map(self._bytes, self._summed))})"
         if most_threads:
@@ -132,6 +136,8 @@ class _DerivativePrinter(LanesPrinter):
         target, fields = instruction.target, super()._fields(instruction)
         if target in self._sums and instruction.operation != "is_present":
             fields["target"] = f"{self._sums[target]}.own()"
+        if self._device is Device.GPU and target in self._storage and instruction.result:
+            fields["target"] = f"{fields['target']}.filled()"
         is_shared = isinstance(target, Memory) and target.is_shared
         return fields | {
             "sums": self._sums.get(target),

@@ -85,8 +85,8 @@ class ForwardPrinter(SharingPrinter):
     ) -> str:
         """`start` is its declaration, up to its parameters."""
         parameters = [*map(self._parameter, self._program.bindings), *self._sizes()]
-        of_team = "thread", "team_size", "leads_group", "begin_rows", *TEAM_JOINS
-        if instructions(self._program.body, *of_team):
+        of_team = "thread", "team_size", "leads_group", "begin_rows", "begin_long_rows", *TEAM_JOINS
+        if self._program.phases or instructions(self._program.body, *of_team):
             self._team = self._fresh("team")
             self._headers.add("mobula/gradient/team.h")
             self._line(f"const gradient::Team {self._team};")
@@ -196,7 +196,11 @@ class ForwardPrinter(SharingPrinter):
 
     def _loop(self, loop: Loop) -> None:
         if loop.range is None or loop.kind not in _CALLED:
-            super()._loop(loop)
+            variables = self._declare_carried(loop.carried)
+            # A GPU's threads all work, so shared rows need no other count.
+            sharing = self._sharing(loop, "") if loop.is_parallel else contextlib.nullcontext()
+            with self._own_function(loop), sharing:
+                self._iterations(loop, variables)
         elif loop.kind is LoopKind.MEMBERS:
             self._call(loop, loop.range, group_call(loop))
         else:

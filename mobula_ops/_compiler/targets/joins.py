@@ -40,7 +40,7 @@ from ..passes.ordering import as_serial
 
 # The leader starts from the initial value, and the others from these. Any other join may take the
 # same term twice, so every thread starts from the initial value. -0.0 + x is always x.
-_IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
+IDENTITIES = {"sum": -0.0, "product": 1, "xor": 0}
 
 
 class Joiner(Copier):
@@ -77,7 +77,7 @@ class Joiner(Copier):
 
     def picked(self, value: Value, is_chosen: Value) -> Value:
         """Every thread gets the value of the one thread that is chosen."""
-        nothing = constant(_IDENTITIES["sum"], value.dtype)
+        nothing = constant(IDENTITIES["sum"], value.dtype)
         return self.joined("sum", self.compute("select", is_chosen, value, nothing))
 
     def change_each(self, memory: Memory, change: Callable[[Value], Value]) -> None:
@@ -89,9 +89,9 @@ class Joiner(Copier):
         self.statements.append(Loop(body, self.place, span))
 
     def _start(self, join: str, initial: Value) -> Value:
-        if initial.constant == _IDENTITIES[join]:
+        if initial.constant == IDENTITIES[join]:
             return initial
-        identity = constant(_IDENTITIES[join], initial.dtype)
+        identity = constant(IDENTITIES[join], initial.dtype)
         return self.compute("select", self.is_leader(), initial, identity)
 
     def copy_reducing(self, loop: Loop) -> None:
@@ -101,7 +101,7 @@ class Joiner(Copier):
         arrays = {x: join_of_array(x, loop) for x in captured_arrays(loop)}
         arrays = {x: join for x, join in arrays.items() if join and x not in self._partial_sums}
         for memory, join in arrays.items():
-            if join in _IDENTITIES:
+            if join in IDENTITIES:
                 self.change_each(memory, functools.partial(self._start, join))
         starts = {x.current: self.new(x.initial) for x in loop.carried}
         for k, x in enumerate(reductions):
@@ -114,7 +114,7 @@ class Joiner(Copier):
                     starts[stamp.current] = stamp.initial
             elif x.unstable:
                 loop = _keeping_nans(loop, x)
-            elif x.join in _IDENTITIES and x.carried.current not in self._partial_sums:
+            elif x.join in IDENTITIES and x.carried.current not in self._partial_sums:
                 starts[x.carried.current] = self._start(x.join, starts[x.carried.current])
         carried = [x._replace(initial=starts[x.current]) for x in loop.carried]
         self.copy_divided(replace(loop, carried=carried))

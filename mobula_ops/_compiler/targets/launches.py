@@ -4,22 +4,26 @@ Only the threads of one block can wait for each other, but a whole grid ends bef
 starts. The phases are numbered in the order in which they run, through all the time steps round
 them. The host counts them, and gives each launch a range of numbers. From a number, the kernel
 finds the time step and the part of its text, and computes again the arithmetic that those need.
+Any other value that a later phase needs is *kept* in an array that lasts from launch to launch.
 
-So a kernel keeps its barriers, and runs as one block, if any other value passes from one phase to
-another, or if the arguments do not say how many steps there are.
+A kernel keeps its barriers, and runs as one block, if the arguments set no limit to its steps.
 """
 
 from __future__ import annotations
 
+import collections
+import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from ..._dtypes import INT64
+from ..._dtypes import INT32, INT64
 from ..._source.work import Work
+from ..analysis.counts import CertainCounts, Unbounded, joined
+from ..analysis.facts import kept_words
 from ..analysis.tables import constant_tables
-from ..analysis.work import CertainCounts, joined
 from ..building import Builder
 from ..ir import (
     Block,
@@ -41,29 +45,41 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import OPS, TEAM_JOINS, Effect
-from ..passes.simplifying import simplified
+from ..ops import OPS, ROW_QUERIES, TEAM_JOINS, Effect
+from ..passes.simplifying import simplified, simplify
+from ..request import Place
+from .joins import IDENTITIES
 from .stack import off_the_stack
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
+_HARMLESS = ("fail", "begin_long_rows", *ROW_QUERIES)
+# The most numbers that each thread may keep.
+_MOST_KEPT = 64
 
 
 class _NeedsOneBlock(Exception):
-    pass
+    def __init__(self, place: Place, reason: str) -> None:
+        super().__init__(f"at line {place.line}, {reason}")
 
 
 def split_into_phases(program: Program) -> Program:
-    if not instructions(program.body, "barrier") or program.is_serial or program.depends_on_team:
-        return program
-    # Each launch would take more of the arena.
-    takes_memory = off_the_stack(instructions(program.body, "declare"))
-    joins = instructions([*program.checks, *program.body], *TEAM_JOINS)
-    if takes_memory or joins or instructions(program.checks, "barrier"):
+    if (
+        program.is_serial
+        or program.depends_on_team
+        or not _waits_in([*program.checks, *program.body])
+    ):
         return program
     try:
-        return _Splitter(program).split()
-    except _NeedsOneBlock:
-        return program
+        for x in _waits_in(program.checks):
+            raise _NeedsOneBlock(x.place, "the checks that it repeats need all its threads")
+        declarations = instructions(program.body, "declare")
+        # Each launch would take more of the arena.
+        in_arena = [x for x in off_the_stack(declarations) if not x.capacity]
+        for x in (x for x in declarations if x.memory in in_arena):
+            raise _NeedsOneBlock(x.place, f"the length of '{x.memory.name}' depends on the data")
+        return _Splitter(simplify(program)).split()
+    except _NeedsOneBlock as reason:
+        return replace(program, one_block=str(reason))
 
 
 def phases_of(statements: Sequence[Statement]) -> list[list[Statement]]:
@@ -73,61 +89,166 @@ def phases_of(statements: Sequence[Statement]) -> list[list[Statement]]:
     return [x.then.statements for x in branches] or [[*statements]]
 
 
+class _Keeper:
+    """Rewrites a block's statements, so that only arrays take anything through a barrier."""
+
+    def __init__(self, tables: Iterable[Memory], team_size: str) -> None:
+        """`team_size` is the operation that says how many threads take part in a join."""
+        self._tables, self._team_size = {*tables}, team_size
+        self.declarations = Builder()
+        # The kept array of each value that a phase makes. Any that is never loaded is pruned.
+        self.homes: dict[Value, Memory] = {}
+
+    def parts(self, statements: Sequence[Statement]) -> list[list[Statement]]:
+        """Each statement that is or has a barrier, and each run of the others."""
+        parts = _parts([y for x in statements for y in self._without_results(x)])
+        users = collections.Counter(y for part in parts for y in _arrays_in(part))
+        own = (x for part in parts for x in part if isinstance(x, Instruction))
+        lasting = {x for x in own if x.operation == "declare" and users[x.memory] > 1}
+        return [
+            [y for x in part for y in (self._kept(x) if x in lasting else [x])] for part in parts
+        ]
+
+    def loads(self, values: Iterable[Value], place: Place) -> list[Statement]:
+        """They define those of the values again that are kept."""
+        kept = (x for x in dict.fromkeys(values) if x in self.homes)
+        return [Instruction("load", (_ZERO,), x, self.homes[x], place) for x in kept]
+
+    def stores(
+        self, values: Iterable[Value], owners: Iterable[Value], place: Place
+    ) -> list[Statement]:
+        """They store each value in the home of the owner at the same position."""
+        pairs = zip(values, owners, strict=True)
+        return [Instruction("store", (_ZERO, x), None, self._home(y), place) for x, y in pairs]
+
+    def _home(self, value: Value) -> Memory:
+        if value not in self.homes:
+            name = f"kept_{value.name or 'value'}"
+            self.homes[value] = Memory(name, value.dtype, Role.LOCAL, is_zeroed=False, is_kept=True)
+            self.declarations.emit("declare", _ONE, target=self.homes[value])
+        return self.homes[value]
+
+    def _without_results(self, x: Any) -> list[Statement]:
+        if not (results_of(x) and (waits := _waits_in([x]))):
+            return [x]
+        if isinstance(x, Instruction):
+            return self._join(x)
+
+        def storing(block: Block) -> Block:
+            return Block(
+                [*block.statements, *self.stores(block.outputs, results_of(x), waits[0].place)]
+            )
+
+        if isinstance(x, If):
+            return [If(x.condition, storing(x.then), storing(x.otherwise))]
+        self.homes |= {y.current: self._home(y.result) for y in x.carried}
+        first = self.stores((y.initial for y in x.carried), results_of(x), x.place)
+        return [*first, replace(x, body=storing(x.body), carried=[])]
+
+    def _join(self, join: Instruction) -> list[Statement]:
+        """Each block joins its threads' values. In the next phase, it joins those of all blocks."""
+        name, (own,) = join.operation.removeprefix("team_"), join.operands
+        part, size = Value(own.dtype, own.name), Value(INT32)
+        neutral = constant(IDENTITIES[name], own.dtype) if name in IDENTITIES else part
+        return [
+            replace(join, operation=f"block_{name}", result=part),
+            Instruction("barrier", (), None, None, join.place),
+            Instruction(self._team_size, (), size, None, join.place),
+            replace(
+                join,
+                operation=f"grid_{name}",
+                operands=(_ZERO, neutral, size),
+                target=self._home(part),
+            ),
+        ]
+
+    def _kept(self, declaration: Instruction) -> list[Statement]:
+        """What replaces the declaration of an array that several phases use."""
+        memory, (size,) = declaration.memory, declaration.operands
+        if (
+            memory.role is not Role.LOCAL
+            or memory in self._tables
+            or (memory.is_tape and memory.capacity)
+        ):
+            return [declaration]
+        if not 0 < (size.constant or 0) <= _MOST_KEPT:
+            reason = f"the local array '{memory.name}' is too long to keep across a barrier"
+            raise _NeedsOneBlock(declaration.place, reason)
+        code = Builder()
+        code.place = declaration.place
+        if memory.is_zeroed:
+            code.fill_with_zeros(memory, size)
+        # The splitter works on a copy of its own, so it may change an array.
+        memory.is_kept, memory.is_zeroed = True, False
+        self.declarations.statements.append(declaration)
+        return code.statements
+
+
 class _Splitter(Builder):
     def __init__(self, program: Program) -> None:
         super().__init__()
         self._program, self._tables = program, constant_tables(program.body)
-        self._counts = CertainCounts(program)
-        # The values and the local arrays that a phase makes, and that are lost when it ends.
-        self._lost: set[object] = set()
+        team_size = "row_size" if instructions(program.body, "begin_long_rows") else "team_size"
+        self._counts, self._keeper = CertainCounts(program), _Keeper(self._tables, team_size)
+        self._arguments = {name: value for value, name in self._counts.arguments.items()}
 
     def split(self) -> Program:
         body = self._program.body
         self.statements = [*itertools.takewhile(self._is_repeatable, body)]
         rest, number = body[len(self.statements) :], Value(INT64, "phase")
-        self.place = instructions(rest, "barrier")[0].place
+        self.place = _waits_in(rest)[0].place
         with self.block() as one_phase:
             count = self._select(rest, number)
             self.emit("end_phase")
         span = Range(number, self.compute("first_phase"), self.compute("phase_limit"))
-        self.statements.append(Loop(one_phase, self.place, span))
-        phases = joined("max", [1, count])
-        return replace(self._program, body=simplified(self.statements), phases=phases)
+        loop = Loop(one_phase, self.place, span)
+        body = simplified([*self.statements, *self._keeper.declarations.statements, loop])
+        if kept_words(body) > _MOST_KEPT:
+            raise _NeedsOneBlock(
+                self.place, f"over {_MOST_KEPT} numbers must be kept across barriers"
+            )
+        return replace(self._program, body=body, phases=joined("max", [1, count]))
 
     def _select(self, statements: Sequence[Statement], number: Value) -> Work:
         """Runs their phase with this number, if they have one, and gives their count of phases."""
         count: Work = 0
-        for part in _parts(statements):
-            first, own = part[0], self.compute("-", number, self._value_of(count))
-            if not _has_barrier(first):
-                more = self._select_phase(part, own)
-            elif results_of(first) or not self._lost.isdisjoint(operands_of(first)):
-                raise _NeedsOneBlock
-            elif isinstance(first, Loop):
-                more = self._select_step(first, own)
-            elif isinstance(first, If):
-                more = self._select_side(first, own)
-            else:
-                continue
-            count = joined("+", [count, more])
+        for part in self._keeper.parts(statements):
+            own = self.compute("-", number, self._value_of(count))
+            if not _waits_in(part):
+                count = joined("+", [count, self._select_phase(part, own)])
+            elif isinstance(frame := part[0], If | Loop):
+                count = joined("+", [count, self._select_inside(frame, own)])
         return count
 
     def _select_phase(self, statements: Sequence[Statement], number: Value) -> Work:
-        own, made = list[Statement](), set[object]()
+        own, taken, made = list[Statement](), list[Value](), set[object]()
         for x in statements:
-            used: set[object] = {y for inner in walk([x]) for y in operands_of(inner)}
-            used |= {y.target for y in instructions([x]) if isinstance(y.target, Memory)}
-            if not self._lost.isdisjoint(used):
-                raise _NeedsOneBlock
-            if self._is_repeatable(x) and used.isdisjoint(made):
+            used = [y for inner in walk([x]) for y in operands_of(inner)]
+            is_free = made.isdisjoint(
+                [*used, *_arrays_in([x])]
+            ) and self._keeper.homes.keys().isdisjoint(used)
+            if is_free and self._is_repeatable(x) and not _needs_rows_of(own, x):
                 self.statements.append(x)
             else:
                 own.append(x)
+                taken += [y for y in used if y not in made]
                 made |= {*results_of(x), *targets([x], Memory, "declare")}
-        self._lost |= made
         if own:
+            results = [y for x in own for y in results_of(x)]
+            own = [*self._keeper.loads(taken, self.place), *own]
+            own += self._keeper.stores(results, results, self.place)
             self.statements.append(If(self.compute("is_phase", number), Block(own), Block([])))
         return int(bool(own))
+
+    def _select_inside(self, frame: If | Loop, number: Value) -> Work:
+        """What it depends on may be kept, and is then valid only while its own phases run."""
+        with self.block() as inside:
+            self.statements += self._keeper.loads(operands_of(frame), self.place)
+            is_branch = isinstance(frame, If)
+            count = (self._select_side if is_branch else self._select_step)(frame, number)  # type: ignore[arg-type]
+        ends = self.compute(">=", number, _ZERO), self.compute("<", number, self._value_of(count))
+        self.statements.append(If(self.compute("&", *ends), inside, Block([])))
+        return count
 
     def _select_side(self, branch: If, number: Value) -> Work:
         with self.block() as then:
@@ -135,22 +256,18 @@ class _Splitter(Builder):
         with self.block() as otherwise:
             second = self._select(branch.otherwise.statements, number)
         self.statements.append(If(branch.condition, then, otherwise))
+        first = joined("*", [self._counts.most(branch.condition), first])
         return joined("max", [first, second])
 
     def _select_step(self, loop: Loop, number: Value) -> Work:
-        steps = self._counts.of(loop.range) if loop.range else None
-        if steps is None or loop.kind is not LoopKind.SERIAL:
-            raise _NeedsOneBlock
+        steps = self._steps(loop)
         span, within = loop.span, Value(INT64, "part")
         with self.block() as body:
             each = joined("max", [1, self._select(loop.body.statements, within)])
         start, stop = self.cast(span.start, INT64), self.cast(span.stop, INT64)
         step, part = (self.compute(x, number, self._value_of(each)) for x in "/%")
         counter = self.compute("+", start, step)
-        exists = self.compute(
-            "&", self.compute(">=", number, _ZERO), self.compute("<", counter, stop)
-        )
-        with self.only_if(exists):
+        with self.only_if(self.compute("<", counter, stop)):
             last = self.compute("-", stop, _ONE)
             # The minimum changes nothing, but lets a grid be sized by the counter's limit.
             counter = self.compute("min", counter, last)
@@ -161,11 +278,19 @@ class _Splitter(Builder):
             self.statements += body.statements
         return joined("*", [steps, each])
 
+    def _steps(self, loop: Loop) -> Work:
+        if loop.kind is not LoopKind.SERIAL:
+            raise _NeedsOneBlock(loop.place, "a parallel loop has a barrier inside it")
+        with contextlib.suppress(Unbounded):
+            if loop.range:
+                return self._counts.of(loop.range)
+        raise _NeedsOneBlock(loop.place, "the arguments set no limit to a loop round a barrier")
+
     def _value_of(self, count: Work) -> Value:
         if isinstance(count, int):
             return constant(count, INT64)
         if isinstance(count, str) or count[0] == "shape":
-            return self.cast(self._counts.arguments[count], INT64)
+            return self.cast(self._arguments[count], INT64)
         operation, *operands = count
         return functools.reduce(
             functools.partial(self.compute, operation), map(self._value_of, operands)
@@ -178,18 +303,28 @@ class _Splitter(Builder):
         )
 
     def _is_pure(self, x: Instruction) -> bool:
-        if x.operation == "declare":
-            return x.memory.role is not Role.LOCAL or x.memory in self._tables
+        if x.operation in ("declare", "reserve") and x.memory not in self._tables:
+            return x.memory.role is not Role.LOCAL or bool(x.memory.is_tape and x.memory.capacity)
         is_arithmetic = OPS[x.operation].effects is Effect.NONE
-        return is_arithmetic or x.operation == "fail" or x.target in self._tables
+        return is_arithmetic or x.operation in _HARMLESS or x.target in self._tables
 
 
-def _has_barrier(statement: Statement) -> bool:
-    return bool(instructions([statement], "barrier"))
+def _needs_rows_of(earlier: Sequence[Statement], statement: Statement) -> bool:
+    """Whether it asks about a row's team that only the earlier statements have."""
+    return bool(instructions([statement], *ROW_QUERIES) and instructions(earlier, "begin_rows"))
 
 
-def _parts(statements: Sequence[Statement]) -> Iterator[list[Statement]]:
-    """Each statement that is or has a barrier, and each run of the others."""
-    for stands_alone, group in itertools.groupby(statements, _has_barrier):
+def _waits_in(statements: Sequence[Statement]) -> list[Instruction]:
+    return instructions(statements, "barrier", *TEAM_JOINS)
+
+
+def _arrays_in(statements: Sequence[Statement]) -> set[Memory]:
+    return {x.target for x in instructions(statements) if isinstance(x.target, Memory)}
+
+
+def _parts(statements: Sequence[Statement]) -> list[list[Statement]]:
+    parts: list[list[Statement]] = []
+    for stands_alone, group in itertools.groupby(statements, lambda x: bool(_waits_in([x]))):
         run = [*group]
-        yield from [[x] for x in run] if stands_alone else [run]
+        parts += [[x] for x in run] if stands_alone else [run]
+    return parts

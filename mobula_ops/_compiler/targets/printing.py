@@ -54,6 +54,7 @@ class Printer:
         self._team = ""
         # For each local array that is not on the stack, the object that holds its elements.
         self._storage: dict[object, str] = {}
+        self._kept_words = 0
         statements = [*program.body, *program.checks]
         self._outlined = outlined(statements)
         self._uses = collections.Counter(x for s in walk(statements) for x in operands_of(s))
@@ -167,13 +168,16 @@ class Printer:
 
     def _declare_local(self, memory: Memory, size: Value) -> None:
         kind, name = self._type(memory), self._name(memory)
-        if not (storage := self._storage.get(memory)):
+        if memory.is_kept:
+            self._line(f"const gradient::Kept<{kind}, {size.constant}> {name}({self._kept_words});")
+            self._kept_words += size.constant
+        elif not (storage := self._storage.get(memory)):
             self._line(f"{kind} {name}[{size.constant}]{' = {}' * memory.is_zeroed};")
         elif memory.is_tape and size.constant == 0:
-            self._line(f"{kind}* {name} = nullptr;")
+            self._line(f"gradient::Items<{kind}> {name}{{}};")
         else:
             method = "zeros" if memory.is_zeroed else "reserve"
-            self._line(f"{kind}* const {name} = {storage}.{method}({self._text(size)});")
+            self._line(f"const auto {name} = {storage}.{method}({self._text(size)});")
 
     def _if(self, branch: If) -> None:
         has_else = bool(branch.otherwise.statements)
@@ -256,7 +260,7 @@ class Printer:
     def _header(self, span: Range) -> str:
         kind, name = type_name(span.counter.dtype), self._name(span.counter)
         start, stop = self._text(span.start), self._text(span.stop)
-        if span.kind in (LoopKind.ROWS, LoopKind.COLUMNS):
+        if span.kind in (LoopKind.ROWS, LoopKind.COLUMNS, LoopKind.RUNS):
             self._headers.add("mobula/gradient/rows.h")
             share = f"{ROW_TEAM}.{span.kind.name.lower()}<{kind}>({stop})"
             return f"for (const {kind} {name} : {share})"

@@ -30,8 +30,8 @@ from .generated_plan import (
     array_parameters,
     generated_plan,
     residuals_of,
-    runner_for,
 )
+from .scratch import runner_for
 
 
 class _Conditions(NamedTuple):

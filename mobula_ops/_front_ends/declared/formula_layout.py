@@ -9,11 +9,13 @@ from ..._memory.protocol import Shape
 
 # Lower ranks are padded to this one, so that they share a kernel.
 _LEAST_RANK = 4
+# A GPU's kernel of that rank has indices of 32 bits, so a larger call gets a higher one.
+_MOST_FOR_32_BITS = 2**31 - 1
 # The fewest elements in a task, and the shortest piece of the axis that the tasks divide.
 _TASK_ELEMENTS, _TASK_LENGTH = 4096, 16
 _MOST_TASKS = 256
-# How much of the result one of a GPU's threads takes at a time.
-_PACK_BYTES = 16
+# How much of the result one of a GPU's threads takes at a time, and its threads in a block.
+_PACK_BYTES, _BLOCK = 16, 256
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,13 @@ class Layout:
         """How many partial sums the gradient of a broadcast array is collected in."""
         return self.tasks if is_on_cpu and not mask >> self.axis & 1 else 1
 
-    def packs(self, item_size: int) -> int:
-        """How many pieces a GPU's threads divide among them. No piece spans two rows."""
-        return math.prod(self.lengths[:-1]) * -(-self.lengths[-1] * item_size // _PACK_BYTES)
+    def gpu_threads(self, item_size: int) -> int:
+        """One for each pack, in whole blocks. No pack spans two rows."""
+        packs = math.prod(self.lengths[:-1]) * -(-self.lengths[-1] * item_size // _PACK_BYTES)
+        return packs + -packs % _BLOCK
 
 
-def layout_of(result: Shape, shapes: tuple[Shape | None, ...]) -> Layout:
+def layout_of(result: Shape, shapes: tuple[Shape | None, ...], is_on_cpu: bool) -> Layout:
     """The result must not be empty. An argument that is a number has None for its shape."""
     lengths: list[int] = []
     patterns: list[list[bool]] = []
@@ -49,7 +52,8 @@ def layout_of(result: Shape, shapes: tuple[Shape | None, ...]) -> Layout:
             lengths.append(result[d])
             patterns.append(pattern)
     repeats = not all(map(all, patterns))
-    padding = max((_LEAST_RANK if repeats else 1) - len(lengths), 0)
+    least_rank = _LEAST_RANK + (not is_on_cpu and math.prod(result) > _MOST_FOR_32_BITS)
+    padding = max((least_rank if repeats else 1) - len(lengths), 0)
     masks = tuple(
         None
         if all(pattern[k] for pattern in patterns)

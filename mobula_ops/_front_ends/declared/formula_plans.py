@@ -60,9 +60,10 @@ def _runner(
     shapes = {name: x.shape for name, x in zip(formula.names, inputs, strict=False) if x}
     values, forms, rank = {}, [*number_forms], 0
     if 0 not in result.shape:
-        layout = remembered(layout_of, result.shape, tuple(x and x.shape for x in inputs))
-        is_on_cpu, rank = result.device.kind == "cpu", len(layout.lengths)
-        threads = layout.tasks if is_on_cpu else layout.packs(result.dtype.numpy.itemsize)
+        is_on_cpu, given = result.device.kind == "cpu", tuple(x and x.shape for x in inputs)
+        layout = remembered(layout_of, result.shape, given, is_on_cpu)
+        rank = len(layout.lengths)
+        threads = layout.tasks if is_on_cpu else layout.gpu_threads(result.dtype.numpy.itemsize)
         values = {".threads": threads, ".axis": layout.axis, ".tasks": layout.tasks}
         values |= {f".length{d}": length for d, length in enumerate(layout.lengths)}
         for k, (x, mask) in enumerate(zip(inputs, layout.masks, strict=True)):

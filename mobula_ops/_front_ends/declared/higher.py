@@ -31,8 +31,8 @@ from ..._operators.record import (
 from . import planning
 from .derivative_operator import DerivativeOperator
 from .derived import Derived
-from .generated_plan import runner_for
 from .residuals import with_residuals
+from .scratch import runner_for
 
 
 def rules_for(derived: Derived) -> dict[str, Any]:

@@ -121,21 +121,16 @@ class mobula_Widened {
  private:
   static constexpr int64_t kAlignment = 16;
 
+  const Call& call_;
+  WideCopy copies_[Most];
+  int count_ = 0;
+  void* memory_ = nullptr;
+
 #if MOBULA_FOR_GPU
-  // These take their turn in the stream, so nothing waits, and a CUDA graph can hold them.
-  void allocate(size_t bytes) {
-    const gpu::DeviceGuard guard(call_.device_);
-    gpu::require(MOBULA_RUNTIME(MallocAsync)(&memory_, bytes, call_.mobula_stream));
-  }
-  void release() {
-    if (!memory_) return;
-    // The default stream is that of the current device. A destructor must not throw.
-    try {
-      const gpu::DeviceGuard guard(call_.device_);
-      gpu::require(MOBULA_RUNTIME(FreeAsync)(memory_, call_.mobula_stream));
-    } catch (const Failure&) {
-    }
-  }
+  gpu::StreamMemory owner_{call_.device_, call_.mobula_stream};
+
+  void allocate(size_t bytes) { memory_ = owner_.allocate(bytes); }
+  void release() {}
   void run(const WideCopy& copy) const {
     call_.mobula_launch(copy.size, gpu::Needs{}, gpu::kernel_run<WideCopy>, copy);
   }
@@ -147,11 +142,6 @@ class mobula_Widened {
   void release() { __builtin_free(memory_); }
   void run(const WideCopy& copy) const { call_.mobula_launch(copy.size, copy, 4.0 * copy.size); }
 #endif
-
-  const Call& call_;
-  WideCopy copies_[Most];
-  int count_ = 0;
-  void* memory_ = nullptr;
 };
 
 }  // namespace mobula_ops::mobula_detail

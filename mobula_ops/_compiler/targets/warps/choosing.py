@@ -35,6 +35,7 @@ _WARP, _OF_ARITHMETIC, _OF_JOIN = 32, 0.25, 8
 _GUESSED_COUNT, _FEWEST_COLUMNS = 64, 8
 # Sharing must seem this many times as cheap.
 _CLEARLY = 1.5
+_ATOMIC = ("atomic_add", "shared_add")
 _OF_THREAD = ("thread", "first_in_share", "leads_group", "print", "call")
 
 
@@ -57,14 +58,16 @@ def choose_rows(program: Program) -> Iterator[Choice]:
         yield from heapq.nlargest(1, choices, key=lambda x: x.gain)
 
 
-def may_collide(memory: Memory, loop: Loop, dependence: Dependence) -> bool:
-    """Whether two iterations may touch one element, and not only by atomic additions."""
+def may_collide(
+    memory: Memory, loop: Loop, dependence: Dependence, atomic: Collection[str] = _ATOMIC
+) -> bool:
+    """Whether two iterations may touch one element, and not only by these operations."""
     if memory.has_private_sums or dependence.separates(loop, memory):
         return False
     accesses = [x for x in dependence.accesses_in(loop) if x.instruction.memory is memory]
     for pair in itertools.combinations_with_replacement(accesses, 2):
         operations = {x.instruction.operation for x in pair}
-        is_safe = operations == {"atomic_add"} or operations.isdisjoint(WRITES)
+        is_safe = operations.issubset(atomic) or operations.isdisjoint(WRITES)
         if not is_safe and not dependence.are_apart(*pair, loop):
             return True
     return False
@@ -103,19 +106,20 @@ class _Chooser:
     def _may_be_columns(self, loop: Loop) -> bool:
         if not loop.range or _count(loop) < _FEWEST_COLUMNS or captured_arrays(loop):
             return False
-        own, accesses = targets([loop], Memory, "declare"), instructions([loop], *READS, *WRITES)
+        own = targets([loop], Memory, "declare")
         for memory in targets([loop], Memory, *WRITES).keys() - own.keys():
-            uses = {x.operation for x in accesses if x.memory is memory}
-            is_summed = uses <= {*ADDITIONS} and memory.dtype is memory.dtype.accumulator
-            if not is_summed and may_collide(memory, loop, self._dependence):
+            atomic = ADDITIONS if memory.dtype is memory.dtype.accumulator else _ATOMIC
+            if may_collide(memory, loop, self._dependence, atomic):
                 return False
         return not self._legality.obstacle(loop, is_trusted=False, scratch=())
 
 
 def _may_be_shared(rows: Loop, phase: Sequence[Statement]) -> bool:
-    if rows.kind is not LoopKind.PARALLEL or rows.span.estimate:
-        return False
-    if captured_arrays(rows) or instructions([rows], *_OF_THREAD):
+    if (
+        rows.kind is not LoopKind.PARALLEL
+        or captured_arrays(rows)
+        or instructions([rows], *_OF_THREAD)
+    ):
         return False
     # Another loop may rely on having its iteration k on the thread that had this one's.
     written = targets(phase, Memory, *WRITES)

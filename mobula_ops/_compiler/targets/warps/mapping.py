@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from ...._dtypes import BOOL, INT64
+from ...._dtypes import BOOL, INT32, INT64
 from ...analysis.barriers import barriers_needed
 from ...analysis.dependence import Dependence
 from ...analysis.roles import Roles
@@ -64,7 +64,7 @@ def _shared(choice: Choice, program: Program, dependence: Dependence) -> list[St
     length = _length(code, columns)
     if program.is_forward:
         length = code.compute("select", _are_apart(code, choice.phase, sizes), length, _ZERO)
-    code.emit("begin_rows", length)
+    code.emit("begin_rows", length, constant(1, INT32))
     for memory in summed:
         code.emit("begin_columns", sizes[memory], target=memory)
     around = replace(program, body=replaced(program.body, {rows: [in_order]}))

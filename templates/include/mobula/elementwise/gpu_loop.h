@@ -1,14 +1,16 @@
 // Runs a formula on a GPU, over arrays that broadcast, and sums the broadcast inputs' gradients.
 //
-// A thread takes a pack of neighbouring elements of one row, which is 16 bytes of the result. If
-// the pack is full and aligned in every array, each array's part moves in one instruction.
-// Otherwise the thread takes the elements one by one. layout.h describes the accessors.
+// A thread takes a pack of neighbouring elements of a row, which is 16 bytes of the result if all
+// the arrays are aligned, and otherwise one element. It then goes down the rows, and keeps its
+// columns. So it needs no more divisions, and can sum a broadcast row's gradient in its registers.
+// layout.h describes the accessors.
 #ifndef MOBULA_ELEMENTWISE_GPU_LOOP_H_
 #define MOBULA_ELEMENTWISE_GPU_LOOP_H_
 
 #include <cstdint>
 #include <type_traits>
 
+#include "../gpu/pack.h"
 #include "../gpu/sums.h"
 #include "../parallel.h"
 #include "layout.h"
@@ -17,57 +19,26 @@
 
 namespace mobula_ops::mobula_detail::elementwise {
 
-constexpr int kPackBytes = 16;
+using gpu::Pack;
 
-template <typename S, int Width>
-struct alignas(Width * sizeof(S) < kPackBytes ? Width * sizeof(S) : kPackBytes) Pack {
-  S items[Width];
-
-  static MOBULA_ON_THREAD bool can_start_at(const S* address) {
-    return reinterpret_cast<uintptr_t>(address) % alignof(Pack) == 0;
-  }
-};
-
-// A pack's place in the result. Any axes of length 1 in front only pad the layout to a rank that
-// more calls can share, so no arithmetic is spent on them.
-template <int Rank>
-class Place {
- public:
-  // A row is a run along the last axis. `padding` is the number of those axes in front.
-  MOBULA_ON_THREAD Place(const Layout<Rank>& layout, int padding, int64_t row, int64_t column)
-      : layout_(layout), padding_(padding), row_(row), column_(column) {
-    for (int d = Rank - 2; d >= 0 && d >= padding; --d) {
-      index_[d] = d == padding ? row : row % layout.lengths[d];
-      if (d > padding) row /= layout.lengths[d];
-    }
-  }
-
-  MOBULA_ON_THREAD void advance() { ++column_; }
-
-  // Whether the array that `mask` describes has the last axis, and is not broadcast along it.
-  static MOBULA_ON_THREAD bool moves(uint64_t mask) { return mask >> (Rank - 1) & 1; }
-
-  // The offset in an array of the result's shape, and in one that `mask` describes.
-  MOBULA_ON_THREAD int64_t offset() const { return row_ * layout_.lengths[Rank - 1] + column_; }
-  MOBULA_ON_THREAD int64_t offset(uint64_t mask) const {
-    int64_t at = 0;
-    for (int d = 0; d < Rank - 1; ++d) {
-      if (d >= padding_ && mask >> d & 1) at = at * layout_.lengths[d] + index_[d];
-    }
-    return moves(mask) ? at * layout_.lengths[Rank - 1] + column_ : at;
-  }
-
- private:
-  const Layout<Rank>& layout_;
-  int padding_;
-  int64_t row_, column_, index_[Rank] = {};
+// A thread's place in an array that has the axes in some mask.
+template <typename Index>
+struct Place {
+  Index offset, step;
+  // Whether the array has the last axis, and is not broadcast along it.
+  bool moves;
 };
 
 // Each accessor below opens a pack for the formula to read or write, and closes it afterwards. This
 // base holds the steps at which most of them have nothing to do.
 struct Accessor {
+  // Whether a thread may take several rows along this axis.
+  MOBULA_ON_THREAD bool allows_rows(uint64_t) const { return true; }
   template <typename P, typename Items>
   MOBULA_ON_THREAD void close(const P&, const Items&) const {}
+  // This follows a thread's last row.
+  template <int Width, typename P>
+  MOBULA_ON_THREAD void leave(const P&) const {}
   MOBULA_ON_THREAD void finish() const {}
 };
 
@@ -79,23 +50,18 @@ struct Whole : Accessor {
   MOBULA_ON_THREAD explicit Whole(S* data) : data(data) {}
 
   template <int Width, typename P>
-  MOBULA_ON_THREAD bool is_aligned(const P& place) const {
-    return Items<Width>::can_start_at(data + place.offset());
-  }
-
-  template <int Width, typename P>
   MOBULA_ON_THREAD Items<Width> open(const P& place) const {
     if constexpr (!std::is_const_v<S>) return {};
-    return *reinterpret_cast<const Items<Width>*>(data + place.offset());
+    return *reinterpret_cast<const Items<Width>*>(data + place.offset);
   }
 
   template <typename P, int Width>
   MOBULA_ON_THREAD void close(const P& place, const Items<Width>& pack) const {
-    if constexpr (!std::is_const_v<S>)
-      *reinterpret_cast<Items<Width>*>(data + place.offset()) = pack;
+    if constexpr (!std::is_const_v<S>) *reinterpret_cast<Items<Width>*>(data + place.offset) = pack;
   }
 
   S* data;
+  static constexpr uint64_t mask = ~uint64_t{0};
 };
 
 template <typename S>
@@ -103,14 +69,9 @@ struct Repeated : Accessor {
   MOBULA_ON_THREAD Repeated(const S* data, uint64_t mask) : data(data), mask(mask) {}
 
   template <int Width, typename P>
-  MOBULA_ON_THREAD bool is_aligned(const P& place) const {
-    return !P::moves(mask) || Pack<S, Width>::can_start_at(data + place.offset(mask));
-  }
-
-  template <int Width, typename P>
   MOBULA_ON_THREAD Pack<S, Width> open(const P& place) const {
-    const S* const first = data + place.offset(mask);
-    if (P::moves(mask)) return *reinterpret_cast<const Pack<S, Width>*>(first);
+    const S* const first = data + place.offset;
+    if (place.moves) return *reinterpret_cast<const Pack<S, Width>*>(first);
     Pack<S, Width> pack;
     for (S& item : pack.items) item = *first;
     return pack;
@@ -129,13 +90,10 @@ struct Summed {
   uint64_t mask;
 };
 
-// What a Summed becomes while the loop runs.
-template <typename V>
+// What a Summed becomes while the loop runs. A thread's rows all add to the same elements.
+template <typename V, int MostWidth>
 struct Summing {
-  template <int Width, typename P>
-  MOBULA_ON_THREAD bool is_aligned(const P&) const {
-    return true;
-  }
+  MOBULA_ON_THREAD bool allows_rows(uint64_t axis) const { return !(mask & axis); }
 
   template <int Width, typename P>
   MOBULA_ON_THREAD Pack<V, Width> open(const P&) const {
@@ -143,14 +101,18 @@ struct Summing {
   }
 
   template <typename P, int Width>
-  MOBULA_ON_THREAD void close(const P& place, const Pack<V, Width>& terms) const {
-    const int64_t first = place.offset(mask);
-    if (P::moves(mask)) {
-      for (int k = 0; k < Width; ++k) sums.add_alone(first + k, terms.items[k]);
+  MOBULA_ON_THREAD void close(const P&, const Pack<V, Width>& terms) {
+    for (int k = 0; k < Width; ++k) own[k] += terms.items[k];
+  }
+
+  template <int Width, typename P>
+  MOBULA_ON_THREAD void leave(const P& place) const {
+    if (place.moves) {
+      for (int k = 0; k < Width; ++k) sums.add_alone(place.offset + k, own[k]);
     } else {
       double sum = 0;
-      for (const V term : terms.items) sum += term;
-      sums.add(first, sum);
+      for (int k = 0; k < Width; ++k) sum += own[k];
+      sums.add(place.offset, sum);
     }
   }
 
@@ -158,53 +120,99 @@ struct Summing {
 
   gpu::BlockSums<double> sums;
   uint64_t mask;
+  V own[MostWidth];
+  // It moves no packs, so it counts as aligned.
+  static constexpr V* data = nullptr;
 };
 
-template <typename A, int Rank>
+template <int Width, typename A, int Rank>
 MOBULA_ON_THREAD A started(const A& accessor, const Layout<Rank>&, gpu::Room&) {
   return accessor;
 }
-template <typename V, int Rank>
-MOBULA_ON_THREAD Summing<V> started(const Summed<V>& summed, const Layout<Rank>& layout,
-                                    gpu::Room& room) {
-  return {{summed.total, layout.size(summed.mask), get_num_threads(), room}, summed.mask};
+template <int Width, typename V, int Rank>
+MOBULA_ON_THREAD Summing<V, Width> started(const Summed<V>& summed, const Layout<Rank>& layout,
+                                           gpu::Room& room) {
+  return {{summed.total, layout.size(summed.mask), get_num_threads(), room}, summed.mask, {}};
 }
 
-template <int Width, typename P, typename Element, typename... Accessors>
-MOBULA_ON_THREAD void run_pack(const P& place, const Element& element,
-                               const Accessors&... accessors) {
-  const auto run = [&](auto... packs) {
-    element(Width, packs.items...);
-    (accessors.close(place, packs), ...);
+// Runs one pack of the first of so many rows, and of every `turns`th after it.
+// `place_in` takes an accessor's mask.
+template <int Width, typename Index, typename Element, typename Places, typename... Accessors>
+MOBULA_ON_THREAD void go_down(Index rows, Index turns, const Element& element,
+                              const Places& place_in, Accessors... accessors) {
+  const auto from = [&](auto... places) {
+    const auto run = [&](auto... packs) {
+      element(Width, packs.items...);
+      (accessors.close(places, packs), ...);
+    };
+    Index row = 0;
+#pragma unroll 1
+    do {
+      run(accessors.template open<Width>(places)...);
+      ((places.offset += places.step), ...);
+    } while ((row += turns) < rows);
+    (accessors.template leave<Width>(places), ...);
   };
-  run(accessors.template open<Width>(place)...);
+  from(place_in(accessors.mask)...);
+}
+
+// Runs so many packs of every row, from the column `first` on.
+template <int Width, typename Index, int Rank, typename Element, typename... Accessors>
+MOBULA_ON_THREAD void run_columns(const Layout<Rank>& layout, Index first, Index packs,
+                                  const Element& element, const Accessors&... accessors) {
+  if constexpr (Rank == 1) {
+    parfor(packs, [&](int64_t k) {
+      const auto place_in = [&](uint64_t) { return Place<Index>{first + k * Width, 0, true}; };
+      go_down<Width>(1, 1, element, place_in, accessors...);
+    });
+  } else if (packs > 0) {
+    // So many threads take turns at the rows of one column. The most rows for each limit the
+    // rounding of its sums, and the fewest turns keep the threads about equally busy.
+    constexpr Index kMostRows = 128, kFewestTurns = 8;
+    const Index rows = layout.lengths[Rank - 2], length = layout.lengths[Rank - 1];
+    const Index columns = layout.size(~uint64_t{0} >> 2 >> (64 - Rank)) * packs;
+    const Index fitting = Index(get_num_threads()) / columns;
+    Index turns = fitting > kFewestTurns ? fitting : kFewestTurns;
+    turns *= (rows - 1) / (turns * kMostRows) + 1;
+    if (turns > rows || !(accessors.allows_rows(uint64_t{1} << (Rank - 2)) && ...)) turns = rows;
+    // Python asks for whole blocks, so the step need not take a register.
+#pragma unroll 1
+    for (Index k = get_thread_num(); k < columns * turns; k += gridDim.x * blockDim.x) {
+      Index index[Rank] = {k};
+      for (int d = Rank - 1; d > 0; --d) {
+        const Index count = d == Rank - 1 ? packs : d == Rank - 2 ? turns : layout.lengths[d];
+        index[d] = index[0] % count, index[0] /= count;
+      }
+      index[Rank - 1] = first + index[Rank - 1] * Width;
+      const auto place_in = [&](uint64_t mask) -> Place<Index> {
+        const bool moves = mask >> (Rank - 1) & 1, descends = mask >> (Rank - 2) & 1;
+        return {layout.offset(index, mask), descends ? turns * (moves ? length : 1) : 0, moves};
+      };
+      go_down<Width>(rows - index[Rank - 2], turns, element, place_in, accessors...);
+    }
+  }
 }
 
 // S is the type of the result's elements.
 template <typename S, int Rank, typename Element, typename... Accessors>
 MOBULA_ON_THREAD void for_each_element(const Layout<Rank>& layout, const Element& element,
                                        const Accessors&... given) {
-  constexpr int kWidth = kPackBytes / sizeof(S);
-  const int64_t length = layout.lengths[Rank - 1], packs = (length + kWidth - 1) / kWidth;
-  int padding = 0;
-  for (int d = 0; d < Rank - 1; ++d) padding += padding == d && layout.lengths[d] == 1;
-
+  // Python gives a call that broadcasts the rank 4 only if it has fewer than 2**31 elements.
+  using Index = std::conditional_t<Rank == 4, uint32_t, int64_t>;
+  constexpr int kWidth = gpu::kPackBytes / sizeof(S);
+  const Index length = layout.lengths[Rank - 1];
+  const auto is_aligned = [](const auto& array) {
+    return !(array.mask >> (Rank - 1) & 1) || gpu::can_start_pack<kWidth>(array.data);
+  };
   const auto run = [&](const auto&... accessors) {
-    parfor(layout.size(~uint64_t{0} >> 1 >> (64 - Rank)) * packs, [&](int64_t k) {
-      const int64_t row = Rank == 1 ? 0 : k / packs, first = (k - row * packs) * kWidth;
-      Place<Rank> place(layout, padding, row, first);
-      if (first + kWidth <= length && (accessors.template is_aligned<kWidth>(place) && ...)) {
-        return run_pack<kWidth>(place, element, accessors...);
-      }
-#pragma unroll 1
-      for (int64_t j = first; j < first + kWidth && j < length; ++j, place.advance()) {
-        run_pack<1>(place, element, accessors...);
-      }
-    });
+    const bool has_packs = (Rank == 1 || length % kWidth == 0) && (is_aligned(accessors) && ...);
+    const Index packed = has_packs ? length / kWidth * kWidth : 0;
+    run_columns<kWidth, Index>(layout, 0, packed / kWidth, element, accessors...);
+    run_columns<1, Index>(layout, packed, length - packed, element, accessors...);
     (accessors.finish(), ...);
   };
   gpu::Room room;
-  run(started(given, layout, room)...);
+  run(started<kWidth>(given, layout, room)...);
 }
 
 }  // namespace mobula_ops::mobula_detail::elementwise

@@ -37,9 +37,10 @@ struct Layout {
     index[0] = i;
   }
 
-  MOBULA_INLINE int64_t offset(const int64_t* index, uint64_t mask) const {
-    int64_t at = 0;
-    for (int d = 0; d < Rank; ++d) at = mask >> d & 1 ? at * lengths[d] + index[d] : at;
+  template <typename Index>
+  MOBULA_INLINE Index offset(const Index* index, uint64_t mask) const {
+    Index at = 0;
+    for (int d = 0; d < Rank; ++d) at = mask >> d & 1 ? at * Index(lengths[d]) + index[d] : at;
     return at;
   }
 

@@ -59,8 +59,8 @@ struct Needs {
   bool separates_loops = false;
   // Whether it has a RowTeam, and whether it has ColumnSums.
   bool shares_rows = false, sums_columns = false;
-  // This is 0 unless the kernel has been cut at its barriers.
-  int64_t phases = 0;
+  // These are 0 unless the kernel has been cut at its barriers. Each thread keeps so many words.
+  int64_t phases = 0, kept_words = 0;
 };
 
 // `declared` is the size of the kernel's own shared memory.
@@ -69,11 +69,12 @@ inline Geometry geometry_for(uint64_t most, const Needs& needs, size_t declared,
   const bool has_barrier = !needs.phases && (declared >= kBarrierBytes || needs.separates_loops);
   // One block passes a barrier far sooner than a launch follows another.
   const bool is_small = needs.phases > 1 && most <= kOnlyBlock;
-  const int blocks_each = needs.sums_columns ? kBlocksWithColumns
-                          : needs.wants_room ? kBlocksWithSums
-                                             : kBlocksPerProcessor;
+  const bool joins = needs.phases > 1 && needs.kept_words;
+  const int blocks_each = needs.sums_columns          ? kBlocksWithColumns
+                          : needs.wants_room || joins ? kBlocksWithSums
+                                                      : kBlocksPerProcessor;
   // A call that allows only one thread may rely on the order of its iterations.
-  if (needs.shares_rows && most > 1 && !has_barrier) {
+  if ((needs.shares_rows || needs.kept_words) && most > 1 && !has_barrier) {
     return whole_blocks(is_small ? kBlock : most, processors, blocks_each);
   }
   return geometry(most, processors, has_barrier || is_small, blocks_each);
@@ -95,6 +96,35 @@ class DeviceGuard {
 
  private:
   int device_, previous_ = 0;
+};
+
+// Memory that takes its turn in a stream, so that nothing waits for it, and a CUDA graph can hold
+// it.
+class StreamMemory {
+ public:
+  StreamMemory(int device, Stream stream) : device_(device), stream_(stream) {}
+  StreamMemory(const StreamMemory&) = delete;
+  ~StreamMemory() {
+    if (!address_) return;
+    // The default stream is that of the current device. A destructor must not throw.
+    try {
+      const DeviceGuard guard(device_);
+      require(MOBULA_RUNTIME(FreeAsync)(address_, stream_));
+    } catch (const Failure&) {
+    }
+  }
+
+  // Call this at most once.
+  void* allocate(size_t bytes) {
+    const DeviceGuard guard(device_);
+    require(MOBULA_RUNTIME(MallocAsync)(&address_, bytes, stream_));
+    return address_;
+  }
+
+ private:
+  int device_;
+  Stream stream_;
+  void* address_ = nullptr;
 };
 
 inline void drain(int device) {
@@ -125,9 +155,13 @@ class Queue {
     const int room = needs.sums_columns ? kRoomForColumns : needs.wants_room ? kRoomBytes : 0;
     const int64_t step = shape.blocks == 1 ? needs.phases : 1;
     Setup setup{link_, shape.threads, declared + room <= kMostSharedBytes ? room : 0, {}};
+    StreamMemory memory(device_, stream_);
+    const int64_t kept_bytes =
+        shape.blocks > 1 && needs.phases > 1 ? 8 * needs.kept_words * shape.threads : 0;
+    void* const kept = kept_bytes ? memory.allocate(kept_bytes) : nullptr;
     void* arguments[] = {&setup, &body, &inputs...};
     do {
-      setup.phases = {setup.phases.limit, setup.phases.limit + step};
+      setup.phases = {setup.phases.limit, setup.phases.limit + step, kept};
       require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), dim3(shape.blocks),
                                            dim3(shape.block), arguments, setup.room_bytes,
                                            stream_));

@@ -13,8 +13,8 @@
 // A wavefront's threads run in step and end together, so they only have to see each other's writes.
 #define MOBULA_MEET_LANES(lanes) (__threadfence_block(), true)
 #define MOBULA_SHUFFLE_AMONG(lanes, word, rank) __shfl(word, rank, 32)
-#define MOBULA_IS_WHOLE_WARP() false
-#define MOBULA_ALL_AGREE(condition) __all(condition)
+#define MOBULA_LANES_HERE() (1u << threadIdx.x % 32)
+#define MOBULA_BALLOT(lanes, condition) ((condition) ? (lanes) : 0u)
 #define MOBULA_END_THREAD() asm volatile("s_endpgm")
 #define MOBULA_TRAP() __builtin_trap()
 
@@ -34,9 +34,10 @@
 // Waits for some of the warp's threads, and tells whether all of those are still running.
 #define MOBULA_MEET_LANES(lanes) (__syncwarp(lanes), __ballot_sync(lanes, true) == (lanes))
 #define MOBULA_SHUFFLE_AMONG(lanes, word, rank) __shfl_sync(lanes, word, rank)
-// Tells, without waiting, whether all the warp's threads happen to be here together.
-#define MOBULA_IS_WHOLE_WARP() (__activemask() == ~0u)
-#define MOBULA_ALL_AGREE(condition) (__ballot_sync(~0u, condition) == ~0u)
+// Tells, without waiting, which of the warp's threads happen to be here together. It may leave out
+// any but this one. Only those can take part in a ballot.
+#define MOBULA_LANES_HERE() __activemask()
+#define MOBULA_BALLOT(lanes, condition) __ballot_sync(lanes, condition)
 #ifndef MOBULA_END_THREAD
 #define MOBULA_END_THREAD() asm volatile("exit;" ::: "memory")
 #endif

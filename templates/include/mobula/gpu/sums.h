@@ -47,7 +47,8 @@ class BlockSums {
 
   __device__ __attribute__((always_inline)) void add(int64_t index, T term) const {
     const auto address = reinterpret_cast<unsigned long long>(total_ + index);
-    if (MOBULA_IS_WHOLE_WARP() && MOBULA_ALL_AGREE(address == MOBULA_SHUFFLE(address, 0))) {
+    if (MOBULA_LANES_HERE() == ~0u &&
+        MOBULA_BALLOT(~0u, address == MOBULA_SHUFFLE(address, 0)) == ~0u) {
       const int rank = threadIdx.x % kGroup;
       for (int distance = kGroup / 2; distance > 0; distance /= 2) {
         term += MOBULA_SHUFFLE(term, rank ^ distance);

@@ -21,6 +21,8 @@ enum : uint8_t { kInLoop = 1, kMetBarrier = 2 };
 // See mobula/gradient/launches.h.
 struct Phases {
   int64_t first, limit;
+  // The memory of the threads' Kept arrays, or null if this launch runs all the phases.
+  void* kept;
 };
 
 // Per-block state that the launch sets up. It is in shared memory because helpers such as parfor

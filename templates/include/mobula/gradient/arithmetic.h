@@ -73,6 +73,17 @@ MOBULA_INLINE T pinned(T x) {
 #endif
 }
 
+// How many binary digits a positive number has.
+MOBULA_INLINE int digits_of(int64_t number) {
+#if MOBULA_ON_GPU
+  return 64 - __clzll(number);
+#else
+  return 64 - __builtin_clzll(number);
+#endif
+}
+
+MOBULA_INLINE bool rarely(bool condition) { return __builtin_expect(condition, 0); }
+
 }  // namespace mobula_ops::gradient
 
 #endif  // MOBULA_GRADIENT_ARITHMETIC_H_

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "../gpu/pack.h"
 #include "../gpu/sums.h"
 #include "../join.h"
 #include "team.h"
@@ -13,29 +14,88 @@
 
 namespace mobula_ops::gradient {
 
+template <int Width, typename T>
+MOBULA_ON_ROW auto load_pack(const T* first) {
+  return *reinterpret_cast<const mobula_detail::gpu::Pack<T, Width>*>(first);
+}
+
+template <typename T, typename... Items>
+MOBULA_ON_ROW void store_pack(T* first, Items... items) {
+  mobula_detail::gpu::Pack<T, sizeof...(Items)> pack;
+  T* next = pack.items;
+  ((*next++ = items), ...);
+  *reinterpret_cast<decltype(pack)*>(first) = pack;
+}
+
+// Runs of neighbouring columns with gaps between them, for a range-based `for`.
+template <typename Index>
+struct Runs {
+  struct Position {
+    int64_t index;
+    int gap, last_in_run;
+    MOBULA_ON_ROW Index operator*() const { return Index(index); }
+    MOBULA_ON_ROW void operator++() { index += (index & last_in_run) == last_in_run ? gap + 1 : 1; }
+    MOBULA_ON_ROW bool operator!=(int64_t end) const { return index < end; }
+  };
+  Position first;
+  int64_t stop;
+
+  MOBULA_ON_ROW Position begin() const { return first; }
+  MOBULA_ON_ROW int64_t end() const { return stop; }
+};
+
 // The threads that run a row together: a part of a warp, a warp, or a block. Every thread of the
 // team constructs it with the same length.
 class RowTeam {
  public:
-  MOBULA_ON_ROW RowTeam(const Team& team, int64_t length) : team_(team) {
+  // A pack has `width` columns, which is a power of two.
+  MOBULA_ON_ROW RowTeam(const Team& team, int64_t length, int width = 1) : team_(team) {
     // Any other launch is still right, because each thread then has rows of its own.
     if (blockDim.x != kBlock || team.size() % kBlock != 0) return;
     while (size() < (length < kLongRow ? kWarp : kBlock) && 2 * size() <= length) ++digits_;
+    if (length % width != 0 || length < width * size()) return;
+    while (1 << run_digits_ < width) ++run_digits_;
+  }
+
+  // Each of so many rows gets a team of its own, of whole blocks. Those cannot wait or join.
+  MOBULA_ON_ROW static RowTeam of_blocks(const Team& team, int64_t length, int64_t rows) {
+    constexpr int kFewestColumns = 4;
+    RowTeam row(team, kLongRow);
+    while (2 * row.size() * rows <= team.size() && 2 * row.size() * kFewestColumns <= length) {
+      ++row.digits_;
+    }
+    return row;
   }
 
   MOBULA_ON_ROW int size() const { return 1 << digits_; }
-  MOBULA_ON_ROW int id() const { return threadIdx.x & (size() - 1); }
-  // How many columns this thread has before this one of its own.
-  MOBULA_ON_ROW int64_t round_of(int64_t column) const { return column >> digits_; }
+  MOBULA_ON_ROW int id() const { return team_.id() & (size() - 1); }
+  // The team's own number, which is that of its first row.
+  MOBULA_ON_ROW int number() const { return team_.id() >> digits_; }
+  MOBULA_ON_ROW bool has_packs() const { return run_digits_ > 0; }
+
+  // How many columns this thread has in its runs before this one of its own.
+  MOBULA_ON_ROW int round_of(int column) const {
+    return column >> (digits_ + run_digits_) << run_digits_ | (column & (run() - 1));
+  }
+  // No thread has more of so many columns than this.
+  MOBULA_ON_ROW int64_t most_rounds(int64_t n) const {
+    return (n + size() * run() - 1) >> (digits_ + run_digits_) << run_digits_;
+  }
 
   template <typename Index>
   MOBULA_ON_ROW Share<Index, 1> rows(int64_t n) const {
-    return {{team_.id() >> digits_, team_.size() >> digits_}, n};
+    return {{number(), team_.size() >> digits_}, n};
   }
 
   template <typename Index>
   MOBULA_ON_ROW Share<Index, 1> columns(int64_t n) const {
     return {{id(), size()}, n};
+  }
+
+  // The columns that this thread would have in whole packs.
+  template <typename Index>
+  MOBULA_ON_ROW Runs<Index> runs(int64_t n) const {
+    return {{id() * run(), (size() - 1) * run(), run() - 1}, n};
   }
 
   MOBULA_ON_ROW void wait() const {
@@ -75,6 +135,8 @@ class RowTeam {
   // A row of this length keeps a block busy.
   static constexpr int kLongRow = 2 * kBlock;
 
+  MOBULA_ON_ROW int run() const { return 1 << run_digits_; }
+
   // Those of this warp that belong to this row.
   MOBULA_ON_ROW unsigned lanes() const {
     return size() >= kWarp ? ~0u : ((1u << size()) - 1) << (threadIdx.x % kWarp - id());
@@ -101,7 +163,8 @@ class RowTeam {
   }
 
   const Team& team_;
-  int digits_ = 0;
+  // The binary logarithms of the team's size, and of the length of each thread's runs of columns.
+  int digits_ = 0, run_digits_ = 0;
 };
 
 // An array to whose element j the rows add only in column j, such as a bias's gradient. A thread
@@ -111,8 +174,8 @@ class ColumnSums {
  public:
   MOBULA_ON_ROW ColumnSums(const RowTeam& row, T* total, int64_t size)
       : row_(row), total_(total), size_(total ? size : 0) {
-    own_ = row.room_for<T>(row.round_of(size_ + row.size() - 1));
-    for (const int64_t column : row.columns<int64_t>(own_ ? size_ : 0)) sum_of(column) = 0;
+    own_ = row.room_for<T>(row.most_rounds(size_));
+    for (const int64_t column : row.runs<int>(own_ ? size_ : 0)) sum_of(column) = 0;
   }
 
   MOBULA_ON_ROW void add(int64_t column, T term) const {
@@ -124,14 +187,14 @@ class ColumnSums {
   }
 
   MOBULA_ON_ROW void finish() const {
-    for (const int64_t column : row_.columns<int64_t>(own_ ? size_ : 0)) {
+    for (const int64_t column : row_.runs<int>(own_ ? size_ : 0)) {
       if (sum_of(column) != 0) mobula_detail::gpu::atomic_add(sum_of(column), total_ + column);
     }
   }
 
  private:
   MOBULA_ON_ROW T& sum_of(int64_t column) const {
-    return own_[int(row_.round_of(column)) * blockDim.x + threadIdx.x];
+    return own_[row_.round_of(column) * blockDim.x + threadIdx.x];
   }
 
   const RowTeam& row_;

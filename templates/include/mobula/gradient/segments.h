@@ -9,22 +9,14 @@
 #include <cstdint>
 
 #include "../base.h"
+#include "arithmetic.h"
 
 namespace mobula_ops::gradient {
-
-// How many binary digits a positive number has.
-MOBULA_INLINE int digits_of(int64_t number) {
-#if MOBULA_ON_GPU
-  return 64 - __clzll(number);
-#else
-  return 64 - __builtin_clzll(number);
-#endif
-}
 
 // An iteration puts `width` elements on a tape, and a checkpoint holds `state` elements of arrays.
 // A segment should fill a thread's cache before it is run twice, and outweigh its checkpoint.
 MOBULA_INLINE int64_t shortest_segment(int64_t width, int64_t state) {
-  constexpr int64_t kCached = MOBULA_FOR_GPU ? 64 : 2048;
+  constexpr int64_t kCached = MOBULA_FOR_GPU ? 16 : 2048;
   const int64_t least = (state > kCached ? state : kCached) / (width > 1 ? width : 1);
   return int64_t(1) << (digits_of(least | 4) - 1);
 }
@@ -39,8 +31,6 @@ MOBULA_INLINE int64_t segment_number(int64_t t, int64_t shortest) {
   const int64_t length = segment_length(t, shortest);
   return (t >> (digits_of(length) - 1)) + length - shortest;
 }
-
-MOBULA_INLINE bool rarely(bool condition) { return __builtin_expect(condition, 0); }
 
 }  // namespace mobula_ops::gradient
 
