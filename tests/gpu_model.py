@@ -1,7 +1,7 @@
 """Counts what kernels would do to a GPU's memory, by running them in the emulator.
 
 The emulator has one multiprocessor, so 256 rows here are like 34,000 on an H100. For each pass this
-prints its launches, the threads of the narrowest, the sectors of 32 bytes that its warps touch, the
+prints its launches, the busy threads of the narrowest, the sectors of 32 bytes that its warps touch, the
 fewest that could hold the same bytes, its global atomics and their part of the sectors, and its
 scratch memory as a multiple of the inputs and outputs. With nvcc, it also prints the registers and
 the spilled bytes for sm_90.
@@ -41,6 +41,8 @@ class Launch(ctypes.Structure):
         for name in (
             "blocks",
             "threads",
+            "busy_blocks",
+            "busy_threads",
             "requests",
             "sectors",
             "least_sectors",
@@ -221,7 +223,7 @@ def needs_of(built):
 
 def row_for(name, one, own_bytes):
     sectors, least = one.total("sectors"), one.total("least_sectors")
-    cells = [name, len(one.launches), min(x.threads for x in one.launches), sectors, least]
+    cells = [name, len(one.launches), min(x.busy_threads for x in one.launches), sectors, least]
     cells += [
         f"{sectors / least:.2f}",
         one.total("atomics"),

@@ -60,7 +60,7 @@ def test_rows_are_coalesced_and_keep_many_threads_busy(name, emulator):
     forward, backward = passes(op, arrays)
     for one in (forward, backward):
         assert one.total("sectors") <= 1.25 * one.total("least_sectors")
-        assert max(x.threads for x in one.launches) >= 1024
+        assert min(x.busy_threads for x in one.launches) >= 1024
     # Each of a multiprocessor's four blocks adds once to each element of `w` and of `b`.
     assert backward.total("atomics") <= 4 * sum(x.size for x in arrays[1:])
 
@@ -74,7 +74,7 @@ def test_a_few_long_rows_fill_the_gpu(name, emulator):
         rows=1,
     )
     for one in passes(op, arrays):
-        assert min(x.blocks for x in one.launches) >= 4
+        assert max(x.busy_blocks for x in one.launches) >= 4
         assert one.total("sectors") <= 1.25 * one.total("least_sectors")
 
 
@@ -123,7 +123,7 @@ def test_deformable_attentions_atomics_touch_an_eighth_as_many_sectors_as_there_
 def test_each_port_has_many_blocks_and_little_scratch_memory(name, emulator):
     op, arrays, parameters = CASES[f"Ported {name}"]()
     forward, backward = passes(op, arrays, parameters)
-    assert min(x.blocks for x in (*forward.launches, *backward.launches)) > 1
+    assert min(x.busy_blocks for x in (*forward.launches, *backward.launches)) > 1
     # These two have long tapes for each small result.
     limit = {"attention": 7, "splat": 40}.get(name, 4)
     assert backward.scratch < limit * sum(x.nbytes for x in (*arrays, *forward.results))

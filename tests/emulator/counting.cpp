@@ -6,6 +6,7 @@
 // again after inner loops of different lengths, so the count for those is too high.
 #include <algorithm>
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <unordered_map>
 #include <unordered_set>
@@ -22,7 +23,10 @@ struct Warp {
   std::vector<Request> requests;
 };
 struct Launch {
-  uint64_t blocks, threads, requests, sectors, least_sectors, atomics, atomic_sectors;
+  uint64_t blocks, threads;
+  // Those of them that have touched global memory.
+  uint64_t busy_blocks, busy_threads;
+  uint64_t requests, sectors, least_sectors, atomics, atomic_sectors;
 };
 
 std::vector<Bytes> global_arrays;
@@ -31,11 +35,13 @@ std::unordered_set<const void*> atomic_instructions;
 std::unordered_map<const void*, std::array<Warp, 32>> by_instruction;
 // The running thread's position in its block. The host's accesses do not count.
 int thread = -1;
+std::bitset<1024> busy;
 
 bool note(const void* instruction, const void* address, size_t size) {
   const uintptr_t start = uintptr_t(address);
   const auto holds = [&](Bytes array) { return start >= array.first && start < array.second; };
   if (thread < 0 || std::none_of(global_arrays.begin(), global_arrays.end(), holds)) return false;
+  busy.set(thread);
   Warp& warp = by_instruction[instruction][thread / kWarp];
   const size_t number = warp.executions[thread % kWarp]++;
   if (number == warp.requests.size()) warp.requests.emplace_back();
@@ -80,7 +86,8 @@ void count_block() {
     }
     if (atomic_instructions.count(instruction)) launch.atomic_sectors += launch.sectors - before;
   }
-  by_instruction.clear(), atomic_instructions.clear(), thread = -1;
+  launches.back().busy_blocks += busy.any(), launches.back().busy_threads += busy.count();
+  busy.reset(), by_instruction.clear(), atomic_instructions.clear(), thread = -1;
 }
 
 // For the compiler.

@@ -9,8 +9,9 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from ...._dtypes import INT32, INT64
+from ...._dtypes import BOOL, INT32, INT64
 from ...analysis.uniformity import Stride, Trust, Uniformity
 from ...ir import (
     PACK,
@@ -43,8 +44,15 @@ from ...passes.simplifying import simplified
 _PACK_BYTES = 16
 # A larger loop takes long to build when it is unrolled, and does not wait for memory.
 _MOST_INSTRUCTIONS = 100
-# The accesses of a loop that go through one pack, for each array and index.
-_Packs = dict[tuple[Memory, Value], list[Instruction]]
+_ALWAYS = constant(True, BOOL)
+
+
+class _Pack(NamedTuple):
+    memory: Memory
+    index: Value
+    # The condition for its accesses, which is the same in all columns.
+    guard: Value
+    accesses: Sequence[Instruction]
 
 
 def pack_columns(program: Program) -> Program:
@@ -73,7 +81,7 @@ def _packed(statements: Sequence[Statement]) -> dict[Statement, list[Statement]]
     # Without packs, a loop over runs would not coalesce.
     if not packs or not coupled <= {*packs, *_careful(statements)}:
         return {}
-    widest = max(memory.dtype.numpy.itemsize for x in packs.values() for memory, _ in x)
+    widest = max(y.memory.dtype.numpy.itemsize for x in packs.values() for y in x)
     width = min(_PACK_BYTES // widest, max(PACK_WIDTHS))
     changes: dict[Statement, list[Statement]] = {
         begin: [replace(begin, operands=(begin.operands[0], constant(width, INT32)))]
@@ -92,29 +100,39 @@ def _careful(statements: Sequence[Statement]) -> set[Statement]:
     return {y for x in branches for y in walk(x.otherwise.statements)}
 
 
-def _packs_of(loop: Loop) -> _Packs:
+def _packs_of(loop: Loop) -> list[_Pack]:
     """There are none, unless all the accesses that go along the columns can be packed."""
     everything, uniformity, ahead = instructions([loop]), Uniformity(loop), Ahead(loop)
     if len(everything) > _MOST_INSTRUCTIONS or any(map(_may_fail, everything)):
-        return {}
+        return []
+    guards = _guards_in(loop, ahead)
     ahead.give(loop.span.counter, loop.span.start)
     accesses = [x for x in instructions([loop], *READS, *WRITES) if x.memory.role is not Role.LOCAL]
-    packs: _Packs = collections.defaultdict(list)
+    groups, packs = collections.defaultdict(list), []
     for x in (x for x in accesses if x.operation != "column_add"):
-        if uniformity.of(index := x.operands[0]) == Stride(1, Trust.EXACT):
-            packs[x.memory, index].append(x)
-        elif uniformity.of(index).step:
-            return {}
+        if uniformity.of(x.operands[0]).step:
+            groups[x.memory, x.operands[0]].append(x)
     written = targets([loop], Memory, *WRITES)
-    for (memory, index), own in packs.items():
-        # The thread must be sure to touch all of the pack, and in no other way if it changes it.
-        is_sure = any(
-            x in loop.body.statements for x in own if x.operation in WRITES or memory not in written
-        )
+    for (memory, index), own in groups.items():
+        is_next = uniformity.of(index) == Stride(1, Trust.EXACT) and ahead.can_compute(index)
         is_alone = memory not in written or all(x in own for x in accesses if x.memory is memory)
-        if not (is_sure and is_alone and ahead.can_compute(index) and all(map(_is_plain, own))):
-            return {}
+        # The thread must be sure to touch all of the pack, or to change all of it.
+        sure = {guards.get(x) for x in own if x.operation in WRITES or memory not in written}
+        guard = _ALWAYS if _ALWAYS in sure else guards.get(own[0])
+        is_sure = guard in sure and (guard is _ALWAYS or all(guards.get(x) is guard for x in own))
+        if not (guard and is_sure and is_next and is_alone and all(map(_is_plain, own))):
+            return []
+        packs.append(_Pack(memory, index, guard, own))
     return packs
+
+
+def _guards_in(loop: Loop, ahead: Ahead) -> dict[Statement, Value]:
+    """The condition for each statement that runs either in all the iterations or in none."""
+    guards = dict.fromkeys(loop.body.statements, _ALWAYS)
+    for x in loop.body.statements:
+        if isinstance(x, If) and ahead.can_compute(x.condition):
+            guards |= dict.fromkeys(x.then.statements, x.condition)
+    return guards
 
 
 def _may_fail(x: Instruction) -> bool:
@@ -126,12 +144,14 @@ def _is_plain(access: Instruction) -> bool:
     return not access.memory.is_shared and (access.operation in ("load", "store") or is_float_sum)
 
 
-def _either(loop: Loop, packs: _Packs, width: int) -> list[Statement]:
+def _either(loop: Loop, packs: Sequence[_Pack], width: int) -> list[Statement]:
     code, span, zero = Ahead(loop), loop.span, constant(0, INT64)
     code.give(span.counter, span.start)
-    starts = [code.compute("+", code.compute("address", target=x), code.value(y)) for x, y in packs]
     bits = code.cast(span.stop, INT64)
-    for start in starts:
+    for pack in packs:
+        start = code.compute(
+            "+", code.compute("address", target=pack.memory), code.value(pack.index)
+        )
         bits = code.compute("|", bits, start)
     is_aligned = code.compute("==", code.compute("&", bits, constant(width - 1, INT64)), zero)
     holds, results = code.compute("&", code.compute("row_has_packs"), is_aligned), results_of(loop)
@@ -142,7 +162,7 @@ def _either(loop: Loop, packs: _Packs, width: int) -> list[Statement]:
 
 
 class _Packer(Copier):
-    def __init__(self, packs: _Packs) -> None:
+    def __init__(self, packs: Sequence[_Pack]) -> None:
         super().__init__()
         self._packs = packs
         # For each access, the variable that stands for its element in the current column.
@@ -157,34 +177,40 @@ class _Packer(Copier):
             first = self.compute("*", span.counter, constant(width, dtype))
             ahead = Ahead(loop)
             ahead.give(loop.span.counter, first)
-            places = {x: (x[0], ahead.value(x[1])) for x in self._packs}
+            packs = [
+                x._replace(index=ahead.value(x.index), guard=ahead.value(x.guard))
+                for x in self._packs
+            ]
             self.statements += ahead.statements
-            variables = {x: self._loaded(*places[x], width) for x in self._packs}
+            pairs = [(x, self._loaded(x, width)) for x in packs]
             for k in range(width):
-                self._elements = {
-                    x: variables[key][k] for key, own in self._packs.items() for x in own
-                }
+                self._elements = {x: items[k] for pack, items in pairs for x in pack.accesses}
                 self.define(loop.span.counter, self.compute("+", first, constant(k, dtype)))
                 self._copy_iteration(loop, holders)
-            for key, (memory, index) in places.items():
-                if any(x.operation in WRITES for x in self._packs[key]):
-                    self.emit(
-                        f"store_pack_of_{width}",
-                        index,
-                        *map(self.read, variables[key]),
-                        target=memory,
-                    )
+            for pack, items in pairs:
+                self._store(pack, items)
         self.statements.append(Loop(body, loop.place, span))
         for holder, carried in zip(holders, loop.carried, strict=True):
             self.fetch(holder, carried.result)
 
-    def _loaded(self, memory: Memory, index: Value, width: int) -> list[Variable]:
-        pack = self.emit("load_pack", index, constant(width, INT32), dtype=PACK, target=memory)
-        pack.name = f"{memory.name}_pack"
-        items = (
-            self.emit("of_pack", pack, constant(k, INT32), dtype=memory.dtype) for k in range(width)
-        )
-        return [self.variable(memory.dtype, "", x) for x in items]
+    def _loaded(self, pack: _Pack, width: int) -> list[Variable]:
+        memory, items = pack.memory, [self.variable(pack.memory.dtype) for _ in range(width)]
+        with self.only_if(pack.guard):
+            whole = self.emit(
+                "load_pack", pack.index, constant(width, INT32), dtype=PACK, target=memory
+            )
+            whole.name = f"{memory.name}_pack"
+            for k, item in enumerate(items):
+                self.write(
+                    item, self.emit("of_pack", whole, constant(k, INT32), dtype=memory.dtype)
+                )
+        return items
+
+    def _store(self, pack: _Pack, items: Sequence[Variable]) -> None:
+        if any(x.operation in WRITES for x in pack.accesses):
+            with self.only_if(pack.guard):
+                values = map(self.read, items)
+                self.emit(f"store_pack_of_{len(items)}", pack.index, *values, target=pack.memory)
 
     def _copy_iteration(self, loop: Loop, holders: Sequence[Variable]) -> None:
         for holder, carried in zip(holders, loop.carried, strict=True):
