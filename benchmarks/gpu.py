@@ -118,6 +118,24 @@ def ported(port: Port, scale: int) -> Case:
     return with_backward(ours, peer, "torch", port.draw(scale))
 
 
+def pasted_swish() -> Case:
+    kernel = mobula.load_file(Path(__file__).with_name("pasted.cu")).swish
+    op = mobula.from_kernel(
+        kernel, "x[n] -> y[n]", grid="(n + 255) // 256", block=256, publish=False
+    )
+    return with_backward(op, F.silu, "torch", [torch.randn(1 << 24)])
+
+
+def pasted_normalise() -> Case:
+    kernel = mobula.load_file(Path(__file__).with_name("pasted.cu")).normalise
+    op = mobula.from_kernel(
+        kernel, "x[n, c] -> y[n, c]", grid="(n + 3) // 4", block=128, publish=False
+    )
+    return with_backward(
+        op, lambda x: F.rms_norm(x, (512,), eps=0), "torch", [torch.randn(8192, 512)]
+    )
+
+
 def built_in(name: str, scale: int) -> Case:
     case = library.CASES[name](scale)
     ours = case.passes(case.ours, case.inputs)
@@ -145,13 +163,15 @@ def cases(scale: int) -> dict[str, Callable[[], Case]]:
         "Derived softmax with backward": softmax,
         **{
             f"Plain LayerNorm with backward, {shape}": functools.partial(plain_layer_norm, shape)
-            for shape in ((8192 * scale, 1024), (512 * scale, 4096))
+            for shape in ((8192 * scale, 1024), (512 * scale, 4096), (scale, 1 << 20))
         },
         **{
             f"Ported `{name}` with backward": functools.partial(ported, port, scale)
             for name, port in PORTS.items()
             if name != "soft_dtw"  # nvcc refuses its arrays of a run-time length.
         },
+        "Pasted CUDA with backward, independent threads": pasted_swish,
+        "Pasted CUDA with backward, shuffles": pasted_normalise,
         **{name: functools.partial(built_in, name, scale) for name in library.CASES},
     }
 

@@ -20,6 +20,8 @@ template <typename T> __device__ __forceinline__ T warp_sum(T v) {
   return v;
 }
 """
+# One case of each kind: independent threads, barriers and shuffles.
+SOME = ["two axes", "tiles of a product", "a softmax"]
 
 
 class Case(NamedTuple):

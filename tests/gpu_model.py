@@ -1,10 +1,10 @@
 """Counts what kernels would do to a GPU's memory, by running them in the emulator.
 
 The emulator has one multiprocessor, so 256 rows here are like 34,000 on an H100. For each pass this
-prints its launches, the busy threads of the narrowest, the sectors of 32 bytes that its warps touch, the
-fewest that could hold the same bytes, its global atomics and their part of the sectors, and its
-scratch memory as a multiple of the inputs and outputs. With nvcc, it also prints the registers and
-the spilled bytes for sm_90.
+prints its launches, the busy threads of the narrowest, the sectors of 32 bytes that its warps
+touch, the fewest that could hold the same bytes, its global atomics and their part of the sectors,
+and its scratch memory as a multiple of the inputs and outputs. With nvcc, it also prints the
+registers and the spilled bytes for sm_90.
 """
 
 import contextlib

@@ -258,3 +258,33 @@ STEPS = {
 def steps_operator(name):
     text = _STEPS.format(STEPS[name][0])
     return mobula.from_kernel(text, "x[n, c], w[c] -> y[n, c]", publish=False)
+
+
+_CHAIN = """template <typename T>
+MOBULA_KERNEL chain_kernel(int n, int m, int steps, View<const T, 2> x, T* y) {{
+  const auto next = [&](T& h, int i, int j) {{ h = sin(h) + x(i, j % m); }};
+  parfor(n, [&](int i) {{ T h = 0; {} y[i] = h; }});
+  {}
+}}"""
+# Each has the body of an iteration.
+BOUNDED = {
+    "a length": "for (int j = 0; j < m; ++j) next(h, i, j);",
+    "a parameter": "for (int j = 0; j < steps; ++j) next(h, i, j);",
+    "a View's length": "const int c = x.shape(1); for (int j = 1; j < c; ++j) next(h, i, j);",
+    "a triangle": "for (int j = 0; j < 9; ++j) for (int k = 0; k < i % m - j; ++k) next(h, i, k);",
+    "a window": "for (int s = int(9 * x(i, 0)), j = s; j < s + m; ++j) next(h, i, j);",
+    "a minimum": "for (int j = 0; j < std::min(int(99 * x(i, 0)), m); ++j) next(h, i, j);",
+    "a break": "for (int j = 0; j < m; ++j) { next(h, i, j); if (h > T(1.9)) break; }",
+    "a break before a constant": "for (int j = 0; j <= 70 && h < T(1.9); ++j) next(h, i, j);",
+}
+UNBOUNDED = {
+    "a count from the data": "for (int j = 0; j < int(400 * x(i, 0)); ++j) next(h, i, j);",
+    "a test of the data": "for (int j = 0; j < 200 * x(i, 1); ++j) next(h, i, j);",
+    "a break before a parameter": "for (int j = 0; j < steps && h < 2; ++j) next(h, i, j);",
+}
+
+
+def chain_operator(iteration, afterwards=""):
+    return mobula.from_kernel(
+        _CHAIN.format(iteration, afterwards), "x[n, m] -> y[n]", publish=False
+    )

@@ -3,16 +3,13 @@
 import numpy as np
 import pytest
 import random_cuda
-from cuda_cases import CASES, ROW, Case, inputs
+from cuda_cases import CASES, ROW, SOME, Case, inputs
 from derivations import derived_text, readings
 from derived_cases import mismatches
 from numpy.testing import assert_allclose, assert_array_equal
 from random_lanes import WIDTHS, fenced
 
 import mobula
-
-# One of each kind: independent threads, barriers and shuffles.
-SOME = ["two axes", "tiles of a product", "a softmax"]
 
 
 @pytest.fixture

@@ -125,7 +125,7 @@ def test_local_arrays_that_fit_the_forward_kernels_stack_serve_every_derivative(
     assert [*map(float, found.split())] == [1, 27, 27, 27 * 26]
 
 
-def test_on_a_gpu_large_local_arrays_come_from_the_arena(emulator):
+def test_on_a_gpu_large_local_arrays_are_scratch_arrays(emulator):
     """An emulated thread has 64 KiB of stack, which is enough only for the forward kernel."""
     op = mobula.from_kernel(LAYERS % 1536, "x[n] -> y[n]")
     x = np.linspace(0.9, 1.1, 5)

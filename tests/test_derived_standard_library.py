@@ -61,6 +61,7 @@ ALGORITHMS = {
         y(i, 0) = v[2] * v[0] * w[0];""",
     "an array of pairs": """std::array<std::pair<T, int>, 2> v{}; v[0] = {x(i, 0), 1};
         y(i, 0) = v[0].first * w[v[0].second + v[1].second];""",
+    "leading zeros": "y(i, 0) = x(i, 0) * w[0] * __builtin_clz(index[i] + 2);",
     "tuples": """template <typename T> std::tuple<T, int, T> parts(T a, T b) {
           if (a < b) return {a * b, 1, b};
           return std::make_tuple(a * a, 2.f, b * a); }---

@@ -43,32 +43,11 @@ def test_every_framework_gets_the_gradient(framework, shape):
 @pytest.mark.parametrize(
     "name", ["outputs that are read back", "gathers and atomics", "stores that repeat"]
 )
-def test_the_gpus_kernel_agrees_with_the_cpus_even_if_its_arena_runs_out(
-    name, emulator, monkeypatch
-):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
+def test_the_gpus_kernel_agrees_with_the_cpus(name, emulator):
     op, inputs = operator_for(CASES[name]), samples(n=40)
     found = mobula.vjp(op, *map(emulator.asarray, inputs))[1](1)
     for ours, expected in zip(found[:2], mobula.vjp(op, *inputs)[1](1), strict=False):
         assert_allclose(ours.get(), expected, rtol=1e-9, atol=1e-12)
-
-
-def test_a_captured_gradient_does_not_wait_and_reports_an_arena_that_is_too_small(
-    emulator, monkeypatch
-):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
-    op, inputs = operator_for(CASES["outputs that are read back"]), samples(n=33)
-    pullback = mobula.vjp(op, *map(emulator.asarray, inputs))[1]
-
-    def captured():
-        with monkeypatch.context() as capture:
-            capture.setattr(emulator.current, "is_capturing", True)
-            return pullback(1)
-
-    with pytest.raises(mobula.KernelError, match="more scratch memory than its CUDA graph"):
-        captured()
-    pullback(1)
-    assert_allclose(captured()[0].get(), mobula.vjp(op, *inputs)[1](1)[0], rtol=1e-9)
 
 
 def test_a_gpu_gets_the_gradient_of_its_own_branch(emulator):

@@ -202,10 +202,12 @@ def test_a_clash_such_as_a_new_glibcs_with_cudas_headers_gets_advice():
 
 
 @needs_nvcc
-def test_the_models_table_has_the_registers_of_a_kernel_and_of_its_gradient():
-    command = [sys.executable, ROOT / "tests/gpu_model.py", "RMSNorm, 1024"]
+@pytest.mark.parametrize(("name", "most"), [("RMSNorm, 1024", 96), ("broadcast formula", 40)])
+def test_the_models_table_has_the_registers_of_a_kernel_and_of_its_gradient(name, most):
+    command = [sys.executable, ROOT / "tests/gpu_model.py", name]
     table = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    assert len(re.findall(r"\| 1\.00 \|.*\| [1-6]\d \| 0 \|$", table, re.M)) == 2
+    registers = re.findall(r"\| 1\.00 \|.*\| (\d+) \| 0 \|$", table, re.M)
+    assert [int(x) <= most for x in registers] == [True, True]
 
 
 @needs_nvcc

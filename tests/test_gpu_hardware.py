@@ -5,14 +5,16 @@ The tests that take `device` also run on the CPU, which checks the tests themsel
 
 import functools
 
+import cuda_cases
 import numpy as np
 import pytest
 import random_rows
+import random_steps
 from conftest import ROOT
 from derived_cases import CASES as KERNELS
 from derived_cases import operator_for, samples
-from gpu_model import with_rows
-from gpu_sources import GROUPS, PLAIN, TAKE, steps_operator
+from gpu_model import PORTED, ported, with_rows
+from gpu_sources import BOUNDED, GROUPS, PLAIN, TAKE, UNBOUNDED, chain_operator, steps_operator
 from library import FIRST, TRAITS
 from native_operators import CASES
 from operators import Mul
@@ -114,20 +116,55 @@ def test_groups_reduce_rows(device, dtype):
 
 
 @pytest.mark.sanitised
-@pytest.mark.parametrize("columns", [3, 100, 1030])
+@each_dtype
+@pytest.mark.parametrize("shape", [(999, 3), (999, 101), (999, 2048), (3, 100_000)], ids=str)
 @rehearsed
-def test_threads_share_the_rows_of_a_plain_layer_norm(device, columns):
-    op, arrays = with_rows("layer_norm", 2, columns, 999)
-    inputs = [torch.tensor(x, device=device).double() for x in arrays]
-    expected = with_gradients(lambda x, w, b: torch.layer_norm(x, w.shape, w, b), inputs)
+def test_threads_share_the_rows_of_a_plain_layer_norm(device, shape, dtype):
+    op, arrays = with_rows("layer_norm", 2, *shape[::-1])
+    inputs = [torch.tensor(x, device=device).to(dtype) for x in arrays]
+    exact = [x.double() for x in inputs]
+    expected = with_gradients(lambda x, w, b: torch.layer_norm(x, w.shape, w, b), exact)
     assert_near(with_gradients(op, inputs), expected)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=[pytest.mark.sanitised] * (x in cuda_cases.SOME))
+        for x in cuda_cases.CASES
+    ],
+)
+@rehearsed
+def test_a_pasted_kernel_agrees_with_numpy_and_its_gradient_with_the_cpus(device, name):
+    case, arrays = cuda_cases.CASES[name], cuda_cases.inputs(11, 100)
+    if case.needs_lockstep and device == "cuda":
+        pytest.skip("a warp of a modern GPU need not run in step")
+    op, inputs = case.operator(), [*map(torch.tensor, arrays)]
+    given = [x.to(device) for x in inputs]
+    np.testing.assert_allclose(op(*given).cpu(), case.reference(*arrays), atol=1e-6)
+    if not case.refusal:
+        assert_near(with_gradients(op, given), with_gradients(op, inputs))
+
+
+@pytest.mark.parametrize("name", PORTED)
+@rehearsed
+def test_a_port_and_its_gradient_agree_with_the_cpu(device, name):
+    op, arrays, parameters = ported(name)
+
+    def first_output(*inputs):
+        return y[0] if isinstance(y := op(*inputs, **parameters), tuple) else y
+
+    inputs = [x.double() if x.is_floating_point() else x for x in map(torch.tensor, arrays)]
+    expected = with_gradients(first_output, inputs)
+    assert_near(with_gradients(first_output, [x.to(device) for x in inputs]), expected)
 
 
 @pytest.mark.sanitised
 @pytest.mark.parametrize("rows", [40, 9000])
+@pytest.mark.parametrize("name", ["nested", "a sum in each step", "an argmax"])
 @rehearsed
-def test_time_steps_agree_with_the_cpu_in_one_launch_or_in_many(device, rows):
-    op = functools.partial(steps_operator("nested"), steps=3)
+def test_time_steps_agree_with_the_cpu_in_one_launch_or_in_many(device, name, rows):
+    op = functools.partial(steps_operator(name), steps=3)
     inputs = [torch.rand(shape).double() for shape in ((rows, 6), 6)]
     assert_near(with_gradients(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 
@@ -140,6 +177,18 @@ def test_random_rows_agree_with_the_cpu(device, seed):
         inputs = [torch.rand(shape).double() for shape in ((n, c), c, n)]
         expected = with_gradients(lambda *x: op(*x)[0], inputs)
         assert_near(with_gradients(lambda *x: op(*x)[0], [x.to(device) for x in inputs]), expected)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@rehearsed
+def test_random_steps_agree_with_the_cpu(device, seed):
+    text = random_steps.KERNEL.format(random_steps.Writer(seed).statements(2))
+    op = mobula.from_kernel(text, random_steps.SIGNATURE, publish=False)
+    inputs = [torch.rand(shape).double() for shape in ((5000, 3), 3)]
+    expected = with_gradients(lambda *x: op(*x, steps=5)[1], inputs)
+    assert_near(
+        with_gradients(lambda *x: op(*x, steps=5)[1], [x.to(device) for x in inputs]), expected
+    )
 
 
 @pytest.mark.parametrize("name", KERNELS)
@@ -210,11 +259,20 @@ def test_a_cuda_graph_captures_a_built_in_operator(device, name):
     assert_near(replayed(op, inputs), with_gradients(op, inputs))
 
 
-@on_gpu
-def test_a_cuda_graph_captures_a_gradient_that_needs_tapes():
-    op = operator_for(KERNELS["outputs that are read back"])
-    inputs = [*map(torch.tensor, samples(n=90))][:3]
-    assert_near(replayed(op, [x.cuda() for x in inputs]), with_gradients(op, inputs))
+@pytest.mark.sanitised
+@pytest.mark.parametrize("name", ["a parameter", "a break", "a count from the data"])
+@rehearsed
+def test_a_cuda_graph_captures_a_gradient_that_needs_tapes(device, name):
+    op = functools.partial(chain_operator((BOUNDED | UNBOUNDED)[name]), steps=300)
+    x = torch.rand(3000, 50).double()
+    assert_near(replayed(op, [x.to(device)]), with_gradients(op, [x]))
+
+
+@rehearsed
+def test_a_cuda_graph_captures_a_sum_that_passes_between_launches(device):
+    op = functools.partial(steps_operator("a sum in each step"), steps=3)
+    inputs = [torch.rand(shape).double() for shape in ((9000, 6), 6)]
+    assert_near(replayed(op, [x.to(device) for x in inputs]), with_gradients(op, inputs))
 
 
 def assert_right_under_reduce_overhead(device, case):

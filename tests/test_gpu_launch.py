@@ -142,20 +142,31 @@ def test_the_last_kernels_failure_fails_the_program_and_never_a_forked_child(emu
     assert python.stderr.count("KernelError: A GPU kernel failed") == 1
 
 
-@pytest.mark.needs("jax")
-def test_a_failure_under_jit_is_raised_though_no_python_runs(emulator, python):
-    code = """
+@pytest.fixture
+def under_xla(emulator, python):
+    """Runs some code in which XLA's CPU runs the GPU's kernels."""
+    # It has no stream, so the handler must not ask for one.
+    start = """
         import sys
         import jax, mobula
-        from gpu_sources import TAKE
         from mobula_ops._memory import driver
         from mobula_ops.glue.jax import ffi
 
         mobula.config.NVCC, driver.architecture = sys.argv[1], lambda number: "sm_90"
-        # XLA's CPU runs the GPU's kernels. It has no stream, so the handler must not ask for one.
         ffi.PLATFORMS["cpu"] = "cpu", ffi.PLATFORMS["cuda"][1]
         handler, keep = ffi._handler()
         ffi._handler = lambda: (handler, lambda *words: keep(*words[:4], False, words[5]))
+    """
+    return lambda code: python(
+        start + code, os.path.join(os.path.dirname(emulator.__file__), "nvcc")
+    )
+
+
+@pytest.mark.needs("jax")
+def test_a_failure_under_jit_is_raised_though_no_python_runs(under_xla):
+    code = """
+        from gpu_sources import TAKE
+
         step = jax.jit(mobula.from_kernel(TAKE, "x[m], at[n] -> y[n]"))
         for middle in (99, 1):
             try:
@@ -163,10 +174,22 @@ def test_a_failure_under_jit_is_raised_though_no_python_runs(emulator, python):
             except jax.errors.JaxRuntimeError as error:
                 print(error)
     """
-    nvcc = os.path.join(os.path.dirname(emulator.__file__), "nvcc")
-    failure, result = python(code, nvcc).splitlines()
+    failure, result = under_xla(code).splitlines()
     assert failure.endswith("(99 vs. 3): bad index")
     assert result == "[2.0, 1.0, 0.0]"
+
+
+@pytest.mark.needs("jax")
+def test_xla_runs_a_gradient_whose_tapes_a_parameter_sizes_without_python(under_xla):
+    code = """
+        from gpu_sources import BOUNDED, chain_operator
+
+        op, x = chain_operator(BOUNDED["a parameter"]), jax.numpy.zeros((300, 1))
+        for steps in (3, 500):
+            gradient = jax.jit(jax.grad(lambda x: op(x, steps=steps).sum()))
+            print("callback" in gradient.lower(x).as_text(), *{*gradient(x).ravel().tolist()})
+    """
+    assert under_xla(code).splitlines() == ["False 3.0", "False 500.0"]
 
 
 def test_mixed_devices_name_both_parameters(emulator):

@@ -151,8 +151,7 @@ def test_random_rows_give_what_a_cpu_gives(seed, emulator):
     assert random_rows.failures(seed) == []
 
 
-def test_a_gradient_is_right_after_a_row_has_lacked_room_for_its_tape(emulator, monkeypatch):
-    monkeypatch.setattr("mobula_ops._front_ends.declared.scratch._FIRST_GUESS", 0.001)
+def test_a_gradient_is_right_where_a_rows_first_thread_needs_a_tape_for_ties(emulator):
     op, (x,) = with_rows("softmax", 0, 600, 30)
     x, dy = np.floor(3 * x).astype("f8"), np.cos(x).astype("f8")
     (dx,) = mobula.vjp(op, emulator.asarray(x))[1](emulator.asarray(dy))

@@ -104,7 +104,7 @@ class Memory:
     is_tape: bool = False
     # For a local array that targets/scratch.py is to move into an argument.
     capacity: Capacity | None = None
-    # Whether it is a local array that lasts from one launch to the next. See targets/launches.py.
+    # Whether it is a local array that lasts from one launch to the next. See targets/kept.py.
     is_kept: bool = False
     # For a thread's own part of another array, that array. See targets/phases.py.
     adds_to: Memory | None = None

@@ -4,22 +4,20 @@ Only the threads of one block can wait for each other, but a whole grid ends bef
 starts. The phases are numbered in the order in which they run, through all the time steps round
 them. The host counts them, and gives each launch a range of numbers. From a number, the kernel
 finds the time step and the part of its text, and computes again the arithmetic that those need.
-Any other value that a later phase needs is *kept* in an array that lasts from launch to launch.
+Any other value that a later phase needs goes through an array of kept.py.
 
 A kernel keeps its barriers, and runs as one block, if the arguments set no limit to its steps.
 """
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from ..._dtypes import INT32, INT64
+from ..._dtypes import INT64
 from ..._source.work import Work
 from ..analysis.counts import CertainCounts, Unbounded, joined
 from ..analysis.facts import kept_words
@@ -45,40 +43,33 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import OPS, ROW_QUERIES, TEAM_JOINS, Effect
+from ..ops import OPS, ROW_QUERIES, Effect
 from ..passes.simplifying import simplified, simplify
-from ..request import Place
-from .joins import IDENTITIES
+from .kept import MOST_KEPT, Keeper, NeedsOneBlock, arrays_in, waits_in
 from .stack import off_the_stack
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
+# Every launch may run these too.
 _HARMLESS = ("fail", "begin_long_rows", *ROW_QUERIES)
-# The most numbers that each thread may keep.
-_MOST_KEPT = 64
-
-
-class _NeedsOneBlock(Exception):
-    def __init__(self, place: Place, reason: str) -> None:
-        super().__init__(f"at line {place.line}, {reason}")
 
 
 def split_into_phases(program: Program) -> Program:
     if (
         program.is_serial
         or program.depends_on_team
-        or not _waits_in([*program.checks, *program.body])
+        or not waits_in([*program.checks, *program.body])
     ):
         return program
     try:
-        for x in _waits_in(program.checks):
-            raise _NeedsOneBlock(x.place, "the checks that it repeats need all its threads")
+        for x in waits_in(program.checks):
+            raise NeedsOneBlock(x.place, "the checks that it repeats need all its threads")
         declarations = instructions(program.body, "declare")
         # Each launch would take more of the arena.
         in_arena = [x for x in off_the_stack(declarations) if not x.capacity]
         for x in (x for x in declarations if x.memory in in_arena):
-            raise _NeedsOneBlock(x.place, f"the length of '{x.memory.name}' depends on the data")
+            raise NeedsOneBlock(x.place, f"the length of '{x.memory.name}' depends on the data")
         return _Splitter(simplify(program)).split()
-    except _NeedsOneBlock as reason:
+    except NeedsOneBlock as reason:
         return replace(program, one_block=str(reason))
 
 
@@ -89,123 +80,28 @@ def phases_of(statements: Sequence[Statement]) -> list[list[Statement]]:
     return [x.then.statements for x in branches] or [[*statements]]
 
 
-class _Keeper:
-    """Rewrites a block's statements, so that only arrays take anything through a barrier."""
-
-    def __init__(self, tables: Iterable[Memory], team_size: str) -> None:
-        """`team_size` is the operation that says how many threads take part in a join."""
-        self._tables, self._team_size = {*tables}, team_size
-        self.declarations = Builder()
-        # The kept array of each value that a phase makes. Any that is never loaded is pruned.
-        self.homes: dict[Value, Memory] = {}
-
-    def parts(self, statements: Sequence[Statement]) -> list[list[Statement]]:
-        """Each statement that is or has a barrier, and each run of the others."""
-        parts = _parts([y for x in statements for y in self._without_results(x)])
-        users = collections.Counter(y for part in parts for y in _arrays_in(part))
-        own = (x for part in parts for x in part if isinstance(x, Instruction))
-        lasting = {x for x in own if x.operation == "declare" and users[x.memory] > 1}
-        return [
-            [y for x in part for y in (self._kept(x) if x in lasting else [x])] for part in parts
-        ]
-
-    def loads(self, values: Iterable[Value], place: Place) -> list[Statement]:
-        """They define those of the values again that are kept."""
-        kept = (x for x in dict.fromkeys(values) if x in self.homes)
-        return [Instruction("load", (_ZERO,), x, self.homes[x], place) for x in kept]
-
-    def stores(
-        self, values: Iterable[Value], owners: Iterable[Value], place: Place
-    ) -> list[Statement]:
-        """They store each value in the home of the owner at the same position."""
-        pairs = zip(values, owners, strict=True)
-        return [Instruction("store", (_ZERO, x), None, self._home(y), place) for x, y in pairs]
-
-    def _home(self, value: Value) -> Memory:
-        if value not in self.homes:
-            name = f"kept_{value.name or 'value'}"
-            self.homes[value] = Memory(name, value.dtype, Role.LOCAL, is_zeroed=False, is_kept=True)
-            self.declarations.emit("declare", _ONE, target=self.homes[value])
-        return self.homes[value]
-
-    def _without_results(self, x: Any) -> list[Statement]:
-        if not (results_of(x) and (waits := _waits_in([x]))):
-            return [x]
-        if isinstance(x, Instruction):
-            return self._join(x)
-
-        def storing(block: Block) -> Block:
-            return Block(
-                [*block.statements, *self.stores(block.outputs, results_of(x), waits[0].place)]
-            )
-
-        if isinstance(x, If):
-            return [If(x.condition, storing(x.then), storing(x.otherwise))]
-        self.homes |= {y.current: self._home(y.result) for y in x.carried}
-        first = self.stores((y.initial for y in x.carried), results_of(x), x.place)
-        return [*first, replace(x, body=storing(x.body), carried=[])]
-
-    def _join(self, join: Instruction) -> list[Statement]:
-        """Each block joins its threads' values. In the next phase, it joins those of all blocks."""
-        name, (own,) = join.operation.removeprefix("team_"), join.operands
-        part, size = Value(own.dtype, own.name), Value(INT32)
-        neutral = constant(IDENTITIES[name], own.dtype) if name in IDENTITIES else part
-        return [
-            replace(join, operation=f"block_{name}", result=part),
-            Instruction("barrier", (), None, None, join.place),
-            Instruction(self._team_size, (), size, None, join.place),
-            replace(
-                join,
-                operation=f"grid_{name}",
-                operands=(_ZERO, neutral, size),
-                target=self._home(part),
-            ),
-        ]
-
-    def _kept(self, declaration: Instruction) -> list[Statement]:
-        """What replaces the declaration of an array that several phases use."""
-        memory, (size,) = declaration.memory, declaration.operands
-        if (
-            memory.role is not Role.LOCAL
-            or memory in self._tables
-            or (memory.is_tape and memory.capacity)
-        ):
-            return [declaration]
-        if not 0 < (size.constant or 0) <= _MOST_KEPT:
-            reason = f"the local array '{memory.name}' is too long to keep across a barrier"
-            raise _NeedsOneBlock(declaration.place, reason)
-        code = Builder()
-        code.place = declaration.place
-        if memory.is_zeroed:
-            code.fill_with_zeros(memory, size)
-        # The splitter works on a copy of its own, so it may change an array.
-        memory.is_kept, memory.is_zeroed = True, False
-        self.declarations.statements.append(declaration)
-        return code.statements
-
-
 class _Splitter(Builder):
     def __init__(self, program: Program) -> None:
         super().__init__()
         self._program, self._tables = program, constant_tables(program.body)
         team_size = "row_size" if instructions(program.body, "begin_long_rows") else "team_size"
-        self._counts, self._keeper = CertainCounts(program), _Keeper(self._tables, team_size)
+        self._counts, self._keeper = CertainCounts(program), Keeper(self._tables, team_size)
         self._arguments = {name: value for value, name in self._counts.arguments.items()}
 
     def split(self) -> Program:
         body = self._program.body
         self.statements = [*itertools.takewhile(self._is_repeatable, body)]
         rest, number = body[len(self.statements) :], Value(INT64, "phase")
-        self.place = _waits_in(rest)[0].place
+        self.place = waits_in(rest)[0].place
         with self.block() as one_phase:
             count = self._select(rest, number)
             self.emit("end_phase")
         span = Range(number, self.compute("first_phase"), self.compute("phase_limit"))
         loop = Loop(one_phase, self.place, span)
         body = simplified([*self.statements, *self._keeper.declarations.statements, loop])
-        if kept_words(body) > _MOST_KEPT:
-            raise _NeedsOneBlock(
-                self.place, f"over {_MOST_KEPT} numbers must be kept across barriers"
+        if kept_words(body) > MOST_KEPT:
+            raise NeedsOneBlock(
+                self.place, f"over {MOST_KEPT} numbers must be kept across barriers"
             )
         return replace(self._program, body=body, phases=joined("max", [1, count]))
 
@@ -214,7 +110,7 @@ class _Splitter(Builder):
         count: Work = 0
         for part in self._keeper.parts(statements):
             own = self.compute("-", number, self._value_of(count))
-            if not _waits_in(part):
+            if not waits_in(part):
                 count = joined("+", [count, self._select_phase(part, own)])
             elif isinstance(frame := part[0], If | Loop):
                 count = joined("+", [count, self._select_inside(frame, own)])
@@ -225,7 +121,7 @@ class _Splitter(Builder):
         for x in statements:
             used = [y for inner in walk([x]) for y in operands_of(inner)]
             is_free = made.isdisjoint(
-                [*used, *_arrays_in([x])]
+                [*used, *arrays_in([x])]
             ) and self._keeper.homes.keys().isdisjoint(used)
             if is_free and self._is_repeatable(x) and not _needs_rows_of(own, x):
                 self.statements.append(x)
@@ -244,8 +140,10 @@ class _Splitter(Builder):
         """What it depends on may be kept, and is then valid only while its own phases run."""
         with self.block() as inside:
             self.statements += self._keeper.loads(operands_of(frame), self.place)
-            is_branch = isinstance(frame, If)
-            count = (self._select_side if is_branch else self._select_step)(frame, number)  # type: ignore[arg-type]
+            if isinstance(frame, If):
+                count = self._select_side(frame, number)
+            else:
+                count = self._select_step(frame, number)
         ends = self.compute(">=", number, _ZERO), self.compute("<", number, self._value_of(count))
         self.statements.append(If(self.compute("&", *ends), inside, Block([])))
         return count
@@ -280,11 +178,11 @@ class _Splitter(Builder):
 
     def _steps(self, loop: Loop) -> Work:
         if loop.kind is not LoopKind.SERIAL:
-            raise _NeedsOneBlock(loop.place, "a parallel loop has a barrier inside it")
+            raise NeedsOneBlock(loop.place, "a parallel loop has a barrier inside it")
         with contextlib.suppress(Unbounded):
             if loop.range:
                 return self._counts.of(loop.range)
-        raise _NeedsOneBlock(loop.place, "the arguments set no limit to a loop round a barrier")
+        raise NeedsOneBlock(loop.place, "the arguments set no limit to a loop round a barrier")
 
     def _value_of(self, count: Work) -> Value:
         if isinstance(count, int):
@@ -312,19 +210,3 @@ class _Splitter(Builder):
 def _needs_rows_of(earlier: Sequence[Statement], statement: Statement) -> bool:
     """Whether it asks about a row's team that only the earlier statements have."""
     return bool(instructions([statement], *ROW_QUERIES) and instructions(earlier, "begin_rows"))
-
-
-def _waits_in(statements: Sequence[Statement]) -> list[Instruction]:
-    return instructions(statements, "barrier", *TEAM_JOINS)
-
-
-def _arrays_in(statements: Sequence[Statement]) -> set[Memory]:
-    return {x.target for x in instructions(statements) if isinstance(x.target, Memory)}
-
-
-def _parts(statements: Sequence[Statement]) -> list[list[Statement]]:
-    parts: list[list[Statement]] = []
-    for stands_alone, group in itertools.groupby(statements, lambda x: bool(_waits_in([x]))):
-        run = [*group]
-        parts += [[x] for x in run] if stands_alone else [run]
-    return parts
