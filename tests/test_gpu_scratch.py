@@ -1,6 +1,7 @@
 """A GPU's tapes: the plan sizes those that it can, and the others take one more run at most."""
 
 import itertools
+import uuid
 
 import numpy as np
 import pytest
@@ -51,7 +52,7 @@ def test_a_tape_of_the_first_threads_is_not_planned_for_all_the_others(emulator)
 
 def test_fewer_threads_work_if_their_tapes_would_take_too_much(emulator, monkeypatch):
     monkeypatch.setattr("mobula_ops._compiler.targets.scratch._BYTES_ALLOWED", 1 << 16)
-    op = chain_operator(BOUNDED["a parameter"] + "/* The cache must not know it. */ h += 0;")
+    op = chain_operator(BOUNDED["a parameter"], f"// The cache must not know it: {uuid.uuid4()}")
     backward = backward_of(op, (2000, 1), 64)
     assert backward.launches[0].threads == 512
     assert backward.scratch < 1.5 * (1 << 16)

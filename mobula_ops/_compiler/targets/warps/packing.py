@@ -49,7 +49,7 @@ _ALWAYS = constant(True, BOOL)
 
 class _Pack(NamedTuple):
     memory: Memory
-    index: Value
+    position: Value
     # The condition for its accesses, which is the same in all columns.
     guard: Value
     accesses: Sequence[Instruction]
@@ -150,7 +150,7 @@ def _either(loop: Loop, packs: Sequence[_Pack], width: int) -> list[Statement]:
     bits = code.cast(span.stop, INT64)
     for pack in packs:
         start = code.compute(
-            "+", code.compute("address", target=pack.memory), code.value(pack.index)
+            "+", code.compute("address", target=pack.memory), code.value(pack.position)
         )
         bits = code.compute("|", bits, start)
     is_aligned = code.compute("==", code.compute("&", bits, constant(width - 1, INT64)), zero)
@@ -178,7 +178,7 @@ class _Packer(Copier):
             ahead = Ahead(loop)
             ahead.give(loop.span.counter, first)
             packs = [
-                x._replace(index=ahead.value(x.index), guard=ahead.value(x.guard))
+                x._replace(position=ahead.value(x.position), guard=ahead.value(x.guard))
                 for x in self._packs
             ]
             self.statements += ahead.statements
@@ -197,7 +197,7 @@ class _Packer(Copier):
         memory, items = pack.memory, [self.variable(pack.memory.dtype) for _ in range(width)]
         with self.only_if(pack.guard):
             whole = self.emit(
-                "load_pack", pack.index, constant(width, INT32), dtype=PACK, target=memory
+                "load_pack", pack.position, constant(width, INT32), dtype=PACK, target=memory
             )
             whole.name = f"{memory.name}_pack"
             for k, item in enumerate(items):
@@ -210,7 +210,7 @@ class _Packer(Copier):
         if any(x.operation in WRITES for x in pack.accesses):
             with self.only_if(pack.guard):
                 values = map(self.read, items)
-                self.emit(f"store_pack_of_{len(items)}", pack.index, *values, target=pack.memory)
+                self.emit(f"store_pack_of_{len(items)}", pack.position, *values, target=pack.memory)
 
     def _copy_iteration(self, loop: Loop, holders: Sequence[Variable]) -> None:
         for holder, carried in zip(holders, loop.carried, strict=True):
