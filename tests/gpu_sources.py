@@ -221,6 +221,7 @@ STEPS = {
     "one thread's write": ("y(7, 0) = y(500, 1) * w[0]; mix(1, 0);", 3),
     "a loaded value that is kept": ("const T a = y(9, 0); mix(1, 0), mix(0, 1); y(0, 0) *= a;", 4),
     "a count from the data": ("for (int t = 0; t < int(w[0] * 4); ++t) mix(t + 1, t);", 0),
+    "a far limit": ("for (int t = 0; t < std::min(int(w[0] * 4), 1 << 30); ++t) mix(t + 1, t);", 0),
     "a count that is cut": ("for (int t = 0; t < uint8_t(steps + 255) % 4; ++t) mix(t + 1, t);", 4),
     "a sum that scales": (
         """T s = w[1];
@@ -280,6 +281,7 @@ BOUNDED = {
 UNBOUNDED = {
     "a count from the data": "for (int j = 0; j < int(400 * x(i, 0)); ++j) next(h, i, j);",
     "a test of the data": "for (int j = 0; j < 200 * x(i, 1); ++j) next(h, i, j);",
+    "a far limit": "for (int j = 0; j < std::min(int(400 * x(i, 0)), 1 << 30); ++j) next(h, i, j);",
     "a break before a parameter": "for (int j = 0; j < steps && h < 2; ++j) next(h, i, j);",
 }
 

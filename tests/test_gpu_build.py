@@ -206,7 +206,7 @@ def test_a_clash_such_as_a_new_glibcs_with_cudas_headers_gets_advice():
 def test_the_models_table_has_the_registers_of_a_kernel_and_of_its_gradient(name, most):
     command = [sys.executable, ROOT / "tests/gpu_model.py", name]
     table = subprocess.run(command, check=True, capture_output=True, text=True).stdout
-    registers = re.findall(r"\| 1\.00 \|.*\| (\d+) \| 0 \|$", table, re.M)
+    registers = re.findall(r"\| 1\.0\d \|.*\| (\d+) \| 0 \|$", table, re.M)
     assert [int(x) <= most for x in registers] == [True, True]
 
 
@@ -265,7 +265,7 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
     waits, indexes = text.split("\nkernel ")[1:]
     assert text.startswith("for sm_80")
     assert re.search(
-        r"0 bytes spilled, 0 bytes of local.*\n.*as one block.*line 3, the arguments set no",
+        r"0 bytes spilled, 0 bytes of local.*\n.*as one block.*line 3, the data decide",
         waits,
     )
     assert re.search(r"indexes<float32>\n.* 200 bytes of local memory, \d+ bytes of sh.*$", indexes)

@@ -125,7 +125,7 @@ def test_each_port_has_many_blocks_and_little_scratch_memory(name, emulator):
     forward, backward = passes(op, arrays, parameters)
     assert min(x.busy_blocks for x in (*forward.launches, *backward.launches)) > 1
     # These two have long tapes for each small result.
-    limit = {"attention": 7, "splat": 40}.get(name, 4)
+    limit = {"attention": 7, "splat": 16}.get(name, 4)
     assert backward.scratch < limit * sum(x.nbytes for x in (*arrays, *forward.results))
     y, pullback = mobula.vjp(op, *arrays, **parameters)
     expected = pullback((y[0], *[None] * len(y[1:])) if isinstance(y, tuple) else y)

@@ -51,11 +51,12 @@ def test_a_tape_of_the_first_threads_is_not_planned_for_all_the_others(emulator)
 
 
 def test_fewer_threads_work_if_their_tapes_would_take_too_much(emulator, monkeypatch):
-    monkeypatch.setattr("mobula_ops._compiler.targets.scratch._BYTES_ALLOWED", 1 << 16)
+    monkeypatch.setattr("mobula_ops._compiler.targets.scratch._BYTES_ALLOWED", 0)
     op = chain_operator(BOUNDED["a parameter"], f"// The cache must not know it: {uuid.uuid4()}")
     backward = backward_of(op, (2000, 1), 64)
-    assert backward.launches[0].threads == 512
-    assert backward.scratch < 1.5 * (1 << 16)
+    assert 256 < backward.launches[0].threads < 1000
+    # Each thread has a segment of 16 numbers, and 4 checkpoints.
+    assert backward.scratch < 1000 * 20 * 8
 
 
 def test_a_plan_has_the_same_segments_as_a_gpus_kernel(emulator):

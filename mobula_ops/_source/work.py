@@ -7,7 +7,7 @@ the expression, and the wrapper prints it into the kernel's entry.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -23,14 +23,6 @@ OPERATIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
     "min": min,
     "max": max,
 }
-
-
-def names_in(work: Work) -> Iterator[str]:
-    """Those of the parameters that it depends on."""
-    if isinstance(work, str):
-        yield work
-    elif isinstance(work, tuple):
-        yield from (name for operand in work[1:] for name in names_in(operand))
 
 
 def amount_of(work: Work | None, arguments: Mapping[str, Any]) -> float:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from ..._source.work import Work, names_in
+from ..._source.work import Work
 from ..ir import Capacity, Instruction, Loop, Program, Value, definitions_in, walk
-from .counts import CertainCounts, Unbounded, joined
+from .counts import OF_SEGMENTS, CertainCounts, Unbounded, joined
 from .implications import Continuing
 from .polynomials import Polynomial
 from .sources import inductions_of
 
-# A higher limit to a loop with a `break` is meant never to be reached.
+# The highest constant that counts as a limit to something that the data decide.
 _HIGHEST_LIMIT = 1 << 16
 
 
@@ -42,12 +42,20 @@ class _Sizes(CertainCounts):
         self._carried = {y: (x, k) for x in loops for k, z in enumerate(x.carried) for y in z[1:]}
         # The totals whose steps are being bounded. A step that depends on its total has no bound.
         self._pending: set[Value] = set()
+        # Whether only the square root of the current bound matters.
+        self._is_for_segments = False
 
     def _is_natural(self, value: Value) -> bool:
         return value not in self._pending and super()._is_natural(value)
 
     def _bound(self, symbol: Value) -> Work:
         operation, operands = self._definition(symbol)
+        if operation in OF_SEGMENTS:
+            outer, self._is_for_segments = self._is_for_segments, True
+            try:
+                return super()._bound(symbol)
+            finally:
+                self._is_for_segments = outer
         if operation == "/" and self._is_team_size(operands[1]):
             return self._most(self._polynomial(operands[0])) if self._is_alone else 0
         return (
@@ -77,12 +85,15 @@ class _Sizes(CertainCounts):
         if span := loop.range:
             count = self._polynomial(span.stop) - self._polynomial(span.start)
             return joined("max", [0, self._most(count)])
-        # A parameter such as `max_steps` may be far above any count that occurs.
-        limit = self._least_known(self._limits(loop))
+        return joined("max", [1, self._as_limit(self._least_known([*self._limits(loop)]))])
+
+    def _as_limit(self, limit: Work) -> Work:
+        """It may be far above any count that occurs, above all if it is a `max_steps`."""
+        allowed = self._length_names if self._is_for_segments else set()
         is_high = isinstance(limit, int) and limit > _HIGHEST_LIMIT
-        if is_high or not self._length_names.issuperset(names_in(limit)):
+        if is_high or not allowed.issuperset(_names_beside_segments(limit)):
             raise Unbounded
-        return joined("max", [1, limit])
+        return limit
 
     def _limits(self, loop: Loop) -> Iterator[Polynomial]:
         """One for each test such as `k < n` that an iteration must pass if another is to follow."""
@@ -103,3 +114,10 @@ class _Sizes(CertainCounts):
             if not factor.symbols and factor.constant < 0:
                 initial = loop.carried[self._carried[self._symbols[changing[0]]][1]].initial
                 yield gap.substituted(changing[0], self._polynomial(initial)) + 2
+
+
+def _names_beside_segments(work: Work) -> Iterator[str]:
+    if isinstance(work, str):
+        yield work
+    elif isinstance(work, tuple) and work[0] not in OF_SEGMENTS:
+        yield from (name for operand in work[1:] for name in _names_beside_segments(operand))

@@ -34,7 +34,7 @@ from .ranges import Ranges
 # How many values may be looked at for one bound. This limits the expression's size too.
 _MOST_STEPS = 200
 # See mobula/gradient/segments.h. The last two never fall as their first operand rises.
-_OF_SEGMENTS = ("shortest_segment", "segment_length", "segment_number")
+OF_SEGMENTS = ("shortest_segment", "segment_length", "segment_number")
 
 
 class Unbounded(Exception):
@@ -156,14 +156,19 @@ class Counts:
             raise Unbounded
         return joined("*", [scale, *map(self._bound, others)])
 
-    def _least_known(self, bounds: Iterable[Polynomial]) -> Work:
+    def _least_known(self, bounds: Sequence[Polynomial]) -> Work:
         known = []
         for bound in bounds:
             with contextlib.suppress(Unbounded):
                 known.append(self._most(bound))
         if not known:
             raise Unbounded
-        return joined("min", known)
+        least = joined("min", known)
+        return least if len(known) == len(bounds) else self._as_limit(least)
+
+    def _as_limit(self, limit: Work) -> Work:
+        """For a bound of something that the data decide. It may raise Unbounded."""
+        return limit
 
     def _bound(self, symbol: Value) -> Work:
         if symbol.dtype.kind == "bool":
@@ -175,7 +180,7 @@ class Counts:
             return self._most(self._polynomial(operands[0]) - 1)
         (a, b), are_natural = map(self._polynomial, operands), [*map(self._is_natural, operands)]
         if operation in ("%", "&"):
-            return self._least_known(compress([a, b - (operation == "%")], are_natural))
+            return self._least_known([*compress([a, b - (operation == "%")], are_natural)])
         if not all(are_natural):
             raise Unbounded
         dividend, divisor = self._most(a), self._exact_sum(b)
@@ -237,14 +242,14 @@ class CertainCounts(Counts):
         if operation in ("cast", "count") and symbol.dtype is INT32 and operands[0].dtype is INT64:
             whole = self._exact_sum(self._polynomial(operands[0]))
             return _in_32_bits(whole) if whole and self._is_natural(operands[0]) else None
-        if symbol.dtype.is_float or operation not in ("min", "max", "/", *_OF_SEGMENTS):
+        if symbol.dtype.is_float or operation not in ("min", "max", "/", *OF_SEGMENTS):
             return None
         a, b = (self._exact_sum(self._polynomial(x)) for x in operands)
         if a is None or b is None:
             return None
         if operation == "/":
             return ("/", a, joined("max", [1, b])) if all(map(self._is_natural, operands)) else None
-        return (operation, a, b) if operation in _OF_SEGMENTS else joined(operation, [a, b])
+        return (operation, a, b) if operation in OF_SEGMENTS else joined(operation, [a, b])
 
     def _bound(self, symbol: Value) -> Work:
         operation, operands = self._definition(symbol)
@@ -252,7 +257,7 @@ class CertainCounts(Counts):
             # Whatever wraps round from above becomes lower, and a count does not wrap from below.
             if operation == "count" or self._is_natural(operands[0]):
                 return joined("max", [0, self._most(self._polynomial(operands[0]))])
-        elif operation in _OF_SEGMENTS[1:]:
+        elif operation in OF_SEGMENTS[1:]:
             iteration, shortest = map(self._polynomial, operands)
             if (exact := self._exact_sum(shortest)) is not None:
                 return operation, joined("max", [0, self._most(iteration)]), exact

@@ -7,7 +7,7 @@ block finds the array as it was in the end, and takes from a tape whatever has b
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -173,12 +173,9 @@ class Replayer(Copier):
                 stop = self.compute("+", span.counter, constant(1, dtype))
                 with checkpoints.if_segment_begins(self.compute("+", last, ONE)):
                     earlier = self.cast(checkpoints.place_of(last), dtype)
-                    first = self.compute(
-                        "max", self.compute("-", span.counter, earlier), span.start
-                    )
-                    self._refill(
-                        loop, span, span._replace(start=first, stop=stop), checkpoints, last
-                    )
+                    first = self.compute("-", span.counter, earlier)
+                    first = self.compute("max", first, span.start)
+                    self._refill(loop, span, (first, stop), checkpoints, last)
             yield
         self.statements.append(Loop(body, loop.place, span._replace(is_backwards=True)))
 
@@ -194,26 +191,27 @@ class Replayer(Copier):
             first = self.compute("*", segments.counter, length)
             ends = first, self.compute("min", self.compute("+", first, length), count)
             start, stop = (self.compute("+", self.cast(span.start, INT64), x) for x in ends)
-            segment = span._replace(counter=Value(INT64), start=start, stop=stop)
-            self._refill(loop, span, segment, checkpoints, first)
+            self._refill(loop, span, (start, stop), checkpoints, first)
+            segment = Range(Value(INT64), start, stop, is_backwards=True)
             with self.block() as body:
                 own = Instruction("cast", (segment.counter,), span.counter, None, loop.place)
                 self.statements.append(own)
                 yield
-            self.statements.append(Loop(body, loop.place, segment._replace(is_backwards=True)))
+            self.statements.append(Loop(body, loop.place, segment))
         self.statements.append(Loop(outer, loop.place, segments._replace(is_backwards=True)))
 
     def _refill(
-        self, loop: Loop, span: Range, segment: Range, checkpoints: Checkpoints, iteration: Value
+        self,
+        loop: Loop,
+        span: Range,
+        ends: Sequence[Value],
+        checkpoints: Checkpoints,
+        iteration: Value,
     ) -> None:
         """Runs the segment that has this iteration again, unless it is the last of the span."""
-        tapes = self._around[loop].recording
-        segment = Range(
-            Value(segment.counter.dtype, span.counter.name), segment.start, segment.stop
-        )
-        with self.only_if(
-            self.compute("<", segment.stop, self.cast(span.stop, segment.stop.dtype))
-        ):
+        tapes, (start, stop) = self._around[loop].recording, ends
+        segment = Range(Value(stop.dtype, span.counter.name), start, stop)
+        with self.only_if(self.compute("<", stop, self.cast(span.stop, stop.dtype))):
             tapes.is_filling, self.written = True, {*checkpoints.arrays}
             tapes.begin_segment()
             with self._iterating(loop, segment, checkpoints.restore(iteration)):

@@ -85,9 +85,8 @@ class Keeper:
             return self._join(x)
 
         def storing(block: Block) -> Block:
-            return Block(
-                [*block.statements, *self.stores(block.outputs, results_of(x), waits[0].place)]
-            )
+            stores = self.stores(block.outputs, results_of(x), waits[0].place)
+            return Block([*block.statements, *stores])
 
         if isinstance(x, If):
             return [If(x.condition, storing(x.then), storing(x.otherwise))]
@@ -115,11 +114,7 @@ class Keeper:
     def _kept(self, declaration: Instruction) -> list[Statement]:
         """What replaces the declaration of an array that several phases use."""
         memory, (size,) = declaration.memory, declaration.operands
-        if (
-            memory.role is not Role.LOCAL
-            or memory in self._tables
-            or (memory.is_tape and memory.capacity)
-        ):
+        if always_lasts(memory) or memory in self._tables:
             return [declaration]
         if not 0 < (size.constant or 0) <= MOST_KEPT:
             reason = f"the local array '{memory.name}' is too long to keep across a barrier"
@@ -132,6 +127,11 @@ class Keeper:
         memory.is_kept, memory.is_zeroed = True, False
         self.declarations.statements.append(declaration)
         return code.statements
+
+
+def always_lasts(memory: Memory) -> bool:
+    """Whether it is an argument, or a tape that targets/scratch.py will move into one."""
+    return memory.role is not Role.LOCAL or bool(memory.is_tape and memory.capacity)
 
 
 def waits_in(statements: Sequence[Statement]) -> list[Instruction]:

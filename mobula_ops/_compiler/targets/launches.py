@@ -6,7 +6,7 @@ them. The host counts them, and gives each launch a range of numbers. From a num
 finds the time step and the part of its text, and computes again the arithmetic that those need.
 Any other value that a later phase needs goes through an array of kept.py.
 
-A kernel keeps its barriers, and runs as one block, if the arguments set no limit to its steps.
+A kernel keeps its barriers, and runs as one block, if the data decide how many steps it has.
 """
 
 from __future__ import annotations
@@ -32,7 +32,6 @@ from ..ir import (
     Memory,
     Program,
     Range,
-    Role,
     Statement,
     Value,
     constant,
@@ -45,20 +44,19 @@ from ..ir import (
 )
 from ..ops import OPS, ROW_QUERIES, Effect
 from ..passes.simplifying import simplified, simplify
-from .kept import MOST_KEPT, Keeper, NeedsOneBlock, arrays_in, waits_in
+from .kept import MOST_KEPT, Keeper, NeedsOneBlock, always_lasts, arrays_in, waits_in
 from .stack import off_the_stack
 
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
+# A loop whose count depends on the data takes launches for all the steps that it might have.
+_MOST_SPARE_STEPS = 64
 # Every launch may run these too.
 _HARMLESS = ("fail", "begin_long_rows", *ROW_QUERIES)
 
 
 def split_into_phases(program: Program) -> Program:
-    if (
-        program.is_serial
-        or program.depends_on_team
-        or not waits_in([*program.checks, *program.body])
-    ):
+    waits = waits_in([*program.checks, *program.body])
+    if not waits or program.is_serial or program.depends_on_team:
         return program
     try:
         for x in waits_in(program.checks):
@@ -181,8 +179,11 @@ class _Splitter(Builder):
             raise NeedsOneBlock(loop.place, "a parallel loop has a barrier inside it")
         with contextlib.suppress(Unbounded):
             if loop.range:
-                return self._counts.of(loop.range)
-        raise NeedsOneBlock(loop.place, "the arguments set no limit to a loop round a barrier")
+                steps = self._counts.of(loop.range)
+                is_few = isinstance(steps, int) and steps <= _MOST_SPARE_STEPS
+                if is_few or self._keeper.homes.keys().isdisjoint(operands_of(loop)):
+                    return steps
+        raise NeedsOneBlock(loop.place, "the data decide the count of a loop round a barrier")
 
     def _value_of(self, count: Work) -> Value:
         if isinstance(count, int):
@@ -202,7 +203,7 @@ class _Splitter(Builder):
 
     def _is_pure(self, x: Instruction) -> bool:
         if x.operation in ("declare", "reserve") and x.memory not in self._tables:
-            return x.memory.role is not Role.LOCAL or bool(x.memory.is_tape and x.memory.capacity)
+            return always_lasts(x.memory)
         is_arithmetic = OPS[x.operation].effects is Effect.NONE
         return is_arithmetic or x.operation in _HARMLESS or x.target in self._tables
 

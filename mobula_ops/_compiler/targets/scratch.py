@@ -158,24 +158,21 @@ class _Planner:
                 yield from self._declared(x.then.statements, self._inside(x, owners, rows), rows)
                 yield from self._declared(x.otherwise.statements, owners, rows)
             elif isinstance(x, Loop):
-                is_divided, is_shared = x.kind is LoopKind.PARALLEL, x.kind is LoopKind.ROWS
+                is_divided = x.kind is LoopKind.PARALLEL
                 inner = _Owners(most=self._most(x.span.stop)) if is_divided else owners
-                yield from self._declared(
-                    x.body.statements, inner, x.span.stop if is_shared else rows
-                )
+                own_rows = x.span.stop if x.kind is LoopKind.ROWS else rows
+                yield from self._declared(x.body.statements, inner, own_rows)
 
     def _inside(self, branch: If, owners: _Owners, rows: Value | None) -> _Owners:
         """A branch may be only for the first thread of the kernel, or of each row."""
         test = self._definitions.get(branch.condition)
-        if (
-            isinstance(test, Instruction)
-            and test.operation == "=="
-            and test.operands[1].constant == 0
-        ):
-            number = getattr(self._definitions.get(test.operands[0]), "operation", "")
-            if number == "thread":
+        if not (isinstance(test, Instruction) and test.operation == "=="):
+            return owners
+        number, other = self._definitions.get(test.operands[0]), test.operands[1]
+        match getattr(number, "operation", ""), other.constant:
+            case "thread", 0:
                 return _Owners(most=1)
-            if number == "row_member" and rows:
+            case "row_member", 0 if rows:
                 return _Owners("row_team", self._most(rows))
         return owners
 
