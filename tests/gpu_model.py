@@ -217,7 +217,9 @@ def needs_of(built):
         for request in (x for x in built if x.settings.backend != "cpu"):
             settings = request.settings._replace(gpu_compiler=(mobula.config.NVCC, ""))
             real = request._replace(settings=settings, toolchain=gpu_toolchain(settings))
-            found += resources.resources_of(real)
+            functions = resources.resources_of(real)
+            # That is the version which these calls launch, of a kernel that has two.
+            found += [x for x in functions if "mobula_separate" in x.symbol] or functions
     return [max((getattr(x, y) for x in found), default="") for y in ("registers", "spilled_bytes")]
 
 

@@ -92,6 +92,20 @@ def test_a_thread_moves_16_bytes_at_once_where_that_is_aligned(dtype, shift, wid
     assert one.total("requests") == 4 * x.nbytes // (32 * width)
 
 
+@pytest.mark.parametrize("size", [2**31 - 1, 2**32 + 64])
+def test_indices_have_32_bits_only_while_they_fit(size, emulator):
+    kernel = mobula.load_source(
+        """MOBULA_KERNEL ends_kernel(int64_t n, int64_t size, const uint8_t* x, int* y) {
+          parfor(n, [&](int64_t i) { y[i] = x[size - 1 - i]; });
+        }"""
+    ).ends
+    # Only the pages that are touched take memory.
+    x, y = emulator.zeros(size, "u1"), emulator.zeros(3, "i4")
+    x[-3:] = emulator.asarray([7, 8, 9])
+    kernel(3, size, x, y)
+    assert y.get().tolist() == [9, 8, 7]
+
+
 def test_rows_that_all_add_to_one_array_are_shared_too(emulator):
     text = """MOBULA_KERNEL pool_kernel(int n, int c, View<const float, 2> x, const int64_t* bag,
                                         View<float, 2> y, float* loss) {

@@ -358,6 +358,8 @@ class Program:
     phases: Work | None = None
     # If it could not be cut there: where and why.
     one_block: str = ""
+    # If it has a version with short indices: what must be below 2**31 for that to run.
+    longest: Work | None = None
     # The parameters that a plan must work out: each number's value, and each array's length.
     planned: Mapping[str, Work] = field(default_factory=dict)
     # What each thread runs before the body. See passes/checks.py.

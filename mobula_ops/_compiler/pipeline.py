@@ -76,6 +76,7 @@ from .targets.lengths import drop_lengths, drop_sizes
 from .targets.phases import defer_additions
 from .targets.scratch import find_capacities, use_scratch
 from .targets.sharing import estimate_sharing
+from .targets.short_indices import shorten_indices
 from .targets.sums import reorder_sums, use_private_sums
 from .targets.threads import share_among_threads
 from .targets.warps.mapping import share_rows
@@ -214,6 +215,7 @@ def final_passes(device: Device = Device.ANY) -> Iterator[Pass]:
         yield cut_into_runs
     elif device is Device.GPU:
         yield pack_columns
+        yield shorten_indices
     yield prepare_lanes
     yield unroll_short_loops
     yield hoist_accesses
@@ -254,6 +256,7 @@ def _forward(tree: Tree, subject: ForwardSubject, position: int) -> Generated | 
         facts = facts_of_forward(program, written)
         program = _run(final_passes(subject.device), program)
         text = print_forward(program, subject)
+        facts = facts._replace(longest=program.longest)
         return Generated(text, facts, program.in_order, program.lane_notes)
     except Exception as error:
         return _opaque(subject, error)._replace(survey=_survey(tree, subject, position))
@@ -321,6 +324,7 @@ def generate(
         # A MOBULA_FUNC runs its parfors in order, and may rely on that.
         facts = facts if subject.is_kernel else facts._replace(most_threads=1)
         program = _run(final_passes(device), program)
+        facts = facts._replace(longest=program.longest)
         return print_derivative(program, derivative.kernel_name(subject.name), device), facts
     except RecursionError:
         raise Refusal(

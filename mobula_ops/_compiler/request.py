@@ -18,7 +18,9 @@ OUR_HEADERS = b"#include <mobula_op.h>\n"
 ENTRY = "mobula_chosen_kernel_"
 # The parameter that says for how many threads a generated kernel's scratch arrays have room.
 THREADS = "mobula_threads"
-# The last parameters of one with other tapes. On a GPU, they give it the memory for those.
+# The parameter that chooses the version of targets/short_indices.py.
+HAS_SHORT_INDICES = "mobula_has_short_indices"
+# The last parameters of a generated kernel with other tapes. On a GPU, they give it the memory for those.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used", "mobula_is_last_try")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"

@@ -44,6 +44,8 @@ class Facts(NamedTuple):
     kept_words: int = 0
     # If a GPU must run it as one block instead: where and why.
     one_block: str = ""
+    # If it has a version with 32-bit indices for a GPU: what must be below 2**31 for that to run.
+    longest: Work | None = None
     # Whether it may have accesses that are independent only on its author's word.
     has_unproved_accesses: bool = True
     # Whether it is opaque, and gets a barrier before and after each parallel loop.

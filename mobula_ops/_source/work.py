@@ -7,11 +7,11 @@ the expression, and the wrapper prints it into the kernel's entry.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-# A number, the name of an integer parameter, ("shape", a View's name, an axis), ("size", a View's
+# A number, the name of an integer parameter, ("shape", a View's name, an axis), ("size", an array's
 # name), or else an operation followed by its operands. That is one of those below, or a function of
 # mobula/gradient/segments.h. No divisor is less than 1, and a quotient is rounded towards zero.
 Work = int | str | tuple[Any, ...]
@@ -23,6 +23,14 @@ OPERATIONS: dict[str, Callable[[Sequence[Any]], Any]] = {
     "min": min,
     "max": max,
 }
+
+
+def names_in(work: Work | None) -> Iterator[str]:
+    """Those of the parameters that it depends on."""
+    if isinstance(work, str):
+        yield work
+    elif isinstance(work, tuple):
+        yield from (name for operand in work[1:] for name in names_in(operand))
 
 
 def amount_of(work: Work | None, arguments: Mapping[str, Any]) -> float:

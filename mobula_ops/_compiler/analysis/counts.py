@@ -276,6 +276,8 @@ def _arguments_of(program: Program) -> dict[Value, Work]:
         for axis, number in enumerate(binding.numbers):
             if form is Form.VIEW:
                 arguments[number] = "shape", name, axis
+            elif form is Form.POINTER:
+                arguments[number] = "size", name
             elif form is Form.RANDOM:
                 del arguments[number]
     return arguments

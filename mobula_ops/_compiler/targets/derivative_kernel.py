@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 from ..._source.text import string_literal
+from ..._source.work import names_in
 from ..ir import (
     Instruction,
     LoopKind,
@@ -52,7 +53,8 @@ class _DerivativePrinter(LanesPrinter):
 
     def kernel(self, name: str) -> str:
         program = self._program
-        numbers = [x for x in program.numbers if x in self._uses or x.name in program.planned]
+        of_host = {*program.planned, *names_in(program.longest)}
+        numbers = [x for x in program.numbers if x in self._uses or x.name in of_host]
         named: list[Value | Memory] = [*numbers, *self._arrays]
         for parameter in named:
             self._codes[parameter] = Code(parameter.name)

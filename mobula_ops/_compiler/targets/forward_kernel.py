@@ -32,7 +32,7 @@ from ..ir import (
     results_of,
 )
 from ..ops import OPS, TEAM_JOINS, Effect
-from ..request import Device, ForwardSubject, Place, Refusal
+from ..request import HAS_SHORT_INDICES, Device, ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
 from .printing import declaration_of
 from .sharing import SharingPrinter
@@ -132,6 +132,9 @@ class ForwardPrinter(SharingPrinter):
             if parameter.type.form is Form.POINTER and numbers:
                 self._codes[numbers[0]] = Code(self._fresh(f"{parameter.name}_size"))
                 yield f"int64_t {self._text(numbers[0])} = gradient::kLongestArray"
+        if self._program.longest is not None:
+            self._codes[self._program.numbers[-1]] = Code(HAS_SHORT_INDICES)
+            yield f"bool {HAS_SHORT_INDICES} = false"
 
     def _declare_local(self, memory: Memory, size: Value) -> None:
         if memory not in self._tables:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from ..._compiler.request import ARENA, Derivative, Subject
+from ..._compiler.request import ARENA, HAS_SHORT_INDICES, Derivative, Subject
 from ..._dtypes import DTYPES, INT64, DType
 from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
@@ -78,7 +78,7 @@ def generated_plan(
 
     first = models.get(interface.kernel.parameters[0].name) if subject.is_kernel else None
     threads = combined("max", literal(1), first.shape.size) if first else literal(1)
-    numbers: dict[str, Operand] = {**defaults, _MOST_THREADS: threads}
+    numbers: dict[str, Operand] = {**defaults, _MOST_THREADS: threads, HAS_SHORT_INDICES: False}
     own = planned_scratch(draft, kernel, facts, _as_lengths(interface, defaults))
     own |= arena(draft, kernel, variant.settings)
     arrays |= {name: x for name, x in own.items() if isinstance(x, Buffer)}

@@ -30,18 +30,19 @@ MOBULA_ON_ROW void store_pack(T* first, Items... items) {
 // Runs of neighbouring columns with gaps between them, for a range-based `for`.
 template <typename Index>
 struct Runs {
+  using Counter = Overrunning<Index, 1>;
   struct Position {
-    int64_t index;
+    Counter index;
     int gap, last_in_run;
     MOBULA_ON_ROW Index operator*() const { return Index(index); }
     MOBULA_ON_ROW void operator++() { index += (index & last_in_run) == last_in_run ? gap + 1 : 1; }
-    MOBULA_ON_ROW bool operator!=(int64_t end) const { return index < end; }
+    MOBULA_ON_ROW bool operator!=(Counter end) const { return index < end; }
   };
   Position first;
-  int64_t stop;
+  Counter stop;
 
   MOBULA_ON_ROW Position begin() const { return first; }
-  MOBULA_ON_ROW int64_t end() const { return stop; }
+  MOBULA_ON_ROW Counter end() const { return stop; }
 };
 
 // The threads that run a row together: a part of a warp, a warp, or a block. Every thread of the
@@ -84,18 +85,19 @@ class RowTeam {
 
   template <typename Index>
   MOBULA_ON_ROW Share<Index, 1> rows(int64_t n) const {
-    return {{number(), team_.size() >> digits_}, n};
+    return {number(), team_.size() >> digits_, n};
   }
 
   template <typename Index>
   MOBULA_ON_ROW Share<Index, 1> columns(int64_t n) const {
-    return {{id(), size()}, n};
+    return {id(), size(), n};
   }
 
   // The columns that this thread would have in whole packs.
   template <typename Index>
   MOBULA_ON_ROW Runs<Index> runs(int64_t n) const {
-    return {{id() * run(), (size() - 1) * run(), run() - 1}, n};
+    using Counter = typename Runs<Index>::Counter;
+    return {{Counter(id() * run()), (size() - 1) * run(), run() - 1}, Counter(n > 0 ? n : 0)};
   }
 
   MOBULA_ON_ROW void wait() const {

@@ -25,22 +25,31 @@ MOBULA_INLINE int most_threads(int64_t bytes) {
   return MOBULA_FOR_GPU || bytes == 0 ? kAnyNumber : int(1 + kMostBytesOfSums / bytes);
 }
 
+// A counter that can go one stride past either end of a loop. 32 bits spare a GPU's registers.
+template <typename Index, int Direction>
+using Overrunning = std::conditional_t<MOBULA_FOR_GPU && std::is_same_v<Index, int>,
+                                       std::conditional_t<(Direction > 0), unsigned, int>, int64_t>;
+
 // The iterations of a parfor that one thread runs, for a range-based `for`.
 template <typename Index, int Direction>
 struct Share {
+  using Counter = Overrunning<Index, Direction>;
   struct Position {
-    int64_t index, stride;
+    Counter index, stride;
     MOBULA_INLINE Index operator*() const { return Index(index); }
     MOBULA_INLINE void operator++() { index += Direction * (MOBULA_ON_GPU ? stride : 1); }
-    MOBULA_INLINE bool operator!=(int64_t end) const {
+    MOBULA_INLINE bool operator!=(Counter end) const {
       return Direction > 0 ? index < end : index > end;
     }
   };
   Position first;
-  int64_t stop;
+  Counter stop;
 
+  MOBULA_INLINE Share(int64_t start, int stride, int64_t end)
+      : first{Counter(start), Counter(stride)},
+        stop(std::is_unsigned_v<Counter> && end < 0 ? 0 : end) {}
   MOBULA_INLINE Position begin() const { return first; }
-  MOBULA_INLINE int64_t end() const { return stop; }
+  MOBULA_INLINE Counter end() const { return stop; }
 };
 
 // Returns an element of an output's gradient, and leaves zero in its place.
@@ -101,16 +110,16 @@ class Team {
   MOBULA_INLINE Share<Index, 1> share(int64_t n) const {
     int64_t start = id_, end = n;
     if (!MOBULA_ON_GPU) get_parfor_range(n, size_, id_, &start, &end);
-    return {{start, size_}, end};
+    return {start, size_, end};
   }
 
   MOBULA_INLINE int64_t first_of(int64_t n) const { return share<int64_t>(n).first.index; }
 
   template <typename Index>
   MOBULA_INLINE Share<Index, -1> share_backwards(int64_t n) const {
-    const auto [first, end] = share<Index>(n);
+    const auto [first, end] = share<int64_t>(n > 0 ? n : 0);
     const int64_t last = end - 1 - (MOBULA_ON_GPU && end > id_ ? (end - 1 - id_) % size_ : 0);
-    return {{last, size_}, first.index - 1};
+    return {last, size_, first.index - 1};
   }
 
 #if MOBULA_ON_GPU
