@@ -18,6 +18,7 @@ MOBULA_KERNEL steps_kernel(int n, int c, int steps, View<const T, 2> x, const T*
                            View<T, 2> y, T* z) {{
   T a = w[0], b = 1, v[2] = {{a, 2}};
   int at = 0, t = 0;
+  bool on = true;
   parfor(n * c, [&](int k) {{ y(k / c, k % c) = x(k / c, k % c); }});
   {}
   z[0] += a - b + v[1] * x(at, 0);
@@ -47,11 +48,11 @@ _PARALLEL = (
 _COUNTS = "steps", "c * 9", "i % 7", "std::min(int(99 * x(i, 0)), steps)", "int(9 * x(i, 0))"
 _SINGLES = (
     *("a = sin(a + y(n / 2, 0));", "y(at, 1) = b;", "z[t % c] += a * b;", "b = cos(z[1] + b);"),
-    *("v[at % 2] = a * b;", "at = (at + t + 1) % n;", "if (a > T(1.9)) return;"),
+    *("v[at % 2] = a * b;", "on = a > b;", "at = (at + t + 1) % n;", "if (a > T(1.9)) return;"),
 )
 _FRAMES = (
     *("for (int t = 0; t < steps; ++t)", "for (int t = steps; t > 1; --t)", "if (b > T(0.8))"),
-    *("for (int t = 1; t < 3; ++t)", "for (int r = 0; r < t % 3; ++r)", "if (t % 2)"),
+    *("for (int t = 1; t < 3; ++t)", "for (int r = 0; r < t % 3; ++r)", "if (t % 2)", "if (on)"),
     *("for (int r = 0; r < std::min(at, 2); ++r)", "for (int r = 0; r < int(3 * w[1]); ++r)"),
 )
 
@@ -65,7 +66,7 @@ class Writer:
         term = self.pick(["a", "b", "w[t % c]", "v[i % 2]", "x(i, 2)", "x(at, 0)"])
         body = self.pick(_PARALLEL).format(term, self.pick(_COUNTS))
         start = "T s = b / 4, u[2] = {}; int k = at;"
-        end = f"{self.pick(['a', 'b', 'v[0]'])} = sin(s + u[0] - u[1]) + 1, at = k;"
+        end = f"{self.pick(['a', 'b', 'v[0]'])} = sin(s + u[0] - u[1]) + 1, at = k, on = s < 1;"
         return f"{{ {start} parfor(n, [&](int i) {{ {body} }}); {end} }}"
 
     def statements(self, depth):

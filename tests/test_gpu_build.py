@@ -251,8 +251,7 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
         "Two/Two.cpp",
         """
         MOBULA_KERNEL waits_kernel(int n, float* y) {
-          for (float total = 0; total < 9;) parfor(n, [&](int i) { total += y[i]; });
-          *y = 0;
+          while (*y < 9) parfor(n, [&](int i) { y[i] += 1; });
         }
         template <typename T>
         MOBULA_KERNEL indexes_kernel(int n, const int* k, T* y) {
@@ -265,7 +264,7 @@ def test_inspect_gives_the_resources_and_warns_of_a_single_block(command, write)
     waits, indexes = text.split("\nkernel ")[1:]
     assert text.startswith("for sm_80")
     assert re.search(
-        r"0 bytes spilled, 0 bytes of local.*\n.*as one block.*line 3, the data decide",
+        r"0 bytes spilled, 0 bytes of local.*\n.*as one block.*line 3, a loop round a barrier",
         waits,
     )
     assert re.search(r"indexes<float32>\n.* 200 bytes of local memory, \d+ bytes of sh.*$", indexes)
@@ -316,3 +315,20 @@ def test_hipcc_builds_the_same_sources(source, wanted, tmp_path):
         load_library(together(source, wanted, "gfx90a"))
     (library,) = tmp_path.rglob("*.so")
     assert b"gfx90a" in library.read_bytes()
+
+
+@needs_nvcc
+def test_inspect_names_a_gradients_loop_that_runs_on_one_thread(command, write):
+    write(
+        "Top/Top.cpp",
+        """
+        MOBULA_KERNEL top_kernel(int n, const float* x, float* y) {
+          float top = 0;
+          parfor(n, [&](int i) { top = std::max(top, x[i]); });
+          parfor(n, [&](int i) { y[i] = x[i] - top; });
+        }""",
+    )
+    write("Top/Top.py", "import mobula\nmobula.from_kernel(mobula.func.top, 'x[n] -> y[n]')")
+    forward, backward = command("inspect", "Top", "--cuda", "sm_90").split("gradient of")
+    assert "warning" not in forward
+    assert re.findall("warning: (.*), because", backward) == ["a loop runs on one thread at line 4"]

@@ -90,10 +90,11 @@ def test_debug_mode_and_private_streams_wait(emulator, launch_log, monkeypatch):
     assert launch_log()[1::2] == ["wait for stream 0"] * 2
 
 
-def test_a_kernel_whose_threads_join_their_values_gets_one_block(emulator, launch_log):
-    x, place = emulator.asarray(np.zeros(2000, np.float32)), emulator.zeros(1, np.int32)
+def test_a_kernel_whose_threads_join_their_values_still_gets_many_blocks(emulator, launch_log):
+    x, place = emulator.asarray(np.arange(2000, dtype="f4") % 1500), emulator.zeros(1, np.int32)
     TOGETHER.argmax(2000, x, place)
-    assert launch_log()[0] == "launch 1 x 512 on device 0, stream 0"
+    assert launch_log()[0] == "launch 8 x 256 on device 0, stream 0"
+    assert place.tolist() == [1499]
 
 
 def test_a_strided_output_is_written_back(emulator):

@@ -192,9 +192,14 @@ def _resources(job: Job, settings: Settings, facts: Facts | None) -> Iterator[st
             f"{x.spilled_bytes} bytes spilled, {x.local_bytes} bytes of local memory, "
             f"{x.shared_bytes} bytes of shared memory"
         )
-        if x.runs_as_one_block:
+        if x.runs_as_one_block and not (facts and facts.phases):
             reason = (facts and facts.one_block) or _ONE_BLOCK
             yield f"  warning: it will run as one block, on one multiprocessor, because {reason}."
+    if facts and job.units["cpu"].stated_facts:  # The notes of an author's kernel follow.
+        yield from (
+            f"  warning: a loop runs on one thread at line {k}, because {why}."
+            for k, why in facts.in_order
+        )
 
 
 def _short(path: str) -> str:

@@ -20,7 +20,7 @@ ENTRY = "mobula_chosen_kernel_"
 THREADS = "mobula_threads"
 # The parameter that chooses the version of targets/short_indices.py.
 HAS_SHORT_INDICES = "mobula_has_short_indices"
-# The last parameters of a generated kernel with other tapes. On a GPU, they give it the memory for those.
+# The last parameters of a kernel whose tapes are not planned. On a GPU, they give it their memory.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used", "mobula_is_last_try")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"

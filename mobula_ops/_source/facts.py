@@ -44,6 +44,8 @@ class Facts(NamedTuple):
     kept_words: int = 0
     # If a GPU must run it as one block instead: where and why.
     one_block: str = ""
+    # The line and the reason for each of the author's parallel loops that runs in order.
+    in_order: tuple[tuple[int, str], ...] = ()
     # If it has a version with 32-bit indices for a GPU: what must be below 2**31 for that to run.
     longest: Work | None = None
     # Whether it may have accesses that are independent only on its author's word.

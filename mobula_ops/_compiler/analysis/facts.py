@@ -51,6 +51,7 @@ def facts_of(program: Program) -> Facts:
         phases=program.phases,
         kept_words=kept_words(program.body),
         one_block=program.one_block,
+        in_order=tuple((x.place.line, x.reason) for x in program.in_order),
         work=None if program.depends_on_team else work_of(program),
         counts_threads=False,
         most_threads=THREADS if program.planned else most_threads,

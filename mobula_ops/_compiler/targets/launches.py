@@ -17,7 +17,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..._dtypes import INT64
+from ..._dtypes import BOOL, INT64
 from ..._source.work import Work
 from ..analysis.counts import CertainCounts, Unbounded, joined
 from ..analysis.facts import kept_words
@@ -50,6 +50,10 @@ from .stack import off_the_stack
 _ZERO, _ONE = constant(0, INT64), constant(1, INT64)
 # A loop whose count depends on the data takes launches for all the steps that it might have.
 _MOST_SPARE_STEPS = 64
+_UNCOUNTED = (
+    "a loop round a barrier does not just count. Use `for (t = 0; t < steps; ++t)`, with an `if` "
+    "in place of any `break` or `return`"
+)
 # Every launch may run these too.
 _HARMLESS = ("fail", "begin_long_rows", *ROW_QUERIES)
 
@@ -147,11 +151,16 @@ class _Splitter(Builder):
         return count
 
     def _select_side(self, branch: If, number: Value) -> Work:
+        # A phase may load the condition again, and then has a copy of its own.
+        condition = Value(BOOL)
+        self.statements.append(
+            Instruction("cast", (branch.condition,), condition, None, self.place)
+        )
         with self.block() as then:
             first = self._select(branch.then.statements, number)
         with self.block() as otherwise:
             second = self._select(branch.otherwise.statements, number)
-        self.statements.append(If(branch.condition, then, otherwise))
+        self.statements.append(If(condition, then, otherwise))
         first = joined("*", [self._counts.most(branch.condition), first])
         return joined("max", [first, second])
 
@@ -177,12 +186,13 @@ class _Splitter(Builder):
     def _steps(self, loop: Loop) -> Work:
         if loop.kind is not LoopKind.SERIAL:
             raise NeedsOneBlock(loop.place, "a parallel loop has a barrier inside it")
+        if not loop.range:
+            raise NeedsOneBlock(loop.place, _UNCOUNTED)
         with contextlib.suppress(Unbounded):
-            if loop.range:
-                steps = self._counts.of(loop.range)
-                is_few = isinstance(steps, int) and steps <= _MOST_SPARE_STEPS
-                if is_few or self._keeper.homes.keys().isdisjoint(operands_of(loop)):
-                    return steps
+            steps = self._counts.of(loop.range)
+            is_few = isinstance(steps, int) and steps <= _MOST_SPARE_STEPS
+            if is_few or self._keeper.homes.keys().isdisjoint(operands_of(loop)):
+                return steps
         raise NeedsOneBlock(loop.place, "the data decide the count of a loop round a barrier")
 
     def _value_of(self, count: Work) -> Value:

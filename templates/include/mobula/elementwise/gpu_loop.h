@@ -151,6 +151,7 @@ MOBULA_ON_THREAD void go_down(Index rows, Index turns, const Element& element,
       run(accessors.template open<Width>(places)...);
       ((places.offset += places.step), ...);
     } while ((row += turns) < rows);
+    ((places.offset -= places.step), ...);
     (accessors.template leave<Width>(places), ...);
   };
   from(place_in(accessors.mask)...);

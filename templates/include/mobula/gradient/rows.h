@@ -114,7 +114,7 @@ class RowTeam {
       own = T(threadIdx.x & distance ? op(other, own) : op(own, other));
     }
     if (size() <= kWarp) return own;
-    __shared__ uint64_t slots[kBlock / kWarp];
+    uint64_t* const slots = slots_of_warps();
     meet_in_block();
     if (threadIdx.x % kWarp == 0) mobula_detail::put_in_slot(slots[threadIdx.x / kWarp], own);
     meet_in_block();
@@ -138,6 +138,12 @@ class RowTeam {
   static constexpr int kLongRow = 2 * kBlock;
 
   MOBULA_ON_ROW int run() const { return 1 << run_digits_; }
+
+  // All joins use the same. With 4 KiB of shared memory, a kernel would seem to have a barrier.
+  MOBULA_ON_ROW static uint64_t* slots_of_warps() {
+    __shared__ uint64_t slots[kBlock / kWarp];
+    return slots;
+  }
 
   // Those of this warp that belong to this row.
   MOBULA_ON_ROW unsigned lanes() const {
