@@ -39,6 +39,11 @@ def test_a_gradient_with_checkpoints_fills_the_gpu_in_a_few_launches_for_each_st
     y, pullback = mobula.vjp(op, *arrays, steps=steps)
     for found, expected in zip(backward.results, pullback(y), strict=True):
         np.testing.assert_allclose(found.get(), expected, 1e-9, 1e-9)
+    # The output is its own gradient, so the results are those of half its square.
+    high, low = (np.square(op(*(x + h for x in arrays), steps=steps)).sum() for h in (1e-6, -1e-6))
+    np.testing.assert_allclose(
+        sum(x.get().sum() for x in backward.results), (high - low) / 4e-6, 1e-6
+    )
 
 
 @pytest.mark.parametrize("seed", [1, 21])

@@ -58,11 +58,9 @@ class _Sizes(CertainCounts):
                 self._is_for_segments = outer
         if operation == "/" and self._is_team_size(operands[1]):
             return self._most(self._polynomial(operands[0])) if self._is_alone else 0
-        return (
-            self._total(*self._carried[symbol])
-            if symbol in self._carried
-            else super()._bound(symbol)
-        )
+        if symbol in self._carried:
+            return self._total(*self._carried[symbol])
+        return super()._bound(symbol)
 
     def _is_team_size(self, value: Value) -> bool:
         operation, operands = self._definition(value)

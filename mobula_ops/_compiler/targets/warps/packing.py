@@ -59,9 +59,9 @@ def pack_columns(program: Program) -> Program:
     changes: dict[Statement, list[Statement]] = {}
     for statements in _after_each_team(program.body):
         changes |= _packed(statements)
-    return (
-        replace(program, body=simplified(replaced(program.body, changes))) if changes else program
-    )
+    if not changes:
+        return program
+    return replace(program, body=simplified(replaced(program.body, changes)))
 
 
 def _after_each_team(statements: Sequence[Statement]) -> Iterator[Sequence[Statement]]:
@@ -103,7 +103,7 @@ def _careful(statements: Sequence[Statement]) -> set[Statement]:
 def _packs_of(loop: Loop) -> list[_Pack]:
     """There are none, unless all the accesses that go along the columns can be packed."""
     everything, uniformity, ahead = instructions([loop]), Uniformity(loop), Ahead(loop)
-    if len(everything) > _MOST_INSTRUCTIONS or any(map(_may_fail, everything)):
+    if len(everything) > _MOST_INSTRUCTIONS or any(map(_hinders, everything)):
         return []
     guards = _guards_in(loop, ahead)
     ahead.give(loop.span.counter, loop.span.start)
@@ -135,8 +135,9 @@ def _guards_in(loop: Loop, ahead: Ahead) -> dict[Statement, Value]:
     return guards
 
 
-def _may_fail(x: Instruction) -> bool:
-    return isinstance(x.target, Check) or x.operation == "fail"
+def _hinders(x: Instruction) -> bool:
+    """A pack is loaded before any check, and each of its columns would get its own local arrays."""
+    return isinstance(x.target, Check) or x.operation in ("fail", "declare")
 
 
 def _is_plain(access: Instruction) -> bool:
@@ -149,10 +150,8 @@ def _either(loop: Loop, packs: Sequence[_Pack], width: int) -> list[Statement]:
     code.give(span.counter, span.start)
     bits = code.cast(span.stop, INT64)
     for pack in packs:
-        start = code.compute(
-            "+", code.compute("address", target=pack.memory), code.value(pack.position)
-        )
-        bits = code.compute("|", bits, start)
+        address = code.compute("address", target=pack.memory)
+        bits = code.compute("|", bits, code.compute("+", address, code.value(pack.position)))
     is_aligned = code.compute("==", code.compute("&", bits, constant(width - 1, INT64)), zero)
     holds, results = code.compute("&", code.compute("row_has_packs"), is_aligned), results_of(loop)
     packer = _Packer(packs)
@@ -195,15 +194,13 @@ class _Packer(Copier):
 
     def _loaded(self, pack: _Pack, width: int) -> list[Variable]:
         memory, items = pack.memory, [self.variable(pack.memory.dtype) for _ in range(width)]
+        count = constant(width, INT32)
         with self.only_if(pack.guard):
-            whole = self.emit(
-                "load_pack", pack.position, constant(width, INT32), dtype=PACK, target=memory
-            )
+            whole = self.emit("load_pack", pack.position, count, dtype=PACK, target=memory)
             whole.name = f"{memory.name}_pack"
             for k, item in enumerate(items):
-                self.write(
-                    item, self.emit("of_pack", whole, constant(k, INT32), dtype=memory.dtype)
-                )
+                element = self.emit("of_pack", whole, constant(k, INT32), dtype=memory.dtype)
+                self.write(item, element)
         return items
 
     def _store(self, pack: _Pack, items: Sequence[Variable]) -> None:

@@ -33,6 +33,7 @@ from ...ir import (
 from ...ops import JOINS, TEAM_JOINS
 from ...passes.simplifying import simplified
 from ..launches import split_into_phases
+from ..stack import off_the_stack
 
 # With more rows, a block for each fills a GPU. A shorter row is done sooner than a few launches.
 _MOST_ROWS, _SHORTEST_ROW = 128, 1 << 15
@@ -60,7 +61,9 @@ def spread_long_rows(program: Program) -> Program:
     # The two share their values, until they are copied.
     versions = If(_are_few(code, count, length), Block(replaced(rest, changes)), Block(rest))
     spread = split_into_phases(replace(program, body=simplified([*code.statements, versions])))
-    return program if spread.one_block else spread
+    # Each version has its own local arrays, and they must still fit.
+    is_too_large = any(not x.capacity for x in off_the_stack(instructions(spread.body, "declare")))
+    return program if spread.one_block or is_too_large else spread
 
 
 def _may_be_spread(rows: Loop, program: Program) -> bool:
