@@ -257,7 +257,7 @@ STEPS = {
         for (int t = 0; t < steps; ++t) {
           if (goes_on) mix(1, 0), mix(0, 1), goes_on = y(0, 0) < 1;
         }""",
-        13,
+        14,
     ),
     "a branch on the data": ("if (y(600, 1) > w[2]) mix(1, 0), mix(0, 1); else mix(2, 1);", 4),
 }

@@ -135,26 +135,29 @@ MOBULA_ON_THREAD Summing<V, Width> started(const Summed<V>& summed, const Layout
   return {{summed.total, layout.size(summed.mask), get_num_threads(), room}, summed.mask, {}};
 }
 
+// An accessor, and a thread's place in its array.
+template <typename A, typename Index>
+struct Cursor {
+  A array;
+  Place<Index> place;
+};
+
 // Runs one pack of the first of so many rows, and of every `turns`th after it.
-// `place_in` takes an accessor's mask.
-template <int Width, typename Index, typename Element, typename Places, typename... Accessors>
+// Keep to one generic lambda. In nested ones, nvcc pairs a pack with the wrong accessor.
+template <int Width, typename Index, typename Element, typename... Accessors>
 MOBULA_ON_THREAD void go_down(Index rows, Index turns, const Element& element,
-                              const Places& place_in, Accessors... accessors) {
-  const auto from = [&](auto... places) {
-    const auto run = [&](auto... packs) {
-      element(Width, packs.items...);
-      (accessors.close(places, packs), ...);
-    };
-    Index row = 0;
-#pragma unroll 1
-    do {
-      run(accessors.template open<Width>(places)...);
-      ((places.offset += places.step), ...);
-    } while ((row += turns) < rows);
-    ((places.offset -= places.step), ...);
-    (accessors.template leave<Width>(places), ...);
+                              Cursor<Accessors, Index>... cursors) {
+  const auto run = [&](auto... packs) {
+    element(Width, packs.items...);
+    (cursors.array.close(cursors.place, packs), ...);
   };
-  from(place_in(accessors.mask)...);
+#pragma unroll 1
+  for (;; rows -= turns) {
+    run(cursors.array.template open<Width>(cursors.place)...);
+    if (rows <= turns) break;
+    ((cursors.place.offset += cursors.place.step), ...);
+  }
+  (cursors.array.template leave<Width>(cursors.place), ...);
 }
 
 // Runs so many packs of every row, from the column `first` on.
@@ -163,8 +166,8 @@ MOBULA_ON_THREAD void run_columns(const Layout<Rank>& layout, Index first, Index
                                   const Element& element, const Accessors&... accessors) {
   if constexpr (Rank == 1) {
     parfor(packs, [&](int64_t k) {
-      const auto place_in = [&](uint64_t) { return Place<Index>{first + k * Width, 0, true}; };
-      go_down<Width>(1, 1, element, place_in, accessors...);
+      const Place<Index> place{first + k * Width, 0, true};
+      go_down<Width, Index>(1, 1, element, Cursor<Accessors, Index>{accessors, place}...);
     });
   } else if (packs > 0) {
     // So many threads take turns at the rows of one column. The most rows for each limit the
@@ -189,7 +192,8 @@ MOBULA_ON_THREAD void run_columns(const Layout<Rank>& layout, Index first, Index
         const bool moves = mask >> (Rank - 1) & 1, descends = mask >> (Rank - 2) & 1;
         return {layout.offset(index, mask), descends ? turns * (moves ? length : 1) : 0, moves};
       };
-      go_down<Width>(rows - index[Rank - 2], turns, element, place_in, accessors...);
+      go_down<Width>(rows - index[Rank - 2], turns, element,
+                     Cursor<Accessors, Index>{accessors, place_in(accessors.mask)}...);
     }
   }
 }
