@@ -27,7 +27,7 @@ MOBULA_KERNEL rows_kernel(int n, int c, View<const T, N> x, T* y) {
 
 
 def test_help_and_misuse(command, python):
-    for task in ("", "new", "doctor", "inspect", "build", "cache"):
+    for task in ("", "new", "doctor", "inspect", "build", "export", "cache"):
         assert command(*task.split(), "--help").startswith("usage: mobula")
     for words in (
         [],

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from .._dtypes import DTYPES, DType
 from .._errors import MobulaError
@@ -49,8 +50,20 @@ def _parser() -> argparse.ArgumentParser:
     task("doctor", "check the compilers, OpenMP, CUDA, the frameworks and the cache")
     inspect = task("inspect", "list a folder's kernels and operators, and which loops have lanes")
     build = task("build", "compile a folder's kernels into FOLDER/prebuilt, to ship with it")
-    for command, default in ((inspect, "float32"), (build, "float32,float64")):
+    export = task("export", "compile operators into a library that needs no Python")
+    for command in (inspect, build):
         command.add_argument("folder", type=_folder, help="an operator folder")
+    export.add_argument("folders", nargs="+", type=_folder, metavar="FOLDER")
+    export.add_argument(
+        "-o",
+        dest="output",
+        type=_output,
+        required=True,
+        metavar="DIR",
+        help="the folder to write",
+    )
+    for command in (inspect, build, export):
+        default = "float32" if command is inspect else "float32,float64"
         command.add_argument("--dtypes", type=_dtypes, default=default, help=f"default: {default}")
     instead = inspect.add_mutually_exclusive_group()
     instead.add_argument(
@@ -73,12 +86,13 @@ def _parser() -> argparse.ArgumentParser:
         help="with --forward or --backward: show loops in SIMD lanes",
     )
     everything = ",".join(cpu_targets())
-    build.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
+    for command in (build, export):
+        command.add_argument("--cpu", type=_cpus, default=everything, help=f"default: {everything}")
+        command.add_argument("--run", metavar="SCRIPT", help="also build what this script calls")
+        command.add_argument(
+            "--partial", action="store_true", help="leave out what cannot be built, and do not fail"
+        )
     build.add_argument("--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none")
-    build.add_argument("--run", metavar="SCRIPT", help="also build all that this script calls")
-    build.add_argument(
-        "--partial", action="store_true", help="leave out what cannot be built, and do not fail"
-    )
     cache = task("cache", "describe or empty the cache of compiled kernels")
     cache.add_argument("action", choices=["info", "clear"])
     return parser
@@ -96,6 +110,13 @@ def _folder(text: str) -> str:
     if os.path.isfile(text):
         raise argparse.ArgumentTypeError(f"{text} is a file. Name the folder that holds it")
     return os.path.abspath(text)
+
+
+def _output(text: str) -> Path:
+    path = Path(os.path.abspath(text))
+    if not re.fullmatch(r"[A-Za-z]\w*", path.name, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{path.name!r} cannot start the name of a C function")
+    return path
 
 
 def _dtypes(text: str) -> list[DType]:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._build.request import Request
 from .._build.toolchain import Settings
@@ -60,11 +60,13 @@ class Survey(NamedTuple):
 
     # The operators whose gradients are derived, each with its number of hidden outputs.
     derived: list[tuple[Derived, int]]
+    # All the operators, by name.
+    operators: dict[str, Any]
 
     def gradients(self, specialisations: Sequence[Job], settings: Settings) -> Iterator[Variant]:
         """Those of the specialisations that such an operator can call, and that have a gradient."""
         for (derived, hidden), job in itertools.product(self.derived, specialisations):
-            if _can_call(derived.forward, job):
+            if can_call(derived.forward, job):
                 found = Variant(derived.forward, job.values, hidden, settings)
                 kinds = {x.kind for x in found.subject().arguments if x.dtype.is_float}
                 if "output" in kinds and kinds & {"input", "optional"}:
@@ -130,10 +132,10 @@ def survey(folder: str, launches_all: bool = False) -> Survey:
         settled.append((forward.kernel, lengths | forward.interface.ranks))
         if backward := declared.backward:
             settled.append((backward.kernel, lengths | backward.ranks))
-    return Survey(sources, cuda_files, formulas, settled, [*derived])
+    return Survey(sources, cuda_files, formulas, settled, [*derived], {**vars(loaded.op)})
 
 
-def _can_call(forward: Forward, job: Job) -> bool:
+def can_call(forward: Forward, job: Job) -> bool:
     """An operator gives its kernel each length and each rank, and never leaves one to a default."""
     if job.units is not forward.kernel._units or job.signature.name != forward.kernel.__name__:
         return False

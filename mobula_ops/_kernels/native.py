@@ -58,8 +58,8 @@ class NativeRunner:
         self._names = [x.name for x in (*plan.arguments, *plan.results, *scratch) if x]
         self._like, self._numbers, values = like, numbers, like.lengths.values
         zeroed = [x for x, zeroed_unless in plan.allocations if zeroed_unless.value(values) == 0]
-        launches = [Launch(helpers("moves").clear, [x.shape.size, x], {}) for x in zeroed]
-        launches += map(_as_launch, plan.steps)
+        launches = [*map(clearing, zeroed)]
+        launches += map(as_launch, plan.steps)
         self._kernels = [launch.kernel for launch in launches]
         self._labels = [ctypes.create_string_buffer(_label(kernel)) for kernel in self._kernels]
         # What the launches do, in terms that are the same in every process.
@@ -79,7 +79,7 @@ class NativeRunner:
         arguments = Arguments(signature, values, self._like.adapter)
         found, _, origin = kernel._prepared(arguments, choices)
         _, layout, library, entry, facts = found
-        self.can_run_side_by_side &= signature.is_kernel and _keeps_no_state(facts)
+        self.can_run_side_by_side &= signature.is_kernel and keeps_no_state(facts)
         names = (parameter.name for parameter in signature.parameters)
         self.work += amount_of(facts.work, dict(zip(names, values, strict=True)))
         slots = arguments.slots(found, origin, reports.REPORT_POINTER, is_bare=False)
@@ -119,13 +119,17 @@ class NativeRunner:
                 loop.free_text(text)
 
 
-def _as_launch(step: Any) -> Launch:
+def clearing(buffer: Buffer) -> Launch:
+    return Launch(helpers("moves").clear, [buffer.shape.size, buffer], {})
+
+
+def as_launch(step: Any) -> Launch:
     if isinstance(step, Copy):
         return Launch(helpers("moves").convert, [step.target.shape.size, *reversed(step)], {})
     return step  # type: ignore[no-any-return]
 
 
-def _keeps_no_state(facts: Facts) -> bool:
+def keeps_no_state(facts: Facts) -> bool:
     """Whether a kernel is written for many threads, and can reach no memory but its arguments'."""
     return facts.divides_work and not (facts.may_keep_state or facts.has_barrier)
 

@@ -105,6 +105,10 @@ class ArrayShape(NamedTuple):
         """How many elements it has."""
         return functools.reduce(functools.partial(combined, "*"), self.lengths or [literal(1)])
 
+    def position_of(self, axis: int) -> int:
+        """Where it is in the caller's shape. After a starred axis, that counts from the end."""
+        return axis - len(self.lengths) * (self.star is not None and axis > self.star)
+
     def __str__(self) -> str:
         axes = [f"*{x.text}" if k == self.star else x.text for k, x in enumerate(self.lengths)]
         return self.name if self.axes is None else f"{self.name}[{', '.join(axes)}]"

@@ -8,7 +8,7 @@ sizes of the pointers' arrays come after all the parameters, so a reader need no
 from __future__ import annotations
 
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .._build.library import Library
 from .._dtypes import DType
@@ -56,11 +56,11 @@ class SlotLayout:
         self.count = len(codes)
         self.pack = struct.Struct("=" + codes).pack
 
-    def put(self, slots: list[int | float], k: int, *values: int | float) -> None:
+    def put(self, slots: list[Any], k: int, *values: Any, is_given: Any = 1) -> None:
         """Marks parameter k as given, and stores its values. Those not given stay zeros."""
         start = self.starts[k]
         if self._has_flag[k]:
-            slots[start - 1] = 1
+            slots[start - 1] = is_given
         slots[start : start + len(values)] = values
 
 

@@ -80,6 +80,10 @@ class Backward:
         key = call.record.hidden_outputs, (*wanted,), *map(type, call.values.numbers)
         return remembered(self._runner, self._forward.plan_forward(call), *key)
 
+    def general_plan(self, case: Case, hidden: int, wanted: Flags, settings: object) -> Plan:
+        """The plan for an export, whose calls give every number."""
+        return self._plan(case, hidden, wanted, *[float] * len(self._interface.numbers))
+
     def _runner(self, forward: ForwardRunner, *key: Any) -> Runner:
         plan = remembered(self._plan, forward.case, *key)
         with about(f"{forward.case.name}(): in backward,"):

@@ -23,7 +23,7 @@ from ..._memory.protocol import Device
 from ..._operators.record import Context, DTypes, Flags
 from .defaults import Default, default_of
 from .forward import Case, Forward, ForwardRunner
-from .generated import WITH_RESIDUALS, Variant
+from .generated import GENERAL, WITH_RESIDUALS, Variant
 from .generated_plan import (
     Named,
     Residuals,
@@ -75,6 +75,14 @@ class Derived:
         forward, conditions = self.forward.plan_forward(call), _conditions(call)
         return remembered(self._backward_runner, forward, conditions, (*wanted,), residuals)
 
+    def general_plan(self, case: Case, hidden: int, wanted: Flags, settings: Settings) -> Plan:
+        """The backward plan for an export. Its kernel skips the gradients that are absent."""
+        conditions = _Conditions(hidden, settings, (float,) * len(self.forward.interface.numbers))
+        derivative, arguments, results = self._backward_request(case, conditions, wanted, ())
+        variant = self._variant(case, conditions)
+        kernel, forward = remembered(Variant.built, variant, GENERAL), self.forward.plan(case)
+        return generated_plan(forward, variant, derivative, kernel, {}, arguments, results)
+
     def runner(
         self, call: Context, derivative: Derivative, arguments: Named, results: Named
     ) -> Runner:
@@ -109,14 +117,20 @@ class Derived:
     def _backward_runner(
         self, forward: ForwardRunner, conditions: _Conditions, wanted: Flags, residuals: Residuals
     ) -> Runner:
-        interface, plan = self.forward.interface, forward.plan
-        derivative = self._first_derivative(forward.case.dtypes, wanted, residuals)
+        request = self._backward_request(forward.case, conditions, wanted, residuals)
+        return self._runner(forward, conditions, *request)
+
+    def _backward_request(
+        self, case: Case, conditions: _Conditions, wanted: Flags, residuals: Residuals
+    ) -> tuple[Derivative, Named, Named]:
+        interface, plan = self.forward.interface, self.forward.plan(case)
+        derivative = self._first_derivative(case.dtypes, wanted, residuals)
         names, d = derivative.wanted or (), prefix_for(0, interface.arrays, interface.names)
         visible = plan.results[: len(plan.results) - conditions.hidden_outputs]
         inputs, dy = _named(plan.arguments), [y and (d + y.name, y.dtype) for y in visible]
         arguments = (*inputs, *[None] * len(plan.results), *_named(residuals), *dy)
         results = tuple((d + x[0], x[1]) if x and x[0] in names else None for x in inputs)
-        return self._runner(forward, conditions, derivative, arguments, results)
+        return derivative, arguments, results
 
     def _runner(self, forward: ForwardRunner, conditions: _Conditions, *request: Any) -> Runner:
         """The request is the last three arguments of `_plan`."""

@@ -1,0 +1,62 @@
+"""Uses the export of exported_ops.py. test_export.py runs this where the toolkit is absent."""
+
+import demo
+import pytest
+import torch
+
+
+def reference(x, w, b=0, alpha=0.5):
+    return alpha * x * x * w + b
+
+
+def leaves(*shapes):
+    return [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+class Model(torch.nn.Module):
+    def forward(self, x, w):
+        y = demo.scale(x, w, alpha=2)
+        return y, demo.pool(y.flatten().float(), k=3)[0]
+
+
+torch.manual_seed(0)
+x, w, b = leaves((4, 3), 3, 3)
+torch.testing.assert_close(demo.scale(x.T.contiguous().T, w, b), reference(x, w, b))
+assert torch.autograd.gradcheck(demo.scale, (x, w, b))
+assert torch.autograd.gradcheck(lambda w: demo.scale(x.detach(), w, alpha=3), (w,))
+torch.library.opcheck(torch.ops.demo.scale.default, (x, w, None, 2.0))
+
+for model in (
+    torch.compile(Model(), backend="aot_eager", dynamic=True, fullgraph=True),
+    torch.export.export(Model(), (x, w), dynamic_shapes=({0: torch.export.Dim("n")}, {})).module(),
+):
+    (x,) = leaves((7, 3))
+    y, sums = model(x, w)
+    torch.testing.assert_close(y, expected := reference(x, w, alpha=2))
+    torch.testing.assert_close(sums, expected.sum(1).float())
+    gradients = [torch.autograd.grad(z.sum(), (x, w)) for z in (sums, expected)]
+    torch.testing.assert_close(*gradients)
+
+p = torch.ones(4, 2)
+assert demo.step(column := p[:, 0], torch.arange(4.0), rate=1) is column
+assert p.tolist() == [[1, 1], [0, 1], [-1, 1], [-2, 1]]
+assert p._version > 0
+
+ones = torch.ones(100, requires_grad=True)
+noisy = demo.noise(ones)
+assert torch.equal(*torch.autograd.grad(noisy.sum(), ones), noisy)
+assert not torch.equal(noisy, demo.noise(ones))
+assert torch.equal(demo.noise(ones, seed=2**64 - 1), demo.noise(ones, seed=2**64 - 1))
+
+(dx,) = torch.autograd.grad(demo.scale(x, w).sum(), x, create_graph=True)
+for text, mistake in {
+    r"scale\(\): 'w\[c\]' has the shape": lambda: demo.scale(x, w[:2]),
+    "not exported for this call": lambda: demo.scale(x.half(), w.half()),
+    "index 100": lambda: demo.take(ones, torch.tensor([100])),
+    "no second derivatives": lambda: dx.sum().backward(),
+    "no forward mode": lambda: torch.func.jvp(demo.square, (p,), (p,)),
+    "writes in place": lambda: demo.step(ones, ones.detach() + 1, rate=1),
+}.items():
+    with pytest.raises(RuntimeError, match=text):
+        mistake()
+print("passed")
