@@ -65,12 +65,13 @@ NUMPY_2 = Environment(
     (
         ("-e", ".[test,lint,jax]", "numpy>=2", *_TORCH, "autograd", "ipython", "requests"),
         ("cloudpickle", "joblib", "onnx", "onnxscript", "opencv-python-headless"),
+        ("flatbuffers", "onnxruntime"),
         # Its metadata forbids NumPy 2, where mobula.glue.import_mxnet() makes it work.
         ("--no-deps", "mxnet==1.9.1"),
     ),
     (
         *("torch", "torchvision", "mxnet", "jax", "autograd"),
-        *("IPython", "cv2", "joblib", "mypy", "onnxscript"),
+        *("IPython", "cv2", "joblib", "mypy", "onnxscript", "onnxruntime"),
     ),
 )
 # pip gives an older Python older packages, so only a new one sees what a new user gets.

@@ -23,7 +23,7 @@ from mobula_ops._operators.frameworks import adapter_for
 ROOT = Path(__file__).resolve().parents[1]
 MODULES = (
     *("torch", "torchvision", "mxnet", "jax", "autograd", "megengine"),
-    *("IPython", "cloudpickle", "cv2", "joblib", "mypy", "onnxscript"),
+    *("IPython", "cloudpickle", "cv2", "joblib", "mypy", "onnxscript", "onnxruntime"),
 )
 
 # The compiler verifies its IR after each pass, in child processes too.

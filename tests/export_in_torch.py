@@ -1,4 +1,4 @@
-"""Uses the export of exported_ops.py. test_export.py runs this where the toolkit is absent."""
+"""Uses the export of exported_ops.py. test_export_hosts.py runs this where the toolkit is absent."""
 
 import demo
 import pytest
@@ -37,6 +37,11 @@ for model in (
     gradients = [torch.autograd.grad(z.sum(), (x, w)) for z in (sums, expected)]
     torch.testing.assert_close(*gradients)
 
+assert torch.autograd.gradcheck(lambda x, w: demo.blend(w, x, share=3), (x, w))
+compiled = torch.compile(demo.blend, backend="aot_eager", fullgraph=True)
+torch.testing.assert_close(compiled(x, 2.0), x + 1)
+torch.testing.assert_close(demo.LayerNorm(x), torch.nn.functional.layer_norm(x, (3,)))
+
 p = torch.ones(4, 2)
 assert demo.step(column := p[:, 0], torch.arange(4.0), rate=1) is column
 assert p.tolist() == [[1, 1], [0, 1], [-1, 1], [-2, 1]]
@@ -55,6 +60,7 @@ for text, mistake in {
     "index 100": lambda: demo.take(ones, torch.tensor([100])),
     "no second derivatives": lambda: dx.sum().backward(),
     "no forward mode": lambda: torch.func.jvp(demo.square, (p,), (p,)),
+    "no gradient for a parameter": lambda: demo.scale(x, w, alpha=w[0]),
     "writes in place": lambda: demo.step(ones, ones.detach() + 1, rate=1),
 }.items():
     with pytest.raises(RuntimeError, match=text):

@@ -35,6 +35,13 @@ MOBULA_KERNEL step_kernel(int n, float* p, const float* g, float rate) {
   parfor(n, [&](int i) { p[i] -= rate * g[i]; });
 }
 
+MOBULA_KERNEL rank_kernel(int n, const float* x, float* y, int64_t* below) {
+  parfor(n, [&](int i) {
+    y[i] = x[i];
+    for (int j = 0; j < n; ++j) below[i] += x[j] < x[i];
+  });
+}
+
 MOBULA_KERNEL noise_kernel(int n, const float* x, float* y, Random random) {
   parfor(n, [&](int i) { y[i] = x[i] * random.at(i).uniform<float>(); });
 }
@@ -57,9 +64,13 @@ mobula.from_kernel(k.scale, "x[*n, c], w[c], b[c] -> y[*n, c]")
 mobula.from_kernel(k.take, "x[n], at[m] -> y[m]")
 mobula.from_kernel(k.pool, "x[n] -> y[m], first[m] where m = n // k", backward=k.unpool)
 mobula.from_kernel(k.step, "p[*n], g[*n] -> p")
+mobula.from_kernel(k.rank, "x[n] -> y[n], below[n]")
 mobula.from_kernel(k.noise, "x[*n] -> y[*n]")
 square = mobula.load_file(Path(__file__).with_name("pasted.cu")).square
 mobula.from_kernel(square, "x[*n] -> y[*n]", grid="(n + 31) // 32", block=32)
+mobula.elementwise('''
+template <typename T> MOBULA_DEVICE T blend(T x, T y, T share = 0.25) { return x + share * y * y; }
+''')
 """
 
 FILES = {"kernels.cpp": KERNELS, "pasted.cu": PASTED, "Ops.py": OPERATORS}

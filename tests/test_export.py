@@ -1,81 +1,41 @@
-"""`mobula export`: its command, its C functions, and its package for PyTorch."""
+"""`mobula export`: its command, and its C functions."""
 
 import concurrent.futures
 import ctypes
-import os
+import re
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from exported_ops import FILES, scale, scale_backward
+from exporting import (
+    TARGET,
+    TESTS,
+    CArray,
+    caller,
+    check_blend,
+    demo_folder,
+    export,
+    floats,
+    integer,
+    real,
+    rubbish,
+)
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
 import mobula_ops as mobula
-from mobula_ops._prebuilt.targets import cpu_targets
-
-TESTS = Path(__file__).parent
-# The numbers of mobula_dtype, which cannot change.
-DTYPES = {np.dtype("int32"): 4, np.dtype("int64"): 5, np.dtype("f4"): 12, np.dtype("f8"): 13}
-WITHOUT_TOOLKIT = "import sys; sys.modules['mobula_ops'] = sys.modules['mobula'] = None\n"
-
-
-class CArray(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_void_p),
-        ("dtype", ctypes.c_int),
-        ("rank", ctypes.c_int),
-        ("shape", ctypes.c_int64 * 16),
-    )
-
-
-def as_c(x):
-    if isinstance(x, np.ndarray):
-        return ctypes.byref(CArray(x.ctypes.data, DTYPES[x.dtype], x.ndim, x.shape))
-    return x
-
-
-def real(value):
-    return ctypes.byref(ctypes.c_double(value))
-
-
-def integer(value):
-    return ctypes.byref(ctypes.c_int64(value))
-
-
-def floats(*shape, dtype="f4"):
-    return np.random.default_rng(len(shape)).normal(size=shape).astype(dtype)
-
-
-def rubbish(*shape, dtype="f4"):
-    return np.full(shape, np.nan, dtype)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("export")
-    (folder / "Ops").mkdir()
-    for name, text in FILES.items():
-        (folder / "Ops" / name).write_text(text)
-    target = cpu_targets(only_usable=True)[0]
-    words = [sys.executable, "-m", "mobula", "export", "Ops", "-o", "demo", "--cpu", target]
-    subprocess.run(
-        words, cwd=folder, env=os.environ | {"PYTHONPATH": str(TESTS.parent)}, check=True
-    )
-    return folder
+    return demo_folder(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
 def call(folder):
-    """Calls a function of the header, and gives the text of its failure."""
-    library = ctypes.CDLL(str(folder / "demo/libdemo.so"))
-
-    def call(name, *arguments):
-        function = library[f"demo_{name}"]
-        function.restype = ctypes.c_char_p
-        return (function(None, *map(as_c, arguments)) or b"").decode()
-
-    return call
+    return caller(folder / "demo")
 
 
 def test_a_c_program_runs_forward_and_backward(folder, tmp_path):
@@ -137,7 +97,7 @@ def test_each_mistake_is_an_error_that_names_it(call):
         ("not exported for this call", "scale", x, w.astype("f8"), None, y, None),
         ("'y' has the shape (3)", "scale", x, w, None, rubbish(3), None),
         ("'y' is written, and shares memory with 'x'", "scale", x, w, None, x, None),
-        ("'alpha' is 1.0000000000000001e+300", "scale", x, w, None, y, real(1e300)),
+        ("'alpha' is 1e+300", "scale", x, w, None, y, real(1e300)),
         ("'d_y' has the shape (3)", "scale_backward", x, w, None, w, y, None, None, None),
         ("this call has no d_b", "scale_backward", x, w, None, x, None, None, rubbish(3), None),
         ("divides by zero", "pool", w, one, rubbish(1), integer(0), None),
@@ -147,6 +107,12 @@ def test_each_mistake_is_an_error_that_names_it(call):
         ("unlucky", "take", floats(20), np.array([13]), one),
         ("index 20", "take", floats(20), np.array([20]), one),
         ("index 20", "take_backward", floats(20), np.array([20]), one, rubbish(20)),
+        ("'x' (2, 3) and 'y' (2) do not", "blend", x, w[:2], None, y, None, None, None),
+        ("'y' is missing", "blend", x, None, None, y, None, None, None),
+        ("'y' was given twice", "blend", x, x, None, y, None, real(1), None),
+        ("not exported", "blend", x, w.astype("f8"), None, y, None, None, None),
+        ("has no d_y", "blend_backward", x, None, None, x, None, y, None, None, real(1), None),
+        ("eps", "LayerNorm", x, None, None, y, real(-1)),
         ("'p' is written, and shares memory", "step", w[1:], w[:2], ctypes.c_double(1)),
     ]:
         failure = call(*arguments)
@@ -170,7 +136,9 @@ def test_threads_get_their_own_results_and_failures(call):
         assert all(pool.map(work, [*range(8)] * 10))
 
 
-def test_a_class_is_refused_by_name_and_a_subclass_too(command, python, write, tmp_path):
+def test_a_class_is_refused_by_name_and_so_is_a_subclass_with_python(
+    command, python, write, tmp_path
+):
     write("Ops/kernels.cpp", FILES["kernels.cpp"].partition("MOBULA_KERNEL take")[0])
     write(
         "Ops/Ops.py",
@@ -181,10 +149,17 @@ def test_a_class_is_refused_by_name_and_a_subclass_too(command, python, write, t
         @mobula.op.register
         class Tripled(plain):
             def __init__(self): super().__init__(alpha=3)
+        @mobula.op.register
+        class Renamed(plain): ...
+        @mobula.op.register
+        class Checked(mobula.op.LayerNorm):
+            def check_inputs(self, x): ...
         """,
     )
-    command("export", "Ops", "-o", "out", "--dtypes", "float32", status=1)
-    assert "Tripled: it is a class" in python.stderr
+    words = "export", "Ops", "Softmax", "-o", "out", "--dtypes", "float32", "--cpu", TARGET
+    command(*words, status=1)
+    refused = re.findall(r"(\w+): it is a class", python.stderr)
+    assert refused == ["Tripled", "Checked", "Softmax"]
     assert not (tmp_path / "out").exists()
     command("export", "Ops", "-o", "my-ops", status=2)
     assert "'my-ops' cannot start" in python.stderr
@@ -198,7 +173,64 @@ def test_a_file_of_the_users_is_never_replaced(command, python, write, folder, n
     assert path.read_text() == "my own"
 
 
-def test_the_package_trains_compiles_and_exports_with_only_torch(folder, python):
-    pytest.importorskip("torch")
-    script = (TESTS / "export_in_torch.py").read_text()
-    assert python(WITHOUT_TOOLKIT + script, env={"PYTHONPATH": folder}) == "passed"
+@settings(max_examples=150)
+@given(
+    mutually_broadcastable_shapes(num_shapes=3, min_side=0, max_side=3, max_dims=7),
+    st.sets(st.integers(0, 2), max_size=2),
+    st.integers(2, 3),
+)
+def test_a_formula_takes_any_mix_of_numbers_and_shapes(call, drawn, numbers, count):
+    shapes = [None if k in numbers else x for k, x in enumerate(drawn.input_shapes[:count])]
+    check_blend(call, shapes, "f8" if any(x is not None for x in shapes) else "f4")
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(300, 700), (700,)],
+        [(9, 40, 500), (40, 1), (9, 1, 500)],
+        [(3, 1, 2, 1, 9000), (2, 1, 2, 1)],
+    ],
+)
+def test_a_formulas_sums_have_the_same_bits_as_the_toolkits(call, folder, shapes):
+    arrays, dy, gradients = check_blend(call, shapes, "f8")
+    blend = mobula.op.load(folder / "Ops").op.blend
+    expected = mobula.vjp(blend, *arrays[: len(shapes)])[1](dy)
+    for found, theirs in zip(gradients[1:], expected[1:], strict=False):
+        assert found.tobytes() == theirs.tobytes()
+
+
+def test_a_script_adds_templates_dtypes_and_built_ins_and_numbers_stay_exact(tmp_path):
+    files = {
+        "Ops.py": '''
+import mobula
+mobula.elementwise("""template <typename T>
+    MOBULA_DEVICE T pick(bool keep, T x, T power, float low = -1) { return keep ? pow(x, power) : low; }""")
+mobula.from_kernel("""template <int K, typename T>
+    MOBULA_KERNEL add_kernel(int n, const T* x, T* y, T step) {
+      parfor(n, [&](int i) { y[i] = x[i] + K * step; });
+    }""", "x[n] -> y[n]")
+''',
+        "calls.py": """
+import mobula, numpy as np
+op = mobula.op.load("Ops").op
+op.pick(np.ones(3, bool), np.ones(3, "f2"), 2)
+for dtype in ("i8", "f2"):
+    op.add(np.ones(3, dtype), step=1, K=3)
+mobula.op.CvtColor(np.ones((3, 1, 1), "f2"), mode="RGB2GRAY")
+""",
+    }
+    printed = export(tmp_path, files, "Ops", "-o", "more", "--dtypes=float16", "--run=Ops/calls.py")
+    assert "Linking pick, add, CvtColor." in printed
+    call, keep = caller(tmp_path / "more"), np.array([True, False, True])
+    x, y = np.array([3, 4, 1000], "f2"), rubbish(3, dtype="f2")
+    assert not call("pick", keep, x, None, None, y, None, None, real(1.0004), None)
+    assert y.tolist() == [np.float16(3**1.0004), -1, np.float16(1000**1.0004)]
+    assert not call("pick", keep, x / 10, None, None, y, None, None, real(2), None)
+    assert y.tolist() == np.where(keep, (x / 10) ** 2, -1).tolist()
+    sums = np.zeros(1, "i8")
+    assert not call("add", np.ones(1, "i8"), sums, ctypes.c_double(2**52), ctypes.c_int64(3))
+    assert sums == 3 * 2**52 + 1
+    failure = call("add", np.ones(1, "i8"), sums, ctypes.c_double(2**53 + 1), ctypes.c_int64(3))
+    assert "may have been rounded" in failure
+    assert "K = 3" in call("add", x, y, ctypes.c_double(1), ctypes.c_int64(4))

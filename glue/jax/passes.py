@@ -14,6 +14,7 @@ from itertools import compress
 from typing import Any
 
 import jax
+import jax.export
 import jax.numpy as jnp
 import numpy as np
 
@@ -24,18 +25,30 @@ from mobula_ops._kernels.native import NativeRunner
 from mobula_ops._memory.protocol import CPU, Array, Description, Device
 from mobula_ops._operators import batching, stateless, writes
 from mobula_ops._operators.call import Call
+from mobula_ops._operators.exported import UNUSED
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Parameters, Record
 from mobula_ops.glue import hosted
+from mobula_ops.glue.jax import exporting
 from mobula_ops.glue.jax.arrays import holder_of, is_lacking, is_traced, narrowed
 from mobula_ops.glue.jax.primitive import Pass, bind, bind_function
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
+from mobula_ops.glue.numpy_adapter import NumpyAdapter
 
 # A digest is 64 bits, which JAX may lack. JAX fills the residuals of a branch that was not taken
 # with zeros, so a digest is held as its distance from UNKNOWN.
 _RECEIPT = Description(DTYPES["int32"], (2,), CPU)
 # XLA runs a function on the calling thread if it counts fewer operations than this.
 _INLINE_OPERATIONS = 1000
+
+
+class _SymbolicAdapter(NumpyAdapter):
+    """For a call that has a symbolic length, and so can never run."""
+
+    has_memory = False
+
+
+_SYMBOLIC = _SymbolicAdapter()
 
 
 class Passes:
@@ -121,9 +134,19 @@ class Passes:
                 outputs[-1] = jnp.broadcast_to(_unknown_unless_zero(outputs[-1]), (size, 2))
             return _separated(size, outputs, results)
 
+        def exported(arrays: Arrays) -> Arrays:
+            """An export's backward pass takes no residuals, so zeros stand in for those."""
+            call, outputs = exporting.described(self.model), self.model.outputs
+            operands = dict(zip(call.present(self.is_present), arrays, strict=True))
+            named = dict(zip(call.outputs, outputs, strict=False))
+            found = exporting.custom_call(call, operands, named | {UNUSED: _RECEIPT})
+            own = [*found[:-1], *map(_zeros, outputs[len(named) :])]
+            return [*own[: len(self.visible)], *compress(own, is_extra), *found[-1:] * has_receipt]
+
         results = [*self.visible, *compress(self.model.outputs, is_extra)]
         results += [_RECEIPT] if has_receipt else []
-        return Pass(rule, self.inputs, results, self.record.plan_forward and planned, batcher)
+        plan = self.record.plan_forward and planned
+        return Pass(rule, self.inputs, results, plan, batcher, exported)
 
     def residuals(self, results: Arrays) -> list[Array]:
         """Picks them from the results of a forward pass that saves."""
@@ -192,10 +215,22 @@ class Passes:
             gradients = bind(self.record.name, lambda: whole, None, [*found[1], *others])
             return _separated(size, gradients, results)
 
+        def exported(arrays: Arrays) -> Arrays:
+            call = exporting.described(self.model)
+            inputs, outputs = call.present(self.is_present), compress(call.outputs, self._is_saved)
+            operands = dict(zip((*inputs, *outputs), arrays, strict=False))
+            operands |= {UNUSED: arrays[start_of_dy - 1]} if self._has_receipt else {}
+            given = spread(arrays[start_of_dy:], is_given)
+            for name, dy, y in zip(call.gradients(call.outputs), given, self.visible, strict=False):
+                operands[name] = _zeros(y) if dy is None else dy
+            gradients = dict(zip(call.gradients(compress(inputs, wanted)), results, strict=True))
+            return exporting.custom_call(call, operands, gradients, "_backward")
+
         arguments = [*self.inputs, *saved, *([_RECEIPT] if self._has_receipt else [])]
         arguments += compress(self.visible, is_given)
         results = [*compress(self.inputs, wanted)]
-        return Pass(rule, arguments, results, self.record.plan_forward and planned, batcher)
+        plan = self.record.plan_forward and planned
+        return Pass(rule, arguments, results, plan, batcher, exported)
 
     def _gradient(self, given: Array, output: Description) -> Array:
         """An output's gradient in that output's own dtype, and as a copy if backward may write."""
@@ -220,9 +255,16 @@ class Passes:
         return Passes(batch.record, batch.parameters, described), merged
 
     def _new_call(self, device: Device = CPU) -> Call:
-        call = Call(self.record, NUMPY, Parameters(*_snapshot(self._parameters, np.asarray)))
+        lengths = (length for x in self.inputs for length in x.shape)
+        adapter = _SYMBOLIC if any(map(jax.export.is_symbolic_dim, lengths)) else NUMPY
+        call = Call(self.record, adapter, Parameters(*_snapshot(self._parameters, np.asarray)))
         call.infer(tuple(x and x._replace(device=device) for x in self._all_inputs), device)
         return call
+
+
+def _zeros(description: Description) -> Array:
+    holder = holder_of(description)
+    return jnp.zeros(holder.shape, holder.dtype)
 
 
 def _narrowed(output: Array, wanted: Description) -> Array:

@@ -32,6 +32,8 @@ from mobula_ops.glue.jax.sharding import gathered, result_types
 Batcher = Callable[[int, Arrays, Flags], Arrays | None]
 # Takes the arrays and their tangents, and returns the results and theirs. None stands for zero.
 Jvp = Callable[[Arrays, Arrays], tuple[Arrays, Arrays]]
+# This stands for the platform under jax.export, whichever that is.
+EXPORT = "export"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -44,12 +46,16 @@ class Pass:
     # Gives the same results as the rule, by a plan for a device.
     planned: ffi.Planned | None = None
     batcher: Batcher = lambda size, arrays, flags: None
+    # Gives the same results too, by a call that an exported library serves.
+    exported: Callable[[Arrays], Arrays] | None = None
 
     @functools.cached_property
     def holders(self) -> list[Any]:
         return [*map(holder_of, self.results)]
 
     def run(self, platform: str, arrays: Arrays) -> Arrays:
+        if platform == EXPORT and self.exported:
+            return self.exported(arrays)
         if is_on_host(arrays):
             results = self.rule([*map(from_holder, arrays, self.arguments)])
             return [placed_like(y, arrays) for y in map(to_holder, results, self.holders)]
@@ -138,7 +144,12 @@ def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[
 
 
 def _lowering(platform: str) -> Any:
-    return mlir.lower_fun(lambda *xs, call: call.run(platform, xs), multiple_results=True)
+    def lower(context: Any, *values: Any, call: _Call) -> Any:
+        chosen = EXPORT if context.module_context.lowering_parameters.for_export else platform
+        rule = mlir.lower_fun(lambda *arrays: call.run(chosen, arrays), multiple_results=True)
+        return rule(context, *values)
+
+    return lower
 
 
 _RULE = Primitive("mobula")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from mobula_ops import _forks
+from mobula_ops.glue.torch import internals
 
 
 class Definition(NamedTuple):
@@ -19,6 +20,8 @@ class Definition(NamedTuple):
     kernels: Mapping[str, Callable[..., Any]]
     fake: Callable[..., Any]
     tags: tuple[Any, ...] = ()
+    # Takes a call's positional and named arguments, and gives those that AOTInductor is to store.
+    ahead_of_time: Callable[[Any, Any], tuple[Any, Any]] | None = None
 
 
 class _Registration:
@@ -32,7 +35,7 @@ class _Registration:
         self.operator: Any = None
 
     def complete(self) -> None:
-        schema, kernels, fake, tags = self.definition
+        schema, kernels, fake, tags, ahead_of_time = self.definition
         operators = getattr(torch.ops, self.namespace)
         name, _, overload = self.name.partition(".")
         if not hasattr(getattr(operators, name, None), overload or "default"):
@@ -42,7 +45,10 @@ class _Registration:
         torch.library.register_fake(
             f"{self.namespace}::{self.name}", fake, lib=self.library, allow_override=True
         )
-        self.operator = getattr(getattr(operators, name), overload or "default")
+        operator = getattr(getattr(operators, name), overload or "default")
+        if ahead_of_time:
+            internals.rewrite_for_aot_inductor(operator, ahead_of_time, self.library)
+        self.operator = operator
 
 
 @functools.lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ import functools
 import importlib
 import operator
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
@@ -192,6 +193,28 @@ def let_graphs_be_cached(functions: Iterable[Any], version: str) -> None:
     with contextlib.suppress(ImportError, AttributeError):
         table = importlib.import_module("torch._inductor.config").unsafe_marked_cacheable_functions
         table.update({f"{f.__module__}.{f.__name__}": version for f in functions})
+
+
+_FUNCTIONAL_MODE = _private("_subclasses.functional_tensor.FunctionalTensorMode")
+
+
+def rewrite_for_aot_inductor(overload: Any, rewrite: Callable[..., Any], library: Any) -> None:
+    """Lets a function replace each call's arguments, while AOTInductor traces a program again.
+
+    Without these names, an exported library refuses the calls of a package.
+    """
+
+    def rule(mode: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        state = getattr(sys.modules.get("torch._inductor.virtualized"), "V", None)
+        if getattr(state, "aot_compilation", False) is True:
+            with mode:
+                args, kwargs = rewrite(args, kwargs)
+        return mode.__torch_dispatch__(function, types, args, kwargs)
+
+    # torch refuses a second rule. There is one already if Ctrl-C has interrupted a registration.
+    with contextlib.suppress(RuntimeError):
+        if _FUNCTIONAL_MODE:
+            torch.library.register_torch_dispatch(overload, _FUNCTIONAL_MODE, rule, lib=library)
 
 
 # Running forward again.

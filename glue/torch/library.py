@@ -14,8 +14,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import keyword
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -28,17 +26,9 @@ from mobula_ops._operators.saved import changed
 from mobula_ops.glue.torch import batches, internals, recomputing, running, second_order, transforms
 from mobula_ops.glue.torch.defining import Definition, define, named
 from mobula_ops.glue.torch.node import Node, device_of
+from mobula_ops.glue.torch.schema_text import identifier
 from mobula_ops.glue.torch.symbolic import RECORDING
 from mobula_ops.glue.torch.tensors import TORCH_DTYPES, description_of
-
-# The names that a schema or the namespace `torch.ops.mobula` takes for its own, besides keywords.
-_RESERVED_NAMES = {"Ellipsis", "NoneType", "name", "_dir"}
-
-
-def identifier(name: str) -> str:
-    """The name, changed as little as a schema and the Python that torch generates require."""
-    text = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII)
-    return f"{text}_" if keyword.iskeyword(text) or text in _RESERVED_NAMES else text
 
 
 def library_operator(name: str) -> Any:

@@ -1,25 +1,11 @@
-"""Each operator's named overload, whose schema has its own inputs and parameters. For example:
-
-    step.s1a2b3c4d(Tensor(a0!) p, Tensor g, Tensor[]? mobula_tensors=None,
-                   SymInt[]? mobula_integers=None, str? mobula_recipe=None,
-                   *, Scalar? lr=None) -> ()
-
-torch learns from such a schema which inputs are written. A schema cannot be withdrawn, so each is
-named after a digest of its text, and a redefined operator simply gets another overload.
-
-The three arguments of ours carry the rest of a node. A call without them runs the operator that is
-published under that name. The results are the outputs, hidden ones too, that are new tensors.
-
-Exported programs name these overloads, so the text of a schema cannot change.
-"""
+"""Defines each operator's named overload, and sends calls through it. See schema_text.py."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -27,12 +13,20 @@ from mobula_ops import _upward
 from mobula_ops._errors import OperatorError
 from mobula_ops._memory.protocol import Array
 from mobula_ops._operators.arguments import split
-from mobula_ops._operators.record import Arrays, Input, Parameters, Record
-from mobula_ops.glue.torch import autocast, eager, internals, library, planning, running
+from mobula_ops._operators.record import Arrays, Parameters, Record
+from mobula_ops.glue.torch import (
+    ahead_of_time,
+    autocast,
+    eager,
+    internals,
+    library,
+    planning,
+    running,
+)
 from mobula_ops.glue.torch.defining import Definition, define
 from mobula_ops.glue.torch.node import Node
+from mobula_ops.glue.torch.schema_text import OURS, SchemaText
 
-_OURS = {"mobula_tensors": "Tensor[]?", "mobula_integers": "SymInt[]?", "mobula_recipe": "str?"}
 _Kernel = Callable[[Node, Arrays], Arrays]
 
 
@@ -81,87 +75,65 @@ def routed(node: Node) -> Node:
     return node
 
 
-class Schema(NamedTuple):
-    name: str
-    inputs: tuple[Input, ...]
-    more_inputs: Input | None
-    parameters: tuple[str, ...]
-    # The number of outputs, or None for a list of any length.
-    count: int | None  # type: ignore[assignment]
-    # (output, input) for each input that is returned. torch has no result for those.
-    aliases: tuple[tuple[int, int], ...]
-    # Whether checkpointing must replay torch's generator for it.
-    is_random: bool
-    may_wait: bool
-
-    @classmethod
-    def of(cls, record: Record, count: int | None) -> Schema:
-        taken = {*_OURS, *(library.identifier(x.name) for x in record.inputs)}
-        taken.update([record.more_inputs.name] if record.more_inputs else [])
-        names = [x for x in record.parameter_names if x == library.identifier(x) and x not in taken]
-        aliases = tuple(record.aliases.items())
-        is_random = record.may_be_random and not record.is_in_place
-        inputs = record.inputs, record.more_inputs
-        return cls(record.name, *inputs, tuple(names), count, aliases, is_random, record.may_wait)
-
-    @property
-    def text(self) -> str:
-        inputs = [*self.inputs, *filter(None, [self.more_inputs])]
-        names = [library.identifier(x.name) for x in inputs]
-        arguments = []
-        for k, x in enumerate(inputs):
-            kind = f"Tensor(a{k}!)" if x.is_written else "Tensor"
-            name = names[k] if names.count(names[k]) == 1 else f"{names[k]}{k}"
-            if x is self.more_inputs:
-                arguments.append(f"{kind}[] {name}" if x.is_written else f"{kind}?[] {name}")
-            elif all(later.is_optional for later in inputs[k:]):
-                arguments.append(f"{kind}? {name}=None")
-            else:
-                arguments.append(f"{kind}? {name}" if x.is_optional else f"{kind} {name}")
-        arguments += [f"{kind} {name}=None" for name, kind in _OURS.items()]
-        if self.parameters:
-            arguments += ["*", *(f"Scalar? {name}=None" for name in self.parameters)]
-        if self.count is None:
-            return f"({', '.join(arguments)}) -> Tensor[]"
-        results = ["Tensor"] * (self.count - len(self.aliases))
-        return f"({', '.join(arguments)}) -> ({', '.join(results)})"
+class Schema(SchemaText):
+    __slots__ = ()
 
     def send(self, node: Node, tensors: Arrays) -> Arrays:
         """Calls the overload. The parameters that are constant numbers go by name."""
+        text, numbers = _without_numbers(node.text, self.parameters)
+        found = overload(self)(*self._arguments(node, tensors), text, **numbers)
+        outputs = [*found] if isinstance(found, list | tuple) else [] if found is None else [found]
+        for position, k in self.aliases:
+            outputs.insert(position, node.spread(tensors)[k])
+        return outputs
+
+    def _arguments(self, node: Node, tensors: Arrays) -> list[Any]:
+        """Those before the recipe."""
         inputs, named = node.spread(tensors), len(self.inputs)
         arguments = [*inputs[:named], *[None] * (named - len(inputs))]
         arguments += [inputs[named:]] if self.more_inputs else []
-        others = [*tensors[sum(node.present) :]]
-        text, numbers = _without_numbers(node.text, self.parameters)
-        found = overload(self)(*arguments, others or None, node.integers or None, text, **numbers)
-        outputs = [*found] if isinstance(found, list | tuple) else [] if found is None else [found]
-        for position, k in self.aliases:
-            outputs.insert(position, inputs[k])
-        return outputs
+        return [*arguments, [*tensors[sum(node.present) :]] or None, node.integers or None]
 
     def receive(self, kernel: _Kernel, /, *args: Any, **numbers: Any) -> Any:
         """Undoes `send`, and calls one of the library's functions."""
-        named = len(self.inputs)
-        end = named + bool(self.more_inputs)
-        # torch leaves out the last arguments if they have their defaults.
-        given: list[Any] = [*args, *[None] * (end + len(_OURS) - len(args))]
-        inputs = given[:named] + (given[named] if self.more_inputs else [])
-        others, integers, text = given[end:]
-        numbers = {name: x for name, x in numbers.items() if x is not None}
-        if text is None:
-            outputs = self._run_published(inputs, numbers)
-        else:
-            node = Node(integers or (), _with_numbers(text, json.dumps(numbers)), self.send)
-            if not node.is_named:
-                raise node.recipe.damaged("it is for another overload")
-            outputs = kernel(node, [*(x for x in inputs if x is not None), *(others or ())])
+        node, tensors, numbers = self._read(args, numbers)
+        outputs = kernel(node, tensors) if node else self._run_published(tensors, numbers)
         aliases = dict(self.aliases)
         results = [y for k, y in enumerate(outputs) if k not in aliases]
         if self.count is None:
             return results
         return results[0] if len(results) == 1 else tuple(results) or None
 
+    def _read(self, args: Any, numbers: Any) -> tuple[Node | None, Arrays, dict[str, Any]]:
+        """A call's node and its tensors. One without a recipe has only inputs and numbers."""
+        named = len(self.inputs)
+        end = named + bool(self.more_inputs)
+        # torch leaves out the last arguments if they have their defaults.
+        given: list[Any] = [*args, *[None] * (end + len(OURS) - len(args))]
+        inputs = given[:named] + (given[named] if self.more_inputs else [])
+        others, integers, text = given[end:]
+        numbers = {name: x for name, x in numbers.items() if x is not None}
+        if text is None:
+            return None, inputs, numbers
+        node = Node(integers or (), _with_numbers(text, json.dumps(numbers)), self.send)
+        if not node.is_named:
+            raise node.recipe.damaged("it is for another overload")
+        return node, [*(x for x in inputs if x is not None), *(others or ())], {}
+
+    def for_export(self, args: Any, numbers: Any) -> tuple[Any, Any]:
+        """The same call, in the form that an exported library can serve if there is one."""
+        node, tensors, named = self._read(args, numbers)
+        if node is None:
+            node, tensors = self._published_node(tensors, named)
+        if not (found := ahead_of_time.for_export(node, tensors)):
+            return args, numbers
+        return (*self._arguments(*found), found[0].text), {}
+
     def _run_published(self, inputs: Arrays, numbers: Mapping[str, Any]) -> Arrays:
+        node, tensors = self._published_node(inputs, numbers)
+        return library.dispatch(node, tensors)[: len(node.outputs)]  # type: ignore[no-any-return]
+
+    def _published_node(self, inputs: Arrays, numbers: Mapping[str, Any]) -> tuple[Node, Arrays]:
         record = _upward.published_record(self.name)
         if record is None:
             raise OperatorError(f"torch.ops.mobula.{self.name} needs mobula.op.{self.name}.")
@@ -176,7 +148,7 @@ class Schema(NamedTuple):
                 f"mobula.op.{self.name} does not fit the overload {self.text}. Call it directly, "
                 "or name another overload."
             )
-        return library.dispatch(node, tensors)[: len(node.outputs)]  # type: ignore[no-any-return]
+        return node, tensors
 
     def written(self) -> object:
         return [k for k, x in enumerate((*self.inputs, self.more_inputs)) if x and x.is_written]
@@ -193,19 +165,15 @@ def overload(schema: Schema) -> Any:
     def kernel(function: _Kernel) -> Callable[..., Any]:
         return functools.partial(schema.receive, function)
 
-    kernels = {
-        "CompositeExplicitAutograd": kernel(running.forward),
-        "Autograd": kernel(schema.with_autograd),
-    }
-    identity, tags = f"{schema.name}{schema.text}{schema.aliases}", []
-    if schema.is_random:
-        identity, tags = f"{identity} random", [torch.Tag.nondeterministic_seeded]
-    if schema.may_wait:
-        identity, tags = f"{identity} waits", [*tags, *internals.WAITING]
-    name = f"{library.identifier(schema.name)}.s{hashlib.sha256(identity.encode()).hexdigest()[:8]}"
-    definition = Definition(schema.text, kernels, kernel(running.fake_forward), (*tags,))
+    # An exported library may serve this overload too. The keys of the devices take precedence.
+    kernels = dict.fromkeys(("CompositeExplicitAutograd", "CPU", "CUDA"), kernel(running.forward))
+    kernels["Autograd"] = kernel(schema.with_autograd)
+    tags = [torch.Tag.nondeterministic_seeded] * schema.is_random
+    tags += internals.WAITING * schema.may_wait
+    fake = kernel(running.fake_forward)
     library.library_operator(schema.name)
-    return define("mobula", name, definition)
+    definition = Definition(schema.text, kernels, fake, (*tags,), schema.for_export)
+    return define("mobula", schema.overload_name, definition)
 
 
 @functools.lru_cache(maxsize=256)

@@ -24,6 +24,11 @@ def trace(
 ) -> list[Array]:
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     onnx.refuse_untranslated(record)
+    if record.aliases and onnx.is_exporting():
+        outputs = trace(onnx.without_writes(record), inputs, parameters, were_numpy, note)
+        for k, position in record.aliases.items():
+            inputs[position].copy_(outputs[k])
+        return in_place.with_aliases(record, inputs, outputs)
     if internals.is_jit_tracing():  # It cannot store the arguments of either kind of overload.
         raise OperatorError(f"torch.jit.trace cannot record {record.name}. Use torch.export.")
     if record.is_in_place and internals.is_transformed():

@@ -27,6 +27,11 @@ class Function(NamedTuple):
         return make_entry(*self)
 
 
+def may_repeat(form: str) -> bool:
+    """Whether a formula's parameter that is passed in this form may be broadcast."""
+    return form.startswith(("repeated", "any"))
+
+
 class Element(NamedTuple):
     """What a formula's kernel computes for each element."""
 
@@ -53,8 +58,10 @@ class Element(NamedTuple):
         ):
             form, _, name = form.partition(" ")
             dtype = DTYPES[name] if name else parameter.type.dtype or result
-            inputs.append(dtype if form in ("whole", "repeated") else None)
-            sums[k] = result.accumulator if form == "repeated" else dtype
+            if form == "any":
+                dtype = parameter.type.dtype or result.accumulator
+            inputs.append(dtype if form == "whole" or may_repeat(form) else None)
+            sums[k] = result.accumulator if may_repeat(form) else dtype
         return ElementArrays((*inputs,), tuple(sums[k] for k in self.wanted), result)
 
     def in_loop(self, facts: Facts) -> Facts:
@@ -72,7 +79,7 @@ class Element(NamedTuple):
             clashes=(),
             is_elementwise=True,
             work=work,
-            shares_sums=any(self.forms[k].startswith("repeated") for k in self.wanted),
+            shares_sums=any(may_repeat(self.forms[k]) for k in self.wanted),
         )
 
 

@@ -53,7 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     export = task("export", "compile operators into a library that needs no Python")
     for command in (inspect, build):
         command.add_argument("folder", type=_folder, help="an operator folder")
-    export.add_argument("folders", nargs="+", type=_folder, metavar="FOLDER")
+    export.add_argument(
+        "folders",
+        nargs="+",
+        type=_folder_or_name,
+        metavar="FOLDER",
+        help="or a built-in operator's name",
+    )
     export.add_argument(
         "-o",
         dest="output",
@@ -92,7 +98,9 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--partial", action="store_true", help="leave out what cannot be built, and do not fail"
         )
-    build.add_argument("--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none")
+        command.add_argument(
+            "--cuda", type=_gpus, default=[], help="such as sm_80,sm_90; default: none"
+        )
     cache = task("cache", "describe or empty the cache of compiled kernels")
     cache.add_argument("action", choices=["info", "clear"])
     return parser
@@ -110,6 +118,10 @@ def _folder(text: str) -> str:
     if os.path.isfile(text):
         raise argparse.ArgumentTypeError(f"{text} is a file. Name the folder that holds it")
     return os.path.abspath(text)
+
+
+def _folder_or_name(text: str) -> str:
+    return _folder(text) if os.path.exists(text) else text
 
 
 def _output(text: str) -> Path:

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .._build.request import Request
 from .._build.toolchain import Settings
@@ -60,8 +60,8 @@ class Survey(NamedTuple):
 
     # The operators whose gradients are derived, each with its number of hidden outputs.
     derived: list[tuple[Derived, int]]
-    # All the operators, by name.
-    operators: dict[str, Any]
+    # If this is set, the sources' other kernels do not count.
+    only: str | None = None
 
     def gradients(self, specialisations: Sequence[Job], settings: Settings) -> Iterator[Variant]:
         """Those of the specialisations that such an operator can call, and that have a gradient."""
@@ -87,6 +87,7 @@ class Survey(NamedTuple):
             for units in self.sources
             for signature in units[backend].buildable()
             if _DEFAULT not in units.signatures or signature.name == _DEFAULT
+            if self.only in (None, signature.name)
         ]
 
     def specialisations(
@@ -132,7 +133,13 @@ def survey(folder: str, launches_all: bool = False) -> Survey:
         settled.append((forward.kernel, lengths | forward.interface.ranks))
         if backward := declared.backward:
             settled.append((backward.kernel, lengths | backward.ranks))
-    return Survey(sources, cuda_files, formulas, settled, [*derived], {**vars(loaded.op)})
+    return Survey(sources, cuda_files, formulas, settled, [*derived])
+
+
+def survey_of(forward: Forward) -> Survey:
+    """It holds only this one operator's forward kernel."""
+    kernel, settled = forward.kernel, forward.default_lengths() | forward.interface.ranks
+    return Survey([kernel._units], [], [], [(kernel, settled)], [], kernel.__name__)
 
 
 def can_call(forward: Forward, job: Job) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,27 +14,36 @@ from .._build import progress
 from .._build.compiler import side_by_side
 from .._build.processes import run
 from .._build.toolchain import find_compiler
-from .._build.wrapper import TemplateValue, template
+from .._build.wrapper import template
 from .._dtypes import DTYPES
-from .._errors import CompileError
-from .._kernels.kernel import Kernel
+from .._errors import ArgumentValueError, CompileError
 from .._kernels.native import keeps_no_state
-from .._prebuilt.bundle import BundledLibrary, entry_name
+from .._prebuilt.bundle import BundledLibrary, digest_of, entry_name
 from .._source.facts import read_facts
 from .._source.source import MAIN_NAME
 from ..templates import INCLUDE_DIR
-from .for_torch import Function, schema_of
-from .passes import Pass
-from .printing import Linked, body_of, constant_of
+from .for_torch import NO_GRAD, graph_schema, own_schemas
+from .package import Function
+from .passes import Branch, Operator
+from .printing import Linked, Needed, body_of, kernels_of
+from .spelling import constant_of
 
-# That of the header's types and functions.
+# That of the header, of the package, and of the nodes that _operators/exported.py writes.
 FORMAT_VERSION = 1
-_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
+_FLAGS = ("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 # A host keeps pointers into the library, and so do OpenMP's threads.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,defs", "-ldl")
+# The library's own functions, whose names are like those of an operator's.
+_RESERVED = ("register_torch", "xla_handler")
+# Each dtype's number in ONNX, and in XLA.
+_HOST_NUMBERS = {
+    **{"bool": (9, 1), "int8": (3, 2), "int16": (5, 3), "int32": (6, 4), "int64": (7, 5)},
+    **{"uint8": (2, 6), "uint16": (4, 7), "uint32": (12, 8), "uint64": (13, 9)},
+    **{"float16": (10, 10), "bfloat16": (16, 16), "float32": (1, 11), "float64": (11, 12)},
+}
 
-# Compiles a specialisation of a kernel for a target, as for a bundle.
-Build = Callable[[Kernel, tuple[TemplateValue, ...], str], tuple[BundledLibrary, bytes]]
+# Compiles a specialisation for a target, as for a bundle.
+Compile = Callable[[Needed, str], tuple[BundledLibrary, bytes]]
 
 
 class _Build(NamedTuple):
@@ -52,75 +61,121 @@ class _Kernel(NamedTuple):
 
 
 class Library:
-    def __init__(self, name: str, targets: Sequence[str], build: Build) -> None:
-        """The best target comes first."""
-        self._name, self._targets, self._build = name, targets, build
-        self._passes: list[Pass] = []
-        self._bodies: list[list[str]] = []
+    def __init__(self, name: str, targets: Mapping[str, Sequence[str]], compile: Compile) -> None:
+        """`targets` has those of each back end, with the best first."""
+        self._name, self._targets, self._compile = name, targets, compile
+        self.operators: list[Operator] = []
+        self._built: dict[object, list[tuple[BundledLibrary, bytes]] | CompileError] = {}
         self._kernels: list[_Kernel] = []
         self._linked: dict[object, Linked] = {}
         self._files: dict[str, bytes] = {}
 
-    def add(self, exported: Pass) -> None:
-        self._bodies.append(body_of(exported, self._link))
-        self._passes.append(exported)
+    def compile(self, branches: Sequence[Branch]) -> list[CompileError | None]:
+        """Compiles their kernels side by side, and gives each branch's first error."""
+        needs = [*map(kernels_of, branches)]
+        new = {_key(x): x for x in itertools.chain(*needs) if _key(x) not in self._built}
+        jobs = [(x, target) for x in new.values() for target in self._targets[x.backend]]
+        results = iter(side_by_side(lambda job: self._attempt(*job), jobs))
+        for key, needed in new.items():
+            own = [*itertools.islice(results, len(self._targets[needed.backend]))]
+            built = [x for x in own if not isinstance(x, CompileError)]
+            self._built[key] = _first_error(own) or built
+        return [_first_error(self._built[_key(x)] for x in own) for own in needs]
+
+    def add(self, operator: Operator) -> None:
+        """Its branches have been compiled."""
+        names = [*_RESERVED, *(name for x in (*self.operators, operator) for name in _names_of(x))]
+        for name in (name for name in _names_of(operator) if names.count(name) > 1):
+            raise ArgumentValueError(f"another function is named {name}.")
+        forward = operator.forward
+        own = (x.name for part in (forward.arguments, forward.parameters) for x in part)
+        for name in (operator.name, *operator.outputs, *own):
+            if not (name.isascii() and name.isidentifier()):
+                raise ArgumentValueError(f"{name!r} is not a name that C allows.")
+        self.operators.append(operator)
 
     def files(self) -> dict[str, bytes]:
         """By their names in the export's folder."""
-        header = self._rendered("header.h.j2").encode()
-        return {
-            f"lib{self._name}.so": self._compiled(header),
-            f"{self._name}.h": header,
-            "__init__.py": self._rendered("package.py.j2").encode(),
+        passes = [x for operator in self.operators for x in operator.passes]
+        bodies = {x.name: body_of(x, self._link) for x in passes}
+        values = {
+            "name": self._name,
+            "format": FORMAT_VERSION,
+            "dtypes": [*DTYPES.values()],
+            "host_numbers": _HOST_NUMBERS,
+            "has_gpu_code": "cuda" in self._targets,
+            "min_parallel_work": int(config.MIN_PARALLEL_WORK),
+            "compiled_name": MAIN_NAME,
+            "files": [*self._files],
+            "libraries": [*dict.fromkeys(x.builds for x in self._kernels)],
+            "kernels": self._kernels,
+            "operators": self.operators,
+            "identities": {x.name: _identity(x) for x in self.operators},
+            "functions": [*map(Function, self.operators)],
+            "passes": passes,
+            "bodies": bodies,
+            **{x.__name__: x for x in (constant_of, own_schemas, graph_schema)},
         }
+        header, source, package = (
+            template(f"export/{name}.j2").render(values).encode()
+            for name in ("header.h", "library.cpp", "package.py")
+        )
+        library = self._linked_with({"mobula_header.h": header, "mobula_export.cpp": source})
+        return {f"lib{self._name}.so": library, f"{self._name}.h": header, "__init__.py": package}
 
-    def _link(self, kernel: Kernel, values: tuple[TemplateValue, ...]) -> Linked:
-        signature = kernel._signature
-        if (key := (kernel._units, signature.name, values)) not in self._linked:
-            built = side_by_side(lambda target: self._build(kernel, values, target), self._targets)
+    def _attempt(self, needed: Needed, target: str) -> tuple[BundledLibrary, bytes] | CompileError:
+        try:
+            return self._compile(needed, target)
+        except CompileError as error:
+            return error
+
+    def _link(self, needed: Needed) -> Linked:
+        if (key := _key(needed)) not in self._linked:
+            signature, built = needed.kernel._signature, self._built[key]
+            if isinstance(built, CompileError):
+                raise built
             self._files |= {record.file: data for record, data in built}
             first = built[0][0]
-            index = first.entries.index(entry_name(signature.name, values))
+            index = first.entries.index(entry_name(signature.name, needed.values))
             facts = read_facts(first.facts[index])
-            self._linked[key] = Linked(f"kernel{len(self._kernels)}", facts)
+            self._linked[key] = Linked(len(self._kernels), facts)
             builds = tuple(_Build(record.target, record.file) for record, _ in built)
-            is_free = signature.is_kernel and keeps_no_state(facts)
-            file_name = os.path.basename(kernel._units.source.file.label)
-            self._kernels.append(_Kernel(builds, index, not is_free, file_name))
+            file_name = os.path.basename(needed.kernel._units.source.file.label)
+            is_exclusive = not keeps_no_state(signature, facts)
+            self._kernels.append(_Kernel(builds, index, is_exclusive, file_name))
         return self._linked[key]
 
-    def _functions(self) -> list[Function]:
-        """A backward pass follows its forward pass."""
-        pairs = itertools.zip_longest(self._passes, self._passes[1:])
-        return [
-            Function(x, y if y and y.is_backward else None) for x, y in pairs if not x.is_backward
-        ]
-
-    def _rendered(self, name: str) -> str:
-        return template(f"export/{name}").render(
-            name=self._name,
-            format=FORMAT_VERSION,
-            dtypes=[*DTYPES.values()],
-            constant_of=constant_of,
-            compiled_name=MAIN_NAME,
-            files=[*self._files],
-            libraries=[*dict.fromkeys(x.builds for x in self._kernels)],
-            kernels=self._kernels,
-            passes=self._passes,
-            bodies=self._bodies,
-            schema_of=schema_of,
-            functions=self._functions(),
-        )
-
-    def _compiled(self, header: bytes) -> bytes:
-        source, name = self._rendered("library.cpp.j2").encode(), f"lib{self._name}.so"
-        files = {**self._files, "mobula_header.h": header, "mobula_export.cpp": source}
-        command = [*find_compiler(config.CXX), *_FLAGS, "-I", str(INCLUDE_DIR.parent / "export")]
+    def _linked_with(self, sources: Mapping[str, bytes]) -> bytes:
+        name = f"lib{self._name}.so"
+        folders = (f"-I{x}" for x in (INCLUDE_DIR, INCLUDE_DIR.parent / "export"))
+        command = [*find_compiler(config.CXX), *_FLAGS, *folders]
         command += ["mobula_export.cpp", "-o", name, f"-Wl,-soname,{name}", *_LINKING]
         with tempfile.TemporaryDirectory() as folder, progress.shown(name):
-            for file, data in files.items():
+            for file, data in {**self._files, **sources}.items():
                 Path(folder, file).write_bytes(data)
             status, output = run(command, Path(folder))
             if status != 0:
                 raise CompileError(f"{name} cannot be linked:\n{output}")
             return Path(folder, name).read_bytes()
+
+
+def _key(needed: Needed) -> object:
+    return needed.kernel._units, needed.kernel._signature.name, needed.values, needed.backend
+
+
+def _first_error(results: Iterable[object]) -> CompileError | None:
+    return next((x for x in results if isinstance(x, CompileError)), None)
+
+
+def _names_of(operator: Operator) -> list[str]:
+    return [operator.name + NO_GRAD, *(x.name for x in operator.passes)]
+
+
+def _identity(operator: Operator) -> str:
+    """Two libraries give the same only if either can serve the other's graphs."""
+    parts: list[object] = [graph_schema(operator.record)]
+    for exported in operator.passes:
+        kernels = (x.kernel._units for branch in exported.branches for x in kernels_of(branch))
+        parts += [exported.purpose, exported.list_of_cases]
+        parts += [x.identity for x in kernels]
+    return f"{operator.name}_{digest_of(repr(parts).encode())}"

@@ -86,10 +86,11 @@ class Operator(_upward.Stored):
         _check_eval_parameters(self)
         return OperatorModule(self, arguments)
 
-    def onnx_translation(self, function: Callable[..., Any], /) -> dict[Any, Any]:
+    def onnx_translation(self, function: Callable[..., Any] | None = None, /) -> dict[Any, Any]:
         """The `custom_translation_table` with which torch.onnx.export writes this operator.
 
-        The function gets the inputs as ONNX values, and the parameters by name.
+        The function gets the inputs as ONNX values, and the parameters by name. Without one, the
+        node is that which the library from `mobula export` serves.
         """
         from ..glue.torch import onnx
 

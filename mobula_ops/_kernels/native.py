@@ -13,7 +13,7 @@ import numpy as np
 from .. import config
 from .._build.abi import ffi
 from .._source.facts import Facts
-from .._source.signature import Form
+from .._source.signature import Form, Signature
 from .._source.source import Source
 from .._source.work import amount_of
 from ..templates import INCLUDE_DIR
@@ -79,7 +79,7 @@ class NativeRunner:
         arguments = Arguments(signature, values, self._like.adapter)
         found, _, origin = kernel._prepared(arguments, choices)
         _, layout, library, entry, facts = found
-        self.can_run_side_by_side &= signature.is_kernel and keeps_no_state(facts)
+        self.can_run_side_by_side &= keeps_no_state(signature, facts)
         names = (parameter.name for parameter in signature.parameters)
         self.work += amount_of(facts.work, dict(zip(names, values, strict=True)))
         slots = arguments.slots(found, origin, reports.REPORT_POINTER, is_bare=False)
@@ -129,9 +129,10 @@ def as_launch(step: Any) -> Launch:
     return step  # type: ignore[no-any-return]
 
 
-def keeps_no_state(facts: Facts) -> bool:
+def keeps_no_state(signature: Signature, facts: Facts) -> bool:
     """Whether a kernel is written for many threads, and can reach no memory but its arguments'."""
-    return facts.divides_work and not (facts.may_keep_state or facts.has_barrier)
+    is_parallel = signature.is_kernel and facts.divides_work
+    return is_parallel and not (facts.may_keep_state or facts.has_barrier)
 
 
 def _label(kernel: Kernel) -> bytes:

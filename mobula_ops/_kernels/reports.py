@@ -14,7 +14,7 @@ from .._source.source import Source
 
 
 class _Report(ctypes.Structure):
-    """As in mobula/gpu/report.h."""
+    """As in mobula/gpu/report_layout.h."""
 
     _fields_ = (
         ("is_ready", ctypes.c_int32),

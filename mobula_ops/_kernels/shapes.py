@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -12,9 +13,11 @@ from .segments import segment_length, segment_number, shortest_segment
 
 
 def _extreme(built_in: Callable[..., Any], method: str) -> Callable[[Any, Any], Any]:
-    """A tracer's integer has a method of its own. Comparing it would fix which one is larger."""
+    """A tracer has a way of its own. Comparing its integers would fix which is larger, or fail."""
 
     def choose(a: Any, b: Any) -> Any:
+        if hasattr(a, "dimension_as_value") or hasattr(b, "dimension_as_value"):
+            return getattr(sys.modules["jax"].core, f"{built_in.__name__}_dim")(a, b)
         a, b = (a, b) if hasattr(a, method) else (b, a)
         return getattr(a, method)(b) if hasattr(a, method) else built_in(a, b)
 

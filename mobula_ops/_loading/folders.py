@@ -65,6 +65,10 @@ def built_in_folder(name: str) -> str | None:
     return folder if name.isidentifier() and name[0].isupper() and _files(folder)[1] else None
 
 
+def loaded_built_ins() -> list[Folder]:
+    return [x for path, x in _loaded.items() if os.path.dirname(path) == LIBRARY_DIR]
+
+
 def load_folder(path: str, *, publishes: bool) -> Folder:
     with _lock:
         if path in _loading:

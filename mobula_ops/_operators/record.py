@@ -21,6 +21,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from .._dtypes import DType
 from .._memory.protocol import Array, Description, Device, Shape
 from .arrays import ArrayAdapter
+from .exported import ExportedCall
 from .nested import container_parts
 
 if TYPE_CHECKING:  # A program with only classes should not wait for this import.
@@ -203,6 +204,8 @@ class Record:
     # For a call that is about to be recorded for a gradient: a record that does the same, and has
     # further hidden outputs that make its backward pass quicker. None if there is no such record.
     with_residuals: Callable[[Context], Record | None] | None = None
+    # Describes a call that has been started, for an operator that `mobula export` can serve.
+    for_export: Callable[[Context], ExportedCall] | None = None
     # Whether the calls so far have had gradients that are by design not those of their values.
     stops_gradient: Callable[[], bool] = lambda: False
     state_rules: StateRules | None = None

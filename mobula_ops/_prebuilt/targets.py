@@ -35,6 +35,10 @@ def cpu_targets(only_usable: bool = False) -> list[str]:
     return found + [name + SERIAL for name in found[-1:]]
 
 
+def best_gpus_first(targets: Iterable[str]) -> list[str]:
+    return sorted(targets, key=lambda name: (int(re.sub(r"\D", "", name)), name), reverse=True)
+
+
 def ranked(settings: Settings, offered: Iterable[str]) -> list[str]:
     """The `offered` targets that can run a call with these settings, best first."""
     if settings.debug or not (settings.optimise and settings.rewrites) or settings.backend == "hip":

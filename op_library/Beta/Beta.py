@@ -19,5 +19,7 @@ beta: Any = mobula.from_kernel(
 class Beta(beta):
     """Draws each element from the beta distribution with its two parameters."""
 
+    exports_base = True
+
     def check_inputs(self, alpha: Any, beta: Any) -> None:
         floating(self, ["alpha", "beta"], [alpha.dtype, beta.dtype])

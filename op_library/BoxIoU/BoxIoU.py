@@ -18,5 +18,7 @@ box_iou: Any = mobula.from_kernel(
 class BoxIoU(box_iou):
     """The intersection over union of each pair of boxes. A box is (x1, y1, x2, y2)."""
 
+    exports_base = True
+
     def check_inputs(self, boxes1: Any, boxes2: Any) -> None:
         floating(self, ["boxes1", "boxes2"], [boxes1.dtype, boxes2.dtype])

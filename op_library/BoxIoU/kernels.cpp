@@ -12,6 +12,7 @@ struct Span {
 template <typename T>
 MOBULA_KERNEL box_iou_kernel(int64_t count, int64_t n, int64_t m, const T* boxes1, const T* boxes2,
                              T* y) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
   using A = acc_t<T>;
   parfor_group(count, [&](int64_t i, Group g) {
     const T *const own = boxes1 + 4 * i, *const others = boxes2 + i / n * 4 * m;

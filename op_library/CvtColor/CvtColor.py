@@ -22,6 +22,8 @@ convert: Any = mobula.from_kernel(
 class CvtColor(convert):
     """Converts images (..., C, H, W) from one colour space to another, as `mode` says."""
 
+    exports_base = True
+
     def __init__(self, mode: str) -> None:
         require(self, isinstance(mode, str) and mode in MODES, "mode", f"be one of {MODES}", mode)
         source, target = mode.split("2")

@@ -20,6 +20,7 @@ MOBULA_DEVICE Colour<A> read(Channel channel) {
 // `channels` and `results` are template parameters so that the compiler knows the arrays' layout.
 template <int From, int To, int channels, int results, typename T>
 MOBULA_KERNEL convert_kernel(int64_t rows, int64_t h, int64_t w, View<const T, 4> x, View<T, 4> y) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
   using A = acc_t<T>;
   parfor_group(rows, [&](int64_t k, Group g) {
     const int64_t image = k / h, row = k % h;

@@ -25,6 +25,8 @@ class DeformAttention(attend):
     level's height and width. A location is (x, y), from 0 to 1 across its level.
     """
 
+    exports_base = True
+
     def check_inputs(self, value: Any, spatial_shapes: Any, *others: Any) -> None:
         floating(self, ["value"], [value.dtype])
         dtype = spatial_shapes.dtype

@@ -1,10 +1,11 @@
 #include "sampling.h"
 
-template <typename T, typename I>
+template <typename T, typename I = int64_t>
 MOBULA_KERNEL attend_kernel(int64_t count, int64_t pixels, int64_t queries, int64_t heads,
                             int64_t levels, int64_t points, int64_t c, View<const T, 4> value,
                             View<const I, 2> spatial_shapes, const T* sampling_locations,
                             const T* attention_weights, T* y) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
   using A = acc_t<T>;
   int64_t total = 0;
   for (int64_t level = 0; level < levels; ++level) {

@@ -33,6 +33,8 @@ class DeformPSROIPool(pool):
     box's size, times `trans_std`. The output's channels are shared evenly among the classes.
     """
 
+    exports_base = True
+
     def __init__(
         self,
         spatial_scale: float,

@@ -3,9 +3,12 @@
 template <typename T, typename R>
 MOBULA_KERNEL pool_kernel(int64_t count, View<const T, 4> data, View<const R, 2> rois, View<T, 4> y,
                           acc_t<T> spatial_scale, int64_t output_dim, int64_t group_size,
-                          int64_t pooled_size, int64_t part_size, int64_t sample_per_part,
-                          acc_t<T> trans_std, bool no_trans, const T* trans = nullptr,
+                          int64_t pooled_size, int64_t part_size, int64_t sample_per_part = 1,
+                          acc_t<T> trans_std = 0, bool no_trans = false, const T* trans = nullptr,
                           int64_t planes = 2) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
+  CHECK(spatial_scale > 0 && sample_per_part > 0 && planes % 2 == 0 &&
+        2 * output_dim % planes == 0);
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = data.shape(2), width = data.shape(3),

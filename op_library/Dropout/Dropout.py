@@ -16,6 +16,7 @@ dropout: Any = mobula.from_kernel(
 class Dropout(dropout):
     """Sets each element to zero with the chance p, and divides the others by 1 - p."""
 
+    exports_base = True
     # A fixed seed leaves the framework's generator alone.
     eval_parameters = MappingProxyType({"p": 0.0, "seed": 0})
 

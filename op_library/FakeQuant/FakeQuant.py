@@ -21,6 +21,8 @@ class FakeQuant(formula):
     arrays that broadcast against x and get gradients too.
     """
 
+    exports_base = True
+
     def __init__(self, **numbers: Any) -> None:
         for name, value in numbers.items():
             if name in ("zero_point", "qmin", "qmax"):

@@ -19,5 +19,7 @@ gamma: Any = mobula.from_kernel(
 class Gamma(gamma):
     """Draws each element from the gamma distribution with its shape and scale."""
 
+    exports_base = True
+
     def check_inputs(self, shape: Any, scale: Any) -> None:
         floating(self, ["shape", "scale"], [shape.dtype, scale.dtype])

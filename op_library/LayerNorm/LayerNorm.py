@@ -19,6 +19,8 @@ layer_norm: Any = mobula.from_kernel(
 class LayerNorm(layer_norm):
     """Gives the last axis a mean of 0 and a variance of 1, and then applies weight and bias."""
 
+    exports_base = True
+
     def __init__(self, eps: float = 1e-5) -> None:
         super().__init__(eps=real(self, "eps", eps, 0))
 

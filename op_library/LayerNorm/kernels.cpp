@@ -1,6 +1,9 @@
 template <typename T>
 MOBULA_KERNEL layer_norm_kernel(int64_t n, int64_t c, View<const T, 2> x, View<T, 2> y,
-                                acc_t<T> eps, const T* weight = nullptr, const T* bias = nullptr) {
+                                acc_t<T> eps = 1e-5, const T* weight = nullptr,
+                                const T* bias = nullptr) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
+  CHECK_GE(eps, 0);
   using A = acc_t<T>;
   parfor(n, [&](int64_t i) {
     // Measured from one of its own elements, a row that hardly varies keeps its precision.

@@ -15,5 +15,7 @@ normal: Any = mobula.from_kernel(
 class Normal(normal):
     """Draws each element from the normal distribution with its mean and standard deviation."""
 
+    exports_base = True
+
     def check_inputs(self, mean: Any, std: Any) -> None:
         floating(self, ["mean", "std"], [mean.dtype, std.dtype])

@@ -24,6 +24,8 @@ class PSROIPool(pool):
     The result has C / bins channels, where `bins` is the product of the two pooled sizes.
     """
 
+    exports_base = True
+
     def __init__(self, pooled_size: int | tuple[int, int], spatial_scale: float) -> None:
         rows, columns = pair(self, "pooled_size", pooled_size)
         self.bins, scale = rows * columns, positive(self, "spatial_scale", spatial_scale)

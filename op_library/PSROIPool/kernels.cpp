@@ -24,6 +24,8 @@ template <typename T, typename R>
 MOBULA_KERNEL pool_kernel(int64_t count, int64_t channels, int64_t rows, int64_t columns,
                           View<const T, 4> data, View<const R, 2> rois, View<T, 4> y,
                           acc_t<T> spatial_scale) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
+  CHECK(spatial_scale > 0 && data.shape(1) == channels * rows * columns);
   using A = acc_t<T>;
   parfor(count, [&](int64_t task) {
     const int64_t box = task / rows, i = task % rows;

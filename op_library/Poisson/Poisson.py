@@ -19,5 +19,7 @@ poisson: Any = mobula.from_kernel(
 class Poisson(poisson):
     """Draws a count for each rate. The counts have the dtype of the rates, and no gradient."""
 
+    exports_base = True
+
     def check_inputs(self, rate: Any) -> None:
         floating(self, ["rate"], [rate.dtype])

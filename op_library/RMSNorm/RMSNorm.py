@@ -19,6 +19,8 @@ rms_norm: Any = mobula.from_kernel(
 class RMSNorm(rms_norm):
     """Divides the last axis by its root mean square, and then applies the weight."""
 
+    exports_base = True
+
     def __init__(self, eps: float | None = None) -> None:
         super().__init__(eps=None if eps is None else real(self, "eps", eps, 0))
 

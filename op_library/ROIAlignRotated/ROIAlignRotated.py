@@ -25,6 +25,8 @@ class ROIAlignRotated(align):
     radians, and turns the box anticlockwise in a picture whose y points down.
     """
 
+    exports_base = True
+
     def __init__(
         self,
         pooled_size: int | tuple[int, int],

@@ -6,7 +6,9 @@ constexpr int kMostSamples = 4096;
 template <typename T, typename R>
 MOBULA_KERNEL align_kernel(int64_t count, int64_t c, int64_t rows, int64_t columns,
                            View<const T, 4> data, View<const R, 2> rois, View<T, 4> y,
-                           acc_t<T> spatial_scale, int64_t sampling_ratio, bool aligned) {
+                           acc_t<T> spatial_scale, int64_t sampling_ratio, bool aligned = false) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
+  CHECK(spatial_scale > 0);
   using namespace library;
   using A = acc_t<T>;
   const int64_t height = data.shape(2), width = data.shape(3);

@@ -15,5 +15,7 @@ uniform: Any = mobula.from_kernel(
 class Uniform(uniform):
     """Draws each element evenly from its `low` up to, but never, its `high`."""
 
+    exports_base = True
+
     def check_inputs(self, low: Any, high: Any) -> None:
         floating(self, ["low", "high"], [low.dtype, high.dtype])

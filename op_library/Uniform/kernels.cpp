@@ -4,6 +4,7 @@ using namespace library;
 
 template <typename T>
 MOBULA_KERNEL uniform_kernel(int64_t n, Random random, const T* low, const T* high, T* y) {
+  static_assert(!std::is_integral_v<T>, "T must be floating-point");
   using A = acc_t<T>;
   parfor(n, [&](int64_t i) {
     const A draw = low[i] + (A(high[i]) - low[i]) * random.at(i).uniform<A>();

@@ -2,8 +2,8 @@
 #ifndef MOBULA_EXPORT_ARGUMENTS_H_
 #define MOBULA_EXPORT_ARGUMENTS_H_
 
+#include <charconv>
 #include <cmath>
-#include <cstdio>
 #include <cstring>
 
 #include "lengths.h"
@@ -13,11 +13,20 @@ namespace exported {
 struct DType {
   const char* name;
   int64_t bytes;
+  // Its numbers in those hosts.
+  int in_onnx, in_xla;
 };
 // These are in the order of mobula_dtype, after one that stands for an absent array.
 extern const DType kDTypes[];
 extern const int kDTypeCount;
 constexpr auto kAbsent = mobula_dtype(0);
+
+inline mobula_dtype dtype_numbered(int DType::* host, int number) {
+  for (int k = 1; k < kDTypeCount; ++k) {
+    if (kDTypes[k].*host == number) return mobula_dtype(k);
+  }
+  fail("an array has a dtype that no kernel takes.");
+}
 
 struct Array {
   explicit operator bool() const { return dtype != kAbsent; }
@@ -38,6 +47,7 @@ struct Array {
   }
 
   const Array& require(mobula_dtype wanted, const Shape& expected, const char* name) const {
+    if (!*this) fail("'", name, "' is missing.");
     if (dtype != wanted) {
       fail("'", name, "' is ", kDTypes[dtype].name, ", but must be ", kDTypes[wanted].name, ".");
     }
@@ -46,13 +56,6 @@ struct Array {
            ".");
     }
     return *this;
-  }
-
-  // For floats. The sign of each is in its last byte.
-  void require_zeros(const char* message) const {
-    for (int64_t k = 0, end = bytes(), item = kDTypes[dtype].bytes; k < end; ++k) {
-      if (static_cast<const uint8_t*>(data)[k] & ((k + 1) % item ? 0xff : 0x7f)) fail(message);
-    }
   }
 
   void* data = nullptr;
@@ -69,14 +72,16 @@ class Number {
   Number(const T* optional) : Number(optional ? Number(*optional) : Number()) {}
 
   explicit operator bool() const { return kind_ != kLeftOut; }
+  bool equals(double value) const { return *this && real_ == value; }
   Number or_else(Number other) const { return *this ? *this : other; }
 
   // These two give a slot, if the number fits the kernel's parameter. If it is left out, that is 0.
 
   int64_t integer(const char* name, int64_t lowest, int64_t highest) const {
-    const bool is_whole =
-        kind_ != kReal || (real_ == std::floor(real_) && std::abs(real_) < 0x1p63);
-    if (!is_whole) refuse(name, "which is not a whole number of 64 bits");
+    if (kind_ == kReal && real_ != std::floor(real_)) refuse(name, "which is not a whole number");
+    if (kind_ == kReal && std::abs(real_) >= 0x1p53) {
+      refuse(name, "and may have been rounded, since it was passed as a double");
+    }
     const int64_t value = kind_ == kReal ? int64_t(real_) : integer_;
     if (value < lowest || value > highest) {
       refuse(name, "but must be from " + std::to_string(lowest) + " to " + std::to_string(highest));
@@ -93,11 +98,15 @@ class Number {
     return slot;
   }
 
+  std::string text() const {
+    char digits[32];
+    if (kind_ != kReal) return std::to_string(integer_);
+    return {digits, std::to_chars(digits, std::end(digits), real_).ptr};
+  }
+
  private:
   [[noreturn]] void refuse(const char* name, const std::string& reason) const {
-    char digits[32];
-    std::snprintf(digits, sizeof digits, "%.17g", real_);
-    fail("'", name, "' is ", kind_ == kReal ? digits : std::to_string(integer_), ", ", reason, ".");
+    fail("'", name, "' is ", text(), ", ", reason, ".");
   }
 
   enum { kLeftOut, kInteger, kReal } kind_ = kLeftOut;

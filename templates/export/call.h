@@ -2,11 +2,6 @@
 #ifndef MOBULA_EXPORT_CALL_H_
 #define MOBULA_EXPORT_CALL_H_
 
-#include <pthread.h>
-
-#include <cstdlib>
-#include <memory>
-
 #include "arguments.h"
 #include "kernels.h"
 
@@ -27,6 +22,7 @@ struct Parameter {
 // The forward pass of an operator, or its backward pass.
 struct Pass {
   const char* name;
+  bool is_backward;
   std::vector<Argument> arguments, results;
   std::vector<Parameter> parameters;
   // It returns false if it has no plan for the call.
@@ -37,105 +33,151 @@ struct Pass {
 
 extern const std::vector<Pass>& passes;
 
-inline void* allocated(int64_t bytes) {
-  void* memory = nullptr;
-  if (posix_memalign(&memory, 64, larger(bytes, 1))) {
-    fail("there is no memory for ", std::to_string(bytes), " bytes.");
-  }
-  return memory;
-}
-
-// OpenMP hangs in a forked child if the parent has ever used it.
-inline bool is_forked = pthread_atfork(nullptr, nullptr, [] { is_forked = true; }) != 0;
-
+// A host sets `arrays` and `numbers`, and then calls `run`.
 class Call {
  public:
-  // There is an array for each of the pass's arguments, and a number for each of its parameters.
-  Call(const Pass& pass, const Array* arrays, const Number* numbers, int threads)
-      : arrays(arrays), numbers(numbers), pass_(pass), threads_(is_forked ? 1 : threads) {}
+  Call(const Pass& pass, const mobula_options& options)
+      : pass(pass),
+        arrays(pass.arguments.size()),
+        numbers(pass.parameters.size()),
+        results_(pass.results.size()),
+        cpu_(options.threads),
+        gpu_(options.uses_gpu ? open_gpu(options) : nullptr) {}
+
+  virtual ~Call() {
+    for (void* const memory : scratch_) device().release(memory);
+  }
 
   void run() {
-    for (size_t k = 0; k < pass_.arguments.size(); ++k) {
-      const Argument& argument = pass_.arguments[k];
+    for (size_t k = 0; k < arrays.size(); ++k) {
+      const Argument& argument = pass.arguments[k];
       if (!arrays[k] && !argument.is_optional) fail("'", argument.name, "' is missing.");
       if (argument.is_written) refuse_overlap(arrays[k], argument.name);
     }
-    if (pass_.run(*this)) return;
-    std::string given;
-    for (size_t k = 0; k < pass_.arguments.size(); ++k) {
-      given += std::string(k ? ", " : "") + pass_.arguments[k].name + " " +
-               kDTypes[arrays[k].dtype].name;
+    for (size_t k = 0; k < numbers.size(); ++k) {
+      const Parameter& parameter = pass.parameters[k];
+      if (!numbers[k] && !parameter.is_optional) fail("'", parameter.name, "' is missing.");
     }
-    fail("it was not exported for this call (", given, "), but only for:", pass_.cases);
+    device().raise_pending();
+    for (int64_t tried = -1; tried < least_arena;) {
+      tried = least_arena;
+      if (!pass.run(*this)) refuse_case();
+    }
+    device().raise_pending();
   }
+
+  bool is_on_gpu() const { return bool(gpu_); }
+  const Device& device() const { return gpu_ ? *gpu_ : static_cast<const Device&>(cpu_); }
+
+  // The rest is for the printed plans.
 
   // Only a gradient can be unwanted.
   virtual bool wants(int result) const = 0;
 
-  Array result(int k, mobula_dtype dtype, const Shape& shape) {
-    Array array{nullptr, dtype, shape};
-    array.data = memory_for(k, array);
+  void require_for_gradient(int result, int input) const {
+    if (wants(result) && !arrays[input]) fail("this call has no ", pass.results[result].name, ".");
+  }
+
+  const Array& result(int k, mobula_dtype dtype, const Shape& shape) {
+    Array& array = results_[k];
+    if (!array) array = {nullptr, dtype, shape}, array.data = memory_for(k, array);
     return array;
   }
 
   Array scratch(mobula_dtype dtype, const Shape& shape) {
     Array array{nullptr, dtype, shape};
-    array.data = scratch_.emplace_back(allocated(array.bytes()), std::free).get();
+    array.data = scratch_memory(array.bytes());
     return array;
   }
 
-  // The slots are those of mobula/call.h. This sets the first, which is the count of threads.
+  // The slots are those of mobula/call.h, with zeros for their header.
   template <size_t N>
-  void launch(const Kernel& kernel, int64_t (&&slots)[N]) const {
-    slots[0] = threads_;
+  void launch(int kernel, int64_t (&&slots)[N]) const {
     launch(kernel, &slots[0]);
   }
 
-  const Array* const arrays;
-  const Number* const numbers;
+  // The array's elements, in the host's memory.
+  std::vector<uint8_t> bytes_of(const Array& array) const {
+    std::vector<uint8_t> bytes(array.bytes());
+    device().read(bytes.data(), array.data, bytes.size());
+    return bytes;
+  }
+
+  // For floats. The sign of each is in its last byte.
+  void require_zeros(const Array& array, const char* message) const {
+    const std::vector<uint8_t> bytes = bytes_of(array);
+    for (size_t k = 0, item = kDTypes[array.dtype].bytes; k < bytes.size(); ++k) {
+      if (bytes[k] & ((k + 1) % item ? 0xff : 0x7f)) fail(message);
+    }
+  }
+
+  const Pass& pass;
+  std::vector<Array> arrays;
+  std::vector<Number> numbers;
+  // If a plan raises this, it is run again. See arena.h.
+  int64_t least_arena = 0;
 
  protected:
   // Gives the memory of a result that has this dtype and this shape.
   virtual void* memory_for(int result, const Array& like) = 0;
 
+  virtual void* scratch_memory(int64_t bytes) {
+    scratch_.reserve(scratch_.size() + 1);
+    return scratch_.emplace_back(device().allocate(bytes));
+  }
+
   void refuse_overlap(const Array& written, const char* name) const {
-    for (size_t k = 0; k < pass_.arguments.size(); ++k) {
+    for (size_t k = 0; k < arrays.size(); ++k) {
       if (&arrays[k] != &written && written.overlaps(arrays[k])) {
-        fail("'", name, "' is written, and shares memory with '", pass_.arguments[k].name,
+        fail("'", name, "' is written, and shares memory with '", pass.arguments[k].name,
              "'. Pass a copy of one of them.");
       }
     }
   }
 
-  const Pass& pass_;
-
  private:
-  static void launch(const Kernel& kernel, const int64_t* slots) {
-    static std::mutex state_lock;
-    std::unique_lock<std::mutex> lock(state_lock, std::defer_lock);
-    if (kernel.is_exclusive) lock.lock();
-    int64_t unused_result;
-    const char* const failure = kernel.library.entry()(kernel.index, slots, &unused_result);
-    if (!failure) return;
-    std::string text = failure;
-    if (const size_t at = text.find(kernel.compiled_name); at != text.npos) {
-      text.replace(at, std::strlen(kernel.compiled_name), kernel.file_name);
+  [[noreturn]] void refuse_case() const {
+    std::string given;
+    for (size_t k = 0; k < arrays.size(); ++k) {
+      if (!arrays[k]) continue;
+      given += std::string(given.empty() ? "" : ", ") + pass.arguments[k].name + " " +
+               kDTypes[arrays[k].dtype].name;
     }
-    fail(text);
+    for (size_t k = 0; k < numbers.size(); ++k) {
+      if (numbers[k])
+        given += std::string(", ") + pass.parameters[k].name + " = " + numbers[k].text();
+    }
+    fail("it was not exported for this call (", given, gpu_ ? ", on a GPU" : "",
+         "), but only for:", pass.cases);
   }
 
-  const int threads_;
-  std::vector<std::unique_ptr<void, void (*)(void*)>> scratch_;
+  void launch(int number, int64_t* slots) const {
+    static std::mutex state_lock;
+    const Kernel& kernel = kernels[number];
+    std::unique_lock<std::mutex> lock(state_lock, std::defer_lock);
+    if (kernel.is_exclusive) lock.lock();
+    device().fill_header(slots, number);
+    int64_t unused_result;
+    const Entry entry = kernel.library.entry_for(device());
+    if (const char* const failure = entry(kernel.index, slots, &unused_result)) {
+      fail(kernel.relabelled(failure));
+    }
+  }
+
+  std::vector<Array> results_;
+  const Cpu cpu_;
+  const std::unique_ptr<Device> gpu_;
+  std::vector<void*> scratch_;
 };
 
 // Returns the text of the failure that the function has thrown, or else an empty text.
 template <typename Function>
-std::string failure_of(const Pass& pass, const Function& function) {
+std::string failure_of(const std::string_view name, const Function& function) {
   try {
     function();
     return {};
   } catch (const Failure& failure) {
-    return std::string(pass.name) + "(): " + failure.text;
+    return std::string(name) + "(): " + failure.text;
   } catch (const std::bad_alloc&) {
     return "out of memory";
   }

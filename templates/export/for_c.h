@@ -2,8 +2,6 @@
 #ifndef MOBULA_EXPORT_FOR_C_H_
 #define MOBULA_EXPORT_FOR_C_H_
 
-#include <sched.h>
-
 #include "call.h"
 
 namespace exported::for_c {
@@ -20,25 +18,16 @@ inline Array array_of(const mobula_array* given, const char* name) {
   return array;
 }
 
-inline int threads_for(const mobula_options* options) {
-  constexpr int kMost = 1024;
-  static const int usable = [] {
-    cpu_set_t cpus;
-    return sched_getaffinity(0, sizeof cpus, &cpus) ? kMost : CPU_COUNT(&cpus);
-  }();
-  if (options && options->threads < 0) fail("the count of threads cannot be negative.");
-  return options && options->threads ? std::min(options->threads, kMost) : usable;
-}
-
 class Call : public exported::Call {
  public:
-  Call(const Pass& pass, const Array* arrays, const Number* numbers, int threads,
-       mobula_array* const* results)
-      : exported::Call(pass, arrays, numbers, threads), results_(results) {}
+  Call(const Pass& pass, const mobula_options& options, mobula_array* const* results)
+      : exported::Call(pass, options), results_(results) {}
 
   // After a failure, the caller has nothing to free.
-  ~Call() {
-    for (mobula_array* const result : new_results_) std::free(result->data), result->data = nullptr;
+  ~Call() override {
+    for (mobula_array* const result : new_results_) {
+      device().release(result->data), result->data = nullptr;
+    }
   }
 
   void keep_results() { new_results_.clear(); }
@@ -48,13 +37,12 @@ class Call : public exported::Call {
  private:
   void* memory_for(int k, const Array& like) override {
     mobula_array* const result = results_[k];
-    const char* const name = pass_.results[k].name;
+    const char* const name = pass.results[k].name;
     if (!result) fail("the result '", name, "' is missing.");
     if (!result->data) {
-      *result = {nullptr, like.dtype, like.shape.rank(), {}};
+      *result = {device().allocate(like.bytes()), like.dtype, like.shape.rank(), {}};
       std::copy(like.shape.begin(), like.shape.end(), result->shape);
       new_results_.push_back(result);
-      return result->data = allocated(like.bytes());
     }
     const Array given = array_of(result, name).require(like.dtype, like.shape, name);
     refuse_overlap(given, name);
@@ -75,13 +63,12 @@ inline const char* run(const Pass& pass, const mobula_options* options,
                        std::initializer_list<mobula_array*> results,
                        std::initializer_list<Number> numbers) {
   static thread_local std::string failure;
-  failure = failure_of(pass, [&] {
-    std::vector<Array> arrays;
-    arrays.reserve(arguments.size());
-    for (const mobula_array* const given : arguments) {
-      arrays.push_back(array_of(given, pass.arguments[arrays.size()].name));
+  failure = failure_of(pass.name, [&] {
+    Call call(pass, options ? *options : mobula_options{}, results.begin());
+    for (size_t k = 0; k < arguments.size(); ++k) {
+      call.arrays[k] = array_of(arguments.begin()[k], pass.arguments[k].name);
     }
-    Call call(pass, arrays.data(), numbers.begin(), threads_for(options), results.begin());
+    call.numbers = numbers;
     call.run();
     call.keep_results();
   });

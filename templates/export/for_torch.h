@@ -1,155 +1,82 @@
-// Registers an exported library's passes as operators of PyTorch, through the C functions that its
-// releases since 2.8 keep stable. It needs no header of torch's, and is not linked to it.
+// Registers an exported library's passes as operators of PyTorch. mobula_ops/_export/for_torch.py
+// writes their schemas.
 #ifndef MOBULA_EXPORT_FOR_TORCH_H_
 #define MOBULA_EXPORT_FOR_TORCH_H_
 
-#include <utility>
-
-#include "call.h"
+#include "node.h"
+#include "torch_tensors.h"
 
 namespace exported::for_torch {
 
-// A tensor or a library of operators.
-using Handle = void*;
-// An item of an operator's stack: a handle, an int64_t or a double. One that is optional is null,
-// or else points to such an item. The operator owns all of its arguments.
-using Item = uint64_t;
-using Boxed = void (*)(Item* stack, uint64_t arguments, uint64_t results);
-
-// These return 0 for success, apart from device_type_cpu.
-#define MOBULA_FOR_EACH_FUNCTION(X)                                                             \
-  X(library_init_fragment, const char*, const char*, uint32_t, Handle*)                         \
-  X(library_init_impl, const char*, const char*, const char*, uint32_t, Handle*)                \
-  X(library_def, Handle, const char*)                                                           \
-  X(library_impl, Handle, const char*, Boxed)                                                   \
-  X(empty_strided, int64_t, const int64_t*, const int64_t*, int32_t, int32_t, int32_t, Handle*) \
-  X(copy_, Handle, Handle, int32_t)                                                             \
-  X(delete_tensor_object, Handle)                                                               \
-  X(get_data_ptr, Handle, void**)                                                               \
-  X(get_dim, Handle, int64_t*)                                                                  \
-  X(get_dtype, Handle, int32_t*)                                                                \
-  X(get_sizes, Handle, int64_t**)                                                               \
-  X(get_strides, Handle, int64_t**)                                                             \
-  X(check, bool, const char*, const char*, uint32_t, const char*)                               \
-  X(device_type_cpu, void)
-
-inline struct Torch {
-#define MOBULA_DECLARE(name, ...) int32_t (*name)(__VA_ARGS__);
-  MOBULA_FOR_EACH_FUNCTION(MOBULA_DECLARE)
-  // This came with 2.10.
-  int32_t (*get_num_threads)(uint32_t*);
-  // The same, from OpenMP.
-  int (*get_max_threads)();
-  // torch's number for each of ours, or -1.
-  int32_t dtypes[64];
-
-  bool find_in(void* library) {
-    const auto find = [&](auto& function, const std::string& name) {
-      return reinterpret_cast<void*&>(function) = dlsym(library, name.c_str());
-    };
-    for (int k = 0; k < kDTypeCount; ++k) {
-      int32_t (*number)();
-      dtypes[k] = find(number, std::string("aoti_torch_dtype_") + kDTypes[k].name) ? number() : -1;
-    }
-    find(get_num_threads, "torch_get_num_threads"), find(get_max_threads, "omp_get_max_threads");
-#define MOBULA_FIND(name, ...) &&find(name, "aoti_torch_" #name)
-    return true MOBULA_FOR_EACH_FUNCTION(MOBULA_FIND);
+// Takes the pass's arguments from the start of a stack.
+inline std::vector<Input> take_inputs(const Pass& pass, Item*& next) {
+  std::vector<Input> inputs(pass.arguments.size());
+  for (size_t k = 0; k < inputs.size(); ++k, ++next) {
+    if (unwrap(*next, pass.arguments[k].is_optional)) inputs[k].given.reset(Handle(*next));
   }
-
-  int threads() const {
-    uint32_t count;
-    if (get_num_threads && get_num_threads(&count) == 0) return count;
-    return get_max_threads ? get_max_threads() : 1;
-  }
-} torch;
-
-inline void require(int32_t status) {
-  if (status) fail("PyTorch cannot make or read one of its tensors.");
+  return inputs;
 }
 
-struct Release {
-  void operator()(Handle tensor) const { torch.delete_tensor_object(tensor); }
-};
-using Tensor = std::unique_ptr<void, Release>;
-
-inline Tensor empty_like(const Array& array) {
-  int64_t strides[MOBULA_MOST_AXES], stride = 1;
-  for (int d = array.shape.rank(); d--;) {
-    strides[d] = std::exchange(stride, product(stride, larger(array.shape.begin()[d], 1)));
+inline int gpu_of(const std::vector<Input>& inputs) {
+  constexpr int kUnknown = -2;
+  int gpu = kUnknown;
+  for (const Input& input : inputs) {
+    const int own = input.given ? gpu_of(input.given) : gpu;
+    if (gpu != kUnknown && own != gpu) fail("its tensors are on different devices.");
+    gpu = own;
   }
-  Handle tensor;
-  require(torch.empty_strided(array.shape.rank(), array.shape.begin(), strides,
-                              torch.dtypes[array.dtype], torch.device_type_cpu(), 0, &tensor));
-  return Tensor(tensor);
+  return std::max(gpu, -1);
 }
-
-inline void* data_of(const Tensor& tensor) {
-  void* data;
-  require(torch.get_data_ptr(tensor.get(), &data));
-  return data;
-}
-
-// A tensor that an operator is given, and its contiguous copy if it needs one.
-struct Input {
-  Array opened(const char* name) {
-    if (!given) return {};
-    int64_t rank, *sizes, *strides;
-    int32_t dtype;
-    require(torch.get_dim(given.get(), &rank) || torch.get_sizes(given.get(), &sizes) ||
-            torch.get_strides(given.get(), &strides) || torch.get_dtype(given.get(), &dtype));
-    const int ours = std::find(torch.dtypes, torch.dtypes + kDTypeCount, dtype) - torch.dtypes;
-    if (ours == kDTypeCount) fail("'", name, "' has a dtype that no kernel takes.");
-    Array array{nullptr, mobula_dtype(ours), Shape::from(sizes, rank)};
-    bool is_dense = true;
-    for (int64_t d = rank, stride = 1; d--; stride *= sizes[d]) {
-      is_dense &= sizes[d] == 1 || strides[d] == stride;
-    }
-    if (!is_dense) require(torch.copy_((copy = empty_like(array)).get(), given.get(), 0));
-    array.data = data_of(copy ? copy : given);
-    return array;
-  }
-
-  Tensor given, copy;
-};
 
 class Call : public exported::Call {
  public:
-  Call(const Pass& pass, const Array* arrays, const Number* numbers, Tensor* results, Item wanted)
-      : exported::Call(pass, arrays, numbers, torch.threads()),
-        results_(results),
-        wanted_(wanted) {}
+  Call(const Pass& pass, std::vector<Input>& inputs) : Call(pass, inputs, gpu_of(inputs)) {}
 
-  bool wants(int result) const override { return wanted_ >> result & 1; }
+  // Leaves the results on the stack. One that is not wanted is an empty tensor.
+  void run_for(Item* stack) {
+    run();
+    for (size_t k = 0; k < inputs_.size(); ++k) {
+      if (pass.arguments[k].is_written) inputs_[k].write_back();
+    }
+    for (Tensor& result : results_) {
+      if (!result) result = empty_like({nullptr, MOBULA_FLOAT32, Shape::of(0)}, gpu_);
+    }
+    for (Tensor& result : results_) *stack++ = Item(result.release());
+  }
+
+  bool wants(int result) const override { return !pass.is_backward || wanted >> result & 1; }
+
+  Item wanted = 0;
 
  private:
+  Call(const Pass& pass, std::vector<Input>& inputs, int gpu)
+      : exported::Call(pass, options_for(gpu)),
+        inputs_(inputs),
+        results_(pass.results.size()),
+        gpu_(gpu) {}
+
   void* memory_for(int k, const Array& like) override {
-    return data_of(results_[k] = empty_like(like));
+    return data_of(results_[k] = empty_like(like, gpu_));
   }
 
-  Tensor* const results_;
-  const Item wanted_;
+  // On a GPU, torch's allocator may hold all the free memory.
+  void* scratch_memory(int64_t bytes) override {
+    if (gpu_ < 0) return exported::Call::scratch_memory(bytes);
+    return data_of(
+        scratch_.emplace_back(empty_like({nullptr, MOBULA_UINT8, Shape::of(bytes)}, gpu_)));
+  }
+
+  std::vector<Input>& inputs_;
+  std::vector<Tensor> results_, scratch_;
+  const int gpu_;
 };
 
-// Returns false if it is an optional item that is absent.
-inline bool unwrap(Item& item, bool is_optional) {
-  if (!is_optional) return true;
-  const std::unique_ptr<Item> holder(reinterpret_cast<Item*>(item));
-  item = holder ? *holder : 0;
-  return bool(holder);
-}
-
-// A backward pass also takes a bit for each result that is wanted, and gives an empty tensor for
-// any other.
-inline void run(const Pass& pass, Item* stack) {
-  const size_t count = pass.arguments.size();
-  std::vector<Input> inputs(count);
-  std::vector<Array> arrays(count);
-  std::vector<Number> numbers;
-  std::vector<Tensor> results(pass.results.size());
+// The library's own operator. A backward pass also takes a bit for each result that is wanted.
+inline void run_own(const Pass& pass, Item* const stack) {
   Item* next = stack;
-  for (size_t k = 0; k < count; ++k, ++next) {
-    if (unwrap(*next, pass.arguments[k].is_optional)) inputs[k].given.reset(Handle(*next));
-  }
+  std::vector<Input> inputs = take_inputs(pass, next);
+  std::vector<Number> numbers;
+  numbers.reserve(pass.parameters.size());
   for (const Parameter& parameter : pass.parameters) {
     const bool is_given = unwrap(*next, parameter.is_optional);
     double real;
@@ -157,48 +84,134 @@ inline void run(const Pass& pass, Item* stack) {
     numbers.push_back(!is_given ? Number() : parameter.is_real ? Number(real) : int64_t(*next));
     ++next;
   }
-  for (size_t k = 0; k < count; ++k) arrays[k] = inputs[k].opened(pass.arguments[k].name);
-  const bool is_backward = !results.empty() && pass.results[0].is_optional;
-  Call(pass, arrays.data(), numbers.data(), results.data(), is_backward ? *next : ~Item(0)).run();
-  for (size_t k = 0; k < count; ++k) {
-    const auto& [given, copy] = inputs[k];
-    if (copy && pass.arguments[k].is_written) require(torch.copy_(given.get(), copy.get(), 0));
+  Call call(pass, inputs);
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    if (inputs[k].given) call.arrays[k] = inputs[k].opened();
   }
-  for (Tensor& result : results) {
-    if (!result) result = empty_like({nullptr, MOBULA_FLOAT32, Shape::of(0)});
-  }
-  for (Tensor& result : results) *stack++ = Item(result.release());
+  call.numbers = std::move(numbers);
+  call.wanted = pass.is_backward ? *next : 0;
+  call.run_for(stack);
 }
 
-template <int K>
+// Takes an optional list.
+inline std::vector<Item> take_list(Item& list) {
+  if (!unwrap(list, true)) return {};
+  size_t size;
+  require(torch.list_size(Handle(list), &size));
+  std::vector<Item> items(size);
+  for (size_t k = 0; k < size; ++k) require(torch.list_get_item(Handle(list), k, &items[k]));
+  torch.delete_list(Handle(list));
+  return items;
+}
+
+// Takes a recipe, and gives the field that mobula_ops/glue/torch/ahead_of_time.py has added.
+inline std::string take_node_text(Item& recipe) {
+  constexpr Word kField = "\"mobula_export\": \"";
+  std::string text;
+  if (const char* data; unwrap(recipe, true)) {
+    require(torch.string_c_str(Handle(recipe), &data));
+    text = data;
+    torch.delete_string(Handle(recipe));
+  }
+  const size_t at = text.rfind(kField), start = at + kField.size();
+  if (at == text.npos) {
+    fail("only the toolkit can run this call. A library serves the calls in an AOTInductor ",
+         "package, unless they are of a class or choose a type parameter.");
+  }
+  return text.substr(start, text.find('"', start) - start);
+}
+
+// The overload that the toolkit puts in a graph. See mobula_ops/glue/torch/schema_text.py.
+inline void run_in_graph(const Pass& pass, Item* const stack) {
+  Item* next = stack;
+  std::vector<Input> inputs = take_inputs(pass, next), others;
+  for (const Item item : take_list(*next++)) others.push_back({Tensor(Handle(item))});
+  take_list(*next++);  // The integers are of no use here.
+  const std::string text = take_node_text(*next);
+  const Node node(text);
+  if (&node.pass != &pass) Node::refuse("function", node.pass.name);
+  const auto is_given = [](const Input& x) { return bool(x.given); };
+  const size_t count = std::count_if(inputs.begin(), inputs.end(), is_given) + others.size();
+  node.require_counts(count, pass.results.size());
+  Call call(pass, inputs);
+  size_t k = 0;
+  for (std::vector<Input>* const list : {&inputs, &others}) {
+    for (Input& x : *list) {
+      if (x.given) node.give(call, k++, x.opened(), gpu_of(x.given) < 0);
+    }
+  }
+  node.give_constants(call);
+  call.run_for(stack);
+}
+
+inline void refuse_as_ambiguous(const Pass&, Item*) { fail(kAmbiguous); }
+
+template <void (*Run)(const Pass&, Item*), int K>
 void boxed(Item* stack, uint64_t, uint64_t) {
-  const std::string failure = failure_of(passes[K], [&] { run(passes[K], stack); });
+  const std::string failure = failure_of(passes[K].name, [&] { Run(passes[K], stack); });
   // This throws torch's own error.
   if (!failure.empty()) torch.check(false, passes[K].name, "", 0, failure.c_str());
 }
 
-struct Operator {
-  const char *name, *schema;
+// Some operators in one of torch's namespaces. It lasts as long as the process.
+class Namespace {
+ public:
+  // Its kernels yield to the toolkit's, which are registered for single devices.
+  explicit Namespace(const char* name) {
+    require(torch.library_init_fragment(name, name, 0, &schemas_) ||
+            torch.library_init_impl(name, "CompositeExplicitAutogradNonFunctional", name, 0,
+                                    &kernels_));
+  }
+
+  bool define(const std::string& schema) const {
+    return torch.library_def(schemas_, schema.c_str()) == 0;
+  }
+
+  void implement(const std::string& schema, Boxed kernel) const {
+    require(torch.library_impl(kernels_, schema.substr(0, schema.find('(')).c_str(), kernel));
+  }
+
+ private:
+  Handle schemas_, kernels_;
+};
+
+struct Own {
+  const char* schema;
   Boxed kernel;
 };
 
+struct InGraph {
+  // The identity is the same for two libraries only if they hold the very same operator.
+  const char *schema, *identity;
+  Boxed kernel, refusal;
+};
+
+// If an overload is defined already, that is by the toolkit or by another library.
+inline void serve_graphs(std::initializer_list<InGraph> operators) {
+  const Namespace overloads("mobula"), served("mobula_export");
+  for (const auto& [schema, identity, kernel, refusal] : operators) {
+    if (!served.define(std::string(identity) + "() -> ()")) continue;
+    overloads.implement(schema, overloads.define(schema) ? kernel : refusal);
+  }
+}
+
 // Returns null for success, and otherwise the reason. It can be called again.
-inline const char* define(const char* space, std::initializer_list<Operator> operators) {
+inline const char* define(const char* name, std::initializer_list<Own> own,
+                          std::initializer_list<InGraph> in_graphs) {
   // Python loads this with RTLD_LOCAL, so it must be asked for by name.
   void* const library = dlopen("libtorch_cpu.so", RTLD_NOW | RTLD_NOLOAD);
   if (!library) return "PyTorch has not been loaded.";
-  static const char* const failure = [&]() -> const char* {
-    if (!torch.find_in(library)) return "This library needs PyTorch 2.8 or later.";
-    Handle schemas, kernels;
-    bool fails = torch.library_init_fragment(space, space, 0, &schemas) ||
-                 torch.library_init_impl(space, "CPU", space, 0, &kernels);
-    for (const auto& [name, schema, kernel] : operators) {
-      fails =
-          fails || torch.library_def(schemas, schema) || torch.library_impl(kernels, name, kernel);
+  static const std::string& failure = *new std::string(failure_of(name, [&] {
+    if (!torch.find_in(library)) fail("this library needs PyTorch 2.8 or later.");
+    const Namespace space(name);
+    for (const auto& [schema, kernel] : own) {
+      if (!space.define(schema))
+        fail("PyTorch refuses ", schema, ". Has another library this name?");
+      space.implement(schema, kernel);
     }
-    return fails ? "PyTorch refuses the operators. Has another library the same name?" : nullptr;
-  }();
-  return failure;
+    if (torch.is_since_2_10) serve_graphs(in_graphs);
+  }));
+  return failure.empty() ? nullptr : failure.c_str();
 }
 
 }  // namespace exported::for_torch

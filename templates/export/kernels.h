@@ -16,53 +16,44 @@
 #include <mutex>
 #include <vector>
 
-#include "lengths.h"
+#include "device.h"
 
 namespace exported {
+
+// mobula/call.h describes this function.
+using Entry = const char* (*)(int index, const int64_t* slots, void* result);
 
 struct Build {
   // A name from mobula_ops/_prebuilt/targets.py.
   const char* target;
   const char *start, *end;
+  Entry entry = nullptr;
 };
 
-inline bool can_run([[maybe_unused]] const std::string& target) {
-#ifdef __x86_64__
-#define HAS __builtin_cpu_supports
-  const bool v3 = HAS("avx2") && HAS("fma") && HAS("bmi") && HAS("bmi2");
-  const bool v4 =
-      HAS("avx512f") && HAS("avx512bw") && HAS("avx512cd") && HAS("avx512dq") && HAS("avx512vl");
-#undef HAS
-  if (target == "x86-64-v3") return v3;
-  if (target == "x86-64-v4") return v3 && v4;
-#endif
-  return true;
-}
-
-// The builds of one source. mobula/call.h describes its entry.
+// The builds of one source, for CPUs or else for GPUs.
 class Library {
  public:
-  using Entry = const char* (*)(int index, const int64_t* slots, void* result);
-
   // The best build comes first.
   Library(std::initializer_list<Build> builds) : builds_(builds) {}
 
-  Entry entry() {
-    if (const Entry known = entry_) return known;
+  Entry entry_for(const Device& device) {
+    std::atomic<Entry>& chosen = chosen_[device.position()];
+    if (const Entry known = chosen) return known;
     const std::lock_guard<std::mutex> lock(lock_);
     std::string reasons;
-    for (const Build& build : builds_) {
-      if (entry_) break;
-      const char* const reason = can_run(build.target) ? load(build) : "it needs another processor";
-      if (reason) reasons += std::string(" ") + build.target + ": " + reason + ".";
+    for (Build& build : builds_) {
+      const char* const reason =
+          device.can_run(build.target) ? load(build) : "it needs another processor";
+      if (!reason) return chosen = build.entry;
+      reasons += std::string(" ") + build.target + ": " + reason + ".";
     }
-    if (!entry_) fail("none of the kernel's builds can be loaded.", reasons);
-    return entry_;
+    fail("none of the kernel's builds can be loaded.", reasons);
   }
 
  private:
   // Returns the reason if it fails, as a build with OpenMP does where that is not installed.
-  const char* load(const Build& build) {
+  static const char* load(Build& build) {
+    if (build.entry) return nullptr;
     const int file = memfd_create(build.target, MFD_CLOEXEC);
     if (file < 0) return std::strerror(errno);
     const char* reason = nullptr;
@@ -71,8 +62,8 @@ class Library {
       std::string path = "/proc/self/fd/" + std::to_string(file);
       while (dlopen(path.c_str(), RTLD_NOW | RTLD_NOLOAD)) path.insert(0, "/");
       void* const handle = dlopen(path.c_str(), RTLD_NOW);
-      if (handle) entry_ = reinterpret_cast<Entry>(dlsym(handle, "mobula_call"));
-      if (!entry_) reason = dlerror();
+      if (handle) build.entry = reinterpret_cast<Entry>(dlsym(handle, "mobula_call"));
+      if (!build.entry) reason = dlerror();
     } else {
       reason = "there is no memory for it";
     }
@@ -80,19 +71,26 @@ class Library {
     return reason;
   }
 
-  const std::vector<Build> builds_;
-  std::atomic<Entry> entry_ = nullptr;
+  std::vector<Build> builds_;
+  std::atomic<Entry> chosen_[1 + kMostGpus] = {};
   std::mutex lock_;
 };
 
 struct Kernel {
+  // Gives the author's file its own name in the text of a failure.
+  std::string relabelled(std::string text) const {
+    const size_t at = text.find(MOBULA_COMPILED_NAME);
+    return at == text.npos ? text : text.replace(at, std::strlen(MOBULA_COMPILED_NAME), file_name);
+  }
+
   Library& library;
   int index;
   // Whether it may keep state, so that two threads must not call it at once.
   bool is_exclusive;
-  // Its failures know the author's file by the first of these names, and should give the second.
-  const char *compiled_name, *file_name;
+  const char* file_name;
 };
+
+extern const Kernel kernels[];
 
 }  // namespace exported
 

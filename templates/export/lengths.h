@@ -64,6 +64,16 @@ class Shape {
     return shape;
   }
 
+  static Shape ones(int rank) {
+    Shape shape;
+    while (rank--) shape.append(1);
+    return shape;
+  }
+
+  // The length of an axis that is counted from the end, where -1 is the last.
+  int64_t& from_end(int axis) { return lengths_[rank_ + axis]; }
+  int64_t from_end(int axis) const { return rank_ + axis < 0 ? 1 : lengths_[rank_ + axis]; }
+
   int rank() const { return rank_; }
   const int64_t* begin() const { return lengths_; }
   const int64_t* end() const { return lengths_ + rank_; }

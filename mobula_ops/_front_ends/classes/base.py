@@ -61,6 +61,7 @@ class OperatorBase(metaclass=_AsOperator):
     autocast: bool
     random: bool
     eval_parameters: Mapping[str, Any]
+    exports_base: bool
     hidden_outputs: int
     num_outputs: int
     takes_16_bit: Collection[str] | bool

@@ -17,6 +17,9 @@ from ..._operators.nested import padded
 from ..._operators.record import Context, DTypes, Flags, Record, Shapes, infer_outputs
 from .signatures import EMPTY, POSITIONAL, method_signature
 
+# torch's, and JAX's.
+_TRACERS_INTEGERS = ("SymInt", "_DimExpr")
+
 
 class Inference:
     """Asks the instance every time, but does not check answers that it has checked before."""
@@ -183,7 +186,7 @@ def _shape(value: Any) -> tuple[int | None, ...] | None:
             length = int(length)  # type: ignore[arg-type]
             if length < 0:
                 return None
-        elif length is not None and type(length).__name__ != "SymInt":  # A tracer's own integer.
+        elif length is not None and type(length).__name__ not in _TRACERS_INTEGERS:
             return None
         lengths.append(length)
     return tuple(lengths)

@@ -51,6 +51,7 @@ def with_inherited_rules(cls: type[Inherited], own: Record, declarations: Declar
             **rules,
             **_fields(own, "parameter_names", "parts_of", "name_arrays"),
             is_repeatable=inherits_inference and inherits("__init__"),
+            for_export=base.for_export if _base_can_serve(cls, root) else None,
             # Keeping the layout puts the axes in another order, which would confuse a check.
             keeps_layout=base.keeps_layout and inherits("infer_shape"),
         )
@@ -68,6 +69,16 @@ def with_inherited_rules(cls: type[Inherited], own: Record, declarations: Declar
         inputs=inputs,
         forward=forward if keeps_forward else own.forward,
     )
+
+
+def _base_can_serve(cls: type, root: type) -> bool:
+    """Whether the class adds no Python, or has declared `exports_base` since it last did."""
+    for members in (vars(x) for x in cls.__mro__ if x not in root.__mro__):
+        if "exports_base" in members:
+            return members["exports_base"] is True
+        if members.keys() & {"__init__", "check_inputs", "infer_shape", "infer_type"}:
+            return False
+    return True
 
 
 def _fields(record: Record, *names: str) -> dict[str, Any]:

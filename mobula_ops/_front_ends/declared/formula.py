@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..._build.request import Element
+from ..._build.request import Element, may_repeat
 from ..._build.wrapper import template
 from ..._dtypes import DTYPES, DType
 from ..._errors import CompileError
@@ -44,6 +44,9 @@ class Argument:
     storage: str | None
     is_array: bool
     repeats: bool
+    # Whether a number, or else its default, stands in for the array if that is null.
+    may_be_number: bool
+    default: str | None
     # C++ text, if the value is compiled in.
     constant: str | None
     is_wanted: bool
@@ -57,7 +60,9 @@ class Formula:
         # pow(x, 2) is many times as quick if the compiler knows of the 2. This very search decides
         # which kernels a bundle holds, so it is part of that format.
         self._has_powers = re.search(r"\bpow\s*\(", source.text) is not None
-        self._kernels: dict[object, Kernel] = {}
+        # By the arguments of `kernel`.
+        self.kernels: dict[tuple[int, tuple[str, ...], tuple[int, ...], tuple[int, ...]], Kernel]
+        self.kernels = {}
 
     def array_form(self, k: int, dtype: DType, result: DType, repeats: bool) -> str:
         """An array for T has the result's dtype, unless a derivative or a derived class says so."""
@@ -80,8 +85,11 @@ class Formula:
     def kernel(
         self, rank: int, forms: tuple[str, ...], order: tuple[int, ...], wanted: tuple[int, ...]
     ) -> Kernel:
-        """`forms` says how each parameter is passed. See `array_form` and `number_form`."""
-        if known := self._kernels.get((rank, forms, order, wanted)):
+        """`forms` says how each parameter is passed. See `array_form` and `number_form`.
+
+        An export also uses "any", which takes a number or an array of any shape, and is slower.
+        """
+        if known := self.kernels.get((rank, forms, order, wanted)):
             return known
         arguments = []
         for k, parameter in enumerate(self.signature.parameters):
@@ -91,8 +99,10 @@ class Formula:
                 parameter.name,
                 fixed_type,
                 DTYPES[dtype].cpp if dtype else fixed_type,
-                form in ("whole", "repeated"),
-                form == "repeated",
+                form == "whole" or may_repeat(form),
+                may_repeat(form),
+                form == "any",
+                parameter.default,
                 {"default": parameter.default, "two": "2"}.get(form),
                 k in wanted,
             )
@@ -109,10 +119,10 @@ class Formula:
             element=element,
         )
         kernel = _FormulaKernel(units, units.signatures[signature.name])
-        self._kernels[rank, forms, order, wanted] = kernel
+        self.kernels[rank, forms, order, wanted] = kernel
         return kernel
 
     def stops_gradient(self) -> bool:
         """Whether any of the kernels that have been called so far calls stop_gradient."""
-        built = (x for kernel in self._kernels.values() for x in kernel._specialisations.values())
+        built = (x for kernel in self.kernels.values() for x in kernel._specialisations.values())
         return any(x.facts.stops_gradient for x in built)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any, NamedTuple
 
+from ..._build.request import may_repeat
 from ..._dtypes import FLOAT64, DType
 from ..._kernels.collection import Kernels
 from ..._kernels.lengths import Lengths
@@ -21,10 +22,10 @@ from .formula import Formula
 from .formula_layout import layout_of
 
 # The names that a plan makes up have a dot, so that no parameter can have one of them.
-_RESULT = ".result"
+RESULT = ".result"
 
 
-class _Case(NamedTuple):
+class Case(NamedTuple):
     """All that decides a plan."""
 
     dtypes: DTypes
@@ -72,16 +73,16 @@ def _runner(
             if mask is not None:
                 values[f"{formula.names[k]}.mask"] = mask
                 values[f"{formula.names[k]}.copies"] = layout.copies(mask, is_on_cpu)
-    case = _Case(tuple(x and x.dtype for x in inputs), result.dtype, rank, (*forms,), order, wanted)
-    lengths = Lengths((), values, starred={**shapes, _RESULT: result.shape})
-    return Runner(remembered(_plan, formula, case), lengths, adapter, result.device)
+    case = Case(tuple(x and x.dtype for x in inputs), result.dtype, rank, (*forms,), order, wanted)
+    lengths = Lengths((), values, starred={**shapes, RESULT: result.shape})
+    return Runner(remembered(plan_of, formula, case), lengths, adapter, result.device)
 
 
-def _plan(formula: Formula, case: _Case) -> Plan:
+def plan_of(formula: Formula, case: Case) -> Plan:
     count, parameters = len(formula.names), formula.signature.parameters
     given = zip(formula.names, case.dtypes, strict=False)
     inputs = [_buffer(name, dtype) if dtype else None for name, dtype in given]
-    y = _buffer(_RESULT, case.result)
+    y = _buffer(RESULT, case.result)
     if case.wanted is None:
         steps = [_launch(formula, case, inputs, (), [y])] if case.rank else []
         return Plan(None, inputs, count, [uninitialised(y)], steps, [y])
@@ -98,7 +99,7 @@ def _plan(formula: Formula, case: _Case) -> Plan:
             continue
         varied.append(k)
         allocations.append(uninitialised(dx))
-        if not case.forms[k].startswith("repeated"):
+        if not may_repeat(case.forms[k]):
             written.append(dx)
             continue
         # The gradient of a broadcast input is first collected in some partial sums.
@@ -114,7 +115,7 @@ def _plan(formula: Formula, case: _Case) -> Plan:
 
 
 def _launch(
-    formula: Formula, case: _Case, inputs: list[Any], wanted: tuple[int, ...], last: list[Operand]
+    formula: Formula, case: Case, inputs: list[Any], wanted: tuple[int, ...], last: list[Operand]
 ) -> Launch:
     """The arguments are those of templates/elementwise.cpp.j2."""
     lengths = (".threads", ".axis", ".tasks", *(f".length{d}" for d in range(case.rank)))
@@ -124,8 +125,10 @@ def _launch(
             arguments.append(Number(k))
         elif form.startswith("whole"):
             arguments.append(inputs[k])
-        elif form.startswith("repeated"):
+        elif may_repeat(form):
             arguments += [inputs[k], named(f"{formula.names[k]}.mask")]
+        if form == "any":
+            arguments += [named(f"{formula.names[k]}.has_number"), Number(k)]
     kernel = formula.kernel(case.rank, case.forms, case.order, wanted)
     return Launch(kernel, [*arguments, *last], {})
 

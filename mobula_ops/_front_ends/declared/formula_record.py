@@ -7,10 +7,14 @@ import inspect
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..._compiler.request import prefix_for
 from ..._dtypes import DTYPES, FLOAT32, DType
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
 from ..._kernels.introspection import Text
 from ..._memory.protocol import Shape
+from ..._operators import exported
 from ..._operators.arguments import is_number
 from ..._operators.record import Context, DTypes, Input, Record, Shapes, Values
 from ..._source.source import Source
@@ -37,6 +41,12 @@ class DeclaredFormula(Declared):
         signature = self._cpp = self.formula.signature
         self.name = signature.name
         self.doc = f"{signature}, element by element.\n\n{source.text.strip()}"
+        names = self.formula.names
+        # Only an export gives the result a name.
+        self.output = "y" + "_" * next(
+            k for k in range(len(names) + 1) if "y" + "_" * k not in names
+        )
+        self.gradient_prefix = prefix_for(0, [*names, self.output], names)
         self.declarations = {"autocast": options.autocast, "saves_outputs": False}
         try:
             inputs = [_P(x, _P.POSITIONAL_OR_KEYWORD, default=None) for x in self.formula.names]
@@ -70,6 +80,7 @@ class DeclaredFormula(Declared):
             differentiable_backward=functools.partial(derivatives.backward, self),
             tangents=functools.partial(derivatives.tangents, self),
             batch=functools.partial(derivatives.batch, self),
+            for_export=self._for_export,
             stops_gradient=self.formula.stops_gradient,
             may_write_inputs=False,
             may_be_random=False,
@@ -93,6 +104,14 @@ class DeclaredFormula(Declared):
                 raise self._error(f"'{name}' must be a number here, not {summary(value)}.")
         call.values = Values(fixed, [*map(numbers.get, names)])
         return SimpleNamespace()
+
+    def _for_export(self, call: Context) -> exported.ExportedCall:
+        name, names = call.record.name, self.formula.names
+        if call.values.fixed[0]:
+            raise exported.refusal(name, "an export has no forward mode and no second derivatives")
+        numbers = (x.item() if isinstance(x, np.generic) else x for x in call.values.numbers)
+        given = {k: x for k, x in zip(names, numbers, strict=True) if x is not None}
+        return exported.ExportedCall(name, names, [self.output], self.gradient_prefix, given)
 
     def _infer_shapes(self, call: Context, given: Shapes) -> list[Shape]:
         shapes = {}

@@ -8,9 +8,12 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from ..._compiler.request import prefix_for
+from ..._kernels.binding import ABSENT
 from ..._kernels.cuda import CudaKernel, with_fields
 from ..._kernels.introspection import Text
-from ..._operators.record import Input, Record
+from ..._operators import exported
+from ..._operators.record import Context, Input, Record
 from ..classes.base import OperatorBase
 from ..classes.inherited import Declared
 from ..classes.seeded import with_seed_input
@@ -41,6 +44,7 @@ class DeclaredKernel(Declared):
             **({"random": True} if interface.seeds else {}),
             **dict(definition.declarations),
         }
+        self.gradient_prefix = prefix_for(0, interface.arrays, interface.names)
         inputs, parameters = _python_inputs(interface), _python_parameters(interface)
         if isinstance(definition.kernel, CudaKernel):
             parameters = _with_structs(parameters, definition.kernel)
@@ -79,6 +83,7 @@ class DeclaredKernel(Declared):
             plan_forward=forward.plan_forward,
             propose_shapes=forward.propose_shapes,
             propose_dtypes=forward.propose_dtypes,
+            for_export=self._for_export,
             reads_gradients=not interface.aliases,
             may_write_inputs=False,
             may_be_random=False,
@@ -90,6 +95,18 @@ class DeclaredKernel(Declared):
         if record.count_rows:
             record = dataclasses.replace(record, count_rows=forward.count_rows)
         return self._with_derivatives(with_seed_input(record) if interface.seeds else record)
+
+    def _for_export(self, call: Context) -> exported.ExportedCall:
+        interface, name = self.forward.interface, call.record.name
+        given = dict(
+            (*call.values.fixed, *zip(interface.numbers, call.values.numbers, strict=True))
+        )
+        for type_name in (x for x in given if x in interface.keywords):
+            if interface.keywords[type_name].type is None:
+                raise exported.refusal(name, f"this call chooses the type {type_name}")
+        inputs, outputs = ([x.name for x in side] for side in (interface.inputs, interface.outputs))
+        parameters = {k: x for k, x in given.items() if x is not ABSENT}
+        return exported.ExportedCall(name, inputs, outputs, self.gradient_prefix, parameters)
 
     def _with_derivatives(self, record: Record) -> Record:
         if self.derived:

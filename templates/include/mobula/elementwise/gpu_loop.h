@@ -81,6 +81,23 @@ struct Repeated : Accessor {
   uint64_t mask;
 };
 
+// The number stands in for an array that is null. It is not rounded to 16 bits, so V may be wider.
+template <typename S, typename V>
+struct Either : Repeated<S> {
+  MOBULA_ON_THREAD Either(const S* data, uint64_t mask, V number)
+      : Repeated<S>(data, mask), number(number) {}
+
+  template <int Width, typename P>
+  MOBULA_ON_THREAD Pack<V, Width> open(const P& place) const {
+    const auto given = this->data ? Repeated<S>::template open<Width>(place) : Pack<S, Width>{};
+    Pack<V, Width> pack;
+    for (int k = 0; k < Width; ++k) pack.items[k] = this->data ? V(given.items[k]) : number;
+    return pack;
+  }
+
+  V number;
+};
+
 // A CPU's threads add to several copies of the sums, but a GPU's have only one.
 template <typename V>
 struct Summed {

@@ -1,7 +1,8 @@
 // The shapes in a formula's call. loop.h and gpu_loop.h run the formula over them.
 //
 // Both reach each array through an accessor: Whole if it has the result's shape, Repeated if it is
-// a broadcast input, and Summed if it is the gradient of a broadcast input.
+// a broadcast input, and Summed if it is the gradient of a broadcast input. An export also has
+// Either, for an input that may be a number or an array of any shape.
 #ifndef MOBULA_ELEMENTWISE_LAYOUT_H_
 #define MOBULA_ELEMENTWISE_LAYOUT_H_
 

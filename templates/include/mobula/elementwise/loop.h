@@ -7,6 +7,7 @@
 #define MOBULA_ELEMENTWISE_LOOP_H_
 
 #include <cstdint>
+#include <type_traits>
 
 #include "../fold.h"
 #include "../half.h"
@@ -29,17 +30,17 @@ struct Whole {
   void close(const L&, int64_t, int64_t, int) {}
 };
 
-template <typename S>
+template <typename S, typename V = S>
 struct Repeated {
   Repeated(const S* data, uint64_t mask) : data(data), mask(mask) {}
 
   template <typename L>
-  const S* open(const L& layout, int64_t first, int count) {
+  const V* open(const L& layout, int64_t first, int count) {
     layout.for_each_run(first, count, mask, [&](int done, int64_t at, int run, bool moves) {
       if (moves) {
         for (int k = 0; k < run; ++k) buffer[done + k] = data[at + k];
       } else {
-        const S value = data[at];
+        const V value = data[at];
         for (int k = 0; k < run; ++k) buffer[done + k] = value;
       }
     });
@@ -50,7 +51,24 @@ struct Repeated {
 
   const S* data;
   uint64_t mask;
-  S buffer[kBlock];
+  V buffer[kBlock];
+};
+
+// The number stands in for an array that is null. It is not rounded to 16 bits, so V may be wider.
+template <typename S, typename V>
+struct Either : Repeated<S, V> {
+  Either(const S* data, uint64_t mask, V number) : Repeated<S, V>(data, mask) {
+    for (int k = 0; !data && k < kBlock; ++k) this->buffer[k] = number;
+  }
+
+  template <typename L>
+  const V* open(const L& layout, int64_t first, int count) {
+    if (!this->data) return this->buffer;
+    if constexpr (std::is_same_v<S, V>) {
+      if (this->mask == ~uint64_t{0}) return this->data + first;
+    }
+    return Repeated<S, V>::open(layout, first, count);
+  }
 };
 
 // The gradient of a broadcast input. If the input is broadcast along the axis that is split, each

@@ -15,8 +15,9 @@ namespace mobula_ops::gradient {
 
 // An iteration puts `width` elements on a tape, and a checkpoint holds `state` elements of arrays.
 // A segment should fill a thread's cache before it is run twice, and outweigh its checkpoint.
+template <bool IsForGpu = MOBULA_FOR_GPU>
 MOBULA_INLINE int64_t shortest_segment(int64_t width, int64_t state) {
-  constexpr int64_t kCached = MOBULA_FOR_GPU ? 16 : 2048;
+  constexpr int64_t kCached = IsForGpu ? 16 : 2048;
   const int64_t least = (state > kCached ? state : kCached) / (width > 1 ? width : 1);
   return int64_t(1) << (digits_of(least | 4) - 1);
 }
