@@ -1,4 +1,4 @@
-"""Uses the export of exported_ops.py. test_export_hosts.py runs this where the toolkit is absent."""
+"""Uses the export of exported_ops.py. test_export_hosts.py runs this without the toolkit."""
 
 import demo
 import pytest

@@ -74,7 +74,7 @@ def store_aoti():
 
 
 def serve_aoti():
-    import torch
+    import torch._inductor.codecache  # torch 2.10 forgets to.
 
     package = torch._inductor.aoti_load_package("model.pt2")
     check_torch_model(lambda *given: [y.numpy() for y in package(*map(torch.tensor, given))])

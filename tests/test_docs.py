@@ -47,7 +47,11 @@ EVIDENCE = {
     "Gradients": [EVERYWHERE] * 4,
     "Forward mode": ["derived_uses::forward_mode_and_second", TRANSFORMS],
     "Compiled graphs": ["torch_graphs::one_whole", TRANSFORMS, "mxnet_graphs::a_hybridized_block"],
-    "Saved graphs": ["torch_graphs::saved_programs_open", "mxnet_graphs::exported_models_open"],
+    "Saved graphs": [
+        "torch_graphs::saved_programs_open",
+        "export_hosts::a_stored_model_runs",
+        "mxnet_graphs::exported_models_open",
+    ],
     "ONNX": ["torch_native::onnx_takes"],
     "`vmap`": ["torch_native::a_batch_agrees", TRANSFORMS],
     "Checkpointing": ["torch::checkpointing_gives", TRANSFORMS],

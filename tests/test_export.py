@@ -205,7 +205,9 @@ def test_a_script_adds_templates_dtypes_and_built_ins_and_numbers_stay_exact(tmp
         "Ops.py": '''
 import mobula
 mobula.elementwise("""template <typename T>
-    MOBULA_DEVICE T pick(bool keep, T x, T power, float low = -1) { return keep ? pow(x, power) : low; }""")
+    MOBULA_DEVICE T pick(bool keep, T x, T power, float low = -1) {
+      return keep ? pow(x, power) : low;
+    }""")
 mobula.from_kernel("""template <int K, typename T>
     MOBULA_KERNEL add_kernel(int n, const T* x, T* y, T step) {
       parfor(n, [&](int i) { y[i] = x[i] + K * step; });

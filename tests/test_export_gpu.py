@@ -89,3 +89,22 @@ mobula.elementwise("template <typename T> MOBULA_DEVICE T times(T x, T y) { retu
     assert y.tolist() == (x * x).tolist()
     if not mobula.utils.list_gpus():
         assert "libcuda" in caller(tmp_path / "real", uses_gpu=1)("times", x, x, y, None, None)
+
+
+@pytest.mark.gpu
+@pytest.mark.needs("torch on a GPU")
+def test_the_package_trains_on_a_real_gpu(python, tmp_path):
+    import torch
+
+    target = "--cuda=sm_{}{}".format(*torch.cuda.get_device_capability())
+    export(tmp_path, with_operators("scale"), "Ops", "-o", "card", "--dtypes=float64", target)
+    code = """
+        import card, torch
+        x, w = (torch.randn(n).double().cuda().requires_grad_() for n in ((5, 3), 3))
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda.current_stream().wait_stream(torch.cuda.default_stream())
+            torch.testing.assert_close(card.scale(x, w), 0.5 * x * x * w)
+            both = lambda x, w: card.blend(card.scale(x, w), w)
+            assert torch.autograd.gradcheck(both, (x, w), nondet_tol=1e-9)
+    """
+    python(code)

@@ -78,10 +78,10 @@ def test_aot_inductor_runs_an_unchanged_model_from_python_and_from_cpp(
     x = np.ones((5, 4))
     expected = [y.sum() for y in (*reference(x, W), x - 2.5 * W)] + [2, 0]
     np.testing.assert_allclose([*map(float, printed.split())], expected, rtol=1e-5)
-    assert REFUSAL in serve("aoti")
+    assert REFUSAL in serve("aoti") + python.stderr  # torch 2.10 only logs it.
     with_toolkit = "import mobula; mobula.op.load('Ops'); mobula.op.LayerNorm\n"
     with_toolkit += "import export_models; export_models.serve_aoti()"
-    assert "index 4 is out of bounds" in python(with_toolkit)
+    assert "index 4 is out of bounds" in python(with_toolkit) + python.stderr
 
 
 @each_portable_host

@@ -25,7 +25,7 @@ def trace(
     """`were_numpy` holds the tensors that Dynamo has put in the place of NumPy arrays."""
     onnx.refuse_untranslated(record)
     if record.aliases and onnx.is_exporting():
-        outputs = trace(onnx.without_writes(record), inputs, parameters, were_numpy, note)
+        outputs: Arrays = trace(onnx.without_writes(record), inputs, parameters, were_numpy, note)
         for k, position in record.aliases.items():
             inputs[position].copy_(outputs[k])
         return in_place.with_aliases(record, inputs, outputs)

@@ -30,7 +30,7 @@ from .spelling import constant_of
 
 # That of the header, of the package, and of the nodes that _operators/exported.py writes.
 FORMAT_VERSION = 1
-_FLAGS = ("-std=c++17", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
+_FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 # A host keeps pointers into the library, and so do OpenMP's threads.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,defs", "-ldl")
 # The library's own functions, whose names are like those of an operator's.
