@@ -36,6 +36,9 @@ def with_marked_addresses(text: str) -> str:
     return text
 
 
+_ATOMICS = ("atomic_add", "atomic_max", "atomic_min")
+
+
 def _callees(words: Sequence[str]) -> Iterator[tuple[int, int]]:
     """The positions of the first and the last word of each `a.x` in `&a.x(...)`."""
     # For each bracket that is open, the word before it.
@@ -45,8 +48,8 @@ def _callees(words: Sequence[str]) -> Iterator[tuple[int, int]]:
             callers.append(before)
         elif word == ")" and len(callers) > 1:
             callers.pop()
-        # atomic_add makes an access with the address.
-        elif word == "&" and _is_unary(words, k) and callers[-1] != "atomic_add":
+        # An atomic makes an access with the address.
+        elif word == "&" and _is_unary(words, k) and callers[-1] not in _ATOMICS:
             first = last = k + 1 + (words[k + 1 : k + 2] == ["("])
             while words[last + 1 : last + 2] in (["."], ["->"]):
                 last += 2

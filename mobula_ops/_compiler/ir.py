@@ -112,6 +112,8 @@ class Memory:
     is_of_block: bool = False
     # Whether it is the block's dynamic shared memory.
     is_sized_by_launch: bool = False
+    # For an output whose signature says so, the value that each element starts with.
+    start: Any = None
 
     @property
     def has_private_sums(self) -> bool:

@@ -260,10 +260,16 @@ class Join(NamedTuple):
     is_swapped: bool = False
 
 
+# Each of these operations chooses one of a and b, as this C++ does. They differ for a NaN.
+EXTREMES = {
+    **{"max": "b > a || b != b ? b : a", "min": "b < a || b != b ? b : a"},
+    **{"fmax": "b > a || a != a ? b : a", "fmin": "b < a || a != a ? b : a"},
+    **{"std::max": "b > a ? b : a", "std::min": "b < a ? b : a"},
+}
 # The updates other than additions. Their order changes only rounding, or what becomes of a NaN.
 JOINS = {
     **{f"update_{x}": Join(x) for x in ("+", "-", "*", "/", "&", "|", "^")},
-    **{f"update_{x}": Join(x) for x in ("max", "min", "fmax", "fmin", "std::max", "std::min")},
+    **{f"update_{x}": Join(x) for x in (*EXTREMES, "tied_max", "tied_min")},
     **{f"update_{x}_swapped": Join(x, is_swapped=True) for x in ("std::max", "std::min")},
 }
 
@@ -344,6 +350,8 @@ _ROWS = (
               folds=[integers(constants(max))], cost=1),
     _function("math::min", _BINARY, _extremum(lambda a, b: (a < b) | a.isnan()),
               folds=[integers(constants(min))], cost=1),
+    # These stand for the first two inside atomic_max and atomic_min, until passes/extremes.py.
+    *(Op(name, _BINARY, None) for name in ("tied_max", "tied_min")),
     Op("stop_gradient", _UNARY, IDENTITY, flat),
     # Its operand, rounded as it is written. The second is for a function's result, and so keeps
     # its loop out of SIMD lanes, whose functions have other last bits.
@@ -351,7 +359,7 @@ _ROWS = (
       for name in ("pinned", "pinned_call")),
     # The same as stop_gradient, for what a search has found. That is always worth keeping.
     Op("found", _UNARY, None, flat, folds=[constants(lambda x: x)]),
-    # Its first operand, but with the derivative of the second, which is the same number.
+    # Its first operand, but with the derivative of the second.
     Op("with_gradient_of", _BINARY, None, lambda d, a, b, y: (None, d)),
 
     # The other functions of the standard library.
@@ -452,6 +460,11 @@ _ROWS = (
     # compare_exchange(index, expected, value) is atomic too, and gives the element as it was.
     _acting(Memory, "compare_exchange", "int64 T T -> T", _READS | _WRITES,
             "mobula_detail::compare_exchange<{type}>(&{target}[{0}], {1}, {2})", cost=25),
+    # passes/extremes.py makes these, for a derivative. They take no derivatives themselves.
+    *(_acting(Memory, f"atomic_{name}", "int64 T ->", _WRITES, cost=4,
+              text="gradient::join_atomically({target}[{0}], {1}, "
+                   f"[](auto a, auto b) {{{{ return {expression}; }}}})")
+      for name, expression in EXTREMES.items()),
     # passes/updates.py makes these, for a forward kernel. Other iterations of a parallel loop may
     # meet the first, and only the other members of a group the second.
     _acting(Memory, "shared_add", "int64 T ->", _WRITES, "{target}[{0}] += {1}"),
@@ -498,10 +511,7 @@ _ROWS = (
     *_joins("and", "a & b"),
     *_joins("or", "a | b"),
     *_joins("xor", "a ^ b"),
-    *_joins("max", "b > a || b != b ? b : a"),
-    *_joins("min", "b < a || b != b ? b : a"),
-    *_joins("fmax", "b > a || a != a ? b : a"),
-    *_joins("fmin", "b < a || a != a ? b : a"),
+    *(op for name in ("max", "min", "fmax", "fmin") for op in _joins(name, EXTREMES[name])),
     # This waits for all threads.
     Op("barrier", "->", Template("__syncthreads()"), effects=Effect.VISIBLE),
     # Only targets/launches.py makes these. mobula/gradient/launches.h explains them.
@@ -641,7 +651,8 @@ COMPARISONS = tuple(op.name for op in _ROWS if op.types == _COMPARISON)
 # Their terms have the accumulator's dtype, so a term is not rounded before it joins a 16-bit sum.
 ADDITIONS = ("add", "atomic_add", "fetch_add", "shared_add", "member_add")
 # For each kind of update, its family. Those of one family may come in any order.
-UPDATES = {name: name for name in JOINS}
+ATOMIC_EXTREMES = tuple(f"atomic_{name}" for name in EXTREMES)
+UPDATES = {name: name for name in (*JOINS, *ATOMIC_EXTREMES)}
 UPDATES |= dict.fromkeys((*ADDITIONS, "update_+", "update_-"), "sum")
 # The operations that read or write an element of a Memory.
 READS = tuple(op.name for op in _ROWS if op.target is Memory and Effect.READS in op.effects)

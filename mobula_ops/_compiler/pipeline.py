@@ -18,6 +18,7 @@ from .passes.blocks.saturating import saturate_casts
 from .passes.checking import check_accesses, check_only_index_arithmetic, check_only_what_is_used
 from .passes.checks import separate_checks
 from .passes.counting import count_loops, find_ranges, hoist_integers
+from .passes.extremes import lower_atomic_extremes, share_between_winners
 from .passes.infinities import guard_infinities
 from .passes.jumps import remove_jumps
 from .passes.narrowing import drop_gradient_sources, narrow_searches
@@ -35,6 +36,7 @@ from .passes.residuals import (
 )
 from .passes.reverse import as_scratch, reverse_mode
 from .passes.simplifying import simplify
+from .passes.starts import fill_results
 from .passes.tangent import forward_mode, partial_derivatives
 from .passes.unrolling import unroll_components
 from .passes.updates import find_sums, find_updates
@@ -104,6 +106,7 @@ def first_passes() -> Iterator[Pass]:
 def forward_passes() -> Iterator[Pass]:
     """The first passes for a kernel itself, or a formula. They keep the author's loops."""
     yield from first_passes()
+    yield lower_atomic_extremes
     yield functools.partial(run_blocks, is_forward=True)
     yield find_ranges
     yield pin_compared_values
@@ -146,8 +149,10 @@ def preparation() -> Iterator[Pass]:
     yield from first_passes()
     yield functools.partial(run_blocks, is_forward=False)
     yield refuse_lost_gradients
+    yield fill_results
     yield separate_checks
     yield find_ranges
+    yield share_between_winners
     yield pin_compared_values
     yield unroll_components
     yield count_loops

@@ -22,6 +22,8 @@ THREADS = "mobula_threads"
 HAS_SHORT_INDICES = "mobula_has_short_indices"
 # The last parameters of a kernel whose tapes are not planned. On a GPU, they give it their memory.
 ARENA = ("mobula_arena", "mobula_arena_size", "mobula_arena_used", "mobula_is_last_try")
+# What goes before an output's name, for each of the scratch arrays of passes/extremes.py.
+WINNERS_ARRAYS = ("mobula_top_", "mobula_winners_", "mobula_earlier_")
 # This stands in a unit's text in place of each OpenMP directive that shares out work.
 OPENMP_DIRECTIVE = "/* omp */"
 # This stands in place of each line that gives the author's code other options than ours would get.
@@ -76,6 +78,8 @@ class Argument(NamedTuple):
     axes: tuple[Length, ...] | None = None
     # For an array: "input", "optional", "output", or "scratch" for an output with no gradient.
     kind: str = ""
+    # For an output that does not start as zeros, its starting value.
+    start: int | float | None = None
 
 
 class Subject(NamedTuple):

@@ -93,7 +93,7 @@ class _PlanPrinter:
             elif isinstance(step, Copy):
                 yield f"if ({self._names[step.target.name]}) {self._launch(as_launch(step))}"
             else:
-                yield self._launch(step)
+                yield self._launch(as_launch(step))
         yield from (f"arena.check({self._names[x.name]});" for x in plan.counters)
         yield "return true;"
 

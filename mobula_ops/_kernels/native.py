@@ -22,7 +22,7 @@ from .arguments import Arguments
 from .binding import bind
 from .collection import Kernels
 from .kernel import Kernel
-from .plan import Buffer, Copy, Launch, Number, Operand, Plan, RequireZeros
+from .plan import Buffer, Copy, Fill, Launch, Number, Operand, Plan, RequireZeros
 from .runner import Runner
 from .shapes import Length
 from .slots import HEADER
@@ -124,6 +124,8 @@ def clearing(buffer: Buffer) -> Launch:
 
 
 def as_launch(step: Any) -> Launch:
+    if isinstance(step, Fill):
+        return Launch(helpers("moves").fill, [step.target.shape.size, *step], {})
     if isinstance(step, Copy):
         return Launch(helpers("moves").convert, [step.target.shape.size, *reversed(step)], {})
     return step  # type: ignore[no-any-return]

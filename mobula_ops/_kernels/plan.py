@@ -75,6 +75,13 @@ class Copy(NamedTuple):
     source: Buffer
 
 
+class Fill(NamedTuple):
+    """Sets each element of the target to the value."""
+
+    target: Buffer
+    value: int | float
+
+
 class RequireZeros(NamedTuple):
     """Raises OperatorError with the message, unless the buffer holds only zeros."""
 
@@ -82,7 +89,7 @@ class RequireZeros(NamedTuple):
     message: str
 
 
-Step = Launch | Copy | RequireZeros
+Step = Launch | Copy | Fill | RequireZeros
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+import numpy as np
+
 from .._dtypes import INT64, DType
 from .._errors import ArgumentValueError, OperatorError, about
 from .._memory.protocol import Array, Description, Device, Shape
 from .._source.signature import Form, Type
 from .lengths import Lengths
-from .plan import Allocation, Buffer, Copy, Launch, Number, Operand, Plan, Step
+from .plan import Allocation, Buffer, Copy, Fill, Launch, Number, Operand, Plan, Step
 from .remembered import remembered
 from .scalars import fitted
 from .shapes import Length
@@ -109,6 +111,8 @@ class Runner:
             return self._launcher(step)
         if isinstance(step, Copy):
             return self.adapter.assign
+        if isinstance(step, Fill):
+            return lambda target, value: self.adapter.assign(target, np.array(value))
         return functools.partial(_require_zeros, self.adapter)
 
     def _launcher(self, launch: Launch) -> Callable[..., Any]:

@@ -35,7 +35,7 @@ TOOLKIT_NAMES = {
     *cuda_words.TYPE_NAMES,
     *("math", "half", "bfloat16", "acc_t", "View", "Stream", "get_num_threads", "get_thread_num"),
     *("parfor_group", "Group", "Random", "RandomStream", "random_checks", "random_draws"),
-    *("uint", "ulong", "longlong", "ubyte", "gradient", "lanes"),
+    *("uint", "ulong", "longlong", "ubyte", "gradient", "lanes", "atomic_max", "atomic_min"),
     # C++17 added this one to `std`, which old sources open.
     "clamp",
 }

@@ -6,6 +6,11 @@ MOBULA_KERNEL clear_kernel(int64_t n, T* target) {
   parfor(n, [&](int64_t i) { target[i] = T(0); });
 }
 
+template <typename T>
+MOBULA_KERNEL fill_kernel(int64_t n, T* target, acc_t<T> value) {
+  parfor(n, [&](int64_t i) { target[i] = T(value); });
+}
+
 template <typename From, typename To>
 MOBULA_KERNEL convert_kernel(int64_t n, const From* source, To* target) {
   parfor(n, [&](int64_t i) {

@@ -27,7 +27,7 @@ from ..ir import (
     results_of,
     walk,
 )
-from ..ops import COMPARISONS, OPS, READS
+from ..ops import ATOMIC_EXTREMES, COMPARISONS, OPS, READS
 
 # Each of these gives one of its operands, with the same bits.
 _CHOOSING = (
@@ -82,7 +82,7 @@ class _Flow:
                 self._copied[result].append(current)
                 # A parallel sum must stay one. It is made once, or in a fixed order.
                 self.ingredients[result] += [current] * (x.kind is LoopKind.SERIAL)
-        elif isinstance(x, Instruction) and x.operation == "store":
+        elif isinstance(x, Instruction) and x.operation in ("store", *ATOMIC_EXTREMES):
             self._link(x.target, x.operands[1:])
         for result in () if isinstance(x, Loop) else results_of(x):
             if choice := choice_of(result, x):

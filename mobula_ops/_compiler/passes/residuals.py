@@ -32,7 +32,7 @@ from ..ir import (
     targets,
     walk,
 )
-from ..ops import ADDITIONS, WRITES
+from ..ops import ADDITIONS, ATOMIC_EXTREMES, WRITES
 from .copying import Copier
 from .simplifying import simplified
 from .unrolling import fits
@@ -64,7 +64,7 @@ def can_be_forward_kernel(program: Program) -> bool:
     is_rounded = any(x.dtype is not x.dtype.accumulator for x in summed)
     is_slower = program.is_serial or program.in_order or program.depends_on_team
     return program.is_whole and not (
-        is_rounded or is_slower or instructions(program.body, "unknown")
+        is_rounded or is_slower or instructions(program.body, "unknown", *ATOMIC_EXTREMES)
     )
 
 

@@ -36,7 +36,7 @@ def find_updates(program: Program) -> Program:
     """For a forward kernel. One that asks for its thread has arranged its own updates."""
     program = _without_unused_results(program)
     updates = Updates(program.body)
-    meeting, chosen = {} if thread_query(program.body) else _meeting(program, updates), {}
+    meeting, chosen = {} if thread_query(program.body) else meeting_updates(program, updates), {}
     for write, _, form in updates.found:
         kind = meeting.get(write)
         if kind and form.operation == "add" and write.memory.role is not Role.LOCAL:
@@ -44,7 +44,7 @@ def find_updates(program: Program) -> Program:
             chosen[write] = form._replace(operation=name)
         elif kind or _is_narrow_sum(write, form):
             chosen[write] = form
-    return _rewritten(program, updates, chosen)
+    return with_updates(program, updates, chosen)
 
 
 def find_sums(program: Program) -> Program:
@@ -53,7 +53,7 @@ def find_sums(program: Program) -> Program:
     The derivative of any other update depends on their order, so one thread must then do it all.
     """
     updates = Updates(program.body)
-    meeting, is_serial = _meeting(program, updates), program.is_serial
+    meeting, is_serial = meeting_updates(program, updates), program.is_serial
     chosen: dict[Instruction, Form] = {}
     for write, _, form in updates.found:
         if meeting.get(write) in (None, LoopKind.MEMBERS):
@@ -65,7 +65,7 @@ def find_sums(program: Program) -> Program:
             chosen[write] = form if is_local else form._replace(operation="atomic_add")
         elif not is_local:
             is_serial = True
-    return replace(_rewritten(program, updates, chosen), is_serial=is_serial)
+    return replace(with_updates(program, updates, chosen), is_serial=is_serial)
 
 
 def _is_narrow_sum(write: Instruction, form: Form) -> bool:
@@ -81,7 +81,7 @@ def _without_unused_results(program: Program) -> Program:
     return replace(program, body=replaced(program.body, changes))
 
 
-def _meeting(program: Program, updates: Updates) -> dict[Instruction, LoopKind]:
+def meeting_updates(program: Program, updates: Updates) -> dict[Instruction, LoopKind]:
     """The updates that may meet, each with the kind of the outermost loop in which they may."""
     by_loop: dict[tuple[Loop, Memory], list[Instruction]] = collections.defaultdict(list)
     for update in updates.found:
@@ -120,7 +120,7 @@ def _patterns(loop: Loop, updates: Updates, accesses: Iterable[Instruction]) -> 
     return [patterns.get(x.operands[0], number(x.operands[0])) for x in accesses]
 
 
-def _rewritten(program: Program, updates: Updates, chosen: Mapping[Instruction, Form]) -> Program:
+def with_updates(program: Program, updates: Updates, chosen: Mapping[Instruction, Form]) -> Program:
     changes: dict[Statement, list[Statement]] = {}
     for write, (operation, operand, dtype, assumed) in chosen.items():
         code = Builder()

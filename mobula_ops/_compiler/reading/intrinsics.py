@@ -102,6 +102,8 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         ir.emit("atomic_add_at", *address, value)
         reason = "it uses the result of atomic_add, which depends on the threads' timing"
         return Returned(ir.emit("unknown", dtype=value.dtype, target=reason))
+    if name in ("atomic_max", "atomic_min"):
+        return Returned(_atomic_extreme(reader, call))
     if name == "compare_exchange":
         address, *values = operands.values(reader, arguments)
         if reader.is_forward:
@@ -136,6 +138,21 @@ def _of_toolkit(reader: Reader, call: Call) -> Returned | None:
         reader.discard(arguments[0])
         return Returned()
     return loops.lower(reader, call)
+
+
+def _atomic_extreme(reader: Reader, call: Call) -> Value:
+    """On one thread it is a load and a store. passes/extremes.py takes it from there."""
+    ir, name, (given, pointer) = reader.ir, call.function.name, call.arguments
+    value, address = ir.in_any_order(
+        [lambda: reader.value(given), lambda: operands.pointee(reader, pointer)]
+    )
+    ir.visit(call.node)
+    both = (
+        ir.cast(x, value.dtype.accumulator) for x in (ir.load_slot(address, value.dtype), value)
+    )
+    ir.store(address, ir.cast(ir.compute(name.replace("atomic", "tied"), *both), value.dtype))
+    reason = f"it uses the result of {name}, which depends on the threads' timing"
+    return ir.emit("unknown", dtype=value.dtype, target=reason)  # type: ignore[no-any-return]
 
 
 def _of_formula(reader: Reader, call: Call, owner: Layout | None) -> Returned | None:

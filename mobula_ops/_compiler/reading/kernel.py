@@ -167,6 +167,7 @@ def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, 
     lengths = [_length(ir, length, known) for length in argument.axes]
     size, is_optional = ir.product(lengths), argument.kind == "optional"
     memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
+    memory.start = argument.start
     start = ir.argument(memory, size, None if is_optional else ir.truth(size))
     if layout.is_struct_named("mobula_ops", "Random"):
         ir.store(address, _seed_at(ir, start))

@@ -23,7 +23,7 @@ _FAILURES = (
     *("__builtin_unreachable", "__builtin_trap"),
 )
 _CHANGING_FUNCTIONS = (
-    *("atomic_add", "swap"),
+    *("atomic_add", "atomic_max", "atomic_min", "swap"),
     *("operator=", "operator+=", "operator-=", "operator*=", "operator/="),
     *("operator++", "operator--"),
 )

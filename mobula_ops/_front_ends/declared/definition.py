@@ -95,6 +95,8 @@ def read_definition(definition: KernelDefinition) -> tuple[Forward, Backward | N
     for name in definition.overwrites:
         if name not in new:
             raise _mistake(f"`overwrites` must list new outputs, which are {new}, not {name!r}.")
+        if name in dict(shapes.starts):
+            raise _mistake(f"'{name}' has a starting value, so it cannot be among `overwrites`.")
     count, hidden = len(interface.outputs), definition.hidden_outputs
     if type(hidden) is not int or not 0 <= hidden < count:
         raise _mistake(f"`hidden_outputs` must be a count below {count}, not {hidden!r}.")

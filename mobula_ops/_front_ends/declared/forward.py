@@ -12,7 +12,7 @@ from ..._dtypes import DType
 from ..._errors import ArgumentTypeError, MobulaError, about
 from ..._kernels.kernel import Kernel
 from ..._kernels.lengths import Checks, Lengths
-from ..._kernels.plan import Allocation, Buffer, Plan
+from ..._kernels.plan import Allocation, Buffer, Fill, Plan, uninitialised
 from ..._kernels.remembered import remembered
 from ..._kernels.runner import Runner
 from ..._kernels.shapes import ArrayShape
@@ -171,12 +171,20 @@ class Forward:
         # The kernel deduces the other template arguments for itself.
         chosen = {name: value for name, value in templates.items() if name in dict(case.fixed)}
         launch = launch_of(self.kernel, interface, arrays, {}, chosen)
+        starts = ((y, interface.start_of(y.name, y.dtype)) for y in new)
+        fills = {y: Fill(y, value) for y, value in starts if value is not None}
+
+        def allocation(y: Buffer) -> Allocation:
+            if y.name in self.overwrites:
+                return overwritten(y, launch)
+            return uninitialised(y) if y in fills else Allocation(y)
+
         return Plan(
             self._checks(case.fixed),
             inputs,
             len(interface.numbers),
-            [overwritten(y, launch) if y.name in self.overwrites else Allocation(y) for y in new],
-            [launch],
+            [*map(allocation, new)],
+            [*fills.values(), launch],
             [arrays[y.name] for y in interface.outputs],
         )
 

@@ -54,7 +54,10 @@ class Variant(NamedTuple):
                 argument = argument._replace(kind="optional" if parameter.accepts_none else "input")
             elif array:
                 has_gradient = array in visible and argument.dtype.is_float
-                argument = argument._replace(kind="output" if has_gradient else "scratch")
+                start = interface.start_of(array.name, argument.dtype)
+                argument = argument._replace(
+                    kind="output" if has_gradient else "scratch", start=start
+                )
             arguments.append(argument._replace(axes=array and tuple(map(_plain, array.lengths))))
         others = sorted(interface.lengths - interface.keywords.keys())
         return Subject(

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from ..._compiler.request import ARENA, HAS_SHORT_INDICES, Derivative, Subject
+from ..._compiler.request import ARENA, HAS_SHORT_INDICES, WINNERS_ARRAYS, Derivative, Subject
 from ..._dtypes import DTYPES, INT64, DType
 from ..._kernels.draft import Draft
 from ..._kernels.kernel import Kernel
@@ -114,6 +114,7 @@ def _as_lengths(interface: Interface, defaults: Mapping[str, Any]) -> dict[str, 
 def _models(forward: Plan, subject: Subject, derivative: Derivative) -> dict[str, Buffer]:
     """For each array that the kernel may take, the forward pass's array of the same shape."""
     models = {x.name: x for x in (*forward.arguments, *forward.results) if x}
+    models |= {x + y.name: y for x in WINNERS_ARRAYS for y in forward.results if y}
     for order in (*range(1, len(derivative.tangents) + 1), 0):
         models |= {subject.prefix(order) + name: x for name, x in models.items()}
     return models

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import keyword
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..._dtypes import INT64
-from ..._errors import ArgumentValueError
+from ..._dtypes import INT64, DType
+from ..._errors import ArgumentValueError, about
+from ..._kernels.scalars import fitted
 from ..._kernels.shapes import ArrayShape, Length
 from ..._source.signature import Form, Parameter, Signature, Type
 from .parser import ShapeSignature
@@ -78,6 +80,16 @@ class Interface:
         """The lengths, and the parameters that are the length of an output's axis."""
         axes = (axis for y in self.new_outputs for axis in y.lengths)
         return self.derived | {axis.text for axis in axes if axis.is_name}
+
+    def start_of(self, output: str, dtype: DType) -> int | float | None:
+        """Its starting value, if it has one. For an integer, an infinity stands for its limit."""
+        value = dict(self.shapes.starts).get(output)
+        if value is None:
+            return None
+        if math.isinf(value) and not dtype.is_float:
+            return dtype.highest if value > 0 else dtype.lowest
+        with about(f"{self.name}(): the starting value of '{output}'"):
+            return fitted(value, dtype)
 
     def uses(self) -> Iterator[Length]:
         """Each place where a length's name is used."""

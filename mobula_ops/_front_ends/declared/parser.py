@@ -2,7 +2,8 @@
 
 signature   [input, ...] -> output, ... [where name = sum, ...]
 input       name [axis, ...]
-output      input | name
+output      input [= start] | name
+start       a number, inf or nan, with or without a sign
 axis        *name | sum
 sum         products, joined by + or -
 product     factors, joined by *, // or %
@@ -22,6 +23,7 @@ from ..._kernels.shapes import ArrayShape, Definition, Length
 _Item = TypeVar("_Item")
 
 _TOKEN = re.compile(r"\w+|->|//|\*\*|\.\.\.|\S")
+_START = re.compile(r"[-+]?\s*(?:inf|nan|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\w.])", re.ASCII)
 _ADVICE = {
     "/": " Use // to divide.",
     "**": " There are no powers. Multiply instead.",
@@ -36,6 +38,8 @@ class ShapeSignature(NamedTuple):
     inputs: tuple[ArrayShape, ...]
     outputs: tuple[ArrayShape, ...]
     definitions: tuple[Definition, ...]
+    # The name and the starting value of each output that has one.
+    starts: tuple[tuple[str, int | float], ...] = ()
 
     def mistake(self, offset: int, reason: str) -> ArgumentValueError:
         return mistake(self.text, offset, reason)
@@ -83,6 +87,7 @@ class _Parser:
         self._tokens = [_Token(match[0], match.start()) for match in _TOKEN.finditer(text)]
         self._tokens.append(_Token("", len(text.rstrip())))
         self._position = self._start_of_length = 0
+        self._starts: list[tuple[str, int | float]] = []
 
     def signature(self) -> ShapeSignature:
         inputs = () if self._next.text == "->" else self._list(self._input)
@@ -91,7 +96,7 @@ class _Parser:
         definitions = self._list(self._definition) if self._take("where") else ()
         if self._next.text:
             self._fail("a comma or the end" if definitions else "a comma, 'where' or the end")
-        return ShapeSignature(self._text, inputs, outputs, definitions)
+        return ShapeSignature(self._text, inputs, outputs, definitions, (*self._starts,))
 
     def whole_length(self) -> Length:
         length = self._length()
@@ -100,12 +105,24 @@ class _Parser:
         return length
 
     def _input(self) -> ArrayShape:
-        array = self._output()
+        array = self._array()
         if array.axes is None:
             self._fail(f"the axes of '{array.name}', in square brackets")
         return array
 
     def _output(self) -> ArrayShape:
+        array = self._array()
+        if array.axes is not None and self._take("="):
+            if not (match := _START.match(self._text, self._next.start)):
+                self._fail(f"the number that '{array.name}' starts with")
+            while self._next.text and self._next.start < match.end():
+                self._position += 1
+            text = "".join(match[0].split())
+            is_whole = text.lstrip("+-").isdecimal() and len(text) <= _MOST_DIGITS + 1
+            self._starts.append((array.name, int(text) if is_whole else float(text)))
+        return array
+
+    def _array(self) -> ArrayShape:
         name, start = self._name("an array's name")
         if not self._take("["):
             return ArrayShape(name, start, None)

@@ -1,4 +1,4 @@
-// atomic_add, for the CPU and the GPU.
+// atomic_add, atomic_max and atomic_min, for the CPU and the GPU.
 #ifndef MOBULA_ATOMIC_H_
 #define MOBULA_ATOMIC_H_
 
@@ -77,6 +77,18 @@ __attribute__((noinline))
 template <typename T>
 MOBULA_INLINE T atomic_add(std::common_type_t<T> value, T* address) {
   return mobula_detail::add_atomically<T>(value, address);
+}
+
+// The same for the larger of the two, and for the smaller. A NaN wins, as in math::max.
+template <typename T>
+MOBULA_INLINE T atomic_max(std::common_type_t<T> value, T* address) {
+  return mobula_detail::update_atomically(
+      address, [&](T old) { return value > old || value != value ? value : old; });
+}
+template <typename T>
+MOBULA_INLINE T atomic_min(std::common_type_t<T> value, T* address) {
+  return mobula_detail::update_atomically(
+      address, [&](T old) { return value < old || value != value ? value : old; });
 }
 
 }  // namespace mobula_ops

@@ -140,6 +140,12 @@ class Team {
   int id_, size_;
 };
 
+// element = join(element, value), which other threads may do at the same time.
+template <typename T, typename Join>
+MOBULA_INLINE void join_atomically(T& element, std::common_type_t<T> value, Join join) {
+  mobula_detail::update_atomically(&element, [&](T old) { return join(old, value); });
+}
+
 }  // namespace mobula_ops::gradient
 
 #endif  // MOBULA_GRADIENT_TEAM_H_
