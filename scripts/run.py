@@ -112,8 +112,9 @@ def files(*subjects: str) -> list[str]:
 def lint() -> None:
     folders = ("templates", "op_library", "examples", "tests")
     cpp = [str(p) for f in folders for kind in ("*.h", "*.cpp") for p in (ROOT / f).rglob(kind)]
-    # The first are generated, and the second have comments and encodings that are odd on purpose.
-    cpp = [path for path in cpp if "/prebuilt/" not in path and "/Encodings1/" not in path]
+    # Two are generated. The last has comments and encodings that are odd on purpose.
+    exempt = ("/prebuilt/", "/export-1/", "/Encodings1/")
+    cpp = [path for path in cpp if not any(name in path for name in exempt)]
     NUMPY_2.run("ruff", "check", ".")
     NUMPY_2.run("ruff", "format", "--check", ".")
     NUMPY_2.run("mypy", "-p", "mobula_ops", "-p", "mobula")

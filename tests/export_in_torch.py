@@ -42,6 +42,23 @@ compiled = torch.compile(demo.blend, backend="aot_eager", fullgraph=True)
 torch.testing.assert_close(compiled(x, 2.0), x + 1)
 torch.testing.assert_close(demo.LayerNorm(x), torch.nn.functional.layer_norm(x, (3,)))
 
+mapped = torch.vmap(demo.scale, (0, None))(x, w)
+torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (mapped, reference(x, w))))
+
+
+class Numbers(torch.nn.Module):
+    def forward(self, x, alpha):
+        return (
+            demo.pool(x, k=x.shape[0] - 1)[0] + demo.blend(demo.scale(x, x, alpha=alpha), alpha)[0]
+        )
+
+
+shapes = {0: torch.export.Dim("n", min=3, max=99)}, None
+compiled = torch.compile(Numbers(), backend="aot_eager", fullgraph=True)
+stored = torch.export.export(Numbers(), (torch.ones(5), 2.0), dynamic_shapes=shapes).module()
+for model, length, alpha in ((compiled, 5, 2.0), (compiled, 6, 4.0), (stored, 7, 2.0)):
+    assert model(torch.ones(length), alpha).item() == length - 1 + alpha + alpha * alpha / 4
+
 p = torch.ones(4, 2)
 assert demo.step(column := p[:, 0], torch.arange(4.0), rate=1) is column
 assert p.tolist() == [[1, 1], [0, 1], [-1, 1], [-2, 1]]
@@ -52,6 +69,7 @@ noisy = demo.noise(ones)
 assert torch.equal(*torch.autograd.grad(noisy.sum(), ones), noisy)
 assert not torch.equal(noisy, demo.noise(ones))
 assert torch.equal(demo.noise(ones, seed=2**64 - 1), demo.noise(ones, seed=2**64 - 1))
+assert torch.equal(demo.noise(ones, seed=torch.tensor(7)), demo.noise(ones, seed=7))
 
 (dx,) = torch.autograd.grad(demo.scale(x, w).sum(), x, create_graph=True)
 for text, mistake in {
@@ -62,7 +80,8 @@ for text, mistake in {
     "no forward mode": lambda: torch.func.jvp(demo.square, (p,), (p,)),
     "no gradient for a parameter": lambda: demo.scale(x, w, alpha=w[0]),
     "writes in place": lambda: demo.step(ones, ones.detach() + 1, rate=1),
+    "may share an address": lambda: demo.step(p[:1].expand(4, 2), p + 1, rate=1),
 }.items():
-    with pytest.raises(RuntimeError, match=text):
+    with pytest.raises((RuntimeError, ValueError), match=text):
         mistake()
 print("passed")

@@ -40,6 +40,7 @@ def in_torch():
         def forward(self, x, at):
             op, stepped = mobula.op, x.clone()
             op.step(stepped, op.scale(x, self.w.detach(), alpha=x.shape[0]), rate=self.rate)
+            op.step(stepped, x, rate=0.25)
             return *model(op, x, self.w), stepped, *op.rank(op.take(x[0], at))
 
     inputs = torch.ones(3, 4), torch.tensor([0, 1])
@@ -51,7 +52,8 @@ def check_torch_model(run):
         x = np.random.default_rng(0).normal(size=(rows, 4)).astype("f4")
         found = run(x, np.array([3, 1]))
         ranks = (x[0, 3] > x[0, 1], x[0, 1] > x[0, 3])
-        expected = *reference(x, W), x - 0.5 * rows * x * x * W, x[0, [3, 1]], np.array(ranks, "i8")
+        stepped = 0.75 * x - 0.5 * rows * x * x * W
+        expected = *reference(x, W), stepped, x[0, [3, 1]], np.array(ranks, "i8")
         for y, z in zip(found, expected, strict=True):
             assert (y.shape, y.dtype) == (z.shape, z.dtype)
             np.testing.assert_allclose(y, z, rtol=1e-4, atol=1e-4)

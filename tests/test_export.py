@@ -165,7 +165,7 @@ def test_a_class_is_refused_by_name_and_so_is_a_subclass_with_python(
     assert "'my-ops' cannot start" in python.stderr
 
 
-@pytest.mark.parametrize("name", ["__init__.py", "mine.h", "libmine.so"])
+@pytest.mark.parametrize("name", ["__init__.py", "_hosts.py", "mine.h", "libmine.so"])
 def test_a_file_of_the_users_is_never_replaced(command, python, write, folder, name):
     path = write(f"mine/{name}", "my own")
     command("export", folder / "Ops", "-o", "mine", status=1)

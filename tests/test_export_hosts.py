@@ -76,7 +76,7 @@ def test_aot_inductor_runs_an_unchanged_model_from_python_and_from_cpp(
     subprocess.run(build, cwd=python.folder, check=True)
     printed = subprocess.check_output(["./a.out", folder / "demo/libdemo.so"], cwd=python.folder)
     x = np.ones((5, 4))
-    expected = [y.sum() for y in (*reference(x, W), x - 2.5 * W)] + [2, 0]
+    expected = [y.sum() for y in (*reference(x, W), 0.75 * x - 2.5 * W)] + [2, 0]
     np.testing.assert_allclose([*map(float, printed.split())], expected, rtol=1e-5)
     assert REFUSAL in serve("aoti") + python.stderr  # torch 2.10 only logs it.
     with_toolkit = "import mobula; mobula.op.load('Ops'); mobula.op.LayerNorm\n"
@@ -120,7 +120,10 @@ assert demo.blend(x, np.float32(2)).tolist() == (x + 1).tolist()
 p = np.ones((2, 2), "f4")
 assert demo.step(column := p[:, 0], np.ones(2, "f4"), rate=3) is column
 assert p.tolist() == [[-2, 1], [-2, 1]]
-assert (demo.noise(p, seed=1) == demo.noise(p, seed=1)).all() and (demo.noise(p) != p).all()
+assert (demo.noise(p, seed=1) == demo.noise(p, seed=np.int32(1))).all()
+assert (demo.noise(p) != p).all()
+with pytest.raises(ValueError, match="may share an address"):
+    demo.step(np.lib.stride_tricks.as_strided(p, strides=(4, 4)), p + 1, rate=1)
 with pytest.raises(ValueError, match="not an integer"):
     demo.pool(p[0], k=1.5)
 print(sorted({"torch", "jax"} & {*sys.modules}))
@@ -143,6 +146,11 @@ np.testing.assert_allclose(jax.vmap(demo.square)(x), x * x)
 np.testing.assert_allclose(demo.step(x, x, rate=3), -2 * x)
 noisy = lambda x: demo.noise(x, seed=jax.random.key(0)).sum()
 np.testing.assert_allclose(jax.grad(noisy)(w) @ w, noisy(w), 1e-6)
+assert (jax.jit(demo.noise)(w, seed=7) == demo.noise(w, seed=7)).all()
+with jax.enable_x64() if hasattr(jax, "enable_x64") else jax.experimental.enable_x64():
+    np.testing.assert_allclose(jax.jit(demo.blend)(w, 2.0), w + 1)
+with pytest.raises(ValueError, match="would have the shape"):
+    demo.pool(w, k=-1)
 with pytest.raises(Exception, match="needs"):
     demo.scale(x, w[:2]).block_until_ready()
 with pytest.raises(TypeError, match="without d_p"):
@@ -150,6 +158,25 @@ with pytest.raises(TypeError, match="without d_p"):
 print("torch" in sys.modules)
 """
     assert alone(code) == "False"
+
+
+@pytest.mark.needs("torch")
+def test_an_operator_may_have_a_name_of_pythons_or_of_torchs(alone, tmp_path):
+    text = """import mobula
+for name in ("sum", "filter", "name"):
+    head = f"template <typename T> MOBULA_DEVICE T {name}"
+    mobula.elementwise(head + "(T x, int self) { return x * self; }")
+"""
+    export(tmp_path, {"Ops.py": text}, "Ops", "-o", "named", "--dtypes", "float32")
+    code = """
+import named, pytest, torch
+x = torch.ones((), requires_grad=True)
+named.name(named.filter(named.sum(x, 2), 3), self=4).backward()
+print(x.grad.item())
+with pytest.raises(RuntimeError, match="'self' is 4294967296"):
+    named.sum(x, 2**32)
+"""
+    assert alone(code, beside=tmp_path) == "24.0"
 
 
 @pytest.mark.needs("torch", "jax")
@@ -198,3 +225,6 @@ def test_jax_infers_symbolic_shapes_and_refuses_what_no_export_serves(folder):
     ):
         with pytest.raises(mobula.OperatorError, match=text):
             jax.export.export(jax.jit(function))(x)
+    stepped = jax.export.export(jax.jit(lambda x: op.step(x, x, rate=1)))(x)
+    with pytest.raises(mobula.OperatorError, match="step has no gradient"):
+        stepped.serialize(vjp_order=1)

@@ -217,6 +217,8 @@ class Passes:
 
         def exported(arrays: Arrays) -> Arrays:
             call = exporting.described(self.model)
+            if call.is_in_place or not self.record.plan_backward:
+                raise OperatorError(f"{call.name} has no gradient. Stop those of its inputs.")
             inputs, outputs = call.present(self.is_present), compress(call.outputs, self._is_saved)
             operands = dict(zip((*inputs, *outputs), arrays, strict=False))
             operands |= {UNUSED: arrays[start_of_dy - 1]} if self._has_receipt else {}

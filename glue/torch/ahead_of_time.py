@@ -21,10 +21,14 @@ from mobula_ops.glue.torch.symbolic import RECORDING
 _FIELD = "mobula_export"
 
 
+def is_prepared(node: Node) -> bool:
+    return _FIELD in node.recipe.details
+
+
 def for_export(node: Node, tensors: Arrays) -> tuple[Node, Arrays] | None:
     """The new node and its tensors. None if it is ready, or if only the toolkit can run it."""
     record = node.recipe.record
-    if not record.for_export or _FIELD in node.recipe.details:
+    if not record.for_export or is_prepared(node):
         return None
     try:
         call = record.for_export(Call(record, RECORDING, node.parameters(tensors)))

@@ -80,7 +80,8 @@ class Schema(SchemaText):
 
     def send(self, node: Node, tensors: Arrays) -> Arrays:
         """Calls the overload. The parameters that are constant numbers go by name."""
-        text, numbers = _without_numbers(node.text, self.parameters)
+        by_name = () if ahead_of_time.is_prepared(node) else self.parameters
+        text, numbers = _without_numbers(node.text, by_name)
         found = overload(self)(*self._arguments(node, tensors), text, **numbers)
         outputs = [*found] if isinstance(found, list | tuple) else [] if found is None else [found]
         for position, k in self.aliases:
@@ -181,7 +182,8 @@ def _without_numbers(text: str, names: tuple[str, ...]) -> tuple[str, dict[str, 
     """Takes from a recipe those of the named parameters that a Scalar can hold."""
     recipe = json.loads(text)
     given = recipe["kwargs"]
-    plain = [name for name in names if type(given.get(name)) in (bool, int, float)]
+    # torch's own functions take `self`, so they cannot pass that on.
+    plain = [x for x in names if x != "self" and type(given.get(x)) in (bool, int, float)]
     numbers = {name: given.pop(name) for name in plain if abs(given[name]) < 2**63}
     return json.dumps(recipe), numbers
 

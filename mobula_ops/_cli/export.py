@@ -44,8 +44,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _refuse_others_files(place: Path) -> None:
     """Only an earlier export may be replaced. Its header stands for its library."""
     header = place / f"{place.name}.h"
-    owners = {header: header, place / f"lib{place.name}.so": header}
-    for path, owner in (owners | {place / "__init__.py": place / "__init__.py"}).items():
+    owners = {x: x for x in (header, place / "__init__.py", place / "_hosts.py")}
+    for path, owner in (owners | {place / f"lib{place.name}.so": header}).items():
         if path.exists() and not (owner.exists() and _MARK in owner.read_bytes()):
             raise ArgumentValueError(f"{path} is not an export's. Name another folder.")
 

@@ -78,7 +78,7 @@ class FormulaOperator:
         )
         in_python = [f"return _broadcast(inputs, {self._floats}, tools)"]
         prefix = self._declared.gradient_prefix
-        return Operator(self._record, forward, None, [output], prefix, in_python)
+        return Operator(self._record, forward, None, [output], prefix, in_python, self._floats)
 
     def backward_branches(self) -> Iterator[Branch]:
         if self._floats:
@@ -145,7 +145,7 @@ class FormulaOperator:
             )
         if wanted:
             tests += [f"!call.wants({j})" for j, k in enumerate(self._floats) if not wanted[k]]
-        numbers = [f"call.numbers[{k}]" for k in range(count)]
+        numbers = {x.name: f"call.numbers[{k}]" for k, x in enumerate(self._parameters)}
         start = [f"loop.lay_out({rank});"] if rank else []
         title = f"floats that are all {variant.dtype}"
         return Branch(title, backend, tests, plan, self._scope(variant), numbers, {}, start)

@@ -52,15 +52,16 @@ class KernelOperator:
         for settings, case in self._cases:
             plan = with_only(self._forward.plan(case), range(len(case.dtypes)), new)
             # The forward kernel has the defaults in its own text.
-            branches.append(
-                self._branch(settings, case, plan, [*map(self._given, interface.numbers)])
-            )
+            numbers = {x: self._given(x) for x in interface.numbers}
+            branches.append(self._branch(settings, case, plan, numbers))
             dtypes[tuple(x and x.name for x in case.dtypes)] = [
                 y.dtype.name for y in plan.results if y
             ]
+        defaults = ", ".join(f"{k} = {x.default}" for k, x in self._keywords.items() if x.default)
+        purpose = f"{name}: {interface.shapes.text}." + f" By default, {defaults}." * bool(defaults)
         forward = Pass(
             name,
-            f"{name}: {' '.join(interface.shapes.text.split())}",
+            " ".join(purpose.split()),
             [
                 Argument(x.name, x.name in interface.optional, k in interface.aliases.values())
                 for k, x in enumerate(interface.inputs)
@@ -88,7 +89,7 @@ class KernelOperator:
             visible = outputs[: len(outputs) - hidden]
             if rules and any(wanted) and any(y and y.dtype.is_float for y in visible):
                 plan = rules.general_plan(case, hidden, wanted, settings)
-                numbers = [self._with_default(name, case) for name in self._interface.numbers]
+                numbers = {x: self._with_default(x, case) for x in self._interface.numbers}
                 yield self._branch(settings, case, plan, numbers)
 
     def _refuse_unsuitable(self) -> None:
@@ -123,7 +124,9 @@ class KernelOperator:
         for given in itertools.product(*choices):
             yield Case(self._record.name, given, fixed, lengths)
 
-    def _branch(self, settings: Settings, case: Case, plan: Plan, numbers: list[str]) -> Branch:
+    def _branch(
+        self, settings: Settings, case: Case, plan: Plan, numbers: dict[str, str]
+    ) -> Branch:
         scope, keywords = self._signature.scope, self._interface.keywords
         tests = [f"call.arrays[{k}].dtype == {constant_of(x)}" for k, x in enumerate(case.dtypes)]
         inputs = zip(self._interface.inputs, case.dtypes, strict=True)

@@ -22,7 +22,7 @@ from .._prebuilt.bundle import BundledLibrary, digest_of, entry_name
 from .._source.facts import read_facts
 from .._source.source import MAIN_NAME
 from ..templates import INCLUDE_DIR
-from .for_torch import NO_GRAD, graph_schema, own_schemas
+from .for_torch import graph_schema, own_schemas
 from .package import Function
 from .passes import Branch, Operator
 from .printing import Linked, Needed, body_of, kernels_of
@@ -33,8 +33,8 @@ FORMAT_VERSION = 1
 _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread")
 # A host keeps pointers into the library, and so do OpenMP's threads.
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,defs", "-ldl")
-# The library's own functions, whose names are like those of an operator's.
-_RESERVED = ("register_torch", "xla_handler")
+# The names that the library and its package take for themselves.
+_RESERVED = ("register_torch", "xla_handler", "FORMAT", "LIBRARY", "mobula_call")
 # Each dtype's number in ONNX, and in XLA.
 _HOST_NUMBERS = {
     **{"bool": (9, 1), "int8": (3, 2), "int16": (5, 3), "int32": (6, 4), "int64": (7, 5)},
@@ -86,7 +86,7 @@ class Library:
         """Its branches have been compiled."""
         names = [*_RESERVED, *(name for x in (*self.operators, operator) for name in _names_of(x))]
         for name in (name for name in _names_of(operator) if names.count(name) > 1):
-            raise ArgumentValueError(f"another function is named {name}.")
+            raise ArgumentValueError(f"the export has another use for the name {name}.")
         forward = operator.forward
         own = (x.name for part in (forward.arguments, forward.parameters) for x in part)
         for name in (operator.name, *operator.outputs, *own):
@@ -116,12 +116,13 @@ class Library:
             "bodies": bodies,
             **{x.__name__: x for x in (constant_of, own_schemas, graph_schema)},
         }
-        header, source, package = (
+        header, source, hosts, package = (
             template(f"export/{name}.j2").render(values).encode()
-            for name in ("header.h", "library.cpp", "package.py")
+            for name in ("header.h", "library.cpp", "hosts.py", "package.py")
         )
         library = self._linked_with({"mobula_header.h": header, "mobula_export.cpp": source})
-        return {f"lib{self._name}.so": library, f"{self._name}.h": header, "__init__.py": package}
+        in_python = {"_hosts.py": hosts, "__init__.py": package}
+        return {f"lib{self._name}.so": library, f"{self._name}.h": header, **in_python}
 
     def _attempt(self, needed: Needed, target: str) -> tuple[BundledLibrary, bytes] | CompileError:
         try:
@@ -168,7 +169,8 @@ def _first_error(results: Iterable[object]) -> CompileError | None:
 
 
 def _names_of(operator: Operator) -> list[str]:
-    return [operator.name + NO_GRAD, *(x.name for x in operator.passes)]
+    names = {x.name for x in operator.passes}
+    return [*names | {x.partition("(")[0] for own in operator.passes for x in own_schemas(own)}]
 
 
 def _identity(operator: Operator) -> str:

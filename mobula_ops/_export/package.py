@@ -1,10 +1,11 @@
-"""An operator's function in the exported package, as templates/export/package.py.j2 needs it."""
+"""An operator's function in the exported package, for package.py.j2 and hosts.py.j2."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from .._front_ends.declared.interface import python_name
+from .for_torch import name_in_torch
 from .passes import Operator
 
 
@@ -28,22 +29,24 @@ class Function:
 
     @property
     def arguments(self) -> str:
-        """Those of the package's `_call`, after the first."""
+        """Those of the package's `mobula_call`, after the first."""
         numbers = ", ".join(python_name(x.name) for x in self._parameters)
         return f"[{', '.join(self._inputs)}], [{numbers}]{', seed' * self._record.takes_seed}"
 
     @property
     def fields(self) -> dict[str, Any]:
-        """Those of the package's `_Operator` that are plain values."""
+        """Those of its `_Operator` that are plain values."""
         operator, backward = self._operator, self._operator.backward
         return {
             "name": self.name,
+            "name_in_torch": name_in_torch(self.name),
             "inputs": [x.name for x in self._pass.arguments],
             "parameters": [*map(tuple, self._pass.parameters)],
             "outputs": [*operator.outputs],
             "visible": len(operator.outputs) - self._record.hidden_outputs,
             "takes_seed": self._record.takes_seed,
             "is_formula": self._record.takes_numbers,
+            "floats": [*operator.floats],
             "prefix": operator.gradient_prefix,
             "backward_arguments": [x.name for x in backward.arguments] if backward else [],
             "backward_results": [y.name for y in backward.results] if backward else [],

@@ -10,6 +10,9 @@ from .._kernels.plan import Buffer, Launch, Plan
 from .._operators.record import Record
 from .spelling import Scope
 
+# What follows an operator's name in that of its backward pass.
+BACKWARD = "_backward"
+
 
 class Argument(NamedTuple):
     name: str
@@ -33,8 +36,8 @@ class Branch(NamedTuple):
     # It has one argument and one result for each of its pass's, or else None.
     plan: Plan
     scope: Scope
-    # An expression for each of the plan's numbers.
-    numbers: Sequence[str]
+    # An expression for each of the plan's numbers, by the name that the caller knows.
+    numbers: Mapping[str, str]
     # The lengths that are template arguments.
     constants: Mapping[str, int] = {}
     # The statements that come before the plan's.
@@ -71,6 +74,8 @@ class Operator(NamedTuple):
     gradient_prefix: str
     # The body of the package's function that gives the shapes and the dtypes of the new outputs.
     results_in_python: Sequence[str]
+    # For a formula, the positions of the inputs whose dtype is that of the result.
+    floats: Sequence[int] = ()
 
     @property
     def name(self) -> str:
@@ -100,7 +105,7 @@ class Operator(NamedTuple):
             if arguments[k].is_optional
         )
         backward = forward._replace(
-            name=f"{self.name}_backward",
+            name=self.name + BACKWARD,
             purpose=f"The gradients of {self.name}'s inputs.",
             arguments=[arguments[k] for k in taken],
             results=results,

@@ -61,7 +61,9 @@ class _PlanPrinter:
         buffers = [*filter(None, self._plan.arguments), *(x.buffer for x in self._plan.allocations)]
         self._names = {x.name: f"array{k}" for k, x in enumerate(buffers)}
         # On a GPU, these may set the length of a tape.
-        values = {Number(k).length.text: slot(x, "a count") for k, x in enumerate(branch.numbers)}
+        values = {
+            Number(k).length.text: slot(x, "a count") for k, x in enumerate(branch.numbers.values())
+        }
         values |= {_ARENA_SIZE: "arena.size", _IS_LAST_TRY: "int64_t(arena.is_last_try)"}
         self._scope = branch.scope.with_values(values)
 
@@ -135,9 +137,9 @@ class _PlanPrinter:
             elif isinstance(x, Length) and dtype in (INT64, UINT64) and k > 0:
                 is_given, values = "true", [self._scope.length(x)]
             else:
-                is_given = self._number(x)
+                name, is_given = self._number(x, parameter.name)
                 is_count = k == 0 and signature.is_kernel and facts.counts_threads
-                values = [slot(is_given, parameter.name, dtype or INT64, is_count)]
+                values = [slot(is_given, name, dtype or INT64, is_count)]
             layout.put(slots, k, *values, is_given=f"bool({is_given})")
         return f"call.launch({kernel}, {{{', '.join(map(str, slots))}}});"
 
@@ -145,12 +147,13 @@ class _PlanPrinter:
         axes = () if parameter.type.form is Form.POINTER else buffer.shape.lengths
         return [f"{self._names[buffer.name]}.address()", *map(self._scope.length, axes)]
 
-    def _number(self, operand: Operand) -> str:
-        if isinstance(operand, Length):
-            return f"Number({self._scope.length(operand)})"
+    def _number(self, operand: Operand, parameter: str) -> tuple[str, str]:
+        """What an error calls it, and its expression."""
         if isinstance(operand, Number):
-            return self._branch.numbers[operand.position]
-        return number(operand)
+            return [*self._branch.numbers.items()][operand.position]
+        if isinstance(operand, Length):
+            return parameter, f"Number({self._scope.length(operand)})"
+        return parameter, number(operand)
 
 
 def _may_be_zeroed(allocation: Allocation) -> bool:

@@ -94,7 +94,7 @@ class Signature:
                 case _FromStar(k, before, after):
                     own = f"inputs[{k}].shape[{before}:{-after or ''}]"
                     yield f"if inputs[{k}] is not None:"
-                    yield f"    {offer} _math.prod(axes.setdefault({name!r}, {own})))"
+                    yield f"    {offer} math.prod(axes.setdefault({name!r}, {own})))"
                 case _FromAxis(k, axis):
                     yield f"if inputs[{k}] is not None:"
                     yield f"    {offer} inputs[{k}].shape[{axis}])"

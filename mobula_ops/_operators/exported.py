@@ -38,6 +38,10 @@ class ExportedCall(NamedTuple):
         return graph_name(self.name)
 
     @property
+    def is_in_place(self) -> bool:
+        return not set(self.inputs).isdisjoint(self.outputs)
+
+    @property
     def variables(self) -> dict[str, Any]:
         """The parameters that are the node's last operands."""
         return {name: x for name, x in self.parameters.items() if not isinstance(x, Real)}
