@@ -17,7 +17,7 @@ os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)
 SUITES = (
     *("gradients", "bounds", "signatures", "starts", "calls", "transforms"),
     *("library", "sampling", "suppression", "histograms", "models", "bandwidth", "short_forms"),
-    *("plain_rows", "lanes", "ports", "pasted", "exports"),
+    *("plain_rows", "lanes", "ports", "pasted", "exports", "kinds"),
 )
 
 

@@ -1,29 +1,9 @@
 """Trains a small network with a fused AdamW step, beside a copy that torch's own AdamW trains."""
 
 import copy
-from pathlib import Path
 
 import torch
-
-import mobula
-
-adamw = mobula.op.load("AdamW", Path(__file__).parent).op.adamw
-
-
-class FusedAdamW(torch.optim.Optimizer):
-    def __init__(self, parameters, **settings):
-        super().__init__(parameters, settings)
-
-    @torch.no_grad()
-    def step(self):
-        for group in self.param_groups:
-            settings = {name: group[name] for name in self.defaults}
-            for p in group["params"]:
-                state = self.state[p]
-                if not state:
-                    state.update(step=0, m=torch.zeros_like(p), v=torch.zeros_like(p))
-                state["step"] += 1
-                adamw(p, p.grad, state["m"], state["v"], step=state["step"], **settings)
+from fused_adamw import FusedAdamW
 
 
 def train(model, optimiser):

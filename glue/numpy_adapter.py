@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
+
 import numpy as np
 
 from mobula_ops._dtypes import BFLOAT16, from_numpy, numpy_storage
@@ -29,6 +31,11 @@ class NumpyAdapter(NumpyMemory, FrameworkAdapter):
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
         # A view holds a reference to its base, which shows in the base's count of references.
         return type(array) is np.ndarray and array.flags.owndata and array.flags.writeable
+
+    def keys_if_plain(self, items: Sequence[Arrays]) -> Sequence[Hashable] | None:
+        if all(type(x) is self.array_type and self.strides(x) is None for y in items for x in y):
+            return [(*map(self.describe, item),) for item in items]
+        return None
 
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         call = Call(record, self, parameters)

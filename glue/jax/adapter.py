@@ -55,6 +55,9 @@ class JaxAdapter(HostAdapter):
         values = values if jax.config.jax_enable_x64 else narrowed(values, "JAX without x64")
         return placed_like(values, ())
 
+    def check_in_place(self, record: Record, inputs: Arrays, parameters: Parameters) -> None:
+        """Only copies are written."""
+
     def apply(self, record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
         if record.is_in_place:
             record = in_place.on_copies(record, self.name)

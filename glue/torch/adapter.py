@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -81,6 +81,26 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         if repeat:
             repeat.prepare(call)
         return (repeat or call).run(values)
+
+    def check_in_place(self, record: Record, inputs: Arrays, parameters: Parameters) -> None:
+        eager.refuse_gradients(record, inputs)
+        if not (_is_traced(inputs) or internals.is_transformed()):
+            super().check_in_place(record, autocast.cast_inputs(record, inputs), parameters)
+
+    def keys_if_plain(self, items: Sequence[Arrays]) -> Sequence[Hashable] | None:
+        if internals.is_transformed() or internals.forward_level() >= 0:
+            return None
+        keys = [*map(self.key_of, items)]
+        if not all(keys) or internals.is_profiling():
+            return None
+        is_recorded = torch.is_grad_enabled() and any(x.requires_grad for y in items for x in y)
+        return None if is_recorded else keys
+
+    def addresses(self, arrays: Arrays, are_written: Sequence[bool]) -> list[int]:
+        return [*map(torch.Tensor.data_ptr, arrays)]
+
+    def mark_all_written(self, arrays: Arrays) -> None:
+        torch.autograd.graph.increment_version(arrays)
 
     # Seeds are made with torch's own functions, so that every tracer and transform can follow them.
 

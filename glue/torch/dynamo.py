@@ -13,11 +13,11 @@ import numpy as np
 import torch
 
 from mobula_ops._dtypes import DTYPES
+from mobula_ops._operators import lists
 from mobula_ops._operators.arguments import split
 from mobula_ops._operators.call import as_result
 from mobula_ops._operators.lost_gradients import refuse_tracked
 from mobula_ops._operators.record import RECORDS, Arrays, Record, StateRules
-from mobula_ops._operators.seeds import with_seed
 from mobula_ops.glue.torch import internals, library, planning, preparing, tracing
 from mobula_ops.glue.torch.adapter import ADAPTER
 from mobula_ops.glue.torch.node import Node
@@ -96,7 +96,10 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return list(map(plain, value)) if isinstance(value, list) else value
 
     record = RECORDS[key]
-    inputs, parameters = with_seed(record, ADAPTER, *split(record, plain(args), plain(kwargs)))
+    inputs, parameters = split(record, plain(args), plain(kwargs))
+    has_lists = lists.are_given(record, inputs)
+    items = lists.items_of(record, inputs) if has_lists else [inputs]
+    seeded, parameters = lists.with_seeds(record, ADAPTER, items, parameters)
     refuse_tracked(record, ADAPTER, parameters)
     digest = hashlib.sha256(_facts(record).encode())
 
@@ -108,8 +111,11 @@ def _opaque(key: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     def run(tensors: Arrays) -> Arrays:
         return tracing.trace(record, tensors, parameters, were_numpy, note)
 
+    def call(tensors: Arrays) -> Arrays:
+        return preparing.apply(record, tensors, parameters, run)
+
     try:
-        outputs = preparing.apply(record, inputs, parameters, run)
+        outputs = lists.in_order(record, seeded, call) if has_lists else call(*seeded)
     except planning.NeedsNumpyValues:
         _last.outcome = _CANNOT_TRACE
         return None

@@ -82,6 +82,8 @@ def gpu_toolchain(settings: Settings) -> Toolchain:
     flags = ["-std=c++17", "-shared", "-O3" if settings.optimise else "-O0"]
     if settings.debug:
         flags += DEBUG_FLAGS
+    if settings.for_lists:
+        flags.append("-DMOBULA_WITH_LISTS")
     if backend == "hip":
         programs = [_find_hipcc(settings.gpu_compiler[0])]
         flags += [*_HOST_FLAGS, "-Wl,-z,nodelete", f"--offload-arch={architecture}", "-x", "hip"]

@@ -104,6 +104,8 @@ class Settings(NamedTuple):
     architecture: str = ""
     # (config.NVCC, config.CUDA_DIR) or (config.HIPCC, "").
     gpu_compiler: tuple[str, str] = ("", "")
+    # Whether a GPU's kernel also has a function that serves many items of a list.
+    for_lists: bool = False
 
     @property
     def device(self) -> Device:

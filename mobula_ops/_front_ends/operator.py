@@ -12,6 +12,7 @@ import numpy as np
 from .. import _upward
 from .._errors import ArgumentTypeError, OperatorError, summary
 from .._memory.registry import ADAPTERS
+from .._operators import lists
 from .._operators.arguments import PLAIN_NUMBERS, plain_keywords, split
 from .._operators.call import as_result
 from .._operators.frameworks import adapter_for
@@ -69,6 +70,8 @@ class Operator(_upward.Stored):
         if tracer := graphs.active_tracer():
             return tracer.apply(self._key, self._apply, array_type, args, kwargs)
         inputs, parameters = split(self._record, args, kwargs)
+        if lists.are_given(self._record, inputs):
+            return as_result(self._apply_to_each(array_type, inputs, parameters))
         array_type = array_type or self._array_type(inputs, parameters)
         adapter: Any = adapter_for(array_type)
         if (result := adapter.intercept(self, args, kwargs)) is not NotImplemented:
@@ -78,6 +81,18 @@ class Operator(_upward.Stored):
         refuse_tracked(self._record, adapter, parameters)
         outputs = adapter.apply(self._record, inputs, parameters)
         return as_result(adapter.as_type(outputs, array_type))
+
+    def _apply_to_each(
+        self, array_type: type | None, inputs: Sequence[Any], parameters: Parameters
+    ) -> Sequence[Any]:
+        record = self._record
+        items = lists.items_of(record, inputs)
+        array_type = array_type or (self._array_type(items[0], parameters) if items else np.ndarray)
+        adapter: Any = adapter_for(array_type)
+        seeded, parameters = lists.with_seeds(record, adapter, items, parameters)
+        refuse_tracked(record, adapter, parameters)
+        outputs = lists.apply(record, adapter, seeded, parameters)
+        return [adapter.as_type(column, array_type) for column in outputs]
 
     def as_module(self, /, **arguments: Any) -> Any:
         """A torch.nn.Module that calls this operator with these parameters or inputs."""

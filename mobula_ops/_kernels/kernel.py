@@ -99,13 +99,14 @@ class Kernel(_upward.Stored):
     __call__ = _call
 
     def _prepared(
-        self, arguments: Arguments, choices: Choices
+        self, arguments: Arguments, choices: Choices, for_lists: bool = False
     ) -> tuple[Specialisation, Settings, int]:
         """The function for a call, its settings, and on a GPU the source's number in reports."""
         reports.raise_pending()
         settings, origin = current_settings(), 0
         if arguments.device != CPU:
             settings = gpu_settings(settings, arguments.architecture())
+            settings = settings._replace(for_lists=True) if for_lists else settings
             origin = reports.origin_of(self._units.source, arguments.device.number)
         key = (*arguments.kinds, choices, settings)
         found = self._specialisations.get(key)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import config
 from .._build.abi import ffi
+from .._build.toolchain import Settings
 from .._source.facts import Facts
 from .._source.signature import Form, Signature
 from .._source.source import Source
@@ -19,13 +20,13 @@ from .._source.work import amount_of
 from ..templates import INCLUDE_DIR
 from . import reports
 from .arguments import Arguments
-from .binding import bind
+from .binding import Choices, bind
 from .collection import Kernels
 from .kernel import Kernel
 from .plan import Buffer, Copy, Fill, Launch, Number, Operand, Plan, RequireZeros
 from .runner import Runner
 from .shapes import Length
-from .slots import HEADER
+from .slots import HEADER, Specialisation
 
 _FOLDER = INCLUDE_DIR.parent / "plan"
 
@@ -77,7 +78,7 @@ class NativeRunner:
         given = [*map(self._value, launch.arguments, forms)]
         values, choices = bind(signature, given, self._like.templates(launch), set())
         arguments = Arguments(signature, values, self._like.adapter)
-        found, _, origin = kernel._prepared(arguments, choices)
+        found, _, origin = self._prepared(kernel, arguments, choices)
         _, layout, library, entry, facts = found
         self.can_run_side_by_side &= keeps_no_state(signature, facts)
         names = (parameter.name for parameter in signature.parameters)
@@ -91,6 +92,11 @@ class NativeRunner:
         call = int(ffi.cast("intptr_t", library.call))
         words = [call, entry, len(gaps) // 2, layout.count, ctypes.addressof(label), *gaps]
         return struct.pack(f"{len(words)}q", *words) + slots
+
+    def _prepared(
+        self, kernel: Kernel, arguments: Arguments, choices: Choices
+    ) -> tuple[Specialisation, Settings, int]:
+        return kernel._prepared(arguments, choices)
 
     def _value(self, operand: Operand, form: Form) -> Any:
         """A kernel's argument, with a Description in the place of an array."""
@@ -108,15 +114,19 @@ class NativeRunner:
         """Runs it so many times. From one item to the next, each address grows by its stride."""
         starts, steps = (np.array(x, np.int64) for x in (addresses, strides))
         failures = np.zeros((workers, 2), np.int64)
-        loop = helpers("loop")
-        try:
-            loop.run_for_each(workers, self.words, items, starts, steps, failures)
-            for position, text in failures.tolist():
-                if text:
-                    self._kernels[position]._fail(ctypes.string_at(text))
-        finally:
-            for text in filter(None, failures[:, 1].tolist()):
-                loop.free_text(text)
+        helpers("loop").run_for_each(workers, self.words, items, starts, steps, failures)
+        raise_failure(failures, lambda position, text: self._kernels[position]._fail(text))
+
+
+def raise_failure(failures: Any, fail: Callable[[int, bytes], NoReturn]) -> None:
+    """Takes what the workers of templates/plan/loop.cpp have noted."""
+    noted = [(where, text) for where, text in failures.tolist() if text]
+    try:
+        for where, text in noted:
+            fail(where, ctypes.string_at(text))
+    finally:
+        for _, text in noted:
+            helpers("loop").free_text(text)
 
 
 def clearing(buffer: Buffer) -> Launch:

@@ -24,6 +24,9 @@ HEADER = "qqQQqQ"
 # The flags. An older bundle takes any flag for the first, which matters only on a GPU. But its
 # kernels all count their threads, and only a CPU gets the third.
 _WAITS, _ONE_MEANS_IN_ORDER, _HAS_OVERLAP = 1, 2, 4
+# On a GPU, these let the items of a list share launches. See mobula/gpu/lists.h.
+IS_ITEM, STARTS_LIST, ENDS_LIST = 8, 16, 32
+FLAGS_SLOT = len(HEADER) - 1
 # The address and the length that go before a seed that is a plain number.
 NO_SEED_ARRAY = (0, 2)
 _WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}

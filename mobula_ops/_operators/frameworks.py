@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
@@ -13,7 +13,9 @@ from .._dtypes import INT32
 from .._errors import ArgumentTypeError
 from .._memory import registry
 from .._memory.protocol import CPU, Array, Description, Device
+from . import in_place
 from .arrays import ArrayAdapter
+from .call import Call
 from .record import Arrays, Parameters, Record
 
 # A function from arrays to a list of arrays.
@@ -46,6 +48,29 @@ class FrameworkAdapter(ArrayAdapter):
     def intercept(self, operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Hands a call to an argument that overrides functions, or else gives NotImplemented."""
         return NotImplemented
+
+    # The next four methods serve calls with lists. See lists.py.
+
+    def check_in_place(self, record: Record, inputs: Arrays, parameters: Parameters) -> None:
+        """Raises what `apply` would before it writes, unless that only traces the call."""
+        call = Call(record, self, parameters)
+        call.prepare(inputs)
+        in_place.checked(call, inputs)
+
+    def keys_if_plain(self, items: Sequence[Arrays]) -> Sequence[Hashable] | None:
+        """A key for the dtypes, the shapes and the device of each item's arrays.
+
+        It gives None unless all are contiguous, and `apply` would just run a kernel on them.
+        """
+        return None
+
+    def addresses(self, arrays: Arrays, are_written: Sequence[bool]) -> list[int]:
+        """Of such plain arrays."""
+        return [*map(self.address, arrays, are_written)]
+
+    def mark_all_written(self, arrays: Arrays) -> None:
+        for array in arrays:
+            self.mark_written(array)
 
     # The three methods below make a random operator's seed, on the device of the input `beside`.
     # seeds.py describes the array.

@@ -15,12 +15,25 @@ from .record import Arrays, Context, Record
 
 def forward(call: Context, inputs: Arrays, run: Callable[[Arrays], list[Array]]) -> list[Array]:
     """Calls `run` with the inputs. Each written one is contiguous, and overlaps no other input."""
-    record, adapter = call.record, call.adapter
+    adapter, (written, copied) = call.adapter, checked(call, inputs)
+    arrays = [adapter.copy(x) if k in copied else x for k, x in enumerate(inputs)]
+    try:
+        outputs = run(arrays)
+    finally:
+        for k in written:
+            if k in copied:
+                adapter.assign(inputs[k], arrays[k])
+            adapter.mark_written(inputs[k])
+    return with_aliases(call.record, inputs, outputs)
+
+
+def checked(call: Context, inputs: Arrays) -> tuple[list[int], list[int]]:
+    """The positions of the inputs that may change, and of those that need a copy."""
+    record, copied = call.record, []
     borrowed = {k: _borrowed(call, k, x) for k, x in enumerate(inputs) if x is not None}
     # An empty array has nothing to overlap.
     borrowed = {k: x for k, x in borrowed.items() if x.description.byte_count}
     written = {k: x for k, x in borrowed.items() if x.writes}
-    arrays = [*inputs]
     for k, array in borrowed.items():
         rival = next((x for x in written.values() if x is not array and overlap(array, x)), None)
         if array.writes and rival:
@@ -34,15 +47,8 @@ def forward(call: Context, inputs: Arrays, run: Callable[[Arrays], list[Array]])
                 "one address, as a broadcast array does. Pass a copy."
             )
         if rival or (array.writes and array.strides is not None):
-            arrays[k] = adapter.copy(array.array)
-    try:
-        outputs = run(arrays)
-    finally:
-        for k, array in written.items():
-            if arrays[k] is not array.array:
-                adapter.assign(array.array, arrays[k])
-            adapter.mark_written(array.array)
-    return with_aliases(record, inputs, outputs)
+            copied.append(k)
+    return [*written], copied
 
 
 def with_aliases(record: Record, inputs: Arrays, outputs: Arrays) -> list[Array]:

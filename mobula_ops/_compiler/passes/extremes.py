@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..._dtypes import INT64
 from ..analysis.teams import thread_query
@@ -198,17 +199,17 @@ class _Sharer(Copier):
     def _earlier_winners(self, k: Value) -> Term:
         return self._load(self._earlier, k).where(self._wins(k, self._element(k)))
 
-    def _wins(self, index: Value, value: Term) -> Term:
+    def _wins(self, index: Value, value: Any) -> Any:
         top = self._load(self._top, index)
         return value.equals(top) | (value.isnan() & top.isnan())
 
     def _element(self, index: Value) -> Term:
         return self._as_float(self._load(self._memory, index))
 
-    def _load(self, memory: Memory, index: Value) -> Term:
+    def _load(self, memory: Memory, index: Value) -> Any:
         return Term(self, self.compute("load", index, target=memory))
 
-    def _as_float(self, term: Term) -> Term:
+    def _as_float(self, term: Term) -> Any:
         return Term(self, self.cast(term.value, self._top.dtype))
 
 

@@ -5,7 +5,8 @@
 //   and for a GPU: where its Report is, and the source's number
 //   (on a CPU, those are debug mode's Watch, and config.MIN_PARALLEL_WORK),
 //   flags: 1 to wait for a GPU's stream, 2 if a first argument of 1 means "in order", and 4 if
-//   arrays overlap such that the order of their accesses may matter,
+//   arrays overlap such that the order of their accesses may matter. On a GPU, 8 marks an item of a
+//   list, 16 the first such item, and 32 a call without arrays that follows the last,
 //   then for each parameter, after a flag "was given" if it has a default:
 //     a number    int64_t, uint64_t or double
 //     a pointer   its address
@@ -32,6 +33,9 @@
 #if MOBULA_FOR_GPU
 #include "gpu/entry.h"
 #include "gpu/launch.h"
+#endif
+#ifdef MOBULA_WITH_LISTS
+#include "gpu/lists.h"
 #endif
 
 namespace mobula_ops::mobula_detail {
@@ -121,6 +125,7 @@ class Call {
     origin_ = int(origin_or_work), min_parallel_work_ = double(origin_or_work);
     const int64_t flags = next<int64_t>();
     waits_ = flags & 1, one_means_in_order_ = flags & 2, has_overlap_ = flags & 4;
+    is_item_ = flags & 8, starts_list_ = flags & 16, ends_list_ = flags & 32;
   }
 
   template <typename T>
@@ -192,15 +197,34 @@ class Call {
   void mobula_launch(uint64_t most, gpu::Needs needs, Entry entry,
                      const Arguments&... arguments) const {
     if (most == 0) return;
-    gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
+    gpu::Queue queue = open_queue();
     queue.launch(most, needs, entry, arguments...);
     queue.finish(waits_);
   }
 
+#ifdef MOBULA_WITH_LISTS
+  template <typename Body>
+  void mobula_start_or_end_list() const {
+    if (starts_list_) gpu::Waiting<Body>::of_this_thread().clear();
+    if (!ends_list_) return;
+    gpu::Queue queue = open_queue();
+    gpu::Waiting<Body>::of_this_thread().launch(queue);
+    queue.finish(waits_);
+  }
+
+  // Returns true if the call will share a launch with other items.
+  template <typename Body>
+  bool mobula_joins_list(uint64_t most, gpu::Needs needs, const Body& body) const {
+    if (!is_item_ || most == 0) return false;
+    gpu::Queue queue = open_queue();
+    return gpu::Waiting<Body>::of_this_thread().add(queue, most, needs, body);
+  }
+#endif
+
   template <typename Body>
   void mobula_on_host(const Body& body) {
     const HostCallScope scope(this);
-    gpu::Queue queue(device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_);
+    gpu::Queue queue = open_queue();
     queue.connect();
     body();
     queue.finish(waits_);
@@ -231,6 +255,12 @@ class Call {
   template <int>
   friend class mobula_Widened;
 
+#if MOBULA_FOR_GPU
+  gpu::Queue open_queue() const {
+    return {device_, mobula_stream, static_cast<gpu::Report**>(report_), origin_};
+  }
+#endif
+
   template <typename Body>
   void run([[maybe_unused]] uint64_t most_threads, const Body& body) const {
 #if MOBULA_WATCHED
@@ -259,6 +289,7 @@ class Call {
   int threads_, device_, origin_;
   void* report_;
   bool waits_, one_means_in_order_, has_overlap_, is_in_order_ = false;
+  bool is_item_, starts_list_, ends_list_;
   double min_parallel_work_;
 };
 

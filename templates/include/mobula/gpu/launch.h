@@ -61,6 +61,11 @@ struct Needs {
   bool shares_rows = false, sums_columns = false;
   // These are 0 unless the kernel has been cut at its barriers. Each thread keeps so many words.
   int64_t phases = 0, kept_words = 0;
+
+  bool are_none() const {
+    return !(counts_groups || wants_room || separates_loops || shares_rows || sums_columns ||
+             phases || kept_words);
+  }
 };
 
 // `declared` is the size of the kernel's own shared memory.
@@ -149,9 +154,7 @@ class Queue {
   void launch(uint64_t most, Needs needs, void (*entry)(Setup, Body, Inputs*...), Body body,
               Inputs*... inputs) {
     static const size_t declared = shared_bytes(entry);
-    int processors = 1;
-    require(MOBULA_RUNTIME(DeviceGetAttribute)(&processors, MOBULA_PROCESSOR_COUNT, device_));
-    const Geometry shape = geometry_for(most, needs, declared, processors);
+    const Geometry shape = geometry_for(most, needs, declared, processors());
     const int room = needs.sums_columns ? kRoomForColumns : needs.wants_room ? kRoomBytes : 0;
     const int64_t step = shape.blocks == 1 ? needs.phases : 1;
     Setup setup{link_, shape.threads, declared + room <= kMostSharedBytes ? room : 0, {}};
@@ -166,6 +169,15 @@ class Queue {
                                            dim3(shape.block), arguments, setup.room_bytes,
                                            stream_));
     } while (setup.phases.limit < needs.phases);
+  }
+
+  // For a function that works out each block's count of threads for itself.
+  template <typename Work>
+  void launch_grid(dim3 grid, void (*entry)(Setup, Work), Work& work) {
+    Setup setup{link_, 0, 0, {}};
+    void* arguments[] = {&setup, &work};
+    require(MOBULA_RUNTIME(LaunchKernel)(MOBULA_KERNEL_HANDLE(entry), grid, dim3(kBlock), arguments,
+                                         0, stream_));
   }
 
   // Launches an empty kernel on the first call for each device. That sets `connection`, which CHECK
@@ -185,7 +197,12 @@ class Queue {
     if (waits && !is_capturing()) require(MOBULA_RUNTIME(StreamSynchronize)(stream_));
   }
 
- private:
+  int processors() const {
+    int count = 1;
+    require(MOBULA_RUNTIME(DeviceGetAttribute)(&count, MOBULA_PROCESSOR_COUNT, device_));
+    return count;
+  }
+
   template <typename Entry>
   static size_t shared_bytes(Entry entry) {
     MOBULA_RUNTIME(FuncAttributes) attributes;
@@ -193,6 +210,7 @@ class Queue {
     return attributes.sharedSizeBytes;
   }
 
+ private:
   bool is_capturing() const {
     MOBULA_RUNTIME(StreamCaptureStatus) status;
     require(MOBULA_RUNTIME(StreamIsCapturing)(stream_, &status));

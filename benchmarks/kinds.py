@@ -1,0 +1,80 @@
+"""Extensions that need more than float32 arrays: an optimiser's lists, scatter_max and complex numbers."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import torch
+from checking import agree
+from timing import Row, against_best, median_seconds
+
+import mobula
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+from fused_adamw import FusedAdamW
+
+SMALL = [shape for k in range(100) for shape in ((64, 32 + k), (32 + k,), (k + 1, 16), (64,))]
+BLOCK = [(768,)] * 6 + [(768, 2304), (2304,), (768, 768), (768, 3072), (3072,), (3072, 768)]
+GPT2 = [(50257, 768), (1024, 768), *BLOCK * 12, (768,), (768,)]
+SCATTER_MAX = """
+template <typename T>
+MOBULA_KERNEL scatter_max_kernel(int64_t n, View<const T, 2> x, const int64_t* at, View<T, 2> y) {
+  parfor(n, [&](int64_t i) {
+    for (int64_t j = 0; j < x.shape(1); ++j) atomic_max(x(i, j), &y(at[i], j));
+  });
+}"""
+
+
+def adamw(shapes: Sequence[tuple[int, ...]], rounds: int, name: str) -> Iterator[Row]:
+    makers = {
+        "ours": FusedAdamW,
+        **{x: functools.partial(torch.optim.AdamW, **{x: True}) for x in ("fused", "foreach")},
+    }
+    values, gradients = ([*map(torch.randn, shapes)] for _ in range(2))
+    params = {kind: [torch.nn.Parameter(x.clone()) for x in values] for kind in makers}
+    for own in params.values():
+        for p, gradient in zip(own, gradients, strict=True):
+            p.grad = gradient
+    steps = {kind: make(params[kind]).step for kind, make in makers.items()}
+    median_seconds(steps, 3)
+    agree(name, params["ours"], params["fused"], kinks=0)
+    times = median_seconds(steps, rounds)
+    yield Row(name, times["ours"], "fused=True", times["fused"], 1)
+    yield Row(name, times["ours"], "foreach=True", times["foreach"], 3)
+
+
+def with_backward(function: Callable[[], torch.Tensor], leaves: Sequence[torch.Tensor]) -> Callable:
+    torch.manual_seed(1)
+    dy = torch.randn_like(function())
+    return lambda: [y := function(), *torch.autograd.grad(y, leaves, dy)]
+
+
+def scatter_max(rows: int, width: int, segments: int, name: str) -> Iterator[Row]:
+    op = mobula.from_kernel(SCATTER_MAX, "x[n, c], at[n] -> y[m, c] = -inf")
+    x, at = torch.randn(rows, width, requires_grad=True), torch.randperm(rows) % segments
+    start, index = torch.full((segments, width), -torch.inf), at[:, None].expand_as(x)
+    runs = {
+        "ours": with_backward(lambda: op(x, at, m=segments), [x]),
+        "scatter_reduce": with_backward(lambda: start.scatter_reduce(0, index, x, "amax"), [x]),
+    }
+    agree(name, *(run() for run in runs.values()), kinks=0)
+    yield against_best(name, median_seconds(runs), 2)
+
+
+CASES = {
+    "AdamW over 400 small tensors": functools.partial(adamw, SMALL, 51),
+    "AdamW over GPT-2's shapes": functools.partial(adamw, GPT2, 5),
+    "scatter_max of 200K rows of 64, with backward": functools.partial(
+        scatter_max, 200_000, 64, 10_000
+    ),
+    "scatter_max of 4M numbers, with backward": functools.partial(scatter_max, 1 << 22, 1, 1 << 16),
+}
+
+
+def measure(is_chosen: Callable[[str], bool]) -> Iterator[Row]:
+    for name in filter(is_chosen, CASES):
+        torch.manual_seed(0)
+        yield from CASES[name](name)
