@@ -26,6 +26,11 @@ MOBULA_KERNEL scatter_max_kernel(int64_t n, View<const T, 2> x, const int64_t* a
     for (int64_t j = 0; j < x.shape(1); ++j) atomic_max(x(i, j), &y(at[i], j));
   });
 }"""
+SCATTER_NUMBERS = """
+template <typename T>
+MOBULA_KERNEL scatter_max_kernel(int64_t n, const T* x, const int64_t* at, T* y) {
+  parfor(n, [&](int64_t i) { atomic_max(x[i], y + at[i]); });
+}"""
 
 
 def adamw(shapes: Sequence[tuple[int, ...]], rounds: int, name: str) -> Iterator[Row]:
@@ -52,10 +57,14 @@ def with_backward(function: Callable[[], torch.Tensor], leaves: Sequence[torch.T
     return lambda: [y := function(), *torch.autograd.grad(y, leaves, dy)]
 
 
-def scatter_max(rows: int, width: int, segments: int, name: str) -> Iterator[Row]:
-    op = mobula.from_kernel(SCATTER_MAX, "x[n, c], at[n] -> y[m, c] = -inf")
-    x, at = torch.randn(rows, width, requires_grad=True), torch.randperm(rows) % segments
-    start, index = torch.full((segments, width), -torch.inf), at[:, None].expand_as(x)
+def scatter_max(shape: tuple[int, ...], segments: int, name: str) -> Iterator[Row]:
+    if row := shape[1:]:
+        op = mobula.from_kernel(SCATTER_MAX, "x[n, c], at[n] -> y[m, c] = -inf")
+    else:
+        op = mobula.from_kernel(SCATTER_NUMBERS, "x[n], at[n] -> y[m] = -inf")
+    x, at = torch.randn(shape, requires_grad=True), torch.randperm(shape[0]) % segments
+    start = torch.full((segments, *row), -torch.inf)
+    index = at[:, None].expand_as(x) if row else at
     runs = {
         "ours": with_backward(lambda: op(x, at, m=segments), [x]),
         "scatter_reduce": with_backward(lambda: start.scatter_reduce(0, index, x, "amax"), [x]),
@@ -68,9 +77,9 @@ CASES = {
     "AdamW over 400 small tensors": functools.partial(adamw, SMALL, 51),
     "AdamW over GPT-2's shapes": functools.partial(adamw, GPT2, 5),
     "scatter_max of 200K rows of 64, with backward": functools.partial(
-        scatter_max, 200_000, 64, 10_000
+        scatter_max, (200_000, 64), 10_000
     ),
-    "scatter_max of 4M numbers, with backward": functools.partial(scatter_max, 1 << 22, 1, 1 << 16),
+    "scatter_max of 4M numbers, with backward": functools.partial(scatter_max, (1 << 22,), 1 << 16),
 }
 
 

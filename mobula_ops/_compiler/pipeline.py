@@ -64,6 +64,7 @@ from .targets.cuda_kernel import print_test_of_bounds, print_thread
 from .targets.derivative_kernel import print_derivative
 from .targets.devices import drop_gpu_code
 from .targets.elements import loop_over_elements, mark_elements
+from .targets.extremes import find_extremes_alone
 from .targets.forward_kernel import print_forward
 from .targets.groups import map_groups
 from .targets.lanes.choosing import choose_lanes
@@ -183,6 +184,8 @@ def derivation(
         yield drop_gpu_code
     yield map_groups
     yield simplify
+    if device is Device.CPU:
+        yield find_extremes_alone
     yield widen_scratch
     yield use_private_sums
     if device is not Device.GPU:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -138,7 +139,8 @@ def _runner(
     record, adapter, numbers = call.record, call.adapter, call.values.numbers
     if not all(x is ABSENT or type(x) in PLAIN_NUMBERS for x in numbers):
         raise NeedsPython
-    if call.state is not None:  # A subclass may have checks that depend on the numbers.
+    if type(call.state) is not SimpleNamespace:
+        # It is a subclass, whose checks may depend on the numbers.
         for item in items:
             call.prepare(item)
     device = adapter.describe(items[0][present[0]]).device
