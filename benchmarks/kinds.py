@@ -1,4 +1,4 @@
-"""Extensions that need more than float32 arrays: an optimiser's lists, scatter_max and complex numbers."""
+"""Extensions that need more than float32 arrays: complex numbers, lists and scatter_max."""
 
 from __future__ import annotations
 
@@ -31,6 +31,19 @@ template <typename T>
 MOBULA_KERNEL scatter_max_kernel(int64_t n, const T* x, const int64_t* at, T* y) {
   parfor(n, [&](int64_t i) { atomic_max(x[i], y + at[i]); });
 }"""
+
+ROTARY = """
+template <typename T>
+MOBULA_KERNEL rotary_kernel(int64_t b, int64_t s, int64_t h, int64_t c, View<const T, 4> x,
+                            View<const T, 2> turn, View<T, 4> y) {
+  parfor(b * s, [&](int64_t i) {
+    const int64_t a = i / s, t = i % s;
+    for (int64_t k = 0; k < h; ++k) {
+      for (int64_t j = 0; j < c; ++j) y(a, t, k, j) = x(a, t, k, j) * turn(t, j);
+    }
+  });
+}"""
+PRODUCT = "template <typename T> MOBULA_DEVICE T product(T x, T turn) { return x * turn; }"
 
 
 def adamw(shapes: Sequence[tuple[int, ...]], rounds: int, name: str) -> Iterator[Row]:
@@ -73,7 +86,22 @@ def scatter_max(shape: tuple[int, ...], segments: int, name: str) -> Iterator[Ro
     yield against_best(name, median_seconds(runs), 2)
 
 
+def rotary(is_formula: bool, name: str) -> Iterator[Row]:
+    x = torch.randn(4, 512, 16, 64, dtype=torch.complex64, requires_grad=True)
+    turn = torch.polar(torch.ones(512, 64), torch.randn(512, 64))
+    if is_formula:
+        op = functools.partial(mobula.elementwise(PRODUCT), x, turn[:, None])
+    else:
+        signature = "x[b, s, h, c], turn[s, c] -> y[b, s, h, c]"
+        op = functools.partial(mobula.from_kernel(ROTARY, signature, overwrites=["y"]), x, turn)
+    runs = {"ours": with_backward(op, [x]), "torch": with_backward(lambda: x * turn[:, None], [x])}
+    agree(name, *([*map(torch.view_as_real, run())] for run in runs.values()), kinks=0)
+    yield against_best(name, median_seconds(runs), 1)
+
+
 CASES = {
+    "A complex rotary embedding, with backward": functools.partial(rotary, False),
+    "A complex rotary embedding as a formula, with backward": functools.partial(rotary, True),
     "AdamW over 400 small tensors": functools.partial(adamw, SMALL, 51),
     "AdamW over GPT-2's shapes": functools.partial(adamw, GPT2, 5),
     "scatter_max of 200K rows of 64, with backward": functools.partial(

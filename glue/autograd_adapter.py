@@ -16,7 +16,7 @@ from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._operators import writes
 from mobula_ops._operators.frameworks import Program
 from mobula_ops._operators.record import Arrays
-from mobula_ops.glue.hosted import HostAdapter, Step
+from mobula_ops.glue.hosted import HostAdapter, Step, conjugated
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
 
@@ -64,7 +64,7 @@ def _run_forward(*inputs: Array, step: Step) -> tuple[Array, ...]:
 
 
 def _run_backward(dy: Arrays, *inputs: Array, step: Step, wanted: Sequence[int]) -> Any:
-    found = step.backward(dy, [k in wanted for k in range(len(inputs))])
+    found = conjugated(step.backward(conjugated(dy), [k in wanted for k in range(len(inputs))]))
     return tuple(np.zeros(np.shape(inputs[k])) if found[k] is None else found[k] for k in wanted)
 
 

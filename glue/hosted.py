@@ -142,7 +142,8 @@ class HostAdapter(FrameworkAdapter):
         def repeated(*varied: Array) -> list[Array]:
             return [y for _ in range(passes) for y in function(*varied)]
 
-        return self.pull_back(repeated, inputs, [*dy] * passes)
+        found = self.pull_back(repeated, inputs, conjugated(dy) * passes)
+        return found and conjugated(found)
 
     def _constant(self, array: Array) -> Array:
         """The view of a parameter, which gets no gradient."""
@@ -168,9 +169,16 @@ def naming_writes(name: str) -> Iterator[None]:
 
 def narrowed(values: Array, name: str) -> Array:
     """Converts 64-bit values for a framework without them. Integers must fit in 32 bits."""
-    if values.dtype.itemsize < 8:
+    if values.real.itemsize < 8:
         return values
-    result = values.astype(f"{values.dtype.kind}4")
-    if values.dtype.kind != "f" and (result != values).any():
+    result = values.astype(f"{values.dtype.kind}{values.itemsize // 2}")
+    if values.dtype.kind not in "fc" and (result != values).any():
         raise ArgumentValueError(f"A result does not fit {result.dtype}, which {name} gives it.")
     return result
+
+
+def conjugated(gradients: Arrays) -> list[Array]:
+    """JAX's and autograd's complex gradients are the conjugates of those that backward has."""
+    return [
+        g.conj() if getattr(getattr(g, "dtype", None), "kind", "") == "c" else g for g in gradients
+    ]

@@ -6,8 +6,9 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from mobula_ops._dtypes import BFLOAT16, from_numpy, numpy_storage
-from mobula_ops._memory.numpy_memory import NumpyMemory, round_to_bfloat16
+from mobula_ops._dtypes import from_numpy, numpy_storage
+from mobula_ops._memory.narrow_floats import encoded
+from mobula_ops._memory.numpy_memory import NumpyMemory
 from mobula_ops._memory.protocol import Array, Description
 from mobula_ops._memory.registry import ADAPTERS
 from mobula_ops._operators.call import Call
@@ -24,8 +25,8 @@ class NumpyAdapter(NumpyMemory, FrameworkAdapter):
 
     def matmul(self, a: Array, b: Array) -> Array:
         product = np.matmul(self.to_numpy(a), self.to_numpy(b))
-        if from_numpy(a.dtype) is BFLOAT16:
-            return round_to_bfloat16(product).view(a.dtype)
+        if (dtype := from_numpy(a.dtype)) and dtype.is_stand_in:
+            return encoded(product, dtype).view(a.dtype)
         return np.asarray(product)
 
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The functions of mobula/lanes/math.h and half.h, at each width, against other libraries."""
+"""The functions of mobula/lanes/math.h and narrow_floats.h, at each width, against other libraries."""
 
 import functools
 import math
@@ -119,7 +119,7 @@ def listed(expressions):
 
 SOURCE = f"""
 #include "mobula/float_mode.h"
-#include "mobula/lanes/half.h"
+#include "mobula/lanes/narrow_floats.h"
 #include "mobula/lanes/math.h"
 
 MOBULA_FUNC void toggle_flushing() {{

@@ -41,12 +41,12 @@ def placed_like(values: Array, inputs: Arrays) -> Array:
 
 def is_lacking(description: Description) -> bool:
     """Whether JAX, as it is now set, has no such dtype."""
-    return description.dtype.numpy.itemsize == 8 and not jax.config.jax_enable_x64
+    return description.dtype.part.numpy.itemsize == 8 and not jax.config.jax_enable_x64
 
 
 def narrowed(description: Description) -> Description:
     """What JAX makes of such an array."""
-    name = description.dtype.name.replace("64", "32")
+    name = description.dtype.name.replace("64", "32").replace("128", "64")
     return description._replace(dtype=DTYPES[name]) if is_lacking(description) else description
 
 

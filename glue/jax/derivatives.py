@@ -81,7 +81,7 @@ class Differentiable:
     ) -> list[Array]:
         """Each output's tangent, or None. `fixed` has the inputs and then the residuals."""
         passes, wanted = self._passes, [tangent is not None for tangent in tangents]
-        is_float = [jnp.issubdtype(y.dtype, jnp.floating) for y in outputs]
+        is_float = [jnp.issubdtype(y.dtype, jnp.inexact) for y in outputs]
         if not (any(wanted) and any(is_float)):
             return [None] * len(outputs)
 
@@ -91,10 +91,13 @@ class Differentiable:
             return [*compress(passes.model.tangents(_OPERATIONS, inputs, given), is_float)]
 
         def transpose(fixed: Arrays, gradients: Arrays) -> Arrays:
-            return backward(fixed, wanted, spread(gradients, is_float))
+            return hosted.conjugated(
+                backward(fixed, wanted, spread(hosted.conjugated(gradients), is_float))
+            )
 
         def transpose_batch(fixed: Arrays, gradients: Arrays, fronts: Sequence[Shape]) -> Arrays:
-            return of_batch(fixed, wanted, spread(gradients, is_float), fronts)  # type: ignore[no-any-return]
+            dy = spread(hosted.conjugated(gradients), is_float)
+            return hosted.conjugated(of_batch(fixed, wanted, dy, fronts))
 
         holders = [jax.ShapeDtypeStruct(y.shape, y.dtype) for y in compress(outputs, is_float)]
         linear = LinearMap(

@@ -21,7 +21,8 @@ from mobula_ops.glue.mxnet import history, memory
 from mobula_ops.glue.mxnet.mobulaop import ListLikeShape
 from mobula_ops.glue.numpy_adapter import ADAPTER as NUMPY
 
-_MISSING_DTYPES = {DTYPES[name] for name in ("int16", "uint16", "uint32", "uint64")}
+_INTEGERS_AND_FLOATS = ("int8", "uint8", "int32", "int64", "float16", "float32", "float64")
+_DTYPES = {DTYPES[name] for name in ("bool", "bfloat16", *_INTEGERS_AND_FLOATS)}
 
 
 class NDArrayAdapter(ArrayAdapter):
@@ -79,7 +80,7 @@ class NDArrayAdapter(ArrayAdapter):
 
     def empty(self, description: Description) -> Array:
         dtype, shape, device = description
-        if dtype in _MISSING_DTYPES:
+        if dtype not in _DTYPES:
             raise ArgumentTypeError(f"MXNet has no arrays of {dtype}.")
         if shape and 0 < math.prod(shape) < 2**31:
             return memory.allocate(description)

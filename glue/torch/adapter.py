@@ -28,6 +28,7 @@ from mobula_ops.glue.torch.tensors import (
     PLAIN_CLASSES,
     TensorAdapter,
     guarded_by,
+    is_float,
     is_making_fx,
     is_wrapper,
 )
@@ -118,7 +119,7 @@ class TorchAdapter(TensorAdapter, FrameworkAdapter):
         return self.seed_from_array(whole, beside)
 
     def seed_from_array(self, seed: Array, beside: Array | None) -> Array:
-        if seed.numel() == 1 and not (seed.is_floating_point() or seed.is_complex()):
+        if seed.numel() == 1 and not is_float(seed):
             seed = seed.reshape(()).long()
             seed = torch.stack([seed, seed >> 32]).int()
         if seed.shape != (2,) or seed.dtype != torch.int32:

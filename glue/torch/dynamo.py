@@ -26,8 +26,8 @@ from mobula_ops.glue.torch.node import Node
 _ARRAY, _SIZE, _DTYPE, _SCALAR_TYPE = (
     f"mobula: {kind}" for kind in ("array", "size", "dtype", "type")
 )
-_SCALAR_TYPES = tuple((d.name, d.numpy.type) for d in DTYPES.values() if not d.numpy.names)
-_PLAIN = (bool, int, float, str, type(None), torch.dtype)
+_SCALAR_TYPES = tuple((d.name, d.numpy.type) for d in DTYPES.values() if not d.is_stand_in)
+_PLAIN = (bool, int, float, complex, str, type(None), torch.dtype)
 # The outcome of tracing a call is one of these, or else a digest of the nodes that it has made.
 _CANNOT_TRACE, _CANNOT_CACHE = "cannot be traced", "cannot be cached"
 _last = threading.local()

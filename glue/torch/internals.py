@@ -264,6 +264,7 @@ _SYMBOLS = (
     "aoti_torch_get_storage_offset",
     "aoti_torch_get_dtype",
     "_ZN2at6native6is_negERKNS_6TensorE",
+    "_ZN2at6native7is_conjERKNS_6TensorE",
     "_ZN2at6native12is_inferenceERKNS_6TensorE",
     "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
     "_ZN2at15get_num_threadsEv",

@@ -18,7 +18,7 @@ from mobula_ops._errors import OperatorError, about
 from mobula_ops._memory.protocol import Array
 from mobula_ops.glue.torch import internals
 from mobula_ops.glue.torch.node import Node
-from mobula_ops.glue.torch.tensors import graph_being_made
+from mobula_ops.glue.torch.tensors import graph_being_made, is_float
 
 _CONTROL_FLOW = "torch.cond, or another higher-order operator,"
 # Two fields in the recipe of a compiled graph's node: whether the graph draws the call's seed, and
@@ -119,7 +119,7 @@ def _integer_draws(calls: list[Any]) -> list[Any]:
     while pending:
         for source in pending.pop().all_input_nodes:
             value = source.meta.get("val")
-            is_integer = isinstance(value, torch.Tensor) and not value.is_floating_point()
+            is_integer = isinstance(value, torch.Tensor) and not is_float(value)
             if is_integer and source not in found:
                 found[source] = _is_draw(source)
                 pending.append(source)

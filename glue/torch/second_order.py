@@ -24,7 +24,7 @@ from mobula_ops._operators.nested import leaves, spread, substituted
 from mobula_ops._operators.record import Arrays, Flags, Saved
 from mobula_ops.glue.torch import autocast, internals, transforms
 from mobula_ops.glue.torch.symbolic import RECORDING
-from mobula_ops.glue.torch.tensors import guard, guarded_by
+from mobula_ops.glue.torch.tensors import guard, guarded_by, is_float
 
 # These methods take a tensor's values out of autograd's sight.
 _ESCAPES = {"data_ptr", "item", "tolist", "numpy", "__array__", "__float__", "__dlpack__"}
@@ -78,7 +78,7 @@ class _Gradient(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: Array | None) -> Any:
         """The pullback is linear, so the pullback of the pullback is forward mode."""
         tensors = transforms.primals(ctx.saved_tensors)
-        needed = [t is not None and t.is_floating_point() for t in tangents]
+        needed = [t is not None and is_float(t) for t in tangents]
         with internals.forward_mode(True):
             results, pullback = _linearised(ctx.step, tensors, needed)
             pushforward = torch.func.vjp(pullback, tuple(map(torch.ones_like, results)))[1]
@@ -171,7 +171,7 @@ def refusal(name: str, reason: str) -> OperatorError:
 def _is_discrete(value: Any) -> bool:
     """Whether a value is of a kind that cannot vary smoothly with an input."""
     if isinstance(value, torch.Tensor):
-        return not value.is_floating_point()
+        return not is_float(value)
     if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biu"
     return value is None or isinstance(value, numbers.Integral | str | torch.dtype | torch.device)
@@ -208,4 +208,4 @@ class _Watch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 def _floats(value: Any) -> list[Array]:
-    return [x for x in leaves(value) if isinstance(x, torch.Tensor) and x.is_floating_point()]
+    return [x for x in leaves(value) if isinstance(x, torch.Tensor) and is_float(x)]

@@ -109,8 +109,9 @@ class TensorAdapter(ArrayAdapter):
 
     def strides(self, array: Array) -> Shape | None:
         size = array.itemsize
-        # The memory of a negated view holds the values from before the negation.
-        if array.is_contiguous() and not array.is_neg() and _is_aligned(array, size):
+        # The memory of a negated or conjugated view holds the values from before that.
+        is_lazy = array.is_neg() or array.is_conj()
+        if array.is_contiguous() and not is_lazy and _is_aligned(array, size):
             return None
         return tuple(stride * size for stride in array.stride())
 
@@ -184,7 +185,8 @@ class TensorAdapter(ArrayAdapter):
         return products.matmul(a, b)
 
     def to_numpy(self, array: Array) -> Array:
-        return (array.float() if array.dtype is torch.bfloat16 else array).numpy(force=True)
+        dtype = _OUR_DTYPES.get(array.dtype)
+        return (array.float() if dtype and dtype.is_stand_in else array).numpy(force=True)
 
     def owns_memory(self, array: Array, is_buffer: bool) -> bool:
         if type(array) is not torch.Tensor or array.requires_grad or array.layout is not _STRIDED:
@@ -294,6 +296,11 @@ def _prefer_huge_pages(tensor: Array) -> None:
     if not internals.is_transformed():
         skipped = -tensor.data_ptr() % mmap.PAGESIZE
         _madvise(tensor.data_ptr() + skipped, tensor.nbytes - skipped, mmap.MADV_HUGEPAGE)
+
+
+def is_float(tensor: Array) -> bool:
+    """Whether it is real or complex floating-point, and so can have a gradient."""
+    return bool(tensor.is_floating_point() or tensor.is_complex())
 
 
 def is_wrapper(tensor: Array) -> bool:

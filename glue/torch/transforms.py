@@ -16,7 +16,7 @@ from mobula_ops._operators.frameworks import adapter_for
 from mobula_ops._operators.nested import spread
 from mobula_ops._operators.record import Arrays, Flags, Operations, Parameters, Record
 from mobula_ops.glue.torch import internals, recomputing
-from mobula_ops.glue.torch.tensors import TORCH_DTYPES
+from mobula_ops.glue.torch.tensors import TORCH_DTYPES, is_float
 
 
 def _apply(record: Record, inputs: Arrays, parameters: Parameters) -> Arrays:
@@ -42,7 +42,7 @@ OPERATIONS = Operations(torch, _apply, lambda x, dtype: x.to(TORCH_DTYPES[dtype.
 
 
 def tangents(call: Call, inputs: Arrays, given: Arrays) -> list[Array]:
-    floats = [t if t is not None and t.is_floating_point() else None for t in given]
+    floats = [t if t is not None and is_float(t) else None for t in given]
     inputs = primals(inputs)
     # torch has turned forward mode off here, which would make an outer jvp see a constant.
     with internals.forward_mode(True):

@@ -41,6 +41,7 @@ from .results import (
     compare,
     first_difference,
     is_drowned,
+    widest,
 )
 from .rows import check_rows
 from .sample import Sample, seed
@@ -289,6 +290,8 @@ class _Checks:
         sample = self.sample
         if sample.coarsest is None:
             raise Skip("there is no floating-point input")
+        if not dtype.as_complex and any(x and x.dtype.is_complex for x in sample.inputs):
+            raise Skip("no complex dtype has such parts")
         narrow = min(dtype, sample.coarsest, key=lambda d: d.numpy.itemsize)
         inputs = sample.rounded(narrow, held_as=dtype)
         if any(
@@ -301,7 +304,7 @@ class _Checks:
         found = self._if_supported(
             torch if dtype is BFLOAT16 and isinstance(torch, FrameworkAdapter) else NUMPY, inputs
         )
-        if all(x.dtype is dtype for x in sample.inputs if x and x.dtype.is_float):
+        if all(x.dtype.part is dtype for x in sample.inputs if x and x.dtype.is_float):
             return "the samples' own"
         if narrow is not dtype:
             self._compare(found, "the samples' own dtype")
@@ -348,7 +351,8 @@ class _Checks:
         for label, (_, dtype) in self._baseline.items():
             if found[label].dtype is not dtype:
                 raise Failure(f"{label} is {found[label].dtype}, but on NumPy it is {dtype}.")
-        if any(sample.wanted):
+        # torch cannot add 8-bit floats.
+        if any(sample.wanted) and sample.coarsest and sample.coarsest.numpy.itemsize > 1:
             self._compare(
                 sample.run(adapter, device, passes=2), "twice one backward pass", self._doubled()
             )
@@ -362,7 +366,7 @@ def _reference_outputs(
     """Calls the reference with floating-point inputs as float64, and the keywords it declares."""
     originals = split(sample.record, args, kwargs)[0]
     wide = {
-        id(given): x.array.astype(np.float64 if x.dtype.is_float else x.array.dtype)
+        id(given): widest(x.array).copy() if x.dtype.is_float else x.array.copy()
         for given, x in zip(originals, sample.inputs, strict=False)
         if x
     }

@@ -14,6 +14,7 @@ from .._operators.call import Call
 from .._operators.record import Parameters, Record
 from .._operators.tape import run_on_tape
 from ..glue.numpy_adapter import ADAPTER
+from .results import widest
 
 
 class Mismatch(NamedTuple):
@@ -29,21 +30,24 @@ class Mismatch(NamedTuple):
 
 
 class Differences:
-    """An operator's gradients at one point. They are computed in float64 if it takes that."""
+    """An operator's gradients at one point. They are computed in float64 if it takes that.
+
+    A complex array is held as a real one, with a last axis for its two parts.
+    """
 
     def __init__(
         self, record: Record, inputs: Sequence[Any], parameters: Parameters, wanted: Sequence[bool]
     ) -> None:
         self._record, self._parameters = record, parameters
-        self.inputs: list[Any] = [
-            x if x is None else x.astype(np.float64 if x.dtype.kind == "f" else x.dtype, order="C")
-            for x in inputs
+        self._arrays: list[Any] = [
+            x if x is None else (widest(x) if x.dtype.kind in "fc" else x).copy() for x in inputs
         ]
         try:
-            outputs, tape = run_on_tape(Call(record, ADAPTER, parameters), self.inputs)
+            given, tape = run_on_tape(Call(record, ADAPTER, parameters), self._arrays)
         except TypeError:
-            self.inputs = [x if x is None else x.copy() for x in inputs]
-            outputs, tape = run_on_tape(Call(record, ADAPTER, parameters), self.inputs)
+            self._arrays = [x if x is None else x.copy() for x in inputs]
+            given, tape = run_on_tape(Call(record, ADAPTER, parameters), self._arrays)
+        self.inputs, outputs = [*map(_in_parts, self._arrays)], [*map(_in_parts, given)]
         self.random = np.random.default_rng(0)
         # With equal weights, any softmax or normalisation would pass with a gradient of zero.
         self._weights = [
@@ -52,7 +56,9 @@ class Differences:
         ]
         if not any(wanted) or all(weight is None for weight in self._weights):
             raise ArgumentValueError("gradcheck() needs a floating-point input and output.")
-        self.gradients: list[Any] = tape.backward(self._weights, wanted)
+        pairs = zip(self._weights, given, strict=True)
+        dy = [w.view(y.dtype)[..., 0] if y.dtype.kind == "c" else w for w, y in pairs]  # type: ignore[union-attr]
+        self.gradients: list[Any] = [*map(_in_parts, tape.backward(dy, wanted))]
         self._resolution = max(float(np.finfo(w.dtype).eps) for w in self._weights if w is not None)
 
     def mismatch(
@@ -123,9 +129,11 @@ class Differences:
         for side in (steps, -steps):
             x.flat[group] = centre + side
             places.append(x.flat[group].astype(float))
-            copies = [array if array is None else array.copy() for array in self.inputs]
+            copies = [array if array is None else array.copy() for array in self._arrays]
             with np.errstate(all="ignore"):
-                results.append(ADAPTER.apply(self._record, copies, self._parameters))
+                results.append(
+                    map(_in_parts, ADAPTER.apply(self._record, copies, self._parameters))
+                )
         x.flat[group] = centre
         change = noise = usual = 0.0
         for high, low, weight in zip(*results, self._weights, strict=True):
@@ -142,3 +150,7 @@ class Differences:
             4 * self._resolution * usual,
             places[0] - places[1],
         )
+
+
+def _in_parts(array: Any) -> Any:
+    return array[..., None].view(array.real.dtype) if np.iscomplexobj(array) else array

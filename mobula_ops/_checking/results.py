@@ -9,18 +9,13 @@ import numpy as np
 from .._dtypes import DType
 from .._memory.numpy_memory import index_of
 
-# The relative error that is allowed, and the type's own resolution.
-_PRECISIONS = {
-    "float64": (1e-6, 2.0**-52),
-    "float32": (1e-4, 2.0**-23),
-    "float16": (1e-2, 2.0**-10),
-    "bfloat16": (5e-2, 2.0**-7),
-}
+# The relative error that is allowed. Any other dtype may be off by one step.
+_TOLERANCES = {"float64": 1e-6, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _ROUNDINGS = 4
 
 
 class Values(NamedTuple):
-    # bfloat16 is held as float32.
+    # A dtype that NumPy lacks is held as float32.
     array: Any
     dtype: DType
 
@@ -50,13 +45,11 @@ def compare(
         wanted = expected[label].array
         if array.shape != wanted.shape:
             raise Failure(f"{label} has the shape {array.shape}, but {other} gives {wanted.shape}.")
-        kinds = [d.name for d in (dtype, expected[label].dtype, coarsest) if d and d.is_float]
+        kinds = [d for d in (dtype, expected[label].dtype, coarsest) if d and d.is_float]
         with np.errstate(all="ignore"):
             is_wrong = (array != wanted) & ~((array != array) & (wanted != wanted))
             if dtype.is_float:
-                is_wrong &= ~_is_near(
-                    array, wanted, dtype, *max(map(_PRECISIONS.__getitem__, kinds)), scale
-                )
+                is_wrong &= ~_is_near(array, wanted, dtype, *max(map(_precision, kinds)), scale)
         if is_wrong.any():
             index = index_of(np.flatnonzero(is_wrong)[0], array.shape)
             raise Failure(
@@ -65,30 +58,42 @@ def compare(
             )
 
 
+def _precision(dtype: DType) -> tuple[float, float]:
+    """Its tolerance and its resolution."""
+    resolution = dtype.float_format.resolution
+    return _TOLERANCES.get(dtype.part.name, resolution), resolution
+
+
 def _is_near(
     array: Any, wanted: Any, dtype: DType, tolerance: float, resolution: float, scale: float
 ) -> Any:
     """The bound allows for terms of the array's usual size that have cancelled in an element."""
-    wanted = np.asarray(wanted, np.float64)
+    wanted = widest(wanted)
     bound = tolerance * (np.abs(wanted) + _usual(wanted)) + _ROUNDINGS * resolution * scale
-    overflows = np.isinf(array) & (np.sign(array) * wanted > dtype.highest * (1 - tolerance))
+    overflows = np.isinf(array) & (
+        np.sign(array.real) * wanted.real > dtype.highest * (1 - tolerance)
+    )
     return (np.isfinite(wanted) & (np.abs(array - wanted) <= bound)) | overflows
 
 
 def is_drowned(array: Any, dtype: DType, scale: float) -> bool:
     """Whether the rounding that `compare` allows is over a tenth of these values."""
-    return bool(0 < _usual(array) < 10 * _ROUNDINGS * _PRECISIONS[dtype.name][1] * scale)
+    return bool(0 < _usual(array) < 10 * _ROUNDINGS * dtype.float_format.resolution * scale)
+
+
+def widest(array: Any) -> Any:
+    return np.asarray(array, np.complex128 if np.iscomplexobj(array) else np.float64)
 
 
 def _usual(array: Any) -> float:
-    size = np.abs(np.asarray(array, np.float64))
+    size = np.abs(widest(array))
     sizes = size[np.isfinite(size) & (size > 0)]
     return float(np.quantile(sizes, 0.75)) if sizes.size else 0
 
 
 def first_difference(first: Any, second: Any) -> tuple[int, ...] | None:
     """The first index at which the two arrays differ in their bits."""
-    bits = [np.ascontiguousarray(x).view(f"u{x.itemsize}") for x in (first, second)]
+    bits = [np.ascontiguousarray(x).view(f"V{x.itemsize}") for x in (first, second)]
     places = np.flatnonzero(bits[0] != bits[1])
     return index_of(places[0], first.shape) if places.size else None
 

@@ -36,7 +36,7 @@ class Sample:
             for k, x in enumerate(self.inputs)
         ]
         floats = [x for x in self.inputs if x and x.dtype.is_float]
-        self.coarsest = min((x.dtype for x in floats), key=_digits, default=None)
+        self.coarsest = min((x.dtype.part for x in floats), key=_digits, default=None)
         sizes = [np.abs(x.array[np.isfinite(x.array)]).max(initial=0) for x in floats]
         # The size of the terms that may have cancelled in a result of zero.
         self.scale = min(1.0, float(max(sizes, default=1)))
@@ -51,9 +51,12 @@ class Sample:
         """The inputs, with the floating-point ones rounded to `dtype`."""
 
         def cast(x: Values) -> Values:
+            own, held = (
+                y.accumulator.as_complex or y if x.dtype.is_complex else y for y in (dtype, held_as)
+            )
             with np.errstate(over="ignore"):
-                array = NUMPY.converted(x.array, Description(dtype, x.array.shape, CPU))
-            return Values(NUMPY.to_numpy(array), held_as)
+                array = NUMPY.converted(x.array, Description(own, x.array.shape, CPU))
+            return Values(NUMPY.to_numpy(array), held)
 
         return [cast(x) if x and x.dtype.is_float else x for x in self.inputs]
 
@@ -124,12 +127,14 @@ class Sample:
 
 
 def seed(k: int, output: Description) -> Any:
-    """A gradient for output k, which every floating-point dtype holds exactly."""
+    """A gradient for output k, which each dtype of 16 bits or more holds exactly."""
     random = np.random.default_rng(k)
-    return np.asarray(
-        random.integers(8, 32, output.shape) * random.choice([-1, 1], output.shape) / 16
-    )
+
+    def drawn() -> Any:
+        return random.integers(8, 32, output.shape) * random.choice([-1, 1], output.shape) / 16
+
+    return np.asarray(drawn() + 1j * drawn() if output.dtype.is_complex else drawn())
 
 
-def _digits(dtype: DType) -> tuple[int, bool]:
-    return dtype.numpy.itemsize, dtype.name != "bfloat16"
+def _digits(dtype: DType) -> int:
+    return dtype.float_format.fraction_bits

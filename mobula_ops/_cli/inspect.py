@@ -69,7 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         for direction in ("forward", "backward"):
             print(f"{direction} of the formula {formula.signature}")
             kernel = formula.dense_kernel(direction == "backward")
-            own = [Job(kernel._units, kernel._signature, (d,)) for d in dtypes if d.is_float]
+            own = [Job(kernel._units, kernel._signature, (d,)) for d in dtypes if d.kind == "float"]
             has_failed |= _fails(own, settings)
     for gradient in found.gradients(jobs, settings) if settings.backend != "cpu" else ():
         print(f"gradient of {entry_name(gradient.forward.kernel.__name__, gradient.values)}")

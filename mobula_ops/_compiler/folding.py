@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, BOOL, DType
+from .._dtypes import BOOL, DType
 from .ir import Value, constant
 
 # It takes the operands and the result's dtype, and gives None if it does not apply.
@@ -145,7 +145,7 @@ def converted(number: Any, dtype: DType) -> Value | None:
     """The number as C++ would convert it, or None if that is left to the compiler."""
     if dtype is BOOL:
         return constant(number != 0, BOOL)
-    if dtype is BFLOAT16:
+    if dtype.is_stand_in:
         return constant(number, dtype) if number in (0, 1, -1) else None
     if dtype.is_float:
         # As an array, a large integer is rounded only once.

@@ -32,6 +32,9 @@ CALLABLE = DType("callable", "int", "int", np.dtype("int32"), 0, 2**31 - 1)
 # Neighbouring elements of an array, which a GPU loads together.
 PACK = DType("pack", "auto", "int", np.dtype("int32"), 0, 0)
 
+# What follows a complex parameter's name, in that of the value for each of its parts.
+PARTS = (".real()", ".imag()")
+
 _T = TypeVar("_T")
 
 
@@ -114,6 +117,8 @@ class Memory:
     is_sized_by_launch: bool = False
     # For an output whose signature says so, the value that each element starts with.
     start: Any = None
+    # Whether it is an argument whose elements are each two of these numbers.
+    is_complex: bool = False
 
     @property
     def has_private_sums(self) -> bool:

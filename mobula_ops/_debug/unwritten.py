@@ -16,6 +16,7 @@ from .._memory.numpy_memory import bytes_at, index_of
 from .._memory.protocol import CPU, Array, Description, MemoryAdapter
 
 # Quiet NaNs that no arithmetic makes, though it passes them on.
+# An 8-bit float has too few, and so is treated as an integer is.
 _NANS = {"float16": 0x7F2D, "bfloat16": 0x7FE5, "float32": 0x7FE5A5A5, "float64": 0x7FFCB4B4A << 28}
 # An integer may rightly hold any pattern, so it is blamed only if it holds each of these in turn.
 _BYTES = (0xA5, 0x5B, 0xC3)
@@ -31,9 +32,10 @@ class Filling:
     writers: dict[int, tuple[str, str]] = field(default_factory=dict)
 
     def pattern(self, dtype: DType) -> Any:
-        size = dtype.numpy.itemsize
-        if self.byte is None and dtype.is_float:
-            return np.array(_NANS[dtype.name], f"u{size}")
+        """That of an element, or of each part of a complex one."""
+        size = dtype.part.numpy.itemsize
+        if self.byte is None and dtype.part.name in _NANS:
+            return np.array(_NANS[dtype.part.name], f"u{size}")
         byte = _BYTES[self.attempt] if self.byte is None else self.byte
         return np.full(size, byte, np.uint8).view(f"u{size}")[0]
 
@@ -73,10 +75,11 @@ def checked(
             if array is None:
                 continue
             description = adapter.describe(array)
-            elements, is_float = _elements(adapter, array, description), description.dtype.is_float
+            elements = _elements(adapter, array, description)
+            is_float = description.dtype.part.name in _NANS
             # Negating keeps all of a NaN but its sign.
             differences = (elements ^ filling.pattern(description.dtype)) << np.uint8(is_float)
-            found = np.flatnonzero(differences == 0)
+            found = np.flatnonzero(differences == 0) >> description.dtype.is_complex
             found = suspects[k] = np.intersect1d(found, suspects.get(k, found))
             if found.size and (is_float or attempt == len(_BYTES) - 1):
                 writer = filling.writers.get(elements.ctypes.data)
@@ -88,7 +91,7 @@ def checked(
 
 def _elements(adapter: MemoryAdapter, array: Array, description: Description) -> Any:
     """A view of the elements' bits, which is empty for an array outside the CPU's memory."""
-    size, unsigned = description.byte_count, f"u{description.dtype.numpy.itemsize}"
+    size, unsigned = description.byte_count, f"u{description.dtype.part.numpy.itemsize}"
     if description.device != CPU or size == 0:
         return np.empty(0, unsigned)
     return bytes_at(adapter.address(array, writes=True), size).view(unsigned)

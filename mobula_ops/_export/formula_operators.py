@@ -51,7 +51,7 @@ class FormulaOperator:
             raise ArgumentValueError(f"it has over {_MOST_PARAMETERS} parameters.")
         self._floats = [k for k, x in enumerate(self._parameters) if x.type.template]
         self._used = [*self._variants_in(used)]
-        self._dtypes = [x for x in {*dtypes, *(x.dtype for x in self._used)} if x.is_float]
+        self._dtypes = [x for x in {*dtypes, *(x.dtype for x in self._used)} if x.kind == "float"]
         self._dtypes.sort(key=str)
         if not self._dtypes:
             raise ArgumentValueError("a formula needs a floating-point dtype among --dtypes.")

@@ -35,12 +35,6 @@ _FLAGS = ("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-pthr
 _LINKING = ("-Wl,-z,nodelete", "-Wl,-z,defs", "-ldl")
 # The names that the library and its package take for themselves.
 _RESERVED = ("register_torch", "xla_handler", "FORMAT", "LIBRARY", "mobula_call")
-# Each dtype's number in ONNX, and in XLA.
-_HOST_NUMBERS = {
-    **{"bool": (9, 1), "int8": (3, 2), "int16": (5, 3), "int32": (6, 4), "int64": (7, 5)},
-    **{"uint8": (2, 6), "uint16": (4, 7), "uint32": (12, 8), "uint64": (13, 9)},
-    **{"float16": (10, 10), "bfloat16": (16, 16), "float32": (1, 11), "float64": (11, 12)},
-}
 
 # Compiles a specialisation for a target, as for a bundle.
 Compile = Callable[[Needed, str], tuple[BundledLibrary, bytes]]
@@ -102,7 +96,6 @@ class Library:
             "name": self._name,
             "format": FORMAT_VERSION,
             "dtypes": [*DTYPES.values()],
-            "host_numbers": _HOST_NUMBERS,
             "has_gpu_code": "cuda" in self._targets,
             "min_parallel_work": int(config.MIN_PARALLEL_WORK),
             "compiled_name": MAIN_NAME,

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from .._build.wrapper import TemplateValue
-from .._dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from .._dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
 from .._errors import ArgumentTypeError, ArgumentValueError
 from .._source.signature import Form, Parameter, Signature, Type
 from .binding import Choices
@@ -14,6 +14,8 @@ from .binding import Choices
 # All that deduction needs to know about an argument, and so what specialisations are found by:
 # an array's (dtype, rank), a number's dtype or Python class, or None.
 Kind = Any
+# The first of these that a number has decides.
+_OF_PYTHON = {complex: DTYPES["complex128"], float: FLOAT64, int: INT64, bool: BOOL}
 
 
 class Resolved(NamedTuple):
@@ -50,7 +52,8 @@ class _Deduction:
         arrays = [(p, kind) for p, kind in self._given if p.type.is_array]
         for parameter, (dtype, rank) in arrays:
             if parameter.type.template and not parameter.type.accumulates:
-                self._propose(parameter.type.template, dtype, parameter)
+                value = dtype.part if parameter.type.is_complex else dtype
+                self._propose(parameter.type.template, value, parameter)
             if isinstance(parameter.type.rank, str):
                 self._propose(parameter.type.rank, rank, parameter)
         for template in signature.templates:
@@ -76,7 +79,7 @@ class _Deduction:
         numbers = [
             (p, kind)
             for p, kind in self._given
-            if p.type.form is Form.NUMBER and p.type.template == name and not p.type.accumulates
+            if p.type.form is Form.NUMBER and p.type.element == name
         ]
         for parameter, kind in numbers:
             if isinstance(kind, DType):
@@ -84,7 +87,7 @@ class _Deduction:
                 self._check(parameter, kind, 0)
         if name not in self._values and default is not None:
             self._values[name], self._origins[name] = self._dtype(default), "its default"
-        for python_class, dtype in ((float, FLOAT64), (int, INT64), (bool, BOOL)):
+        for python_class, dtype in _OF_PYTHON.items():
             for parameter, kind in numbers:
                 if kind is python_class:
                     self._propose(name, dtype, parameter)
@@ -115,14 +118,20 @@ class _Deduction:
     def _explained(self, kind: Type) -> str:
         if kind.template is None:
             return f"{kind} needs {kind.dtype}"
-        name = f"acc_t<{kind.template}>" if kind.accumulates else kind.template
+        name = kind.element.replace("::mobula_ops::", "").replace("::std::", "")
         return f"{name} is {self._dtype(kind)} ({self._origins[kind.template]})"
 
     def _dtype(self, kind: Type) -> DType | None:
         if kind.template is None:
             return kind.dtype
         dtype: DType = self._value(kind.template)
-        return dtype.accumulator if kind.accumulates else dtype
+        dtype = dtype.accumulator if kind.accumulates else dtype
+        if kind.is_complex and not dtype.as_complex:
+            raise ArgumentTypeError(
+                f"{self._signature.name}(): {kind.template} is {dtype} "
+                f"({self._origins[kind.template]}), but `{kind}` needs float32 or float64."
+            )
+        return dtype.as_complex if kind.is_complex else dtype
 
     def _rank(self, kind: Type) -> int:
         return int(self._value(kind.rank) if isinstance(kind.rank, str) else kind.rank or 0)

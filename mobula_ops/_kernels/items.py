@@ -46,7 +46,7 @@ class ItemRunner(NativeRunner):
         self.first_slot = len(self.words) - layout.count
         # For each number that is given: its position among the call's, its dtype, and its word.
         self.numbers = [
-            (x.position, dtype, self.first_slot + slot)
+            (x.position, dtype.part, self.first_slot + slot)
             for x, dtype, slot in zip(operands, resolved.dtypes, layout.starts, strict=True)
             if isinstance(x, Number) and numbers[x.position] is not ABSENT and dtype
         ]

@@ -185,7 +185,7 @@ def _number_rule(value: Any, slot: int, dtype: DType, is_count: bool) -> Any:
     kind = type(value)
     is_numpy = kind.__module__ == "numpy" and isinstance(value, np.generic)
     is_whole = kind in (int, bool) or (is_numpy and value.dtype.kind in "iu")
-    if dtype.is_float:
+    if dtype.is_float:  # An imaginary part stays zero.
         is_real = is_whole or kind is float or (is_numpy and value.dtype.kind == "f")
         rule = _Rule(_REAL, kind, slot, overflow=OVERFLOW[dtype], underflow=UNDERFLOW[dtype])
         return is_real and rule

@@ -13,33 +13,42 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, DTYPES, FLOAT32, FLOAT64, DType, as_dtype
+from .._dtypes import DTYPES, NARROW, DType, as_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError, summary
 from .._memory.registry import memory_adapter_for
 
-Number = int | float
+Number = Any  # An int, a float or a complex.
 
-# Halfway from the largest value to the next power of two, where rounding starts to give infinity.
-OVERFLOW = {
-    dtype: (dtype.highest + 2.0 ** math.ceil(math.log2(dtype.highest))) / 2
-    for dtype in (DTYPES["float16"], BFLOAT16, FLOAT32)
-}
-OVERFLOW[FLOAT64] = math.inf
-# Half of the smallest value, which rounds to 0. In float32 and float64 that is no error, because
-# a power such as Adam's `beta**step` rightly ends as 0, where an everyday `eps` never does.
-UNDERFLOW = {DTYPES["float16"]: 2.0**-25, BFLOAT16: 2.0**-134, FLOAT32: 0.0, FLOAT64: 0.0}
+
+def _overflow(dtype: DType) -> float:
+    """Half a step above the largest value, where rounding stops giving that value."""
+    step = dtype.float_format.resolution * 2.0 ** (math.frexp(dtype.highest)[1] - 1)
+    return dtype.highest + step / 2
+
+
+def _underflow(dtype: DType) -> float:
+    """Half of the smallest value, which rounds to 0. In float32 and float64 that is no error.
+
+    A power such as Adam's `beta**step` rightly ends as 0, where an everyday `eps` never does.
+    """
+    form = dtype.float_format
+    return 2.0 ** (form.lowest_exponent - form.fraction_bits - 1) if dtype in NARROW else 0.0
+
+
+OVERFLOW = {dtype: _overflow(dtype) for dtype in DTYPES.values() if dtype.is_float}
+UNDERFLOW = {dtype: _underflow(dtype) for dtype in OVERFLOW}
 
 
 def read_number(value: Any) -> tuple[Number, DType | None]:
     """The number, and its dtype if it comes with one."""
-    if type(value) in (int, float, bool):
+    if type(value) in (int, float, bool, complex):
         return value, None
     if isinstance(value, ctypes._SimpleCData):
         if not isinstance(value, ctypes.c_void_p) and isinstance(value.value, int | float):
             return value.value, as_dtype(type(value))
     elif isinstance(value, np.generic):
         if dtype := as_dtype(value.dtype):
-            return (float(value) if dtype.is_float else value.item()), dtype
+            return (float(value) if dtype.kind == "float" else value.item()), dtype
         if isinstance(value, np.floating):
             return float(value), None
     elif isinstance(value, numbers.Integral):
@@ -60,7 +69,11 @@ def read_number(value: Any) -> tuple[Number, DType | None]:
 
 
 def fitted(number: Number, dtype: DType) -> Number:
-    """The number as an int or a float, whichever `dtype` is."""
+    """The number as an int, a float or a complex, whichever `dtype` is."""
+    if dtype.is_complex:
+        return complex(fitted(number.real, dtype.part), fitted(number.imag, dtype.part))
+    if isinstance(number, complex):
+        raise ArgumentTypeError(f"is {number}, but {dtype} holds only real numbers.")
     if dtype.kind == "float":
         try:
             result = float(number)

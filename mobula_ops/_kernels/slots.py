@@ -29,7 +29,7 @@ IS_ITEM, STARTS_LIST, ENDS_LIST = 8, 16, 32
 FLAGS_SLOT = len(HEADER) - 1
 # The address and the length that go before a seed that is a plain number.
 NO_SEED_ARRAY = (0, 2)
-_WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d"}
+_WIRE_CODES = {"int": "q", "uint": "Q", "bool": "Q", "float": "d", "complex": "dd"}
 
 
 class SlotLayout:
@@ -62,6 +62,8 @@ class SlotLayout:
     def put(self, slots: list[Any], k: int, *values: Any, is_given: Any = 1) -> None:
         """Marks parameter k as given, and stores its values. Those not given stay zeros."""
         start = self.starts[k]
+        if values and type(values[0]) is complex:
+            values = values[0].real, values[0].imag
         if self._has_flag[k]:
             slots[start - 1] = is_given
         slots[start : start + len(values)] = values

@@ -13,8 +13,8 @@ from .numpy_memory import NumpyMemory, array_at
 from .protocol import Array, Description, Device, Shape
 from .registry import ADAPTERS
 
-# The codes that DLPack uses for kinds of dtype, kinds of device, flags and default streams.
-_KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
+# The codes that DLPack uses for dtypes, kinds of device, flags and default streams.
+_DTYPES = {(x.codes.dlpack, 8 * x.numpy.itemsize): x for x in DTYPES.values()}
 _HOST, _GPU = (1, 3, 11), (2, 10, 13)
 _READ_ONLY_OR_COPIED = 3
 _DEFAULT_STREAM = {2: 1, 10: 0, 13: 1}
@@ -95,10 +95,9 @@ def _from_dlpack(value: Any) -> Array:
     else:
         raise BufferError("it gives no unused capsule")
 
-    name = f"{_KINDS.get(tensor.code, f'code {tensor.code}, bits ')}{tensor.bits}"
-    dtype = DTYPES.get(name.replace("bool8", "bool")) if tensor.lanes == 1 else None
+    dtype = _DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     if dtype is None:
-        raise unsupported_dtype(name)
+        raise unsupported_dtype(f"with DLPack's code {tensor.code} and {tensor.bits} bits")
     storage, shape = numpy_storage(dtype), tuple(tensor.shape[: tensor.rank])
     steps = tensor.strides[: tensor.rank] if tensor.strides else None
     if 0 in shape and tensor.device_type in _HOST:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .._dtypes import BFLOAT16, bfloat16, from_numpy, unsupported_dtype
+from .._dtypes import from_numpy, unsupported_dtype
 from .._errors import ArgumentTypeError, ArgumentValueError
+from .narrow_floats import decoded, encoded
 from .protocol import CPU, Array, Description, MemoryAdapter, Shape, described
 
 
@@ -45,22 +46,24 @@ class NumpyMemory(MemoryAdapter):
     def strides(self, array: Array) -> Shape | None:
         flags = array.flags
         # The stand-in for bfloat16 is a record, which NumPy takes for aligned at any address.
-        is_aligned = flags.aligned and not (array.dtype.names and array.ctypes.data % 2)
+        is_aligned = flags.aligned and not (
+            array.dtype.names and array.ctypes.data % array.itemsize
+        )
         return None if flags.c_contiguous and is_aligned else tuple(array.strides)
 
     def copy(self, array: Array) -> Array:
         return np.array(array, order="C")
 
     def assign(self, target: Array, value: Array) -> None:
-        if target.dtype != value.dtype and bfloat16 in (target.dtype, value.dtype):
+        if target.dtype != value.dtype:
             value = self.to_numpy(value)
-            if target.dtype == bfloat16:
-                value = round_to_bfloat16(value)
+            if (dtype := from_numpy(target.dtype)) and dtype.is_stand_in:
+                value = encoded(value, dtype).view(target.dtype)
         target[...] = value
 
     def to_numpy(self, array: Array) -> Array:
-        if from_numpy(array.dtype) is BFLOAT16:
-            return np.asarray(array.view(np.uint16).astype(np.uint32) << np.uint32(16)).view("f4")
+        if (dtype := from_numpy(array.dtype)) and dtype.is_stand_in:
+            return decoded(array, dtype)
         return np.asarray(array)
 
 
@@ -90,14 +93,6 @@ def array_at(
 
 def index_of(flat: int, shape: Shape) -> tuple[int, ...]:
     return tuple(map(int, np.unravel_index(flat, shape)))
-
-
-def round_to_bfloat16(values: Array) -> Array:
-    """Rounds to the nearest value, with ties to even, and gives our stand-in dtype."""
-    single = np.array(values, np.float32, ndmin=1)
-    bits = single.view(np.uint32)
-    rounded = np.where(np.isnan(single), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
-    return rounded.astype(np.uint16).view(bfloat16).reshape(np.shape(values))
 
 
 def _is_masked(array: Array) -> bool:

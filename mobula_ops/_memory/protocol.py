@@ -86,7 +86,7 @@ class MemoryAdapter(abc.ABC):
 
     @abc.abstractmethod
     def to_numpy(self, array: Array) -> Array:
-        """The values as a NumPy array, with bfloat16 widened to float32."""
+        """The values as a NumPy array, with a dtype that NumPy lacks widened to float32."""
 
     def for_kernel(self, array: Array, writes: bool) -> Array:
         """What a kernel is given: the array itself, or a view of it that another adapter serves."""

@@ -80,13 +80,13 @@ def give_copies(arrays: Sequence[Borrowed]) -> None:
 
 
 def _bits_at(address: int, like: Borrowed) -> Array:
-    return array_at(address, np.dtype(f"u{like.item_size}"), like.description.shape)
+    return array_at(address, np.dtype(f"V{like.item_size}"), like.description.shape)
 
 
 def _place(array: Borrowed) -> object:
-    # A negated torch view and its base agree in all else.
-    is_negated = getattr(array.array, "is_neg", bool)()
-    return array.adapter.name, array.address, array.description, array.strides, is_negated
+    # A negated or conjugated torch view and its base agree in all else.
+    signs = tuple(getattr(array.array, name, bool)() for name in ("is_neg", "is_conj"))
+    return array.adapter.name, array.address, array.description, array.strides, signs
 
 
 def _refuse_overlap(kernel: str, array: Borrowed, arrays: Sequence[Borrowed]) -> None:

@@ -84,7 +84,7 @@ def gradcheck(
     given, parameters = split(record, to_tuple(inputs), kwargs or {})
     arrays = [None if x is None else to_numpy(x) for x in given]
     arrays, parameters = with_seed(record, NUMPY, arrays, parameters, default=0)
-    wanted = [x is not None and x.dtype.kind == "f" for x in arrays]
+    wanted = [x is not None and x.dtype.kind in "fc" for x in arrays]
     differences = Differences(record, arrays, parameters, wanted)
     for k in np.flatnonzero(wanted).tolist():
         size = differences.inputs[k].size

@@ -60,7 +60,7 @@ def plain_keywords(record: Record) -> dict[int, frozenset[str]]:
 
 def is_number(value: Any) -> bool:
     """True for a Python or NumPy number, and for what a tracer has put in the place of one."""
-    if isinstance(value, numbers.Real | np.generic):
+    if isinstance(value, numbers.Complex | np.generic):
         return True
     is_symbol = type(value).__name__ in ("SymInt", "SymFloat")
     return is_symbol or getattr(value, "mobula_is_number", None) is True

@@ -158,6 +158,8 @@ def _encode(value: Any, encoder: Encoder) -> Any:
         return value
     if kind is float:
         return value if math.isfinite(value) else {"float": repr(value)}
+    if kind is complex:
+        return {"complex": _encode([value.real, value.imag], encoder)}
     if kind is list:
         return [_encode(item, encoder) for item in value]
     if kind is tuple:
@@ -177,6 +179,7 @@ def _encode(value: Any, encoder: Encoder) -> Any:
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
+    "complex": lambda parts: complex(*parts),
     "tuple": tuple,
     "dict": dict,
     "array": decode_array,

@@ -36,6 +36,7 @@ TOOLKIT_NAMES = {
     *("math", "half", "bfloat16", "acc_t", "View", "Stream", "get_num_threads", "get_thread_num"),
     *("parfor_group", "Group", "Random", "RandomStream", "random_checks", "random_draws"),
     *("uint", "ulong", "longlong", "ubyte", "gradient", "lanes", "atomic_max", "atomic_min"),
+    *("float8_e4m3fn", "float8_e5m2"),
     # C++17 added this one to `std`, which old sources open.
     "clamp",
 }

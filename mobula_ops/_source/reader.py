@@ -246,7 +246,7 @@ def _identity(signature: Signature) -> object:
         signature.cpp_name,
         len(order),
         [
-            (t.form, t.const, t.dtype, t.accumulates, order.get(str(t.rank), t.rank))
+            (t.form, t.const, t.dtype, t.accumulates, t.is_complex, order.get(str(t.rank), t.rank))
             + ((order[t.template],) if t.template else ())
             for t in types
         ],

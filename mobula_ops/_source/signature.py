@@ -40,6 +40,8 @@ class Type(NamedTuple):
     # The rank of a View: a number, or the name of a template parameter.
     rank: int | str | None = None
     reference: str = ""  # "", "&" or "const&".
+    # Whether the element is a std::complex, whose parts have the type that `template` gives.
+    is_complex: bool = False
 
     @property
     def is_array(self) -> bool:

@@ -131,9 +131,9 @@ class _TypeReader:
         name, is_ours = path[-1], _OUR_NAMESPACES.issuperset(path[:-1])
         template = self._names.templates.get(name) if len(path) == 1 else None
         if self.accept("<"):
-            if not is_ours or name not in ("View", "acc_t") or self._depth > 2:
+            if not is_ours or name not in ("View", "acc_t", "complex") or self._depth > 2:
                 raise self.unsupported()
-            return self._view_or_acc_t(name)
+            return self._instance(name)
         if template is not None and template.value_type is None:
             return Type(Form.NUMBER, name, template=name)
         if name == "void":
@@ -149,8 +149,8 @@ class _TypeReader:
             raise self.unsupported()
         return Type(Form.UNKNOWN, ("::" if is_global else "") + "::".join(path))
 
-    def _view_or_acc_t(self, name: str) -> Type:
-        """Parses the template arguments that follow `View<` or `acc_t<`, and the closing `>`."""
+    def _instance(self, name: str) -> Type:
+        """Parses what follows `View<`, `acc_t<` or `complex<`, up to the closing `>`."""
         self._depth += 1
         element = self.type()
         self._depth -= 1
@@ -165,6 +165,14 @@ class _TypeReader:
                     "with a literal or a template parameter for N."
                 )
             found = element._replace(form=Form.VIEW, rank=rank)
+        elif name == "complex":
+            dtype = element.dtype and element.dtype.as_complex
+            if element.is_complex or not (dtype or element.template):
+                raise self.unsupported()
+            spelling = f"::std::complex<{element.element}>"
+            found = element._replace(element=spelling, dtype=dtype, is_complex=not dtype)
+        elif element.is_complex:
+            found = element
         else:
             found = Type(
                 Form.NUMBER,

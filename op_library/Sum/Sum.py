@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import mobula_ops as mobula
-from mobula_ops.op_library.common.arguments import Shape, is_float
+from mobula_ops.op_library.common.arguments import Shape
 from mobula_ops.op_library.common.sources import beside
 
 kernels = beside(__file__)
@@ -29,7 +29,7 @@ class Sum(mobula.OperatorBase):
 
     def infer_type(self, in_type: list[Any]) -> Any:
         (dtype,) = in_type
-        return in_type, [dtype if is_float(dtype) or dtype == np.uint64 else np.int64]
+        return in_type, [np.int64 if dtype.kind in "biu" and dtype != np.uint64 else dtype]
 
     def forward(self, x: Any) -> None:
         length, most = CPU_PARTS if self.device.kind == "cpu" else GPU_PARTS

@@ -99,7 +99,8 @@ def around(op: object, axis: int, shape: Shape) -> tuple[int, int, int]:
 
 
 def is_float(dtype: Any) -> bool:
-    return bool(dtype.kind == "f" or dtype == mobula.bfloat16)
+    """Whether it is real. A float that NumPy lacks comes as a record, such as mobula.bfloat16."""
+    return bool(dtype.kind == "f" or dtype.names)
 
 
 def floating(op: object, names: Sequence[str], dtypes: Sequence[Any]) -> None:

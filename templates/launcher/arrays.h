@@ -89,6 +89,7 @@ struct Functions {
   // DLPack's own does not tell uint8 from uint4.
   int (*dtype)(const void* handle, int32_t*);
   bool (*is_negated)(const void* handle);
+  bool (*is_conjugated)(const void* handle);
   bool (*is_inference)(const void* handle);
   void (*bump_version)(const void* handle);
   int (*thread_count)();
@@ -127,7 +128,8 @@ inline bool read(PyObject* object, Dense* dense) {
   }
   const int64_t size = tensor.bits / 8;
   if (count == 0 || size == 0 || reinterpret_cast<uint64_t>(tensor.data) & (size - 1)) return false;
-  if (functions.is_negated(handle(object)) || functions.storage_size(handle(object), &bytes) ||
+  if (functions.is_negated(handle(object)) || functions.is_conjugated(handle(object))) return false;
+  if (functions.storage_size(handle(object), &bytes) ||
       functions.storage_offset(handle(object), &offset) || (offset + count) * size > bytes) {
     return false;
   }

@@ -55,7 +55,7 @@ def lower_atomic_extremes(program: Program) -> Program:
 def share_between_winners(program: Program) -> Program:
     """An array for which this is not possible keeps its updates, and they run in order."""
     for memory in targets(program.body, Memory, "store"):
-        if memory.dtype.is_float and memory.role is not Role.LOCAL:
+        if memory.dtype.is_float and not (memory.role is Role.LOCAL or memory.is_complex):
             program = _shared(program, memory) or program
     return lower_atomic_extremes(program)
 

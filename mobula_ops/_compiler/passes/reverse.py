@@ -151,7 +151,7 @@ class _Reverser(Replayer):
         if memory not in self._varied:
             return
         name, dtype = self._prefix + memory.name, memory.dtype.accumulator
-        gradient = Memory(name, dtype, Role.SCRATCH)
+        gradient = Memory(name, dtype, Role.SCRATCH, is_complex=memory.is_complex)
         if memory.role is Role.LOCAL:
             gradient.role = Role.LOCAL
         elif memory.role is Role.INPUT:

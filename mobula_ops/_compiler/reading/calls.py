@@ -34,7 +34,7 @@ def call(
     middle = len(ir.statements)
     is_assignment = function.name == "operator=" and (
         (function.has("default_method") and not reader.layout(function.parent.type).is_tuple)
-        or function.path[-2:] == ("float16", "Float16")
+        or function.path[-2:] == ("narrow", "Narrow")
     )
     found = Call(node, function, this, arguments, wants_address)
     if not (function.is_authors or is_assignment) and (returned := intrinsics.lower(reader, found)):

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from ..._dtypes import BFLOAT16
 from ..._source.cuda_declarations import CudaDeclaration, CudaParameter, CudaTemplate, Field
 from ..request import Refusal, TranslationUnit
 from .kernel import on_own_thread
-from .layouts import float16_of, is_number
+from .layouts import is_number, narrow_dtype_of
 from .tree import Node, Type, parse
 
 _TEMPLATE_PARAMETER = re.compile(r"(?:const |volatile )*type-parameter-0-(\d+)")
@@ -126,8 +125,8 @@ class _Declaration:
         """How a MOBULA_KERNEL spells it. `names` are those of the template's parameters."""
         if found := _TEMPLATE_PARAMETER.fullmatch(kind.spelling):
             return names[int(found[1])]
-        if narrow := float16_of(self._function, kind):
-            return "::mobula_ops::bfloat16" if narrow is BFLOAT16 else "::mobula_ops::half"
+        if narrow := narrow_dtype_of(self._function, kind):
+            return narrow.cpp
         if kind.kind.name == "ENUM":
             return self._number(kind.get_declaration().enum_type.get_canonical(), names)
         spelling = re.sub(r"\b(const|volatile) ", "", kind.spelling)

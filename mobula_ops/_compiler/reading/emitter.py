@@ -102,7 +102,8 @@ class Emitter(Builder):
 
     def argument(self, memory: Memory, size: Value, is_present: Value | None = None) -> Address:
         """Declares an array that the kernel is given. An empty one comes as a null pointer."""
-        self.emit("declare", size, target=memory)
+        numbers = self.compute("*", size, constant(2, INT64)) if memory.is_complex else size
+        self.emit("declare", numbers, target=memory)
         start = self.new_region(memory.name, 0, memory)
         self._presence[start.region] = is_present or self.compute("is_present", target=memory)
         return start

@@ -6,7 +6,8 @@ import functools
 
 import numpy as np
 
-from ..._dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, INT64, DType
+from ..._dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from ..._memory.numpy_memory import NumpyMemory
 from ..ir import Value, constant
 from ..ops import OPS, THREAD_QUERIES, functions_in
 from . import algorithms, containers, cuda, loops, operands, syntax, tuples
@@ -26,13 +27,15 @@ def lower(reader: Reader, call: Call) -> Returned | None:
     """Gives None for a function that is not an intrinsic."""
     name, path, this = call.function.name, call.function.path, call.this
     owner = reader.layout(call.function.parent.type) if this else None
+    if path[-1:] in (("of_complex",), ("mobula_in_parts",)):
+        return None
     if path[:1] == ("mobula_formula",):
         return _of_formula(reader, call, owner)
     if path[:1] == ("mobula_ops",):
         if this and owner and owner.is_view:
             return _view_method(reader, call, this, owner)
-        if path[-1] == "Float16":
-            return Returned(_float16_method(reader, call))
+        if path[-1] == "Narrow":
+            return Returned(_narrow_method(reader, call))
         if path[-1] == "math" and name in _OF_MATH:
             return Returned(_math_function(reader, call, name))
         if path[-1] == "random_draws" and f"draw_{name}" in OPS:
@@ -220,7 +223,7 @@ def _array_method(reader: Reader, call: Call, array: Address, layout: Layout) ->
     return Returned()
 
 
-def _float16_method(reader: Reader, call: Call) -> Value:
+def _narrow_method(reader: Reader, call: Call) -> Value:
     ir, layout = reader.ir, reader.layout(call.function.parent.type)
     if call.this is None:
         value = _from_bits(ir, reader.value(call.arguments[0]), layout.stored)
@@ -234,8 +237,8 @@ def _from_bits(ir: Emitter, bits: Value, dtype: DType) -> Value:
     """numeric_limits makes its constants in this way."""
     if bits.constant is None:
         ir.refuse("it makes a number from its bits")
-    pattern = np.uint32(bits.constant << 16) if dtype is BFLOAT16 else np.uint16(bits.constant)
-    return constant(float(pattern.view(f"f{pattern.itemsize}")), dtype)
+    number = np.array(bits.constant, f"u{dtype.numpy.itemsize}").view(dtype.numpy)
+    return constant(float(NumpyMemory().to_numpy(number)), dtype)
 
 
 def _of_std(reader: Reader, call: Call) -> Returned | None:

@@ -10,7 +10,7 @@ from typing import TypeVar
 from ..._dtypes import DTYPES, INT32, INT64, UINT64
 from ..._source.signature import CUDA_NAMESPACE
 from ..._workers import map_on_threads
-from ..ir import Memory, Program, Role, Value, constant
+from ..ir import PARTS, Memory, Program, Role, Value, constant
 from ..request import (
     ENTRY,
     OPENMP_DIRECTIVE,
@@ -137,6 +137,10 @@ def _bind_signature(
     for argument, layout in zip(subject.arguments, layouts, strict=False):
         if layout.is_widened:
             named[argument.name] = Value(layout.slots[0], argument.name)
+    # A complex parameter has a value for each part.
+    for x in (x for x in subject.arguments if x.axes is None and x.dtype.is_complex):
+        del named[x.name]
+        named |= {x.name + part: Value(x.dtype.part, x.name + part) for part in PARTS}
     for name in _KEYWORDS.intersection(named):
         ir.refuse(f"the signature has a length called '{name}', which is a keyword in C++")
     known = named | {name: constant(length, INT64) for name, length in subject.constants}
@@ -162,12 +166,13 @@ def _argument(ir: Emitter, argument: Argument, layout: Layout, known: dict[str, 
     """`known` has the value of each of the kernel's numbers and of the signature's lengths."""
     address = ir.allocate(layout, argument.name)
     if argument.axes is None:
-        ir.store(address, known[argument.name])
+        for k, part in enumerate(PARTS if argument.dtype.is_complex else [""]):
+            ir.store(ir.moved(address, k), known[argument.name + part])
         return address
     lengths = [_length(ir, length, known) for length in argument.axes]
     size, is_optional = ir.product(lengths), argument.kind == "optional"
-    memory = Memory(argument.name, argument.dtype, _ROLES[argument.kind], is_optional)
-    memory.start = argument.start
+    memory = Memory(argument.name, argument.dtype.part, _ROLES[argument.kind], is_optional)
+    memory.start, memory.is_complex = argument.start, argument.dtype.is_complex
     start = ir.argument(memory, size, None if is_optional else ir.truth(size))
     if layout.is_struct_named("mobula_ops", "Random"):
         ir.store(address, _seed_at(ir, start))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, NoReturn
 
-from ..._dtypes import BFLOAT16, BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
+from ..._dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, DType
 from ..ir import CALLABLE, REGION
 from .tree import Node, Type, identity_of
 
@@ -68,6 +68,10 @@ class Layout:
         return self.is_struct_named("mobula_ops", "View")
 
     @property
+    def is_complex(self) -> bool:
+        return self.is_struct_named("std", "complex")
+
+    @property
     def is_vector(self) -> bool:
         return self.is_struct_named("std", "vector")
 
@@ -114,15 +118,16 @@ def is_formulas_number(declaration: Node) -> bool:
 
 def is_number(node: Node, kind: Type) -> bool:
     """Whether a type is one of the dtypes. Any node of the tree will do."""
-    return kind.kind.name in (*_FIXED, *_SIGNED, *_UNSIGNED) or bool(float16_of(node, kind))
+    return kind.kind.name in (*_FIXED, *_SIGNED, *_UNSIGNED) or bool(narrow_dtype_of(node, kind))
 
 
-def float16_of(node: Node, kind: Type) -> DType | None:
-    """The dtype of a type that is `half` or `bfloat16`. Any node of the tree will do."""
+def narrow_dtype_of(node: Node, kind: Type) -> DType | None:
+    """The dtype of a type of mobula/narrow_floats.h. Any node of the tree will do."""
     declaration = node.declaration_of(kind) if kind.kind.name == "RECORD" else None
-    if not (declaration and (*declaration.path[:1], declaration.name) == ("mobula_ops", "Float16")):
+    if not (declaration and (*declaration.path[:1], declaration.name) == ("mobula_ops", "Narrow")):
         return None
-    return BFLOAT16 if "Brain" in kind.spelling else DTYPES["float16"]
+    # The class of each format has the dtype's name.
+    return DTYPES[kind.get_template_argument_type(0).get_canonical().get_declaration().spelling]
 
 
 class Layouts:
@@ -131,7 +136,7 @@ class Layouts:
     ) -> None:
         """A 16-bit float that is among the kernel's template arguments is only for storage."""
         self._root, self._refuse = root, refuse
-        self._widened = {float16_of(root, kind) for kind in template_types}
+        self._widened = {narrow_dtype_of(root, kind) for kind in template_types}
         self._known: dict[tuple[int, ...], Layout] = {}
 
     def __call__(self, kind: Type) -> Layout:
@@ -210,7 +215,7 @@ class Layouts:
             self._refuse("only the first axis of an array may have a length that the call gives")
 
     def _struct(self, kind: Type, declaration: Node) -> Layout:
-        if narrow := float16_of(self._root, kind):
+        if narrow := narrow_dtype_of(self._root, kind):
             if narrow in self._widened:
                 return Layout("number", (FLOAT32,), narrow=narrow)
             return Layout("number", (narrow,))

@@ -38,6 +38,11 @@ def _binding(
     ir, name, kind = reader.ir, parameter.name, parameter.type
     if kind.reference == "&":  # All the threads would share it.
         ir.refuse(f"the parameter '{name}' is a reference that is not const")
+    if layout.is_complex:
+        parts = tuple(Value(dtype, name) for dtype in layout.slots)
+        for k, part in enumerate(parts):
+            ir.store(ir.moved(address, k), part)
+        return Binding(parameter, None, parts)
     if kind.form in (Form.NUMBER, Form.RANDOM):
         number = Value(layout.slots[0] if kind.form is Form.NUMBER else UINT64, name)
         ir.store(address, number)
@@ -47,8 +52,9 @@ def _binding(
     if parameter.default and not parameter.accepts_none:
         ir.refuse(f"the parameter '{name}' defaults to an array whose size is not known")
     pointer = reader.layout.parts_of(layout)[0].layout if layout.is_view else layout
-    dtype = reader.layout(pointer.element).stored
-    memory = Memory(name, dtype, Role.CONST if kind.const else Role.RESULT, parameter.accepts_none)
+    element, role = reader.layout(pointer.element), Role.CONST if kind.const else Role.RESULT
+    memory = Memory(name, element.stored, role, parameter.accepts_none)
+    memory.is_complex = element.is_complex
     lengths = tuple(Value(INT64) for _ in range(layout.rank if layout.is_view else not is_formula))
     ir.store(address, ir.argument(memory, ir.product(lengths)))
     for axis, length in enumerate(lengths if layout.is_view else ()):

@@ -334,7 +334,7 @@ def _checked(tree: Any, text: bytes) -> Tree:
             ours = [x for x in locations if x.file and x.file.name == _MAIN]
             if ours or error.severity == error.Fatal or not error.location.is_in_system_header:
                 reason = f"libclang cannot read the source: {error.spelling}"
-                if "conditional expression is ambiguous" in reason and "Float16<" in reason:
+                if "conditional expression is ambiguous" in reason and "Narrow<" in reason:
                     reason = (
                         "only one side of a `?:` is a 16-bit float, which C++ finds ambiguous. "
                         "Convert the other, as in `c ? a : T(1 - a)`"

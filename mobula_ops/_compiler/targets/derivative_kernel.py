@@ -21,7 +21,7 @@ from ..ir import (
 from ..request import ARENA, THREADS, Device
 from .lanes.printing import LanesPrinter
 from .printing import declaration_of
-from .spelling import PRECEDENCE, Code, type_name
+from .spelling import PRECEDENCE, Code, element_name, type_name
 from .stack import off_the_stack
 
 _ARENA_PARAMETERS = (
@@ -59,7 +59,9 @@ class _DerivativePrinter(LanesPrinter):
         for parameter in named:
             self._codes[parameter] = Code(parameter.name)
             self._names.add(parameter.name)
-        parameters = [f"{type_name(x.dtype)} {x.name}" for x in numbers]
+        parameters = [*dict.fromkeys(map(_number, numbers))]
+        for array in (x for x in self._arrays if x.is_complex):
+            self._codes[array] = Code(_parameter(array))
         parameters += map(_pointer, sorted(self._arrays, key=lambda x: x.is_optional))
         self._team = self._fresh("team")
         # The sizes of the private sums decide how many threads there are, so they come first.
@@ -100,7 +102,7 @@ class _DerivativePrinter(LanesPrinter):
         for declaration in self._summed:
             memory, size = declaration.memory, self._text(declaration.operands[0])
             kind, name = "DeferredSums" if memory.adds_to else "Sums", _parameter(memory)
-            self._sums[memory] = sums = self._fresh(f"{name}_sums")
+            self._sums[memory] = sums = self._fresh(f"{(memory.adds_to or memory).name}_sums")
             self._line(f"gradient::{kind} {sums}({team}, {name}, {size});")
             self._codes.setdefault(memory, Code(name))
 
@@ -161,9 +163,18 @@ class _DerivativePrinter(LanesPrinter):
 
 
 def _parameter(memory: Memory) -> str:
-    return (memory.adds_to or memory).name
+    """The address of the argument's first number."""
+    array = memory.adds_to or memory
+    return f"gradient::parts({array.name})" if array.is_complex else array.name
+
+
+def _number(value: Value) -> str:
+    """The two parts of a complex number give the same declaration."""
+    name, _, part = value.name.partition(".")
+    kind = type_name(value.dtype)
+    return f"std::complex<{kind}> {name}" if part else f"{kind} {name}"
 
 
 def _pointer(memory: Memory) -> str:
-    element = ("const " if memory.role is Role.INPUT else "") + type_name(memory.dtype)
+    element = ("const " if memory.role is Role.INPUT else "") + element_name(memory)
     return f"{element}* __restrict__ {memory.name}" + (" = nullptr" if memory.is_optional else "")

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from ..._source.signature import Form
 from ..analysis.tables import constant_tables
 from ..ir import (
+    PARTS,
     Binding,
     Block,
     If,
@@ -36,7 +37,7 @@ from ..request import HAS_SHORT_INDICES, Device, ForwardSubject, Place, Refusal
 from .group_calls import GroupCall, group_call
 from .printing import declaration_of
 from .sharing import SharingPrinter
-from .spelling import Code, type_name
+from .spelling import Code, element_name, type_name
 from .stack import off_the_stack
 
 # The printed code uses these without a namespace.
@@ -115,14 +116,19 @@ class ForwardPrinter(SharingPrinter):
         if form is Form.RANDOM:
             self._codes[numbers[0]] = Code(f"mobula_key({name})")
             return f"Random {name}"
+        if memory is None and numbers[1:]:
+            self._headers.add("mobula/complex.h")
+            self._codes |= {x: Code(name + part) for x, part in zip(numbers, PARTS, strict=True)}
+            return f"std::complex<{type_name(numbers[0].dtype)}> {name}"
         if memory is None:
             self._codes[numbers[0]] = Code(name)
             return f"{type_name(numbers[0].dtype)} {name}"
-        element = ("const " if memory.role is Role.CONST else "") + type_name(memory.dtype)
+        element = ("const " if memory.role is Role.CONST else "") + element_name(memory)
+        start = name if form is Form.POINTER else f"{name}.data()"
+        self._codes[memory] = Code(f"gradient::parts({start})" if memory.is_complex else start)
+        self._headers.update(["mobula/complex.h"] * memory.is_complex)
         if form is Form.POINTER:
-            self._codes[memory] = Code(name)
             return f"{element}* {'__restrict__ ' * is_restricted}{name}"
-        self._codes[memory] = Code(f"{name}.data()")
         self._codes |= {x: Code(f"{name}.shape({axis})") for axis, x in enumerate(numbers)}
         return f"View<{element}, {len(numbers)}> {name}"
 

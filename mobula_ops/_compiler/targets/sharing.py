@@ -89,7 +89,7 @@ class SharingPrinter(LanesPrinter):
 
     def _size(self, memory: Memory) -> str:
         (lengths,) = (x.numbers for x in self._program.bindings if x.memory is memory)
-        return " * ".join(map(self._text, lengths)) or "1"
+        return " * ".join([*map(self._text, lengths), *["2"] * memory.is_complex]) or "1"
 
     def _amount(self, work: Work, is_inside: bool = False) -> str:
         """An estimate is in floating point, so that it cannot overflow."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._dtypes import BOOL, FLOAT32, FLOAT64, DType
-from ..ir import Value
+from ..ir import Memory, Value
 from ..ops import Call, Symbol
 
 # From the loosest to the tightest.
@@ -36,10 +36,16 @@ class Code(NamedTuple):
 
 
 def type_name(dtype: DType) -> str:
-    """The 16-bit types keep their namespace, since an author's parameter may be called `half`."""
+    """The narrow floats keep their namespace, since an author's parameter may be called `half`."""
     if dtype is not dtype.accumulator and dtype.is_float:
         return dtype.cpp.removeprefix("::")
     return "int" if dtype.name == "int32" else dtype.cpp.rpartition(":")[2]
+
+
+def element_name(memory: Memory) -> str:
+    """The type of an argument's elements."""
+    name = type_name(memory.dtype)
+    return f"std::complex<{name}>" if memory.is_complex else name
 
 
 def literal(value: Value, is_converted: bool = False) -> Code:

@@ -195,4 +195,5 @@ class Backward:
 
 
 def _number_type(keyword: Keyword) -> object:
-    return keyword.type and (keyword.type.dtype, keyword.type.template, keyword.type.accumulates)
+    kind = keyword.type
+    return kind and (kind.dtype, kind.template, kind.accumulates, kind.is_complex)

@@ -10,6 +10,7 @@ from ..._build.request import Element, may_repeat
 from ..._build.wrapper import template
 from ..._dtypes import DTYPES, DType
 from ..._errors import CompileError
+from ..._kernels.binding import ABSENT
 from ..._kernels.kernel import Kernel
 from ..._kernels.unit import Units
 from ..._source.formula import read_formula
@@ -71,7 +72,7 @@ class Formula:
         return f"{form} {dtype}" if is_other else form
 
     def number_form(self, value: Any) -> str:
-        if value is None:
+        if value is ABSENT:
             return "default"
         return "two" if self._has_powers and value == 2 else "number"
 

@@ -7,6 +7,7 @@ differentiating whatever is made from those.
 from __future__ import annotations
 
 from ..._dtypes import DType
+from ..._kernels.binding import ABSENT
 from ..._memory.protocol import Array, Shape
 from ..._operators.record import Arrays, Batch, Context, Flags, Operations, Parameters, Saved
 from ..classes.inherited import Declared
@@ -54,7 +55,7 @@ def batch(formula: Declared, call: Context, size: int, is_batched: Flags) -> Bat
 def _derivative(call: Context, dtype: DType, *inputs: int) -> Parameters:
     """The parameters that give this call's derivative by those inputs, in this dtype."""
     pairs = zip(call.record.input_names, call.values.numbers, strict=True)
-    numbers = {name: x for name, x in pairs if x is not None}
+    numbers = {name: x for name, x in pairs if x is not ABSENT}
     order = tuple(sorted((*call.values.fixed[0], *inputs)))
     return Parameters((), {**numbers, ORDER: order, DTYPE: dtype.name})
 

@@ -12,6 +12,7 @@ import numpy as np
 from ..._compiler.request import prefix_for
 from ..._dtypes import DTYPES, FLOAT32, DType
 from ..._errors import ArgumentTypeError, ArgumentValueError, summary
+from ..._kernels.binding import ABSENT
 from ..._kernels.introspection import Text
 from ..._memory.protocol import Shape
 from ..._operators import exported
@@ -23,6 +24,7 @@ from ..declarations import Declarations
 from . import formula_derivatives as derivatives
 from . import planning
 from .formula import Formula
+from .formula_complex import or_complex
 from .formula_plans import runner
 
 _P = inspect.Parameter
@@ -65,7 +67,10 @@ class DeclaredFormula(Declared):
         return DeclaredFormula, (self.formula.source, self.options)
 
     def build(self, declarations: Declarations) -> Record:
-        plan = functools.partial(runner, self.formula)
+        def rule(name: str, function: Any, first: Any) -> Any:
+            return or_complex(self.formula, name, functools.partial(function, first))
+
+        plan = rule("plan_forward", runner, self.formula)
         record = Record(
             name=declarations.name,
             inputs=tuple(Input(name, is_optional=True) for name in self.formula.names),
@@ -76,9 +81,9 @@ class DeclaredFormula(Declared):
             forward=functools.partial(planning.forward, plan),
             backward=planning.backward,
             plan_forward=plan,
-            plan_backward=plan,
-            differentiable_backward=functools.partial(derivatives.backward, self),
-            tangents=functools.partial(derivatives.tangents, self),
+            plan_backward=rule("plan_backward", runner, self.formula),
+            differentiable_backward=rule("differentiable_backward", derivatives.backward, self),
+            tangents=rule("tangents", derivatives.tangents, self),
             batch=functools.partial(derivatives.batch, self),
             for_export=self._for_export,
             stops_gradient=self.formula.stops_gradient,
@@ -92,7 +97,7 @@ class DeclaredFormula(Declared):
         return declarations.applied_to(record)
 
     def _start(self, call: Context) -> object:
-        """The call's numbers have None for each parameter that was not given a number."""
+        """The call's numbers have ABSENT for each parameter that was not given a number."""
         numbers, names = dict(call.parameters.kwargs), self.formula.names
         if call.parameters.args:
             raise self._error(f"numbers must be given by name here. It is {self._cpp}.")
@@ -102,27 +107,29 @@ class DeclaredFormula(Declared):
                 raise self._error(f"there is no parameter '{name}'. It is {self._cpp}.")
             if value is not None and not is_number(value):
                 raise self._error(f"'{name}' must be a number here, not {summary(value)}.")
-        call.values = Values(fixed, [*map(numbers.get, names)])
+        call.values = Values(fixed, [ABSENT if x is None else x for x in map(numbers.get, names)])
         return SimpleNamespace()
 
     def _for_export(self, call: Context) -> exported.ExportedCall:
         name, names = call.record.name, self.formula.names
+        if any(x and x.dtype.is_complex for x in getattr(call, "inputs", ())):
+            raise exported.refusal(name, "an export's formulas take no complex arrays")
         if call.values.fixed[0]:
             raise exported.refusal(name, "an export has no forward mode and no second derivatives")
         numbers = (x.item() if isinstance(x, np.generic) else x for x in call.values.numbers)
-        given = {k: x for k, x in zip(names, numbers, strict=True) if x is not None}
+        given = {k: x for k, x in zip(names, numbers, strict=True) if x is not ABSENT}
         return exported.ExportedCall(name, names, [self.output], self.gradient_prefix, given)
 
     def _infer_shapes(self, call: Context, given: Shapes) -> list[Shape]:
         shapes = {}
         for k, parameter in enumerate(self._cpp.parameters):
             shape, number = given[k] if k < len(given) else None, call.values.numbers[k]
-            if shape is None and number is None and parameter.default is None:
+            if shape is None and number is ABSENT and parameter.default is None:
                 raise self._error(
                     f"no argument for parameter '{parameter.name}'. It is {self._cpp}."
                 )
             if shape is not None:
-                if number is not None:
+                if number is not ABSENT:
                     raise self._error(f"parameter '{parameter.name}' was given twice.")
                 shapes[parameter.name] = shape
         result: list[Any] = [1] * max(map(len, shapes.values()), default=0)
@@ -148,7 +155,7 @@ class DeclaredFormula(Declared):
             if declared is None and not dtype.is_float:
                 raise self._error(f"{subject}, but must be floating-point. Convert it.")
             common = common or (None if declared else (parameter.name, dtype))
-            if declared is None and common and dtype is not common[1]:
+            if declared is None and common and dtype.part is not common[1].part:
                 raise self._error(
                     f"{subject}, but '{common[0]}' is {common[1]}. Convert one of them."
                 )
@@ -158,7 +165,8 @@ class DeclaredFormula(Declared):
                 )
             if declared and dtype is not declared:
                 raise self._error(f"{subject}, but `{parameter}` needs {declared}. Convert it.")
-        return [common[1] if common else FLOAT32]
+        complexes = (x for x in given if x and x.is_complex)
+        return [next(complexes, common[1] if common else FLOAT32)]
 
     def _error(self, reason: str) -> ArgumentTypeError:
         return ArgumentTypeError(f"{self.name}(): {reason}")

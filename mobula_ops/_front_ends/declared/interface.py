@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..._dtypes import INT64, DType
-from ..._errors import ArgumentValueError, about
+from ..._errors import ArgumentTypeError, ArgumentValueError, about
 from ..._kernels.scalars import fitted
 from ..._kernels.shapes import ArrayShape, Length
 from ..._source.signature import Form, Parameter, Signature, Type
@@ -86,6 +86,10 @@ class Interface:
         value = dict(self.shapes.starts).get(output)
         if value is None:
             return None
+        if dtype.is_complex:
+            raise ArgumentTypeError(
+                f"{self.name}(): '{output}' is complex, so must start as zeros."
+            )
         if math.isinf(value) and not dtype.is_float:
             return dtype.highest if value > 0 else dtype.lowest
         with about(f"{self.name}(): the starting value of '{output}'"):

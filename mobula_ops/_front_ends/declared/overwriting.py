@@ -62,7 +62,7 @@ def run_checked(call: Context, runner: Runner, inputs: Arrays) -> list[Array]:
 
 
 def _differ(found: Any, expected: Any) -> Any:
-    if found.dtype.kind != "f":
+    if found.dtype.kind not in "fc":
         return found != expected
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
     with np.errstate(all="ignore"):

@@ -12,6 +12,7 @@ from .statements import statements_of
 # With any of these, the float32 instance may do something else, and not only round less.
 _ABOUT_THE_TYPE = (
     *("half", "half2", "bfloat16", "__half*", "__nv_bfloat16*", "bits", "from_bits"),
+    "float8_*",
     *("sizeof", "alignof", "numeric_limits", "is_same*", "is_floating_point*", "is_arithmetic*"),
     *("reinterpret_cast", "memcpy", "memmove", "memset", "__builtin_mem*", "union", "typeid"),
     "uniform",  # It stays below 1 only in its own type.

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base.h"
-#include "half.h"
+#include "narrow_floats.h"
 #if MOBULA_FOR_GPU
 #include "gpu/threads.h"
 #endif

@@ -8,7 +8,7 @@
 //   arrays overlap such that the order of their accesses may matter. On a GPU, 8 marks an item of a
 //   list, 16 the first such item, and 32 a call without arrays that follows the last,
 //   then for each parameter, after a flag "was given" if it has a default:
-//     a number    int64_t, uint64_t or double
+//     a number    int64_t, uint64_t or double, or two doubles if it is complex
 //     a pointer   its address
 //     a struct    its address and its size
 //     a View      its address and its shape
@@ -23,7 +23,7 @@
 #include <type_traits>
 
 #include "failure.h"
-#include "half.h"
+#include "narrow_floats.h"
 #include "per_thread.h"
 #include "runtime.h"
 #include "view.h"
@@ -44,6 +44,10 @@ namespace mobula_ops::mobula_detail {
 template <typename T>
 using Wire = std::conditional_t<std::is_integral_v<T>,
                                 std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>, double>;
+
+// <complex> is included only where it is needed.
+template <typename T>
+constexpr bool kIsComplex = std::is_class_v<T> && sizeof(T) >= 8;
 
 template <typename T>
 constexpr auto size_if_complete(T*) -> decltype(sizeof(T)) {
@@ -130,7 +134,12 @@ class Call {
 
   template <typename T>
   T mobula_number() {
-    return static_cast<T>(next<Wire<T>>());
+    if constexpr (kIsComplex<T>) {
+      const auto real = mobula_number<typename T::value_type>();
+      return {real, mobula_number<typename T::value_type>()};
+    } else {
+      return static_cast<T>(next<Wire<T>>());
+    }
   }
 
   template <typename T>

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #include "base.h"
-#include "half.h"
+#include "narrow_floats.h"
 #include "parallel.h"
 #if MOBULA_ON_GPU
 #include "group/warp.h"

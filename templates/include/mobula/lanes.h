@@ -6,9 +6,9 @@
 #include <cstdint>
 
 #include "lanes/across.h"
-#include "lanes/half.h"
 #include "lanes/integers.h"
 #include "lanes/memory.h"
+#include "lanes/narrow_floats.h"
 #include "lanes/values.h"
 #include "loop_index.h"
 #include "team.h"

@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "base.h"
-#include "half.h"
+#include "narrow_floats.h"
 #if MOBULA_FOR_GPU
 #include "gpu/math.h"
 #else
@@ -91,10 +91,11 @@ MOBULA_INLINE mobula_detail::Common<T> abs(T x) {
     return mobula_detail::magnitude(x);
   } else {
 #if MOBULA_NVIDIA_HALF
-    return __habs(x);
-#else
-    return T::from_bits(x.bits & 0x7fff);
+    if constexpr (sizeof(T) == 2)
+      return __habs(x);
+    else
 #endif
+      return T::from_bits(x.bits & (sizeof(T) == 2 ? 0x7fff : 0x7f));
   }
 }
 

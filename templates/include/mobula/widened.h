@@ -1,4 +1,4 @@
-// mobula_Widened gives a call float32 copies of its 16-bit arrays, and afterwards rounds what has
+// mobula_Widened gives a call float32 copies of its narrower arrays, and afterwards rounds what has
 // changed into those arrays. Arrays that overlap get copies that overlap in the same way.
 #ifndef MOBULA_WIDENED_H_
 #define MOBULA_WIDENED_H_
@@ -8,7 +8,7 @@
 
 #include "base.h"
 #include "call.h"
-#include "half.h"
+#include "narrow_floats.h"
 #include "parallel.h"
 #include "view.h"
 
@@ -16,38 +16,48 @@ namespace mobula_ops::mobula_detail {
 
 // One array and its copy. Calling this is a kernel that converts the one into the other.
 struct WideCopy {
-  uint16_t* narrow;
+  void* narrow;
   int64_t size;
-  bool is_half, is_written, is_going_back;
+  // The position of its type among those that operator() lists, and that type's size.
+  int format, item_bytes;
+  bool is_written, is_going_back;
   float* wide;
   // What a written array held before the call. Another argument may write to the same memory.
-  uint16_t* before;
+  void* before;
 
   template <typename T>
-  MOBULA_INLINE static T as(uint16_t bits) {
-    T value;
-    __builtin_memcpy(static_cast<void*>(&value), &bits, sizeof bits);
-    return value;
-  }
+  static constexpr int kFormatOf = std::is_same_v<T, half>            ? 0
+                                   : std::is_same_v<T, bfloat16>      ? 1
+                                   : std::is_same_v<T, float8_e4m3fn> ? 2
+                                                                      : 3;
 
-  template <typename T>
-  MOBULA_INLINE void convert(uint16_t* __restrict__ array, float* __restrict__ copy,
-                             uint16_t* __restrict__ old) const {
+  template <typename T, typename Word = std::conditional_t<sizeof(T) == 2, uint16_t, uint8_t>>
+  MOBULA_INLINE void convert() const {
+    Word* __restrict__ const array = static_cast<Word*>(narrow), * __restrict__ const old =
+                                                                     static_cast<Word*>(before);
+    float* __restrict__ const copy = wide;
     if (is_going_back) {
       parfor(size, [=](int64_t k) {
         const T rounded = T(copy[k]);
-        uint16_t bits;
+        Word bits;
         __builtin_memcpy(&bits, &rounded, sizeof bits);
         array[k] = bits == old[k] ? array[k] : bits;
       });
       return;
     }
-    parfor(size, [=](int64_t k) { copy[k] = float(as<T>(array[k])); });
+    parfor(size, [=](int64_t k) {
+      T value;
+      __builtin_memcpy(static_cast<void*>(&value), array + k, sizeof value);
+      copy[k] = float(value);
+    });
     parfor(is_written ? size : 0, [=](int64_t k) { old[k] = array[k]; });
   }
 
   MOBULA_DEVICE void operator()() const {
-    is_half ? convert<half>(narrow, wide, before) : convert<bfloat16>(narrow, wide, before);
+    if (format == kFormatOf<half>) convert<half>();
+    if (format == kFormatOf<bfloat16>) convert<bfloat16>();
+    if (format == kFormatOf<float8_e4m3fn>) convert<float8_e4m3fn>();
+    if (format == kFormatOf<float8_e5m2>) convert<float8_e5m2>();
   }
 };
 
@@ -66,8 +76,9 @@ class mobula_Widened {
     for (; k > 0 && uintptr_t(copies_[k - 1].narrow) > uintptr_t(array); --k) {
       copies_[k] = copies_[k - 1];
     }
-    [[maybe_unused]] const bool is_half = std::is_same_v<const T, const half>;
-    copies_[k] = {(uint16_t*)array, size, is_half, !std::is_const_v<T>, false, nullptr, nullptr};
+    constexpr int format = WideCopy::kFormatOf<std::remove_const_t<T>>;
+    copies_[k] = {(void*)array,        size,  format,  sizeof(T),
+                  !std::is_const_v<T>, false, nullptr, nullptr};
   }
   template <typename T, int N>
   void mobula_add(const View<T, N>& view) {
@@ -80,7 +91,8 @@ class mobula_Widened {
     for (int k = 0; k < count_; ++k) {
       starts[k] = (floats + kAlignment - 1) / kAlignment * kAlignment;
       for (int j = 0; j < k; ++j) {
-        const int64_t distance = (uintptr_t(copies_[k].narrow) - uintptr_t(copies_[j].narrow)) / 2;
+        const int64_t distance =
+            (uintptr_t(copies_[k].narrow) - uintptr_t(copies_[j].narrow)) / copies_[j].item_bytes;
         if (distance < copies_[j].size) starts[k] = starts[j] + distance;
       }
       if (floats < starts[k] + copies_[k].size) floats = starts[k] + copies_[k].size;
@@ -137,7 +149,7 @@ class mobula_Widened {
 #else
   void allocate(size_t bytes) {
     memory_ = __builtin_malloc(bytes);
-    if (!memory_) throw Failure("there is no memory for float32 copies of its 16-bit arrays.");
+    if (!memory_) throw Failure("there is no memory for float32 copies of its arrays.");
   }
   void release() { __builtin_free(memory_); }
   void run(const WideCopy& copy) const { call_.mobula_launch(copy.size, copy, 4.0 * copy.size); }

@@ -112,7 +112,8 @@ class Accesses(Arithmetic):
 
     def _step_of_write(self, x: Instruction) -> int:
         step, dtype = self._stride_of(x), x.memory.dtype
-        fills_words = x.operation == "store" and dtype is not dtype.accumulator and step % 2 == 0
+        is_half = dtype.is_float and dtype.numpy.itemsize == 2
+        fills_words = x.operation == "store" and is_half and step % 2 == 0
         return step if (fills_words or _is_its_own_sum(x.memory)) and not x.memory.adds_to else 0
 
     def _copy_record(self, writes: Sequence[Instruction]) -> None:

@@ -2,7 +2,7 @@
 #ifndef MOBULA_CUDA_HALVES_H_
 #define MOBULA_CUDA_HALVES_H_
 
-#include "../half.h"
+#include "../narrow_floats.h"
 #include "math.h"
 #include "vectors.h"
 

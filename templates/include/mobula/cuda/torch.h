@@ -9,8 +9,8 @@
 #include <type_traits>
 
 #include "../atomic.h"
-#include "../half.h"
 #include "../math.h"
+#include "../narrow_floats.h"
 
 #define C10_HOST_DEVICE __host__ __device__
 #define C10_DEVICE __device__

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #include "../fold.h"
-#include "../half.h"
+#include "../narrow_floats.h"
 #include "../parallel.h"
 #include "layout.h"
 

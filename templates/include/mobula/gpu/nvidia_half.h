@@ -18,26 +18,26 @@ namespace mobula_ops {
 using half = ::__half;
 using bfloat16 = ::__nv_bfloat16;
 
-namespace mobula_detail::float16 {
+namespace mobula_detail::narrow {
 
 template <typename T>
-constexpr bool kIsFloat16 = std::is_same_v<T, half> || std::is_same_v<T, bfloat16>;
+constexpr bool kIsNvidias = std::is_same_v<T, half> || std::is_same_v<T, __nv_bfloat16>;
 
 // The type that an operand is computed in. It is ill-formed for any other class, so such a class
 // keeps its own operators.
 template <typename T>
-using Wide = std::enable_if_t<std::is_arithmetic_v<T> || kIsFloat16<T>,
-                              std::conditional_t<kIsFloat16<T>, float, T>>;
+using Wide = std::enable_if_t<std::is_arithmetic_v<T> || kIsNvidias<T>,
+                              std::conditional_t<kIsNvidias<T>, float, T>>;
 
 template <typename A, typename B>
 using Both = decltype(Wide<A>() + Wide<B>());
 
 template <typename A, typename B>
-using IfMixed = std::enable_if_t<(kIsFloat16<A> || kIsFloat16<B>) && !std::is_same_v<A, B>,
+using IfMixed = std::enable_if_t<(kIsNvidias<A> || kIsNvidias<B>) && !std::is_same_v<A, B>,
                                  decltype(Wide<A>(), Wide<B>(), int())>;
 
 // numeric_limits for an NVIDIA type, taken from the CPU's type of the same format.
-template <typename T, typename Raw, typename Format, typename Ours = Float16<Format>>
+template <typename T, typename Raw, typename Format, typename Ours = Narrow<Format>>
 struct Limits : std::numeric_limits<Ours> {
 #define MOBULA_LIMIT(name) \
   MOBULA_INLINE static T name() noexcept { return Raw{std::numeric_limits<Ours>::name().bits}; }
@@ -53,22 +53,22 @@ struct Limits : std::numeric_limits<Ours> {
 #undef MOBULA_LIMIT
 };
 
-}  // namespace mobula_detail::float16
+}  // namespace mobula_detail::narrow
 }  // namespace mobula_ops
 
 // These operators are global, because that is where argument-dependent lookup looks for NVIDIA's
 // types.
-#define MOBULA_MIXED_OPERATOR(op)                                                            \
-  template <typename A, typename B, ::mobula_ops::mobula_detail::float16::IfMixed<A, B> = 0> \
-  MOBULA_INLINE auto operator op(const A& a, const B& b) {                                   \
-    using ::mobula_ops::mobula_detail::float16::Wide;                                        \
-    return Wide<A>(a) op Wide<B>(b);                                                         \
+#define MOBULA_MIXED_OPERATOR(op)                                                           \
+  template <typename A, typename B, ::mobula_ops::mobula_detail::narrow::IfMixed<A, B> = 0> \
+  MOBULA_INLINE auto operator op(const A& a, const B& b) {                                  \
+    using ::mobula_ops::mobula_detail::narrow::Wide;                                        \
+    return Wide<A>(a) op Wide<B>(b);                                                        \
   }
-#define MOBULA_MIXED_ARITHMETIC(op, assignment)                                              \
-  MOBULA_MIXED_OPERATOR(op)                                                                  \
-  template <typename A, typename B, ::mobula_ops::mobula_detail::float16::IfMixed<A, B> = 0> \
-  MOBULA_INLINE A& operator assignment(A& a, const B& b) {                                   \
-    return a = static_cast<A>(a op b);                                                       \
+#define MOBULA_MIXED_ARITHMETIC(op, assignment)                                             \
+  MOBULA_MIXED_OPERATOR(op)                                                                 \
+  template <typename A, typename B, ::mobula_ops::mobula_detail::narrow::IfMixed<A, B> = 0> \
+  MOBULA_INLINE A& operator assignment(A& a, const B& b) {                                  \
+    return a = static_cast<A>(a op b);                                                      \
   }
 MOBULA_MIXED_ARITHMETIC(+, +=)
 MOBULA_MIXED_ARITHMETIC(-, -=)
@@ -86,19 +86,19 @@ MOBULA_MIXED_OPERATOR(>=)
 // On the CPU, the standard functions accept the 16-bit types through their only conversion, to
 // float. NVIDIA's types have many conversions, so they need these overloads.
 #define MOBULA_THROUGH_FLOAT(name, parameters, condition, ...)                \
-  namespace mobula_ops::mobula_detail::float16 {                              \
+  namespace mobula_ops::mobula_detail::narrow {                               \
   template <typename A, typename B = A, std::enable_if_t<condition, int> = 0> \
   MOBULA_INLINE auto name parameters {                                        \
     return std::name(__VA_ARGS__);                                            \
   }                                                                           \
   }                                                                           \
-  using mobula_ops::mobula_detail::float16::name;                             \
+  using mobula_ops::mobula_detail::narrow::name;                              \
   namespace std {                                                             \
-  using mobula_ops::mobula_detail::float16::name;                             \
+  using mobula_ops::mobula_detail::narrow::name;                              \
   }
-#define MOBULA_UNARY(name) MOBULA_THROUGH_FLOAT(name, (A a), kIsFloat16<A>, float(a))
+#define MOBULA_UNARY(name) MOBULA_THROUGH_FLOAT(name, (A a), kIsNvidias<A>, float(a))
 #define MOBULA_BINARY(name)                                                                      \
-  MOBULA_THROUGH_FLOAT(name, (A a, B b), kIsFloat16<A> || kIsFloat16<B>, Both<A, B>(Wide<A>(a)), \
+  MOBULA_THROUGH_FLOAT(name, (A a, B b), kIsNvidias<A> || kIsNvidias<B>, Both<A, B>(Wide<A>(a)), \
                        Both<A, B>(Wide<B>(b)))
 // clang-format off
 MOBULA_UNARY(abs) MOBULA_UNARY(fabs) MOBULA_UNARY(sqrt) MOBULA_UNARY(cbrt)

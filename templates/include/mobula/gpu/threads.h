@@ -120,7 +120,7 @@ __device__ inline T atomic_update(T* address, const Change& change) {
 
 template <typename T>
 __device__ inline T atomic_add(T value, T* address) {
-  if constexpr (sizeof(T) < 4 && (std::is_integral_v<T> || !MOBULA_NVIDIA_HALF)) {
+  if constexpr (sizeof(T) < 4 && (std::is_integral_v<T> || sizeof(T) == 1 || !MOBULA_NVIDIA_HALF)) {
     return atomic_update(address, [&](T old) { return static_cast<T>(old + value); });
   } else if constexpr (std::is_integral_v<T>) {
     using Word = std::conditional_t<sizeof(T) == 4, unsigned, unsigned long long>;

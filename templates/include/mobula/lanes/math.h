@@ -45,7 +45,7 @@ MOBULA_INLINE Lanes<To> bit_cast(Lanes<From> x) {
   } else if constexpr (std::is_integral_v<To>) {
     return cast<To>(gradient::bit_cast<Lanes<int32_t>>(x));
   } else {
-    return gradient::bit_cast<Lanes<To>>(cast<uint16_t>(x));
+    return gradient::bit_cast<Lanes<To>>(cast<typename To::Word>(x));
   }
 }
 

@@ -9,11 +9,11 @@ namespace mobula_ops::lanes {
 
 // An element as it is in memory. Only one of 4 or 8 bytes is the same in a lane.
 template <typename T>
-using Element = std::conditional_t<std::is_same_v<T, bool>, uint8_t,
-                                   std::conditional_t<std::is_arithmetic_v<T>, T, uint16_t>>;
+using Element = std::conditional_t<std::is_arithmetic_v<T> && !std::is_same_v<T, bool>, T,
+                                   std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>>;
 
 template <typename T>
-constexpr bool kIsHalf = !std::is_arithmetic_v<T>;
+constexpr bool kIsHalf = !std::is_arithmetic_v<T> && sizeof(T) == 2;
 
 template <typename T, int... Lane>
 MOBULA_INLINE Lanes<T> spread(Vector<Element<T>, kCount> narrow, Sequence<Lane...>) {

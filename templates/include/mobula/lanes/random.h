@@ -4,8 +4,8 @@
 #define MOBULA_LANES_RANDOM_H_
 
 #include "../random/draws.h"
-#include "half.h"
 #include "math.h"
+#include "narrow_floats.h"
 #include "values.h"
 
 namespace mobula_ops::lanes {

@@ -85,7 +85,7 @@ struct Lanes {
     if constexpr (std::is_arithmetic_v<T>) {
       return T(number);
     } else {
-      return T::from_bits(uint16_t(number));
+      return T::from_bits(typename T::Word(number));
     }
   }
 
@@ -204,7 +204,7 @@ MOBULA_INLINE Lanes<To> reinterpret(Lanes<From> x) {
   MOBULA_BY_PARTS(To, typename Lanes<To>::Register(x.parts[part]));
 }
 
-// half.h has these two.
+// narrow_floats.h has these two.
 template <typename Half>
 MOBULA_INLINE Lanes<float> widened(Lanes<Half> x);
 template <typename Half, typename From>

@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "../half.h"
+#include "../narrow_floats.h"
 #include "philox.h"
 
 namespace mobula_ops::random_draws::generic {

@@ -1,8 +1,8 @@
-// Converts lanes to and from the 16-bit floats.
-#ifndef MOBULA_LANES_HALF_H_
-#define MOBULA_LANES_HALF_H_
+// Converts lanes to and from the floats of 16 and 8 bits.
+#ifndef MOBULA_LANES_NARROW_FLOATS_H_
+#define MOBULA_LANES_NARROW_FLOATS_H_
 
-#include "../half.h"
+#include "../narrow_floats.h"
 #include "math/basics.h"
 
 namespace mobula_ops::lanes {
@@ -18,7 +18,7 @@ MOBULA_INLINE Lanes<uint32_t> encoded(Format, Lanes<float> x) {
 
 // x86 has instructions for `half`. They keep its subnormals even when the processor flushes others.
 #if MOBULA_VECTOR_BYTES == 64 || (MOBULA_VECTOR_BYTES == 32 && defined(__F16C__))
-MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t> bits) noexcept {
+MOBULA_INLINE Lanes<float> decoded(mobula_detail::narrow::float16, Lanes<uint32_t> bits) noexcept {
   const auto packed = __builtin_convertvector(bits.parts[0], Vector<short, kCount>);
 #if MOBULA_VECTOR_BYTES == 64
   MOBULA_BY_PARTS(float, __builtin_ia32_vcvtph2ps512_mask(packed, Vector<float>{}, -1,
@@ -28,7 +28,7 @@ MOBULA_INLINE Lanes<float> decoded(mobula_detail::float16::Half, Lanes<uint32_t>
 #endif
 }
 
-MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::float16::Half, Lanes<float> x) noexcept {
+MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::narrow::float16, Lanes<float> x) noexcept {
   constexpr int to_nearest = 0;
 #if MOBULA_VECTOR_BYTES == 64
   const auto packed =
@@ -42,20 +42,20 @@ MOBULA_INLINE Lanes<uint32_t> encoded(mobula_detail::float16::Half, Lanes<float>
 #endif
 
 template <typename Format>
-constexpr Format format_of(mobula_detail::float16::Float16<Format>) {
+constexpr Format format_of(mobula_detail::narrow::Narrow<Format>) {
   return {};
 }
 
-template <typename Half>
-MOBULA_INLINE Lanes<float> widened(Lanes<Half> x) {
-  return decoded(format_of(Half()), reinterpret<uint32_t>(x));
+template <typename Small>
+MOBULA_INLINE Lanes<float> widened(Lanes<Small> x) {
+  return decoded(format_of(Small()), reinterpret<uint32_t>(x));
 }
 
-template <typename Half, typename From>
-MOBULA_INLINE Lanes<Half> rounded(Lanes<From> x) {
-  return reinterpret<Half>(encoded(format_of(Half()), mobula_detail::float16::round_to_odd(x)));
+template <typename Small, typename From>
+MOBULA_INLINE Lanes<Small> rounded(Lanes<From> x) {
+  return reinterpret<Small>(encoded(format_of(Small()), mobula_detail::narrow::round_to_odd(x)));
 }
 
 }  // namespace mobula_ops::lanes
 
-#endif  // MOBULA_LANES_HALF_H_
+#endif  // MOBULA_LANES_NARROW_FLOATS_H_
