@@ -17,6 +17,7 @@ TARGET = cpu_targets(only_usable=True)[0]
 WITHOUT_TOOLKIT = "import sys; sys.modules['mobula_ops'] = sys.modules['mobula'] = None\n"
 # The numbers of mobula_dtype, which cannot change.
 DTYPES = {"bool": 1, "int32": 4, "int64": 5, "float16": 10, "float32": 12, "float64": 13}
+DTYPES |= {"float8_e5m2": 15, "complex64": 16}
 
 
 def export(folder, files, *words, env=None):

@@ -25,7 +25,7 @@ READ_ONLY = np.frombuffer(bytes(16), np.float32)
 
 CASES = [
     ("mul", (4, F, np.ones(4), F), TypeError, r"'b' is float64, but T is float32 \(set by 'a'\)"),
-    ("mul", (4, F.astype("c8"), F, F), TypeError, "'a' has the dtype complex64"),
+    ("mul", (4, F.astype("m8[s]"), F, F), TypeError, "'a' has the dtype timedelta64"),
     ("mul", (4, F.astype(object), F, F), TypeError, "'a' has the dtype object"),
     ("mul", (4, F.astype(">f4"), F, F), TypeError, "'a' is byte-swapped"),
     ("mul", (4, np.ma.array(F), F, F), TypeError, "'a' is a masked array"),
@@ -84,7 +84,7 @@ def torch_cases():
         "meta tensor": torch.ones(4, device="meta"),
         "FakeTensor": FakeTensorMode().from_tensor(torch.ones(4)),
         "UninitializedParameter": torch.nn.UninitializedParameter(),
-        "dtype torch.complex64": torch.ones(4, dtype=torch.complex64),
+        "dtype torch.float8_e5m2fnuz": torch.empty(4, dtype=torch.float8_e5m2fnuz),
         "no memory": freed,
         "storage was freed": shrunk,
         "several elements at one address": torch.ones(1).expand(4),

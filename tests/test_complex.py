@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from emulation import emulating
+from exporting import TARGET
 
 import mobula
 
@@ -214,3 +215,16 @@ def test_mistakes_are_named():
     }.items():
         with pytest.raises((mobula.MobulaError, TypeError), match=text):
             mistake()
+
+
+@pytest.mark.needs("nvcc")
+def test_nvcc_compiles_both_passes_with_8_bit_floats_too(command, write):
+    write(
+        "Ops/Ops.py",
+        f'''import mobula
+mobula.from_kernel("""{ROTARY}""", "x[*n, c], angle[c] -> y[*n, c], power[*n]")
+mobula.from_kernel("""MOBULA_KERNEL spread_kernel(int n, const float8_e4m3fn* x, float8_e5m2* y) {{
+  parfor(n, [&](int i) {{ atomic_add(float8_e5m2(math::abs(x[i]) * 2), y + i / 2); }});
+}}""", "x[n] -> y[n]")''',
+    )
+    command("build", "Ops", "--dtypes=float32", f"--cpu={TARGET}", "--cuda=sm_90")

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from exported_ops import FILES, scale, scale_backward
 from exporting import (
+    DTYPES,
     TARGET,
     TESTS,
     CArray,
@@ -236,3 +237,22 @@ mobula.op.CvtColor(np.ones((3, 1, 1), "f2"), mode="RGB2GRAY")
     failure = call("add", np.ones(1, "i8"), sums, ctypes.c_double(2**53 + 1), ctypes.c_int64(3))
     assert "may have been rounded" in failure
     assert "K = 3" in call("add", x, y, ctypes.c_double(1), ctypes.c_int64(4))
+
+
+def test_complex_numbers_8_bit_floats_and_starting_values_are_exported(tmp_path):
+    text = '''
+import mobula
+mobula.from_kernel("""MOBULA_KERNEL peak_kernel(int n, const std::complex<float>* z,
+        const float8_e5m2* w, std::complex<float>* y, float* top, std::complex<float> a = 2) {
+      parfor(n, [&](int i) { y[i] = a * z[i] * z[i] * float(w[i]), atomic_max(-norm(z[i]), top); });
+    }""", "z[n], w[n] -> y[n], top[] = -inf")
+'''
+    export(tmp_path, {"Ops.py": text}, "Ops", "-o", "kinds")
+    call, z, w = caller(tmp_path / "kinds"), np.array([1j, 2], "c8"), np.array([60, 64], "u1")
+    w = CArray(w.ctypes.data, DTYPES["float8_e5m2"], 1, w.shape), w  # These bits are 1 and 2.
+    y, top, dz = np.empty_like(z), rubbish(), np.empty_like(z)
+    assert not call("peak", z, ctypes.byref(w[0]), y, top, real(3))
+    assert (y.tolist(), top) == ([-3, 24], -1)
+    gradients = np.ones_like(z), np.ones_like(top)
+    assert not call("peak_backward", z, ctypes.byref(w[0]), *gradients, dz, None, None)
+    assert dz.tolist() == [-4j - 2j, 16]

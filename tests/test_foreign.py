@@ -79,7 +79,7 @@ def test_what_is_no_array_or_must_not_be_written_is_refused():
     x = np.ones(1, np.float32)
     with pytest.raises(ValueError, match=r"'y' (is read-only|cannot be exported)"):
         kernels.exp(1, x, Exporter(np.frombuffer(bytes(4), np.float32)))
-    with pytest.raises(TypeError, match="'x' has the dtype"):
+    with pytest.raises(TypeError, match="complex128"):
         kernels.exp(1, Exporter(x.astype(complex)), x)
     for value in (np.float32(1), ctypes.c_float(1), ctypes.pointer(ctypes.c_float()), Exporter):
         with pytest.raises(TypeError, match="'x' must be an array"):

@@ -1,4 +1,4 @@
-"""The functions of mobula/lanes/math.h and narrow_floats.h, at each width, against other libraries."""
+"""The functions of mobula/lanes/math.h and narrow_floats.h, at each width, against others'."""
 
 import functools
 import math

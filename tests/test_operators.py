@@ -229,7 +229,7 @@ def answering(method, answer):
         (lambda self, x: (x, x), {}, "returned 2 values, but infer_shape declares 1"),
         (lambda self, x: np.ones(5), {}, r"output 0 has shape \(5,\)"),
         (lambda self, x: "text", {}, "output 0 must be .* not the str"),
-        (lambda self, x: 1j, {}, "output 0 must be .* not the complex"),
+        (lambda self, x: 1j, {}, "output 0 is float.* cannot hold complex numbers"),
         (lambda self, x: self.dx, {}, "self.dx exists only during backward"),
         (lambda self, x: x, answering("infer_shape", [(2, 3)]), "must return `in_shape, "),
         (lambda self, x: x, answering("infer_shape", ([], (2, 3))), "one shape for each"),

@@ -9,7 +9,6 @@ from .._compiler.request import ElementArrays
 from .._dtypes import DTYPES, DType
 from .._source.facts import Facts
 from .._source.own_names import preamble
-from .._source.scanning.headers import names_complex
 from .._source.signature import Signature
 from .._source.source import Source
 from .cache import key_of, own_files
@@ -104,8 +103,7 @@ class Request(NamedTuple):
     def preamble(self) -> str:
         values = (x for function in self.functions for x in function.values)
         has_complex = any(isinstance(x, DType) and x.is_complex for x in values)
-        header = "#include <mobula/complex.h>\n" * (has_complex or names_complex(self.source))
-        return header + preamble(self.source, self.own_names)
+        return preamble(self.source, self.own_names, has_complex)
 
     def key(self, headers: dict[str, str]) -> str:
         """`headers` has the digest of each of the source's own headers."""

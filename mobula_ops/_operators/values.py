@@ -23,6 +23,8 @@ REQUESTS = ("null", "write", "inplace", "add")
 def store(adapter: ArrayAdapter, target: Array, value: Any, label: str, adds: bool = False) -> None:
     """Broadcasts and casts `value`, and writes it to `target` or adds it."""
     source = broadcastable(adapter, value, tuple(target.shape), label)
+    if "complex" in str(source.dtype) and not (own := adapter.describe(target).dtype).is_complex:
+        raise OperatorError(f"{label} is {own}, and cannot hold complex numbers. Take a part.")
     if adds:
         source = target + adapter.converted(source, adapter.describe(target))
     adapter.assign(target, source)

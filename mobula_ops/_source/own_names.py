@@ -6,6 +6,7 @@ therefore renames the source's declaration and its uses, and undefines a macro o
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from . import cuda_words
@@ -45,14 +46,15 @@ _GREEDY_MACROS = _MACROS - {"byte", "MOBULA_DLL"}
 _LIBRARY_NAMESPACES = {"std", "mobula", "mobula_ops", "math"}
 _BEFORE_EXPRESSIONS = {"return", "else", "do", "case", "throw", "sizeof", "and", "or", "not"}
 _CLASS_KEYS = ("struct", "class", "union", "enum")
+_STD_COMPLEX = re.compile(rb"\bstd\s*::\s*(?:complex|polar)\b|#\s*include\s*<complex>")
 
 
-def preamble(source: Source, own_names: Iterable[str]) -> str:
+def preamble(source: Source, own_names: Iterable[str], has_complex_arrays: bool = False) -> str:
     """The directives that go between our headers and the source."""
-    return cuda_words.include_for(source) + "".join(
-        f"#undef {name}\n" if name in _MACROS else f"#define {name} own_{name}\n"
-        for name in own_names
-    )
+    has_complex = has_complex_arrays or any(map(_STD_COMPLEX.search, source.texts()))
+    renames = (f"#undef {x}\n" if x in _MACROS else f"#define {x} own_{x}\n" for x in own_names)
+    includes = "#include <mobula/complex.h>\n" * has_complex + cuda_words.include_for(source)
+    return includes + "".join(renames)
 
 
 class OwnNames:

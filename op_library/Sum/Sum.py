@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 import mobula_ops as mobula
-from mobula_ops.op_library.common.arguments import Shape
+from mobula_ops.op_library.common.arguments import Shape, require
 from mobula_ops.op_library.common.sources import beside
 
 kernels = beside(__file__)
@@ -29,6 +29,7 @@ class Sum(mobula.OperatorBase):
 
     def infer_type(self, in_type: list[Any]) -> Any:
         (dtype,) = in_type
+        require(self, dtype.kind != "c", "x", "be real", dtype.name)
         return in_type, [np.int64 if dtype.kind in "biu" and dtype != np.uint64 else dtype]
 
     def forward(self, x: Any) -> None:

@@ -196,14 +196,14 @@ class _Sharer(Copier):
             self.emit("store", k, count.value, target=self._earlier)
         self.emit("store", k, self.cast(top.value, self._memory.dtype), target=self._memory)
 
-    def _earlier_winners(self, k: Value) -> Term:
+    def _earlier_winners(self, k: Value) -> Any:
         return self._load(self._earlier, k).where(self._wins(k, self._element(k)))
 
     def _wins(self, index: Value, value: Any) -> Any:
         top = self._load(self._top, index)
         return value.equals(top) | (value.isnan() & top.isnan())
 
-    def _element(self, index: Value) -> Term:
+    def _element(self, index: Value) -> Any:
         return self._as_float(self._load(self._memory, index))
 
     def _load(self, memory: Memory, index: Value) -> Any:

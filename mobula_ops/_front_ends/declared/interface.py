@@ -93,7 +93,7 @@ class Interface:
         if math.isinf(value) and not dtype.is_float:
             return dtype.highest if value > 0 else dtype.lowest
         with about(f"{self.name}(): the starting value of '{output}'"):
-            return fitted(value, dtype)
+            return fitted(value, dtype)  # type: ignore[no-any-return]
 
     def uses(self) -> Iterator[Length]:
         """Each place where a length's name is used."""

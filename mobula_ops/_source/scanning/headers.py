@@ -56,7 +56,6 @@ _INDEPENDENT_OF_HEADERS = re.compile(
 # Names in `std` that a lean build provides.
 _LEAN_NAMES = rb"numeric_limits|u?int\d+_t|size_t|is_\w+|\w+_t\b|declval|\w+_constant"
 _OTHER_STD_NAMES = re.compile(rb"\bstd::(?!%b|(?:%b)\b|mem)" % (_LEAN_NAMES, _CMATH))
-_STD_COMPLEX = re.compile(rb"\bstd\s*::\s*(?:complex|polar)\b|#\s*include\s*<complex>")
 _OWN_INCLUDE = re.compile(rb"#\s*include\s*<")
 _CONSTEXPR = re.compile(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s*<(?!mobula)")
 
@@ -64,10 +63,6 @@ _CONSTEXPR = re.compile(rb"constexpr\s+[^=;(){}]+\(|\[\s*\]\s*[({]|#\s*include\s
 def may_call_constexpr(source: Source) -> bool:
     """Whether a lean source may define or include a constexpr function or a global lambda."""
     return bool(_CONSTEXPR.search(_code(source)))
-
-
-def names_complex(source: Source) -> bool:
-    return bool(_STD_COMPLEX.search(_code(source)))
 
 
 def lean_flags(source: Source) -> tuple[str, ...]:
