@@ -50,7 +50,7 @@ CASES = [
     ("matrix", (None,), TypeError, "'x' must be .* array, not None"),
     ("numbers", (-1, 0), ValueError, r"'small' is -1, which does not fit uint8 \(0 to 255\)"),
     ("numbers", (0, 1e39), ValueError, "'real' is 1e.39, too large for float32"),
-    ("numbers", (0, 1j), TypeError, "'real' must be a number"),
+    ("numbers", (0, 1j), TypeError, "'real' is 1j, but float32 holds only real"),
     ("numbers", (0, 0, 1234), TypeError, "'address' must be a ctypes.c_void_p"),
 ]
 

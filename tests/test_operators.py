@@ -240,7 +240,7 @@ def answering(method, answer):
             r"'x' has shape \(2, 3\)",
         ),
         (lambda self, x: x, answering("infer_type", (["f8"], ["f8"])), "'x' is float32, but"),
-        (lambda self, x: x, answering("infer_type", ([], ["c8"])), "infer_type gave"),
+        (lambda self, x: x, answering("infer_type", ([], ["m8"])), "infer_type gave"),
         (lambda self, x: self.y, answering("infer_shape", ([], [(None,)])), "must return it"),
     ],
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._dtypes import from_numpy
 from .._errors import MobulaError, OperatorError, restated, summary
-from .._memory.protocol import Array, Shape
+from .._memory.protocol import Array, Description
 from .._memory.unavailable import Unavailable
 from .arrays import ArrayAdapter
 from .frameworks import adapter_for
@@ -22,17 +22,18 @@ REQUESTS = ("null", "write", "inplace", "add")
 
 def store(adapter: ArrayAdapter, target: Array, value: Any, label: str, adds: bool = False) -> None:
     """Broadcasts and casts `value`, and writes it to `target` or adds it."""
-    source = broadcastable(adapter, value, tuple(target.shape), label)
-    if "complex" in str(source.dtype) and not (own := adapter.describe(target).dtype).is_complex:
-        raise OperatorError(f"{label} is {own}, and cannot hold complex numbers. Take a part.")
+    description = adapter.describe(target)
+    source = broadcastable(adapter, value, description, label)
     if adds:
-        source = target + adapter.converted(source, adapter.describe(target))
+        source = target + adapter.converted(source, description)
     adapter.assign(target, source)
 
 
-def broadcastable(adapter: ArrayAdapter, value: Any, shape: Shape, label: str) -> Array:
-    """Like `as_array`, but raises unless the array broadcasts to `shape`."""
-    source = as_array(adapter, value, label)
+def broadcastable(adapter: ArrayAdapter, value: Any, target: Description, label: str) -> Array:
+    """Like `as_array`, but raises unless the array can be broadcast and cast to the target."""
+    source, (dtype, shape, _) = as_array(adapter, value, label), target
+    if "complex" in str(source.dtype) and not dtype.is_complex:
+        raise OperatorError(f"{label} is {dtype}, and cannot hold complex numbers. Take a part.")
     given = tuple(source.shape)
     padded = (1,) * len(given) + shape
     if any(got not in (1, want) for got, want in zip(given[::-1], padded[::-1], strict=False)):

@@ -127,7 +127,7 @@ class Buffers(Sequence[Any]):
                 return offers[k]
         except MobulaError:  # Converting the array will explain what is wrong with it.
             pass
-        source = broadcastable(adapter, offers[k], description.shape, self._label(k))
+        source = broadcastable(adapter, offers[k], description, self._label(k))
         return adapter.converted(source, description)
 
     def _measured(self, k: int, declared: Shape) -> Shape:
