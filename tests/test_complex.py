@@ -111,6 +111,35 @@ def test_sums_that_meet_a_local_variable_and_bounds():
     np.testing.assert_allclose([y, *pullback(np.ones(9))], [np.sin(x.real[:9]), np.cos(x.real[:9])])
 
 
+def test_groups_local_arrays_and_defaults_have_gradients():
+    op = mobula.from_kernel(
+        """template <typename T>
+        MOBULA_KERNEL rows_kernel(int n, int c, const T* x, T* y, T turn = T(0, 2)) {
+          parfor_group(n, [&](int i, Group g) {
+            const T sum = g.sum(c, [&](int j) { return std::pow(x[i * c + j], 2); });
+            T zeros[2] = {}, given[3] = {1, {0, 1}};
+            g.once([&] { y[i] = turn * sum * (zeros[1] + given[0] + given[1] + given[2]); });
+          });
+        }""",
+        "x[n, c] -> y[n]",
+        publish=False,
+    )
+    x, dy = numbers(3, 40), numbers(3)
+    y, pullback = mobula.vjp(op, x)
+    np.testing.assert_allclose(y, (2j - 2) * (x * x).sum(1))
+    np.testing.assert_allclose(pullback(dy)[0], dy[:, None] * ((2j - 2) * 2 * x).conj())
+
+
+def test_a_bundle_holds_a_complex_formula(command, python, write):
+    text = "template <class T> MOBULA_DEVICE T f(T z, T k = T(0, 1)) { return k * z * z; }"
+    write("Ops/Ops.py", f"import mobula\nmobula.elementwise({text!r})")
+    code = "import mobula, numpy as np; mobula.op.load('Ops'); z = np.ones(1, 'c8')\n"
+    code += "y, pullback = mobula.vjp(mobula.op.f, z); print(y, *pullback(z))"
+    write("calls.py", code)
+    command("build", "Ops", "--dtypes=complex64", f"--cpu={TARGET}", "--run=calls.py")
+    assert python(code, env={"CXX": "false", "MOBULA_CACHE_DIR": "empty"}) == "[0.+1.j] [0.-2.j]"
+
+
 def test_a_gpu_gives_the_same():
     x, dy = numbers(70, 40, dtype="c8"), numbers(70, 40, dtype="c8", seed=1)
     inputs, gradients = (x, x[0].real.copy()), (dy, dy[:, 0].real.copy())

@@ -97,9 +97,18 @@ def test_limits_sums_and_records(name):
         assert_same(square(values), (values.astype("f4") ** 2).astype(values.dtype))
 
 
-def test_check_takes_such_samples(name):
-    x = np.random.default_rng(0).normal(size=(3, 5)).astype("f4")
-    mobula.testing.check(linear, x, x.astype(getattr(ml_dtypes, name)))
+def test_check_takes_such_samples_and_a_maximum_starts_below_them(name):
+    x, dtype = np.random.default_rng(0).normal(size=5).astype("f4"), getattr(ml_dtypes, name)
+    peak = mobula.from_kernel(
+        f"""using W = {name};
+        MOBULA_KERNEL peak_kernel(int n, const float* x, const W* w, float* y, W* top) {{
+          parfor(n, [&](int i) {{ y[i] = x[i] * w[i], atomic_max(w[i], top); }});
+        }}""",
+        "x[n], w[n] -> y[n], top[] = -inf",
+        publish=False,
+    )
+    assert peak(x, np.full(5, -3, dtype))[1].item() == -3
+    mobula.testing.check(peak, x, x.astype(dtype))
 
 
 @pytest.mark.needs("torch")

@@ -220,7 +220,10 @@ class _Checks:
     @functools.cached_property
     def _differences(self) -> Differences:
         sample = self.sample
-        inputs = [x and x.array for x in sample.inputs]
+        inputs = [
+            x and NUMPY.converted(x.array, Description(x.dtype, x.array.shape, CPU))
+            for x in sample.inputs
+        ]
         return Differences(sample.record, inputs, sample.parameters, sample.wanted)
 
     def _gradient(self, k: int) -> str:
@@ -233,6 +236,8 @@ class _Checks:
             raise Skip("the backward kernel does not declare it")
         differences = self._differences
         x = differences.inputs[k]
+        if (dtype := NUMPY.describe(x).dtype).is_stand_in:
+            raise Skip(f"it must be {dtype}, which is too coarse for differences")
         order = differences.random.permutation(
             np.flatnonzero(np.abs(x) < np.finfo(x.dtype).max / 2)
         )

@@ -39,8 +39,9 @@ class Differences:
         self, record: Record, inputs: Sequence[Any], parameters: Parameters, wanted: Sequence[bool]
     ) -> None:
         self._record, self._parameters = record, parameters
+        values = (x if x is None else ADAPTER.to_numpy(x) for x in inputs)
         self._arrays: list[Any] = [
-            x if x is None else (widest(x) if x.dtype.kind in "fc" else x).copy() for x in inputs
+            x if x is None else (widest(x) if x.dtype.kind in "fc" else x).copy() for x in values
         ]
         try:
             given, tape = run_on_tape(Call(record, ADAPTER, parameters), self._arrays)

@@ -157,4 +157,6 @@ class KernelOperator:
             return self._given(name)
         known = self._forward.deduce(case)[1] | dict(case.lengths)
         default = default_of(self._forward.kernel, keyword)(known)
-        return f"{self._given(name)}.or_else({number(default)})"
+        if default.imag:
+            raise ArgumentValueError(f"the default of '{name}' is not a real number.")
+        return f"{self._given(name)}.or_else({number(default.real)})"

@@ -156,7 +156,7 @@ class Kernel(_upward.Stored):
     ) -> Any:
         signature = self._signature
         slots = arguments.slots(found, origin, report, self._is_bare)
-        result = ffi.NULL if signature.result.form is Form.VOID else ffi.new("char[8]")
+        result = ffi.NULL if signature.result.form is Form.VOID else ffi.new("char[16]")
         try:
             failure = found.library.call(found.entry, slots, result)
             text: Any = ffi.string(failure) if failure else None
@@ -171,7 +171,9 @@ class Kernel(_upward.Stored):
         if not result:
             return None
         dtype = found.resolved.result
-        (value,) = struct.unpack(wire_code(dtype), ffi.buffer(result))
+        value, *imaginary = struct.unpack_from(wire_code(dtype), ffi.buffer(result))
+        if imaginary:
+            return complex(value, *imaginary)
         return ctypes.c_void_p(value) if dtype is None else bool(value) if dtype is BOOL else value
 
     def build(

@@ -138,6 +138,7 @@ class Launcher:
             len(found) != len(args) + len(kwargs)
             or len(slots) > _MOST_SLOTS
             or signature.result.form is Form.ADDRESS
+            or (resolved.result and resolved.result.is_complex)
         ):
             return None
         names, has_tensors = tuple(kwargs), any(rule.reading == _TORCH for rule in found)

@@ -42,6 +42,11 @@ template <typename T>
 T combine(Sum<T>, T a, T b) {
   return add_in_any_order(a, b);
 }
+// For std::complex, which a source need not have included.
+template <template <typename> class Z, typename T, typename = decltype(Z<T>().imag())>
+Z<T> combine(Sum<Z<T>>, Z<T> a, Z<T> b) {
+  return {add_in_any_order(a.real(), b.real()), add_in_any_order(a.imag(), b.imag())};
+}
 // These share a gradient at a tie.
 template <typename T>
 T combine(Max<T>, T a, T b) {

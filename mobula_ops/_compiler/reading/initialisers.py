@@ -184,7 +184,7 @@ def _initialise_from_inside(reader: Reader, target: Address, layout: Layout, nod
 def _fill(reader: Reader, target: Address, layout: Layout, items: collections.deque[Node]) -> None:
     """Fills an array or a plain struct with as many of the items as it takes."""
     ir = reader.ir
-    if layout.has_constructors:
+    if layout.has_constructors and not layout.is_complex:
         ir.refuse("a struct with a constructor stands in a list in braces. Write its type there")
     for part in reader.layout.parts_of(layout):
         address, inner = ir.moved(target, part.offset), part.layout
@@ -196,6 +196,8 @@ def _fill(reader: Reader, target: Address, layout: Layout, items: collections.de
             default_part(reader, target, part)
         elif inner.kind not in ("array", "struct") or _is_whole(reader, items[0], inner):
             initialise(reader, address, inner, items.popleft())
+        elif inner.is_complex:
+            _fill(reader, address, inner, collections.deque([items.popleft()]))
         else:  # The braces round this part have been left out.
             _fill(reader, address, inner, items)
 

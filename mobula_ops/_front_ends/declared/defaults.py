@@ -15,7 +15,7 @@ from ..._kernels.kernel import Kernel
 from .interface import Keyword
 
 # Takes the kernel's template arguments, by name.
-Default = Callable[[Mapping[str, Any]], int | float]
+Default = Callable[[Mapping[str, Any]], Any]
 
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,8})")
 _REAL = re.compile(r"(-?(?:(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+))([fF]?)")
@@ -33,7 +33,7 @@ def default_of(kernel: Kernel, keyword: Keyword, *, is_length: bool = False) -> 
             f"from_kernel(): '{keyword.name}' decides a length, so its default, {keyword.default}, "
             "cannot depend on a template parameter. Define it after `where` instead."
         )
-    if (kind := keyword.type) and kind.template and keyword.default:
+    if (kind := keyword.type) and kind.template and keyword.default and not kind.is_complex:
         wide = kind._replace(element=f"acc_t<{kind.template}>")
         keyword = keyword._replace(type=wide, default=unrounded(keyword.default, kind.template))
     text = template("default.cpp.j2").render(

@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 from ..._build.wrapper import template
 from ..._dtypes import DType
 from ..._kernels.binding import ABSENT
-from ..._kernels.collection import Kernels
+from ..._kernels.kernel import Kernel
 from ..._kernels.remembered import remembered
+from ..._kernels.unit import Units
 from ..._operators.call import Call
 from ..._operators.record import Context, Parameters, Record
 from .definition import define
@@ -74,7 +75,6 @@ def _record(formula: Formula, result: DType, forms: Sequence[_Form]) -> Record:
     name, source = formula.signature.name, formula.source
     text = template("complex_formula.cpp.j2").render(
         formula=formula.signature,
-        kernel_name=f"{name}_complex",
         result=result,
         arrays=arrays,
         run_count=len(runs),
@@ -82,6 +82,7 @@ def _record(formula: Formula, result: DType, forms: Sequence[_Form]) -> Record:
     # That class takes a literal of any type, as a formula's real T does.
     flags = (*source.flags, "-DMOBULA_COMPLEX_IN_PARTS")
     whole = source._replace(text=f"{source.text}\n{text}", flags=flags)
-    kernel = getattr(Kernels(whole, origin=(source, repr((result.name, text)))), f"{name}_complex")
+    units = Units(whole, origin=(source, repr((result.name, text))))
+    kernel = Kernel(units, units.signatures[name])
     definition = define(kernel, signature, name, None, ["mobula_y"], {}, (None, None, 0))
     return DeclaredKernel(definition).operator(__name__)._record

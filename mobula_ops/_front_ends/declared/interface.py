@@ -82,7 +82,7 @@ class Interface:
         return self.derived | {axis.text for axis in axes if axis.is_name}
 
     def start_of(self, output: str, dtype: DType) -> int | float | None:
-        """Its starting value, if it has one. For an integer, an infinity stands for its limit."""
+        """Its starting value, if any. In a dtype without infinities, they stand for its limits."""
         value = dict(self.shapes.starts).get(output)
         if value is None:
             return None
@@ -90,7 +90,7 @@ class Interface:
             raise ArgumentTypeError(
                 f"{self.name}(): '{output}' is complex, so must start as zeros."
             )
-        if math.isinf(value) and not dtype.is_float:
+        if math.isinf(value) and not (dtype.is_float and dtype.float_format.has_infinity):
             return dtype.highest if value > 0 else dtype.lowest
         with about(f"{self.name}(): the starting value of '{output}'"):
             return fitted(value, dtype)  # type: ignore[no-any-return]

@@ -182,6 +182,9 @@ class Call {
   void mobula_return(T value) {
     if constexpr (std::is_pointer_v<T>) {
       put(reinterpret_cast<uint64_t>(value));
+    } else if constexpr (kIsComplex<T>) {
+      const double parts[] = {value.real(), value.imag()};
+      __builtin_memcpy(result_, parts, sizeof parts);
     } else {
       put(static_cast<Wire<T>>(acc_t<T>(value)));
     }

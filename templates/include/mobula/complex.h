@@ -64,6 +64,15 @@ MOBULA_OF_COMPLEX(cos)
 MOBULA_OF_COMPLEX(tanh)
 #undef MOBULA_OF_COMPLEX
 
+template <typename T>
+MOBULA_INLINE std::complex<T> sigmoid(const std::complex<T>& z) {
+  return (T(1) + std::tanh(z / T(2))) / T(2);
+}
+template <typename T>
+MOBULA_INLINE std::complex<T> stop_gradient(const std::complex<T>& z) {
+  return {math::stop_gradient(z.real()), math::stop_gradient(z.imag())};
+}
+
 }  // namespace of_complex
 }  // namespace math
 }  // namespace mobula_ops

@@ -22,7 +22,8 @@ template <typename T>
 struct complex {
   using value_type = T;
 
-  MOBULA_INLINE constexpr complex(T real = 0, T imag = 0) : real_(real), imag_(imag) {}
+  complex() = default;
+  MOBULA_INLINE constexpr complex(T real, T imag = 0) : real_(real), imag_(imag) {}
   template <typename U>
   MOBULA_INLINE constexpr complex(const complex<U>& z) : real_(T(z.real_)), imag_(T(z.imag_)) {}
 
@@ -52,7 +53,7 @@ struct complex {
   MOBULA_UPDATE(-=)
 #undef MOBULA_UPDATE
 
-  T real_, imag_;
+  T real_ = 0, imag_ = 0;
 };
 
 // As the type of a parameter, this takes any number that converts to T.
@@ -146,6 +147,10 @@ MOBULA_FUNCTION complex<T> pow(complex<T> z, complex<T> power) {
 }
 MOBULA_FUNCTION complex<T> pow(complex<T> z, part_t<T> power) { return pow(z, complex<T>(power)); }
 MOBULA_FUNCTION complex<T> pow(part_t<T> x, complex<T> power) { return pow(complex<T>(x), power); }
+template <typename T, typename Whole, typename = enable_if_t<is_integral_v<Whole>>>
+MOBULA_INLINE complex<T> pow(complex<T> z, Whole power) {
+  return power == 2 ? z * z : pow(z, T(power));
+}
 
 MOBULA_FUNCTION complex<T> sinh(complex<T> z) {
   const complex<T> turn = polar(T(1), z.imag_);
