@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 from exported_ops import FILES
 
+from mobula_ops._loading.folders import load_folder
 from mobula_ops._prebuilt.targets import cpu_targets
 
 TESTS = Path(__file__).parent
@@ -39,6 +40,11 @@ def demo_folder(tmp_path_factory):
         if not (folder / "demo").exists():
             export(folder, FILES, "Ops", "LayerNorm", "-o", "demo")
     return folder
+
+
+def in_toolkit(folder):
+    """The operators of `demo_folder`. They are not published, since other tests use their names."""
+    return load_folder(str(folder / "Ops"), publishes=False).op
 
 
 class CArray(ctypes.Structure):

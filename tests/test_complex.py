@@ -156,7 +156,9 @@ def test_torchs_lazy_views_graphs_and_higher_derivatives():
     import torch
 
     x, angle = (torch.tensor(z, requires_grad=True) for z in (numbers(2, 3), numbers(3).real))
-    compiled = torch.compile(rotary, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(
+        lambda *x, scale: rotary(*x, scale=scale), backend="aot_eager", fullgraph=True
+    )
     for function in (rotary, rotary, compiled):
         for view in (torch.clone, torch.conj, torch._neg_view, lambda z: z.mH.contiguous().T):
             results = function(view(x), angle, scale=1j), plain_rotary(torch, view(x), angle, 1j)
@@ -227,7 +229,7 @@ def test_a_formula_in_the_frameworks():
     leaves = [torch.tensor(x, requires_grad=True) for x in (z, z[0].real)]
     assert torch.autograd.gradcheck(twist, leaves, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(twist, leaves)
-    compiled = torch.compile(twist, backend="aot_eager", fullgraph=True)
+    compiled = torch.compile(lambda z, x: twist(z, x), backend="aot_eager", fullgraph=True)
     mapped = torch.vmap(twist, (0, None))
     for function in (compiled, mapped):
         results = function(*leaves), 2 * leaves[0].conj() * leaves[1].exp() + 0.5

@@ -10,8 +10,9 @@ from conftest import ROOT
 @pytest.fixture
 def example(python):
     def run(name, *arguments):
-        path = str(ROOT / "examples" / name)
-        return python(f"import runpy; runpy.run_path({path!r}, None, '__main__')", *arguments)
+        path = ROOT / "examples" / name
+        start = f"import runpy, sys; sys.path.insert(0, {str(path.parent)!r})\n"
+        return python(f"{start}runpy.run_path({str(path)!r}, None, '__main__')", *arguments)
 
     return run
 

@@ -18,6 +18,7 @@ from exporting import (
     demo_folder,
     export,
     floats,
+    in_toolkit,
     integer,
     real,
     rubbish,
@@ -195,7 +196,7 @@ def test_a_formula_takes_any_mix_of_numbers_and_shapes(call, drawn, numbers, cou
 )
 def test_a_formulas_sums_have_the_same_bits_as_the_toolkits(call, folder, shapes):
     arrays, dy, gradients = check_blend(call, shapes, "f8")
-    blend = mobula.op.load(folder / "Ops").op.blend
+    blend = in_toolkit(folder).blend
     expected = mobula.vjp(blend, *arrays[: len(shapes)])[1](dy)
     for found, theirs in zip(gradients[1:], expected[1:], strict=False):
         assert found.tobytes() == theirs.tobytes()

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from export_models import W, reference
 from exported_ops import FILES
-from exporting import TESTS, WITHOUT_TOOLKIT, demo_folder, export
+from exporting import TESTS, WITHOUT_TOOLKIT, demo_folder, export, in_toolkit
 
 import mobula
 
@@ -208,7 +208,7 @@ def test_jax_infers_symbolic_shapes_and_refuses_what_no_export_serves(folder):
     import jax.export
 
     n, m = jax.export.symbolic_shape("n, m")
-    x, op = jax.ShapeDtypeStruct((n, m), "f4"), mobula.op.load(folder / "Ops").op
+    x, op = jax.ShapeDtypeStruct((n, m), "f4"), in_toolkit(folder)
     smaller = mobula.from_kernel(
         "MOBULA_KERNEL smaller_kernel(const float* x, float* y) {}",
         "x[n, m] -> y[min(n, m), 2 * m]",

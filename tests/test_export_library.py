@@ -1,6 +1,6 @@
 """The built-in operators that an export can hold give what the toolkit's do."""
 
-import importlib.util
+import importlib
 
 import numpy as np
 import pytest
@@ -20,7 +20,7 @@ for name in ("CvtColor", "DeformAttention"):
 
 
 def as_exported(name, parameters):
-    """The parameters that docs/shipping.md says are different."""
+    """The parameters that docs/exports.md says are different."""
     parameters = dict(parameters)
     if name in ("PSROIPool", "ROIAlignRotated"):
         parameters["rows"], parameters["columns"] = np.broadcast_to(
@@ -34,12 +34,12 @@ def as_exported(name, parameters):
     return parameters
 
 
-def test_every_operator_of_one_kernel_or_one_formula_is_exported(tmp_path):
+def test_every_operator_of_one_kernel_or_one_formula_is_exported(tmp_path, monkeypatch):
     assert len(NAMES) == 15
     words = *NAMES, "-o", "built_in", "--dtypes=float64", "--run=Ops/calls.py"
     export(tmp_path, {"calls.py": CALLS}, *words)
-    spec = importlib.util.spec_from_file_location("built_in", tmp_path / "built_in/__init__.py")
-    spec.loader.exec_module(package := importlib.util.module_from_spec(spec))
+    monkeypatch.syspath_prepend(tmp_path)
+    package = importlib.import_module("built_in")
     for name in NAMES:
         for inputs, parameters in SAMPLES[name].values():
             found = getattr(package, name)(*cast(inputs, "f8"), **as_exported(name, parameters))

@@ -121,7 +121,8 @@ def test_a_layer_trains_and_compiles_in_torch(name):
     assert torch.equal(found.view(torch.uint8), floats.to(dtype).view(torch.uint8))
     x, w = torch.randint(-3, 4, (4, 40)).float(), torch.randn(3, 40).to(dtype)
     leaves = x.requires_grad_(), w.requires_grad_()
-    for function in (linear, torch.compile(linear, backend="aot_eager", fullgraph=True)):
+    compiled = torch.compile(lambda x, w: linear(x, w), backend="aot_eager", fullgraph=True)
+    for function in (linear, compiled):
         y, expected = function(x, w), x @ w.float().T
         torch.testing.assert_close(y, expected)
         gradients = (torch.autograd.grad(z.sum(), leaves) for z in (y, expected))

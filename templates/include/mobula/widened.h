@@ -76,7 +76,7 @@ class mobula_Widened {
     for (; k > 0 && uintptr_t(copies_[k - 1].narrow) > uintptr_t(array); --k) {
       copies_[k] = copies_[k - 1];
     }
-    constexpr int format = WideCopy::kFormatOf<std::remove_const_t<T>>;
+    [[maybe_unused]] constexpr int format = WideCopy::kFormatOf<std::remove_const_t<T>>;
     copies_[k] = {(void*)array,        size,  format,  sizeof(T),
                   !std::is_const_v<T>, false, nullptr, nullptr};
   }
